@@ -1,0 +1,25 @@
+#pragma once
+
+// The whole public API, but for the opt-in headers that need a third party's (antiphon/mpi.hpp).
+
+// IWYU pragma: begin_exports
+#include <antiphon/allocation.hpp>
+#include <antiphon/buffer.hpp>
+#include <antiphon/data_type.hpp>
+#include <antiphon/envelope.hpp>
+#include <antiphon/error.hpp>
+#include <antiphon/executor.hpp>
+#include <antiphon/future.hpp>
+#include <antiphon/group.hpp>
+#include <antiphon/half.hpp>
+#include <antiphon/message.hpp>
+#include <antiphon/options.hpp>
+#include <antiphon/parts.hpp>
+#include <antiphon/promise.hpp>
+#include <antiphon/reduce_op.hpp>
+#include <antiphon/result.hpp>
+#include <antiphon/runtime.hpp>
+#include <antiphon/scope.hpp>
+#include <antiphon/timeout.hpp>
+#include <antiphon/when.hpp>
+// IWYU pragma: end_exports

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <antiphon/detail/state.hpp>
+#include <antiphon/executor.hpp>
+#include <antiphon/export.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace antiphon::detail {
+
+class Waiter;
+
+/// One link of a chain: it waits for input states, runs a function once, and settles its own.
+///
+/// Links never call each other. Each becomes a task when its inputs are ready, so neither running
+/// a chain, nor failing, cancelling or destroying it, recurses.
+class ANTIPHON_API Continuation : public Listener,
+                                  public std::enable_shared_from_this<Continuation> {
+ public:
+  using Inputs = std::vector<std::shared_ptr<State>>;
+  enum class Trigger : std::uint8_t { all, any };
+
+  /// Begins to wait. With an executor, the function will run there.
+  void start(const Inputs& inputs, Trigger trigger, Executor executor);
+
+  /// Runs the link, unless another thread got to it first. `runner` is the waiter that is
+  /// lending its thread, if any.
+  void run(Waiter* runner) noexcept;
+  /// Queues the link for a completion thread.
+  void submit() noexcept;
+
+  /// Offers `waiter`'s thread to every link that `target` depends on.
+  static void enlist(State& target, const std::shared_ptr<Waiter>& waiter);
+  /// Interrupts every operation and promise that `target` depends on, now or later.
+  static void cancel_chain(State& target);
+
+ protected:
+  virtual State& state() noexcept = 0;
+  /// Runs the function. Stores the value and returns null, or returns a state to take it from.
+  virtual std::shared_ptr<State> invoke() = 0;
+  /// Takes the value of the state that `invoke` returned, now ready.
+  virtual void adopt(State& inner) = 0;
+  /// Destroys the function, and with it what it captured.
+  virtual void discard() noexcept = 0;
+
+ private:
+  class Ticket;
+  enum class Phase : std::uint8_t { subscribing, waiting, runnable, running };
+
+  void notify() noexcept override;
+  void subscribe_to(const Inputs& inputs);
+  void dispatch_if_ready(std::unique_lock<std::mutex> lock) noexcept;
+  void hand_to_executor(bool may_run_inline) noexcept;
+  void execute(Waiter* runner, std::exception_ptr failure) noexcept;
+  void forward(const std::shared_ptr<State>& inner);
+  std::shared_ptr<Continuation> release_sole_forwarder();
+  bool is_forwarding();
+  void enlist_one(const std::shared_ptr<Waiter>& waiter, Inputs& upstream);
+
+  std::mutex mutex_;
+  Inputs inputs_;
+  std::size_t missing_ = 0;
+  Trigger trigger_ = Trigger::all;
+  Phase phase_ = Phase::subscribing;
+  bool cancelled_ = false;
+  bool forwarding_ = false;  ///< The function has returned a future.
+  std::thread::id thread_;   ///< Where it is running.
+  Executor executor_;
+  std::shared_ptr<Waiter> waiter_;
+};
+
+}  // namespace antiphon::detail

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <antiphon/export.hpp>
+#include <antiphon/result.hpp>
+#include <antiphon/timeout.hpp>
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace antiphon::detail {
+
+class Continuation;
+class Host;
+
+/// Hears that a state has become ready, on the thread that made it so. It runs no user's code.
+class ANTIPHON_API Listener {
+ public:
+  virtual ~Listener() = default;
+  virtual void notify() noexcept = 0;
+};
+
+using Listeners = std::vector<std::shared_ptr<Listener>>;
+
+/// What a future and its producer share, apart from the value.
+class ANTIPHON_API State {
+ public:
+  /// `host` is the runtime whose loop and completion threads serve this state, if any.
+  explicit State(std::shared_ptr<Host> host = nullptr) noexcept : host_(std::move(host)) {}
+  virtual ~State();
+
+  [[nodiscard]] bool ready() const noexcept { return ready_.load(std::memory_order_acquire); }
+  /// Null after a success. Only for a ready state.
+  [[nodiscard]] const std::exception_ptr& exception() const noexcept { return exception_; }
+  [[nodiscard]] const std::shared_ptr<Host>& host() const noexcept { return host_; }
+
+  /// Like `ready`, after giving the loop a turn.
+  bool poll();
+  /// Drives the loop, and runs the continuations that this state waits for.
+  void wait();
+  /// Drives the loop, but runs no continuation: one could outlast the deadline.
+  bool wait_until(TimePoint deadline);
+  /// Interrupts whatever this state is waiting for, now or later.
+  void cancel();
+
+  /// Makes the state ready and tells the listeners.
+  void settle(std::exception_ptr exception) noexcept;
+  /// Makes the state ready, and leaves it to the caller to tell the listeners.
+  [[nodiscard]] Listeners publish(std::exception_ptr exception) noexcept;
+
+  /// Returns false, and does nothing, if the state is ready already.
+  [[nodiscard]] bool subscribe(std::shared_ptr<Listener> listener);
+  void unsubscribe(const Listener& listener) noexcept;
+
+  /// The continuation that produces this state; null for an operation or a promise.
+  [[nodiscard]] virtual Continuation* producer() noexcept { return nullptr; }
+
+ protected:
+  /// Asks an operation or a promise to end with `ErrorCode::cancelled`.
+  virtual void interrupt() {}
+
+ private:
+  friend class Continuation;
+
+  std::atomic<bool> ready_ = false;
+  std::exception_ptr exception_;
+  std::shared_ptr<Host> host_;
+  std::mutex mutex_;
+  Listeners listeners_;
+};
+
+[[noreturn]] ANTIPHON_API void throw_misuse(const char* operation, const char* reason);
+
+template <class T>
+class ValueState : public State {
+ public:
+  using State::State;
+
+  /// For the producer, before it settles the state.
+  template <class... Arguments>
+  void store(Arguments&&... arguments) {
+    value_.emplace(std::forward<Arguments>(arguments)...);
+  }
+
+  /// Moves the value out of a ready state, or throws its failure. A value that a move leaves
+  /// whole can be taken any number of times.
+  Stored<T> take() {
+    if (exception()) {
+      std::rethrow_exception(exception());
+    }
+    if constexpr (std::is_void_v<T>) {
+      return {};
+    } else {
+      if (!value_ || (!std::is_trivially_copyable_v<T> && taken_.exchange(true))) {
+        throw_misuse("Future", "its value has already been taken");
+      }
+      return std::move(*value_);
+    }
+  }
+
+ private:
+  std::optional<Stored<T>> value_;
+  std::atomic<bool> taken_ = false;
+};
+
+}  // namespace antiphon::detail

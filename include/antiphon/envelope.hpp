@@ -1,0 +1,91 @@
+#pragma once
+
+#include <antiphon/export.hpp>
+
+#include <compare>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+#include <optional>
+#include <span>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace antiphon {
+
+/// A message's label. Every 64-bit value is yours. It is a type of its own so that a rank and a
+/// tag cannot swap places.
+struct Tag {
+  constexpr Tag() noexcept = default;
+  constexpr explicit Tag(std::integral auto number) noexcept
+      : value(static_cast<std::uint64_t>(number)) {}
+
+  friend constexpr auto operator<=>(Tag, Tag) = default;
+
+  std::uint64_t value = 0;
+};
+
+ANTIPHON_API std::ostream& operator<<(std::ostream& out, Tag tag);
+
+struct AnyTag {};
+struct AnySource {};
+inline constexpr AnyTag any_tag;
+inline constexpr AnySource any_source;
+
+/// The tags that a receive accepts: one, or any.
+class TagFilter {
+ public:
+  constexpr TagFilter(Tag tag = {}) noexcept : tag_(tag) {}
+  constexpr TagFilter(AnyTag /*any*/) noexcept {}
+
+  /// Empty for `any_tag`.
+  [[nodiscard]] constexpr std::optional<Tag> tag() const noexcept { return tag_; }
+
+  friend constexpr bool operator==(const TagFilter&, const TagFilter&) = default;
+
+ private:
+  std::optional<Tag> tag_;
+};
+
+/// The senders that a receive accepts: one rank, a set of ranks, or any.
+class SourceFilter {
+ public:
+  SourceFilter(int rank) noexcept : ranks_(rank) {}
+  SourceFilter(std::vector<int> ranks) noexcept : ranks_(std::move(ranks)) {}
+  SourceFilter(std::initializer_list<int> ranks) : ranks_(std::vector<int>(ranks)) {}
+  SourceFilter(AnySource any) noexcept : ranks_(any) {}
+
+  [[nodiscard]] bool any() const noexcept { return std::holds_alternative<AnySource>(ranks_); }
+
+  /// Empty for `any_source`.
+  [[nodiscard]] std::span<const int> ranks() const noexcept {
+    if (const auto* set = std::get_if<std::vector<int>>(&ranks_)) {
+      return *set;
+    }
+    const int* one = std::get_if<int>(&ranks_);
+    return {one, one != nullptr ? 1U : 0U};
+  }
+
+ private:
+  std::variant<AnySource, int, std::vector<int>> ranks_;
+};
+
+/// What a receive got.
+struct Status {
+  int source = 0;
+  Tag tag;
+  std::size_t count = 0;  ///< Elements received, which may be fewer than the buffer holds.
+
+  friend constexpr bool operator==(const Status&, const Status&) = default;
+};
+
+/// What a receive got, with the buffer that it owned.
+template <class T>
+struct Received : Status {
+  T data;
+};
+
+}  // namespace antiphon

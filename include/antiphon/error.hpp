@@ -1,0 +1,60 @@
+#pragma once
+
+#include <antiphon/export.hpp>
+
+#include <cstdint>
+#include <exception>
+#include <iosfwd>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace antiphon {
+
+enum class ErrorCode : std::uint8_t {
+  invalid_argument,    ///< A bad argument or setting, here or on another rank of a collective.
+  mismatch,            ///< Ranks made different calls, or a message does not fit its receive.
+  timeout,             ///< The deadline passed.
+  cancelled,           ///< Cancelled here, or by a rank that the operation needed.
+  peer_left,           ///< A rank that the operation needed has shut down.
+  peer_lost,           ///< A rank that the operation needed has died, or its link has broken.
+  shutdown,            ///< This runtime has shut down.
+  broken_promise,      ///< A `Promise`, or a task given to an executor, was dropped.
+  deadlock,            ///< A blocking wait was refused, since it might never have ended.
+  resource_exhausted,  ///< Out of memory, descriptors or threads.
+  unsupported,         ///< Not possible in this build or under this launcher.
+  system,              ///< The operating system or MPI reported a failure.
+  exception,           ///< Stands for an exception of another type, thrown by a continuation.
+};
+
+ANTIPHON_API std::string_view to_string(ErrorCode code) noexcept;
+ANTIPHON_API std::ostream& operator<<(std::ostream& out, ErrorCode code);
+
+/// Every failure that the library reports. `what()` reads "operation: reason".
+class ANTIPHON_API Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, std::string operation, std::string reason, std::vector<int> ranks = {});
+
+  /// The `Error` that `exception` holds; any other type becomes `ErrorCode::exception`.
+  [[nodiscard]] static Error from(const std::exception_ptr& exception);
+
+  [[nodiscard]] ErrorCode code() const noexcept;
+  /// The name of the call that failed, such as "all_reduce".
+  [[nodiscard]] const std::string& operation() const noexcept;
+  [[nodiscard]] const std::string& reason() const noexcept;
+  /// The ranks that the reason names.
+  [[nodiscard]] const std::vector<int>& ranks() const noexcept;
+
+  // Copying cannot throw and leaves the source whole, so there is no need for a move.
+  Error(const Error&) noexcept = default;
+  Error& operator=(const Error&) noexcept = default;
+  ~Error() override;
+
+ private:
+  struct Details;
+  std::shared_ptr<const Details> details_;
+};
+
+}  // namespace antiphon

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <antiphon/export.hpp>
+#include <antiphon/options.hpp>
+#include <antiphon/runtime.hpp>
+
+#include <mpi.h>
+
+namespace antiphon {
+
+/// Starts a runtime whose world is `communicator`, with the same ranks. Every member calls it.
+///
+/// The library works on a duplicate, and leaves `MPI_Finalize` to the host program; a runtime that
+/// is still running then is shut down first. Ranks on one host need MPI only during this call, so
+/// any thread level will do. Links over MPI need `MPI_THREAD_MULTIPLE`. Throws `Error`.
+[[nodiscard]] ANTIPHON_API Runtime launch(MPI_Comm communicator,
+                                          const RuntimeOptions& options = {});
+
+}  // namespace antiphon

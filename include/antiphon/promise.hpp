@@ -1,0 +1,132 @@
+#pragma once
+
+#include <antiphon/detail/state.hpp>
+#include <antiphon/error.hpp>
+#include <antiphon/future.hpp>
+
+#include <atomic>
+#include <concepts>
+#include <exception>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace antiphon {
+
+namespace detail {
+
+template <class T>
+class PromiseState final : public ValueState<T> {
+ public:
+  /// True for the first caller, who must then settle the state.
+  [[nodiscard]] bool claim() noexcept { return !claimed_.exchange(true); }
+
+  void fail_unless_claimed(ErrorCode code, const char* reason) {
+    if (claim()) {
+      this->settle(std::make_exception_ptr(Error(code, "Promise", reason)));
+    }
+  }
+
+ private:
+  void interrupt() override { fail_unless_claimed(ErrorCode::cancelled, "cancelled"); }
+
+  std::atomic<bool> claimed_ = false;
+};
+
+}  // namespace detail
+
+/// The producing end of a future. The first outcome counts: the setters return false, and do
+/// nothing, once the promise has been set or its future cancelled. They may race from any threads,
+/// and run no continuation themselves. A promise that is dropped unset fails its future with
+/// `ErrorCode::broken_promise`.
+template <class T = void>
+class Promise {
+ public:
+  Promise() = default;
+  Promise(const Promise&) = delete;
+  Promise& operator=(const Promise&) = delete;
+  Promise(Promise&&) noexcept = default;
+  Promise& operator=(Promise&& other) noexcept {
+    Promise taken = std::move(other);
+    std::swap(state_, taken.state_);
+    std::swap(retrieved_, taken.retrieved_);
+    return *this;
+  }
+  ~Promise() {
+    if (state_) {
+      state_->fail_unless_claimed(ErrorCode::broken_promise, "dropped without a value");
+    }
+  }
+
+  /// May be called once.
+  Future<T> get_future() {
+    if (std::exchange(retrieved_, true)) {
+      detail::throw_misuse("Promise", "its future has already been taken");
+    }
+    return detail::Access::make<T>(state());
+  }
+
+  template <class... Arguments>
+    requires std::constructible_from<detail::Stored<T>, Arguments...>
+  bool set_value(Arguments&&... arguments) {
+    const auto shared = state();  // Whoever is woken may destroy this promise.
+    if (!shared->claim()) {
+      return false;
+    }
+    std::exception_ptr failure;
+    try {
+      shared->store(std::forward<Arguments>(arguments)...);
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    shared->settle(std::move(failure));
+    return true;
+  }
+
+  bool set_exception(std::exception_ptr exception) {
+    if (!exception) {
+      detail::throw_misuse("Promise::set_exception", "`exception` is null");
+    }
+    const auto shared = state();
+    if (!shared->claim()) {
+      return false;
+    }
+    shared->settle(std::move(exception));
+    return true;
+  }
+
+  bool set_error(const Error& error) { return set_exception(std::make_exception_ptr(error)); }
+
+ private:
+  [[nodiscard]] std::shared_ptr<detail::PromiseState<T>> state() const {
+    if (!state_) {
+      detail::throw_misuse("Promise", "it has been moved from");
+    }
+    return state_;
+  }
+
+  std::shared_ptr<detail::PromiseState<T>> state_ = std::make_shared<detail::PromiseState<T>>();
+  bool retrieved_ = false;
+};
+
+inline Future<void> make_ready_future() {
+  Promise<void> promise;
+  promise.set_value();
+  return promise.get_future();
+}
+
+template <class T>
+Future<std::decay_t<T>> make_ready_future(T&& value) {
+  Promise<std::decay_t<T>> promise;
+  promise.set_value(std::forward<T>(value));
+  return promise.get_future();
+}
+
+template <class T = void>
+Future<T> make_failed_future(const Error& error) {
+  Promise<T> promise;
+  promise.set_error(error);
+  return promise.get_future();
+}
+
+}  // namespace antiphon

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <antiphon/allocation.hpp>
+#include <antiphon/export.hpp>
+#include <antiphon/group.hpp>
+#include <antiphon/options.hpp>
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string_view>
+
+namespace antiphon {
+
+/// One rank's actors, links and threads. Several may share a process.
+class ANTIPHON_API Runtime {
+ public:
+  /// Joins the job that started this process; alone, starts a job of one. Every rank calls it,
+  /// and it blocks until all have. Throws `Error`.
+  [[nodiscard]] static Runtime launch(const RuntimeOptions& options = {});
+
+  /// For the library; programs call `launch`.
+  explicit Runtime(std::shared_ptr<detail::Engine> engine) noexcept;
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  Runtime(Runtime&&) noexcept = default;
+  Runtime& operator=(Runtime&& other) noexcept;
+  /// Shuts down.
+  ~Runtime();
+
+  /// All ranks of the job.
+  [[nodiscard]] Group world() const;
+
+  /// `count` zeroed elements that ranks on this host read without a copy, whenever an operation
+  /// is given them or a part of them. It takes whole pages and system calls: allocate once, and
+  /// reuse. Throws `ErrorCode::resource_exhausted`.
+  template <Element T>
+  [[nodiscard]] Allocation<T> allocate(std::size_t count) const {
+    return {allocate_bytes(count, sizeof(T)), count};
+  }
+
+  /// The name of what joins this rank to `rank`: "shm", "mpi" or "self".
+  [[nodiscard]] std::string_view transport_to(int rank) const;
+
+  /// Fails the pending receives and collectives, goes on delivering what was sent until the
+  /// shutdown timeout, fails what is left, lets the continuations run, and joins every thread.
+  /// Later operations fail with `ErrorCode::shutdown`. A second call does nothing.
+  void shutdown() noexcept;
+  void shutdown(Timeout timeout) noexcept;
+
+ private:
+  [[nodiscard]] const std::shared_ptr<detail::Engine>& engine() const;
+  [[nodiscard]] std::shared_ptr<void> allocate_bytes(std::size_t count, std::size_t size) const;
+
+  std::shared_ptr<detail::Engine> engine_;
+};
+
+/// Runs `body` as each of `size` ranks, on threads of this process, and returns when all have
+/// finished and shut down. If some throw, rethrows the first.
+ANTIPHON_API void run_local(int size, const std::function<void(Group)>& body,
+                            const RuntimeOptions& options = {});
+/// The same for a body that needs its rank's runtime, to allocate or to shut down early.
+ANTIPHON_API void run_local(int size, const std::function<void(Group, Runtime&)>& body,
+                            const RuntimeOptions& options = {});
+
+}  // namespace antiphon

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <antiphon/future.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace antiphon {
+
+/// What `when_any` gives: every future that it was given, and which of them completed.
+template <class Futures>
+struct WhenAny {
+  std::size_t index = 0;
+  Futures futures;
+};
+
+namespace detail {
+
+template <class T>
+Continuation::Inputs inputs_of(const std::vector<Future<T>>& futures) {
+  Continuation::Inputs inputs;
+  inputs.reserve(futures.size());
+  for (const auto& future : futures) {
+    inputs.push_back(Access::state(future));
+  }
+  return inputs;
+}
+
+template <class Futures>
+Future<WhenAny<Futures>> race(const Continuation::Inputs& inputs, Futures futures) {
+  return after(inputs, Continuation::Trigger::any, {},
+               [inputs, futures = std::move(futures)]() mutable {
+                 if (inputs.empty()) {
+                   throw_misuse("when_any", "`futures` is empty");
+                 }
+                 const auto winner = std::ranges::find_if(inputs, &State::ready);
+                 return WhenAny<Futures>{static_cast<std::size_t>(winner - inputs.begin()),
+                                         std::move(futures)};
+               });
+}
+
+}  // namespace detail
+
+/// Completes when all of `futures` have, with their values in order (or `void`), or with the
+/// failure of the first in order that failed. So no buffer is in use any more, either way.
+template <class T>
+auto when_all(std::vector<Future<T>> futures) {
+  const auto inputs = detail::inputs_of(futures);
+  return detail::after(inputs, detail::Continuation::Trigger::all, {},
+                       [futures = std::move(futures)]() mutable {
+                         if constexpr (std::is_void_v<T>) {
+                           std::ranges::for_each(futures, &Future<T>::get);
+                         } else {
+                           std::vector<T> values;
+                           values.reserve(futures.size());
+                           for (auto& future : futures) {
+                             values.push_back(future.get());
+                           }
+                           return values;
+                         }
+                       });
+}
+
+/// The same for futures of several types. The value is a tuple, with `std::monostate` for each
+/// `void`; or `void` if all are.
+template <class... Ts>
+auto when_all(Future<Ts>... futures) {
+  return detail::after({detail::Access::state(futures)...}, detail::Continuation::Trigger::all, {},
+                       [... states = detail::Access::state(futures)] {
+                         if constexpr ((std::is_void_v<Ts> && ...)) {
+                           (states->take(), ...);
+                         } else {
+                           return std::tuple<detail::Stored<Ts>...>{states->take()...};
+                         }
+                       });
+}
+
+/// Completes when one of `futures` has, well or badly, and hands them all back. The losers go on.
+template <class T>
+Future<WhenAny<std::vector<Future<T>>>> when_any(std::vector<Future<T>> futures) {
+  const auto inputs = detail::inputs_of(futures);
+  return detail::race(inputs, std::move(futures));
+}
+
+template <class... Ts>
+Future<WhenAny<std::tuple<Future<Ts>...>>> when_any(Future<Ts>... futures) {
+  const detail::Continuation::Inputs inputs{detail::Access::state(futures)...};
+  return detail::race(inputs, std::tuple<Future<Ts>...>(std::move(futures)...));
+}
+
+}  // namespace antiphon

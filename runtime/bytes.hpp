@@ -1,0 +1,56 @@
+#pragma once
+
+#include <antiphon/buffer.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <type_traits>
+
+namespace antiphon {
+
+using Bytes = std::span<const std::byte>;
+using MutableBytes = std::span<std::byte>;
+
+inline constexpr std::size_t kibibyte = 1024;
+inline constexpr std::size_t mebibyte = 1024 * kibibyte;
+inline constexpr std::size_t cache_line_bytes = 64;
+
+constexpr std::size_t round_up(std::size_t value, std::size_t multiple) noexcept {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
+inline Bytes bytes_of(const ConstBuffer& buffer) noexcept {
+  return {static_cast<const std::byte*>(buffer.data()), buffer.size_bytes()};
+}
+
+inline MutableBytes bytes_of(const Buffer& buffer) noexcept {
+  return {static_cast<std::byte*>(buffer.data()), buffer.size_bytes()};
+}
+
+/// The bytes of a struct that is fit to travel: one without padding.
+template <class T>
+  requires std::has_unique_object_representations_v<T>
+Bytes object_bytes(const T& object) noexcept {
+  return std::as_bytes(std::span(&object, 1));
+}
+
+inline std::uintptr_t address_of(Bytes bytes) noexcept {
+  return reinterpret_cast<std::uintptr_t>(bytes.data());
+}
+
+inline bool overlap(Bytes a, Bytes b) noexcept {
+  return !a.empty() && !b.empty() && address_of(a) < address_of(b) + b.size() &&
+         address_of(b) < address_of(a) + a.size();
+}
+
+inline bool contains(Bytes whole, Bytes part) noexcept {
+  return address_of(whole) <= address_of(part) &&
+         address_of(part) + part.size() <= address_of(whole) + whole.size();
+}
+
+/// `memcpy` for payloads: it takes an empty source, and its speed does not depend on where the
+/// two addresses lie. The ranges must not overlap.
+void copy_bytes(std::byte* to, Bytes from) noexcept;
+
+}  // namespace antiphon

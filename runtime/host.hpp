@@ -1,0 +1,26 @@
+#pragma once
+
+#include <antiphon/timeout.hpp>
+
+#include <atomic>
+
+namespace antiphon {
+class CompletionPool;
+}
+
+namespace antiphon::detail {
+
+/// What a future needs of the runtime that it belongs to.
+class Host {
+ public:
+  virtual ~Host() = default;
+
+  /// Drives the loop until `done` or `deadline`, or until it has been idle for a while. In that
+  /// last case the background thread has taken over, and the caller should sleep.
+  virtual void drive(const std::atomic<bool>& done, TimePoint deadline) = 0;
+  /// Gives the loop one turn, if it is free.
+  virtual void poll() = 0;
+  virtual CompletionPool& completion_pool() noexcept = 0;
+};
+
+}  // namespace antiphon::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <antiphon/buffer.hpp>
+
+#include <cstdint>
+#include <optional>
+
+namespace antiphon {
+
+/// One real number, kept in both of the forms that a reduction may want.
+struct Number {
+  explicit Number(double value) noexcept;
+  /// Reads the first element of a host buffer for which `is_real` holds.
+  explicit Number(const ConstBuffer& buffer) noexcept;
+
+  double real = 0;
+  /// The value modulo 2^64, if it is a whole number that a 64-bit integer can hold.
+  std::optional<std::uint64_t> whole;
+};
+
+constexpr bool is_integer(DataType type) noexcept {
+  return type >= DataType::i8 && type <= DataType::u64;
+}
+
+constexpr bool is_real(DataType type) noexcept {
+  return type >= DataType::i8 && type <= DataType::f64;
+}
+
+}  // namespace antiphon
