@@ -1,0 +1,46 @@
+#pragma once
+
+#include "runtime/bytes.hpp"
+#include "runtime/settings.hpp"
+
+#include <cstddef>
+
+namespace antiphon {
+
+class PeerHeap;
+
+inline constexpr std::size_t max_head_bytes = 120;
+
+/// What a link carries: a head of at most `max_head_bytes`, and a body of at most
+/// `max_body_bytes`. The link looks inside neither.
+struct Frame {
+  Bytes head;
+  Bytes body;
+};
+
+/// Carries frames to and from one peer, whole and in order. Nothing here blocks. Only the holder
+/// of the loop calls it.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  /// Whether a frame with such a body could be sent now. After a no, the peer wakes this rank
+  /// when that may have changed.
+  [[nodiscard]] virtual bool has_room(std::size_t body_bytes) = 0;
+  /// Takes a frame for which there is room. Its memory is free again on return.
+  virtual void send(const Frame& frame) = 0;
+  /// Whether all that was sent would arrive even if this rank left now.
+  [[nodiscard]] virtual bool flushed() const { return true; }
+
+  /// The oldest frame that has arrived, or null. It stays where it is until `pop`.
+  [[nodiscard]] virtual const Frame* peek() = 0;
+  virtual void pop() = 0;
+
+  /// Why no frame will arrive beyond those that are there already; null while more can.
+  [[nodiscard]] virtual const char* failure() const { return nullptr; }
+
+  /// The peer's heap, if this rank can read it.
+  [[nodiscard]] virtual PeerHeap* peer_heap() { return nullptr; }
+};
+
+}  // namespace antiphon

@@ -1,0 +1,109 @@
+#include "transport/mpi/mpi_rendezvous.hpp"
+
+#include <antiphon/error.hpp>
+
+#include "transport/mpi/mpi_transport.hpp"
+
+#include <fmt/core.h>
+
+#include <numeric>
+#include <thread>
+
+namespace antiphon {
+
+/// What requests read and write. A collective cannot be cancelled, so this outlives a timeout.
+struct MpiRendezvous::Memory {
+  MPI_Comm duplicate = MPI_COMM_NULL;
+  std::string own;
+  int own_size = 0;
+  std::vector<int> sizes;
+  std::vector<int> offsets;
+  std::string all;
+};
+
+// Non-blocking calls, so that other runtimes' links get their turns and a missing rank times out.
+template <class Start>
+void MpiRendezvous::complete(const char* call, Start start) {
+  using namespace std::chrono_literals;
+  std::unique_lock lock(mpi::call_mutex());
+  MPI_Request request = MPI_REQUEST_NULL;
+  mpi::check(start(&request), call);
+  const TimePoint spin_until = TimePoint::clock::now() + 20ms;
+  while (true) {
+    int done = 0;
+    mpi::check(MPI_Test(&request, &done, MPI_STATUS_IGNORE), call);
+    if (done != 0) {
+      return;
+    }
+    lock.unlock();
+    const TimePoint now = TimePoint::clock::now();
+    if (now >= deadline_) {
+      mpi::keep_forever(memory_);
+      mpi::keep_forever(communicator_);
+      throw Error(ErrorCode::timeout, "launch",
+                  fmt::format("not all {} ranks had called it after {:g} s", size_,
+                              std::chrono::duration<double>(timeout_.length()).count()));
+    }
+    now < spin_until ? std::this_thread::yield() : std::this_thread::sleep_for(1ms);
+    lock.lock();
+  }
+}
+
+MpiRendezvous::MpiRendezvous(MPI_Comm communicator, Timeout timeout)
+    : timeout_(timeout),
+      deadline_(timeout.after(TimePoint::clock::now())),
+      memory_(std::make_shared<Memory>()) {
+  {
+    const std::scoped_lock lock(mpi::call_mutex());
+    int is_inter = 0;
+    if (communicator == MPI_COMM_NULL ||
+        MPI_Comm_test_inter(communicator, &is_inter) != MPI_SUCCESS || is_inter != 0) {
+      throw Error(ErrorCode::invalid_argument, "launch",
+                  "`communicator` is MPI_COMM_NULL or an inter-communicator");
+    }
+    mpi::check(MPI_Comm_rank(communicator, &rank_), "MPI_Comm_rank");
+    mpi::check(MPI_Comm_size(communicator, &size_), "MPI_Comm_size");
+  }
+  complete("MPI_Comm_idup", [&](MPI_Request* request) {
+    return MPI_Comm_idup(communicator, &memory_->duplicate, request);
+  });
+  communicator_ = std::make_shared<mpi::Communicator>(memory_->duplicate);
+  const std::scoped_lock lock(mpi::call_mutex());
+  mpi::check(MPI_Comm_set_errhandler(communicator_->get(), MPI_ERRORS_RETURN),
+             "MPI_Comm_set_errhandler");
+}
+
+std::vector<std::string> MpiRendezvous::all_gather(const std::string& own) {
+  Memory& memory = *memory_;
+  const auto count = static_cast<std::size_t>(size_);
+  memory.own = own;
+  memory.own_size = static_cast<int>(own.size());
+  memory.sizes.resize(count);
+  complete("MPI_Iallgather", [&](MPI_Request* request) {
+    return MPI_Iallgather(&memory.own_size, 1, MPI_INT, memory.sizes.data(), 1, MPI_INT,
+                          communicator_->get(), request);
+  });
+
+  memory.offsets.assign(count + 1, 0);
+  std::partial_sum(memory.sizes.begin(), memory.sizes.end(), memory.offsets.begin() + 1);
+  memory.all.resize(static_cast<std::size_t>(memory.offsets.back()));
+  complete("MPI_Iallgatherv", [&](MPI_Request* request) {
+    return MPI_Iallgatherv(memory.own.data(), memory.own_size, MPI_CHAR, memory.all.data(),
+                           memory.sizes.data(), memory.offsets.data(), MPI_CHAR,
+                           communicator_->get(), request);
+  });
+
+  std::vector<std::string> gathered;
+  gathered.reserve(count);
+  for (std::size_t rank = 0; rank < count; ++rank) {
+    gathered.emplace_back(memory.all.begin() + memory.offsets[rank],
+                          memory.all.begin() + memory.offsets[rank + 1]);
+  }
+  return gathered;
+}
+
+std::unique_ptr<Transport> MpiRendezvous::connect_network(const std::vector<int>& peers) {
+  return connect_mpi(communicator_, peers);
+}
+
+}  // namespace antiphon

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <antiphon/timeout.hpp>
+
+#include "transport/mpi/session.hpp"
+#include "transport/rendezvous/rendezvous.hpp"
+
+namespace antiphon {
+
+/// The rendezvous of the members of an MPI communicator, held on a duplicate of it.
+class MpiRendezvous final : public Rendezvous {
+ public:
+  /// Blocks until every member has come, or `timeout` has passed.
+  MpiRendezvous(MPI_Comm communicator, Timeout timeout);
+
+  [[nodiscard]] int rank() const noexcept override { return rank_; }
+  [[nodiscard]] int size() const noexcept override { return size_; }
+  std::vector<std::string> all_gather(const std::string& own) override;
+  std::unique_ptr<Transport> connect_network(const std::vector<int>& peers) override;
+
+ private:
+  struct Memory;
+
+  template <class Start>
+  void complete(const char* call, Start start);
+
+  Timeout timeout_;
+  TimePoint deadline_;
+  int rank_ = 0;
+  int size_ = 0;
+  std::shared_ptr<Memory> memory_;
+  std::shared_ptr<mpi::Communicator> communicator_;
+};
+
+}  // namespace antiphon

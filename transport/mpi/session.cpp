@@ -1,0 +1,135 @@
+#include "transport/mpi/session.hpp"
+
+#include <antiphon/error.hpp>
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+namespace antiphon::mpi {
+namespace {
+
+struct Finalizer {
+  std::weak_ptr<const void> owner;
+  std::function<void()> action;
+};
+
+struct Session {
+  std::mutex calls;
+  std::mutex members;  ///< For the rest. Taken before `calls`.
+  bool initialised_here = false;
+  bool watching_finalize = false;
+  std::vector<Finalizer> finalizers;
+  std::vector<std::shared_ptr<const void>> kept;
+};
+
+/// Never destroyed: exit handlers and static runtimes use it in any order.
+Session& session() {
+  static Session& instance = *new Session;
+  return instance;
+}
+
+void run_finalizers() {
+  std::unique_lock lock(session().members);
+  const auto finalizers = std::exchange(session().finalizers, {});
+  lock.unlock();
+  for (const Finalizer& finalizer : finalizers) {
+    if (const auto owner = finalizer.owner.lock()) {
+      finalizer.action();
+    }
+  }
+}
+
+bool is_finalised() noexcept {
+  int finalised = 0;
+  MPI_Finalized(&finalised);
+  return finalised != 0;
+}
+
+void finalize_at_exit(int status, void* /*argument*/) {
+  // MPI_Finalize waits for all ranks. After a failure, leave at once and let mpirun end the job.
+  if (status == 0 && !is_finalised()) {
+    run_finalizers();
+    MPI_Finalize();
+  }
+}
+
+}  // namespace
+
+std::mutex& call_mutex() noexcept { return session().calls; }
+
+void check(int result, const char* call) {
+  if (result != MPI_SUCCESS) {
+    std::array<char, MPI_MAX_ERROR_STRING> text{};
+    int length = 0;
+    MPI_Error_string(result, text.data(), &length);
+    throw Error(ErrorCode::system, "launch", fmt::format("{} failed: {}", call, text.data()));
+  }
+}
+
+bool is_running() {
+  if (is_finalised()) {
+    throw Error(ErrorCode::invalid_argument, "launch", "MPI has already been finalised");
+  }
+  int initialised = 0;
+  MPI_Initialized(&initialised);
+  return initialised != 0;
+}
+
+void ensure_running() {
+  const std::scoped_lock lock(session().members);
+  if (!is_running()) {
+    int granted = 0;
+    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted), "MPI_Init_thread");
+    session().initialised_here = true;
+    on_exit(finalize_at_exit, nullptr);
+  }
+}
+
+void require_thread_support() {
+  const std::scoped_lock lock(session().members);
+  const bool ours = session().initialised_here;
+  int granted = 0;
+  check(MPI_Query_thread(&granted), "MPI_Query_thread");
+  if (granted < (ours ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE)) {
+    throw Error(ErrorCode::unsupported, "launch",
+                ours ? "links over MPI need MPI_THREAD_SERIALIZED, which this MPI does not grant"
+                     : "links over MPI need MPI_THREAD_MULTIPLE beside the program's own MPI "
+                       "calls: ask MPI_Init_thread for it");
+  }
+}
+
+void before_finalize(std::weak_ptr<const void> owner, std::function<void()> action) {
+  const std::scoped_lock lock(session().members);
+  std::erase_if(session().finalizers, [](const Finalizer& each) { return each.owner.expired(); });
+  session().finalizers.push_back({std::move(owner), std::move(action)});
+  if (!std::exchange(session().watching_finalize, true)) {
+    // MPI_Finalize deletes the attributes of MPI_COMM_SELF before it does anything else.
+    const auto on_delete = [](MPI_Comm, int, void*, void*) {
+      run_finalizers();
+      return MPI_SUCCESS;
+    };
+    const std::scoped_lock calling(call_mutex());
+    int key = 0;
+    check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, nullptr),
+          "MPI_Comm_create_keyval");
+    check(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr), "MPI_Comm_set_attr");
+  }
+}
+
+void keep_forever(std::shared_ptr<const void> memory) {
+  const std::scoped_lock lock(session().members);
+  session().kept.push_back(std::move(memory));
+}
+
+Communicator::~Communicator() {
+  const std::scoped_lock lock(call_mutex());
+  if (handle_ != MPI_COMM_NULL && !is_finalised()) {
+    MPI_Comm_free(&handle_);
+  }
+}
+
+}  // namespace antiphon::mpi

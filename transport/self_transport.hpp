@@ -1,0 +1,32 @@
+#pragma once
+
+#include "transport/stored_frame.hpp"
+#include "transport/transport.hpp"
+
+#include <deque>
+
+namespace antiphon {
+
+/// A rank's link to itself, so that sends to oneself follow the same rules as any other.
+class SelfTransport final : public Transport, private Link {
+ public:
+  explicit SelfTransport(int rank) noexcept : rank_(rank) {}
+
+  [[nodiscard]] std::string_view name() const noexcept override { return "self"; }
+  Link* link_to(int rank) noexcept override {
+    return rank == rank_ ? static_cast<Link*>(this) : nullptr;
+  }
+
+ private:
+  static constexpr std::size_t max_frames = 4;
+
+  bool has_room(std::size_t /*body_bytes*/) override { return frames_.size() < max_frames; }
+  void send(const Frame& frame) override { frames_.emplace_back(frame); }
+  const Frame* peek() override { return frames_.empty() ? nullptr : &frames_.front().frame(); }
+  void pop() override { frames_.pop_front(); }
+
+  int rank_;
+  std::deque<StoredFrame> frames_;
+};
+
+}  // namespace antiphon

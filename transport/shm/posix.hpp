@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+#include <utility>
+
+namespace antiphon {
+
+/// Throws an `Error` for `errno`, saying that `action` failed.
+[[noreturn]] void throw_system_error(std::string_view action);
+
+std::size_t page_bytes() noexcept;
+
+/// An open file descriptor.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int handle) noexcept : handle_(handle) {}
+  Descriptor(Descriptor&& other) noexcept : handle_(std::exchange(other.handle_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  ~Descriptor();
+
+  /// Zeroed memory that has no name in any file system, and that nobody can shrink under a reader.
+  static Descriptor memory_file(const char* label, std::size_t bytes);
+
+  [[nodiscard]] int get() const noexcept { return handle_; }
+  explicit operator bool() const noexcept { return handle_ >= 0; }
+
+ private:
+  int handle_ = -1;
+};
+
+/// Throws if a file of `bytes` would pass `ulimit -f`, which the kernel answers with a signal.
+void check_file_size_limit(std::size_t bytes);
+
+/// A shared mapping of part of a memory file. It does not need the descriptor to stay open.
+class Mapping {
+ public:
+  enum class Access : bool { read, write };
+
+  Mapping() = default;
+  Mapping(const Descriptor& file, std::size_t offset, std::size_t bytes, Access access);
+  Mapping(Mapping&& other) noexcept
+      : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~Mapping();
+
+  /// Maps more of the file, perhaps at another address.
+  void grow(std::size_t bytes);
+
+  [[nodiscard]] std::byte* data() const noexcept { return static_cast<std::byte*>(data_); }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+  /// The object at `offset`, of a type for which zeroed memory is a valid start.
+  template <class T>
+  [[nodiscard]] T& at(std::size_t offset) const noexcept {
+    return *reinterpret_cast<T*>(data() + offset);
+  }
+
+ private:
+  void* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace antiphon

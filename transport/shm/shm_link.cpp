@@ -1,0 +1,53 @@
+#include "transport/shm/shm_link.hpp"
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <utility>
+
+namespace antiphon {
+
+ShmLink::ShmLink(Ring& incoming, Inbox peer_inbox, std::size_t own_index,
+                 const Descriptor& peer_heap)
+    : peer_inbox_(std::move(peer_inbox)),
+      peer_heap_(peer_heap),
+      reader_(incoming),
+      writer_(peer_inbox_.ring(own_index)) {}
+
+void ShmLink::send(const Frame& frame) {
+  writer_.write(frame);
+  wake_peer();
+}
+
+void ShmLink::pop() {
+  if (reader_.pop()) {
+    wake_peer();
+  }
+}
+
+const char* ShmLink::failure() const {
+  return hung_up_.load() ? "its process ended, or gave up, without finishing its shutdown"
+                         : nullptr;
+}
+
+void ShmLink::wake_peer() noexcept {
+  std::atomic<bool>& asleep = peer_inbox_.asleep();
+  if (asleep.load() && asleep.exchange(false)) {
+    // If this fails, the socket is full of such bytes already, or nobody is there to wake.
+    constexpr char bell = 0;
+    ::send(socket_.get(), &bell, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+  }
+}
+
+bool ShmLink::answer_doorbell() noexcept {
+  std::array<char, 64> bells{};
+  ssize_t received = 0;
+  while ((received = recv(socket_.get(), bells.data(), bells.size(), MSG_DONTWAIT)) > 0) {
+  }
+  const bool open = received < 0 && (errno == EAGAIN || errno == EINTR);
+  hung_up_.store(!open);
+  return open;
+}
+
+}  // namespace antiphon

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "transport/link.hpp"
+#include "transport/shm/heap.hpp"
+#include "transport/shm/posix.hpp"
+#include "transport/shm/ring.hpp"
+
+#include <atomic>
+#include <cstddef>
+
+namespace antiphon {
+
+/// One rank's receiving end: whether it is asleep, and a ring for each rank on its host. Pages
+/// that no frame has crossed take no memory.
+class Inbox {
+ public:
+  Inbox(const Descriptor& file, std::size_t rings)
+      : mapping_(file, 0, bytes(rings), Mapping::Access::write) {}
+
+  static constexpr std::size_t bytes(std::size_t rings) noexcept {
+    return alignof(Ring) + (rings * sizeof(Ring));
+  }
+
+  [[nodiscard]] std::atomic<bool>& asleep() const noexcept {
+    return mapping_.at<std::atomic<bool>>(0);
+  }
+  [[nodiscard]] Ring& ring(std::size_t index) const noexcept {
+    return mapping_.at<Ring>(bytes(index));
+  }
+
+ private:
+  Mapping mapping_;
+};
+
+/// A ring each way, and a socket. A byte on the socket wakes a peer that is asleep, and its
+/// closing tells that the peer's process has ended.
+class ShmLink final : public Link {
+ public:
+  /// `own_index` is this rank's place among those of the host.
+  ShmLink(Ring& incoming, Inbox peer_inbox, std::size_t own_index, const Descriptor& peer_heap);
+
+  void connect(Descriptor socket) noexcept { socket_ = std::move(socket); }
+  [[nodiscard]] int socket() const noexcept { return socket_.get(); }
+  /// Empties the socket. Returns whether it is still open. Called without the loop.
+  bool answer_doorbell() noexcept;
+
+  bool has_room(std::size_t body_bytes) override { return writer_.has_room(body_bytes); }
+  void send(const Frame& frame) override;
+  const Frame* peek() override { return reader_.peek(); }
+  void pop() override;
+  [[nodiscard]] const char* failure() const override;
+  PeerHeap* peer_heap() override { return &peer_heap_; }
+
+ private:
+  void wake_peer() noexcept;
+
+  Descriptor socket_;
+  Inbox peer_inbox_;
+  PeerHeap peer_heap_;
+  RingReader reader_;
+  RingWriter writer_;
+  std::atomic<bool> hung_up_ = false;
+};
+
+}  // namespace antiphon
