@@ -1,0 +1,134 @@
+// How each type of element gets into and out of a vector. Compiled once for each Highway target.
+
+#if defined(ANTIPHON_FORMATS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef ANTIPHON_FORMATS_INL
+#undef ANTIPHON_FORMATS_INL
+#else
+#define ANTIPHON_FORMATS_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+#include <type_traits>
+
+HWY_BEFORE_NAMESPACE();
+namespace antiphon::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// `v`, with each NaN replaced by the positive quiet one without a payload.
+template <class D>
+HWY_INLINE hn::Vec<D> canonical(D d, hn::Vec<D> v) {
+  if constexpr (std::is_floating_point_v<hn::TFromD<D>>) {
+    const hn::RebindToUnsigned<D> du;
+    using Bits = hn::TFromD<decltype(du)>;
+    constexpr auto nan = static_cast<Bits>(sizeof(Bits) == 4 ? 0x7FC0'0000 : 0x7FF8'0000'0000'0000);
+    return hn::IfThenElse(hn::Eq(v, v), v, hn::BitCast(d, hn::Set(du, nan)));
+  } else {
+    return v;
+  }
+}
+
+// A format has a `Stored` type in memory, and a `Lane` type to compute in. What it stores must be
+// canonical.
+
+template <class T>
+struct Plain {
+  using Stored = T;
+  using Lane = T;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> load(D d, const T* from) {
+    return hn::LoadU(d, from);
+  }
+  template <class D>
+  static HWY_INLINE void store(D d, hn::Vec<D> v, T* to) {
+    hn::StoreU(v, d, to);
+  }
+};
+
+/// What f16 and bf16 have in common: 16 bits in memory, each widened to a lane of 32.
+struct Halves {
+  using Stored = std::uint16_t;
+  using Lane = float;
+
+  template <class D>
+  static HWY_INLINE auto load_bits(D /*d*/, const Stored* from) {
+    return hn::PromoteTo(hn::RebindToUnsigned<D>(), hn::LoadU(hn::Rebind<Stored, D>(), from));
+  }
+  template <class D, class V>
+  static HWY_INLINE void store_bits(D /*d*/, V bits, Stored* to) {
+    const hn::Rebind<Stored, D> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(hn::RebindToSigned<D>(), bits)), narrow, to);
+  }
+  /// `bits / 2^Shift`, to nearest, ties to even.
+  template <int Shift, class V>
+  static HWY_INLINE V shift_rounding(V bits) {
+    const hn::DFromV<V> du;
+    const V odd = hn::And(hn::ShiftRight<Shift>(bits), hn::Set(du, 1));
+    return hn::ShiftRight<Shift>(hn::Add(hn::Add(bits, odd), hn::Set(du, (1U << (Shift - 1)) - 1)));
+  }
+};
+
+/// Highway's own conversion truncates.
+struct Bf16 : Halves {
+  template <class D>
+  static HWY_INLINE hn::Vec<D> load(D d, const Stored* from) {
+    return hn::BitCast(d, hn::ShiftLeft<16>(load_bits(d, from)));
+  }
+  template <class D>
+  static HWY_INLINE void store(D d, hn::Vec<D> v, Stored* to) {
+    store_bits(d, shift_rounding<16>(hn::BitCast(hn::RebindToUnsigned<D>(), v)), to);
+  }
+};
+
+struct F16 : Halves {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)
+  template <class D>
+  static HWY_INLINE hn::Vec<D> load(D d, const Stored* from) {
+    const auto bits = hn::LoadU(hn::Rebind<Stored, D>(), from);
+    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), bits));
+  }
+  template <class D>
+  static HWY_INLINE void store(D /*d*/, hn::Vec<D> v, Stored* to) {
+    const hn::Rebind<Stored, D> narrow;
+    hn::StoreU(hn::BitCast(narrow, hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), v)), narrow, to);
+  }
+#else
+  // Without the instructions, Highway's own conversions truncate and know no infinity.
+  template <class D>
+  static HWY_INLINE hn::Vec<D> load(D d, const Stored* from) {
+    const hn::RebindToUnsigned<D> du;
+    const auto bits = load_bits(d, from);
+    const auto shifted = hn::BitCast(d, hn::ShiftLeft<13>(hn::And(bits, hn::Set(du, 0x7FFF))));
+    const auto finite = hn::Mul(shifted, hn::Set(d, 0x1p112F));  // The difference of the biases.
+    const auto special = hn::Or(shifted, hn::BitCast(d, hn::Set(du, 0x7F80'0000)));
+    const auto sign = hn::BitCast(d, hn::ShiftLeft<16>(hn::And(bits, hn::Set(du, 0x8000))));
+    return hn::Or(sign, hn::IfThenElse(hn::Lt(finite, hn::Set(d, 0x1p16F)), finite, special));
+  }
+  template <class D>
+  static HWY_INLINE void store(D d, hn::Vec<D> v, Stored* to) {
+    const hn::RebindToUnsigned<D> du;
+    const auto magnitude = hn::Abs(v);
+    const auto normal =
+        shift_rounding<13>(hn::Sub(hn::BitCast(du, magnitude), hn::Set(du, 112U << 23U)));
+    // Adding a half leaves the magnitude, rounded, in the low bits in units of 2^-24.
+    const auto half = hn::Set(d, 0.5F);
+    const auto subnormal =
+        hn::Sub(hn::BitCast(du, hn::Add(magnitude, half)), hn::BitCast(du, half));
+    auto bits = hn::IfThenElse(hn::RebindMask(du, hn::Lt(magnitude, hn::Set(d, 0x1p-14F))),
+                               subnormal, normal);
+    bits = hn::IfThenElse(hn::RebindMask(du, hn::Lt(magnitude, hn::Set(d, 0x1p16F))), bits,
+                          hn::Set(du, 0x7C00));
+    bits = hn::IfThenElse(hn::RebindMask(du, hn::Eq(v, v)), bits, hn::Set(du, 0x7E00));
+    const auto sign = hn::And(hn::ShiftRight<16>(hn::BitCast(du, v)), hn::Set(du, 0x8000));
+    store_bits(d, hn::Or(bits, sign), to);
+  }
+#endif
+};
+
+}  // namespace antiphon::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

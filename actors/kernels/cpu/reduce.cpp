@@ -1,0 +1,234 @@
+#include "actors/kernels/cpu/reduce.hpp"
+
+#include <cstring>
+#include <functional>
+#include <type_traits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "actors/kernels/cpu/reduce.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+#include <hwy/highway.h>
+
+#include "actors/kernels/cpu/formats-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace antiphon::HWY_NAMESPACE {
+namespace {
+
+template <class V>
+constexpr bool is_float = std::is_floating_point_v<hn::TFromV<V>>;
+
+/// Applies `function` to each pair of lanes, for what some targets have no instruction for.
+template <class V, class Function>
+HWY_INLINE V lane_by_lane(V a, V b, Function function) {
+  const hn::DFromV<V> d;
+  HWY_ALIGN hn::TFromV<V> left[hn::MaxLanes(d)];
+  HWY_ALIGN hn::TFromV<V> right[hn::MaxLanes(d)];
+  hn::Store(a, d, left);
+  hn::Store(b, d, right);
+  for (std::size_t lane = 0; lane < hn::Lanes(d); ++lane) {
+    left[lane] = static_cast<hn::TFromV<V>>(function(left[lane], right[lane]));
+  }
+  return hn::Load(d, left);
+}
+
+struct Sum {
+  template <class V>
+  HWY_INLINE V operator()(V a, V b) const {
+    return hn::Add(a, b);
+  }
+};
+
+struct Product {
+  template <class V>
+  HWY_INLINE V operator()(V a, V b) const {
+    if constexpr (is_float<V>) {
+      return hn::Mul(a, b);
+    } else {
+      return lane_by_lane(a, b, std::multiplies<std::uint64_t>());
+    }
+  }
+};
+
+/// MIN or MAX. The processor's own drop a NaN, and do not order the zeros.
+template <bool Least>
+struct Extreme {
+  template <class V>
+  HWY_INLINE V operator()(V a, V b) const {
+    if constexpr (is_float<V>) {
+      const V tie = Least ? hn::Or(a, b) : hn::And(a, b);
+      const V tie_or_nan = hn::IfThenElse(hn::Eq(a, b), tie, hn::NaN(hn::DFromV<V>()));
+      return hn::IfThenElse(hn::Lt(a, b), Least ? a : b,
+                            hn::IfThenElse(hn::Lt(b, a), Least ? b : a, tie_or_nan));
+    } else {
+      return Least ? hn::Min(a, b) : hn::Max(a, b);
+    }
+  }
+};
+
+template <RedOpType Op>
+struct Bitwise {
+  template <class V>
+  HWY_INLINE V operator()(V a, V b) const {
+    if constexpr (Op == RedOpType::BAND) {
+      return hn::And(a, b);
+    } else {
+      return Op == RedOpType::BOR ? hn::Or(a, b) : hn::Xor(a, b);
+    }
+  }
+};
+
+template <class Lane>
+struct Scale {
+  Lane factor;
+
+  template <class V>
+  HWY_INLINE V operator()(V a, V /*b*/) const {
+    return Product()(a, hn::Set(hn::DFromV<V>(), factor));
+  }
+};
+
+struct Divide {
+  int divisor;
+
+  template <class V>
+  HWY_INLINE V operator()(V a, V b) const {
+    using Lane = hn::TFromV<V>;
+    if constexpr (is_float<V>) {
+      return hn::Div(a, hn::Set(hn::DFromV<V>(), static_cast<Lane>(divisor)));
+    } else {
+      using Wide = std::conditional_t<std::is_signed_v<Lane>, std::int64_t, std::uint64_t>;
+      return lane_by_lane(a, b,
+                          [by = static_cast<Wide>(divisor)](Wide sum, Wide) { return sum / by; });
+    }
+  }
+};
+
+/// `out[i] = op(a[i], b[i])`. The tail goes through the same instructions as the rest, so a
+/// result cannot depend on where a chunk ends.
+template <class Out, class A, class B, class Op>
+HWY_INLINE void transform(std::byte* out_bytes, const std::byte* a_bytes, const std::byte* b_bytes,
+                          std::size_t count, Op op) {
+  const hn::ScalableTag<typename Out::Lane> d;
+  const std::size_t lanes = hn::Lanes(d);
+  auto* out = reinterpret_cast<typename Out::Stored*>(out_bytes);
+  const auto* a = reinterpret_cast<const typename A::Stored*>(a_bytes);
+  const auto* b = reinterpret_cast<const typename B::Stored*>(b_bytes);
+
+  std::size_t done = 0;
+  for (; done + lanes <= count; done += lanes) {
+    Out::store(d, canonical(d, op(A::load(d, a + done), B::load(d, b + done))), out + done);
+  }
+  if (const std::size_t rest = count - done; rest > 0) {
+    typename Out::Stored out_tail[hn::MaxLanes(d)];
+    typename A::Stored a_tail[hn::MaxLanes(d)] = {};
+    typename B::Stored b_tail[hn::MaxLanes(d)] = {};
+    std::memcpy(a_tail, a_bytes + (done * sizeof *a), rest * sizeof *a);
+    std::memcpy(b_tail, b_bytes + (done * sizeof *b), rest * sizeof *b);
+    Out::store(d, canonical(d, op(A::load(d, a_tail), B::load(d, b_tail))), out_tail);
+    std::memcpy(out_bytes + (done * sizeof *out), out_tail, rest * sizeof *out);
+  }
+}
+
+template <class Op, class Out, class A, class B>
+void combine(std::byte* out, const std::byte* a, const std::byte* b, std::size_t count) {
+  transform<Out, A, B>(out, a, b, count, Op());
+}
+
+template <class Format>
+void prepare(std::byte* partial, const std::byte* input, std::size_t count, const Number& factor) {
+  using Lane = typename Format::Lane;
+  const Scale<Lane> scale{std::is_floating_point_v<Lane>
+                              ? static_cast<Lane>(factor.real)
+                              : static_cast<Lane>(factor.whole.value_or(0))};
+  transform<Plain<Lane>, Format, Format>(partial, input, input, count, scale);
+}
+
+template <class Format, class From>
+void finish(std::byte* output, const std::byte* from, std::size_t count, int divisor) {
+  transform<Format, From, From>(output, from, from, count, Divide{divisor});
+}
+
+/// `Operand` is `Format`, or the unsigned type whose arithmetic gives the same bits.
+template <class Op, class Format, class Operand = Format>
+const Kernel* kernel() {
+  using E = Operand;
+  using P = Plain<typename Operand::Lane>;
+  using Partial = Plain<typename Format::Lane>;
+  static constexpr Kernel functions{
+      .sizes = {sizeof(typename E::Stored), sizeof(typename P::Stored)},
+      .combiners = {combine<Op, E, E, E>, combine<Op, E, E, P>, combine<Op, E, P, E>,
+                    combine<Op, E, P, P>, combine<Op, P, E, E>, combine<Op, P, E, P>,
+                    combine<Op, P, P, E>, combine<Op, P, P, P>},
+      .prepare = prepare<Operand>,
+      .finishers = {finish<Format, Format>, finish<Format, Partial>},
+  };
+  return &functions;
+}
+
+template <class Format, class Operand = Format>
+const Kernel* arithmetic_kernel(RedOpType op) {
+  switch (op) {
+    case RedOpType::PRODUCT: return kernel<Product, Format, Operand>();
+    case RedOpType::MIN: return kernel<Extreme<true>, Format>();
+    case RedOpType::MAX: return kernel<Extreme<false>, Format>();
+    default: return kernel<Sum, Format, Operand>();
+  }
+}
+
+template <class T>
+const Kernel* integer_kernel(RedOpType op) {
+  using Unsigned = Plain<std::make_unsigned_t<T>>;
+  switch (op) {
+    case RedOpType::BAND: return kernel<Bitwise<RedOpType::BAND>, Unsigned>();
+    case RedOpType::BOR: return kernel<Bitwise<RedOpType::BOR>, Unsigned>();
+    case RedOpType::BXOR: return kernel<Bitwise<RedOpType::BXOR>, Unsigned>();
+    default: return arithmetic_kernel<Plain<T>, Unsigned>(op);
+  }
+}
+
+const Kernel* boolean_kernel(RedOpType op) {
+  switch (op) {
+    case RedOpType::SUM:
+    case RedOpType::MAX: return integer_kernel<std::uint8_t>(RedOpType::BOR);
+    case RedOpType::PRODUCT:
+    case RedOpType::MIN: return integer_kernel<std::uint8_t>(RedOpType::BAND);
+    default: return integer_kernel<std::uint8_t>(op);
+  }
+}
+
+}  // namespace
+
+const Kernel* select_kernel(DataType type, RedOpType op) {
+  switch (type) {
+    case DataType::boolean: return boolean_kernel(op);
+    case DataType::i8: return integer_kernel<std::int8_t>(op);
+    case DataType::i16: return integer_kernel<std::int16_t>(op);
+    case DataType::i32: return integer_kernel<std::int32_t>(op);
+    case DataType::i64: return integer_kernel<std::int64_t>(op);
+    case DataType::u8: return integer_kernel<std::uint8_t>(op);
+    case DataType::u16: return integer_kernel<std::uint16_t>(op);
+    case DataType::u32: return integer_kernel<std::uint32_t>(op);
+    case DataType::u64: return integer_kernel<std::uint64_t>(op);
+    case DataType::f16: return arithmetic_kernel<F16>(op);
+    case DataType::bf16: return arithmetic_kernel<Bf16>(op);
+    case DataType::f32:
+    case DataType::c64: return arithmetic_kernel<Plain<float>>(op);
+    default: return arithmetic_kernel<Plain<double>>(op);
+  }
+}
+
+}  // namespace antiphon::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace antiphon {
+
+HWY_EXPORT(select_kernel);
+
+const Kernel& cpu_kernel(DataType type, RedOpType op) {
+  return *HWY_DYNAMIC_DISPATCH(select_kernel)(type, op);
+}
+
+}  // namespace antiphon
+#endif

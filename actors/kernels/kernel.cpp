@@ -1,0 +1,31 @@
+#include "actors/kernels/kernel.hpp"
+
+#include "actors/kernels/cpu/reduce.hpp"
+
+#include <cassert>
+
+namespace antiphon {
+
+bool is_defined(RedOpType op, DataType type) noexcept {
+  const bool boolean = type == DataType::boolean;
+  const bool complex = type == DataType::c64 || type == DataType::c128;
+  switch (op) {
+    case RedOpType::SUM: return is_real(type) || complex || boolean;
+    case RedOpType::AVG:
+    case RedOpType::PREMUL_SUM: return is_real(type) || complex;
+    case RedOpType::PRODUCT:
+    case RedOpType::MIN:
+    case RedOpType::MAX: return is_real(type) || boolean;
+    case RedOpType::BAND:
+    case RedOpType::BOR:
+    case RedOpType::BXOR: return is_integer(type) || boolean;
+  }
+  return false;
+}
+
+const Kernel& find_kernel([[maybe_unused]] Device device, DataType type, RedOpType op) {
+  assert(device.type == DeviceType::cpu && is_defined(op, type));
+  return cpu_kernel(type, op);
+}
+
+}  // namespace antiphon

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <antiphon/buffer.hpp>
+#include <antiphon/reduce_op.hpp>
+
+#include "runtime/number.hpp"
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace antiphon {
+
+/// The two forms that numbers take during a reduction. They differ only for f16 and bf16, whose
+/// partial results are f32.
+enum class Form : std::uint8_t { element, partial };
+
+/// The functions of one reduction, for one type on one device.
+///
+/// Counts are of real numbers, two for each complex element. Pointers need no alignment. An output
+/// is the same memory as an input of its own form, or overlaps none. Every combination is
+/// commutative bit for bit, and leaves any NaN as the canonical one.
+struct Kernel {
+  using Combine = void (*)(std::byte* out, const std::byte* a, const std::byte* b,
+                           std::size_t count);
+  using Prepare = void (*)(std::byte* partial, const std::byte* input, std::size_t count,
+                           const Number& factor);
+  using Finish = void (*)(std::byte* output, const std::byte* from, std::size_t count, int divisor);
+
+  [[nodiscard]] std::size_t bytes(Form form) const noexcept { return sizes[index(form)]; }
+  [[nodiscard]] Combine combine(Form out, Form a, Form b) const noexcept {
+    return combiners[(4 * index(out)) + (2 * index(a)) + index(b)];
+  }
+  /// Divides, and rounds to the element's type.
+  [[nodiscard]] Finish finish(Form from) const noexcept { return finishers[index(from)]; }
+
+  static constexpr std::size_t index(Form form) noexcept { return static_cast<std::size_t>(form); }
+
+  std::array<std::size_t, 2> sizes;
+  std::array<Combine, 8> combiners;
+  Prepare prepare;
+  std::array<Finish, 2> finishers;
+};
+
+/// Whether `op` means anything for `type`.
+bool is_defined(RedOpType op, DataType type) noexcept;
+
+/// The kernel for a reduction that `is_defined`, on the best instructions that the device has.
+const Kernel& find_kernel(Device device, DataType type, RedOpType op);
+
+}  // namespace antiphon
