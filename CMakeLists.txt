@@ -1,0 +1,142 @@
+cmake_minimum_required(VERSION 3.25)
+project(
+  antiphon
+  VERSION 0.1.0
+  DESCRIPTION "Asynchronous collective communication for C++20, built from actors"
+  LANGUAGES CXX)
+
+option(ANTIPHON_WITH_MPI "Join mpirun's jobs, and link hosts over MPI" ON)
+option(ANTIPHON_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(ANTIPHON_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(ANTIPHON_BUILD_BENCH "Build antiphon-bench, which needs MPI" ${PROJECT_IS_TOP_LEVEL})
+set(ANTIPHON_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_SHARED_LIBS "Build a shared library" ON)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endif()
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
+include(CompilerOptions)
+
+find_package(Threads REQUIRED)
+find_package(CAF 0.17.6...<0.18 REQUIRED)
+find_package(Asio REQUIRED)
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+set(dependencies CAF::core fmt::fmt hwy::hwy Threads::Threads)
+if(ANTIPHON_WITH_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI REQUIRED COMPONENTS CXX)
+  list(APPEND dependencies MPI::MPI_CXX)
+endif()
+
+# The library's objects, which the tests of its insides link directly.
+add_library(
+  antiphon_objects OBJECT
+  actors/collectives/agreement.cpp
+  actors/collectives/bulk_job.cpp
+  actors/collectives/dispute.cpp
+  actors/collectives/execution.cpp
+  actors/collectives/lane.cpp
+  actors/collectives/lanes.cpp
+  actors/collectives/planner.cpp
+  actors/front/arguments.cpp
+  actors/front/engine.cpp
+  actors/front/group.cpp
+  actors/front/join.cpp
+  actors/front/launch.cpp
+  actors/front/run_local.cpp
+  actors/front/runtime.cpp
+  actors/kernels/cpu/reduce.cpp
+  actors/kernels/kernel.cpp
+  actors/ledger.cpp
+  actors/messaging/credit.cpp
+  actors/messaging/landing.cpp
+  actors/messaging/posted_receives.cpp
+  actors/messaging/receiver.cpp
+  actors/messaging/sender.cpp
+  actors/messaging/transfer.cpp
+  actors/rank.cpp
+  actors/routing/job.cpp
+  actors/routing/port.cpp
+  actors/routing/router.cpp
+  actors/schedules/all_reduce.cpp
+  actors/schedules/barrier.cpp
+  actors/schedules/broadcast.cpp
+  actors/schedules/tree.cpp
+  actors/signature.cpp
+  actors/troupe.cpp
+  runtime/bytes.cpp
+  runtime/completion_pool.cpp
+  runtime/continuation.cpp
+  runtime/data_type.cpp
+  runtime/error.cpp
+  runtime/half.cpp
+  runtime/loop.cpp
+  runtime/message.cpp
+  runtime/number.cpp
+  runtime/poller.cpp
+  runtime/reduce_op.cpp
+  runtime/scheduler.cpp
+  runtime/scope.cpp
+  runtime/settings.cpp
+  runtime/state.cpp
+  runtime/thread.cpp
+  runtime/waiter.cpp
+  transport/rendezvous/rendezvous.cpp
+  transport/rendezvous/thread_rendezvous.cpp
+  transport/shm/heap.cpp
+  transport/shm/local_socket.cpp
+  transport/shm/posix.cpp
+  transport/shm/ring.cpp
+  transport/shm/shm_link.cpp
+  transport/shm/shm_transport.cpp)
+if(ANTIPHON_WITH_MPI)
+  target_sources(
+    antiphon_objects
+    PRIVATE actors/front/launch_mpi.cpp
+            transport/mpi/mpi_rendezvous.cpp
+            transport/mpi/mpi_transport.cpp
+            transport/mpi/session.cpp)
+endif()
+target_include_directories(antiphon_objects PUBLIC ${PROJECT_SOURCE_DIR} include)
+target_compile_features(antiphon_objects PUBLIC cxx_std_20)
+target_compile_definitions(antiphon_objects PUBLIC ANTIPHON_WITH_MPI=$<BOOL:${ANTIPHON_WITH_MPI}>)
+# A result's bits may depend neither on fused multiply-add nor on a parent project's flags.
+target_compile_options(antiphon_objects PRIVATE -fno-fast-math -ffp-contract=off
+                                                -fno-semantic-interposition)
+target_link_libraries(antiphon_objects PUBLIC ${dependencies} PRIVATE Asio::asio)
+set_target_properties(
+  antiphon_objects
+  PROPERTIES POSITION_INDEPENDENT_CODE ON
+             CXX_VISIBILITY_PRESET hidden
+             VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(antiphon $<TARGET_OBJECTS:antiphon_objects>)
+add_library(antiphon::antiphon ALIAS antiphon)
+target_include_directories(antiphon PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(antiphon PUBLIC cxx_std_20)
+target_link_libraries(antiphon PRIVATE ${dependencies})
+# Its exit handlers, and threads that a blocked continuation keeps alive, must outlast a dlclose.
+target_link_options(antiphon PRIVATE LINKER:-z,nodelete)
+set_target_properties(antiphon PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION
+                                          ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+include(Install)
+
+if(ANTIPHON_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(ANTIPHON_BUILD_BENCH AND ANTIPHON_WITH_MPI)
+  add_subdirectory(bench)
+endif()
+if(ANTIPHON_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

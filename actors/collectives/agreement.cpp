@@ -1,0 +1,103 @@
+#include "actors/collectives/agreement.hpp"
+
+#include <algorithm>
+#include <cassert>
+
+namespace antiphon {
+
+const Frame* BallotBox::find(int peer) const noexcept {
+  const auto found = std::ranges::find(stored_, peer, &Stored::peer);
+  if (found != stored_.end()) {
+    return &found->frame.frame();
+  }
+  return fresh_.peer == peer ? fresh_.frame : nullptr;
+}
+
+void BallotBox::remove(int peer) noexcept {
+  const auto found = std::ranges::find(stored_, peer, &Stored::peer);
+  if (found != stored_.end()) {
+    stored_.erase(found);
+  } else {
+    fresh_ = {};
+  }
+}
+
+Agreement::Agreement(Router& router, BallotBox& votes, const Schedule& pattern, Context context,
+                     const Signature& signature) noexcept
+    : router_(router), votes_(votes), pattern_(pattern), context_(context), signature_(signature) {}
+
+void Agreement::refuse(const std::string& reason) {
+  dispute_ = Dispute::of_refusal(router_.rank(), reason);
+}
+
+bool Agreement::advance(Execution* rider) {
+  if (rider != nullptr) {
+    while (!dispute_ && rider->advance(*this) == Progress::yielded) {
+    }
+    if (!dispute_) {
+      return over();
+    }
+  }
+  while (!over()) {
+    const Step& step = pattern_[next_];
+    const std::size_t before = next_;
+    if (step.sends()) {
+      send(step.peer, 0, {});
+    } else if (receive(step.peer, 0)) {
+      release(step.peer);
+    } else if (next_ == before) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Block Agreement::awaited_ranks() const noexcept {
+  return block_of(awaited_peer(), meeting_level(router_.rank(), awaited_peer()), router_.size());
+}
+
+bool Agreement::send(int peer, std::uint64_t /*segment*/, Bytes data) {
+  assert(pattern_[next_].sends() && pattern_[next_].peer == peer);
+  const VoteHead head{.disputed = static_cast<std::uint8_t>(dispute_.has_value()),
+                      .can_lend = static_cast<std::uint8_t>(can_lend_),
+                      .context = context_,
+                      .signature = signature_};
+  if (dispute_) {
+    router_.port(peer).send(head, dispute_->encode());
+  } else {
+    router_.port(peer).send(head, data);
+  }
+  ++next_;
+  return true;
+}
+
+// A vote that takes part in a dispute is used up here, and gives no data.
+std::optional<Bytes> Agreement::receive(int peer, std::uint64_t /*segment*/) {
+  assert(pattern_[next_].receives() && pattern_[next_].peer == peer);
+  const Frame* vote = votes_.find(peer);
+  if (vote == nullptr) {
+    return std::nullopt;
+  }
+  const auto head = head_of<VoteHead>(*vote);
+  can_lend_ = can_lend_ && head.can_lend != 0;
+  if (!dispute_ && head.disputed == 0 && head.signature == signature_) {
+    return vote->body;
+  }
+  if (!dispute_) {
+    const int rank = router_.rank();
+    dispute_ =
+        Dispute::of_callers(block_of(rank, meeting_level(rank, peer), router_.size()), signature_);
+  }
+  dispute_->merge(head.disputed != 0 ? Dispute::decode(vote->body)
+                                     : Dispute::of_callers(awaited_ranks(), head.signature));
+  release(peer);
+  return std::nullopt;
+}
+
+bool Agreement::release(int peer) {
+  votes_.remove(peer);
+  ++next_;
+  return true;
+}
+
+}  // namespace antiphon

@@ -1,0 +1,93 @@
+#include "actors/collectives/dispute.hpp"
+
+#include "actors/operation.hpp"
+#include "actors/protocol.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace antiphon {
+namespace {
+
+constexpr std::size_t max_factions = 8;
+
+/// Followed by the factions, then by the refusal.
+struct Preamble {
+  std::uint32_t factions = 0;
+  std::int32_t refuser = -1;
+};
+
+}  // namespace
+
+Dispute Dispute::of_callers(Block ranks, const Signature& signature) {
+  Dispute dispute;
+  dispute.factions_.push_back({signature, ranks.first, ranks.size()});
+  return dispute;
+}
+
+Dispute Dispute::of_refusal(int rank, const std::string& reason) {
+  Dispute dispute;
+  dispute.refuser_ = rank;
+  dispute.refusal_ = reason;
+  return dispute;
+}
+
+std::vector<std::byte> Dispute::encode() const {
+  std::vector<std::byte> body;
+  append(body, object_bytes(
+                   Preamble{static_cast<std::uint32_t>(factions_.size()), refuser_.value_or(-1)}));
+  append(body, std::as_bytes(std::span(factions_)));
+  append(body, text_bytes(refusal_));
+  return body;
+}
+
+Dispute Dispute::decode(Bytes bytes) {
+  Dispute dispute;
+  const auto preamble = take<Preamble>(bytes);
+  for (std::uint32_t index = 0; index < preamble.factions; ++index) {
+    dispute.factions_.push_back(take<Faction>(bytes));
+  }
+  if (preamble.refuser >= 0) {
+    dispute.refuser_ = preamble.refuser;
+    dispute.refusal_ = text_of(bytes);
+  }
+  return dispute;
+}
+
+void Dispute::merge(const Dispute& other) {
+  for (const Faction& theirs : other.factions_) {
+    const auto own = std::ranges::find(factions_, theirs.signature, &Faction::signature);
+    if (own == factions_.end()) {
+      factions_.push_back(theirs);
+    } else {
+      own->lowest_rank = std::min(own->lowest_rank, theirs.lowest_rank);
+      own->size += theirs.size;
+    }
+  }
+  std::ranges::sort(factions_, {}, &Faction::lowest_rank);
+  factions_.resize(std::min(factions_.size(), max_factions));
+  if (other.refuser_ && (!refuser_ || other.refuser_ < refuser_)) {
+    refuser_ = other.refuser_;
+    refusal_ = other.refusal_;
+  }
+}
+
+Error Dispute::verdict() const {
+  if (refuser_ && !is_mismatch()) {
+    return failure(ErrorCode::invalid_argument,
+                   fmt::format("rank {} refused its call: {}", *refuser_, refusal_), {*refuser_});
+  }
+  std::string reason = "the ranks made different calls:";
+  std::vector<int> ranks;
+  for (const Faction& faction : factions_) {
+    const int others = faction.size - 1;
+    reason += fmt::format("{} rank {}{} called {}", ranks.empty() ? "" : ";", faction.lowest_rank,
+                          others == 0 ? "" : fmt::format(" and {} more", others),
+                          to_string(faction.signature));
+    ranks.push_back(faction.lowest_rank);
+  }
+  return failure(ErrorCode::mismatch, reason, ranks);
+}
+
+}  // namespace antiphon

@@ -1,0 +1,89 @@
+#pragma once
+
+#include "actors/collectives/agreement.hpp"
+#include "actors/collectives/bulk_job.hpp"
+#include "actors/collectives/planner.hpp"
+#include "actors/ledger.hpp"
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+
+namespace antiphon {
+
+/// The collectives of one group or key. They run one at a time, in the order issued.
+///
+/// A rank that gives up on one can no longer keep in step, so its lane fails for good, and it tells
+/// the others. They give up in turn as soon as they need anything more from it, but not before:
+/// it may have finished the collective that they are still in.
+class Lane {
+ public:
+  using Collective = std::shared_ptr<CollectiveOperation>;
+
+  /// What all lanes of a rank share.
+  struct Services {
+    Router& router;
+    Ledger& ledger;
+    Planner planner;
+    /// Set once some rank has gone, after which no new collective can succeed.
+    std::optional<Error> departure;
+    /// Lets the owner look at a lane after a job has moved it on.
+    std::function<void(Context)> after_job;
+  };
+
+  Lane(Services& services, Context context) noexcept : services_(services), context_(context) {}
+
+  void post(Collective collective);
+  void interrupt(CollectiveOperation& collective, const Interruption& why);
+
+  void on_vote(int peer, const Frame& frame);
+  void on_abort(int peer, const Error& error);
+  /// `peer` has begun to shut down.
+  void on_departure(int peer, const Error& error);
+  /// Fails everything, for a reason that all ranks learn by other means.
+  void fail_silently(const Error& error);
+
+  /// Whether a new lane would do just the same, but for the numbers in errors.
+  [[nodiscard]] bool blank() const noexcept {
+    return queue_.empty() && votes_.empty() && !failure_;
+  }
+
+ private:
+  enum class Tell : std::uint8_t { nobody, neighbours, everybody };
+
+  /// The progress of the collective at the front.
+  struct Turn {
+    template <class... Arguments>
+    explicit Turn(Router& router, Arguments&... arguments) : agreement(router, arguments...) {}
+
+    Agreement agreement;
+    std::optional<Execution> rider;
+    std::shared_ptr<BulkJob> job;
+  };
+
+  void run();
+  void begin_turn(CollectiveOperation& collective);
+  void begin_job(Turn& turn, const Operands& operands);
+  bool advance_turn(Turn& turn);
+  void end_turn(const std::optional<Error>& error);
+  void on_job_finished(const std::optional<Error>& error);
+  void fail(const Error& error, Tell whom);
+  void tell(const Error& error, Tell whom);
+  [[nodiscard]] std::optional<Error> silence_of(int peer);
+  [[nodiscard]] Error interruption_error(const CollectiveOperation& collective,
+                                         const Interruption& why) const;
+
+  Services& services_;
+  Context context_;
+  std::uint64_t issued_ = 0;
+  std::deque<Collective> queue_;
+  std::optional<Turn> turn_;
+  BallotBox votes_;
+  std::set<int> quitters_;
+  std::optional<Error> first_abort_;
+  std::optional<Error> failure_;
+};
+
+}  // namespace antiphon

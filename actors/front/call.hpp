@@ -1,0 +1,60 @@
+#pragma once
+
+#include <antiphon/group.hpp>
+
+#include "actors/front/engine.hpp"
+#include "actors/operation.hpp"
+
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace antiphon::detail {
+
+/// Turns a call on a group into a message to the rank actor.
+class Call {
+ public:
+  /// `fill` checks the arguments and writes them into the operation. An `Error` that it throws
+  /// fails the future.
+  template <class Kind, class T, class Fill>
+  static Future<T> start(const Group& group, const char* name, const CallOptions& options,
+                         Fill fill) {
+    auto call = std::make_shared<Pending<Kind, T>>(group.engine_);
+    Kind& operation = call->operation;
+    operation.name = name;
+    operation.context = group.context_;
+    operation.key = group.key_;
+    operation.timeout = options.timeout.value_or(options.deadline ? no_timeout : group.timeout_);
+    operation.deadline = options.deadline.value_or(TimePoint::max());
+    operation.state = call.get();
+    try {
+      fill(operation);
+    } catch (const Error& error) {
+      operation.answered = true;
+      call->settle(failure_of(operation, error));
+      if constexpr (std::is_same_v<Kind, CollectiveOperation>) {
+        operation.refusal = error;  // It still takes its turn, or the next call would.
+      } else {
+        return Access::make<T>(std::move(call));
+      }
+    }
+    group.engine_->post(std::shared_ptr<Kind>(call, &operation));
+    return Access::make<T>(std::move(call));
+  }
+
+ private:
+  /// An operation and its future's state, in one allocation.
+  template <class Kind, class T>
+  struct Pending final : ValueState<T>, std::enable_shared_from_this<Pending<Kind, T>> {
+    explicit Pending(std::shared_ptr<Engine> engine) noexcept : ValueState<T>(std::move(engine)) {}
+
+    void interrupt() override {
+      static_cast<Engine&>(*this->host())
+          .cancel(std::shared_ptr<Kind>(this->shared_from_this(), &operation));
+    }
+
+    Kind operation;
+  };
+};
+
+}  // namespace antiphon::detail

@@ -1,0 +1,101 @@
+#include "actors/front/engine.hpp"
+
+#include "actors/ledger.hpp"
+#include "actors/rank.hpp"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+namespace antiphon::detail {
+namespace {
+
+/// What continuations get to hear of their failures in, when delivering has used up the timeout.
+constexpr std::chrono::milliseconds continuation_grace{100};
+
+}  // namespace
+
+/// Keeps the troupe and the heap from being torn down, if they are still there.
+class Engine::Visit {
+ public:
+  explicit Visit(Engine& engine) noexcept : engine_(engine) { engine.visits_.fetch_add(1); }
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+  ~Visit() { engine_.visits_.fetch_sub(1, std::memory_order_release); }
+
+  explicit operator bool() const noexcept { return !engine_.sealed_.load(); }
+
+ private:
+  Engine& engine_;
+};
+
+Engine::Engine(Wiring wiring)
+    : rank_(wiring.rank),
+      settings_(wiring.settings),
+      transports_(static_cast<std::size_t>(wiring.size)),
+      loop_(wiring.clock, wiring.crowded),
+      heap_(wiring.heap),
+      troupe_(std::make_unique<Troupe>(loop_, std::move(wiring))) {
+  for (int peer = 0; std::string_view & name : transports_) {
+    name = troupe_->transport_to(peer++);
+  }
+}
+
+Engine::~Engine() { tear_down(); }
+
+std::shared_ptr<void> Engine::allocate(std::size_t bytes) {
+  if (const Visit visit{*this}) {
+    return heap_->allocate(bytes);
+  }
+  throw Rank::shutdown_error();
+}
+
+void Engine::post(AnyOperation operation) {
+  if (const Visit visit{*this}) {
+    troupe_->post(std::move(operation));
+  } else if (const Operation& base = base_of(operation); !base.answered) {
+    base.state->settle(failure_of(base, Rank::shutdown_error()));
+  }
+}
+
+void Engine::cancel(AnyOperation operation) {
+  if (const Visit visit{*this}) {
+    troupe_->cancel(std::move(operation));
+  }
+}
+
+std::shared_ptr<State> Engine::begin_shutdown() {
+  auto closed = std::make_shared<State>(shared_from_this());
+  troupe_->close(closed);
+  return closed;
+}
+
+void Engine::shutdown(Timeout timeout) noexcept {
+  if (shutting_down_.exchange(true)) {
+    return;
+  }
+  const auto self = shared_from_this();
+  const TimePoint deadline = timeout.after(TimePoint::clock::now());
+  try {
+    begin_shutdown()->wait_until(deadline);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // What could not be delivered fails below, which is how its owner hears of it.
+  }
+  tear_down();
+  completion_pool_->stop(std::max(deadline, TimePoint::clock::now() + continuation_grace));
+}
+
+void Engine::tear_down() noexcept {
+  if (sealed_.exchange(true)) {
+    return;
+  }
+  while (visits_.load() > 0) {
+    std::this_thread::yield();
+  }
+  loop_.stop();
+  troupe_.reset();
+  heap_.reset();
+  loop_.notify_listeners();
+}
+
+}  // namespace antiphon::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "actors/troupe.hpp"
+#include "runtime/completion_pool.hpp"
+#include "runtime/host.hpp"
+#include "runtime/loop.hpp"
+
+#include <atomic>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+namespace antiphon::detail {
+
+/// What a runtime, its groups and its futures share. Shutdown empties it; the rest stays for as
+/// long as any of them does, and answers every call with an error.
+class Engine final : public Host, public std::enable_shared_from_this<Engine> {
+ public:
+  explicit Engine(Wiring wiring);
+  ~Engine() override;
+
+  [[nodiscard]] int rank() const noexcept { return rank_; }
+  [[nodiscard]] int size() const noexcept { return static_cast<int>(transports_.size()); }
+  [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
+  [[nodiscard]] Loop& loop() noexcept { return loop_; }
+  [[nodiscard]] std::string_view transport_to(int peer) const noexcept {
+    return transports_[static_cast<std::size_t>(peer)];
+  }
+
+  /// Throws `Error`.
+  [[nodiscard]] std::shared_ptr<void> allocate(std::size_t bytes);
+  void post(AnyOperation operation);
+  void cancel(AnyOperation operation);
+
+  /// Refuses new operations and starts to close the links. The state says when they are closed.
+  std::shared_ptr<State> begin_shutdown();
+  void shutdown(Timeout timeout) noexcept;
+
+  void drive(const std::atomic<bool>& done, TimePoint deadline) override {
+    loop_.drive(done, deadline);
+  }
+  void poll() override { loop_.poll(); }
+  CompletionPool& completion_pool() noexcept override { return *completion_pool_; }
+
+ private:
+  class Visit;
+
+  void tear_down() noexcept;
+
+  int rank_;
+  Settings settings_;
+  std::vector<std::string_view> transports_;
+  std::shared_ptr<CompletionPool> completion_pool_ = std::make_shared<CompletionPool>();
+  Loop loop_;
+  std::shared_ptr<Heap> heap_;
+  std::unique_ptr<Troupe> troupe_;
+
+  std::atomic<bool> shutting_down_ = false;
+  std::atomic<bool> sealed_ = false;  ///< No new visit may begin.
+  std::atomic<int> visits_ = 0;
+};
+
+}  // namespace antiphon::detail

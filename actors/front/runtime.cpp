@@ -1,0 +1,72 @@
+#include <antiphon/runtime.hpp>
+
+#include "actors/front/arguments.hpp"
+#include "actors/front/engine.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+namespace antiphon {
+namespace {
+
+/// Calls `function`, and puts the name of `operation` on what it throws.
+template <class Function>
+auto named(const char* operation, Function function) {
+  try {
+    return function();
+  } catch (const Error& error) {
+    throw Error(error.code(), operation, error.reason(), error.ranks());
+  }
+}
+
+}  // namespace
+
+Runtime::Runtime(std::shared_ptr<detail::Engine> engine) noexcept : engine_(std::move(engine)) {}
+
+Runtime& Runtime::operator=(Runtime&& other) noexcept {
+  Runtime taken = std::move(other);
+  std::swap(engine_, taken.engine_);
+  return *this;
+}
+
+Runtime::~Runtime() { shutdown(); }
+
+const std::shared_ptr<detail::Engine>& Runtime::engine() const {
+  if (!engine_) {
+    detail::throw_misuse("Runtime", "it has been moved from");
+  }
+  return engine_;
+}
+
+Group Runtime::world() const { return Group(engine()); }
+
+std::shared_ptr<void> Runtime::allocate_bytes(std::size_t count, std::size_t size) const {
+  return named("allocate", [&] {
+    std::size_t bytes = 0;
+    if (__builtin_mul_overflow(count, size, &bytes)) {
+      throw failure(ErrorCode::resource_exhausted,
+                    fmt::format("`count` is {}, which is larger than any memory", count));
+    }
+    return engine()->allocate(bytes);
+  });
+}
+
+std::string_view Runtime::transport_to(int rank) const {
+  named("transport_to", [&] { check_rank("rank", rank, engine()->size()); });
+  return engine()->transport_to(rank);
+}
+
+void Runtime::shutdown() noexcept {
+  if (engine_) {
+    shutdown(engine_->settings().shutdown_timeout);
+  }
+}
+
+void Runtime::shutdown(Timeout timeout) noexcept {
+  if (engine_) {
+    engine_->shutdown(timeout);
+  }
+}
+
+}  // namespace antiphon

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <antiphon/message.hpp>
+
+#include "actors/ledger.hpp"
+#include "actors/protocol.hpp"
+
+#include <span>
+
+namespace antiphon {
+
+/// Where a matched message's data goes: the receive's buffer, or a `Message` made to fit.
+class Landing {
+ public:
+  /// Takes the shapes off the front of `body`. Throws `Error` if the message does not fit
+  /// `receive`, or there is no memory for it.
+  Landing(const ReceiveOperation& receive, int source, int own_rank, const EnvelopeHead& head,
+          Bytes& body);
+
+  [[nodiscard]] std::span<const Buffer> parts() const noexcept {
+    return message_ ? message_->parts() : std::span(&buffer_, 1);
+  }
+
+  /// Answers `receive`, once the data is in the parts.
+  void deliver(ReceiveOperation& receive, Ledger& ledger);
+
+ private:
+  Status status_;
+  Buffer buffer_;
+  std::optional<Message> message_;
+};
+
+}  // namespace antiphon

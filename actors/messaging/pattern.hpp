@@ -1,0 +1,33 @@
+#pragma once
+
+#include <antiphon/envelope.hpp>
+
+#include "actors/context.hpp"
+
+#include <cstddef>
+#include <unordered_map>
+
+namespace antiphon {
+
+/// The key of the matching indexes: what a receive waits for, or what a message would satisfy.
+struct Pattern {
+  static constexpr int any_rank = -1;
+
+  Context context = world_context;
+  int source = any_rank;
+  TagFilter tag;
+
+  friend bool operator==(const Pattern&, const Pattern&) = default;
+
+  struct Hash {
+    std::size_t operator()(const Pattern& pattern) const noexcept {
+      const std::uint64_t tag = pattern.tag.tag().value_or(Tag{-1}).value;
+      return scramble(tag + scramble(pattern.context + static_cast<std::uint64_t>(pattern.source)));
+    }
+  };
+};
+
+template <class T>
+using PatternMap = std::unordered_map<Pattern, T, Pattern::Hash>;
+
+}  // namespace antiphon

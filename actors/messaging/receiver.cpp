@@ -1,0 +1,261 @@
+#include "actors/messaging/receiver.hpp"
+
+#include "actors/messaging/transfer.hpp"
+
+#include <fmt/core.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace antiphon {
+namespace {
+
+/// "a message with tag 7 from rank 2"
+std::string describe(const ReceiveOperation& receive) {
+  const auto ranks = receive.from.ranks();
+  const auto tag = receive.tag.tag();
+  return fmt::format("a message with {} from {}",
+                     tag ? fmt::format("tag {}", tag->value) : "any tag",
+                     receive.from.any()  ? "any rank"
+                     : ranks.size() == 1 ? fmt::format("rank {}", ranks.front())
+                                         : fmt::format("one of ranks {}", fmt::join(ranks, ", ")));
+}
+
+/// The entries of a map by `MessageId` that are from `source`.
+template <class Map>
+auto from_source(Map& map, int source) {
+  return std::ranges::subrange(map.lower_bound({source, 0}), map.lower_bound({source + 1, 0}));
+}
+
+}  // namespace
+
+Receiver::Receiver(Router& router, Ledger& ledger, const Sender& to_self)
+    : router_(router), ledger_(ledger), to_self_(to_self), credit_(router, posted_) {}
+
+void Receiver::post(const Receive& receive) {
+  if (const auto entry = backlog_.next(receive->context, receive->from, receive->tag)) {
+    const Label label = (*entry)->label;
+    match(receive, label, take_from_backlog(*entry).frame.frame());
+  } else if (const auto error = hopeless(*receive)) {
+    ledger_.fail(*receive, *error);
+  } else {
+    posted_.add(receive);
+    credit_.on_posted(*receive);
+  }
+}
+
+void Receiver::on_envelope(int source, const Frame& frame) {
+  const auto head = head_of<EnvelopeHead>(frame);
+  expect(head.part_count > 0, "a message has no parts");
+  const Label label{head.context, source, head.tag, ++arrivals_};
+  if (head.kind == FrameKind::offer) {
+    consider_offer(label, frame);
+  } else {
+    arrive(label, frame, envelope_cost(frame.body.size()));
+  }
+}
+
+void Receiver::arrive(const Label& label, const Frame& frame, std::uint64_t cost) {
+  if (const Receive receive = posted_.first_match(label.context, label.source, label.tag)) {
+    posted_.remove(*receive);
+    match(receive, label, frame);
+    credit_.refund(label.source, cost);
+  } else if (!closed_) {
+    const auto entry = backlog_.add(label, {StoredFrame(frame), cost});
+    if (const auto head = head_of<EnvelopeHead>(frame); head.kind != FrameKind::letter) {
+      announced_[{label.source, head.id}] = entry;
+    }
+  }
+}
+
+void Receiver::consider_offer(const Label& label, const Frame& frame) {
+  // An offer is the first held message of its tag. A receive for any tag must get the first of all.
+  const auto head = head_of<EnvelopeHead>(frame);
+  const Receive receive = posted_.first_match(label.context, label.source, label.tag);
+  if (receive && (receive->tag.tag() || head.oldest != 0)) {
+    posted_.remove(*receive);
+    match(receive, label, frame);
+  } else {
+    router_.port(label.source).note(FrameKind::decline, head.id);
+  }
+  credit_.on_offer_answered(label.source, label.context, label.tag);
+}
+
+Receiver::Unmatched Receiver::take_from_backlog(Backlog<Unmatched>::Handle entry) {
+  const int source = entry->label.source;
+  Unmatched message = backlog_.remove(entry);
+  if (const auto head = head_of<EnvelopeHead>(message.frame.frame());
+      head.kind != FrameKind::letter) {
+    announced_.erase({source, head.id});
+  }
+  credit_.refund(source, message.cost);
+  return message;
+}
+
+void Receiver::match(const Receive& receive, const Label& label, const Frame& frame) {
+  const auto head = head_of<EnvelopeHead>(frame);
+  const auto refuse = [&](const Error& error) {
+    if (head.kind != FrameKind::letter) {
+      reject({label.source, head.id}, error);
+    }
+    ledger_.fail(*receive, error);
+  };
+  try {
+    Bytes body = frame.body;
+    Landing landing(*receive, label.source, router_.rank(), head, body);
+    if (head.kind == FrameKind::letter) {
+      for (const Buffer& part : landing.parts()) {
+        copy_bytes(bytes_of(part).data(), take_bytes(body, part.size_bytes()));
+      }
+      landing.deliver(*receive, ledger_);
+    } else if (label.source == router_.rank() &&
+               to_self_.overlaps(head.id, bytes_of(landing.parts().front()))) {
+      refuse(failure(ErrorCode::invalid_argument,
+                     "the `data` of a send to oneself and of its receive overlap"));
+    } else {
+      accept(receive, label, frame, std::move(landing));
+    }
+  } catch (const Error& error) {
+    refuse(error);
+  } catch (const ProtocolViolation& violation) {
+    refuse(failure(ErrorCode::system, violation.what(), {label.source}));
+  }
+}
+
+void Receiver::accept(const Receive& receive, const Label& label, const Frame& frame,
+                      Landing landing) {
+  const MessageId id{label.source, head_of<EnvelopeHead>(frame).id};
+  expect(!matched_.contains(id), "two messages have the same id");
+  // A new stream for each attempt, so that chunks of an abandoned one are known for what they are.
+  const std::uint64_t stream = ++streams_;
+  const auto transfer =
+      std::make_shared<IncomingTransfer>(router_, label.source, stream, landing.parts());
+  const bool empty =
+      std::ranges::all_of(landing.parts(), [](auto& part) { return part.count() == 0; });
+  router_.port(label.source).note(FrameKind::accept, id.second, stream);
+  matched_.try_emplace(id,
+                       Matched{receive, label, StoredFrame(frame), std::move(landing), transfer});
+  receive->message = id;
+  transfer->open(/*receives=*/true, [this, id](const auto& error) { on_transferred(id, error); });
+  if (empty) {
+    transfer->wake();  // No chunk will.
+  }
+}
+
+Receiver::Matched Receiver::unmatch(MessageId id) {
+  Matched matched = std::move(matched_.extract(id).mapped());
+  matched.transfer->abandon();
+  return matched;
+}
+
+void Receiver::on_transferred(MessageId id, const std::optional<Error>& error) {
+  Matched matched = unmatch(id);
+  if (error) {
+    reject(id, *error);
+    ledger_.fail(*matched.receive, *error);
+  } else {
+    router_.port(id.first).note(FrameKind::done, id.second);
+    matched.landing.deliver(*matched.receive, ledger_);
+  }
+}
+
+void Receiver::reject(MessageId id, const Error& error) {
+  router_.port(id.first).note(FrameKind::reject, id.second,
+                              static_cast<std::uint64_t>(error.code()), text_bytes(error.reason()));
+}
+
+void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {
+  const auto ranks = receive.from.ranks();
+  if (!receive.message) {
+    posted_.remove(receive);
+    ledger_.fail(receive, failure(why.code,
+                                  fmt::format("{} while waiting for {}", why.what_happened,
+                                              describe(receive)),
+                                  {ranks.begin(), ranks.end()}));
+    return;
+  }
+  // The message goes back to being unmatched, so that nothing is lost.
+  const auto [source, id] = *receive.message;
+  const Matched matched = unmatch({source, id});
+  router_.port(source).note(FrameKind::rewind, id);
+  ledger_.fail(receive,
+               failure(why.code,
+                       fmt::format("{} while the message with tag {} from rank {} was arriving",
+                                   why.what_happened, matched.label.tag.value, source),
+                       {source}));
+  arrive(matched.label, matched.envelope.frame(), 0);
+}
+
+void Receiver::on_withdraw(int source, std::uint32_t id) {
+  if (const auto waiting = announced_.find({source, id}); waiting != announced_.end()) {
+    take_from_backlog(waiting->second);
+  } else if (matched_.contains({source, id})) {
+    const Matched matched = unmatch({source, id});
+    ledger_.fail(
+        *matched.receive,
+        failure(ErrorCode::cancelled,
+                fmt::format(
+                    "rank {} gave up sending the message with tag {} that this receive had matched",
+                    source, matched.label.tag.value),
+                {source}));
+  }
+}
+
+void Receiver::on_silence(int source, const Error& error) {
+  silent_peers_ += source != router_.rank() ? 1 : 0;
+  while (!from_source(announced_, source).empty()) {
+    take_from_backlog(from_source(announced_, source).front().second);
+  }
+  while (!idle(source)) {
+    ledger_.fail(*unmatch(from_source(matched_, source).front().first).receive, error);
+  }
+  for (const Receive& receive : posted_.all()) {
+    if (const auto reason = hopeless(*receive)) {
+      posted_.remove(*receive);
+      ledger_.fail(*receive, *reason);
+    }
+  }
+}
+
+std::optional<Error> Receiver::hopeless(const ReceiveOperation& receive) {
+  if (silent_peers_ == 0) {
+    return std::nullopt;
+  }
+  std::vector<int> senders(receive.from.ranks().begin(), receive.from.ranks().end());
+  if (receive.from.any() && silent_peers_ == router_.size() - 1) {
+    for (int peer = 0; peer < router_.size(); ++peer) {
+      if (peer != router_.rank()) {
+        senders.push_back(peer);
+      }
+    }
+  }
+  std::optional<Error> worst;
+  for (const int sender : senders) {
+    const Port& port = router_.port(sender);
+    if (!port.heard_goodbye()) {
+      return std::nullopt;
+    }
+    if (!worst || port.severed()) {
+      worst = port.departure();
+    }
+  }
+  if (!worst) {
+    return std::nullopt;
+  }
+  return failure(worst->code(),
+                 fmt::format("{} cannot come: {}{}", describe(receive), worst->reason(),
+                             senders.size() > 1 ? ", and the others are gone too" : ""),
+                 senders);
+}
+
+void Receiver::close(const Error& error) {
+  closed_ = true;
+  for (const Receive& receive : posted_.all()) {
+    posted_.remove(*receive);
+    ledger_.fail(*receive, error);
+  }
+}
+
+bool Receiver::idle(int source) const { return from_source(matched_, source).empty(); }
+
+}  // namespace antiphon

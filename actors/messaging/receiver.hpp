@@ -1,0 +1,81 @@
+#pragma once
+
+#include "actors/ledger.hpp"
+#include "actors/messaging/backlog.hpp"
+#include "actors/messaging/credit.hpp"
+#include "actors/messaging/landing.hpp"
+#include "actors/messaging/posted_receives.hpp"
+#include "actors/messaging/sender.hpp"
+#include "actors/routing/job.hpp"
+
+#include <map>
+#include <memory>
+#include <utility>
+
+namespace antiphon {
+
+/// Matches arriving messages with posted receives, whichever comes first.
+class Receiver {
+ public:
+  using Receive = std::shared_ptr<ReceiveOperation>;
+
+  /// `to_self` has the sends of this rank to itself.
+  Receiver(Router& router, Ledger& ledger, const Sender& to_self);
+
+  void post(const Receive& receive);
+  void interrupt(ReceiveOperation& receive, const Interruption& why);
+
+  void on_envelope(int source, const Frame& frame);
+  void on_withdraw(int source, std::uint32_t id);
+  void on_stalled(int source, std::uint64_t needed) { credit_.on_stalled(source, needed); }
+
+  /// `source` will send nothing more. Its letters can still be received.
+  void on_silence(int source, const Error& error);
+  /// Fails the receives that have no message yet, and keeps no message from now on.
+  void close(const Error& error);
+  /// Whether no transfer from `source` is under way.
+  [[nodiscard]] bool idle(int source) const;
+
+ private:
+  /// An envelope, with the credit that it still ties up.
+  struct Unmatched {
+    StoredFrame frame;
+    std::uint64_t cost;
+  };
+
+  /// A large message that has met its receive.
+  struct Matched {
+    Receive receive;
+    Label label;
+    StoredFrame envelope;
+    Landing landing;
+    std::shared_ptr<Job> transfer;
+  };
+
+  using MessageId = std::pair<int, std::uint32_t>;
+
+  void arrive(const Label& label, const Frame& frame, std::uint64_t cost);
+  void consider_offer(const Label& label, const Frame& frame);
+  void match(const Receive& receive, const Label& label, const Frame& frame);
+  void accept(const Receive& receive, const Label& label, const Frame& frame, Landing landing);
+  void on_transferred(MessageId id, const std::optional<Error>& error);
+  void reject(MessageId id, const Error& error);
+  Matched unmatch(MessageId id);
+  Unmatched take_from_backlog(Backlog<Unmatched>::Handle entry);
+  [[nodiscard]] std::optional<Error> hopeless(const ReceiveOperation& receive);
+
+  Router& router_;
+  Ledger& ledger_;
+  const Sender& to_self_;
+  PostedReceives posted_;
+  Credit credit_;
+  Backlog<Unmatched> backlog_;
+  std::map<MessageId, Backlog<Unmatched>::Handle> announced_;  ///< The backlog's large messages.
+  std::map<MessageId, Matched> matched_;
+  std::uint64_t arrivals_ = 0;
+  std::uint64_t streams_ = 0;
+  int silent_peers_ = 0;
+  bool closed_ = false;
+};
+
+}  // namespace antiphon

@@ -1,0 +1,237 @@
+#include "actors/messaging/sender.hpp"
+
+#include "actors/messaging/transfer.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace antiphon {
+namespace {
+
+Shape shape_of(const ConstBuffer& part) noexcept { return {part.count(), part.type()}; }
+
+}  // namespace
+
+Sender::Sender(Router& router, Ledger& ledger, int peer)
+    : router_(router),
+      ledger_(ledger),
+      port_(router.port(peer)),
+      credit_limit_(router.settings().backlog_bytes) {}
+
+FrameKind Sender::kind_for(const SendOperation& send) const noexcept {
+  return send.bytes <= router_.settings().inline_bytes ? FrameKind::letter
+                                                       : FrameKind::announcement;
+}
+
+std::uint64_t Sender::cost_of(const SendOperation& send) const noexcept {
+  return envelope_cost(((send.parts.size() - 1) * sizeof(Shape)) +
+                       (kind_for(send) == FrameKind::letter ? send.bytes : 0));
+}
+
+bool Sender::has_credit_for(const SendOperation& send) const noexcept {
+  return credit_spent_ + cost_of(send) <= credit_limit_;
+}
+
+void Sender::post(const Send& send) {
+  if (const auto& departure = port_.departure()) {
+    ledger_.fail(*send, *departure);
+    return;
+  }
+  do {  // NOLINT(*-avoid-do-while)
+    send->id = static_cast<std::uint32_t>(++posted_);
+  } while (!pending_.empty() && pending_.contains(send->id));
+
+  if (held_.empty() && !offered_ && has_credit_for(*send)) {
+    write_envelope(*send, kind_for(*send));
+    if (kind_for(*send) == FrameKind::letter) {
+      ledger_.succeed(*send);
+    } else {
+      pending_.try_emplace(send->id, Pending{send, std::nullopt, nullptr});
+    }
+    return;
+  }
+  const auto held = held_.add({send->context, port_.peer(), send->tag, posted_}, send->id);
+  pending_.try_emplace(send->id, Pending{send, held, nullptr});
+  for (const TagFilter tag : {TagFilter(send->tag), TagFilter(any_tag)}) {
+    if (const Pattern pattern{send->context, port_.peer(), tag}; wanted_.erase(pattern) > 0) {
+      to_offer_.push_back(pattern);
+    }
+  }
+  release_held();
+}
+
+void Sender::write_envelope(const SendOperation& send, FrameKind kind, bool oldest) {
+  const EnvelopeHead head{.kind = kind,
+                          .oldest = static_cast<std::uint8_t>(oldest),
+                          .part_count = static_cast<std::uint16_t>(send.parts.size()),
+                          .id = send.id,
+                          .context = send.context,
+                          .tag = send.tag,
+                          .first_part = shape_of(send.parts.front())};
+  const bool with_data = kind == FrameKind::letter;
+  if (send.parts.size() == 1) {
+    port_.send(head, with_data ? bytes_of(send.parts.front()) : Bytes());
+  } else {
+    std::vector<std::byte> body;
+    for (const ConstBuffer& part : std::span(send.parts).subspan(1)) {
+      append(body, object_bytes(shape_of(part)));
+    }
+    for (const ConstBuffer& part : send.parts) {
+      append(body, with_data ? bytes_of(part) : Bytes());
+    }
+    port_.send(head, body);
+  }
+  if (kind != FrameKind::offer) {
+    credit_spent_ += cost_of(send);
+  }
+}
+
+void Sender::release_held() {
+  // An offered message keeps its place until the answer, and so do those behind it.
+  while (!held_.empty() && !offered_) {
+    Pending& next = pending_.at(held_.front()->item);
+    if (!has_credit_for(*next.send)) {
+      if (!std::exchange(stalled_, true)) {
+        port_.note(FrameKind::stalled, 0, credit_spent_ + cost_of(*next.send));
+      }
+      make_offer();
+      return;
+    }
+    held_.remove(held_.front());
+    next.held.reset();
+    write_envelope(*next.send, kind_for(*next.send));
+    if (kind_for(*next.send) == FrameKind::letter) {
+      finish(next.send->id, std::nullopt);
+    }
+  }
+}
+
+void Sender::make_offer() {
+  for (; !to_offer_.empty() && !offered_; to_offer_.pop_front()) {
+    const Pattern& pattern = to_offer_.front();
+    if (const auto match = held_.next(pattern.context, pattern.source, pattern.tag)) {
+      offered_ = (*match)->item;
+      const bool oldest = match == held_.next(pattern.context, pattern.source, any_tag);
+      write_envelope(*pending_.at((*match)->item).send, FrameKind::offer, oldest);
+    } else {
+      wanted_.insert(pattern);
+    }
+  }
+}
+
+void Sender::note_want(const Pattern& pattern) {
+  // A want that was sent before the latest credit is out of date.
+  if (!stalled_) {
+    return;
+  }
+  if (held_.next(pattern.context, pattern.source, pattern.tag)) {
+    to_offer_.push_back(pattern);
+  } else {
+    wanted_.insert(pattern);
+  }
+}
+
+void Sender::on_note(const NoteHead& note, Bytes body) {
+  switch (note.kind) {
+    case FrameKind::credit:
+      credit_limit_ = note.value;
+      stalled_ = false;
+      wanted_.clear();
+      to_offer_.clear();
+      break;
+    case FrameKind::want: note_want({note.subject, port_.peer(), Tag{note.value}}); break;
+    case FrameKind::want_any: note_want({note.subject, port_.peer(), any_tag}); break;
+    default: on_reply(note, body);
+  }
+  release_held();
+}
+
+void Sender::on_reply(const NoteHead& note, Bytes body) {
+  const auto id = static_cast<std::uint32_t>(note.subject);
+  if (offered_ == id) {
+    offered_.reset();
+  }
+  const auto found = pending_.find(id);
+  if (found == pending_.end() || note.kind == FrameKind::decline) {
+    return;  // If it is gone, then this reply and its withdrawal crossed.
+  }
+  Pending& pending = found->second;
+  if (const auto held = std::exchange(pending.held, std::nullopt)) {
+    held_.remove(*held);
+  }
+  if (const auto transfer = std::exchange(pending.transfer, nullptr)) {
+    transfer->abandon();
+  }
+
+  if (note.kind == FrameKind::accept) {
+    pending.transfer =
+        std::make_shared<OutgoingTransfer>(router_, port_.peer(), note.value, pending.send->parts);
+    pending.transfer->open(/*receives=*/false, [this, id](const std::optional<Error>& error) {
+      port_.note(FrameKind::withdraw, id);
+      finish(id, error);
+    });
+    pending.transfer->wake();
+  } else if (note.kind == FrameKind::done) {
+    finish(id, std::nullopt);
+  } else if (note.kind == FrameKind::reject) {
+    finish(id, failure(static_cast<ErrorCode>(note.value), text_of(body), {port_.peer()}));
+  } else if (port_.departure()) {
+    finish(id, port_.departure());  // Rewound, by a rank that will not ask again.
+  }
+}
+
+void Sender::finish(std::uint32_t id, const std::optional<Error>& error) {
+  const Pending pending = std::move(pending_.extract(id).mapped());
+  if (pending.held) {
+    held_.remove(*pending.held);
+  }
+  if (pending.transfer) {
+    pending.transfer->abandon();
+  }
+  error ? ledger_.fail(*pending.send, *error) : ledger_.succeed(*pending.send);
+}
+
+void Sender::interrupt(SendOperation& send, const Interruption& why) {
+  const Pending& pending = pending_.at(send.id);
+  const char* const awaited = pending.transfer ? "finish receiving it"
+                              : pending.held   ? "receive it, or some of the messages before it"
+                                               : "receive it";
+  if (!pending.held || offered_ == send.id) {
+    port_.note(FrameKind::withdraw, send.id);
+  }
+  finish(send.id, failure(why.code,
+                          fmt::format("the message with tag {} {} while waiting for rank {} to {}",
+                                      send.tag.value, why.what_happened, send.to, awaited),
+                          {send.to}));
+  release_held();
+}
+
+void Sender::fail_unaccepted(const Error& error) {
+  std::vector<std::uint32_t> ids;
+  for (const auto& [id, pending] : pending_) {
+    if (!pending.transfer) {
+      ids.push_back(id);
+    }
+  }
+  for (const std::uint32_t id : ids) {
+    finish(id, error);
+  }
+}
+
+void Sender::fail_all(const Error& error) {
+  while (!pending_.empty()) {
+    finish(pending_.begin()->first, error);
+  }
+}
+
+bool Sender::overlaps(std::uint32_t id, Bytes bytes) const {
+  const auto found = pending_.find(id);
+  return found != pending_.end() &&
+         std::ranges::any_of(found->second.send->parts, [bytes](const ConstBuffer& part) {
+           return overlap(bytes_of(part), bytes);
+         });
+}
+
+}  // namespace antiphon

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "actors/ledger.hpp"
+#include "actors/messaging/backlog.hpp"
+#include "actors/routing/job.hpp"
+
+#include <list>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace antiphon {
+
+/// The sends to one peer.
+///
+/// Envelopes go out in order while there is credit, and are held here when there is none. The
+/// message that the receiver needs may then be a held one, so it says what it wants, and the
+/// first held match is offered to it beyond the credit. An offer is taken at once or declined,
+/// so it neither costs the receiver memory nor lets a message overtake one that it should follow.
+class Sender {
+ public:
+  using Send = std::shared_ptr<SendOperation>;
+
+  Sender(Router& router, Ledger& ledger, int peer);
+
+  void post(const Send& send);
+  void interrupt(SendOperation& send, const Interruption& why);
+  void on_note(const NoteHead& note, Bytes body);
+
+  /// The peer will post no more receives: fails the sends that it has not accepted.
+  void fail_unaccepted(const Error& error);
+  void fail_all(const Error& error);
+
+  [[nodiscard]] bool idle() const noexcept { return pending_.empty(); }
+  /// Whether the pending message `id` overlaps `bytes`.
+  [[nodiscard]] bool overlaps(std::uint32_t id, Bytes bytes) const;
+
+ private:
+  using Held = Backlog<std::uint32_t>;
+
+  /// Held, or announced, or being transferred.
+  struct Pending {
+    Send send;
+    std::optional<Held::Handle> held;
+    std::shared_ptr<Job> transfer;
+  };
+
+  [[nodiscard]] FrameKind kind_for(const SendOperation& send) const noexcept;
+  [[nodiscard]] std::uint64_t cost_of(const SendOperation& send) const noexcept;
+  [[nodiscard]] bool has_credit_for(const SendOperation& send) const noexcept;
+
+  void write_envelope(const SendOperation& send, FrameKind kind, bool oldest = false);
+  void release_held();
+  void note_want(const Pattern& pattern);
+  void make_offer();
+  void on_reply(const NoteHead& note, Bytes body);
+  void finish(std::uint32_t id, const std::optional<Error>& error);
+
+  Router& router_;
+  Ledger& ledger_;
+  Port& port_;
+  std::uint64_t posted_ = 0;
+  std::unordered_map<std::uint32_t, Pending> pending_;
+
+  std::uint64_t credit_spent_ = 0;
+  std::uint64_t credit_limit_;
+  Held held_;
+  bool stalled_ = false;  ///< The receiver has been told, and has sent no credit since.
+  std::unordered_set<Pattern, Pattern::Hash> wanted_;
+  std::list<Pattern> to_offer_;  ///< Wanted patterns that may have a held match.
+  std::optional<std::uint32_t> offered_;
+};
+
+}  // namespace antiphon

@@ -1,0 +1,170 @@
+#pragma once
+
+#include <antiphon/envelope.hpp>
+#include <antiphon/error.hpp>
+
+#include "actors/context.hpp"
+#include "actors/signature.hpp"
+#include "transport/link.hpp"
+#include "transport/shm/heap.hpp"
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+// The heads of all frames that ranks exchange. docs/architecture.md shows them in use.
+//
+// Every frame is taken off its link as soon as it is at the front, whatever the receiving program
+// is doing, so no frame ever waits behind one that is not wanted. What bounds the receiver's
+// memory is that senders keep to credit (messages) and to a window (collectives).
+
+namespace antiphon {
+
+/// Ranks refuse to join unless they have the same.
+inline constexpr int protocol_version = 1;
+
+enum class FrameKind : std::uint8_t {
+  chunk,  ///< `ChunkHead`
+  vote,   ///< `VoteHead`
+  abort,  ///< `AbortHead`
+
+  // From a sender of messages.
+  letter,        ///< `EnvelopeHead`. The data follows the shapes.
+  announcement,  ///< `EnvelopeHead`. The data waits for an `accept`.
+  offer,         ///< `EnvelopeHead`. An announcement beyond the credit, to take or to `decline`.
+  withdraw,      ///< `NoteHead`: message `subject` will not come after all.
+  stalled,       ///< `NoteHead`: the next message needs the credit limit to be `value`.
+
+  // From a receiver of messages.
+  accept,    ///< `NoteHead`: send message `subject` as stream `value`.
+  rewind,    ///< `NoteHead`: stop sending message `subject`; it will be accepted again.
+  done,      ///< `NoteHead`: message `subject` has arrived.
+  reject,    ///< `NoteHead`: message `subject` failed with the code `value` and the body's reason.
+  decline,   ///< `NoteHead`: keep the offered message `subject` in its place.
+  credit,    ///< `NoteHead`: the cost of all envelopes so far may reach `value`.
+  want,      ///< `NoteHead`: a receive is waiting in context `subject` for the tag `value`.
+  want_any,  ///< `NoteHead`: the same, for any tag.
+
+  closing,  ///< `NoteHead`: this rank posts nothing more, but still delivers what it has sent.
+  goodbye,  ///< `NoteHead`: the last frame on this link.
+};
+
+/// What a chunk belongs to.
+struct StreamId {
+  bool collective = false;
+  std::uint64_t number = 0;  ///< A context, or a number that the receiver chose.
+
+  friend auto operator<=>(const StreamId&, const StreamId&) = default;
+};
+
+/// Data that the receiver is known to be waiting for: in the body, or on loan.
+struct ChunkHead {
+  FrameKind kind = FrameKind::chunk;
+  std::uint8_t collective = 0;
+  std::array<std::uint8_t, 6> reserved{};
+  std::uint64_t stream = 0;
+  std::uint64_t segment = 0;
+  Loan loan;  ///< Of no bytes if the data is in the body.
+
+  [[nodiscard]] StreamId stream_id() const noexcept { return {collective != 0, stream}; }
+};
+
+/// One step of the agreement that opens a collective. It speaks for the sender's block of ranks.
+/// The body is a small collective's data, or the dispute.
+struct VoteHead {
+  FrameKind kind = FrameKind::vote;
+  std::uint8_t disputed = 0;
+  std::uint8_t can_lend = 0;
+  std::array<std::uint8_t, 5> reserved{};
+  Context context = 0;
+  Signature signature;
+};
+
+/// The sender has given up on a context's collectives. The body is the ranks that the reason
+/// names, then the reason.
+struct AbortHead {
+  FrameKind kind = FrameKind::abort;
+  ErrorCode code = ErrorCode::cancelled;
+  std::uint16_t reserved = 0;
+  std::uint32_t rank_count = 0;
+  Context context = 0;
+};
+
+/// The body begins with the shapes of the parts after the first.
+struct EnvelopeHead {
+  FrameKind kind = FrameKind::letter;
+  std::uint8_t oldest = 0;  ///< For an offer: no earlier message of its context is held back.
+  std::uint16_t part_count = 0;
+  std::uint32_t id = 0;  ///< Tells apart the sender's messages that are under way. May wrap.
+  Context context = 0;
+  Tag tag;
+  Shape first_part;
+};
+
+struct NoteHead {
+  FrameKind kind = FrameKind::goodbye;
+  std::array<std::uint8_t, 7> reserved{};
+  std::uint64_t subject = 0;
+  std::uint64_t value = 0;
+};
+
+/// What an envelope with such a body takes out of the sender's credit. The constant stands for
+/// the receiver's bookkeeping.
+constexpr std::uint64_t envelope_cost(std::size_t body_bytes) noexcept { return 256 + body_bytes; }
+
+/// A peer sent what the protocol does not allow. It is treated as lost.
+class ProtocolViolation : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+inline void expect(bool condition, const char* violation) {
+  if (!condition) {
+    throw ProtocolViolation(violation);
+  }
+}
+
+/// Takes `count` bytes off the front of `bytes`.
+inline Bytes take_bytes(Bytes& bytes, std::size_t count) {
+  expect(count <= bytes.size(), "a frame is too short");
+  const Bytes taken = bytes.first(count);
+  bytes = bytes.subspan(count);
+  return taken;
+}
+
+/// Takes a `T` off the front of `bytes`.
+template <class T>
+T take(Bytes& bytes) {
+  T value{};
+  std::memcpy(&value, take_bytes(bytes, sizeof value).data(), sizeof value);
+  return value;
+}
+
+template <class Head>
+Head head_of(const Frame& frame) {
+  Bytes bytes = frame.head;
+  return take<Head>(bytes);
+}
+
+inline bool is_chunk(const Frame& frame) noexcept {
+  return frame.head.size() == sizeof(ChunkHead) &&
+         static_cast<FrameKind>(frame.head.front()) == FrameKind::chunk;
+}
+
+inline void append(std::vector<std::byte>& body, Bytes bytes) {
+  const std::size_t before = body.size();
+  body.resize(before + bytes.size());
+  copy_bytes(body.data() + before, bytes);
+}
+
+/// A reason as it travels: cut, so that it fits any frame.
+inline Bytes text_bytes(std::string_view text) noexcept {
+  return std::as_bytes(std::span(text.data(), std::min(text.size(), 4 * kibibyte)));
+}
+
+inline std::string text_of(Bytes bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace antiphon

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "actors/collectives/lanes.hpp"
+#include "actors/ledger.hpp"
+#include "actors/messaging/receiver.hpp"
+#include "actors/messaging/sender.hpp"
+#include "actors/routing/router.hpp"
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace antiphon {
+
+/// What the rank actor does: it hands each operation and each frame to the class that deals with
+/// it, and sees peers, and the rank itself, to their end.
+class Rank {
+ public:
+  Rank(Router& router, Loop& loop);
+
+  void post(const AnyOperation& operation);
+  void cancel(const AnyOperation& operation);
+  /// Takes the frames at the front of `peer`'s link, up to the next chunk.
+  void read_frames(Port& port);
+  void on_job_finished(Job& job);
+  void expire_overdue();
+
+  /// Begins to shut down. `closed` completes once every peer has had all that it is owed.
+  void close(std::shared_ptr<detail::State> closed);
+  /// Fails all that is pending and all that comes later, at once.
+  void halt(const Error& error) noexcept;
+
+  /// What operations fail with once shutdown has begun.
+  static Error shutdown_error();
+
+ private:
+  void start(const std::shared_ptr<CollectiveOperation>& collective) { lanes_.post(collective); }
+  void start(const std::shared_ptr<SendOperation>& send) { sender_to(send->to).post(send); }
+  void start(const std::shared_ptr<ReceiveOperation>& receive) { receiver_.post(receive); }
+  void interrupt(const AnyOperation& operation, const Interruption& why);
+
+  void dispatch(Port& port, const Frame& frame);
+  void on_closing(Port& port);
+  void on_goodbye(Port& port);
+  void on_lost(Port& port, std::string_view how);
+  void say_goodbyes();
+  Sender& sender_to(int peer);
+
+  Router& router_;
+  Loop& loop_;
+  Ledger ledger_;
+  std::vector<std::unique_ptr<Sender>> senders_;  ///< Each made on first use.
+  Receiver receiver_;
+  Lanes lanes_;
+  std::optional<Error> refusal_;  ///< Why new operations fail.
+  bool halted_ = false;
+};
+
+}  // namespace antiphon

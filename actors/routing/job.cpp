@@ -1,0 +1,136 @@
+#include "actors/routing/job.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace antiphon {
+
+std::size_t chunk_bytes_for(std::size_t total_bytes, const Settings& settings) noexcept {
+  // A few chunks even for a medium size, so that the two ends work at the same time.
+  return std::min(std::max(round_up(total_bytes / 4, 4 * kibibyte), 16 * kibibyte),
+                  settings.chunk_bytes);
+}
+
+void Job::open(bool receives, OnFinished on_finished) {
+  on_finished_ = std::move(on_finished);
+  router_.jobs_.insert(shared_from_this());
+  open_ = true;
+  receives_ = receives;
+  if (receives) {
+    router_.streams_[stream_] = this;
+  }
+}
+
+void Job::close() noexcept {
+  end_loans();
+  if (std::exchange(open_, false)) {
+    if (receives_) {
+      router_.streams_.erase(stream_);
+    }
+    router_.jobs_.erase(shared_from_this());
+  }
+}
+
+void Job::abandon() noexcept {
+  on_finished_ = nullptr;
+  close();
+}
+
+void Job::report() {
+  if (const auto on_finished = std::exchange(on_finished_, nullptr)) {
+    on_finished(failure_);
+  }
+}
+
+void Job::wake() {
+  if (open_ && !std::exchange(mailed_, true)) {
+    router_.mail_.advance(shared_from_this());
+  }
+}
+
+void Job::run() {
+  mailed_ = false;
+  if (!open_) {
+    return;
+  }
+  Progress progress = Progress::done;
+  try {
+    progress = advance();
+  } catch (const ProtocolViolation& violation) {
+    failure_ = Error(ErrorCode::system, "", violation.what());
+  } catch (...) {
+    failure_ = Error::from(std::current_exception());
+  }
+  if (progress == Progress::yielded) {
+    router_.yielded_.push_back(shared_from_this());
+  } else if (progress == Progress::done) {
+    router_.mail_.finished(shared_from_this());
+    close();
+  }
+}
+
+void Job::chunk_on(Port& port) {
+  note_chunk(port);
+  wake();
+}
+
+void Job::room_on(int peer) {
+  std::erase(wants_room_on_, peer);
+  wake();
+}
+
+bool Job::lend(Bytes bytes) {
+  auto lease = router_.heap().lease(bytes);
+  if (lease) {
+    leases_.push_back(std::move(*lease));
+  }
+  return lease.has_value();
+}
+
+bool Job::send_chunk(int peer, std::uint64_t segment, Bytes bytes) {
+  ChunkHead head{.collective = static_cast<std::uint8_t>(stream_.collective),
+                 .stream = stream_.number,
+                 .segment = segment,
+                 .loan = {}};
+  for (const Lease& lease : leases_) {
+    if (const auto loan = lease.lend(bytes)) {
+      head.loan = *loan;
+      bytes = {};
+      break;
+    }
+  }
+  Router::Route& route = router_.route(peer);
+  if (route.port.has_room_for_chunk(bytes.size())) {
+    route.port.send_chunk(head, bytes);
+    return true;
+  }
+  if (std::ranges::find(wants_room_on_, peer) == wants_room_on_.end()) {
+    wants_room_on_.push_back(peer);
+    route.wanting_room.push_back({shared_from_this(), bytes.size()});
+  }
+  return false;
+}
+
+const Frame* Job::own_chunk(int peer) {
+  const Frame* frame = router_.port(peer).peek();
+  const bool own =
+      frame != nullptr && is_chunk(*frame) && head_of<ChunkHead>(*frame).stream_id() == stream_;
+  return own ? frame : nullptr;
+}
+
+Bytes Job::data_of(int peer, const Frame& chunk) {
+  const Loan loan = head_of<ChunkHead>(chunk).loan;
+  if (loan.bytes == 0) {
+    return chunk.body;
+  }
+  PeerHeap* heap = router_.port(peer).link().peer_heap();
+  expect(heap != nullptr, "a peer lent memory that this rank cannot reach");
+  return heap->borrow(loan);
+}
+
+bool Job::read_was_valid(int peer, const Frame& chunk) {
+  const Loan loan = head_of<ChunkHead>(chunk).loan;
+  return loan.bytes == 0 || router_.port(peer).link().peer_heap()->still_valid(loan);
+}
+
+}  // namespace antiphon

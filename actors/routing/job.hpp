@@ -1,0 +1,94 @@
+#pragma once
+
+#include <antiphon/error.hpp>
+
+#include "actors/protocol.hpp"
+#include "actors/routing/router.hpp"
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace antiphon {
+
+enum class Progress : std::uint8_t {
+  blocked,  ///< Waiting for a chunk, or for room for one.
+  yielded,  ///< Could go on, but has had its share.
+  done,
+};
+
+/// The bytes that a job moves before it lets the links be polled: some tens of microseconds.
+inline constexpr std::size_t slice_bytes = 512 * kibibyte;
+
+/// The size of the chunks that an operation on `total_bytes` is cut into.
+std::size_t chunk_bytes_for(std::size_t total_bytes, const Settings& settings) noexcept;
+
+/// The moving of one large operation's data. It holds all the state of that work, so the actor
+/// that it is mailed to needs none; and it is mailed again only after it has yielded or blocked.
+class Job : public std::enable_shared_from_this<Job> {
+ public:
+  /// Gets the failure, if there was one.
+  using OnFinished = std::function<void(const std::optional<Error>&)>;
+
+  /// A job for a worker has no `peer`; any other goes to that peer's transport actor.
+  Job(Router& router, StreamId stream, std::optional<int> peer) noexcept
+      : router_(router), stream_(stream), peer_(peer) {}
+  virtual ~Job() = default;
+
+  [[nodiscard]] std::optional<int> peer() const noexcept { return peer_; }
+
+  // For the rank actor.
+  /// Registers the job, so that it gets the chunks of its stream if it `receives`.
+  void open(bool receives, OnFinished on_finished);
+  void wake();
+  /// From now on it touches no buffer, no peer's read of one counts, and it reports nothing.
+  void abandon() noexcept;
+  /// Answers `Mail::finished`.
+  void report();
+
+  /// Answers `Mail::advance`.
+  void run();
+
+  // For the router.
+  void chunk_on(Port& port);
+  void room_on(int peer);
+
+ protected:
+  /// Throws to fail the job.
+  virtual Progress advance() = 0;
+  /// Hears that a chunk of the stream is at the front of `port`. The job must take it soon.
+  virtual void note_chunk(Port& /*port*/) {}
+
+  [[nodiscard]] Router& router() const noexcept { return router_; }
+
+  /// Lets peers read `bytes` in place, if they are in the heap. Returns whether they are.
+  bool lend(Bytes bytes);
+  void end_loans() noexcept { leases_.clear(); }
+  /// Returns false, and has the job woken later, if the link has no room.
+  bool send_chunk(int peer, std::uint64_t segment, Bytes bytes);
+
+  /// The frame at the front of `peer`'s link, if it is a chunk of this job's.
+  [[nodiscard]] const Frame* own_chunk(int peer);
+  /// A chunk's data, wherever it lies.
+  [[nodiscard]] Bytes data_of(int peer, const Frame& chunk);
+  /// Whether what has been read of `data_of(chunk)` counts. If not, the peer has given up, and a
+  /// frame that says why is on its way.
+  [[nodiscard]] bool read_was_valid(int peer, const Frame& chunk);
+
+ private:
+  void close() noexcept;
+
+  Router& router_;
+  StreamId stream_;
+  std::optional<int> peer_;
+  OnFinished on_finished_;
+  std::optional<Error> failure_;
+  std::vector<Lease> leases_;
+  std::vector<int> wants_room_on_;
+  bool open_ = false;
+  bool receives_ = false;
+  bool mailed_ = false;
+};
+
+}  // namespace antiphon

@@ -1,0 +1,44 @@
+#include "actors/routing/port.hpp"
+
+namespace antiphon {
+
+void Port::send_frame(const Frame& frame) {
+  if (said_goodbye_) {
+    return;
+  }
+  if (direct_ && outbox_.empty() && link_->has_room(frame.body.size())) {
+    link_->send(frame);
+  } else {
+    outbox_.emplace_back(frame);
+  }
+}
+
+void Port::send_chunk(const ChunkHead& head, Bytes body) {
+  if (!said_goodbye_) {
+    link_->send({object_bytes(head), body});
+  }
+}
+
+void Port::flush() {
+  while (can_flush()) {
+    link_->send(outbox_.front().frame());
+    outbox_.pop_front();
+  }
+}
+
+void Port::say_goodbye() {
+  note(FrameKind::goodbye);
+  said_goodbye_ = true;
+}
+
+void Port::sever() noexcept {
+  said_goodbye_ = heard_goodbye_ = severed_ = true;
+  outbox_.clear();
+}
+
+bool Port::closed() const {
+  return severed_ || (said_goodbye_ && heard_goodbye_ &&
+                      ((outbox_.empty() && link_->flushed()) || link_->failure() != nullptr));
+}
+
+}  // namespace antiphon

@@ -1,0 +1,103 @@
+#include "actors/troupe.hpp"
+
+#include "actors/rank_actor.hpp"
+#include "actors/transport_actor.hpp"
+#include "actors/worker.hpp"
+
+#include <caf/actor_system.hpp>
+
+#include <utility>
+
+namespace antiphon {
+namespace {
+
+template <class Message>
+void send(const caf::actor& receiver, Message message, caf::execution_unit* context) {
+  receiver->enqueue(
+      caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(message)), context);
+}
+
+}  // namespace
+
+struct Troupe::Actors {
+  caf::actor rank;
+  /// One is enough: its jobs run on the loop, since a hand-over costs more than a chunk.
+  caf::actor worker;
+  std::vector<caf::actor> transports;
+};
+
+Troupe::Troupe(Loop& loop, Wiring wiring)
+    : loop_(loop),
+      wiring_(std::move(wiring)),
+      router_(wiring_.rank, wiring_.size, wiring_.settings, wiring_.transports, *wiring_.heap,
+              *this),
+      actors_(std::make_unique<Actors>()) {
+  for (const auto& transport : wiring_.transports) {
+    transport->watch(loop.poller());
+  }
+  caf::actor_system& system = loop.scheduler().system();
+  actors_->rank = system.spawn<RankActor>(&router_, &loop);
+  actors_->worker = system.spawn<Worker>();
+  for (std::size_t index = 0; index < wiring_.transports.size(); ++index) {
+    actors_->transports.push_back(system.spawn<TransportActor>(&router_));
+  }
+  loop.attach(router_);
+}
+
+Troupe::~Troupe() {
+  Scheduler& scheduler = loop_.scheduler();
+  const auto run_until_idle = [&] {
+    while (scheduler.run()) {
+    }
+  };
+  send(actors_->rank,
+       message::Halt{
+           failure(ErrorCode::shutdown, "it was not over when the shutdown timeout passed")},
+       scheduler.context());
+  run_until_idle();
+  actors_.reset();  // An actor that nobody can reach any more ends.
+  run_until_idle();
+  scheduler.stop();
+  for (const auto& transport : wiring_.transports) {
+    transport->close(router_.ended_in_order());
+  }
+}
+
+std::string_view Troupe::transport_to(int peer) noexcept {
+  return wiring_.transports[router_.transport_of(peer)]->name();
+}
+
+template <class Message>
+void Troupe::post_to_rank(Message message) {
+  loop_.post(
+      [&](caf::execution_unit* context) { send(actors_->rank, std::move(message), context); });
+}
+
+void Troupe::post(AnyOperation operation) { post_to_rank(message::Post{std::move(operation)}); }
+void Troupe::cancel(AnyOperation operation) { post_to_rank(message::Cancel{std::move(operation)}); }
+void Troupe::close(std::shared_ptr<detail::State> closed) {
+  post_to_rank(message::Close{std::move(closed)});
+}
+
+void Troupe::arrived(int peer) {
+  send(actors_->rank, message::Arrived{peer}, loop_.scheduler().context());
+}
+
+void Troupe::finished(std::shared_ptr<Job> job) {
+  send(actors_->rank, message::Finished{std::move(job)}, loop_.scheduler().context());
+}
+
+void Troupe::alarm() { send(actors_->rank, message::Alarm{}, nullptr); }
+
+void Troupe::flush(int peer) {
+  send(actors_->transports[router_.transport_of(peer)], message::Flush{peer},
+       loop_.scheduler().context());
+}
+
+void Troupe::advance(std::shared_ptr<Job> job) {
+  const auto peer = job->peer();
+  send(peer ? actors_->transports[router_.transport_of(*peer)] : actors_->worker,
+       message::Advance{std::move(job)}, loop_.scheduler().context());
+}
+
+}  // namespace antiphon

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "actors/operation.hpp"
+#include "actors/routing/router.hpp"
+#include "runtime/loop.hpp"
+
+#include <memory>
+#include <vector>
+
+namespace antiphon {
+
+/// What a rank has once the job's ranks have found each other.
+struct Wiring {
+  int rank = 0;
+  int size = 1;
+  Settings settings;
+  /// Between them, a link to every rank, this one too.
+  std::vector<std::unique_ptr<Transport>> transports;
+  std::shared_ptr<Heap> heap;
+  std::shared_ptr<const Clock> clock = std::make_shared<Clock>();
+  /// Whether this machine has more ranks than they have processors.
+  bool crowded = false;
+};
+
+/// One rank's actors, and the way to them. Nothing outside needs CAF's headers.
+class Troupe final : private Mail {
+ public:
+  /// Spawns the actors on `loop`, which nobody may be driving yet.
+  Troupe(Loop& loop, Wiring wiring);
+  /// Fails what is pending and ends the actors. The loop must have been stopped.
+  ~Troupe() override;
+
+  /// The name of the transport that serves `peer`.
+  [[nodiscard]] std::string_view transport_to(int peer) noexcept;
+
+  // For any thread.
+  void post(AnyOperation operation);
+  void cancel(AnyOperation operation);
+  void close(std::shared_ptr<detail::State> closed);
+
+ private:
+  struct Actors;
+
+  void arrived(int peer) override;
+  void finished(std::shared_ptr<Job> job) override;
+  void alarm() override;
+  void flush(int peer) override;
+  void advance(std::shared_ptr<Job> job) override;
+
+  template <class Message>
+  void post_to_rank(Message message);
+
+  Loop& loop_;
+  Wiring wiring_;
+  Router router_;
+  std::unique_ptr<Actors> actors_;
+};
+
+}  // namespace antiphon

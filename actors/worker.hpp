@@ -1,0 +1,21 @@
+#pragma once
+
+#include "actors/messages.hpp"
+#include "actors/routing/job.hpp"
+
+#include <caf/event_based_actor.hpp>
+
+namespace antiphon {
+
+/// Runs large collectives, a slice at a time. It has no state: each message brings the buffers,
+/// the kernel and the progress so far, so any number of jobs can take turns on it.
+class Worker final : public caf::event_based_actor {
+ public:
+  using event_based_actor::event_based_actor;
+
+  caf::behavior make_behavior() override {
+    return {[](const message::Advance& advance) { advance.job->run(); }};
+  }
+};
+
+}  // namespace antiphon

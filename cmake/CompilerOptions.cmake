@@ -1,0 +1,15 @@
+# Options for everything in this directory and below. None of them reaches a user's targets.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wnon-virtual-dtor)
+# GCC 12 reports what cannot happen inside std::string and std::optional when it optimises.
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
+
+if(ANTIPHON_SANITIZE)
+  add_compile_options(-fsanitize=${ANTIPHON_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${ANTIPHON_SANITIZE})
+endif()

@@ -1,0 +1,15 @@
+# Finds standalone Asio, which is only headers. Defines Asio::asio.
+
+find_path(Asio_INCLUDE_DIR asio/io_context.hpp)
+mark_as_advanced(Asio_INCLUDE_DIR)
+
+include(FindPackageHandleStandardArgs)
+find_package_handle_standard_args(Asio REQUIRED_VARS Asio_INCLUDE_DIR)
+
+if(Asio_FOUND AND NOT TARGET Asio::asio)
+  add_library(Asio::asio INTERFACE IMPORTED)
+  # Without the last, Asio would export its symbols, and mix with a host program's other version.
+  set_target_properties(
+    Asio::asio PROPERTIES INTERFACE_INCLUDE_DIRECTORIES ${Asio_INCLUDE_DIR}
+                          INTERFACE_COMPILE_DEFINITIONS "ASIO_STANDALONE;ASIO_DISABLE_VISIBILITY")
+endif()
