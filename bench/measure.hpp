@@ -1,0 +1,42 @@
+#pragma once
+
+#include <antiphon/antiphon.hpp>
+
+#include "operations.hpp"
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+namespace bench {
+
+struct Method {
+  antiphon::DataType type = antiphon::DataType::f32;
+  /// Null to measure MPI alone.
+  const antiphon::Runtime* runtime = nullptr;
+  bool with_mpi = true;
+  /// Whether Antiphon's buffers come from `Runtime::allocate`. MPI's are always from the heap.
+  bool shared_buffers = false;
+  /// About how long each contender runs for each row.
+  std::chrono::duration<double> duration{0.3};
+};
+
+/// Median times of one operation at one size, in microseconds.
+struct Row {
+  std::string operation;
+  std::size_t bytes = 0;
+  std::size_t count = 0;
+  std::optional<double> antiphon;
+  std::optional<double> mpi_blocking;
+  std::optional<double> mpi_nonblocking;
+  /// Calls, on any rank, whose result was not the expected one.
+  long wrong = 0;
+};
+
+/// Every rank calls it, and gets the same answer.
+Row measure(const Operation& operation, std::size_t bytes, const Method& method);
+
+/// The largest share of a core, in percent, that a rank uses while waiting `duration` for rank 0.
+double measure_waiting(const antiphon::Group& world, std::chrono::duration<double> duration);
+
+}  // namespace bench

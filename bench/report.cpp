@@ -1,0 +1,120 @@
+#include "report.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <cstdio>
+#include <fstream>
+#include <stdexcept>
+
+namespace bench {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::string_view columns = "{:<12}{:>10}{:>11}{:>8}{:>8}{:>12}{:>7}{:>12}{:>7}{:>7}\n";
+
+std::string text_of(std::optional<double> value, std::string_view suffix = "") {
+  return value ? fmt::format("{:.{}f}{}", *value, *value < 1000 ? 2 : 0, suffix) : "-";
+}
+
+std::optional<double> ratio(std::optional<double> a, std::optional<double> b) {
+  return a && b ? std::optional(*a / *b) : std::nullopt;
+}
+
+std::string size_text(std::size_t bytes) {
+  for (const auto& [shift, unit] : {std::pair{30U, "GiB"}, {20U, "MiB"}, {10U, "KiB"}}) {
+    if (bytes > 0 && bytes % (std::size_t{1} << shift) == 0) {
+      return fmt::format("{} {}", bytes >> shift, unit);
+    }
+  }
+  return fmt::format("{} B", bytes);
+}
+
+Json json_of(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+std::optional<double> number_in(const Json& value) {
+  return value.is_null() ? std::nullopt : std::optional(value.get<double>());
+}
+
+}  // namespace
+
+void Report::use_baseline(const std::filesystem::path& file) try {
+  const Json run = Json::parse(std::ifstream(file));
+  if (run.at("ranks") != conditions_.ranks || run.at("type") != conditions_.type) {
+    throw std::runtime_error("it was measured with other ranks or another type");
+  }
+  conditions_.mpi_version = run.at("mpi_version");
+  conditions_.mpi_thread_level = run.at("mpi_thread_level");
+  for (const Json& result : run.at("results")) {
+    Row& row = baseline_.emplace_back();
+    row.operation = result.at("operation");
+    row.bytes = result.at("bytes");
+    row.mpi_blocking = number_in(result.at("mpi_blocking_us"));
+    row.mpi_nonblocking = number_in(result.at("mpi_nonblocking_us"));
+  }
+} catch (const std::exception& error) {
+  throw std::runtime_error(fmt::format("--baseline {}: {}", file.string(), error.what()));
+}
+
+void Report::print_header() const {
+  const Conditions& run = conditions_;
+  fmt::print("# {} rank(s), {}, {} buffers, transport {}; beside {} at {}\n", run.ranks, run.type,
+             run.buffers, run.transport, run.mpi_version, run.mpi_thread_level);
+  fmt::print("# Median times. A ratio above 1 means that Antiphon is so many times as fast.\n");
+  fmt::print(columns, "# operation", "size", "time", "algbw", "busbw", "MPI", "ratio", "MPI_I+wait",
+             "ratio", "wrong");
+  fmt::print(columns, "#", "", "(us)", "(GB/s)", "(GB/s)", "(us)", "", "(us)", "", "");
+}
+
+void Report::add(const Operation& operation, Row row) {
+  for (const Row& earlier : baseline_) {
+    if (earlier.operation == row.operation && earlier.bytes == row.bytes) {
+      row.mpi_blocking = earlier.mpi_blocking;
+      row.mpi_nonblocking = earlier.mpi_nonblocking;
+    }
+  }
+  const double kilobytes = operation.bytes_factor * static_cast<double>(row.bytes) / 1000;
+  const Line& line = lines_.emplace_back(
+      Line{row, ratio(kilobytes, row.antiphon),
+           ratio(kilobytes * operation.bus_factor(conditions_.ranks), row.antiphon)});
+  fmt::print(columns, row.operation, size_text(row.bytes), text_of(row.antiphon),
+             text_of(line.algorithm_bandwidth), text_of(line.bus_bandwidth),
+             text_of(row.mpi_blocking), text_of(ratio(row.mpi_blocking, row.antiphon), "x"),
+             text_of(row.mpi_nonblocking), text_of(ratio(row.mpi_nonblocking, row.antiphon), "x"),
+             row.wrong);
+  std::fflush(stdout);
+}
+
+void Report::add_waiting(double percent) {
+  waiting_percent_ = percent;
+  fmt::print("# A waiting rank uses {:.2f} % of a core.\n", percent);
+}
+
+void Report::write_json(const std::filesystem::path& file) const {
+  Json results = Json::array();
+  for (const auto& [row, algorithm_bandwidth, bus_bandwidth] : lines_) {
+    results.push_back({{"operation", row.operation},
+                       {"bytes", row.bytes},
+                       {"count", row.count},
+                       {"time_us", json_of(row.antiphon)},
+                       {"algbw_gb_per_s", json_of(algorithm_bandwidth)},
+                       {"busbw_gb_per_s", json_of(bus_bandwidth)},
+                       {"mpi_blocking_us", json_of(row.mpi_blocking)},
+                       {"mpi_nonblocking_us", json_of(row.mpi_nonblocking)},
+                       {"wrong", row.wrong}});
+  }
+  const Json run{{"ranks", conditions_.ranks},
+                 {"type", conditions_.type},
+                 {"buffers", conditions_.buffers},
+                 {"transport", conditions_.transport},
+                 {"mpi_version", conditions_.mpi_version},
+                 {"mpi_thread_level", conditions_.mpi_thread_level},
+                 {"waiting_percent_of_core", json_of(waiting_percent_)},
+                 {"results", results}};
+  if (!(std::ofstream(file) << run.dump(2) << '\n' << std::flush)) {
+    throw std::runtime_error(fmt::format("--json {}: cannot be written", file.string()));
+  }
+}
+
+}  // namespace bench

@@ -1,0 +1,70 @@
+#include "workspace.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace bench {
+namespace {
+
+using antiphon::DataType;
+
+template <class T>
+void append(std::vector<std::byte>& bytes, T value) {
+  std::ranges::copy(std::as_bytes(std::span(&value, 1)), std::back_inserter(bytes));
+}
+
+}  // namespace
+
+Pattern::Pattern(DataType type, const std::function<int(std::size_t)>& value) {
+  for (std::size_t position = 0; position < 2 * period; ++position) {
+    const int number = value(position % period);
+    const auto real = static_cast<float>(number);
+    switch (type) {
+      case DataType::f16: append(two_periods_, antiphon::Float16(real)); break;
+      case DataType::bf16: append(two_periods_, antiphon::BFloat16(real)); break;
+      case DataType::f64: append(two_periods_, static_cast<double>(number)); break;
+      case DataType::i32: append(two_periods_, number); break;
+      default: append(two_periods_, real);
+    }
+  }
+}
+
+std::span<const std::byte> Pattern::one_period(std::size_t phase) const {
+  const std::size_t element = two_periods_.size() / (2 * period);
+  return std::span(two_periods_).subspan(phase % period * element, period * element);
+}
+
+void Pattern::write(std::span<std::byte> buffer, std::size_t phase) const {
+  const auto values = one_period(phase);
+  for (std::size_t done = 0; done < buffer.size(); done += values.size()) {
+    std::memcpy(&buffer[done], values.data(), std::min(values.size(), buffer.size() - done));
+  }
+}
+
+bool Pattern::matches(std::span<const std::byte> buffer, std::size_t phase) const {
+  const auto values = one_period(phase);
+  for (std::size_t done = 0; done < buffer.size(); done += values.size()) {
+    if (std::memcmp(&buffer[done], values.data(), std::min(values.size(), buffer.size() - done)) !=
+        0) {
+      return false;
+    }
+  }
+  return true;
+}
+
+int input_value(int rank, std::size_t position) {
+  return static_cast<int>((position + (17 * static_cast<std::size_t>(rank))) % Pattern::period);
+}
+
+Workspace::Workspace(DataType type, std::size_t count, const antiphon::Runtime* allocator) {
+  const std::size_t size = count * antiphon::size_of(type);
+  if (allocator != nullptr) {
+    shared_ = allocator->allocate<std::byte>(size);
+    buffer_ = {shared_.data(), count, type};
+  } else {
+    heap_.resize(size);
+    buffer_ = {heap_.data(), count, type};
+  }
+}
+
+}  // namespace bench

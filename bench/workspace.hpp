@@ -1,0 +1,52 @@
+#pragma once
+
+#include <antiphon/antiphon.hpp>
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace bench {
+
+/// Values that repeat with a prime period, so that a buffer of any size can be rewritten and
+/// checked at the speed of memory, and a piece that lands in the wrong place is noticed.
+class Pattern {
+ public:
+  static constexpr std::size_t period = 251;
+
+  /// `value(position)` must be a small whole number. `type` is one that `antiphon-bench` offers.
+  Pattern(antiphon::DataType type, const std::function<int(std::size_t)>& value);
+
+  /// Each call has a `phase` of its own, so that an earlier result cannot pass for this one's.
+  void write(std::span<std::byte> buffer, std::size_t phase) const;
+  [[nodiscard]] bool matches(std::span<const std::byte> buffer, std::size_t phase) const;
+
+ private:
+  [[nodiscard]] std::span<const std::byte> one_period(std::size_t phase) const;
+
+  std::vector<std::byte> two_periods_;
+};
+
+/// What `rank` brings to an operation.
+int input_value(int rank, std::size_t position);
+
+/// A buffer of the benchmark, from the heap or from `Runtime::allocate`.
+class Workspace {
+ public:
+  /// Uses the heap if `allocator` is null.
+  Workspace(antiphon::DataType type, std::size_t count, const antiphon::Runtime* allocator);
+
+  [[nodiscard]] const antiphon::Buffer& buffer() const noexcept { return buffer_; }
+  [[nodiscard]] std::span<std::byte> bytes() const noexcept {
+    return {static_cast<std::byte*>(buffer_.data()), buffer_.size_bytes()};
+  }
+
+ private:
+  std::vector<std::byte> heap_;
+  antiphon::Allocation<std::byte> shared_;
+  antiphon::Buffer buffer_;
+};
+
+}  // namespace bench

@@ -1,0 +1,148 @@
+// Data-parallel training on Fashion-MNIST:  mpirun -n 2 build/release/bin/train
+//
+// Every rank holds the whole network and takes a share of each batch. A layer's gradient is
+// averaged while the next one is being computed.
+
+#include <antiphon/antiphon.hpp>
+
+#include "fashion_mnist/dataset.hpp"
+#include "fashion_mnist/network.hpp"
+
+#include <fmt/core.h>
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstring>
+#include <numeric>
+#include <random>
+
+namespace {
+
+using antiphon::Group;
+using antiphon::ReduceOp;
+using fashion_mnist::Dataset;
+using fashion_mnist::Network;
+
+constexpr std::size_t batch_size = 200;
+
+struct Options {
+  std::filesystem::path data = "/usr/share/datasets/fashion-mnist";
+  int epochs = 10;
+  unsigned seed = 1;
+  double required_accuracy = 85;
+};
+
+template <class... Arguments>
+void report(const Group& world, fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  if (world.rank() == 0) {
+    fmt::print(format, std::forward<Arguments>(arguments)...);
+    std::fflush(stdout);
+  }
+}
+
+std::vector<std::size_t> indices_of(const Dataset& data) {
+  std::vector<std::size_t> indices(data.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  return indices;
+}
+
+/// This rank's part of `all`.
+std::span<const std::size_t> share_of(std::span<const std::size_t> all, const Group& world) {
+  const auto edge = [&](int rank) {
+    return all.size() * static_cast<std::size_t>(rank) / static_cast<std::size_t>(world.size());
+  };
+  return all.first(edge(world.rank() + 1)).subspan(edge(world.rank()));
+}
+
+/// Returns the batch's summed loss on this rank.
+float train_on(const fashion_mnist::Batch& batch, Network& network, std::span<float> gradient,
+               float learning_rate, const Group& world) {
+  // Dividing each rank's sum by the whole batch gives the mean, even if the shares are unequal.
+  const ReduceOp mean = ReduceOp::premul_sum(1.0 / batch_size);
+  antiphon::Scope reductions;
+  const float loss = network.backward(batch, gradient, [&](std::span<float> layer) {
+    reductions.spawn(world.all_reduce(layer, mean));
+  });
+  reductions.join().get();
+  network.descend(gradient, learning_rate);
+  return loss;
+}
+
+double accuracy_on(const Dataset& data, const Network& network, const Group& world) {
+  const std::vector<std::size_t> all = indices_of(data);
+  const int correct =
+      world.all_reduce(network.count_correct(data.batch(share_of(all, world)))).get();
+  return 100.0 * correct / static_cast<double>(data.size());
+}
+
+bool weights_are_identical(Network& network, const Group& world) {
+  const std::span own = network.parameters();
+  const auto first = world.broadcast(std::vector(own.begin(), own.end()), /*root=*/0).get();
+  const bool same = std::ranges::equal(std::as_bytes(own), std::as_bytes(std::span(first)));
+  return world.all_reduce(bool{same}, ReduceOp::BAND).get();
+}
+
+bool train(const Options& options) {
+  const auto runtime = antiphon::Runtime::launch();
+  const Group world = runtime.world();
+  const Dataset training(options.data, "train");
+  const Dataset test(options.data, "t10k");
+
+  Network network(options.seed + static_cast<unsigned>(world.rank()));
+  world.broadcast(network.parameters(), /*root=*/0).get();
+  auto gradient = runtime.allocate<float>(Network::parameter_count);  // Peers read it in place.
+  report(world, "training {} parameters on {} images, across {} rank(s)\n", gradient.size(),
+         training.size(), world.size());
+
+  std::mt19937 random(options.seed);  // The same order on every rank.
+  std::vector<std::size_t> order = indices_of(training);
+  const std::size_t steps = order.size() / batch_size;
+  const auto start = std::chrono::steady_clock::now();
+  double accuracy = 0;
+  for (int epoch = 0; epoch < options.epochs; ++epoch) {
+    std::ranges::shuffle(order, random);
+    float loss = 0;
+    for (std::size_t step = 0; step < steps; ++step) {
+      const double done =
+          (epoch + (static_cast<double>(step) / static_cast<double>(steps))) / options.epochs;
+      const auto batch = std::span(order).subspan(step * batch_size, batch_size);
+      loss += train_on(training.batch(share_of(batch, world)), network, gradient,
+                       static_cast<float>(0.04 * (1 - done)), world);
+    }
+    world.all_reduce(loss).get();
+    accuracy = accuracy_on(test, network, world);
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    report(world, "epoch {:2}/{}  loss {:.3f}  accuracy {:.1f}%  {:5.1f} s\n", epoch + 1,
+           options.epochs, loss / static_cast<float>(steps * batch_size), accuracy,
+           elapsed.count());
+  }
+
+  const bool identical = weights_are_identical(network, world);
+  report(world, "test accuracy: {:.1f}%\n", accuracy);
+  report(world, "weights: {} on all {} rank(s)\n", identical ? "identical" : "NOT the same",
+         world.size());
+  if (accuracy < options.required_accuracy) {
+    report(world, "that is below the required {}%\n", options.required_accuracy);
+  }
+  return identical && accuracy >= options.required_accuracy;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  Options options;
+  CLI::App app("Trains a small network on Fashion-MNIST, data-parallel across the ranks of a job.");
+  app.option_defaults()->always_capture_default();
+  app.add_option("--data", options.data, "The folder with the four gzipped IDX files");
+  app.add_option("--epochs", options.epochs)->check(CLI::Range(1, 1000));
+  app.add_option("--seed", options.seed);
+  app.add_option("--require", options.required_accuracy,
+                 "Fail below this test accuracy, in percent");
+  CLI11_PARSE(app, argc, argv);
+  return train(options) ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "train: %s\n", error.what());
+  return 1;
+}
