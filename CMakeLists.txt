@@ -90,10 +90,10 @@ add_library(
   runtime/waiter.cpp
   transport/rendezvous/rendezvous.cpp
   transport/rendezvous/thread_rendezvous.cpp
+  transport/shm/channel.cpp
   transport/shm/heap.cpp
   transport/shm/local_socket.cpp
   transport/shm/posix.cpp
-  transport/shm/ring.cpp
   transport/shm/shm_link.cpp
   transport/shm/shm_transport.cpp)
 if(ANTIPHON_WITH_MPI)

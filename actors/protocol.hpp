@@ -8,9 +8,11 @@
 #include "transport/link.hpp"
 #include "transport/shm/heap.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <iterator>
 #include <vector>
 
 // The heads of all frames that ranks exchange. docs/architecture.md shows them in use.
@@ -153,9 +155,7 @@ inline bool is_chunk(const Frame& frame) noexcept {
 }
 
 inline void append(std::vector<std::byte>& body, Bytes bytes) {
-  const std::size_t before = body.size();
-  body.resize(before + bytes.size());
-  copy_bytes(body.data() + before, bytes);
+  std::ranges::copy(bytes, std::back_inserter(body));
 }
 
 /// A reason as it travels: cut, so that it fits any frame.

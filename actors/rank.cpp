@@ -40,11 +40,24 @@ void Rank::post(const AnyOperation& operation) {
     std::visit([this](const auto& specific) { start(specific); }, operation);
     // Afterwards, when the first frames are already on their way.
     ledger_.enter(operation);
+    // The frame that it waits for is often there by now, and taking it here saves a message.
+    if (const auto peer = base.answered ? std::nullopt : awaited_peer(operation)) {
+      read_frames(router_.port(*peer));
+    }
   } catch (...) {
     const Error error = Error::from(std::current_exception());
     halt(error);
     ledger_.fail(base, error);
   }
+}
+
+std::optional<int> Rank::awaited_peer(const AnyOperation& operation) const {
+  if (const auto* receive = std::get_if<std::shared_ptr<ReceiveOperation>>(&operation)) {
+    const auto sources = (*receive)->from.ranks();
+    return sources.size() == 1 ? std::optional(sources.front()) : std::nullopt;
+  }
+  const bool collective = std::holds_alternative<std::shared_ptr<CollectiveOperation>>(operation);
+  return collective ? lanes_.first_voter() : std::nullopt;
 }
 
 void Rank::cancel(const AnyOperation& operation) {

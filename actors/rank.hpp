@@ -39,6 +39,7 @@ class Rank {
   void start(const std::shared_ptr<ReceiveOperation>& receive) { receiver_.post(receive); }
   void interrupt(const AnyOperation& operation, const Interruption& why);
 
+  [[nodiscard]] std::optional<int> awaited_peer(const AnyOperation& operation) const;
   void dispatch(Port& port, const Frame& frame);
   void on_closing(Port& port);
   void on_goodbye(Port& port);

@@ -2,6 +2,8 @@
 
 #include "actors/collectives/abort.hpp"
 
+#include <algorithm>
+
 namespace antiphon {
 
 template <class Action>
@@ -36,6 +38,12 @@ void Lanes::post(const Lane::Collective& collective) {
 
 void Lanes::interrupt(CollectiveOperation& collective, const Interruption& why) {
   with_lane(collective.context, [&](Lane& lane) { lane.interrupt(collective, why); });
+}
+
+std::optional<int> Lanes::first_voter() const noexcept {
+  const Schedule& pattern = services_.planner.agreement_pattern();
+  const auto step = std::ranges::find_if(pattern, &Step::receives);
+  return step != pattern.end() ? std::optional(step->peer) : std::nullopt;
 }
 
 void Lanes::on_vote(int peer, const Frame& frame) {

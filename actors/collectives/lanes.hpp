@@ -14,6 +14,9 @@ class Lanes {
   void post(const Lane::Collective& collective);
   void interrupt(CollectiveOperation& collective, const Interruption& why);
 
+  /// The peer whose vote every collective needs first, unless this rank is alone.
+  [[nodiscard]] std::optional<int> first_voter() const noexcept;
+
   void on_vote(int peer, const Frame& frame);
   void on_abort(int peer, const Frame& frame);
   /// `peer` has begun to shut down. Collectives in which it has done its part can still succeed.

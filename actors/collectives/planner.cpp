@@ -85,16 +85,16 @@ Pipeline Planner::pipeline(const Signature& signature, const Operands& operands,
     return {operands.units(), 1};
   }
   const bool lends = carriage == Carriage::lending;
-  const std::size_t chunk_bytes =
-      lends ? settings_.chunk_bytes : chunk_bytes_for(operands.output.size(), settings_);
   if (signature.kind == CollectiveKind::broadcast) {
-    return {chunk_bytes, 4};
+    return {lends ? settings_.chunk_bytes : one_way_chunk_bytes(operands.output.size(), settings_),
+            4};
   }
   // The segment is such that its largest frame is one chunk.
   const bool partials_travel = size_ > 2 || premultiplies(signature);
   const bool halves_first = size_ > 2 || lends;
   const std::size_t units = std::max<std::size_t>(
-      1, chunk_bytes / operands.unit_bytes(partials_travel ? Form::partial : Form::element));
+      1,
+      settings_.chunk_bytes / operands.unit_bytes(partials_travel ? Form::partial : Form::element));
   return {halves_first ? 2 * units : units, halves_first ? 4U : 2U};
 }
 

@@ -12,6 +12,10 @@ namespace {
 
 Shape shape_of(const ConstBuffer& part) noexcept { return {part.count(), part.type()}; }
 
+std::size_t body_bytes(const SendOperation& send, bool with_data) noexcept {
+  return ((send.parts.size() - 1) * sizeof(Shape)) + (with_data ? send.bytes : 0);
+}
+
 }  // namespace
 
 Sender::Sender(Router& router, Ledger& ledger, int peer)
@@ -26,8 +30,7 @@ FrameKind Sender::kind_for(const SendOperation& send) const noexcept {
 }
 
 std::uint64_t Sender::cost_of(const SendOperation& send) const noexcept {
-  return envelope_cost(((send.parts.size() - 1) * sizeof(Shape)) +
-                       (kind_for(send) == FrameKind::letter ? send.bytes : 0));
+  return envelope_cost(body_bytes(send, kind_for(send) == FrameKind::letter));
 }
 
 bool Sender::has_credit_for(const SendOperation& send) const noexcept {
@@ -74,12 +77,16 @@ void Sender::write_envelope(const SendOperation& send, FrameKind kind, bool olde
   if (send.parts.size() == 1) {
     port_.send(head, with_data ? bytes_of(send.parts.front()) : Bytes());
   } else {
-    std::vector<std::byte> body;
+    std::vector<std::byte> body(body_bytes(send, with_data));
+    std::byte* next = body.data();
+    const auto put = [&next](Bytes bytes) {
+      copy_bytes(std::exchange(next, next + bytes.size()), bytes);
+    };
     for (const ConstBuffer& part : std::span(send.parts).subspan(1)) {
-      append(body, object_bytes(shape_of(part)));
+      put(object_bytes(shape_of(part)));
     }
     for (const ConstBuffer& part : send.parts) {
-      append(body, with_data ? bytes_of(part) : Bytes());
+      put(with_data ? bytes_of(part) : Bytes());
     }
     port_.send(head, body);
   }

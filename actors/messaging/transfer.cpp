@@ -38,7 +38,7 @@ OutgoingTransfer::OutgoingTransfer(Router& router, int to, std::uint64_t stream,
       lend(part);
     }
   }
-  chunk_bytes_ = chunk_bytes_for(total, router.settings());
+  chunk_bytes_ = one_way_chunk_bytes(total, router.settings());
 }
 
 Progress OutgoingTransfer::advance() {

@@ -5,7 +5,7 @@
 
 namespace antiphon {
 
-std::size_t chunk_bytes_for(std::size_t total_bytes, const Settings& settings) noexcept {
+std::size_t one_way_chunk_bytes(std::size_t total_bytes, const Settings& settings) noexcept {
   // A few chunks even for a medium size, so that the two ends work at the same time.
   return std::min(std::max(round_up(total_bytes / 4, 4 * kibibyte), 16 * kibibyte),
                   settings.chunk_bytes);

@@ -21,8 +21,8 @@ enum class Progress : std::uint8_t {
 /// The bytes that a job moves before it lets the links be polled: some tens of microseconds.
 inline constexpr std::size_t slice_bytes = 512 * kibibyte;
 
-/// The size of the chunks that an operation on `total_bytes` is cut into.
-std::size_t chunk_bytes_for(std::size_t total_bytes, const Settings& settings) noexcept;
+/// The size of the chunks in which `total_bytes` go from one rank to another.
+std::size_t one_way_chunk_bytes(std::size_t total_bytes, const Settings& settings) noexcept;
 
 /// The moving of one large operation's data. It holds all the state of that work, so the actor
 /// that it is mailed to needs none; and it is mailed again only after it has yielded or blocked.

@@ -12,16 +12,15 @@ ShmLink::ShmLink(Ring& incoming, Inbox peer_inbox, std::size_t own_index,
                  const Descriptor& peer_heap)
     : peer_inbox_(std::move(peer_inbox)),
       peer_heap_(peer_heap),
-      reader_(incoming),
-      writer_(peer_inbox_.ring(own_index)) {}
+      channel_(peer_inbox_.ring(own_index), incoming) {}
 
 void ShmLink::send(const Frame& frame) {
-  writer_.write(frame);
+  channel_.write(frame);
   wake_peer();
 }
 
 void ShmLink::pop() {
-  if (reader_.pop()) {
+  if (channel_.pop()) {
     wake_peer();
   }
 }

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "transport/link.hpp"
+#include "transport/shm/channel.hpp"
 #include "transport/shm/heap.hpp"
 #include "transport/shm/posix.hpp"
-#include "transport/shm/ring.hpp"
 
 #include <atomic>
 #include <cstddef>
@@ -32,7 +32,7 @@ class Inbox {
   Mapping mapping_;
 };
 
-/// A ring each way, and a socket. A byte on the socket wakes a peer that is asleep, and its
+/// A channel, and a socket. A byte on the socket wakes a peer that is asleep, and its
 /// closing tells that the peer's process has ended.
 class ShmLink final : public Link {
  public:
@@ -44,9 +44,9 @@ class ShmLink final : public Link {
   /// Empties the socket. Returns whether it is still open. Called without the loop.
   bool answer_doorbell() noexcept;
 
-  bool has_room(std::size_t body_bytes) override { return writer_.has_room(body_bytes); }
+  bool has_room(std::size_t body_bytes) override { return channel_.has_room(body_bytes); }
   void send(const Frame& frame) override;
-  const Frame* peek() override { return reader_.peek(); }
+  const Frame* peek() override { return channel_.peek(); }
   void pop() override;
   [[nodiscard]] const char* failure() const override;
   PeerHeap* peer_heap() override { return &peer_heap_; }
@@ -57,8 +57,7 @@ class ShmLink final : public Link {
   Descriptor socket_;
   Inbox peer_inbox_;
   PeerHeap peer_heap_;
-  RingReader reader_;
-  RingWriter writer_;
+  Channel channel_;
   std::atomic<bool> hung_up_ = false;
 };
 

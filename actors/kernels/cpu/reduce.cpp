@@ -1,5 +1,6 @@
 #include "actors/kernels/cpu/reduce.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <functional>
 #include <type_traits>
@@ -116,10 +117,14 @@ HWY_INLINE void transform(std::byte* out_bytes, const std::byte* a_bytes, const 
   const auto* b = reinterpret_cast<const typename B::Stored*>(b_bytes);
 
   std::size_t done = 0;
-  for (; done + lanes <= count; done += lanes) {
-    Out::store(d, canonical(d, op(A::load(d, a + done), B::load(d, b + done))), out + done);
+  for (; done + (2 * lanes) <= count; done += 2 * lanes) {
+    const auto first = op(A::load(d, a + done), B::load(d, b + done));
+    const auto second = op(A::load(d, a + done + lanes), B::load(d, b + done + lanes));
+    Out::store(d, canonical(d, first), out + done);
+    Out::store(d, canonical(d, second), out + done + lanes);
   }
-  if (const std::size_t rest = count - done; rest > 0) {
+  for (; done < count; done += lanes) {
+    const std::size_t rest = std::min(lanes, count - done);
     typename Out::Stored out_tail[hn::MaxLanes(d)];
     typename A::Stored a_tail[hn::MaxLanes(d)] = {};
     typename B::Stored b_tail[hn::MaxLanes(d)] = {};

@@ -1,0 +1,144 @@
+#include "transport/shm/channel.hpp"
+
+#include <algorithm>
+#include <cassert>
+#include <utility>
+
+namespace antiphon {
+namespace {
+
+static_assert(sizeof(Ring::Cell) == 2 * cache_line_bytes);
+static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
+
+constexpr std::size_t max_medium_bytes = 8 * kibibyte;
+constexpr unsigned all_slots = 2 * Ring::slot_count;
+/// An end that only reads gives back what it has beyond this, which leaves the writer the rest.
+constexpr std::size_t max_slots_kept = Ring::slot_count + 2;
+
+constexpr unsigned as_other_end_numbers(unsigned slot) noexcept {
+  return (slot + (all_slots / 2)) % all_slots;
+}
+
+constexpr bool fits_cell(std::size_t head_bytes, std::size_t body_bytes) noexcept {
+  return body_bytes == 0 || round_up(head_bytes, 8) + body_bytes <= max_head_bytes;
+}
+
+/// Where a medium body begins if the last one ended at `position`. A body never wraps around.
+constexpr std::uint64_t place(std::uint64_t position, std::size_t body_bytes) noexcept {
+  const std::uint64_t start = round_up(position, cache_line_bytes);
+  return (start % Ring::medium_capacity) + body_bytes <= Ring::medium_capacity
+             ? start
+             : round_up(start, Ring::medium_capacity);
+}
+
+/// The place of the next medium body in `ring`. Moves `position` past it.
+std::byte* next_medium_body(Ring& ring, std::uint64_t& position, std::size_t body_bytes) noexcept {
+  const std::uint64_t start = place(position, body_bytes);
+  position = start + body_bytes;
+  return &ring.medium_bodies[start % Ring::medium_capacity];
+}
+
+}  // namespace
+
+Channel::Channel(Ring& outgoing, Ring& incoming) : outgoing_(outgoing), incoming_(incoming) {
+  slots_.reserve(all_slots);
+  for (unsigned slot = 0; slot < Ring::slot_count; ++slot) {
+    slots_.push_back(slot);
+  }
+}
+
+std::byte* Channel::slot_data(unsigned slot) const noexcept {
+  return (slot < Ring::slot_count ? outgoing_ : incoming_).slots[slot % Ring::slot_count].data();
+}
+
+bool Channel::fits(std::size_t body_bytes) const noexcept {
+  if (written_ - known_read_ == Ring::cell_count) {
+    return false;
+  }
+  if (body_bytes > max_medium_bytes) {
+    return !slots_.empty();
+  }
+  const std::uint64_t oldest =
+      written_ == known_read_ ? write_position_ : positions_[known_read_ % Ring::cell_count];
+  return place(write_position_, body_bytes) + body_bytes - oldest <= Ring::medium_capacity;
+}
+
+void Channel::catch_up() noexcept {
+  known_read_ = outgoing_.frames_read.load();
+  if (outgoing_.returned_slots.load() != 0) {
+    const std::uint32_t returned = outgoing_.returned_slots.exchange(0);
+    for (unsigned slot = 0; slot < all_slots; ++slot) {
+      if (((returned >> slot) & 1U) != 0) {
+        slots_.insert(slots_.begin(), slot);
+      }
+    }
+  }
+}
+
+bool Channel::has_room(std::size_t body_bytes) noexcept {
+  const auto fits_now = [&] {
+    catch_up();
+    return fits(body_bytes);
+  };
+  if (fits(body_bytes) || fits_now()) {
+    return true;
+  }
+  if (!outgoing_.writer_wants_room.load()) {
+    outgoing_.writer_wants_room.store(true);
+  }
+  return fits_now();
+}
+
+void Channel::write(const Frame& frame) noexcept {
+  assert(frame.head.size() <= max_head_bytes && frame.body.size() <= max_body_bytes);
+  assert(fits(frame.body.size()));
+  Ring::Cell& cell = outgoing_.cells[written_ % Ring::cell_count];
+  positions_[written_ % Ring::cell_count] = write_position_;
+  unsigned slot = 0;
+  if (fits_cell(frame.head.size(), frame.body.size())) {
+    copy_bytes(cell.contents.data() + round_up(frame.head.size(), 8), frame.body);
+  } else if (frame.body.size() <= max_medium_bytes) {
+    copy_bytes(next_medium_body(outgoing_, write_position_, frame.body.size()), frame.body);
+  } else {
+    slot = slots_.back();
+    slots_.pop_back();
+    copy_bytes(slot_data(slot), frame.body);
+  }
+  // The cell comes last and all at once: the reader is polling it, and takes its line back
+  // between any two writes that are far apart.
+  copy_bytes(cell.contents.data(), frame.head);
+  cell.head_bytes = frame.head.size() & 0xFFU;
+  cell.slot = slot & 0xFU;
+  cell.body_bytes = frame.body.size() & 0xF'FFFFU;
+  cell.stamp.store(static_cast<std::uint32_t>(++written_));
+}
+
+void Channel::open(const Ring::Cell& cell) noexcept {
+  // Whatever a faulty peer wrote, the frame stays inside the rings.
+  const std::size_t head_bytes = std::min<std::size_t>(cell.head_bytes, max_head_bytes);
+  const std::size_t body_bytes = std::min<std::size_t>(cell.body_bytes, max_body_bytes);
+  frame_.head = {cell.contents.data(), head_bytes};
+  if (fits_cell(head_bytes, body_bytes)) {
+    frame_.body = {cell.contents.data() + round_up(head_bytes, 8), body_bytes};
+  } else if (body_bytes <= max_medium_bytes) {
+    frame_.body = {next_medium_body(incoming_, read_position_, body_bytes), body_bytes};
+  } else {
+    frame_.body = {slot_data(frame_slot_.emplace(as_other_end_numbers(cell.slot))), body_bytes};
+  }
+  has_frame_ = true;
+}
+
+bool Channel::pop() noexcept {
+  assert(has_frame_);
+  has_frame_ = false;
+  if (const auto slot = std::exchange(frame_slot_, std::nullopt)) {
+    slots_.push_back(*slot);
+    for (; slots_.size() > max_slots_kept; slots_.erase(slots_.begin())) {
+      incoming_.returned_slots.fetch_or(1U << as_other_end_numbers(slots_.front()));
+    }
+  }
+  incoming_.frames_read.store(++read_);
+  return incoming_.writer_wants_room.load() && incoming_.writer_wants_room.exchange(false);
+}
+
+}  // namespace antiphon
