@@ -27,8 +27,9 @@ struct Settings {
   Timeout shutdown_timeout = std::chrono::seconds(10);
   std::size_t inline_bytes = 4 * kibibyte;
   std::size_t backlog_bytes = 4 * mebibyte;
-  /// The most data in one chunk of a large operation. Only tests change it.
-  std::size_t chunk_bytes = 64 * kibibyte;
+  /// The most data in one chunk of a large operation. In antiphon-bench, half as much is slower
+  /// and twice as much no faster. Only tests change it.
+  std::size_t chunk_bytes = max_body_bytes / 2;
 };
 
 /// An environment variable, unless it is unset or empty.

@@ -85,16 +85,17 @@ Pipeline Planner::pipeline(const Signature& signature, const Operands& operands,
     return {operands.units(), 1};
   }
   const bool lends = carriage == Carriage::lending;
+  // A loan passes through no slot, so it can be as large as a frame can, should it have to be
+  // copied.
+  const std::size_t chunk_bytes = (lends ? 2 : 1) * settings_.chunk_bytes;
   if (signature.kind == CollectiveKind::broadcast) {
-    return {lends ? settings_.chunk_bytes : one_way_chunk_bytes(operands.output.size(), settings_),
-            4};
+    return {lends ? chunk_bytes : one_way_chunk_bytes(operands.output.size(), settings_), 4};
   }
   // The segment is such that its largest frame is one chunk.
   const bool partials_travel = size_ > 2 || premultiplies(signature);
   const bool halves_first = size_ > 2 || lends;
   const std::size_t units = std::max<std::size_t>(
-      1,
-      settings_.chunk_bytes / operands.unit_bytes(partials_travel ? Form::partial : Form::element));
+      1, chunk_bytes / operands.unit_bytes(partials_travel ? Form::partial : Form::element));
   return {halves_first ? 2 * units : units, halves_first ? 4U : 2U};
 }
 

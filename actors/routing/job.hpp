@@ -19,7 +19,7 @@ enum class Progress : std::uint8_t {
 };
 
 /// The bytes that a job moves before it lets the links be polled: some tens of microseconds.
-inline constexpr std::size_t slice_bytes = 512 * kibibyte;
+inline constexpr std::size_t slice_bytes = mebibyte;
 
 /// The size of the chunks in which `total_bytes` go from one rank to another.
 std::size_t one_way_chunk_bytes(std::size_t total_bytes, const Settings& settings) noexcept;

@@ -17,6 +17,11 @@ namespace antiphon::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+template <class D>
+HWY_INLINE bool has_nan(D d, hn::Vec<D> v) {
+  return std::is_floating_point_v<hn::TFromD<D>> && !hn::AllTrue(d, hn::Eq(v, v));
+}
+
 /// `v`, with each NaN replaced by the positive quiet one without a payload.
 template <class D>
 HWY_INLINE hn::Vec<D> canonical(D d, hn::Vec<D> v) {

@@ -117,11 +117,22 @@ HWY_INLINE void transform(std::byte* out_bytes, const std::byte* a_bytes, const 
   const auto* b = reinterpret_cast<const typename B::Stored*>(b_bytes);
 
   std::size_t done = 0;
-  for (; done + (2 * lanes) <= count; done += 2 * lanes) {
-    const auto first = op(A::load(d, a + done), B::load(d, b + done));
-    const auto second = op(A::load(d, a + done + lanes), B::load(d, b + done + lanes));
-    Out::store(d, canonical(d, first), out + done);
-    Out::store(d, canonical(d, second), out + done + lanes);
+  for (; done + (4 * lanes) <= count; done += 4 * lanes) {
+    auto v0 = op(A::load(d, a + done), B::load(d, b + done));
+    auto v1 = op(A::load(d, a + done + lanes), B::load(d, b + done + lanes));
+    auto v2 = op(A::load(d, a + done + (2 * lanes)), B::load(d, b + done + (2 * lanes)));
+    auto v3 = op(A::load(d, a + done + (3 * lanes)), B::load(d, b + done + (3 * lanes)));
+    // One test for all four costs less than making each canonical.
+    if (HWY_UNLIKELY(has_nan(d, hn::Add(hn::Add(v0, v1), hn::Add(v2, v3))))) {
+      v0 = canonical(d, v0);
+      v1 = canonical(d, v1);
+      v2 = canonical(d, v2);
+      v3 = canonical(d, v3);
+    }
+    Out::store(d, v0, out + done);
+    Out::store(d, v1, out + done + lanes);
+    Out::store(d, v2, out + done + (2 * lanes));
+    Out::store(d, v3, out + done + (3 * lanes));
   }
   for (; done < count; done += lanes) {
     const std::size_t rest = std::min(lanes, count - done);
