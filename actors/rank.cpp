@@ -80,13 +80,13 @@ void Rank::interrupt(const AnyOperation& operation, const Interruption& why) {
   } else {
     lanes_.interrupt(*std::get<std::shared_ptr<CollectiveOperation>>(operation), why);
   }
-  say_goodbyes();
+  see_to_endings();
 }
 
 void Rank::on_job_finished(Job& job) {
   if (!halted_) {
     job.report();
-    say_goodbyes();
+    see_to_endings();
   }
 }
 
@@ -111,7 +111,7 @@ void Rank::read_frames(Port& port) {
   } catch (const ProtocolViolation& violation) {
     on_lost(port, violation.what());
   }
-  say_goodbyes();
+  see_to_endings();
 }
 
 void Rank::dispatch(Port& port, const Frame& frame) {
@@ -181,17 +181,25 @@ void Rank::close(std::shared_ptr<detail::State> closed) {
     loop_.complete(*closed, nullptr);
     return;
   }
-  refusal_ = shutdown_error();
-  lanes_.fail_all(*refusal_);
-  receiver_.close(*refusal_);
-  for (int peer = 0; peer < router_.size(); ++peer) {
-    router_.port(peer).note(FrameKind::closing);
-  }
+  const Error error = shutdown_error();
+  lanes_.fail_all(error);
+  receiver_.close(error);
+  announce_closing(error);
   router_.when_closed([this, closed = std::move(closed)] { loop_.complete(*closed, nullptr); });
-  say_goodbyes();
+  see_to_endings();
 }
 
-void Rank::say_goodbyes() {
+void Rank::announce_closing(const Error& reason) {
+  if (!refusal_) {
+    refusal_ = reason;
+    for (int peer = 0; peer < router_.size(); ++peer) {
+      router_.port(peer).note(FrameKind::closing);
+    }
+  }
+}
+
+void Rank::see_to_endings() {
+  receiver_.review_own_messages();
   for (int peer = 0; refusal_ && peer < router_.size(); ++peer) {
     if (sender_to(peer).idle() && receiver_.idle(peer)) {
       router_.port(peer).say_goodbye();
@@ -201,11 +209,17 @@ void Rank::say_goodbyes() {
 
 void Rank::halt(const Error& error) noexcept {
   halted_ = true;
-  if (!refusal_) {
-    refusal_ = error;
-  }
   router_.halt();
   ledger_.fail_all(error);
+  // As far as the links have room. Over MPI, a peer has no other way to learn of it.
+  try {
+    announce_closing(error);
+    for (int peer = 0; peer < router_.size(); ++peer) {
+      router_.port(peer).say_goodbye();
+      router_.port(peer).flush();
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): their timeouts remain
+  }
 }
 
 }  // namespace antiphon

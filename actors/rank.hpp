@@ -44,7 +44,8 @@ class Rank {
   void on_closing(Port& port);
   void on_goodbye(Port& port);
   void on_lost(Port& port, std::string_view how);
-  void say_goodbyes();
+  void announce_closing(const Error& reason);
+  void see_to_endings();
   Sender& sender_to(int peer);
 
   Router& router_;

@@ -35,12 +35,13 @@ Troupe::Troupe(Loop& loop, Wiring wiring)
   for (const auto& transport : wiring_.transports) {
     transport->watch(loop.poller());
   }
-  caf::actor_system& system = loop.scheduler().system();
-  actors_->rank = system.spawn<RankActor>(&router_, &loop);
-  actors_->worker = system.spawn<Worker>();
-  for (std::size_t index = 0; index < wiring_.transports.size(); ++index) {
-    actors_->transports.push_back(system.spawn<TransportActor>(&router_));
-  }
+  loop.scheduler().set_up([&](caf::actor_system& system) {
+    actors_->rank = system.spawn<RankActor>(&router_, &loop);
+    actors_->worker = system.spawn<Worker>();
+    for (std::size_t index = 0; index < wiring_.transports.size(); ++index) {
+      actors_->transports.push_back(system.spawn<TransportActor>(&router_));
+    }
+  });
   loop.attach(router_);
 }
 

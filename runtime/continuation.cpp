@@ -6,6 +6,7 @@
 #include "runtime/waiter.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 namespace antiphon::detail {
@@ -20,6 +21,23 @@ constexpr const char* blocks_its_executor =
 /// The hand-over to an executor that this thread is in the middle of, if that is one during
 /// which no continuation may run.
 thread_local const void* guarded_hand_over = nullptr;
+
+/// The innermost link whose function this thread is in.
+thread_local Continuation* running_link = nullptr;
+
+class Running {
+ public:
+  explicit Running(Continuation* link) noexcept : outer_(std::exchange(running_link, link)) {}
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running() { running_link = outer_; }
+
+ private:
+  Continuation* outer_;
+};
+
+/// Guards each link's `blocked_on_`, so that of the waits in a cycle the last sees all the others.
+std::mutex blocking_mutex;
 
 /// Calls `visit(state, upstream)` for `target`, and then for each state that a call adds to
 /// `upstream`, unless it is ready.
@@ -149,7 +167,7 @@ void Continuation::execute(Waiter* runner, std::exception_ptr failure) noexcept 
   Inputs inputs;
   if (ours) {
     phase_ = Phase::running;
-    thread_ = std::this_thread::get_id();
+
     inputs = std::exchange(inputs_, {});
   }
   lock.unlock();
@@ -163,6 +181,7 @@ void Continuation::execute(Waiter* runner, std::exception_ptr failure) noexcept 
       if (forwarding_) {
         adopt(*inputs.front());
       } else if (!failure) {
+        const Running running(this);
         inner = invoke();
       }
     } catch (...) {
@@ -258,18 +277,52 @@ void Continuation::enlist_one(const std::shared_ptr<Waiter>& waiter, Inputs& ups
   if (trigger_ == Trigger::all || waiter->blocks_executor()) {
     upstream.insert(upstream.end(), inputs_.begin(), inputs_.end());
   }
-  const bool on_own_stack = phase_ == Phase::running && thread_ == waiter->thread();
+
   const bool needs_executor = executor_ && phase_ != Phase::running;
   const bool runnable = phase_ == Phase::runnable;
   lock.unlock();
 
-  if (on_own_stack) {
-    waiter->refuse(waits_for_itself);
-  } else if (needs_executor && waiter->blocks_executor()) {
+  if (needs_executor && waiter->blocks_executor()) {
     waiter->refuse(blocks_its_executor);
   } else if (runnable && !needs_executor) {
     waiter->offer(shared_from_this());  // It is queued elsewhere too; the first to come runs it.
   }
+}
+
+Continuation::Blocking::Blocking(State& awaited) : link_(running_link) {
+  if (link_ != nullptr) {
+    const std::scoped_lock lock(blocking_mutex);
+    if (depends_on(awaited, *link_)) {
+      throw Error(ErrorCode::deadlock, "Future::wait", waits_for_itself);
+    }
+    link_->blocked_on_ = &awaited;
+  }
+}
+
+Continuation::Blocking::~Blocking() {
+  if (link_ != nullptr) {
+    const std::scoped_lock lock(blocking_mutex);
+    link_->blocked_on_ = nullptr;
+  }
+}
+
+bool Continuation::depends_on(State& target, const Continuation& link) {
+  std::unordered_set<std::shared_ptr<Continuation>> seen;
+  walk_upstream(target, [&seen](State& state, Inputs& upstream) {
+    Continuation* const producer = state.producer();
+    if (producer == nullptr || !seen.insert(producer->shared_from_this()).second) {
+      return;
+    }
+    const std::scoped_lock lock(producer->mutex_);
+    if (producer->trigger_ == Trigger::all) {  // A race can end without any given runner.
+      upstream.insert(upstream.end(), producer->inputs_.begin(), producer->inputs_.end());
+    }
+    if (producer->blocked_on_ != nullptr) {
+      // It lives for as long as that wait, which cannot end while `blocking_mutex` is held.
+      upstream.emplace_back(std::shared_ptr<void>(), producer->blocked_on_);
+    }
+  });
+  return std::ranges::any_of(seen, [&link](const auto& other) { return other.get() == &link; });
 }
 
 void Continuation::cancel_chain(State& target) {

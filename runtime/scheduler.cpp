@@ -1,11 +1,15 @@
 #include "runtime/scheduler.hpp"
 
+#include "runtime/thread.hpp"
+
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/detail/simple_actor_clock.hpp>
 #include <caf/execution_unit.hpp>
 #include <caf/resumable.hpp>
 #include <caf/scheduler/abstract_coordinator.hpp>
+
+#include <future>
 
 namespace antiphon {
 namespace {
@@ -19,6 +23,16 @@ class StoppedClock final : public caf::detail::simple_actor_clock {
  public:
   [[nodiscard]] time_point now() const noexcept override { return time_point::min(); }
 };
+
+/// Making a system, spawning in it and ending it each bind CAF's logger to the calling thread. That
+/// would displace a host program's own, and hang the system's destructor on any other thread. So
+/// they run on a thread that ends with them.
+void on_scratch_thread(std::function<void()> action) {
+  std::packaged_task<void()> task(std::move(action));
+  auto done = task.get_future();
+  start_thread("antiphon-caf", std::ref(task)).join();
+  done.get();
+}
 
 }  // namespace
 
@@ -69,11 +83,15 @@ struct Scheduler::System {
   caf::actor_system system;
 };
 
-Scheduler::Scheduler() : system_(std::make_unique<System>(*this)) {}
+Scheduler::Scheduler() {
+  on_scratch_thread([this] { system_ = std::make_unique<System>(*this); });
+}
 
-Scheduler::~Scheduler() = default;
+Scheduler::~Scheduler() { stop(); }
 
-caf::actor_system& Scheduler::system() noexcept { return system_->system; }
+void Scheduler::set_up(const std::function<void(caf::actor_system&)>& spawn) {
+  on_scratch_thread([&] { spawn(system_->system); });
+}
 
 bool Scheduler::run() {
   if (has_remote_work()) {
@@ -96,6 +114,14 @@ bool Scheduler::run() {
   return resumed > 0;
 }
 
-void Scheduler::stop() noexcept { system_.reset(); }
+void Scheduler::stop() noexcept {
+  try {
+    if (system_) {
+      on_scratch_thread([this] { system_.reset(); });
+    }
+  } catch (const std::exception&) {
+    system_.reset();  // Out of threads.
+  }
+}
 
 }  // namespace antiphon

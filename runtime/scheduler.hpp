@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -19,7 +20,8 @@ class Scheduler {
   Scheduler();
   ~Scheduler();
 
-  [[nodiscard]] caf::actor_system& system() noexcept;
+  /// Calls `spawn` with the actor system. Nobody may be driving the loop.
+  void set_up(const std::function<void(caf::actor_system&)>& spawn);
   /// The context in which the holder of the loop sends messages. Other threads pass null.
   [[nodiscard]] caf::execution_unit* context() noexcept { return context_; }
 

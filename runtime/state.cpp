@@ -45,6 +45,7 @@ void State::wait() {
   if (host_ && producer() == nullptr) {
     wait_until(TimePoint::max());  // A bare operation has no chain to serve.
   } else if (const Subscription subscription{*this}) {
+    const Continuation::Blocking blocking(*this);
     Continuation::enlist(*this, subscription.waiter());
     subscription.waiter()->serve(*this);
   }

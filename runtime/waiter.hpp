@@ -7,7 +7,6 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
-#include <thread>
 
 namespace antiphon::detail {
 
@@ -33,7 +32,6 @@ class Waiter final : public Listener, public std::enable_shared_from_this<Waiter
   /// Ends the wait with an error.
   void refuse(const char* reason) noexcept;
 
-  [[nodiscard]] std::thread::id thread() const noexcept { return thread_; }
   /// Whether the waiting thread belongs to an executor, which is therefore not running its tasks.
   [[nodiscard]] bool blocks_executor() const noexcept { return blocks_executor_; }
 
@@ -45,7 +43,6 @@ class Waiter final : public Listener, public std::enable_shared_from_this<Waiter
   void signal(std::unique_lock<std::mutex> lock) noexcept;
   void close() noexcept;
 
-  const std::thread::id thread_ = std::this_thread::get_id();
   const bool blocks_executor_ = on_executor;
   std::atomic<bool> signalled_ = false;
   std::mutex mutex_;

@@ -44,6 +44,8 @@ class Backlog {
   };
 
   [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
+  /// For a pattern with a source.
+  [[nodiscard]] bool contains(const Pattern& pattern) const { return queues_.contains(pattern); }
   /// The first that was added. There must be one.
   [[nodiscard]] Handle front() noexcept { return entries_.begin(); }
 

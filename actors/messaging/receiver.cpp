@@ -209,6 +209,10 @@ void Receiver::on_silence(int source, const Error& error) {
   while (!idle(source)) {
     ledger_.fail(*unmatch(from_source(matched_, source).front().first).receive, error);
   }
+  fail_hopeless();
+}
+
+void Receiver::fail_hopeless() {
   for (const Receive& receive : posted_.all()) {
     if (const auto reason = hopeless(*receive)) {
       posted_.remove(*receive);
@@ -222,7 +226,9 @@ std::optional<Error> Receiver::hopeless(const ReceiveOperation& receive) {
     return std::nullopt;
   }
   std::vector<int> senders(receive.from.ranks().begin(), receive.from.ranks().end());
-  if (receive.from.any() && silent_peers_ == router_.size() - 1) {
+  if (receive.from.any() && is_alone() &&
+      !router_.port(router_.rank()).has_own_frames_under_way() &&
+      !to_self_.holds_back(receive.context, receive.tag)) {
     for (int peer = 0; peer < router_.size(); ++peer) {
       if (peer != router_.rank()) {
         senders.push_back(peer);

@@ -31,6 +31,13 @@ class Receiver {
 
   /// `source` will send nothing more. Its letters can still be received.
   void on_silence(int source, const Error& error);
+  /// Once all other ranks are silent, an any-source receive waits only for what this rank has
+  /// already sent itself. To be called when that may have become less.
+  void review_own_messages() {
+    if (is_alone()) {
+      fail_hopeless();
+    }
+  }
   /// Fails the receives that have no message yet, and keeps no message from now on.
   void close(const Error& error);
   /// Whether no transfer from `source` is under way.
@@ -62,6 +69,10 @@ class Receiver {
   void reject(MessageId id, const Error& error);
   Matched unmatch(MessageId id);
   Unmatched take_from_backlog(Backlog<Unmatched>::Handle entry);
+  void fail_hopeless();
+  [[nodiscard]] bool is_alone() const noexcept {
+    return silent_peers_ > 0 && silent_peers_ == router_.size() - 1;
+  }
   [[nodiscard]] std::optional<Error> hopeless(const ReceiveOperation& receive);
 
   Router& router_;

@@ -133,7 +133,7 @@ void Sender::note_want(const Pattern& pattern) {
   if (!stalled_) {
     return;
   }
-  if (held_.next(pattern.context, pattern.source, pattern.tag)) {
+  if (held_.contains(pattern)) {
     to_offer_.push_back(pattern);
   } else {
     wanted_.insert(pattern);

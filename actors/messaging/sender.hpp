@@ -33,6 +33,9 @@ class Sender {
   void fail_all(const Error& error);
 
   [[nodiscard]] bool idle() const noexcept { return pending_.empty(); }
+  [[nodiscard]] bool holds_back(Context context, TagFilter tag) const {
+    return held_.contains({context, port_.peer(), tag});
+  }
   /// Whether the pending message `id` overlaps `bytes`.
   [[nodiscard]] bool overlaps(std::uint32_t id, Bytes bytes) const;
 

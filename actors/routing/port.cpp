@@ -6,6 +6,7 @@ void Port::send_frame(const Frame& frame) {
   if (said_goodbye_) {
     return;
   }
+  ++frames_sent_;
   if (direct_ && outbox_.empty() && link_->has_room(frame.body.size())) {
     link_->send(frame);
   } else {
@@ -15,6 +16,7 @@ void Port::send_frame(const Frame& frame) {
 
 void Port::send_chunk(const ChunkHead& head, Bytes body) {
   if (!said_goodbye_) {
+    ++frames_sent_;
     link_->send({object_bytes(head), body});
   }
 }

@@ -50,6 +50,11 @@ class Port {
   }
   [[nodiscard]] std::uint64_t frames_taken() const noexcept { return frames_taken_; }
 
+  /// For the port to oneself: whether a frame that was sent has yet to be read.
+  [[nodiscard]] bool has_own_frames_under_way() const noexcept {
+    return frames_sent_ != frames_taken_;
+  }
+
   /// Set once the peer will post nothing more: the error for operations that needed it to.
   [[nodiscard]] const std::optional<Error>& departure() const noexcept { return departure_; }
   void note_departure(const Error& reason) { departure_ = reason; }
@@ -75,6 +80,7 @@ class Port {
   bool said_goodbye_ = false;
   bool heard_goodbye_ = false;
   bool severed_ = false;
+  std::uint64_t frames_sent_ = 0;
   std::uint64_t frames_taken_ = 0;
   std::list<StoredFrame> outbox_;
   std::optional<Error> departure_;

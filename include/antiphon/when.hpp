@@ -66,7 +66,8 @@ auto when_all(std::vector<Future<T>> futures) {
 }
 
 /// The same for futures of several types. The value is a tuple, with `std::monostate` for each
-/// `void`; or `void` if all are.
+/// `void`; or `void` if all are. C++ evaluates arguments in no fixed order, so start operations
+/// whose order matters before the call.
 template <class... Ts>
 auto when_all(Future<Ts>... futures) {
   return detail::after({detail::Access::state(futures)...}, detail::Continuation::Trigger::all, {},

@@ -63,8 +63,7 @@ bool Channel::fits(std::size_t body_bytes) const noexcept {
   return place(write_position_, body_bytes) + body_bytes - oldest <= Ring::medium_capacity;
 }
 
-void Channel::catch_up() noexcept {
-  known_read_ = outgoing_.frames_read.load();
+void Channel::collect_returned_slots() noexcept {
   if (outgoing_.returned_slots.load() != 0) {
     const std::uint32_t returned = outgoing_.returned_slots.exchange(0);
     for (unsigned slot = 0; slot < all_slots; ++slot) {
@@ -77,7 +76,8 @@ void Channel::catch_up() noexcept {
 
 bool Channel::has_room(std::size_t body_bytes) noexcept {
   const auto fits_now = [&] {
-    catch_up();
+    known_read_ = outgoing_.frames_read.load();
+    collect_returned_slots();
     return fits(body_bytes);
   };
   if (fits(body_bytes) || fits_now()) {
@@ -132,6 +132,7 @@ bool Channel::pop() noexcept {
   assert(has_frame_);
   has_frame_ = false;
   if (const auto slot = std::exchange(frame_slot_, std::nullopt)) {
+    collect_returned_slots();  // They count too, or this end could come to hold them all.
     slots_.push_back(*slot);
     for (; slots_.size() > max_slots_kept; slots_.erase(slots_.begin())) {
       incoming_.returned_slots.fetch_or(1U << as_other_end_numbers(slots_.front()));

@@ -27,7 +27,8 @@ struct Ring {
 
   // Two lines apart, since processors fetch lines in pairs.
   alignas(2 * cache_line_bytes) std::atomic<std::uint64_t> frames_read;
-  std::atomic<std::uint32_t> returned_slots;  ///< A bit for each, as the writer numbers them.
+  /// A bit for each, as the writer numbers them.
+  alignas(2 * cache_line_bytes) std::atomic<std::uint32_t> returned_slots;
   alignas(2 * cache_line_bytes) std::atomic<bool> writer_wants_room;
   std::array<Cell, cell_count> cells;
   alignas(4 * kibibyte) std::array<std::byte, medium_capacity> medium_bodies;
@@ -65,7 +66,7 @@ class Channel {
 
  private:
   [[nodiscard]] bool fits(std::size_t body_bytes) const noexcept;
-  void catch_up() noexcept;
+  void collect_returned_slots() noexcept;
   void open(const Ring::Cell& cell) noexcept;
   /// Each end numbers the slots of its outgoing ring first, and those of its incoming ring next.
   [[nodiscard]] std::byte* slot_data(unsigned slot) const noexcept;

@@ -26,8 +26,9 @@ void ShmLink::pop() {
 }
 
 const char* ShmLink::failure() const {
-  return hung_up_.load() ? "its process ended, or gave up, without finishing its shutdown"
-                         : nullptr;
+  return hung_up_.load()
+             ? "its process ended, or its shutdown timed out, before it had said goodbye"
+             : nullptr;
 }
 
 void ShmLink::wake_peer() noexcept {

@@ -9,7 +9,7 @@
 #include <exception>
 #include <memory>
 #include <mutex>
-#include <thread>
+
 #include <vector>
 
 namespace antiphon::detail {
@@ -37,6 +37,19 @@ class ANTIPHON_API Continuation : public Listener,
 
   /// Offers `waiter`'s thread to every link that `target` depends on.
   static void enlist(State& target, const std::shared_ptr<Waiter>& waiter);
+  /// Notes, for as long as it lives, that the continuation running on this thread is blocked on a
+  /// state. Throws `ErrorCode::deadlock` if that state depends on the continuation in turn.
+  class Blocking {
+   public:
+    explicit Blocking(State& awaited);
+    Blocking(const Blocking&) = delete;
+    Blocking& operator=(const Blocking&) = delete;
+    ~Blocking();
+
+   private:
+    Continuation* link_;
+  };
+
   /// Interrupts every operation and promise that `target` depends on, now or later.
   static void cancel_chain(State& target);
 
@@ -61,6 +74,7 @@ class ANTIPHON_API Continuation : public Listener,
   void forward(const std::shared_ptr<State>& inner);
   std::shared_ptr<Continuation> release_sole_forwarder();
   bool is_forwarding();
+  static bool depends_on(State& target, const Continuation& link);
   void enlist_one(const std::shared_ptr<Waiter>& waiter, Inputs& upstream);
 
   std::mutex mutex_;
@@ -69,8 +83,8 @@ class ANTIPHON_API Continuation : public Listener,
   Trigger trigger_ = Trigger::all;
   Phase phase_ = Phase::subscribing;
   bool cancelled_ = false;
-  bool forwarding_ = false;  ///< The function has returned a future.
-  std::thread::id thread_;   ///< Where it is running.
+  bool forwarding_ = false;      ///< The function has returned a future.
+  State* blocked_on_ = nullptr;  ///< Has a lock of its own, which all links share.
   Executor executor_;
   std::shared_ptr<Waiter> waiter_;
 };
