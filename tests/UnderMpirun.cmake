@@ -1,0 +1,58 @@
+# The tests whose ranks are processes.
+
+# Open MPI refuses root, and more ranks than cores, unless told. It also keeps memory until exit.
+set(mpirun OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 ASAN_OPTIONS=detect_leaks=0
+           OMPI_MCA_btl=self,vader ${MPIEXEC_EXECUTABLE} --oversubscribe)
+
+foreach(transport IN ITEMS shm mpi)
+  foreach(ranks IN LISTS rank_counts)
+    add_conformance_test(${transport}.${ranks} ANTIPHON_TRANSPORT=${transport} ${mpirun} -n ${ranks}
+                         ${conformance})
+  endforeach()
+endforeach()
+
+# Two hosts, as far as the library can tell: shared memory within each, and MPI between them.
+function(on_two_hosts result)
+  set(${result} -n 2 ${CMAKE_COMMAND} -E env ANTIPHON_HOST_ID=a ${ARGN} :
+                -n 3 ${CMAKE_COMMAND} -E env ANTIPHON_HOST_ID=b ${ARGN} PARENT_SCOPE)
+endfunction()
+on_two_hosts(hosts ${conformance})
+add_conformance_test(two_hosts ${mpirun} ${hosts})
+
+function(add_mpirun_test name)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E env ${ARGN})
+endfunction()
+
+# Each of these cases needs a process of its own, since MPI starts only once.
+add_executable(mpi_tests programs/host_program_test.cpp programs/memory_test.cpp)
+target_link_libraries(mpi_tests PRIVATE antiphon::antiphon MPI::MPI_CXX test_support)
+set(mpi_tests $<TARGET_FILE:mpi_tests>)
+foreach(case IN ITEMS own_communicators plain_mpi_init finalize_first bad_launches exit_with_a_live_runtime)
+  add_mpirun_test(host_program.${case} ${mpirun} -n 4 ${mpi_tests} --run_test=host_program/${case})
+endforeach()
+on_two_hosts(hosts ${mpi_tests} --run_test=host_program/transport_by_host)
+add_mpirun_test(host_program.transport_by_host ${mpirun} ${hosts})
+
+if(NOT ANTIPHON_SANITIZE)
+  foreach(transport IN ITEMS shm mpi)
+    foreach(case IN ITEMS above_4_gib working_memory)
+      add_mpirun_test(memory.${case}.${transport} ANTIPHON_TRANSPORT=${transport} ${mpirun} -n 2
+                      ${mpi_tests} --run_test=memory/${case})
+      set_tests_properties(memory.${case}.${transport} PROPERTIES RESOURCE_LOCK memory
+                                                                  SKIP_REGULAR_EXPRESSION "SKIPPED")
+    endforeach()
+  endforeach()
+endif()
+
+if(TARGET hello)
+  add_mpirun_test(examples.hello ${mpirun} -n 3 $<TARGET_FILE:hello>)
+  set_tests_properties(examples.hello PROPERTIES PASS_REGULAR_EXPRESSION
+                                                 "^3 ranks, whose numbers add up to 3\n$")
+  add_mpirun_test(examples.train ${mpirun} -n 3 $<TARGET_FILE:train> --epochs 2)
+endif()
+
+if(TARGET antiphon-bench)
+  # It fails if any result is wrong. Its times are not looked at.
+  add_mpirun_test(bench ${mpirun} -n 3 $<TARGET_FILE:antiphon-bench> --sizes 4,100K --seconds 0
+                  --json bench.json)
+endif()

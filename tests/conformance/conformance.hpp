@@ -1,0 +1,50 @@
+#pragma once
+
+#include "tests/support/check.hpp"
+
+#include <cstddef>
+
+/// A test that every rank runs, in a fresh runtime: under mpirun as that job's processes, and
+/// otherwise as ANTIPHON_TEST_RANKS threads. The further arguments initialise a `test::Needs`.
+#define ON_EVERY_RANK(name, ...)                                                              \
+  struct name##_body : ::test::Rank {                                                         \
+    void run();                                                                               \
+  };                                                                                          \
+  BOOST_AUTO_TEST_CASE(name, *::boost::unit_test::precondition(::test::Needs{__VA_ARGS__})) { \
+    ::test::run_ranks(::test::Needs{__VA_ARGS__},                                             \
+                      [](::test::Rank rank) { name##_body{std::move(rank)}.run(); });         \
+  }                                                                                           \
+  void name##_body::run()  // NOLINT(readability-make-member-function-const)
+
+namespace test {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+/// Counts of `int`s that take, by default, the path of small operations and that of large ones.
+inline constexpr std::size_t small = 5;
+inline constexpr std::size_t large = 70'001;
+
+struct Needs {
+  int ranks = 1;                               ///< At least so many, or the test is skipped.
+  std::optional<std::size_t> backlog_bytes{};  // NOLINT(readability-redundant-member-init)
+
+  bool operator()(boost::unit_test::test_unit_id /*test*/) const;
+};
+
+/// What the body of a test has at hand.
+struct Rank {
+  Runtime& runtime;
+  Group world = runtime.world();
+  int rank = world.rank();
+  int size = world.size();
+  int next = (rank + 1) % size;
+  int previous = (rank + size - 1) % size;
+  int last = size - 1;
+
+  /// Waits for all ranks, even if the collectives of `world` have failed.
+  void meet() const { world.keyed(0xBA221E2).barrier().get(); }
+};
+
+void run_ranks(const Needs& needs, void (*body)(Rank));
+
+}  // namespace test

@@ -1,0 +1,15 @@
+# Installs the build, then builds and runs a program against what was installed.
+
+set(work ${build}/package_test)
+file(REMOVE_RECURSE ${work})
+execute_process(COMMAND ${CMAKE_COMMAND} --install ${build} --prefix ${work}/prefix
+                COMMAND_ERROR_IS_FATAL ANY)
+execute_process(
+  COMMAND ${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${work}/user -G ${generator}
+          -D CMAKE_CXX_COMPILER=${compiler} -D CMAKE_PREFIX_PATH=${work}/prefix -D source=${source}
+  COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND ${CMAKE_COMMAND} --build ${work}/user COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND ${work}/user/hello OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
+if(NOT output STREQUAL "1 ranks, whose numbers add up to 0\n")
+  message(FATAL_ERROR "hello printed: ${output}")
+endif()

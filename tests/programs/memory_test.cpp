@@ -1,0 +1,79 @@
+#include "tests/support/check.hpp"
+#include "tests/support/process.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <iostream>
+
+namespace test {
+namespace {
+
+constexpr std::size_t mebibyte = std::size_t{1} << 20U;
+
+/// Says so, for ctest, if some rank finds less than `bytes` available.
+bool skipped_for_lack_of(std::size_t bytes, const antiphon::Group& world) {
+  const bool lacking =
+      world.all_reduce(memory_figure("/proc/meminfo", "MemAvailable") < bytes).get();
+  if (lacking) {
+    std::cout << "SKIPPED: this test needs " << bytes / mebibyte << " MiB of memory\n";
+  }
+  return lacking;
+}
+
+BOOST_AUTO_TEST_SUITE(memory)
+
+BOOST_AUTO_TEST_CASE(above_4_gib) {
+  constexpr std::size_t bytes = (4096 * mebibyte) + 8;
+  const auto runtime = antiphon::Runtime::launch();
+  const antiphon::Group world = runtime.world();
+  if (skipped_for_lack_of(bytes + (1024 * mebibyte), world)) {
+    return;
+  }
+  // The sender's buffer is zeros that take no memory, with a mark in every MiB and at the very end.
+  constexpr std::size_t words = bytes / sizeof(std::uint64_t);
+  constexpr std::size_t stride = mebibyte / sizeof(std::uint64_t);
+  if (world.rank() == 0) {
+    const std::unique_ptr<void, void (*)(void*)> memory(std::calloc(bytes, 1),
+                                                        std::free);  // NOLINT(*-no-malloc)
+    const std::span data(static_cast<std::uint64_t*>(memory.get()), words);
+    for (std::size_t index = 0; index < words; index += stride) {
+      data[index] = ~index;
+    }
+    CHECK(world.send(std::as_bytes(data), 1).result().ok());
+    return;
+  }
+  const antiphon::Message message = world.recv_message(0).get();
+  const auto data = message.part<std::byte>();
+  BOOST_REQUIRE_EQUAL(data.size(), bytes);
+  std::size_t wrong = 0;
+  for (std::size_t index = 0; index < words; ++index) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, &data[index * sizeof word], sizeof word);
+    wrong += word != (index % stride == 0 ? ~index : 0) ? 1U : 0U;
+  }
+  CHECK_EQ(wrong, 0U);
+}
+
+BOOST_AUTO_TEST_CASE(working_memory) {
+  const auto runtime = antiphon::Runtime::launch();
+  const antiphon::Group world = runtime.world();
+  if (skipped_for_lack_of(1024 * mebibyte, world)) {
+    return;
+  }
+  std::vector<antiphon::BFloat16> data(128 * mebibyte, antiphon::BFloat16(1));
+  const auto peak_after = [&](std::span<antiphon::BFloat16> part) {
+    world.all_reduce(part, antiphon::ReduceOp::AVG).get();
+    world.broadcast(part, 0).get();
+    world.rank() == 0 ? world.send(part, 1).wait() : world.recv(part, 0).wait();
+    return memory_figure("/proc/self/status", "VmHWM");
+  };
+  const std::size_t before = peak_after(std::span(data).first(2 * mebibyte));
+  CHECK(peak_after(data) < before + (4 * mebibyte));
+  CHECK(std::ranges::all_of(data, [](float value) { return value == 1; }));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,163 @@
+#include "tests/simulation/random_collective.hpp"
+#include "tests/simulation/simulation.hpp"
+
+#include <deque>
+#include <set>
+
+namespace test {
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+/// A few collectives on all ranks. As each completes, its result is checked and its buffers are
+/// overwritten, as a program's would be; they must then stay so, and spoil no other rank's result.
+class Program {
+ public:
+  explicit Program(Simulation& simulation) : simulation_(simulation) {
+    for (int index = 0; index < 3; ++index) {
+      RandomCollective& collective = collectives_.emplace_back(simulation);
+      for (int rank = 0; rank < simulation.size(); ++rank) {
+        collective.issue(simulation.world(rank));
+      }
+    }
+  }
+
+  void run_steps(int steps) {
+    for (reuse_finished_buffers(); steps > 0; --steps) {
+      simulation_.run_steps(1);
+      reuse_finished_buffers();
+    }
+  }
+
+  Future<void>& future(std::size_t index, int rank) {
+    return collectives_[index].part(rank).future;
+  }
+
+  /// Every collective from `first` on may have failed, with one of `codes`.
+  void check_ending(std::size_t first, const std::set<ErrorCode>& codes) {
+    run_steps(1000);
+    simulation_.run_until_quiet();
+    run_steps(0);
+    for (std::size_t index = 0; index < collectives_.size(); ++index) {
+      for (int rank = 0; rank < simulation_.size(); ++rank) {
+        const auto result = settled(future(index, rank)).result();
+        report(result.ok() || (index >= first && codes.contains(result.error().code())),
+               {__FILE__, __LINE__}, result.ok() ? "" : result.error().what());
+        const auto output = collectives_[index].part(rank).output;
+        CHECK(std::ranges::count(output, reused) == std::ssize(output));
+      }
+    }
+  }
+
+ private:
+  static constexpr std::byte reused{1};
+
+  void reuse_finished_buffers() {
+    for (RandomCollective& collective : collectives_) {
+      for (int rank = 0; rank < simulation_.size(); ++rank) {
+        RandomCollective::Part& part = collective.part(rank);
+        if (completed(part.future) && finished_.insert(&part).second) {
+          CHECK(!part.future.result() || collective.is_right(rank));
+          std::ranges::fill(part.input, reused);
+          std::ranges::fill(part.output, reused);
+        }
+      }
+    }
+  }
+
+  Simulation& simulation_;
+  std::deque<RandomCollective> collectives_;
+  std::set<const RandomCollective::Part*> finished_;
+};
+
+/// Runs a program to a random point, and lets `disturb(simulation, program, rank)` end it.
+template <class Disturb>
+void at_random_points(Disturb disturb) {
+  for_each_seed(150, [&](std::uint64_t seed) {
+    Simulation simulation(seed, 2 + static_cast<int>(seed % 6));
+    Program program(simulation);
+    program.run_steps(simulation.below(1 << simulation.below(12)));
+    disturb(simulation, program, simulation.below(simulation.size()));
+  });
+}
+
+BOOST_AUTO_TEST_SUITE(simulated_failures)
+
+BOOST_AUTO_TEST_CASE(a_cancel_fails_that_collective_or_later_ones_and_gives_no_wrong_result) {
+  at_random_points([](Simulation& simulation, Program& program, int rank) {
+    const std::size_t index = simulation.below(3U);
+    program.future(index, rank).cancel();
+    program.check_ending(index, {ErrorCode::cancelled});
+  });
+}
+
+BOOST_AUTO_TEST_CASE(a_kill_leaves_no_survivor_waiting) {
+  at_random_points([](Simulation& simulation, Program& program, int rank) {
+    simulation.kill(rank);
+    program.check_ending(0, {ErrorCode::peer_lost, ErrorCode::shutdown});
+  });
+}
+
+BOOST_AUTO_TEST_CASE(a_shutdown_leaves_no_other_rank_waiting) {
+  at_random_points([](Simulation& simulation, Program& program, int rank) {
+    std::size_t finished = 0;
+    while (finished < 3 && completed(program.future(finished, rank))) {
+      ++finished;
+    }
+    const auto closed = simulation.begin_shutdown(rank);
+    program.check_ending(finished, {ErrorCode::peer_left, ErrorCode::shutdown});
+    CHECK(closed());
+  });
+}
+
+BOOST_AUTO_TEST_CASE(a_kill_fails_just_the_messages_that_needed_that_rank) {
+  Simulation simulation(0, 3);
+  const Group world = simulation.world(0);
+  const std::vector<int> data = numbers(1000, 0);
+  auto dying = simulation.world(1).send(data, 0, Tag{1});
+  auto half_received = world.recv_message(1, Tag{1});
+  auto to_the_dead = world.send(data, 1);
+  auto from_the_dead = world.recv_message(1);
+  auto from_anybody = world.recv_message(any_source);
+  auto from_anybody_else = world.recv_message(any_source);
+  simulation.run_steps(20);
+  simulation.kill(1);
+  simulation.run_until_quiet();
+  CHECK_EQ(CHECK_FAILS(settled(half_received), peer_lost, "rank 1 was lost"), std::vector{1});
+  CHECK_FAILS(settled(to_the_dead), peer_lost, "rank 1");
+  CHECK_FAILS(settled(from_the_dead), peer_lost, "rank 1");
+
+  auto sent = simulation.world(2).send(data, 0);
+  simulation.run_until_quiet();
+  CHECK_EQ(settled(from_anybody).get().source(), 2);
+  CHECK(!completed(from_anybody_else));
+  simulation.kill(2);
+  simulation.run_until_quiet();
+  CHECK_EQ(CHECK_FAILS(settled(from_anybody_else), peer_lost), std::vector{1, 2});
+}
+
+BOOST_AUTO_TEST_CASE(the_default_timeout_is_ten_minutes_and_none_for_any_source) {
+  Simulation simulation(0, 2);
+  auto barrier = simulation.world(0).barrier();
+  auto from_one = simulation.world(0).recv_message(1);
+  auto from_any = simulation.world(0).recv_message(any_source);
+  auto sooner = simulation.world(0).recv_message(any_source, {},
+                                                 {.timeout = 1h, .deadline = TimePoint(5min)});
+  simulation.run_for(5min - 1s);
+  CHECK(!completed(sooner));
+  simulation.run_for(5min);
+  CHECK_FAILS(settled(sooner), timeout, "300 s");
+  CHECK(!completed(barrier) && !completed(from_one));
+  simulation.run_for(2s);
+  CHECK_FAILS(settled(barrier), timeout, "barrier #1 timed out after 600 s at rank 0",
+              "for rank 1");
+  CHECK_FAILS(settled(from_one), timeout, "600 s", "from rank 1");
+  simulation.run_for(1000h);
+  CHECK(!completed(from_any));
+  CHECK(simulation.elapsed() > 1000h);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <antiphon/antiphon.hpp>
+
+#include <boost/test/unit_test.hpp>
+
+#include <chrono>
+#include <initializer_list>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Boost.Test's assertions are for one thread. These hand their verdicts to it one at a time, so
+// that ranks and continuations can use them, and they never throw, so that ranks stay in step.
+
+#define CHECK(...) \
+  ::test::report(static_cast<bool>(__VA_ARGS__), {__FILE__, __LINE__}, #__VA_ARGS__)
+#define CHECK_EQ(actual, ...) \
+  ::test::check_equal((actual), (__VA_ARGS__), {__FILE__, __LINE__}, #actual)
+/// A future, or a function, must fail with `code`, and with each further argument in its text.
+#define CHECK_FAILS(subject, code, ...)                                                        \
+  ::test::check_failure(::test::error_of(subject), ::antiphon::ErrorCode::code, {__VA_ARGS__}, \
+                        {__FILE__, __LINE__})
+
+namespace test {
+
+using namespace std::chrono_literals;
+
+struct Place {
+  const char* file;
+  int line;
+};
+
+void report(bool passed, Place place, std::string_view description);
+
+template <class T>
+void print(std::ostream& out, const T& value) {
+  if constexpr (requires { out << value; }) {
+    out << value;
+  } else if constexpr (std::ranges::range<T>) {
+    out << '[';
+    for (int shown = 0; const auto& element : value) {
+      if (++shown <= 16) {
+        print(out << ' ', element);
+      }
+    }
+    out << " ]";
+  } else {
+    out << '?';
+  }
+}
+
+template <class Actual, class Expected>
+void check_equal(const Actual& actual, const Expected& expected, Place place, const char* text) {
+  std::ostringstream description;
+  const bool equal = actual == expected;
+  if (!equal) {
+    print(description << text << " is ", actual);
+    print(description << ", not ", expected);
+  }
+  report(equal, place, description.str());
+}
+
+template <class Subject>
+std::optional<antiphon::Error> error_of(Subject&& subject) {
+  try {
+    if constexpr (std::invocable<Subject>) {
+      static_cast<void>(std::forward<Subject>(subject)());
+    } else {
+      static_cast<void>(subject.get());
+    }
+  } catch (const antiphon::Error& error) {
+    return error;
+  }
+  return std::nullopt;
+}
+
+/// Returns the ranks that the error names.
+std::vector<int> check_failure(const std::optional<antiphon::Error>& error,
+                               antiphon::ErrorCode code, std::initializer_list<std::string> words,
+                               Place place);
+
+/// `count` numbers that differ from those of any other `seed`.
+std::vector<int> numbers(std::size_t count, int seed);
+
+}  // namespace test

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+/// What the kernel and the allocator say of this process.
+namespace test {
+
+/// The threads that the library started and that have not begun to exit.
+std::size_t library_threads();
+std::size_t open_descriptors();
+/// The bytes that `malloc` has handed out and not got back.
+std::size_t heap_bytes();
+/// A figure of /proc/self/status or /proc/meminfo, such as "VmHWM", in bytes.
+std::size_t memory_figure(const std::string& file, const std::string& name);
+
+/// Sets an environment variable for as long as it lives.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const char* value);
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+  ~ScopedVariable();
+
+ private:
+  const char* name_;
+};
+
+}  // namespace test

@@ -1,0 +1,106 @@
+#include "actors/messaging/backlog.hpp"
+#include "actors/messaging/posted_receives.hpp"
+#include "tests/support/check.hpp"
+
+namespace test {
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+/// Messages whose items are their serial numbers.
+struct Messages {
+  void add(int source, int tag, Context context = world_context) {
+    ++serial;
+    backlog.add({context, source, Tag{tag}, static_cast<std::uint64_t>(serial)}, serial);
+  }
+  /// 0 if there is none.
+  int take(const SourceFilter& from, TagFilter tag, Context context = world_context) {
+    const auto entry = backlog.next(context, from, tag);
+    return entry ? backlog.remove(*entry) : 0;
+  }
+
+  Backlog<int> backlog;
+  int serial = 0;
+};
+
+PostedReceives::Receive post(PostedReceives& posted, SourceFilter from, TagFilter tag) {
+  auto receive = std::make_shared<ReceiveOperation>();
+  receive->from = std::move(from);
+  receive->tag = tag;
+  posted.add(receive);
+  return receive;
+}
+
+BOOST_AUTO_TEST_SUITE(backlog)
+
+BOOST_FIXTURE_TEST_CASE(a_message_is_found_by_each_pattern_that_it_matches_and_no_other, Messages) {
+  add(1, 5);
+  add(1, 6);
+  add(1, 5);
+  add(2, 5, 99);
+  CHECK_EQ(take(2, any_tag), 0);
+  CHECK_EQ(take(any_source, Tag{7}), 0);
+  CHECK_EQ(take({0, 2}, Tag{5}), 0);
+  CHECK_EQ(take({0, 1}, Tag{6}), 2);
+  CHECK_EQ(take(any_source, any_tag), 1);
+  CHECK_EQ(take(1, Tag{5}), 3);
+  CHECK_EQ(take(any_source, Tag{5}, 99), 4);
+  CHECK(backlog.empty());
+}
+
+BOOST_FIXTURE_TEST_CASE(senders_take_turns_for_each_tag_whatever_happens_to_the_others, Messages) {
+  for (const int source : {1, 1, 1, 2, 2, 2}) {
+    add(source, 5);
+  }
+  for (const int expected : {1, 4, 2, 5, 3, 6}) {
+    CHECK_EQ(take(any_source, Tag{5}), expected);
+    add(1, 6);
+    CHECK_EQ(take(any_source, Tag{6}), serial);
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(a_message_that_is_put_back_regains_its_place, Messages) {
+  for (int index = 0; index < 4; ++index) {
+    add(1, 5);
+  }
+  CHECK(take(1, Tag{5}) == 1 && take(1, Tag{5}) == 2);
+  backlog.add({world_context, 1, Tag{5}, 1}, 1);
+  backlog.add({world_context, 1, Tag{5}, 2}, 2);
+  for (const int expected : {1, 2, 3, 4}) {
+    CHECK_EQ(take(1, any_tag), expected);
+  }
+}
+
+// A search through the backlog would take 10^10 steps here, and never end under ctest.
+BOOST_FIXTURE_TEST_CASE(the_last_of_many_is_found_without_a_search, Messages) {
+  constexpr int many = 150'000;
+  for (int tag = 1; tag <= many; ++tag) {
+    add(tag % 3, tag);
+  }
+  int tag = many;
+  while (tag > 0 && take(any_source, Tag{tag}) == tag) {
+    --tag;
+  }
+  CHECK(backlog.empty());
+}
+
+BOOST_AUTO_TEST_CASE(the_earliest_posted_receive_of_any_kind_matches_first) {
+  PostedReceives posted;
+  const auto other_tag = post(posted, any_source, Tag{6});
+  const auto other_sources = post(posted, {0, 2}, any_tag);
+  const std::vector in_order{post(posted, any_source, any_tag), post(posted, {1, 2}, Tag{5}),
+                             post(posted, 1, any_tag), post(posted, any_source, Tag{5}),
+                             post(posted, 1, Tag{5})};
+  CHECK(posted.first_match(99, 1, Tag{5}) == nullptr);
+  for (const auto& receive : in_order) {
+    CHECK(posted.first_match(world_context, 1, Tag{5}) == receive);
+    posted.remove(*receive);
+  }
+  CHECK(posted.first_match(world_context, 1, Tag{5}) == nullptr);
+  CHECK(posted.all() == std::vector{other_tag, other_sources});
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,188 @@
+#include "tests/support/check.hpp"
+#include "tests/support/process.hpp"
+
+#include <memory>
+#include <stdexcept>
+
+namespace test {
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+constexpr int million = 1'000'000;
+
+Error timeout_error() { return {ErrorCode::timeout, "test", "too slow", {3}}; }
+
+/// `future`, a million links further on.
+Future<int> long_chain(Future<int> future) {
+  for (int link = 0; link < million; ++link) {
+    future = future.then([](int value) { return value + 1; });
+  }
+  return future;
+}
+
+BOOST_AUTO_TEST_SUITE(future)
+
+BOOST_AUTO_TEST_CASE(completes_when_its_promise_is_set) {
+  Promise<int> promise;
+  auto future = promise.get_future();
+  CHECK(!future.ready());
+  CHECK(!future.wait_for(1ms));
+  CHECK(promise.set_value(4));
+  CHECK(!promise.set_value(5));
+  CHECK(!promise.set_error(timeout_error()));
+  CHECK(future.ready() && future.wait_for(0s));
+  CHECK_EQ(future.get(), 4);
+  CHECK_EQ(future.result().value(), 4);
+}
+
+BOOST_AUTO_TEST_CASE(result_holds_a_failure_without_throwing) {
+  const Result<int> result = make_failed_future<int>(timeout_error()).result();
+  CHECK(!result);
+  CHECK_EQ(result.error().code(), ErrorCode::timeout);
+  CHECK_EQ(result.error().operation(), "test");
+  CHECK_EQ(result.error().ranks(), std::vector{3});
+  CHECK_EQ(std::string(result.error().what()), "test: too slow");
+  CHECK_FAILS([&] { return result.value(); }, timeout);
+  CHECK_FAILS([] { return make_ready_future().result().error(); }, invalid_argument, "success");
+}
+
+BOOST_AUTO_TEST_CASE(a_dropped_promise_is_an_error_not_a_hang) {
+  auto orphan = Promise<int>().get_future();
+  CHECK_FAILS(orphan, broken_promise);
+  Promise<void> promise;
+  auto first = promise.get_future();
+  promise = Promise<void>();
+  CHECK_FAILS(first, broken_promise);
+  CHECK(!promise.get_future().ready());
+}
+
+BOOST_AUTO_TEST_CASE(misuse_is_a_clear_error) {
+  CHECK_FAILS(Future<int>(), invalid_argument, "empty");
+  auto text = make_ready_future(std::string("once"));
+  CHECK_EQ(text.get(), "once");
+  CHECK_FAILS(text, invalid_argument, "already been taken");
+  Promise<void> promise;
+  const auto future = promise.get_future();
+  CHECK_FAILS([&] { return promise.get_future(); }, invalid_argument, "already been taken");
+  CHECK_FAILS([&] { return promise.set_exception(nullptr); }, invalid_argument, "null");
+}
+
+BOOST_AUTO_TEST_CASE(then_passes_values_and_unwraps_futures) {
+  Promise<std::string> inner;
+  auto chain = make_ready_future(2).then([](int value) { return 3 * value; }).then([&](auto value) {
+    return inner.get_future().then(
+        [value](const std::string& text) { return text + std::to_string(value); });
+  });
+  static_assert(std::same_as<decltype(chain), Future<std::string>>);
+  CHECK(!chain.wait_for(1ms));
+  inner.set_value("six is ");
+  CHECK_EQ(chain.get(), "six is 6");
+  CHECK_EQ(make_ready_future(1).then([] { return 'x'; }).get(), 'x');
+}
+
+BOOST_AUTO_TEST_CASE(values_and_callables_may_be_move_only) {
+  auto sum = make_ready_future(std::make_unique<int>(1))
+                 .then([two = std::make_unique<int>(2)](std::unique_ptr<int> one) mutable {
+                   *two += *one;
+                   return make_ready_future(std::move(two));
+                 })
+                 .recover([zero = std::make_unique<int>()](const Error&) mutable {
+                   return std::move(zero);
+                 });
+  CHECK_EQ(*sum.get(), 3);
+}
+
+BOOST_AUTO_TEST_CASE(an_error_skips_continuations_until_recovered) {
+  bool ran = false;
+  auto chain = make_failed_future<int>(timeout_error())
+                   .then([&](int value) { return ran = value > 0; })
+                   .recover([](const Error& error) { return error.code() == ErrorCode::timeout; });
+  CHECK(chain.get());
+  CHECK(!ran);
+}
+
+BOOST_AUTO_TEST_CASE(recover_passes_values_on_and_may_retry_or_rethrow) {
+  const auto retry = [](const Error&) { return make_ready_future(2); };
+  CHECK_EQ(make_ready_future(1).recover(retry).get(), 1);
+  CHECK_EQ(make_failed_future<int>(timeout_error()).recover(retry).get(), 2);
+  CHECK_FAILS(make_failed_future(timeout_error()).recover([](const Error& error) { throw error; }),
+              timeout);
+}
+
+BOOST_AUTO_TEST_CASE(then_result_sees_both_outcomes) {
+  const auto describe = [](const Result<int>& result) { return result ? result.value() : -1; };
+  CHECK_EQ(make_ready_future(1).then_result(describe).get(), 1);
+  CHECK_EQ(make_failed_future<int>(timeout_error()).then_result(describe).get(), -1);
+}
+
+BOOST_AUTO_TEST_CASE(an_exception_in_a_continuation_fails_its_future) {
+  auto future = make_ready_future().then([] { throw std::out_of_range("far out"); });
+  BOOST_CHECK_THROW(future.get(), std::out_of_range);
+  CHECK_EQ(future.result().error().code(), ErrorCode::exception);
+  CHECK_EQ(future.result().error().reason(), "far out");
+  CHECK_FAILS(make_ready_future().then([] { return Future<int>(); }), invalid_argument, "empty");
+}
+
+BOOST_AUTO_TEST_CASE(a_continuation_is_destroyed_before_its_future_completes) {
+  const auto captured = std::make_shared<int>();
+  make_ready_future().then([captured] {}).wait();
+  make_failed_future(timeout_error()).then([captured] {}).wait();
+  CHECK_EQ(captured.use_count(), 1);
+}
+
+BOOST_AUTO_TEST_CASE(cancel_reaches_what_the_chain_is_waiting_for) {
+  Promise<int> promise;
+  auto chain = promise.get_future().then([](int value) { return value; });
+  chain.cancel();
+  CHECK_FAILS(chain, cancelled);
+  CHECK(!promise.set_value(1));
+}
+
+BOOST_AUTO_TEST_CASE(cancel_reaches_a_future_that_a_continuation_has_yet_to_return) {
+  Promise<void> inner;
+  Future<void> chain;
+  Promise<void> start;
+  chain = start.get_future().then([&] {
+    chain.cancel();
+    return inner.get_future();
+  });
+  start.set_value();
+  CHECK_FAILS(chain, cancelled);
+}
+
+BOOST_AUTO_TEST_CASE(cancel_leaves_a_finished_future_alone) {
+  auto future = make_ready_future(1).then([](int value) { return value + 1; });
+  future.cancel();
+  CHECK_EQ(future.get(), 2);
+}
+
+BOOST_AUTO_TEST_CASE(a_chain_of_a_million_runs_without_recursion) {
+  Promise<int> promise;
+  auto chain = long_chain(promise.get_future());
+  promise.set_value(0);
+  CHECK_EQ(chain.get(), million);
+}
+
+BOOST_AUTO_TEST_CASE(a_chain_of_a_million_is_cancelled_without_recursion) {
+  Promise<int> promise;
+  auto chain = long_chain(promise.get_future());
+  chain.cancel();
+  CHECK_FAILS(chain, cancelled);
+}
+
+Future<std::size_t> count_down(int rounds) {
+  return make_ready_future().then(
+      [rounds] { return rounds == 0 ? make_ready_future(heap_bytes()) : count_down(rounds - 1); });
+}
+
+BOOST_AUTO_TEST_CASE(a_loop_written_as_recursion_runs_in_constant_memory) {
+  // One link takes some 300 bytes, so keeping each would take 60 MB.
+  const std::size_t before = heap_bytes();
+  CHECK(count_down(200'000).get() < before + (20 * std::size_t{million}));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,197 @@
+#include "runtime/settings.hpp"
+#include "tests/support/check.hpp"
+#include "tests/support/process.hpp"
+
+#include <sys/resource.h>
+
+#include <array>
+#include <atomic>
+#include <future>
+#include <limits>
+#include <thread>
+
+namespace test {
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+BOOST_AUTO_TEST_SUITE(runtime)
+
+BOOST_AUTO_TEST_CASE(alone_it_is_a_job_of_one) {
+  const Runtime runtime = Runtime::launch();
+  const Group world = runtime.world();
+  CHECK(world.rank() == 0 && world.size() == 1);
+  CHECK_EQ(world.all_reduce(3.0, ReduceOp::premul_sum(0.5)).get(), 1.5);
+  CHECK_EQ(runtime.transport_to(0), "self");
+  CHECK_FAILS([&] { return runtime.transport_to(1); }, invalid_argument, "`rank` is 1");
+}
+
+BOOST_AUTO_TEST_CASE(shutdown_joins_every_thread_and_closes_every_descriptor) {
+  const std::size_t threads = library_threads();
+  const std::size_t descriptors = open_descriptors();
+  std::vector<Future<int>> kept(3);
+  run_local(3, [&](const Group& world) {
+    auto& sum = kept[static_cast<std::size_t>(world.rank())] = world.all_reduce(1);
+    CHECK(sum.wait_for(no_timeout));
+    CHECK(library_threads() > threads);
+  });
+  CHECK_EQ(library_threads(), threads);
+  CHECK_EQ(open_descriptors(), descriptors);
+  CHECK_EQ(when_all(std::move(kept)).get(), std::vector{3, 3, 3});
+}
+
+BOOST_AUTO_TEST_CASE(a_continuation_may_destroy_its_runtime) {
+  std::optional runtime = Runtime::launch();
+  const Group world = runtime->world();
+  auto destroyed = world.barrier().then([&] { runtime.reset(); });
+  CHECK(destroyed.wait_for(no_timeout));
+  CHECK_FAILS(world.barrier(), shutdown);
+}
+
+BOOST_AUTO_TEST_CASE(shutdown_does_not_wait_past_its_deadline_for_a_blocked_continuation) {
+  Runtime runtime = Runtime::launch();
+  std::promise<void> release;
+  auto blocked =
+      runtime.world().barrier().then([released = release.get_future()] { released.wait(); });
+  runtime.shutdown(1ms);
+  CHECK(!blocked.ready());
+  release.set_value();
+  blocked.get();
+}
+
+BOOST_AUTO_TEST_CASE(calls_that_race_with_shutdown_all_complete) {
+  for (int round = 0; round < 30; ++round) {
+    Runtime runtime = Runtime::launch();
+    std::atomic<int> calls = 0;
+    const auto call_until_refused = [&, world = runtime.world()] {
+      for (Result<void> result = world.barrier().result(); result; ++calls) {
+        auto receive = world.recv_message(0);
+        receive.cancel();
+        receive.wait();
+        result = world.barrier().result();
+      }
+      CHECK_FAILS(world.barrier(), shutdown);
+    };
+    const std::array<std::jthread, 2> callers{std::jthread(call_until_refused),
+                                              std::jthread(call_until_refused)};
+    while (calls < round) {
+      std::this_thread::yield();
+    }
+    runtime.shutdown();
+  }
+}
+
+BOOST_AUTO_TEST_CASE(an_owned_buffer_is_not_destroyed_inside_an_unrelated_call) {
+  struct Telling : std::vector<int> {
+    using vector::vector;
+    std::shared_ptr<void> on_destruction;
+  };
+  Runtime runtime = Runtime::launch();
+  std::thread::id destroyed_on;
+  Telling buffer(1);
+  buffer.on_destruction = {nullptr, [&](void*) { destroyed_on = std::this_thread::get_id(); }};
+  static_cast<void>(runtime.world().recv(std::move(buffer), 0));
+  const int value = 1;
+  runtime.world().send(value, 0).get();
+  runtime.shutdown();
+  CHECK(destroyed_on != std::thread::id() && destroyed_on != std::this_thread::get_id());
+}
+
+BOOST_AUTO_TEST_CASE(finished_keys_and_tags_leave_nothing_behind) {
+  run_local(2, [](const Group& world) {
+    const auto use_keys = [&](std::uint64_t first) {
+      int value = 0;
+      for (std::uint64_t key = first; key < first + 5000; ++key) {
+        world.keyed(key).all_reduce(value).get();
+        world.send(value, 1 - world.rank(), Tag{key}).get();
+        world.recv(value, any_source, Tag{key}).get();
+      }
+      world.barrier().get();
+      const std::size_t bytes = heap_bytes();
+      world.barrier().get();
+      return bytes;
+    };
+    const std::size_t before = use_keys(0);
+    CHECK(use_keys(5000) < before + 50'000);
+  });
+}
+
+BOOST_AUTO_TEST_CASE(run_local_rethrows_the_failure_that_caused_the_others) {
+  const auto body = [](const Group& world) {
+    if (world.rank() == 2) {
+      throw std::domain_error("rank 2 went wrong");
+    }
+    world.barrier().get();
+  };
+  BOOST_CHECK_THROW(run_local(4, body), std::domain_error);
+  CHECK_FAILS([&] { run_local(0, body); }, invalid_argument, "`size` is 0");
+  CHECK_FAILS([&] { run_local(2, body, {.transport = TransportKind::mpi}); }, invalid_argument,
+              "ANTIPHON_TRANSPORT");
+}
+
+BOOST_AUTO_TEST_CASE(a_large_host_joins_in_several_rounds) {
+  run_local(20, [](const Group& world) { CHECK_EQ(world.all_reduce(world.rank()).get(), 190); });
+}
+
+BOOST_AUTO_TEST_CASE(running_out_of_descriptors_is_an_error_at_whichever_step) {
+  rlimit before{};
+  getrlimit(RLIMIT_NOFILE, &before);
+  const std::size_t open = open_descriptors();
+  std::optional<Error> error;
+  int failures = 0;
+  for (rlim_t spare = 2; failures == 0 || error; ++spare) {
+    const rlimit tight{open + spare, before.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &tight);
+    error = error_of([] { run_local(2, [](const Group& world) { world.barrier().get(); }); });
+    setrlimit(RLIMIT_NOFILE, &before);
+    if (error) {
+      check_failure(error, ErrorCode::resource_exhausted, {"launch", "open files"},
+                    {__FILE__, __LINE__});
+      ++failures;
+    }
+    CHECK_EQ(open_descriptors(), open);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(allocating_too_much_is_an_error) {
+  const Runtime runtime = Runtime::launch();
+  CHECK(runtime.allocate<float>(0).empty());
+  for (const std::size_t count : {std::size_t{1} << 50U, std::numeric_limits<std::size_t>::max()}) {
+    CHECK_FAILS([&] { return runtime.allocate<float>(count); }, resource_exhausted,
+                "allocate: `count`");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(options_beat_the_environment_which_beats_the_defaults) {
+  const ScopedVariable transport("ANTIPHON_TRANSPORT", " SHM ");
+  const ScopedVariable timeout("ANTIPHON_TIMEOUT", "1.5");
+  const ScopedVariable overridden("ANTIPHON_INLINE_BYTES", "nonsense");
+  const ScopedVariable empty("ANTIPHON_BACKLOG_BYTES", "");
+  const Settings settings = Settings::resolve({.inline_bytes = 7});
+  CHECK(settings.transport == TransportKind::shm && settings.timeout == Timeout(1500ms));
+  CHECK(settings.inline_bytes == 7 && settings.backlog_bytes == 4 * mebibyte);
+}
+
+BOOST_AUTO_TEST_CASE(a_bad_setting_is_named_with_its_value) {
+  for (const auto& [name, value] : {std::pair{"ANTIPHON_TRANSPORT", "tcp"},
+                                    {"ANTIPHON_TIMEOUT", "0"},
+                                    {"ANTIPHON_TIMEOUT", "5min"},
+                                    {"ANTIPHON_SHUTDOWN_TIMEOUT", "nan"},
+                                    {"ANTIPHON_INLINE_BYTES", "65537"},
+                                    {"ANTIPHON_BACKLOG_BYTES", "-1"}}) {
+    const ScopedVariable variable(name, value);
+    CHECK_FAILS([] { return Runtime::launch(); }, invalid_argument, name, value);
+  }
+  CHECK_FAILS([] { return Runtime::launch({.inline_bytes = 1U << 20U}); }, invalid_argument,
+              "`inline_bytes`");
+}
+
+BOOST_AUTO_TEST_CASE(another_launchers_job_is_not_mistaken_for_a_job_of_one) {
+  const ScopedVariable size("WORLD_SIZE", "4");
+  CHECK_FAILS([] { return Runtime::launch(); }, unsupported, "WORLD_SIZE is \"4\"");
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test
