@@ -117,6 +117,10 @@ set_target_properties(
              CXX_VISIBILITY_PRESET hidden
              VISIBILITY_INLINES_HIDDEN ON)
 
+# Highway compiles these by including them again for each instruction set.
+set_source_files_properties(actors/kernels/cpu/reduce.cpp runtime/bytes.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 add_library(antiphon $<TARGET_OBJECTS:antiphon_objects>)
 add_library(antiphon::antiphon ALIAS antiphon)
 target_include_directories(antiphon PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

@@ -160,7 +160,7 @@ inline void append(std::vector<std::byte>& body, Bytes bytes) {
 
 /// A reason as it travels: cut, so that it fits any frame.
 inline Bytes text_bytes(std::string_view text) noexcept {
-  return std::as_bytes(std::span(text.data(), std::min(text.size(), 4 * kibibyte)));
+  return std::as_bytes(std::span(text).first(std::min(text.size(), 4 * kibibyte)));
 }
 
 inline std::string text_of(Bytes bytes) {

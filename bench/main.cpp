@@ -59,7 +59,7 @@ void describe(CLI::App& app, Options& options) {
       ->check(CLI::Range(0.0, 3600.0));
   app.add_option("--waiting", options.waiting, "Also measure the cost of waiting so many seconds")
       ->check(CLI::Range(0.0, 3600.0));
-  app.add_option("--json", options.json, "Also write the results to this file");
+  app.add_option("--json", options.json, "Also write the results to this file")->take_last();
   auto* only =
       app.add_option("--only", options.only,
                      "Measure one side. Links over MPI need `antiphon`, which asks MPI for threads")

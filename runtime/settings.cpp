@@ -18,7 +18,8 @@ constexpr auto transport_names = std::to_array<std::string_view>({"auto", "shm",
 constexpr std::size_t max_inline_bytes = max_body_bytes / 2;
 constexpr std::size_t max_backlog_bytes = std::size_t{1} << 40U;
 
-[[noreturn]] void refuse(std::string_view name, std::string_view value, std::string_view expected) {
+[[noreturn]] void refuse_setting(std::string_view name, std::string_view value,
+                                 std::string_view expected) {
   throw Error(ErrorCode::invalid_argument, "launch",
               fmt::format("{} is \"{}\"; expected {}", name, value, expected));
 }
@@ -28,13 +29,13 @@ void resolve_transport(TransportKind& setting, std::optional<TransportKind> opti
   constexpr const char* expected = "auto, shm or mpi";
   if (option) {
     if (static_cast<std::size_t>(*option) >= transport_names.size()) {
-      refuse("`transport`", std::to_string(static_cast<int>(*option)), expected);
+      refuse_setting("`transport`", std::to_string(static_cast<int>(*option)), expected);
     }
     setting = *option;
   } else if (const auto text = environment(variable)) {
     const auto* found = std::ranges::find(transport_names, lowered(trimmed(*text)));
     if (found == transport_names.end()) {
-      refuse(variable, *text, expected);
+      refuse_setting(variable, *text, expected);
     }
     setting = static_cast<TransportKind>(found - transport_names.begin());
   }
@@ -46,7 +47,7 @@ void resolve_timeout(Timeout& setting, std::optional<Timeout> option, const char
   } else if (const auto text = environment(variable)) {
     const double seconds = parse_number<double>(*text).value_or(0);
     if (!(seconds > 0)) {
-      refuse(variable, *text, "a positive number of seconds, or inf");
+      refuse_setting(variable, *text, "a positive number of seconds, or inf");
     }
     setting = std::chrono::duration<double>(seconds);
   }
@@ -57,7 +58,8 @@ void resolve_bytes(std::size_t& setting, std::optional<std::size_t> option, cons
   if (const auto text = option ? std::to_string(*option) : environment(variable)) {
     const auto bytes = parse_number<std::size_t>(*text);
     if (!bytes || *bytes > most) {
-      refuse(option ? field : variable, *text, fmt::format("a number of bytes, at most {}", most));
+      refuse_setting(option ? field : variable, *text,
+                     fmt::format("a number of bytes, at most {}", most));
     }
     setting = *bytes;
   }

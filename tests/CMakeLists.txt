@@ -2,6 +2,7 @@ find_package(Boost REQUIRED CONFIG COMPONENTS unit_test_framework)
 
 add_library(test_support OBJECT support/check.cpp support/main.cpp support/process.cpp
                                 support/reference.cpp)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(test_support PRIVATE -ffp-contract=off)
 target_link_libraries(test_support PUBLIC Boost::unit_test_framework fmt::fmt Threads::Threads)
@@ -64,6 +65,7 @@ if(ANTIPHON_WITH_MPI)
 endif()
 
 if(NOT ANTIPHON_SANITIZE)
+  include(Docs.cmake)
   add_test(
     NAME package
     COMMAND ${CMAKE_COMMAND} -D build=${PROJECT_BINARY_DIR} -D source=${PROJECT_SOURCE_DIR}

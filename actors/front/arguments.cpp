@@ -12,7 +12,8 @@ namespace antiphon {
 namespace {
 
 template <class... Arguments>
-[[noreturn]] void refuse(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+[[noreturn]] void refuse_argument(fmt::format_string<Arguments...> format,
+                                  Arguments&&... arguments) {
   throw failure(ErrorCode::invalid_argument,
                 fmt::format(format, std::forward<Arguments>(arguments)...));
 }
@@ -25,20 +26,20 @@ std::string shape_text(const ConstBuffer& buffer) {
 
 void check_rank(std::string_view name, int rank, int size) {
   if (rank < 0 || rank >= size) {
-    refuse("`{}` is {}, but the group's ranks are 0 to {}", name, rank, size - 1);
+    refuse_argument("`{}` is {}, but the group's ranks are 0 to {}", name, rank, size - 1);
   }
 }
 
 void check_buffer(std::string_view name, const ConstBuffer& buffer) {
   std::ptrdiff_t bytes = 0;
   if (buffer.type().size() == 0) {
-    refuse("`{}` has a type without a size; describe a struct by ElementType::of", name);
+    refuse_argument("`{}` has a type without a size; describe a struct by ElementType::of", name);
   }
   if (__builtin_mul_overflow(buffer.count(), buffer.type().size(), &bytes)) {
-    refuse("`{}` is {}, which is larger than any memory", name, shape_text(buffer));
+    refuse_argument("`{}` is {}, which is larger than any memory", name, shape_text(buffer));
   }
   if (buffer.data() == nullptr && buffer.count() > 0) {
-    refuse("`{}` is {} at a null address", name, shape_text(buffer));
+    refuse_argument("`{}` is {} at a null address", name, shape_text(buffer));
   }
   if (buffer.device().type != DeviceType::cpu) {
     throw failure(ErrorCode::unsupported,
@@ -54,22 +55,23 @@ void check_output_and_input(const Buffer& output, const ConstBuffer& input) {
   check_buffer("output", output);
   check_buffer("input", input);
   if (output.type() != input.type() || output.count() != input.count()) {
-    refuse("`output` is {}, but `input` is {}", shape_text(output), shape_text(input));
+    refuse_argument("`output` is {}, but `input` is {}", shape_text(output), shape_text(input));
   }
   if (output.data() != input.data() && overlap(bytes_of(output), bytes_of(input))) {
-    refuse("`output` and `input` overlap without being the same buffer");
+    refuse_argument("`output` and `input` overlap without being the same buffer");
   }
 }
 
 void check_reduction(const ReduceOp& op, ElementType type) {
   if (op.op() > RedOpType::PREMUL_SUM) {
-    refuse("`op` is {}, which is no RedOpType", static_cast<int>(op.op()));
+    refuse_argument("`op` is {}, which is no RedOpType", static_cast<int>(op.op()));
   }
   if (!is_defined(op.op(), type.data_type())) {
-    refuse("`op` is {}, which is not defined for {} data", to_string(op.op()), to_string(type));
+    refuse_argument("`op` is {}, which is not defined for {} data", to_string(op.op()),
+                    to_string(type));
   }
   if (op == RedOpType::PREMUL_SUM && std::holds_alternative<std::monostate>(op.factor())) {
-    refuse("`op` is PREMUL_SUM without a factor; use ReduceOp::premul_sum(factor)");
+    refuse_argument("`op` is PREMUL_SUM without a factor; use ReduceOp::premul_sum(factor)");
   }
   if (const auto* factor = std::get_if<ConstBuffer>(&op.factor())) {
     check_buffer("factor", *factor);
@@ -79,7 +81,7 @@ void check_reduction(const ReduceOp& op, ElementType type) {
 SourceFilter checked_sources(SourceFilter from, int size) {
   const auto ranks = from.ranks();
   if (!from.any() && ranks.empty()) {
-    refuse("`from` is an empty set of ranks");
+    refuse_argument("`from` is an empty set of ranks");
   }
   for (const int rank : ranks) {
     check_rank("from", rank, size);

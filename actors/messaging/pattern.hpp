@@ -21,8 +21,9 @@ struct Pattern {
 
   struct Hash {
     std::size_t operator()(const Pattern& pattern) const noexcept {
-      const std::uint64_t tag = pattern.tag.tag().value_or(Tag{-1}).value;
-      return scramble(tag + scramble(pattern.context + static_cast<std::uint64_t>(pattern.source)));
+      const std::uint64_t number = pattern.tag.tag().value_or(Tag{-1}).value;
+      return scramble(number +
+                      scramble(pattern.context + static_cast<std::uint64_t>(pattern.source)));
     }
   };
 };

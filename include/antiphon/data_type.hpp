@@ -70,27 +70,31 @@ template <class T>
 concept Element = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> &&
                   !std::is_member_pointer_v<T> && !std::is_null_pointer_v<T>;
 
+namespace detail {
+
+template <class T>
+inline constexpr DataType data_type_for = DataType::opaque;
+template <std::integral T>
+  requires(sizeof(T) <= sizeof(std::uint64_t))
+inline constexpr DataType data_type_for<T> =
+    static_cast<DataType>(static_cast<int>(std::is_signed_v<T> ? DataType::i8 : DataType::u8) +
+                          std::countr_zero(sizeof(T)));
+// clang-format off
+template <> inline constexpr DataType data_type_for<bool> = DataType::boolean;
+template <> inline constexpr DataType data_type_for<char> = DataType::byte;
+template <> inline constexpr DataType data_type_for<std::byte> = DataType::byte;
+template <> inline constexpr DataType data_type_for<Float16> = DataType::f16;
+template <> inline constexpr DataType data_type_for<BFloat16> = DataType::bf16;
+template <> inline constexpr DataType data_type_for<float> = DataType::f32;
+template <> inline constexpr DataType data_type_for<double> = DataType::f64;
+template <> inline constexpr DataType data_type_for<std::complex<float>> = DataType::c64;
+template <> inline constexpr DataType data_type_for<std::complex<double>> = DataType::c128;
+// clang-format on
+
+}  // namespace detail
+
 template <Element T>
-inline constexpr DataType data_type_of = [] {
-  using enum DataType;
-  using U = std::remove_cv_t<T>;
-  if constexpr (std::same_as<U, bool>) {
-    return boolean;
-  } else if constexpr (std::same_as<U, char> || std::same_as<U, std::byte>) {
-    return byte;
-  } else if constexpr (std::integral<U> && sizeof(U) <= 8) {
-    const auto narrowest = static_cast<int>(std::is_signed_v<U> ? i8 : u8);
-    return static_cast<DataType>(narrowest + std::countr_zero(sizeof(U)));
-  } else {
-    return std::same_as<U, Float16>                ? f16
-           : std::same_as<U, BFloat16>             ? bf16
-           : std::same_as<U, float>                ? f32
-           : std::same_as<U, double>               ? f64
-           : std::same_as<U, std::complex<float>>  ? c64
-           : std::same_as<U, std::complex<double>> ? c128
-                                                   : opaque;
-  }
-}();
+inline constexpr DataType data_type_of = detail::data_type_for<std::remove_cv_t<T>>;
 
 /// A `DataType` that also tells one struct from another, by its size and its qualified name.
 class ANTIPHON_API ElementType {
@@ -101,8 +105,7 @@ class ANTIPHON_API ElementType {
   template <Element T>
   [[nodiscard]] static ElementType of() noexcept {
     if constexpr (data_type_of<T> == DataType::opaque) {
-      static_assert(sizeof(T) <= UINT32_MAX);
-      static const ElementType type = opaque(sizeof(T), typeid(T).name());
+      static const ElementType type = opaque(std::uint32_t{sizeof(T)}, typeid(T).name());
       return type;
     } else {
       return data_type_of<T>;

@@ -66,7 +66,7 @@ class ChainLink final : public ValueState<T>, public Continuation {
   void adopt(State& inner) override { this->store(static_cast<ValueState<T>&>(inner).take()); }
 
   std::shared_ptr<State> invoke() override {
-    Function& function = function_.value();  // NOLINT(*-unchecked-optional-access): runs once
+    Function& function = function_.value();
     using Returned = std::remove_cvref_t<decltype(function())>;
     if constexpr (std::same_as<Returned, Future<T>>) {
       return Access::state(Future<T>(function()));

@@ -32,7 +32,7 @@ class [[nodiscard]] Result {
   std::add_lvalue_reference_t<T> value() & {
     return static_cast<std::add_lvalue_reference_t<T>>(checked(*this));
   }
-  std::add_lvalue_reference_t<const T> value() const& {  // NOLINT(*-nodiscard): may be void
+  std::add_lvalue_reference_t<const T> value() const& {
     return static_cast<std::add_lvalue_reference_t<const T>>(checked(*this));
   }
   T value() && { return static_cast<T>(std::move(checked(*this))); }

@@ -20,7 +20,7 @@ bool Needs::operator()(boost::unit_test::test_unit_id /*test*/) const {
   return rank_count() >= ranks;
 }
 
-void run_ranks(const Needs& needs, void (*body)(Rank)) {
+void run_ranks(const Needs& needs, void (*body)(const Rank&)) {
   const RuntimeOptions options{
       .timeout = 120s, .shutdown_timeout = 120s, .backlog_bytes = needs.backlog_bytes};
   if (processes()) {

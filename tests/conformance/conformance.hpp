@@ -7,14 +7,16 @@
 /// A test that every rank runs, in a fresh runtime: under mpirun as that job's processes, and
 /// otherwise as ANTIPHON_TEST_RANKS threads. The further arguments initialise a `test::Needs`.
 #define ON_EVERY_RANK(name, ...)                                                              \
-  struct name##_body : ::test::Rank {                                                         \
-    void run();                                                                               \
-  };                                                                                          \
+  namespace name##_test {                                                                     \
+    struct Body : ::test::Rank {                                                              \
+      void run() const;                                                                       \
+    };                                                                                        \
+  }                                                                                           \
   BOOST_AUTO_TEST_CASE(name, *::boost::unit_test::precondition(::test::Needs{__VA_ARGS__})) { \
     ::test::run_ranks(::test::Needs{__VA_ARGS__},                                             \
-                      [](::test::Rank rank) { name##_body{std::move(rank)}.run(); });         \
+                      [](const ::test::Rank& rank) { name##_test::Body{rank}.run(); });       \
   }                                                                                           \
-  void name##_body::run()  // NOLINT(readability-make-member-function-const)
+  void name##_test::Body::run() const
 
 namespace test {
 
@@ -45,6 +47,6 @@ struct Rank {
   void meet() const { world.keyed(0xBA221E2).barrier().get(); }
 };
 
-void run_ranks(const Needs& needs, void (*body)(Rank));
+void run_ranks(const Needs& needs, void (*body)(const Rank&));
 
 }  // namespace test

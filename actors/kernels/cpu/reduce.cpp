@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
 #include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
@@ -46,7 +45,9 @@ struct Product {
     if constexpr (is_float<V>) {
       return hn::Mul(a, b);
     } else {
-      return lane_by_lane(a, b, std::multiplies<std::uint64_t>());
+      return lane_by_lane(a, b, [](auto x, auto y) {
+        return static_cast<std::uint64_t>(x) * static_cast<std::uint64_t>(y);
+      });
     }
   }
 };

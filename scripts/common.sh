@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# What scripts/run, scripts/test and .ci/run share. Sourcing it moves to the project's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+# shellcheck disable=SC2034
+build_packages=(
+  cmake dataset-fashion-mnist g++ libasio-dev libboost-test-dev libcaf-dev
+  libcli11-dev libeigen3-dev libfmt-dev libhwy-dev libopenmpi-dev ninja-build nlohmann-json3-dev
+  openmpi-bin zlib1g-dev
+)
+
+# Installs those of the given Debian packages that are missing.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian, so these are assumed to be installed: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# build PRESET [TARGET...]
+build() {
+  local preset=$1
+  shift
+  cmake --preset "$preset" --log-level=WARNING >/dev/null
+  cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target} "$@"
+}
+
+# mpirun, also as root and with more ranks than cores, which it would otherwise refuse.
+run_ranks() {
+  local ranks=$1 crowded=()
+  shift
+  local cores
+  cores=$(lscpu --parse=socket,core | grep -v '^#' | sort -u | wc -l)
+  ((ranks <= cores && ranks <= $(nproc))) || crowded=(--oversubscribe)
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 mpirun "${crowded[@]}" -n "$ranks" "$@"
+}
+
+# Sets `ranks` from --ranks, and `other_options` to the rest of the arguments.
+take_ranks() {
+  ranks=2
+  other_options=()
+  while (($# > 0)); do
+    case $1 in
+      --ranks) ranks=${2-} && shift ;;
+      --ranks=*) ranks=${1#*=} ;;
+      -h | --help) sed -n '2,4s/^# \?//p' "scripts/${0##*/}" && exit ;;
+      *) other_options+=("$1") ;;
+    esac
+    shift || true
+  done
+  if [[ ! $ranks =~ ^[1-9][0-9]*$ ]]; then
+    echo "${0##*/}: --ranks is \"$ranks\"; expected a positive number" >&2
+    exit 2
+  fi
+}

@@ -1,0 +1,29 @@
+# Makes a test of the guide's C++ snippets, and checks that the README shows hello as it is.
+
+set(guide ${PROJECT_SOURCE_DIR}/docs/guide.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${guide})
+file(READ ${guide} text)
+set(snippets "")
+while(text MATCHES "```cpp\n([^`]*)```(.*)")
+  string(APPEND snippets "{\n${CMAKE_MATCH_1}}\n")
+  set(text "${CMAKE_MATCH_2}")
+endwhile()
+file(
+  CONFIGURE OUTPUT guide.cpp @ONLY CONTENT [[
+#include <antiphon/antiphon.hpp>
+using namespace antiphon;
+using namespace std::chrono_literals;
+int main() {
+  run_local(3, [](Group world, Runtime& runtime) {
+@snippets@
+  });
+}
+]])
+add_executable(guide ${CMAKE_CURRENT_BINARY_DIR}/guide.cpp)
+target_compile_options(guide PRIVATE -Wno-unused -O0)
+target_link_libraries(guide PRIVATE antiphon::antiphon)
+set_target_properties(guide PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+add_test(NAME docs.guide COMMAND guide)
+
+add_test(NAME docs.readme COMMAND ${CMAKE_COMMAND} -D source=${PROJECT_SOURCE_DIR} -P
+                                  ${CMAKE_CURRENT_LIST_DIR}/readme_shows_hello.cmake)
