@@ -87,6 +87,7 @@ add_library(
   runtime/settings.cpp
   runtime/state.cpp
   runtime/thread.cpp
+  runtime/upstream.cpp
   runtime/waiter.cpp
   transport/rendezvous/rendezvous.cpp
   transport/rendezvous/thread_rendezvous.cpp

@@ -102,7 +102,7 @@ void Rank::read_frames(Port& port) {
       if (frame == nullptr && broken != nullptr) {
         on_lost(port, broken);
       }
-      if (frame == nullptr || is_chunk(*frame)) {
+      if (frame == nullptr || router_.is_for_a_job(*frame)) {
         break;
       }
       dispatch(port, *frame);
@@ -137,7 +137,7 @@ void Rank::dispatch(Port& port, const Frame& frame) {
     case want_any: return sender_to(peer).on_note(head_of<NoteHead>(frame), frame.body);
     case closing: return on_closing(port);
     case goodbye: return on_goodbye(port);
-    case chunk: break;
+    case chunk: return;  // Its transfer has been abandoned.
   }
   throw ProtocolViolation("it sent a frame of no known kind");
 }
@@ -168,7 +168,7 @@ void Rank::on_lost(Port& port, std::string_view how) {
       failure(ErrorCode::peer_lost, fmt::format("rank {} was lost: {}", peer, how), {peer});
   // One that had begun to close has done its part in every collective that can succeed.
   if (!port.departure()) {
-    lanes_.fail_all(error);
+    lanes_.fail_all(error, /*tell_others=*/true);  // They may not see the loss themselves.
   }
   port.note_departure(error);
   port.sever();
@@ -182,7 +182,7 @@ void Rank::close(std::shared_ptr<detail::State> closed) {
     return;
   }
   const Error error = shutdown_error();
-  lanes_.fail_all(error);
+  lanes_.fail_all(error, /*tell_others=*/false);
   receiver_.close(error);
   announce_closing(error);
   router_.when_closed([this, closed = std::move(closed)] { loop_.complete(*closed, nullptr); });

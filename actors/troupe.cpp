@@ -70,8 +70,9 @@ std::string_view Troupe::transport_to(int peer) noexcept {
 
 template <class Message>
 void Troupe::post_to_rank(Message message) {
-  loop_.post(
-      [&](caf::execution_unit* context) { send(actors_->rank, std::move(message), context); });
+  loop_.post([this, message = std::move(message)](caf::execution_unit* context) mutable {
+    send(actors_->rank, std::move(message), context);
+  });
 }
 
 void Troupe::post(AnyOperation operation) { post_to_rank(message::Post{std::move(operation)}); }
@@ -88,7 +89,10 @@ void Troupe::finished(std::shared_ptr<Job> job) {
   send(actors_->rank, message::Finished{std::move(job)}, loop_.scheduler().context());
 }
 
-void Troupe::alarm() { send(actors_->rank, message::Alarm{}, nullptr); }
+void Troupe::alarm() {
+  loop_.scheduler().leave_mail(
+      [this](caf::execution_unit* context) { send(actors_->rank, message::Alarm{}, context); });
+}
 
 void Troupe::flush(int peer) {
   send(actors_->transports[router_.transport_of(peer)], message::Flush{peer},

@@ -6,7 +6,9 @@
 #include "runtime/thread.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace antiphon {
@@ -21,10 +23,10 @@ thread_local CompletionPool* current_pool = nullptr;
 
 }  // namespace
 
-CompletionPool::Blocked::Blocked() {
+CompletionPool::Blocked::Blocked(bool indefinitely) {
   if (CompletionPool* pool = current_pool) {
     const std::scoped_lock lock(pool->mutex_);
-    if (pool->blocked_ + 1 >= max_threads) {
+    if (indefinitely && pool->blocked_ + 1 >= max_threads) {
       throw Error(ErrorCode::deadlock, "Future::wait",
                   fmt::format("{} continuations are blocked already, and the last completion "
                               "thread must stay free; return the future instead of waiting for it",
@@ -44,15 +46,23 @@ CompletionPool::Blocked::~Blocked() {
   }
 }
 
-CompletionPool& CompletionPool::of(const detail::State& state) {
-  return state.host() ? state.host()->completion_pool() : process_pool();
+CompletionPool& CompletionPool::of(const std::shared_ptr<detail::Host>& host) {
+  if (host) {
+    return host->completion_pool();
+  }
+  return current_pool != nullptr ? *current_pool : process_pool();
 }
 
 CompletionPool& CompletionPool::process_pool() {
   // Never destroyed, since the destructor of any static object may still complete a future.
   static const auto& pool = *new auto(std::make_shared<CompletionPool>());
   static const struct JoinAtExit {
-    ~JoinAtExit() { pool->stop(TimePoint::clock::now() + exit_grace); }
+    ~JoinAtExit() {
+      if (getpid() == process) {  // A forked child has none of the threads.
+        pool->stop(TimePoint::clock::now() + exit_grace);
+      }
+    }
+    pid_t process = getpid();
   } join_at_exit;
   return *pool;
 }
@@ -144,18 +154,16 @@ void CompletionPool::stop(TimePoint deadline) noexcept {
   stopping_ = true;
   work_available_.notify_all();
   watch_wanted_.notify_one();
-  const bool from_inside = current_pool == this;
   const auto all_ended = [this] { return workers_ == 0 && !has_watcher_; };
-  const bool ended = !from_inside && thread_ended_.wait_until(lock, deadline, all_ended);
-  auto threads = std::exchange(threads_, {});
-  lock.unlock();
-  for (std::thread& thread : threads) {
-    ended ? thread.join() : thread.detach();
+  if (current_pool != this && thread_ended_.wait_until(lock, deadline, all_ended)) {
+    auto threads = std::exchange(threads_, {});
+    lock.unlock();
+    std::ranges::for_each(threads, &std::thread::join);
   }
 }
 
 CompletionPool::~CompletionPool() {
-  // Threads that began after `stop` had given up. They have let go of the pool, or this is one.
+  // Threads that `stop` could not join. They have let go of the pool, or this is one.
   for (std::thread& thread : threads_) {
     thread.detach();
   }

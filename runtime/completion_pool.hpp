@@ -24,13 +24,13 @@ class CompletionPool : public std::enable_shared_from_this<CompletionPool> {
  public:
   using Task = std::function<void()>;
 
-  /// When this many continuations are blocked, a further blocking wait in one throws.
+  /// When this many continuations are blocked, a further wait without a limit throws.
   static constexpr std::size_t max_threads = 256;
 
   /// Tells the pool, if this thread is one of its own, that it is about to sleep.
   class Blocked {
    public:
-    Blocked();
+    explicit Blocked(bool indefinitely);
     Blocked(const Blocked&) = delete;
     Blocked& operator=(const Blocked&) = delete;
     ~Blocked();
@@ -38,13 +38,14 @@ class CompletionPool : public std::enable_shared_from_this<CompletionPool> {
 
   ~CompletionPool();
 
-  /// The pool of `state`'s runtime; for a state without one, the process's.
-  static CompletionPool& of(const detail::State& state);
+  /// The pool of `host`. Without one, that of this thread, or else the process's.
+  static CompletionPool& of(const std::shared_ptr<detail::Host>& host);
 
   void submit(Task task) noexcept;
 
   /// Runs what is queued and joins the threads. One that is still in a user's code at `deadline`,
-  /// or is the caller, ends by itself later. Tasks that come afterwards go to the process's pool.
+  /// or is the caller, ends by itself later; call again to join it. Tasks that come afterwards go
+  /// to the process's pool.
   void stop(TimePoint deadline) noexcept;
 
  private:

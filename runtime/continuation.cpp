@@ -3,58 +3,19 @@
 
 #include "runtime/completion_pool.hpp"
 #include "runtime/host.hpp"
+#include "runtime/running.hpp"
 #include "runtime/waiter.hpp"
 
 #include <algorithm>
-#include <unordered_set>
 #include <utility>
 
 namespace antiphon::detail {
 namespace {
 
-constexpr const char* waits_for_itself =
-    "a continuation is waiting for a future that cannot complete until it returns";
-constexpr const char* blocks_its_executor =
-    "a continuation that runs on an executor may block on operations, but not on a Promise or on "
-    "a continuation with an executor, which might need this very thread; return the future instead";
-
-/// The hand-over to an executor that this thread is in the middle of, if that is one during
-/// which no continuation may run.
-thread_local const void* guarded_hand_over = nullptr;
-
-/// The innermost link whose function this thread is in.
-thread_local Continuation* running_link = nullptr;
-
-class Running {
- public:
-  explicit Running(Continuation* link) noexcept : outer_(std::exchange(running_link, link)) {}
-  Running(const Running&) = delete;
-  Running& operator=(const Running&) = delete;
-  ~Running() { running_link = outer_; }
-
- private:
-  Continuation* outer_;
-};
-
-/// Guards each link's `blocked_on_`, so that of the waits in a cycle the last sees all the others.
-std::mutex blocking_mutex;
-
-/// Calls `visit(state, upstream)` for `target`, and then for each state that a call adds to
-/// `upstream`, unless it is ready.
-template <class Visit>
-void walk_upstream(State& target, Visit visit) {
-  Continuation::Inputs upstream;
-  if (!target.ready()) {
-    visit(target, upstream);
-  }
-  while (!upstream.empty()) {
-    const auto next = std::move(upstream.back());
-    upstream.pop_back();
-    if (!next->ready()) {
-      visit(*next, upstream);
-    }
-  }
-}
+/// Set while this thread hands a task to an executor from inside some unrelated call.
+thread_local bool guarding_hand_over = false;
+/// Set while it tells listeners, which is always inside some unrelated call.
+thread_local bool notifying = false;
 
 }  // namespace
 
@@ -67,7 +28,7 @@ class Continuation::Ticket {
 
   ~Ticket() {
     if (link_) {
-      CompletionPool::of(link_->state()).submit([link = link_] {
+      CompletionPool::of(link_->state().host()).submit([link = link_] {
         link->execute(nullptr, std::make_exception_ptr(Error(ErrorCode::broken_promise, "via",
                                                              "the executor dropped the task")));
       });
@@ -79,15 +40,15 @@ class Continuation::Ticket {
     if (!link) {
       return;
     }
-    if (guarded_hand_over == this) {
+    if (guarding_hand_over) {
       // The executor ran the task on the spot, which is inside some unrelated call. Ask again
       // from a thread where that does no harm.
-      CompletionPool::of(link->state()).submit([link] { link->hand_to_executor(true); });
+      CompletionPool::of(link->state().host()).submit([link] { link->hand_to_executor(true); });
       return;
     }
-    const bool before = std::exchange(Waiter::on_executor, true);
+    const bool before = std::exchange(Running::on_executor, true);
     link->execute(nullptr, nullptr);
-    Waiter::on_executor = before;
+    Running::on_executor = before;
   }
 
  private:
@@ -98,6 +59,15 @@ std::shared_ptr<Host> first_host(const Continuation::Inputs& inputs) noexcept {
   const auto found =
       std::ranges::find_if(inputs, [](auto& input) { return input->host() != nullptr; });
   return found != inputs.end() ? (*found)->host() : nullptr;
+}
+
+void notify_all(Listeners listeners) noexcept {
+  const bool before = std::exchange(notifying, true);
+  for (const auto& listener : listeners) {
+    listener->notify();
+  }
+  listeners.clear();
+  notifying = before;
 }
 
 void Continuation::start(const Inputs& inputs, Trigger trigger, Executor executor) {
@@ -145,18 +115,33 @@ void Continuation::dispatch_if_ready(std::unique_lock<std::mutex> lock) noexcept
 }
 
 void Continuation::submit() noexcept {
-  CompletionPool::of(state()).submit([self = shared_from_this()] { self->run(nullptr); });
+  // A chain that began at a promise belongs to a runtime from its first operation on, so that the
+  // runtime's shutdown waits for it.
+  std::unique_lock lock(mutex_);
+  const auto host = state().host() ? state().host() : first_host(inputs_);
+  lock.unlock();
+  CompletionPool::of(host).submit([self = shared_from_this()] { self->run(nullptr); });
+}
+
+void Continuation::destroy(Continuation* link) noexcept {
+  if (notifying) {
+    // The link ran so soon that its notifier was left with the last reference.
+    const auto host = link->state().host();
+    CompletionPool::of(host).submit([link] { delete link; });
+  } else {
+    delete link;
+  }
 }
 
 void Continuation::hand_to_executor(bool may_run_inline) noexcept {
   const Executor executor = executor_;
   const auto ticket = std::make_shared<Ticket>(shared_from_this());
-  const void* before = std::exchange(guarded_hand_over, may_run_inline ? nullptr : ticket.get());
+  const bool before = std::exchange(guarding_hand_over, !may_run_inline);
   try {
     executor.submit([ticket] { ticket->redeem(); });
   } catch (...) {  // NOLINT(bugprone-empty-catch): the dropped ticket fails the link
   }
-  guarded_hand_over = before;
+  guarding_hand_over = before;
 }
 
 void Continuation::run(Waiter* runner) noexcept { execute(runner, nullptr); }
@@ -167,7 +152,6 @@ void Continuation::execute(Waiter* runner, std::exception_ptr failure) noexcept 
   Inputs inputs;
   if (ours) {
     phase_ = Phase::running;
-
     inputs = std::exchange(inputs_, {});
   }
   lock.unlock();
@@ -253,88 +237,6 @@ std::shared_ptr<Continuation> Continuation::release_sole_forwarder() {
 bool Continuation::is_forwarding() {
   const std::scoped_lock lock(mutex_);
   return forwarding_ && phase_ == Phase::waiting;
-}
-
-void Continuation::enlist(State& target, const std::shared_ptr<Waiter>& waiter) {
-  walk_upstream(target, [&](State& state, Inputs& upstream) {
-    if (Continuation* link = state.producer()) {
-      link->enlist_one(waiter, upstream);
-    } else if (state.host()) {
-      waiter->follow(state.host());
-    } else if (waiter->blocks_executor()) {
-      waiter->refuse(blocks_its_executor);
-    }
-  });
-}
-
-void Continuation::enlist_one(const std::shared_ptr<Waiter>& waiter, Inputs& upstream) {
-  std::unique_lock lock(mutex_);
-  if (waiter_ == waiter) {
-    return;
-  }
-  const auto earlier = std::exchange(waiter_, waiter);
-  // The waiter of a race stays out of its runners: a slow loser would keep it from the winner.
-  if (trigger_ == Trigger::all || waiter->blocks_executor()) {
-    upstream.insert(upstream.end(), inputs_.begin(), inputs_.end());
-  }
-
-  const bool needs_executor = executor_ && phase_ != Phase::running;
-  const bool runnable = phase_ == Phase::runnable;
-  lock.unlock();
-
-  if (needs_executor && waiter->blocks_executor()) {
-    waiter->refuse(blocks_its_executor);
-  } else if (runnable && !needs_executor) {
-    waiter->offer(shared_from_this());  // It is queued elsewhere too; the first to come runs it.
-  }
-}
-
-Continuation::Blocking::Blocking(State& awaited) : link_(running_link) {
-  if (link_ != nullptr) {
-    const std::scoped_lock lock(blocking_mutex);
-    if (depends_on(awaited, *link_)) {
-      throw Error(ErrorCode::deadlock, "Future::wait", waits_for_itself);
-    }
-    link_->blocked_on_ = &awaited;
-  }
-}
-
-Continuation::Blocking::~Blocking() {
-  if (link_ != nullptr) {
-    const std::scoped_lock lock(blocking_mutex);
-    link_->blocked_on_ = nullptr;
-  }
-}
-
-bool Continuation::depends_on(State& target, const Continuation& link) {
-  std::unordered_set<std::shared_ptr<Continuation>> seen;
-  walk_upstream(target, [&seen](State& state, Inputs& upstream) {
-    Continuation* const producer = state.producer();
-    if (producer == nullptr || !seen.insert(producer->shared_from_this()).second) {
-      return;
-    }
-    const std::scoped_lock lock(producer->mutex_);
-    if (producer->trigger_ == Trigger::all) {  // A race can end without any given runner.
-      upstream.insert(upstream.end(), producer->inputs_.begin(), producer->inputs_.end());
-    }
-    if (producer->blocked_on_ != nullptr) {
-      // It lives for as long as that wait, which cannot end while `blocking_mutex` is held.
-      upstream.emplace_back(std::shared_ptr<void>(), producer->blocked_on_);
-    }
-  });
-  return std::ranges::any_of(seen, [&link](const auto& other) { return other.get() == &link; });
-}
-
-void Continuation::cancel_chain(State& target) {
-  walk_upstream(target, [](State& state, Inputs& upstream) {
-    if (Continuation* link = state.producer()) {
-      const std::scoped_lock lock(link->mutex_);
-      link->cancelled_ = true;  // For a future that its function has yet to return.
-      upstream.insert(upstream.end(), link->inputs_.begin(), link->inputs_.end());
-    } else {
-      state.interrupt();
-    }
-  });
 }
 
 }  // namespace antiphon::detail

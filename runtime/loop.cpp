@@ -95,22 +95,16 @@ void Loop::release() noexcept {
     held_.store(false);
     return;
   }
-  const auto listeners = std::exchange(listeners_, {});
+  auto listeners = std::exchange(listeners_, {});
   held_.store(false);
-  for (const auto& listener : listeners) {
-    listener->notify();
-  }
+  detail::notify_all(std::move(listeners));
 }
 
 void Loop::complete(detail::State& state, std::exception_ptr failure) {
   std::ranges::move(state.publish(std::move(failure)), std::back_inserter(listeners_));
 }
 
-void Loop::notify_listeners() noexcept {
-  for (const auto& listener : std::exchange(listeners_, {})) {
-    listener->notify();
-  }
-}
+void Loop::notify_listeners() noexcept { detail::notify_all(std::exchange(listeners_, {})); }
 
 bool Loop::turn() {
   bool progress = scheduler_.run();

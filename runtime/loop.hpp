@@ -51,15 +51,16 @@ class Loop {
   /// Joins the background thread and takes the loop for good.
   void stop() noexcept;
 
-  /// Calls `send(context)` to mail an actor, and takes a few turns if the loop is free.
+  /// Has `send(context)` mail an actor, now or soon, and takes a few turns if the loop is free.
   template <class Send>
   void post(Send send) {
     if (try_acquire()) {
       const Hold hold(*this);
+      scheduler_.deliver_mail();  // This thread's earlier calls may be among it.
       send(scheduler_.context());
       turn();
     } else {
-      send(nullptr);
+      scheduler_.leave_mail(std::move(send));
     }
     follow_up();
   }

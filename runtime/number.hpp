@@ -26,4 +26,8 @@ constexpr bool is_real(DataType type) noexcept {
   return type >= DataType::i8 && type <= DataType::f64;
 }
 
+constexpr bool holds_one_number(const ConstBuffer& buffer) noexcept {
+  return buffer.data() != nullptr && buffer.count() == 1 && is_real(buffer.type().data_type());
+}
+
 }  // namespace antiphon

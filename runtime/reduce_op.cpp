@@ -38,8 +38,8 @@ static_assert(std::endian::native == std::endian::little, "boxes and frames are 
 
 /// The factor as a box holds it.
 double boxable_value(const ConstBuffer& factor) {
-  if (factor.device().type != DeviceType::cpu) {
-    refuse("ReduceOp::box", "`factor` is on a device; only a host buffer can be boxed");
+  if (!holds_one_number(factor) || factor.device().type != DeviceType::cpu) {
+    refuse("ReduceOp::box", "`factor` is not one real number in host memory");
   }
   const Number number(factor);
   if (is_integer(factor.type().data_type()) && Number(number.real).whole != number.whole) {
@@ -51,19 +51,6 @@ double boxable_value(const ConstBuffer& factor) {
 }  // namespace
 
 ReduceOp ReduceOp::premul_sum(double factor) noexcept {
-  ReduceOp op(PREMUL_SUM);
-  op.factor_ = factor;
-  return op;
-}
-
-ReduceOp ReduceOp::premul_sum_of(const ConstBuffer& factor) {
-  if (factor.count() != 1 || !is_real(factor.type().data_type())) {
-    refuse("ReduceOp::premul_sum", fmt::format("`factor` is {}[{}], not one real number",
-                                               to_string(factor.type()), factor.count()));
-  }
-  if (factor.data() == nullptr) {
-    refuse("ReduceOp::premul_sum", "`factor` is null");
-  }
   ReduceOp op(PREMUL_SUM);
   op.factor_ = factor;
   return op;
@@ -144,7 +131,7 @@ std::string to_string(const ReduceOp& op) {
     return fmt::format("PREMUL_SUM({})", *number);
   }
   if (const auto* buffer = std::get_if<ConstBuffer>(&op.factor())) {
-    return fmt::format("PREMUL_SUM({}[1])", to_string(buffer->type()));
+    return fmt::format("PREMUL_SUM({}[{}])", to_string(buffer->type()), buffer->count());
   }
   return std::string(to_string(op.op()));
 }

@@ -47,11 +47,7 @@ class Scheduler::Coordinator final : public caf::scheduler::abstract_coordinator
  private:
   void exec_later(caf::resumable* actor) override { owner_.local_.push_back(actor); }
 
-  void enqueue(caf::resumable* actor) override {
-    const std::scoped_lock lock(owner_.remote_mutex_);
-    owner_.remote_.push_back(actor);
-    owner_.remote_pending_.store(true);
-  }
+  void enqueue(caf::resumable* actor) override { exec_later(actor); }
 
   // The base class would start a printer actor, on a thread of its own.
   void start() override {}
@@ -93,13 +89,25 @@ void Scheduler::set_up(const std::function<void(caf::actor_system&)>& spawn) {
   on_scratch_thread([&] { spawn(system_->system); });
 }
 
-bool Scheduler::run() {
+void Scheduler::leave_mail(Send send) {
+  const std::scoped_lock lock(remote_mutex_);
+  remote_.push_back(std::move(send));
+  remote_pending_.store(true);
+}
+
+void Scheduler::deliver_mail() {
   if (has_remote_work()) {
     const std::scoped_lock lock(remote_mutex_);
-    local_.insert(local_.end(), remote_.begin(), remote_.end());
+    for (const Send& send : remote_) {
+      send(context_);
+    }
     remote_.clear();
     remote_pending_.store(false);
   }
+}
+
+bool Scheduler::run() {
+  deliver_mail();
   int resumed = 0;
   for (; resumed < resumes_per_run && !local_.empty(); ++resumed) {
     caf::resumable* actor = local_.front();

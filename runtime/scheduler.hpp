@@ -6,31 +6,43 @@
 #include <mutex>
 #include <vector>
 
+// NOLINTBEGIN(readability-identifier-naming)
 namespace caf {
 class actor_system;
 class execution_unit;
 class resumable;
 }  // namespace caf
+// NOLINTEND(readability-identifier-naming)
 
 namespace antiphon {
 
 /// A CAF actor system that has no threads: its actors run when the holder of the loop calls `run`.
+///
+/// Only the holder ever calls CAF. Other threads leave their mail here, under a lock that
+/// ThreadSanitizer can see, as it cannot see into an uninstrumented CAF's mailboxes.
 class Scheduler {
  public:
+  /// Mails an actor, in the given context.
+  using Send = std::function<void(caf::execution_unit*)>;
   Scheduler();
   ~Scheduler();
 
   /// Calls `spawn` with the actor system. Nobody may be driving the loop.
   void set_up(const std::function<void(caf::actor_system&)>& spawn);
-  /// The context in which the holder of the loop sends messages. Other threads pass null.
+  /// The context in which the holder of the loop sends messages.
   [[nodiscard]] caf::execution_unit* context() noexcept { return context_; }
+
+  /// For a thread without the loop.
+  void leave_mail(Send send);
+  /// Puts what was left into the mailboxes. For the holder of the loop.
+  void deliver_mail();
 
   /// Resumes each actor that has mail, and those that they mail, up to a bound. Returns whether
   /// there was any. For the holder of the loop.
   bool run();
   /// Whether `run` stopped at its bound. For the holder of the loop.
   [[nodiscard]] bool has_local_work() const noexcept { return !local_.empty(); }
-  /// Whether a thread without the loop has woken an actor. For any thread.
+  /// Whether a thread without the loop has left mail. For any thread.
   [[nodiscard]] bool has_remote_work() const noexcept { return remote_pending_.load(); }
 
   /// Ends the actor system, whose actors must have been told to quit.
@@ -40,9 +52,8 @@ class Scheduler {
   class Coordinator;
   struct System;
 
-  // An actor is queued at most once, which bounds both queues.
-  std::vector<caf::resumable*> local_;
-  std::vector<caf::resumable*> remote_;
+  std::vector<caf::resumable*> local_;  ///< Each actor at most once.
+  std::vector<Send> remote_;            ///< At most one for each call of the program's.
   std::mutex remote_mutex_;
   std::atomic<bool> remote_pending_ = false;
   caf::execution_unit* context_ = nullptr;

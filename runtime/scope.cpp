@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <list>
 #include <mutex>
-#include <thread>
 
 namespace antiphon {
 
@@ -98,14 +97,13 @@ class Scope::Members : public std::enable_shared_from_this<Members> {
 
 namespace {
 
-/// Waits even where a wait is refused as a possible deadlock: to leave would be to free buffers
-/// that are in use.
+/// Waits even where an unlimited wait is refused: to leave would be to free buffers that are in
+/// use.
 void wait_regardless(detail::State& state) {
   try {
     state.wait();
   } catch (const Error&) {
-    while (!state.poll()) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    while (!state.wait_until(TimePoint::clock::now() + std::chrono::seconds(1))) {
     }
   }
 }

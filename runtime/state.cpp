@@ -10,20 +10,17 @@ namespace {
 /// A waiter's subscription, which ends with the wait however that ends.
 class Subscription {
  public:
-  explicit Subscription(State& state)
-      : state_(state),
-        waiter_(std::make_shared<Waiter>(state.host())),
-        active_(state.subscribe(waiter_)) {}
+  Subscription(State& state, const std::shared_ptr<Waiter>& waiter)
+      : state_(state), waiter_(*waiter), active_(state.subscribe(waiter)) {}
   Subscription(const Subscription&) = delete;
   Subscription& operator=(const Subscription&) = delete;
-  ~Subscription() { state_.unsubscribe(*waiter_); }
+  ~Subscription() { state_.unsubscribe(waiter_); }
 
   explicit operator bool() const noexcept { return active_; }
-  [[nodiscard]] const std::shared_ptr<Waiter>& waiter() const noexcept { return waiter_; }
 
  private:
   State& state_;
-  std::shared_ptr<Waiter> waiter_;
+  Waiter& waiter_;
   bool active_;
 };
 
@@ -38,37 +35,57 @@ bool State::poll() {
   return ready();
 }
 
-void State::wait() {
+void State::wait() { block(/*lends_thread=*/true); }
+
+bool State::wait_until(TimePoint deadline) {
+  deadline == TimePoint::max() ? block(/*lends_thread=*/false) : sleep_until(deadline);
+  return ready();
+}
+
+void State::block(bool lends_thread) {
   if (ready()) {
     return;
   }
-  if (host_ && producer() == nullptr) {
-    wait_until(TimePoint::max());  // A bare operation has no chain to serve.
-  } else if (const Subscription subscription{*this}) {
+  try {
+    if (host_ && producer() == nullptr) {
+      sleep_until(TimePoint::max());  // A bare operation has no chain to serve.
+      return;
+    }
     const Continuation::Blocking blocking(*this);
-    Continuation::enlist(*this, subscription.waiter());
-    subscription.waiter()->serve(*this);
+    const auto waiter = std::make_shared<Waiter>(
+        host_, lends_thread && !Continuation::Blocking::too_deep(), blocking.blocks_executor());
+    if (const Subscription subscription{*this, waiter}) {
+      Continuation::enlist(*this, waiter);
+      waiter->serve(*this);
+    }
+  } catch (const Error&) {
+    // The caller is about to unwind, and may free buffers on the way.
+    for (const auto& operation : Continuation::cancel_operations(*this)) {
+      while (!operation->ready()) {
+        operation->sleep_until(TimePoint::clock::now() + std::chrono::seconds(1));
+      }
+    }
+    throw;
   }
 }
 
-bool State::wait_until(TimePoint deadline) {
+void State::sleep_until(TimePoint deadline) {
   if (!ready() && host_) {
     host_->drive(ready_, deadline);
   }
   if (!ready()) {
-    if (const Subscription subscription{*this}) {
-      subscription.waiter()->sleep_until(deadline);
+    const auto waiter =
+        std::make_shared<Waiter>(host_, /*lends_thread=*/false, /*blocks_executor=*/false);
+    if (const Subscription subscription{*this, waiter}) {
+      waiter->sleep_until(deadline);
     }
   }
-  return ready();
 }
 
 void State::cancel() { Continuation::cancel_chain(*this); }
 
 void State::settle(std::exception_ptr exception) noexcept {
-  for (const auto& listener : publish(std::move(exception))) {
-    listener->notify();
-  }
+  notify_all(publish(std::move(exception)));
 }
 
 Listeners State::publish(std::exception_ptr exception) noexcept {

@@ -42,7 +42,7 @@ void Waiter::sleep_until(TimePoint deadline) {
   if (signalled()) {
     return;
   }
-  const CompletionPool::Blocked blocked;
+  const CompletionPool::Blocked blocked(/*indefinitely=*/deadline == TimePoint::max());
   std::unique_lock lock(mutex_);
   if (deadline == TimePoint::max()) {
     wake_.wait(lock, signalled);

@@ -14,9 +14,10 @@ namespace antiphon::detail {
 ///
 /// It takes one continuation at a time, and none while it is running one: that one may block on
 /// the next, which must then be free to run elsewhere.
-class Waiter final : public Listener, public std::enable_shared_from_this<Waiter> {
+class Waiter final : public Listener {
  public:
-  explicit Waiter(std::shared_ptr<Host> host) noexcept : host_(std::move(host)) {}
+  Waiter(std::shared_ptr<Host> host, bool lends_thread, bool blocks_executor) noexcept
+      : blocks_executor_(blocks_executor), host_(std::move(host)), open_(lends_thread) {}
 
   /// Returns once `state`, to which this has subscribed, is ready. Throws `ErrorCode::deadlock`.
   void serve(const State& state);
@@ -32,25 +33,22 @@ class Waiter final : public Listener, public std::enable_shared_from_this<Waiter
   /// Ends the wait with an error.
   void refuse(const char* reason) noexcept;
 
-  /// Whether the waiting thread belongs to an executor, which is therefore not running its tasks.
+  /// Whether this wait keeps some executor from running its tasks.
   [[nodiscard]] bool blocks_executor() const noexcept { return blocks_executor_; }
-
-  /// Set while this thread is running a continuation for an executor.
-  static inline thread_local bool on_executor = false;
 
  private:
   void notify() noexcept override;
   void signal(std::unique_lock<std::mutex> lock) noexcept;
   void close() noexcept;
 
-  const bool blocks_executor_ = on_executor;
+  const bool blocks_executor_;
   std::atomic<bool> signalled_ = false;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::shared_ptr<Host> host_;
   std::shared_ptr<Continuation> link_;
   const char* refusal_ = nullptr;
-  bool open_ = true;
+  bool open_;
 };
 
 }  // namespace antiphon::detail

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -162,7 +163,11 @@ std::optional<Error> Lane::silence_of(int peer) {
 
 void Lane::interrupt(CollectiveOperation& collective, const Interruption& why) {
   const Error error = interruption_error(collective, why);
-  if (&collective == queue_.front().get()) {
+  // A refused collective has no deadline of its own, and must not hold up the lane for ever.
+  const auto unanswered = [](const Collective& each) { return !each->answered; };
+  const auto first =
+      why.code == ErrorCode::timeout ? std::ranges::find_if(queue_, unanswered) : queue_.begin();
+  if (&collective == first->get()) {
     fail(error, Tell::everybody);
   } else {
     // Those before it are not at fault, so the lane fails only when its turn comes.
@@ -197,9 +202,9 @@ Error Lane::interruption_error(const CollectiveOperation& collective,
                  why.code == ErrorCode::timeout ? ranks : std::vector{rank});
 }
 
-void Lane::fail_silently(const Error& error) {
+void Lane::abandon(const Error& error, bool tell_others) {
   if (!failure_) {
-    fail(error, Tell::nobody);
+    fail(error, !tell_others ? Tell::nobody : turn_ ? Tell::everybody : Tell::neighbours);
   }
 }
 

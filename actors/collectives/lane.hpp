@@ -33,7 +33,8 @@ class Lane {
     std::function<void(Context)> after_job;
   };
 
-  Lane(Services& services, Context context) noexcept : services_(services), context_(context) {}
+  Lane(Services& services, Context context, std::optional<Error> failure = std::nullopt)
+      : services_(services), context_(context), failure_(std::move(failure)) {}
 
   void post(Collective collective);
   void interrupt(CollectiveOperation& collective, const Interruption& why);
@@ -42,13 +43,12 @@ class Lane {
   void on_abort(int peer, const Error& error);
   /// `peer` has begun to shut down.
   void on_departure(int peer, const Error& error);
-  /// Fails everything, for a reason that all ranks learn by other means.
-  void fail_silently(const Error& error);
+  /// Fails everything, now and later.
+  void abandon(const Error& error, bool tell_others);
 
-  /// Whether a new lane would do just the same, but for the numbers in errors.
-  [[nodiscard]] bool blank() const noexcept {
-    return queue_.empty() && votes_.empty() && !failure_;
-  }
+  /// Whether a new lane, given the same `failure`, would do just the same.
+  [[nodiscard]] bool idle() const noexcept { return queue_.empty() && votes_.empty(); }
+  [[nodiscard]] const std::optional<Error>& failed_with() const noexcept { return failure_; }
 
  private:
   enum class Tell : std::uint8_t { nobody, neighbours, everybody };

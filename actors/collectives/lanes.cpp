@@ -12,9 +12,15 @@ void Lanes::with_lane(Context context, Action action) {
     action(world_);
     return;
   }
-  const auto entry = keyed_.try_emplace(context, services_, context).first;
-  action(entry->second);
-  if (entry->second.blank()) {
+  const auto failed = failed_keys_.find(context);
+  const auto failure = failed != failed_keys_.end() ? std::optional(failed->second) : std::nullopt;
+  const auto entry = keyed_.try_emplace(context, services_, context, failure).first;
+  Lane& lane = entry->second;
+  action(lane);
+  if (lane.idle()) {
+    if (const auto& error = lane.failed_with()) {
+      failed_keys_.try_emplace(context, *error);
+    }
     keyed_.erase(entry);
   }
 }
@@ -62,9 +68,9 @@ void Lanes::on_departure(int peer, const Error& error) {
   with_each_lane([&](Lane& lane) { lane.on_departure(peer, error); });
 }
 
-void Lanes::fail_all(const Error& error) {
+void Lanes::fail_all(const Error& error, bool tell_others) {
   services_.departure = error;
-  with_each_lane([&](Lane& lane) { lane.fail_silently(error); });
+  with_each_lane([&](Lane& lane) { lane.abandon(error, tell_others); });
 }
 
 }  // namespace antiphon

@@ -6,7 +6,8 @@
 
 namespace antiphon {
 
-/// A rank's lanes. That of a key exists only while it is in use, or once it has failed.
+/// A rank's lanes. That of a key exists only while it is in use. Of one that has failed, the error
+/// stays, for calls that come late.
 class Lanes {
  public:
   Lanes(Router& router, Ledger& ledger);
@@ -22,7 +23,7 @@ class Lanes {
   /// `peer` has begun to shut down. Collectives in which it has done its part can still succeed.
   void on_departure(int peer, const Error& error);
   /// Fails every collective, now and later.
-  void fail_all(const Error& error);
+  void fail_all(const Error& error, bool tell_others);
 
  private:
   /// Calls `action` on the lane of `context`, making it if need be and dropping it if it can.
@@ -34,6 +35,7 @@ class Lanes {
   Lane::Services services_;
   Lane world_;
   std::unordered_map<Context, Lane> keyed_;
+  std::unordered_map<Context, Error> failed_keys_;
 };
 
 }  // namespace antiphon

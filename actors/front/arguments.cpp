@@ -75,6 +75,9 @@ void check_reduction(const ReduceOp& op, ElementType type) {
   }
   if (const auto* factor = std::get_if<ConstBuffer>(&op.factor())) {
     check_buffer("factor", *factor);
+    if (!holds_one_number(*factor)) {
+      refuse_argument("`factor` is {}, not one real number", shape_text(*factor));
+    }
   }
 }
 
@@ -91,7 +94,7 @@ SourceFilter checked_sources(SourceFilter from, int size) {
   }
   std::vector<int> sorted(ranks.begin(), ranks.end());
   std::ranges::sort(sorted);
-  sorted.erase(std::unique(sorted.begin(), sorted.end()), sorted.end());
+  sorted.erase(std::ranges::unique(sorted).begin(), sorted.end());
   return sorted;
 }
 

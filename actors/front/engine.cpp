@@ -71,17 +71,27 @@ std::shared_ptr<State> Engine::begin_shutdown() {
 }
 
 void Engine::shutdown(Timeout timeout) noexcept {
-  if (shutting_down_.exchange(true)) {
+  const auto self = shared_from_this();
+  if (getpid() != process_) {
+    // In a forked child the threads are gone, and the links are still the parent's.
+    static auto& abandoned = *new std::vector<std::shared_ptr<Engine>>;
+    abandoned.push_back(self);
     return;
   }
-  const auto self = shared_from_this();
   const TimePoint deadline = timeout.after(TimePoint::clock::now());
-  try {
-    begin_shutdown()->wait_until(deadline);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // What could not be delivered fails below, which is how its owner hears of it.
+  {
+    const std::scoped_lock lock(shutdown_mutex_);  // A second caller waits for the first.
+    try {
+      if (!sealed_.load()) {
+        // Never without a limit: such a wait may be refused inside a continuation.
+        begin_shutdown()->wait_until(
+            std::min(deadline, TimePoint::clock::now() + std::chrono::years(1)));
+      }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // What could not be delivered fails below, which is how its owner hears of it.
+    }
+    tear_down();
   }
-  tear_down();
   completion_pool_->stop(std::max(deadline, TimePoint::clock::now() + continuation_grace));
 }
 

@@ -5,8 +5,11 @@
 #include "runtime/host.hpp"
 #include "runtime/loop.hpp"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <string_view>
 #include <vector>
 
@@ -55,7 +58,8 @@ class Engine final : public Host, public std::enable_shared_from_this<Engine> {
   std::shared_ptr<Heap> heap_;
   std::unique_ptr<Troupe> troupe_;
 
-  std::atomic<bool> shutting_down_ = false;
+  const pid_t process_ = getpid();
+  std::mutex shutdown_mutex_;
   std::atomic<bool> sealed_ = false;  ///< No new visit may begin.
   std::atomic<int> visits_ = 0;
 };

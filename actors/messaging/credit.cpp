@@ -15,7 +15,8 @@ Credit::Credit(Router& router, const PostedReceives& posted)
 void Credit::refund(int source, std::uint64_t cost) {
   Account& own = account(source);
   own.refunded += cost;
-  if (own.refunded - own.announced > budget_ / 4) {
+  const bool unblocks = own.refunded + budget_ >= own.needed && stalled_.contains(source);
+  if (unblocks || own.refunded - own.announced > budget_ / 4) {
     grant(source);
   }
 }
@@ -33,6 +34,7 @@ void Credit::on_stalled(int source, std::uint64_t needed) {
     return;
   }
   stalled_.insert(source);
+  account(source).needed = needed;
   for (const Pattern& pattern : posted_.patterns()) {
     if (pattern.source == source || pattern.source == Pattern::any_rank) {
       want(source, pattern.context, pattern.tag);

@@ -30,6 +30,7 @@ class Credit {
   struct Account {
     std::uint64_t refunded = 0;
     std::uint64_t announced = 0;  ///< `refunded`, as the sender knows it.
+    std::uint64_t needed = 0;     ///< The limit at which it would go on, if it has stalled.
     std::size_t wants = 0;        ///< Sent since it stalled.
   };
 

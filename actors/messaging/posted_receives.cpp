@@ -67,7 +67,7 @@ std::vector<PostedReceives::Receive> PostedReceives::all() const {
     receives.insert(receives.end(), queue.begin(), queue.end());
   }
   std::ranges::sort(receives, {}, [](const Receive& receive) { return receive->serial; });
-  receives.erase(std::unique(receives.begin(), receives.end()), receives.end());
+  receives.erase(std::ranges::unique(receives).begin(), receives.end());
   return receives;
 }
 

@@ -183,7 +183,11 @@ void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {
                        fmt::format("{} while the message with tag {} from rank {} was arriving",
                                    why.what_happened, matched.label.tag.value, source),
                        {source}));
-  arrive(matched.label, matched.envelope.frame(), 0);
+  if (head_of<FrameKind>(matched.envelope.frame()) == FrameKind::offer) {
+    credit_.on_offer_answered(source, matched.label.context, matched.label.tag);  // It stays held.
+  } else {
+    arrive(matched.label, matched.envelope.frame(), 0);
+  }
 }
 
 void Receiver::on_withdraw(int source, std::uint32_t id) {

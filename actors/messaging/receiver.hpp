@@ -34,7 +34,7 @@ class Receiver {
   /// Once all other ranks are silent, an any-source receive waits only for what this rank has
   /// already sent itself. To be called when that may have become less.
   void review_own_messages() {
-    if (is_alone()) {
+    if (is_alone() && posted_.has_any_source()) {
       fail_hopeless();
     }
   }

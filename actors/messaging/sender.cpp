@@ -157,17 +157,15 @@ void Sender::on_note(const NoteHead& note, Bytes body) {
 
 void Sender::on_reply(const NoteHead& note, Bytes body) {
   const auto id = static_cast<std::uint32_t>(note.subject);
-  if (offered_ == id) {
+  const auto found = pending_.find(id);
+  // An accepted offer stays held until it is over, so that a rewind finds its place unchanged.
+  if (offered_ == id && (note.kind != FrameKind::accept || found == pending_.end())) {
     offered_.reset();
   }
-  const auto found = pending_.find(id);
   if (found == pending_.end() || note.kind == FrameKind::decline) {
     return;  // If it is gone, then this reply and its withdrawal crossed.
   }
   Pending& pending = found->second;
-  if (const auto held = std::exchange(pending.held, std::nullopt)) {
-    held_.remove(*held);
-  }
   if (const auto transfer = std::exchange(pending.transfer, nullptr)) {
     transfer->abandon();
   }
@@ -178,6 +176,7 @@ void Sender::on_reply(const NoteHead& note, Bytes body) {
     pending.transfer->open(/*receives=*/false, [this, id](const std::optional<Error>& error) {
       port_.note(FrameKind::withdraw, id);
       finish(id, error);
+      release_held();
     });
     pending.transfer->wake();
   } else if (note.kind == FrameKind::done) {
@@ -196,6 +195,9 @@ void Sender::finish(std::uint32_t id, const std::optional<Error>& error) {
   }
   if (pending.transfer) {
     pending.transfer->abandon();
+    if (offered_ == id) {
+      offered_.reset();  // It has had its answer, and will get no other.
+    }
   }
   error ? ledger_.fail(*pending.send, *error) : ledger_.succeed(*pending.send);
 }

@@ -130,7 +130,11 @@ Bytes Job::data_of(int peer, const Frame& chunk) {
 
 bool Job::read_was_valid(int peer, const Frame& chunk) {
   const Loan loan = head_of<ChunkHead>(chunk).loan;
-  return loan.bytes == 0 || router_.port(peer).link().peer_heap()->still_valid(loan);
+  if (loan.bytes == 0) {
+    return true;
+  }
+  const PeerHeap* heap = router_.port(peer).link().peer_heap();
+  return heap != nullptr && heap->still_valid(loan);
 }
 
 }  // namespace antiphon

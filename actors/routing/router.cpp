@@ -68,17 +68,21 @@ bool Router::poll_incoming(Route& route) {
   if (frame == nullptr && (port.heard_goodbye() || port.link().failure() == nullptr)) {
     return false;
   }
-  if (frame == nullptr || !is_chunk(*frame)) {
-    if (!std::exchange(route.mailed_arrived, true)) {
-      mail_.arrived(port.peer());
+  if (frame != nullptr && is_chunk(*frame)) {
+    if (const auto stream = streams_.find(head_of<ChunkHead>(*frame).stream_id());
+        stream != streams_.end()) {
+      stream->second->chunk_on(port);
+      return true;
     }
-  } else if (const auto stream = streams_.find(head_of<ChunkHead>(*frame).stream_id());
-             stream != streams_.end()) {
-    stream->second->chunk_on(port);
-  } else {
-    port.pop();  // Its transfer has been abandoned.
+  }
+  if (!std::exchange(route.mailed_arrived, true)) {
+    mail_.arrived(port.peer());
   }
   return true;
+}
+
+bool Router::is_for_a_job(const Frame& frame) const {
+  return is_chunk(frame) && streams_.contains(head_of<ChunkHead>(frame).stream_id());
 }
 
 Port& Router::answer_arrived(int peer) noexcept {
@@ -95,6 +99,9 @@ void Router::halt() noexcept {
   halted_ = true;
   while (!jobs_.empty()) {
     std::shared_ptr(*jobs_.begin())->abandon();
+  }
+  if (on_closed_) {
+    std::exchange(on_closed_, nullptr)();
   }
 }
 

@@ -41,7 +41,10 @@ class Router final : public Loop::Source {
   Port& answer_arrived(int peer) noexcept;
   void answer_flush(int peer);
 
-  /// Calls `action` once every port is closed.
+  /// Whether `frame` is a chunk whose transfer has not been abandoned.
+  [[nodiscard]] bool is_for_a_job(const Frame& frame) const;
+
+  /// Calls `action` once every port is closed, or at `halt`.
   void when_closed(std::function<void()> action) { on_closed_ = std::move(action); }
   /// Abandons every job, and polls no more.
   void halt() noexcept;

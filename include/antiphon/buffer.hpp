@@ -4,6 +4,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <initializer_list>
 #include <memory>
 #include <ranges>
 #include <span>
@@ -39,15 +41,26 @@ inline constexpr bool is_argument = false;
 template <class Void>
 inline constexpr bool is_argument<BasicBuffer<Void>> = true;
 
+/// Trivially copyable, but its bytes are an address: an iterator, a view, `std::ref(x)`.
+template <class T>
+concept RefersElsewhere = std::ranges::view<T> || !std::same_as<std::unwrap_reference_t<T>, T> ||
+                          (!std::is_array_v<T> && requires(T& handle) { *handle; });
+
+template <class T>
+inline constexpr bool is_initializer_list = false;
+template <class T>
+inline constexpr bool is_initializer_list<std::initializer_list<T>> = true;
+
 template <class T>
 concept ElementRange =
     std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&
-    Element<std::ranges::range_value_t<T>> && !std::ranges::view<std::ranges::range_value_t<T>> &&
+    Element<std::ranges::range_value_t<T>> && !RefersElsewhere<std::ranges::range_value_t<T>> &&
     !is_argument<std::ranges::range_value_t<T>>;
 
 template <class T>
-concept SingleElement = Element<std::remove_reference_t<T>> && !std::ranges::range<T> &&
-                        !is_argument<std::remove_cvref_t<T>>;
+concept SingleElement =
+    Element<std::remove_reference_t<T>> && !std::ranges::range<T> &&
+    !RefersElsewhere<std::remove_cvref_t<T>> && !is_argument<std::remove_cvref_t<T>>;
 
 template <ElementRange T>
 auto elements_of(T& range) noexcept {
@@ -70,7 +83,8 @@ concept Borrowable = (detail::ElementRange<T> && std::ranges::borrowed_range<T>)
 
 /// Data that an operation can own: a container or object that is moved in, or a temporary.
 template <class T>
-concept Ownable = !Borrowable<T> && Borrowable<T&> && std::movable<T>;
+concept Ownable =
+    !Borrowable<T> && Borrowable<T&> && std::movable<T> && !detail::is_initializer_list<T>;
 
 /// A view of typed elements, wherever they live. It owns nothing.
 template <class Void>

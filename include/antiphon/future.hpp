@@ -35,6 +35,9 @@ struct Unwrap<Future<T>> {
 template <class R>
 using Unwrapped = typename Unwrap<std::remove_cvref_t<R>>::type;
 
+template <class Function, class T>
+concept TakesValue = !std::is_void_v<T> && std::invocable<Function&, T>;
+
 /// Lets the library make futures and look inside them.
 struct Access {
   template <class T>
@@ -89,7 +92,13 @@ template <class Function>
 auto after(const Continuation::Inputs& inputs, Continuation::Trigger trigger,
            const Executor& executor, Function function) {
   using T = Unwrapped<std::invoke_result_t<Function&>>;
-  auto link = std::make_shared<ChainLink<T, Function>>(first_host(inputs), std::move(function));
+  using Link = ChainLink<T, Function>;
+  std::shared_ptr<Link> link;
+  if constexpr (std::is_trivially_destructible_v<Stored<T>>) {
+    link = std::make_shared<Link>(first_host(inputs), std::move(function));
+  } else {
+    link.reset(new Link(first_host(inputs), std::move(function)), &Continuation::destroy);
+  }
   link->start(inputs, trigger, executor);
   return Access::make<T>(std::move(link), executor);
 }
@@ -127,7 +136,9 @@ class [[nodiscard]] Future {
   /// Whether it has completed. Never blocks.
   [[nodiscard]] bool ready() const { return state()->poll(); }
 
-  /// Blocks until it has completed, well or badly.
+  /// Blocks until it has completed, well or badly. Inside a continuation, a wait without a limit
+  /// that might never end is refused: it cancels the operations that it was waiting for, and throws
+  /// `ErrorCode::deadlock` once they have let go of their buffers.
   void wait() const { state()->wait(); }
   /// Returns whether it completed in time. The operation goes on if not.
   [[nodiscard]] bool wait_for(Timeout timeout) const {
@@ -157,11 +168,11 @@ class [[nodiscard]] Future {
   template <class Function>
   auto then(Function function) {
     return chain([input = state(), function = std::move(function)]() mutable {
-      if constexpr (requires {
-                      requires !std::is_void_v<T>;
-                      function(input->take());
-                    }) {
+      if constexpr (detail::TakesValue<Function, T>) {
         return function(input->take());
+      } else if constexpr (!std::invocable<Function&>) {
+        auto value = input->take();
+        return function(value);
       } else {
         input->take();
         return function();
@@ -170,14 +181,24 @@ class [[nodiscard]] Future {
   }
 
   /// Passes a value on, and replaces a failure by `function(const Error&)`, which returns a `T`
-  /// or a future of one, or throws.
+  /// or a future of one, or throws; a bare `throw;` passes the failure on. So does returning
+  /// nothing where a value is needed.
   template <std::invocable<const Error&> Function>
   Future<T> recover(Function function) {
     using Returned = std::invoke_result_t<Function&, const Error&>;
     using Outcome = std::conditional_t<std::same_as<Returned, Future<T>>, Future<T>, T>;
     return chain([input = state(), function = std::move(function)]() mutable -> Outcome {
-      if (input->exception()) {
-        return function(Error::from(input->exception()));
+      if (const std::exception_ptr& failure = input->exception()) {
+        try {
+          std::rethrow_exception(failure);
+        } catch (...) {
+          if constexpr (std::is_void_v<Returned> && !std::is_void_v<T>) {
+            function(Error::from(failure));
+            throw;
+          } else {
+            return function(Error::from(failure));
+          }
+        }
       }
       if constexpr (std::same_as<Outcome, Future<T>>) {
         return detail::Access::make(input);

@@ -14,6 +14,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <utility>
 
 namespace antiphon {
@@ -80,6 +81,7 @@ class ANTIPHON_API Group {
   }
   /// Out of place. `output` and `input` are the same buffer, or do not overlap.
   template <std::convertible_to<ConstBuffer> Input>
+    requires(!std::convertible_to<Input, std::string_view>)  // For "avg", see ReduceOp::parse.
   Future<void> all_reduce(const Buffer& output, Input&& input, const ReduceOp& op = {},
                           const CallOptions& options = {}) const {
     return all_reduce_into(output, std::forward<Input>(input), op, options);
@@ -98,7 +100,7 @@ class ANTIPHON_API Group {
 
   /// Completes when `data` is free again. A small message is then on its way; a large one has been
   /// received. Messages to one rank match in the order sent. One that is cancelled or times out
-  /// may still arrive, but only whole.
+  /// may still arrive, but only whole, and fails a receive that had already matched it.
   Future<void> send(const ConstBuffer& data, int to, Tag tag = {},
                     const CallOptions& options = {}) const {
     return send_parts({&data, 1}, to, tag, options);

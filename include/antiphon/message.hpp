@@ -27,16 +27,20 @@ class ANTIPHON_API Message {
   [[nodiscard]] int source() const noexcept { return source_; }
   [[nodiscard]] Tag tag() const noexcept { return tag_; }
   /// The parts, with their types erased.
-  [[nodiscard]] std::span<const Buffer> parts() const noexcept { return parts_; }
+  [[nodiscard]] std::span<const Buffer> parts() const& noexcept { return parts_; }
 
   template <Element T>
-  [[nodiscard]] std::span<T> part(std::size_t index = 0) {
+  [[nodiscard]] std::span<T> part(std::size_t index = 0) & {
     return typed<T>(index);
   }
   template <Element T>
-  [[nodiscard]] std::span<const T> part(std::size_t index = 0) const {
+  [[nodiscard]] std::span<const T> part(std::size_t index = 0) const& {
     return typed<const T>(index);
   }
+  /// A view of a temporary message would dangle. Name the message first.
+  template <Element T>
+  void part(std::size_t index = 0) const&& = delete;
+  void parts() const&& = delete;
 
   /// The one element of a part that holds just one, such as a header.
   template <Element T>

@@ -83,6 +83,10 @@ class Promise {
     return true;
   }
 
+  bool set_value(detail::Stored<T>&& value) {
+    return set_value<detail::Stored<T>>(std::move(value));
+  }
+
   bool set_exception(std::exception_ptr exception) {
     if (!exception) {
       detail::throw_misuse("Promise::set_exception", "`exception` is null");

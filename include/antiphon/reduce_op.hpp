@@ -36,7 +36,19 @@ inline constexpr bool detail::is_argument<ReduceOp> = true;
 /// A reduction: its `RedOpType` and, for PREMUL_SUM, this rank's factor.
 class ANTIPHON_API ReduceOp {
  public:
-  using enum RedOpType;
+  // Spelled out, since GCC 12 crashes on a member's `using enum` that a template refers to.
+  // NOLINTBEGIN(readability-identifier-naming)
+  static constexpr RedOpType SUM = RedOpType::SUM;
+  static constexpr RedOpType AVG = RedOpType::AVG;
+  static constexpr RedOpType PRODUCT = RedOpType::PRODUCT;
+  static constexpr RedOpType MIN = RedOpType::MIN;
+  static constexpr RedOpType MAX = RedOpType::MAX;
+  static constexpr RedOpType BAND = RedOpType::BAND;
+  static constexpr RedOpType BOR = RedOpType::BOR;
+  static constexpr RedOpType BXOR = RedOpType::BXOR;
+  static constexpr RedOpType PREMUL_SUM = RedOpType::PREMUL_SUM;
+  // NOLINTEND(readability-identifier-naming)
+
   /// Nothing, a number, or a borrowed buffer of one element.
   using Factor = std::variant<std::monostate, double, ConstBuffer>;
 
@@ -46,11 +58,13 @@ class ANTIPHON_API ReduceOp {
   [[nodiscard]] static ReduceOp premul_sum(double factor) noexcept;
 
   /// The same with a buffer of one real number, which is read when an operation starts and must
-  /// live until it completes. Throws `ErrorCode::invalid_argument` for any other buffer.
+  /// live until it completes. An operation refuses any other buffer.
   template <std::convertible_to<ConstBuffer> T>
     requires(!std::convertible_to<T, double>)
   [[nodiscard]] static ReduceOp premul_sum(T&& factor) {
-    return premul_sum_of(std::forward<T>(factor));
+    ReduceOp op(PREMUL_SUM);
+    op.factor_ = ConstBuffer(std::forward<T>(factor));
+    return op;
   }
 
   /// Reads a name in any letter case: "sum", "avg" or "mean", "product" or "prod", "min", "max",
@@ -71,8 +85,6 @@ class ANTIPHON_API ReduceOp {
   friend constexpr bool operator==(const ReduceOp& a, RedOpType b) noexcept { return a.op_ == b; }
 
  private:
-  static ReduceOp premul_sum_of(const ConstBuffer& factor);
-
   RedOpType op_;
   Factor factor_;
 };

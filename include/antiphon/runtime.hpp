@@ -44,7 +44,7 @@ class ANTIPHON_API Runtime {
 
   /// Fails the pending receives and collectives, goes on delivering what was sent until the
   /// shutdown timeout, fails what is left, lets the continuations run, and joins every thread.
-  /// Later operations fail with `ErrorCode::shutdown`. A second call does nothing.
+  /// Later operations fail with `ErrorCode::shutdown`. A second call waits for the first.
   void shutdown() noexcept;
   void shutdown(Timeout timeout) noexcept;
 

@@ -28,6 +28,8 @@ ON_EVERY_RANK(a_collective_names_the_argument_and_leaves_the_group_usable) {
   CHECK_FAILS(world.all_reduce(all.first(4), all.subspan(2, 4)), invalid_argument,
               "`output` and `input` overlap");
   CHECK_FAILS(world.all_reduce(all.first(4), all.last(3)), invalid_argument, "f32[4]", "f32[3]");
+  CHECK_FAILS(world.all_reduce(data, ReduceOp::premul_sum(integers)), invalid_argument,
+              "`factor` is i32[8]");
   CHECK_FAILS(world.all_reduce(data, integers), invalid_argument, "`input` is i32[8]");
   CHECK_FAILS(world.all_reduce(Buffer(nullptr, 3, DataType::f32)), invalid_argument, "`data`",
               "null");

@@ -139,8 +139,8 @@ ON_EVERY_RANK(delivers_what_was_sent, .ranks = 2, .backlog_bytes = 4096) {
   CHECK_FAILS(world.barrier(), peer_left, "has shut down");
   for (int source = 1; source < size; ++source) {
     for (int index = 0; index < 40; ++index) {
-      CHECK(std::ranges::equal(world.recv_message(source).get().part<int>(),
-                               numbers(index == 20 ? large : small, index)));
+      const Message message = world.recv_message(source).get();
+      CHECK(std::ranges::equal(message.part<int>(), numbers(index == 20 ? large : small, index)));
     }
   }
   CHECK_FAILS(world.recv_message(any_source, any_tag), peer_left, "cannot come");

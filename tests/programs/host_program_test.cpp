@@ -3,6 +3,10 @@
 #include "tests/support/check.hpp"
 #include "tests/support/process.hpp"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
 #include <cstdlib>
 
 namespace test {
@@ -89,6 +93,19 @@ BOOST_AUTO_TEST_CASE(bad_launches) {
 BOOST_AUTO_TEST_CASE(exit_with_a_live_runtime) {
   // mpirun fails the job unless every rank finalises MPI.
   static const Runtime& runtime = *new Runtime(Runtime::launch({.transport = TransportKind::mpi}));
+  CHECK_EQ(runtime.world().all_reduce(1).get(), 4);
+}
+
+BOOST_AUTO_TEST_CASE(forked_child_exits) {
+  static const Runtime runtime = Runtime::launch();
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child == 0) {
+    std::exit(0);  // NOLINT(concurrency-mt-unsafe): its exit handlers are what is tested
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK_EQ(status, 0);
   CHECK_EQ(runtime.world().all_reduce(1).get(), 4);
 }
 

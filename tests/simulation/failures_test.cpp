@@ -136,6 +136,18 @@ BOOST_AUTO_TEST_CASE(a_kill_fails_just_the_messages_that_needed_that_rank) {
   CHECK_EQ(CHECK_FAILS(settled(from_anybody_else), peer_lost), std::vector{1, 2});
 }
 
+BOOST_AUTO_TEST_CASE(a_refused_collective_that_nobody_joins_does_not_hold_its_group_for_ever) {
+  Simulation simulation(0, 2);
+  float value = 0;
+  auto refused = simulation.world(0).all_reduce(value, ReduceOp::BAND);
+  auto next = simulation.world(0).barrier({.timeout = 1s});
+  simulation.run_for(2s);
+  CHECK_FAILS(settled(next), timeout, "barrier #2");
+  auto late = simulation.world(1).barrier();
+  simulation.run_until_quiet();
+  CHECK_FAILS(settled(late), timeout, "at rank 0");
+}
+
 BOOST_AUTO_TEST_CASE(the_default_timeout_is_ten_minutes_and_none_for_any_source) {
   Simulation simulation(0, 2);
   auto barrier = simulation.world(0).barrier();

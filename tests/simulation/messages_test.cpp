@@ -149,6 +149,35 @@ BOOST_AUTO_TEST_CASE(cancelling_at_any_point_loses_and_spoils_nothing) {
   });
 }
 
+BOOST_AUTO_TEST_CASE(a_message_that_went_ahead_and_was_given_back_overtakes_nothing) {
+  for_each_seed(100, [](std::uint64_t seed) {
+    Simulation simulation(seed, 2, settings_for(0));
+    const std::vector<int> data = numbers(500, 0);
+    auto first = simulation.world(1).send(data, 0, Tag{1});
+    auto second = simulation.world(1).send(data, 0, Tag{2});
+    auto abandoned = simulation.world(0).recv_message(1, Tag{2});
+    simulation.run_steps(simulation.below(100));
+    abandoned.cancel();
+    auto oldest = simulation.world(0).recv_message(1, any_tag);
+    simulation.run_until_quiet();
+    CHECK_EQ(settled(oldest).get().tag(), Tag{1});
+  });
+}
+
+BOOST_AUTO_TEST_CASE(a_stalled_sender_goes_on_as_soon_as_there_is_room) {
+  Simulation simulation(0, 2, settings_for(3));
+  const int value = 7;
+  auto last = simulation.world(1).send(value, 0);
+  while (completed(last)) {
+    last = simulation.world(1).send(value, 0);
+  }
+  simulation.run_until_quiet();
+  CHECK(!completed(last));
+  auto received = simulation.world(0).recv_message(1);
+  simulation.run_until_quiet();
+  CHECK(completed(last) && completed(received));
+}
+
 BOOST_AUTO_TEST_CASE(a_stalled_sender_is_served_however_many_receives_have_come_and_gone) {
   Simulation simulation(0, 2, settings_for(0));
   const int value = 7;

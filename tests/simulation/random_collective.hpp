@@ -15,7 +15,7 @@ class RandomCollective {
     if (simulation.below(3) == 0) {
       root_ = simulation.below(size);
     }
-    const std::size_t count = simulation.below<std::size_t>(simulation.below(2) == 0 ? 5 : 300);
+    const auto count = simulation.below<std::size_t>(simulation.below(2) == 0 ? 5 : 300);
     const bool shared = simulation.below(3) == 0;
     std::vector<Data> inputs;
     for (int rank = 0; rank < size; ++rank) {

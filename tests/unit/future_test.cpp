@@ -81,6 +81,7 @@ BOOST_AUTO_TEST_CASE(then_passes_values_and_unwraps_futures) {
   CHECK_EQ(make_ready_future(1).then([] { return 'x'; }).get(), 'x');
 }
 
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of a moved capture
 BOOST_AUTO_TEST_CASE(values_and_callables_may_be_move_only) {
   auto sum = make_ready_future(std::make_unique<int>(1))
                  .then([two = std::make_unique<int>(2)](std::unique_ptr<int> one) mutable {
@@ -92,6 +93,7 @@ BOOST_AUTO_TEST_CASE(values_and_callables_may_be_move_only) {
                  });
   CHECK_EQ(*sum.get(), 3);
 }
+// NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)
 
 BOOST_AUTO_TEST_CASE(an_error_skips_continuations_until_recovered) {
   bool ran = false;
@@ -108,6 +110,44 @@ BOOST_AUTO_TEST_CASE(recover_passes_values_on_and_may_retry_or_rethrow) {
   CHECK_EQ(make_failed_future<int>(timeout_error()).recover(retry).get(), 2);
   CHECK_FAILS(make_failed_future(timeout_error()).recover([](const Error& error) { throw error; }),
               timeout);
+}
+
+BOOST_AUTO_TEST_CASE(recover_can_pass_on_the_very_exception_that_it_got) {
+  const auto failing = [] {
+    return make_ready_future().then([]() -> int { throw std::out_of_range("far out"); });
+  };
+  BOOST_CHECK_THROW(failing().recover([](const Error&) { throw; }).get(), std::out_of_range);
+  BOOST_CHECK_THROW(failing().recover([](const Error&) {}).get(), std::out_of_range);
+}
+
+BOOST_AUTO_TEST_CASE(a_continuation_may_take_its_value_by_reference) {
+  Promise<std::vector<int>> promise;
+  promise.set_value({1, 2});
+  CHECK_EQ(promise.get_future().then([](std::vector<int>& values) { return values.back(); }).get(),
+           2);
+}
+
+BOOST_AUTO_TEST_CASE(cancelling_forks_and_joins_visits_each_link_once) {
+  Promise<void> promise;
+  auto future = promise.get_future();
+  for (int level = 0; level < 100; ++level) {
+    future = when_all(future.then([] {}), future.then([] {}));
+  }
+  future.cancel();
+  CHECK_FAILS(future, cancelled);
+}
+
+BOOST_AUTO_TEST_CASE(waits_nested_in_continuations_do_not_overflow_the_stack) {
+  Promise<void> promise;
+  auto gate = promise.get_future();
+  auto future = make_ready_future(0);
+  for (int level = 0; level < 50'000; ++level) {
+    future = gate.then([earlier = std::move(future)]() mutable { return earlier.get() + 1; });
+  }
+  promise.set_value();
+  // If too many come to be blocked at once, the rest are refused.
+  const Result<int> result = future.result();
+  CHECK(result ? result.value() == 50'000 : result.error().code() == ErrorCode::deadlock);
 }
 
 BOOST_AUTO_TEST_CASE(then_result_sees_both_outcomes) {

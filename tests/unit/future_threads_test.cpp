@@ -170,6 +170,38 @@ BOOST_AUTO_TEST_CASE(blocking_an_executor_on_its_own_work_is_an_error) {
   CHECK(inner.result().ok());
 }
 
+BOOST_AUTO_TEST_CASE(so_it_is_by_way_of_a_completion_thread) {
+  Queue queue;
+  Future<void> inner;
+  Future<void> middle;
+  auto outer = make_ready_future().via(queue).then([&] {
+    middle = make_ready_future().then([&] {
+      inner = make_ready_future().via(queue).then([] {});
+      inner.wait();
+    });
+    CHECK(middle.wait_for(no_timeout));
+    middle.get();
+  });
+  queue.take()();
+  CHECK_FAILS(outer, deadlock, "executor");
+  queue.take()();
+  CHECK(middle.wait_for(no_timeout));
+}
+
+BOOST_AUTO_TEST_CASE(a_refused_wait_leaves_no_operation_on_its_buffers) {
+  const Runtime runtime = Runtime::launch();
+  Queue queue;
+  int value = 0;
+  auto outer = make_ready_future().via(queue).then([&] {
+    auto receive = runtime.world().recv(value, 0);
+    Promise<void> never;
+    CHECK_FAILS(when_all(receive.then([] {}), never.get_future()), deadlock);
+    CHECK(receive.ready());
+  });
+  queue.take()();
+  outer.get();
+}
+
 BOOST_AUTO_TEST_CASE(setting_cancelling_and_waiting_may_race) {
   for (int round = 0; round < 300; ++round) {
     Promise<int> promise;

@@ -54,7 +54,7 @@ BOOST_AUTO_TEST_CASE(a_buffer_factor_is_one_real_number) {
   const ReduceOp op = ReduceOp::premul_sum(std::span(two).first(1));
   CHECK_EQ(to_string(op), "PREMUL_SUM(f32[1])");
   CHECK_EQ(ReduceOp::unbox(op.box()), ReduceOp::premul_sum(0.25));
-  CHECK_FAILS([&] { return ReduceOp::premul_sum(two); }, invalid_argument, "`factor` is f32[2]");
+  CHECK_FAILS([&] { return ReduceOp::premul_sum(two).box(); }, invalid_argument, "`factor`");
   const std::array<std::int64_t, 1> huge{(std::int64_t{1} << 60) + 1};
   CHECK_FAILS([&] { return ReduceOp::premul_sum(huge).box(); }, invalid_argument, "exactly");
 }

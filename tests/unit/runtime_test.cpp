@@ -59,6 +59,39 @@ BOOST_AUTO_TEST_CASE(shutdown_does_not_wait_past_its_deadline_for_a_blocked_cont
   blocked.get();
 }
 
+BOOST_AUTO_TEST_CASE(a_chain_that_began_at_a_promise_goes_on_in_the_runtime_that_it_used) {
+  Runtime runtime = Runtime::launch();
+  const Group world = runtime.world();
+  Promise<void> start;
+  std::thread::id before;
+  auto after = start.get_future()
+                   .then([&] {
+                     before = std::this_thread::get_id();
+                     return world.barrier();
+                   })
+                   .then([] { return std::this_thread::get_id(); });
+  start.set_value();
+  CHECK(after.wait_for(no_timeout) && after.get() != before);
+}
+
+BOOST_AUTO_TEST_CASE(a_second_shutdown_waits_for_the_first) {
+  run_local(2, [](const Group& world, Runtime& runtime) {
+    if (world.rank() == 1) {
+      CHECK_FAILS(world.barrier(), peer_left);
+      std::this_thread::sleep_for(10ms);
+      CHECK(world.recv_message(0).result().ok());
+      return;
+    }
+    const std::vector<int> data = numbers(100'000, 0);
+    auto sent = world.send(data, 1);
+    auto interrupted = world.recv_message(0);
+    const std::jthread first([&] { runtime.shutdown(); });
+    interrupted.wait();
+    runtime.shutdown();
+    CHECK(sent.ready() && sent.result().ok());
+  });
+}
+
 BOOST_AUTO_TEST_CASE(calls_that_race_with_shutdown_all_complete) {
   for (int round = 0; round < 30; ++round) {
     Runtime runtime = Runtime::launch();

@@ -31,6 +31,9 @@ static_assert(!std::convertible_to<std::vector<bool>&, Buffer>, "not contiguous"
 static_assert(!std::convertible_to<std::vector<std::string>&, Buffer>, "not trivially copyable");
 static_assert(!std::convertible_to<float*&, Buffer>, "an address, not data");
 static_assert(!std::convertible_to<std::vector<std::span<int>>&, Buffer>, "addresses, not data");
+static_assert(!Ownable<std::reference_wrapper<std::vector<int>>>, "an address, not data");
+static_assert(!Ownable<std::vector<int>::iterator>, "an address, not data");
+static_assert(!Ownable<std::initializer_list<int>>, "would dangle");
 static_assert(!std::convertible_to<int, Tag> && !std::convertible_to<int, TagFilter>);
 
 /// Checks a 16-bit type against its definition, at every number and between every two.

@@ -3,6 +3,7 @@
 #include <antiphon/error.hpp>
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
@@ -19,7 +20,8 @@ struct Finalizer {
 
 struct Session {
   std::mutex calls;
-  std::mutex members;  ///< For the rest. Taken before `calls`.
+  std::mutex members;        ///< For the rest. Taken before `calls`.
+  pid_t process = getpid();  ///< A forked child inherits the exit handler, but not the rank.
   bool initialised_here = false;
   bool watching_finalize = false;
   std::vector<Finalizer> finalizers;
@@ -51,7 +53,7 @@ bool is_finalised() noexcept {
 
 void finalize_at_exit(int status, void* /*argument*/) {
   // MPI_Finalize waits for all ranks. After a failure, leave at once and let mpirun end the job.
-  if (status == 0 && !is_finalised()) {
+  if (status == 0 && getpid() == session().process && !is_finalised()) {
     run_finalizers();
     MPI_Finalize();
   }

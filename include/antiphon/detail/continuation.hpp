@@ -46,12 +46,22 @@ class ANTIPHON_API Continuation : public Listener,
     Blocking& operator=(const Blocking&) = delete;
     ~Blocking();
 
+    /// Whether an executor is held up by this thread, or by one that waits for its continuation.
+    [[nodiscard]] bool blocks_executor() const noexcept { return blocks_executor_; }
+    /// Whether continuations are nested so deeply here that the stack should take no more.
+    [[nodiscard]] static bool too_deep() noexcept;
+
    private:
     Continuation* link_;
+    bool blocks_executor_;
   };
 
   /// Interrupts every operation and promise that `target` depends on, now or later.
   static void cancel_chain(State& target);
+  /// Cancels the operations that `target` is waiting for now, and returns them.
+  static Inputs cancel_operations(State& target);
+  /// The deleter of a link whose value has a destructor, which is a user's code.
+  static void destroy(Continuation* link) noexcept;
 
  protected:
   virtual State& state() noexcept = 0;

@@ -27,6 +27,9 @@ class ANTIPHON_API Listener {
 
 using Listeners = std::vector<std::shared_ptr<Listener>>;
 
+/// Tells `listeners`, and lets go of them. What they own is not destroyed on this thread.
+void notify_all(Listeners listeners) noexcept;
+
 /// What a future and its producer share, apart from the value.
 class ANTIPHON_API State {
  public:
@@ -66,6 +69,9 @@ class ANTIPHON_API State {
 
  private:
   friend class Continuation;
+
+  void block(bool lends_thread);
+  void sleep_until(TimePoint deadline);
 
   std::atomic<bool> ready_ = false;
   std::exception_ptr exception_;
