@@ -5,11 +5,13 @@
 #include "measure.hpp"
 #include "report.hpp"
 
+#include <fmt/core.h>
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <fstream>
 #include <map>
 #include <set>
 
@@ -90,11 +92,36 @@ Conditions conditions_of(const Options& options, const antiphon::Runtime* runtim
   return conditions;
 }
 
+/// Refuses at the start what would otherwise mislead, or fail only at the end.
+void check(Options& options, int rank, int ranks) {
+  for (const std::size_t bytes : options.sizes) {
+    if (bytes % size_of(types().at(options.type)) != 0) {
+      throw std::runtime_error(
+          fmt::format("--sizes: {} bytes are not a whole number of {}", bytes, options.type));
+    }
+  }
+  if (rank == 0 && !options.json.empty() && !std::ofstream(options.json, std::ios::app)) {
+    throw std::runtime_error(fmt::format("--json {}: cannot be written", options.json.string()));
+  }
+  if (ranks == 1 && std::erase(options.operations, "send_recv") > 0) {
+    fmt::print("# send_recv is left out: it needs two ranks.\n");
+  }
+}
+
+antiphon::Runtime launch() try {
+  return antiphon::launch(MPI_COMM_WORLD);
+} catch (const antiphon::Error& error) {
+  if (error.code() == antiphon::ErrorCode::unsupported) {
+    throw std::runtime_error("links over MPI need `--only antiphon`; scripts/bench sees to that");
+  }
+  throw;
+}
+
 /// Returns whether every result was right.
 bool run(const Options& options, bool reports) {
   std::optional<antiphon::Runtime> runtime;
   if (options.only != "mpi") {
-    runtime.emplace(antiphon::launch(MPI_COMM_WORLD));
+    runtime.emplace(launch());
   }
   const Method method{.type = types().at(options.type),
                       .runtime = runtime ? &*runtime : nullptr,
@@ -147,7 +174,10 @@ int main(int argc, char** argv) try {
   MPI_Init_thread(nullptr, nullptr,
                   options.only == "antiphon" ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &granted);
   int rank = 0;
+  int ranks = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  bench::check(options, rank, ranks);
   const bool right = bench::run(options, rank == 0);
   MPI_Finalize();
   return right ? 0 : 1;

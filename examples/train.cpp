@@ -136,7 +136,7 @@ int main(int argc, char** argv) try {
   CLI::App app("Trains a small network on Fashion-MNIST, data-parallel across the ranks of a job.");
   app.option_defaults()->always_capture_default();
   app.add_option("--data", options.data, "The folder with the four gzipped IDX files");
-  app.add_option("--epochs", options.epochs)->check(CLI::Range(1, 1000));
+  app.add_option("--epochs", options.epochs)->check(CLI::Range(1, 1000).description(""));
   app.add_option("--seed", options.seed);
   app.add_option("--require", options.required_accuracy,
                  "Fail below this test accuracy, in percent");

@@ -67,19 +67,28 @@ CompletionPool& CompletionPool::process_pool() {
   return *pool;
 }
 
-void CompletionPool::submit(Task task) noexcept {
+void CompletionPool::submit(Task task, const void* label) noexcept {
   std::unique_lock lock(mutex_);
   if (stopping_ && workers_ == 0 && this != &process_pool()) {
     lock.unlock();
-    process_pool().submit(std::move(task));
+    process_pool().submit(std::move(task), label);
     return;
   }
-  queue_.push_back(std::move(task));
+  queue_.push_back({std::move(task), label});
   if (workers_ == idle_ + blocked_) {
     add_worker();
   }
   if (!std::exchange(watching_, true)) {
     watch_wanted_.notify_one();
+  }
+}
+
+void CompletionPool::retract(const void* label) noexcept {
+  const std::scoped_lock lock(mutex_);
+  const auto newest = queue_.end() - std::min<std::ptrdiff_t>(std::ssize(queue_), 16);
+  if (const auto entry = std::ranges::find(newest, queue_.end(), label, &Entry::label);
+      entry != queue_.end()) {
+    queue_.erase(entry);
   }
 }
 
@@ -117,7 +126,7 @@ void CompletionPool::work() {
       --(summons_ > 0 ? summons_ : idle_);
       continue;
     }
-    Task task = std::move(queue_.front());
+    Task task = std::move(queue_.front().task);
     queue_.pop_front();
     ++started_;
     lock.unlock();

@@ -41,7 +41,10 @@ class CompletionPool : public std::enable_shared_from_this<CompletionPool> {
   /// The pool of `host`. Without one, that of this thread, or else the process's.
   static CompletionPool& of(const std::shared_ptr<detail::Host>& host);
 
-  void submit(Task task) noexcept;
+  void submit(Task task, const void* label = nullptr) noexcept;
+  /// Drops the task with `label` if it is among the newest. Without this, a waiter that runs each
+  /// link of a loop before the pool gets to it would fill the queue with what is left of them.
+  void retract(const void* label) noexcept;
 
   /// Runs what is queued and joins the threads. One that is still in a user's code at `deadline`,
   /// or is the caller, ends by itself later; call again to join it. Tasks that come afterwards go
@@ -49,6 +52,11 @@ class CompletionPool : public std::enable_shared_from_this<CompletionPool> {
   void stop(TimePoint deadline) noexcept;
 
  private:
+  struct Entry {
+    Task task;
+    const void* label;
+  };
+
   static CompletionPool& process_pool();
 
   void work();
@@ -60,7 +68,7 @@ class CompletionPool : public std::enable_shared_from_this<CompletionPool> {
   std::condition_variable work_available_;
   std::condition_variable watch_wanted_;
   std::condition_variable thread_ended_;
-  std::deque<Task> queue_;
+  std::deque<Entry> queue_;
   std::vector<std::thread> threads_;
   std::uint64_t started_ = 0;  ///< Tasks ever started.
   std::size_t workers_ = 0;

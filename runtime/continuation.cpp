@@ -1,5 +1,6 @@
 #include <antiphon/detail/continuation.hpp>
 #include <antiphon/future.hpp>
+#include <antiphon/when.hpp>
 
 #include "runtime/completion_pool.hpp"
 #include "runtime/host.hpp"
@@ -61,6 +62,21 @@ std::shared_ptr<Host> first_host(const Continuation::Inputs& inputs) noexcept {
   return found != inputs.end() ? (*found)->host() : nullptr;
 }
 
+void throw_first_cause(const Continuation::Inputs& inputs) {
+  std::exception_ptr cancellation;
+  for (const auto& input : inputs) {
+    if (const std::exception_ptr& failure = input->exception()) {
+      if (Error::from(failure).code() != ErrorCode::cancelled) {
+        std::rethrow_exception(failure);
+      }
+      cancellation = cancellation ? cancellation : failure;
+    }
+  }
+  if (cancellation) {
+    std::rethrow_exception(cancellation);
+  }
+}
+
 void notify_all(Listeners listeners) noexcept {
   const bool before = std::exchange(notifying, true);
   for (const auto& listener : listeners) {
@@ -114,13 +130,16 @@ void Continuation::dispatch_if_ready(std::unique_lock<std::mutex> lock) noexcept
   }
 }
 
+// A chain that began at a promise belongs to a runtime from its first operation on, so that the
+// runtime's shutdown waits for it.
+std::shared_ptr<Host> Continuation::present_host() {
+  const std::scoped_lock lock(mutex_);
+  return state().host() ? state().host() : first_host(inputs_);
+}
+
 void Continuation::submit() noexcept {
-  // A chain that began at a promise belongs to a runtime from its first operation on, so that the
-  // runtime's shutdown waits for it.
-  std::unique_lock lock(mutex_);
-  const auto host = state().host() ? state().host() : first_host(inputs_);
-  lock.unlock();
-  CompletionPool::of(host).submit([self = shared_from_this()] { self->run(nullptr); });
+  CompletionPool::of(present_host())
+      .submit([self = shared_from_this()] { self->run(nullptr); }, this);
 }
 
 void Continuation::destroy(Continuation* link) noexcept {
@@ -144,7 +163,12 @@ void Continuation::hand_to_executor(bool may_run_inline) noexcept {
   guarding_hand_over = before;
 }
 
-void Continuation::run(Waiter* runner) noexcept { execute(runner, nullptr); }
+void Continuation::run(Waiter* runner) noexcept {
+  if (runner != nullptr) {
+    CompletionPool::of(present_host()).retract(this);
+  }
+  execute(runner, nullptr);
+}
 
 void Continuation::execute(Waiter* runner, std::exception_ptr failure) noexcept {
   std::unique_lock lock(mutex_);

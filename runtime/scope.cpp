@@ -78,9 +78,14 @@ class Scope::Members : public std::enable_shared_from_this<Members> {
 
   void remove(Place place) noexcept {
     std::list<Member> removed;  // Its value is destroyed once the lock has been released.
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     note_outcome(*place);
     removed.splice(removed.end(), members_, place);
+    // Otherwise a member that never ends, such as a server's loop, would hide the failure.
+    if (failure_ && !std::exchange(cancelled_, true)) {
+      lock.unlock();
+      cancel();
+    }
   }
 
   void note_outcome(const Member& member) noexcept {

@@ -1,5 +1,6 @@
 #include <antiphon/runtime.hpp>
 
+#include "actors/front/engine.hpp"
 #include "actors/front/join.hpp"
 #include "transport/rendezvous/thread_rendezvous.hpp"
 
@@ -13,24 +14,38 @@
 namespace antiphon {
 namespace {
 
-class FirstFailure {
+/// Ends the job when a rank throws, as mpirun does: the others might wait for it for ever.
+class Supervisor {
  public:
-  void record(std::exception_ptr failure) {
+  std::shared_ptr<detail::Engine> enrol(std::shared_ptr<detail::Engine> engine) {
     const std::scoped_lock lock(mutex_);
-    if (!first_) {
-      first_ = std::move(failure);
+    engines_.push_back(engine);
+    if (first_failure_) {
+      engine->shutdown(std::chrono::seconds(0));
+    }
+    return engine;
+  }
+
+  void fail(std::exception_ptr failure) {
+    const std::scoped_lock lock(mutex_);
+    if (!first_failure_) {
+      first_failure_ = std::move(failure);
+      for (const auto& engine : engines_) {
+        engine->shutdown(std::chrono::seconds(0));
+      }
     }
   }
 
   void rethrow() const {
-    if (first_) {
-      std::rethrow_exception(first_);
+    if (first_failure_) {
+      std::rethrow_exception(first_failure_);
     }
   }
 
  private:
   std::mutex mutex_;
-  std::exception_ptr first_;
+  std::vector<std::shared_ptr<detail::Engine>> engines_;
+  std::exception_ptr first_failure_;
 };
 
 }  // namespace
@@ -42,16 +57,16 @@ void run_local(int size, const std::function<void(Group, Runtime&)>& body,
                 fmt::format("`size` is {}, not at least 1", size));
   }
   ThreadRendezvous::Table table(size);
-  FirstFailure failure;
+  Supervisor supervisor;
   const auto run_rank = [&](int rank) {
     // Outside the try, so that a failure is on record before shutdown fails the other ranks.
     std::optional<Runtime> runtime;
     try {
       ThreadRendezvous rendezvous(table, rank);
-      runtime.emplace(join(rendezvous, options));
+      runtime.emplace(supervisor.enrol(join(rendezvous, options)));
       body(runtime->world(), *runtime);
     } catch (...) {
-      failure.record(std::current_exception());
+      supervisor.fail(std::current_exception());
       table.abandon();
     }
   };
@@ -62,13 +77,13 @@ void run_local(int size, const std::function<void(Group, Runtime&)>& body,
         threads.emplace_back(run_rank, rank);  // NOLINT(performance-inefficient-vector-operation)
       }
     } catch (const std::exception& error) {
-      failure.record(std::make_exception_ptr(
+      supervisor.fail(std::make_exception_ptr(
           Error(ErrorCode::resource_exhausted, "run_local",
                 fmt::format("could not start {} threads: {}", size, error.what()))));
       table.abandon();
     }
   }
-  failure.rethrow();
+  supervisor.rethrow();
 }
 
 void run_local(int size, const std::function<void(Group)>& body, const RuntimeOptions& options) {

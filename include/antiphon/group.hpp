@@ -66,7 +66,7 @@ class ANTIPHON_API Group {
   /// A view of this group, made without communication, whose collectives have an order of their
   /// own and whose messages match only its receives. Equal keys give the same view.
   [[nodiscard]] Group keyed(std::uint64_t key) const noexcept;
-  /// This group with another default timeout.
+  /// This group with another default timeout. A receive from several senders still has none.
   [[nodiscard]] Group with_timeout(Timeout timeout) const noexcept;
 
   /// Replaces `data` by the reduction of all ranks' `data`, with the same bits on each.

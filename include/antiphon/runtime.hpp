@@ -56,7 +56,7 @@ class ANTIPHON_API Runtime {
 };
 
 /// Runs `body` as each of `size` ranks, on threads of this process, and returns when all have
-/// finished and shut down. If some throw, rethrows the first.
+/// finished and shut down. If one throws, shuts all down at once and rethrows that exception.
 ANTIPHON_API void run_local(int size, const std::function<void(Group)>& body,
                             const RuntimeOptions& options = {});
 /// The same for a body that needs its rank's runtime, to allocate or to shut down early.

@@ -27,7 +27,7 @@ class ANTIPHON_API Scope {
     return future;
   }
 
-  /// Tracks `future` and drops its value. Its failure goes to `join`.
+  /// Tracks `future` and drops its value. Its failure cancels the scope, and goes to `join`.
   template <class T>
   void spawn(Future<T> future) {
     add(detail::Access::state(future), /*report_failure=*/true);

@@ -20,6 +20,9 @@ struct WhenAny {
 
 namespace detail {
 
+/// Throws the first failure among `inputs`, all ready; a cancellation only if there is no other.
+ANTIPHON_API void throw_first_cause(const Continuation::Inputs& inputs);
+
 template <class T>
 Continuation::Inputs inputs_of(const std::vector<Future<T>>& futures) {
   Continuation::Inputs inputs;
@@ -46,15 +49,15 @@ Future<WhenAny<Futures>> race(const Continuation::Inputs& inputs, Futures future
 }  // namespace detail
 
 /// Completes when all of `futures` have, with their values in order (or `void`), or with the
-/// failure of the first in order that failed. So no buffer is in use any more, either way.
+/// first failure in order, a cancellation counting last. So no buffer is in use any more, either
+/// way.
 template <class T>
 auto when_all(std::vector<Future<T>> futures) {
   const auto inputs = detail::inputs_of(futures);
   return detail::after(inputs, detail::Continuation::Trigger::all, {},
                        [futures = std::move(futures)]() mutable {
-                         if constexpr (std::is_void_v<T>) {
-                           std::ranges::for_each(futures, &Future<T>::get);
-                         } else {
+                         detail::throw_first_cause(detail::inputs_of(futures));
+                         if constexpr (!std::is_void_v<T>) {
                            std::vector<T> values;
                            values.reserve(futures.size());
                            for (auto& future : futures) {
@@ -72,9 +75,8 @@ template <class... Ts>
 auto when_all(Future<Ts>... futures) {
   return detail::after({detail::Access::state(futures)...}, detail::Continuation::Trigger::all, {},
                        [... states = detail::Access::state(futures)] {
-                         if constexpr ((std::is_void_v<Ts> && ...)) {
-                           (states->take(), ...);
-                         } else {
+                         detail::throw_first_cause({states...});
+                         if constexpr (!(std::is_void_v<Ts> && ...)) {
                            return std::tuple<detail::Stored<Ts>...>{states->take()...};
                          }
                        });

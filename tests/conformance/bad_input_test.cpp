@@ -83,10 +83,9 @@ ON_EVERY_RANK(a_send_to_oneself_must_not_overlap_its_receive) {
 }
 
 ON_EVERY_RANK(a_message_that_does_not_fit_shows_both_shapes_and_the_next_one_matches) {
-  Scope sends;
-  sends.spawn(world.send(std::array<std::int64_t, 2>{2, 3}, next));
-  sends.spawn(world.send(std::array<float, 3>{}, next));
-  sends.spawn(world.send(parts(1.0F, 2.0F), next));
+  const auto other_type = world.send(std::array<std::int64_t, 2>{2, 3}, next);
+  const auto too_long = world.send(std::array<float, 3>{}, next);
+  const auto in_parts = world.send(parts(1.0F, 2.0F), next);
   auto too_large = world.send(std::vector<float>(large), next);
   auto fitting = world.send(std::array<float, 2>{4, 5}, next);
 

@@ -56,6 +56,13 @@ BOOST_AUTO_TEST_CASE(cancelling_when_all_cancels_its_inputs) {
   CHECK(!promises[0].set_value() && !promises[1].set_value());
 }
 
+BOOST_AUTO_TEST_CASE(a_cancellation_does_not_hide_another_failure) {
+  Promise<int> promise;
+  auto all = when_all(promise.get_future(), make_failed_future(error_with(ErrorCode::mismatch)));
+  all.cancel();
+  CHECK_FAILS(all, mismatch);
+}
+
 BOOST_AUTO_TEST_CASE(when_any_hands_back_the_losers) {
   std::array<Promise<int>, 3> promises;
   auto any = when_any(futures_of(promises));
@@ -112,12 +119,14 @@ BOOST_AUTO_TEST_CASE(join_waits_for_all_and_reports_the_failures_that_nobody_els
   CHECK(scope.join().result().ok());
   CHECK_FAILS(tracked, timeout);
 
-  scope.spawn(make_failed_future(error_with(ErrorCode::mismatch)));
+  Promise<void> endless;
+  scope.spawn(endless.get_future());
   scope.spawn(promises[1].get_future());
   auto joined = scope.join();
   CHECK(!joined.wait_for(1ms));
-  promises[1].set_value(1);
+  promises[1].set_error(error_with(ErrorCode::mismatch));
   CHECK_FAILS(joined, mismatch);
+  CHECK(!endless.set_value());
   CHECK_EQ(scope.pending(), 0U);
 }
 

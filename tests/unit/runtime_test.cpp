@@ -154,7 +154,7 @@ BOOST_AUTO_TEST_CASE(run_local_rethrows_the_failure_that_caused_the_others) {
     if (world.rank() == 2) {
       throw std::domain_error("rank 2 went wrong");
     }
-    world.barrier().get();
+    world.recv_message(any_source).get();  // Has no deadline, and three ranks could still send.
   };
   BOOST_CHECK_THROW(run_local(4, body), std::domain_error);
   CHECK_FAILS([&] { run_local(0, body); }, invalid_argument, "`size` is 0");

@@ -84,6 +84,7 @@ class ANTIPHON_API Continuation : public Listener,
   void forward(const std::shared_ptr<State>& inner);
   std::shared_ptr<Continuation> release_sole_forwarder();
   bool is_forwarding();
+  std::shared_ptr<Host> present_host();
   static bool depends_on(State& target, const Continuation& link);
   void enlist_one(const std::shared_ptr<Waiter>& waiter, Inputs& upstream);
 
