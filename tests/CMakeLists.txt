@@ -1,5 +1,8 @@
 find_package(Boost REQUIRED CONFIG COMPONENTS unit_test_framework)
 
+# clang-tidy looks for it beside a unity build's generated sources.
+configure_file(.clang-tidy .clang-tidy COPYONLY)
+
 add_library(test_support OBJECT support/check.cpp support/main.cpp support/process.cpp
                                 support/reference.cpp)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -74,8 +74,7 @@ void Engine::shutdown(Timeout timeout) noexcept {
   const auto self = shared_from_this();
   if (getpid() != process_) {
     // In a forked child the threads are gone, and the links are still the parent's.
-    static auto& abandoned = *new std::vector<std::shared_ptr<Engine>>;
-    abandoned.push_back(self);
+    kept_in_child_ = self;
     return;
   }
   const TimePoint deadline = timeout.after(TimePoint::clock::now());

@@ -59,6 +59,7 @@ class Engine final : public Host, public std::enable_shared_from_this<Engine> {
   std::unique_ptr<Troupe> troupe_;
 
   const pid_t process_ = getpid();
+  std::shared_ptr<Engine> kept_in_child_;  ///< So that a forked child never destroys this.
   std::mutex shutdown_mutex_;
   std::atomic<bool> sealed_ = false;  ///< No new visit may begin.
   std::atomic<int> visits_ = 0;

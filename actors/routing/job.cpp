@@ -124,7 +124,9 @@ Bytes Job::data_of(int peer, const Frame& chunk) {
     return chunk.body;
   }
   PeerHeap* heap = router_.port(peer).link().peer_heap();
-  expect(heap != nullptr, "a peer lent memory that this rank cannot reach");
+  if (heap == nullptr) {
+    throw ProtocolViolation("a peer lent memory that this rank cannot reach");
+  }
   return heap->borrow(loan);
 }
 
