@@ -32,10 +32,14 @@ add_executable(
   unit/schedules_test.cpp
   unit/types_test.cpp)
 target_link_libraries(unit_tests PRIVATE antiphon_objects test_support)
+if(ANTIPHON_SANITIZE MATCHES undefined)
+  # UBSan opens a pipe to check a virtual call, and reports the call if it cannot.
+  set(exceptions --run_test=!runtime/running_out_of_descriptors_is_an_error_at_whichever_step)
+endif()
 foreach(suite IN ITEMS backlog channel combinators future future_threads heap kernels lost_peer reduce_op
                        runtime schedules types simulated_collectives simulated_failures
                        simulated_messages)
-  add_test(NAME unit.${suite} COMMAND unit_tests --run_test=${suite})
+  add_test(NAME unit.${suite} COMMAND unit_tests --run_test=${suite} ${exceptions})
 endforeach()
 
 # The public API alone: one suite, for every transport.
@@ -58,6 +62,9 @@ function(add_conformance_test name)
 endfunction()
 
 set(rank_counts 1 2 3 5 8)
+if(ANTIPHON_SANITIZE)
+  set(rank_counts 1 2 3) # More take minutes there. `two_hosts` and the simulator have them.
+endif()
 set(conformance $<TARGET_FILE:conformance_tests>)
 foreach(ranks IN LISTS rank_counts)
   add_conformance_test(threads.${ranks} ANTIPHON_TEST_RANKS=${ranks} ${conformance})
