@@ -28,7 +28,8 @@ find_package(CAF 0.17.6...<0.18 REQUIRED)
 find_package(Asio REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
-set(dependencies CAF::core fmt::fmt hwy::hwy Threads::Threads)
+find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
+set(dependencies CAF::core fmt::fmt hwy::hwy OpenSSL::Crypto Threads::Threads)
 if(ANTIPHON_WITH_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI REQUIRED COMPONENTS CXX)
@@ -41,18 +42,29 @@ add_library(
   actors/collectives/agreement.cpp
   actors/collectives/bulk_job.cpp
   actors/collectives/dispute.cpp
+  actors/collectives/errand.cpp
   actors/collectives/execution.cpp
   actors/collectives/lane.cpp
   actors/collectives/lanes.cpp
-  actors/collectives/planner.cpp
+  actors/collectives/plan.cpp
+  actors/collectives/workspace.cpp
   actors/front/arguments.cpp
+  actors/front/build_info.cpp
+  actors/front/census.cpp
+  actors/front/coalesced.cpp
   actors/front/engine.cpp
   actors/front/group.cpp
   actors/front/join.cpp
   actors/front/launch.cpp
+  actors/front/movements.cpp
+  actors/front/negotiation.cpp
+  actors/front/operands.cpp
+  actors/front/point_to_point.cpp
+  actors/front/reductions.cpp
   actors/front/run_local.cpp
   actors/front/runtime.cpp
   actors/kernels/cpu/reduce.cpp
+  actors/kernels/identity.cpp
   actors/kernels/kernel.cpp
   actors/ledger.cpp
   actors/messaging/credit.cpp
@@ -66,10 +78,18 @@ add_library(
   actors/routing/port.cpp
   actors/routing/router.cpp
   actors/schedules/all_reduce.cpp
+  actors/schedules/all_to_all.cpp
   actors/schedules/barrier.cpp
   actors/schedules/broadcast.cpp
+  actors/schedules/gather.cpp
+  actors/schedules/hosts.cpp
+  actors/schedules/recipe.cpp
+  actors/schedules/reduce_scatter.cpp
+  actors/schedules/scan.cpp
+  actors/schedules/scatter.cpp
   actors/schedules/tree.cpp
   actors/signature.cpp
+  actors/team.cpp
   actors/troupe.cpp
   runtime/bytes.cpp
   runtime/completion_pool.cpp
@@ -82,6 +102,7 @@ add_library(
   runtime/number.cpp
   runtime/poller.cpp
   runtime/reduce_op.cpp
+  runtime/region.cpp
   runtime/scheduler.cpp
   runtime/scope.cpp
   runtime/settings.cpp
@@ -89,14 +110,29 @@ add_library(
   runtime/thread.cpp
   runtime/upstream.cpp
   runtime/waiter.cpp
+  transport/posix.cpp
+  transport/rendezvous/applicant.cpp
+  transport/rendezvous/fields.cpp
+  transport/rendezvous/launcher.cpp
   transport/rendezvous/rendezvous.cpp
+  transport/rendezvous/store_rendezvous.cpp
+  transport/rendezvous/tcp_guest.cpp
+  transport/rendezvous/tcp_host.cpp
+  transport/rendezvous/tcp_rendezvous.cpp
   transport/rendezvous/thread_rendezvous.cpp
+  transport/rendezvous/whereabouts.cpp
+  transport/secret.cpp
   transport/shm/channel.cpp
   transport/shm/heap.cpp
   transport/shm/local_socket.cpp
-  transport/shm/posix.cpp
   transport/shm/shm_link.cpp
-  transport/shm/shm_transport.cpp)
+  transport/shm/shm_transport.cpp
+  transport/tcp/address.cpp
+  transport/tcp/frame_reader.cpp
+  transport/tcp/handshake.cpp
+  transport/tcp/switchboard.cpp
+  transport/tcp/tcp_link.cpp
+  transport/tcp/tcp_transport.cpp)
 if(ANTIPHON_WITH_MPI)
   target_sources(
     antiphon_objects
@@ -108,6 +144,8 @@ endif()
 target_include_directories(antiphon_objects PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_compile_features(antiphon_objects PUBLIC cxx_std_20)
 target_compile_definitions(antiphon_objects PUBLIC ANTIPHON_WITH_MPI=$<BOOL:${ANTIPHON_WITH_MPI}>)
+set_source_files_properties(actors/front/build_info.cpp
+                            PROPERTIES COMPILE_DEFINITIONS ANTIPHON_VERSION="${PROJECT_VERSION}")
 # A result's bits may depend neither on fused multiply-add nor on a parent project's flags.
 target_compile_options(antiphon_objects PRIVATE -fno-fast-math -ffp-contract=off
                                                 -fno-semantic-interposition)
@@ -135,6 +173,7 @@ set_target_properties(antiphon PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION
 
 include(Install)
 
+add_subdirectory(tools)
 if(ANTIPHON_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()

@@ -18,9 +18,19 @@ constexpr std::uint64_t scramble(std::uint64_t x) noexcept {
   return x ^ (x >> 31U);
 }
 
+/// Folds `value` into a running hash.
+constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t value) noexcept {
+  return scramble(scramble(hash) ^ value);
+}
+
 /// The keys of one parent never collide. Any other two contexts do with a chance of 2^-64.
 constexpr Context keyed_context(Context parent, std::uint64_t key) noexcept {
-  return scramble(scramble(parent) ^ key);
+  return mix(parent, key);
+}
+
+/// Where the contexts of `parent`'s new groups begin. No key leads there but by chance.
+constexpr Context offspring_context(Context parent) noexcept {
+  return scramble(~scramble(parent)) + 1;
 }
 
 }  // namespace antiphon

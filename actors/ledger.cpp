@@ -22,7 +22,9 @@ void Ledger::answer(Operation& operation, std::exception_ptr failure) {
   if (std::exchange(operation.answered, true)) {
     return;
   }
-  loop_.complete(*operation.state, std::move(failure));
+  if (!operation.errand || !operation.errand->dismiss(*operation.state, failure)) {
+    loop_.complete(*operation.state, std::move(failure));
+  }
   if (const auto entry = std::exchange(operation.entry, std::nullopt)) {
     pending_.erase(*entry);
   }

@@ -44,6 +44,11 @@ struct Advance {
   std::shared_ptr<Job> job;
 };
 
+// To a worker.
+struct Resume {
+  std::weak_ptr<Job> job;
+};
+
 }  // namespace antiphon::message
 
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Post)
@@ -55,3 +60,4 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Close)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Halt)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Flush)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Advance)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Resume)

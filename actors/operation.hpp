@@ -6,9 +6,13 @@
 #include <antiphon/error.hpp>
 #include <antiphon/reduce_op.hpp>
 
+#include "actors/collectives/errand.hpp"
+#include "actors/collectives/operands.hpp"
 #include "actors/context.hpp"
 #include "actors/signature.hpp"
+#include "actors/team.hpp"
 
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
@@ -32,12 +36,16 @@ using ReceiveQueue = std::list<std::shared_ptr<ReceiveOperation>>;
 /// A call, as the rank actor receives it. Once posted, only the holder of the loop touches it.
 struct Operation {
   const char* name = "";
+  std::shared_ptr<const Team> team;
   Context context = world_context;
   std::optional<std::uint64_t> key;  ///< For errors only.
   Timeout timeout = no_timeout;
   TimePoint deadline = TimePoint::max();
   /// Its future's, which lives in the same allocation.
   detail::State* state = nullptr;
+
+  /// For a custom reduction, which must have returned before the future completes.
+  std::unique_ptr<Errand> errand;
 
   // The ledger's.
   bool answered = false;
@@ -46,7 +54,7 @@ struct Operation {
 };
 
 struct SendOperation : Operation {
-  int to = 0;
+  int to = 0;  ///< A peer.
   Tag tag;
   std::vector<ConstBuffer> parts;
   std::size_t bytes = 0;
@@ -54,11 +62,12 @@ struct SendOperation : Operation {
   std::uint32_t id = 0;  ///< The sender's.
 };
 
-/// With a buffer its future holds a `Status`; without, a `Message`.
+/// With a buffer its future holds a `Status`; without, a `Message`; and a probe's, an `Envelope`.
 struct ReceiveOperation : Operation {
-  SourceFilter from = any_source;  ///< A set is sorted, without repeats.
+  SourceFilter from = any_source;  ///< Peers. A set is sorted, without repeats.
   TagFilter tag;
   std::optional<Buffer> buffer;
+  bool probes = false;
 
   // The receiver's. It is waiting in `places`, or has been matched and is reading a message.
   std::uint64_t serial = 0;
@@ -68,9 +77,11 @@ struct ReceiveOperation : Operation {
 
 struct CollectiveOperation : Operation {
   Signature signature;
-  ConstBuffer input;
-  Buffer output;
-  ReduceOp reduction;
+  Operands operands;
+  ReduceOp::Factor factor;
+  /// Is called once, after a turn has gone well, and returns whether it has set up another. An
+  /// `Error` that it throws is this rank's refusal of that other turn.
+  std::function<bool(CollectiveOperation&)> sequel;
   /// Why this rank will not take part. It has its answer then, but still takes its turn.
   std::optional<Error> refusal;
 
@@ -78,6 +89,12 @@ struct CollectiveOperation : Operation {
   std::uint64_t number = 0;
   std::optional<Error> interruption;  ///< What ended it before its turn had come.
 };
+
+/// Gives the future of `operation`, which is one of a `T`, its value.
+template <class T>
+void store_value(Operation& operation, T value) {
+  static_cast<detail::ValueState<T>*>(operation.state)->store(std::move(value));
+}
 
 /// An error for the ledger to put an operation's name on.
 inline Error failure(ErrorCode code, std::string reason, std::vector<int> ranks = {}) {

@@ -24,7 +24,7 @@
 namespace antiphon {
 
 /// Ranks refuse to join unless they have the same.
-inline constexpr int protocol_version = 1;
+inline constexpr int protocol_version = 2;
 
 enum class FrameKind : std::uint8_t {
   chunk,  ///< `ChunkHead`
@@ -83,13 +83,13 @@ struct VoteHead {
   Signature signature;
 };
 
-/// The sender has given up on a context's collectives. The body is the ranks that the reason
-/// names, then the reason.
+/// The sender has given up on a context's collectives. The body is the group's members unless it
+/// is the world, then the ranks that the reason names, then the reason.
 struct AbortHead {
   FrameKind kind = FrameKind::abort;
   ErrorCode code = ErrorCode::cancelled;
-  std::uint16_t reserved = 0;
-  std::uint32_t rank_count = 0;
+  std::uint16_t rank_count = 0;
+  std::uint32_t member_count = 0;
   Context context = 0;
 };
 

@@ -1,7 +1,6 @@
 #include "actors/rank.hpp"
 
-#include <fmt/core.h>
-
+#include <algorithm>
 #include <utility>
 
 namespace antiphon {
@@ -10,17 +9,19 @@ namespace {
 /// How many frames one peer may have handled before the others get a turn.
 constexpr int frames_per_turn = 32;
 
+Departure own_departure() { return {ErrorCode::shutdown, "the runtime has shut down"}; }
+
 }  // namespace
 
-Rank::Rank(Router& router, Loop& loop)
+Rank::Rank(Router& router, Loop& loop, std::shared_ptr<const Team> world)
     : router_(router),
       loop_(loop),
       ledger_(loop),
       senders_(static_cast<std::size_t>(router.size())),
       receiver_(router, ledger_, sender_to(router.rank())),
-      lanes_(router, ledger_) {}
+      lanes_(router, ledger_, std::move(world)) {}
 
-Error Rank::shutdown_error() { return failure(ErrorCode::shutdown, "the runtime has shut down"); }
+Error Rank::shutdown_error() { return failure(ErrorCode::shutdown, own_departure().what_happened); }
 
 Sender& Rank::sender_to(int peer) {
   auto& sender = senders_[static_cast<std::size_t>(peer)];
@@ -51,13 +52,19 @@ void Rank::post(const AnyOperation& operation) {
   }
 }
 
-std::optional<int> Rank::awaited_peer(const AnyOperation& operation) const {
+std::optional<int> Rank::awaited_peer(const AnyOperation& operation) {
   if (const auto* receive = std::get_if<std::shared_ptr<ReceiveOperation>>(&operation)) {
     const auto sources = (*receive)->from.ranks();
     return sources.size() == 1 ? std::optional(sources.front()) : std::nullopt;
   }
-  const bool collective = std::holds_alternative<std::shared_ptr<CollectiveOperation>>(operation);
-  return collective ? lanes_.first_voter() : std::nullopt;
+  if (const auto* collective = std::get_if<std::shared_ptr<CollectiveOperation>>(&operation)) {
+    const Team& team = *(*collective)->team;
+    const auto first_vote = std::ranges::find_if(team.agreement_pattern(), &Step::receives);
+    if (first_vote != team.agreement_pattern().end()) {
+      return team.peer(first_vote->peer);
+    }
+  }
+  return std::nullopt;
 }
 
 void Rank::cancel(const AnyOperation& operation) {
@@ -96,11 +103,11 @@ void Rank::read_frames(Port& port) {
   }
   try {
     // In this order: a frame that was sent before the failure is there once the failure shows.
-    const char* const broken = port.link().failure();
+    const LinkFailure* const broken = port.link().failure();
     for (int count = 0; count < frames_per_turn && !port.heard_goodbye(); ++count) {
       const Frame* frame = port.peek();
       if (frame == nullptr && broken != nullptr) {
-        on_lost(port, broken);
+        on_lost(port, *broken);
       }
       if (frame == nullptr || router_.is_for_a_job(*frame)) {
         break;
@@ -109,9 +116,10 @@ void Rank::read_frames(Port& port) {
       port.pop();
     }
   } catch (const ProtocolViolation& violation) {
-    on_lost(port, violation.what());
+    on_lost(port, {violation.what()});
   }
-  see_to_endings();
+  receiver_.review_own_messages();
+  see_off(port);
 }
 
 void Rank::dispatch(Port& port, const Frame& frame) {
@@ -144,36 +152,37 @@ void Rank::dispatch(Port& port, const Frame& frame) {
 
 void Rank::on_closing(Port& port) {
   const int peer = port.peer();
-  const Error error =
-      peer == router_.rank()
-          ? shutdown_error()
-          : failure(ErrorCode::peer_left, fmt::format("rank {} has shut down", peer), {peer});
-  port.note_departure(error);
-  sender_to(peer).fail_unaccepted(error);
-  lanes_.on_departure(peer, error);
+  port.note_departure(peer == router_.rank() ? own_departure()
+                                             : Departure{ErrorCode::peer_left, "has shut down"});
+  sender_to(peer).fail_unaccepted();
+  lanes_.on_departure(peer);
 }
 
 void Rank::on_goodbye(Port& port) {
   // A rank that has not begun to close says goodbye only in answer to this one's.
-  const Error error = port.departure().value_or(shutdown_error());
+  if (!port.departure()) {
+    port.note_departure(own_departure());
+  }
   port.hear_goodbye();
   port.say_goodbye();
-  sender_to(port.peer()).fail_all(error);
-  receiver_.on_silence(port.peer(), error);
+  sender_to(port.peer()).fail_all();
+  receiver_.on_silence(port.peer());
 }
 
-void Rank::on_lost(Port& port, std::string_view how) {
+void Rank::on_lost(Port& port, const LinkFailure& failure) {
   const int peer = port.peer();
-  const Error error =
-      failure(ErrorCode::peer_lost, fmt::format("rank {} was lost: {}", peer, how), {peer});
   // One that had begun to close has done its part in every collective that can succeed.
-  if (!port.departure()) {
-    lanes_.fail_all(error, /*tell_others=*/true);  // They may not see the loss themselves.
-  }
-  port.note_departure(error);
+  const bool was_closing = port.departure().has_value();
+  port.note_departure(
+      failure.came_too_late
+          ? Departure{ErrorCode::peer_left, "has shut down, or died: " + failure.reason}
+          : Departure{ErrorCode::peer_lost, "was lost: " + failure.reason});
   port.sever();
-  sender_to(peer).fail_all(error);
-  receiver_.on_silence(peer, error);
+  if (!was_closing) {
+    failure.came_too_late ? lanes_.on_departure(peer) : lanes_.on_loss(peer);
+  }
+  sender_to(peer).fail_all();
+  receiver_.on_silence(peer);
 }
 
 void Rank::close(std::shared_ptr<detail::State> closed) {
@@ -182,27 +191,25 @@ void Rank::close(std::shared_ptr<detail::State> closed) {
     return;
   }
   const Error error = shutdown_error();
-  lanes_.fail_all(error, /*tell_others=*/false);
+  refusal_ = error;
+  lanes_.fail_all(error);
   receiver_.close(error);
-  announce_closing(error);
   router_.when_closed([this, closed = std::move(closed)] { loop_.complete(*closed, nullptr); });
   see_to_endings();
 }
 
-void Rank::announce_closing(const Error& reason) {
-  if (!refusal_) {
-    refusal_ = reason;
-    for (int peer = 0; peer < router_.size(); ++peer) {
-      router_.port(peer).note(FrameKind::closing);
-    }
+void Rank::see_to_endings() {
+  receiver_.review_own_messages();
+  if (refusal_) {
+    router_.for_each_open_port([this](Port& port) { see_off(port); });
   }
 }
 
-void Rank::see_to_endings() {
-  receiver_.review_own_messages();
-  for (int peer = 0; refusal_ && peer < router_.size(); ++peer) {
-    if (sender_to(peer).idle() && receiver_.idle(peer)) {
-      router_.port(peer).say_goodbye();
+void Rank::see_off(Port& port) {
+  if (refusal_) {
+    port.say_closing();
+    if (sender_to(port.peer()).idle() && receiver_.idle(port.peer())) {
+      port.say_goodbye();
     }
   }
 }
@@ -213,11 +220,12 @@ void Rank::halt(const Error& error) noexcept {
   ledger_.fail_all(error);
   // As far as the links have room. Over MPI, a peer has no other way to learn of it.
   try {
-    announce_closing(error);
-    for (int peer = 0; peer < router_.size(); ++peer) {
-      router_.port(peer).say_goodbye();
-      router_.port(peer).flush();
-    }
+    refusal_ = refusal_.value_or(error);
+    router_.for_each_open_port([](Port& port) {
+      port.say_closing();
+      port.say_goodbye();
+      port.flush();
+    });
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): their timeouts remain
   }
 }

@@ -16,7 +16,7 @@ namespace antiphon {
 /// it, and sees peers, and the rank itself, to their end.
 class Rank {
  public:
-  Rank(Router& router, Loop& loop);
+  Rank(Router& router, Loop& loop, std::shared_ptr<const Team> world);
 
   void post(const AnyOperation& operation);
   void cancel(const AnyOperation& operation);
@@ -39,13 +39,13 @@ class Rank {
   void start(const std::shared_ptr<ReceiveOperation>& receive) { receiver_.post(receive); }
   void interrupt(const AnyOperation& operation, const Interruption& why);
 
-  [[nodiscard]] std::optional<int> awaited_peer(const AnyOperation& operation) const;
+  [[nodiscard]] static std::optional<int> awaited_peer(const AnyOperation& operation);
   void dispatch(Port& port, const Frame& frame);
   void on_closing(Port& port);
   void on_goodbye(Port& port);
-  void on_lost(Port& port, std::string_view how);
-  void announce_closing(const Error& reason);
+  void on_lost(Port& port, const LinkFailure& failure);
   void see_to_endings();
+  void see_off(Port& port);
   Sender& sender_to(int peer);
 
   Router& router_;

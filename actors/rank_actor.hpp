@@ -2,6 +2,7 @@
 
 #include "actors/messages.hpp"
 #include "actors/rank.hpp"
+#include "actors/troupe.hpp"
 
 #include <caf/event_based_actor.hpp>
 
@@ -10,8 +11,8 @@ namespace antiphon {
 /// Takes operations as messages, matches arriving frames against them, and answers their futures.
 class RankActor final : public caf::event_based_actor {
  public:
-  RankActor(caf::actor_config& config, Router* router, Loop* loop)
-      : event_based_actor(config), router_(*router), rank_(*router, *loop) {}
+  RankActor(caf::actor_config& config, Router* router, Loop* loop, const Wiring* wiring)
+      : event_based_actor(config), router_(*router), rank_(*router, *loop, wiring->world) {}
 
   caf::behavior make_behavior() override {
     // CAF tries these in order.

@@ -2,15 +2,57 @@
 
 #include <fmt/core.h>
 
-namespace antiphon {
+#include <array>
 
-const char* name_of(CollectiveKind kind) noexcept {
-  switch (kind) {
-    case CollectiveKind::barrier: return "barrier";
-    case CollectiveKind::broadcast: return "broadcast";
-    case CollectiveKind::all_reduce: return "all_reduce";
+namespace antiphon {
+namespace {
+
+struct FlowNames {
+  const char* plain;
+  const char* coalesced = "unknown";
+};
+
+constexpr auto flow_names = std::to_array<FlowNames>({
+    {"barrier"},
+    {"broadcast", "broadcast_coalesced"},
+    {"all_reduce", "all_reduce_coalesced"},
+    {"reduce", "reduce_coalesced"},
+    {"reduce_scatter", "reduce_scatter_coalesced"},
+    {"scan"},
+    {"exclusive_scan"},
+    {"all_gather", "all_gather_coalesced"},
+    {"gather"},
+    {"scatter"},
+    {"all_to_all"},
+});
+
+std::string data_text(const Signature& signature) {
+  using enum Signature::Variant;
+  const std::string shape = to_string(signature.shape);
+  const bool divided = signature.flow == Flow::reduce_scatter || signature.flow >= Flow::all_gather;
+  switch (signature.variant) {
+    case plain: return divided ? shape + " for each rank" : shape;
+    case uneven: return shape + " in uneven blocks";
+    case negotiated: return to_string(signature.shape.type) + " with counts";
+    case coalesced: return shape + " in a list of buffers";
+    case subgroup: return "ranks in an order";
+    default: return "";
   }
-  return "unknown";
+}
+
+}  // namespace
+
+const char* name_of(Flow flow, Signature::Variant variant) noexcept {
+  using enum Signature::Variant;
+  const auto index = static_cast<std::size_t>(flow);
+  const FlowNames names = index < flow_names.size() ? flow_names[index] : FlowNames{"unknown"};
+  switch (variant) {
+    case coalesced: return names.coalesced;
+    case split: return "split";
+    case subgroup: return "subgroup";
+    case duplicate: return "duplicate";
+    default: return names.plain;
+  }
 }
 
 std::string to_string(const Shape& shape) {
@@ -18,13 +60,20 @@ std::string to_string(const Shape& shape) {
 }
 
 std::string to_string(const Signature& signature) {
-  std::string arguments;
-  if (signature.kind == CollectiveKind::broadcast) {
-    arguments = fmt::format("{}, root {}", to_string(signature.shape), signature.root);
-  } else if (signature.kind == CollectiveKind::all_reduce) {
-    arguments = fmt::format("{}, {}", to_string(signature.shape), to_string(signature.reduction));
+  const Flow flow = signature.flow;
+  std::string arguments = flow == Flow::barrier ? "" : data_text(signature);
+  const bool rooted = flow == Flow::broadcast || flow == Flow::reduce || flow == Flow::gather ||
+                      flow == Flow::scatter;
+  if (rooted && signature.variant < Signature::Variant::split) {
+    arguments += fmt::format(", root {}", signature.root);
   }
-  return fmt::format("{}({})", name_of(signature.kind), arguments);
+  if (reduces(flow)) {
+    arguments += fmt::format(", {}", to_string(signature.reduction));
+  }
+  if (signature.digest != 0) {
+    arguments += fmt::format(", details #{:08x}", signature.digest >> 32U);
+  }
+  return fmt::format("{}({})", name_of(flow, signature.variant), arguments);
 }
 
 }  // namespace antiphon

@@ -3,14 +3,12 @@
 #include <antiphon/data_type.hpp>
 #include <antiphon/reduce_op.hpp>
 
+#include "actors/schedules/recipe.hpp"
+
 #include <cstdint>
 #include <string>
 
 namespace antiphon {
-
-enum class CollectiveKind : std::uint8_t { barrier, broadcast, all_reduce };
-
-const char* name_of(CollectiveKind kind) noexcept;
 
 /// The type and count of a buffer, as they travel.
 struct Shape {
@@ -25,14 +23,35 @@ std::string to_string(const Shape& shape);
 
 /// What must be the same in every rank's call of a collective.
 struct Signature {
-  CollectiveKind kind = CollectiveKind::barrier;
+  /// Tells apart the calls that have one flow.
+  enum class Variant : std::uint8_t {
+    plain,       ///< The shape is that of the buffer, or of one block.
+    uneven,      ///< The shape is that of all blocks, whose counts are in the digest.
+    negotiated,  ///< No rank knows all counts, so they are exchanged first. The shape has none.
+    coalesced,   ///< The shape is that of all buffers, whose own are in the digest.
+    split,
+    subgroup,  ///< The order of its ranks is in the digest.
+    duplicate,
+  };
+
+  Flow flow = Flow::barrier;
+  Variant variant = Variant::plain;
   RedOpType reduction = RedOpType::SUM;
-  std::uint16_t reserved = 0;
+  std::uint8_t reserved = 0;
   std::int32_t root = 0;
   Shape shape{};
+  /// A hash of what does not fit here. It has a custom reduction's name too.
+  std::uint64_t digest = 0;
 
   friend bool operator==(const Signature&, const Signature&) = default;
 };
+
+constexpr bool reduces(Flow flow) noexcept {
+  return flow >= Flow::all_reduce && flow <= Flow::exclusive_scan;
+}
+
+/// The name of the member of `Group`.
+const char* name_of(Flow flow, Signature::Variant variant) noexcept;
 
 /// "all_reduce(f32[100], SUM)"
 std::string to_string(const Signature& signature);

@@ -29,14 +29,14 @@ struct Troupe::Actors {
 Troupe::Troupe(Loop& loop, Wiring wiring)
     : loop_(loop),
       wiring_(std::move(wiring)),
-      router_(wiring_.rank, wiring_.size, wiring_.settings, wiring_.transports, *wiring_.heap,
-              *this),
+      router_(wiring_.world->rank(), wiring_.world->size(), wiring_.settings, wiring_.transports,
+              wiring_.heap.get(), *this),
       actors_(std::make_unique<Actors>()) {
   for (const auto& transport : wiring_.transports) {
     transport->watch(loop.poller());
   }
   loop.scheduler().set_up([&](caf::actor_system& system) {
-    actors_->rank = system.spawn<RankActor>(&router_, &loop);
+    actors_->rank = system.spawn<RankActor>(&router_, &loop, &wiring_);
     actors_->worker = system.spawn<Worker>();
     for (std::size_t index = 0; index < wiring_.transports.size(); ++index) {
       actors_->transports.push_back(system.spawn<TransportActor>(&router_));
@@ -79,6 +79,12 @@ void Troupe::post(AnyOperation operation) { post_to_rank(message::Post{std::move
 void Troupe::cancel(AnyOperation operation) { post_to_rank(message::Cancel{std::move(operation)}); }
 void Troupe::close(std::shared_ptr<detail::State> closed) {
   post_to_rank(message::Close{std::move(closed)});
+}
+
+void Troupe::resume(std::weak_ptr<Job> job) {
+  loop_.post([this, job = std::move(job)](caf::execution_unit* context) {
+    send(actors_->worker, message::Resume{job}, context);
+  });
 }
 
 void Troupe::arrived(int peer) {

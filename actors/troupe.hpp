@@ -1,22 +1,29 @@
 #pragma once
 
+#include <antiphon/executor.hpp>
+
 #include "actors/operation.hpp"
 #include "actors/routing/router.hpp"
 #include "runtime/loop.hpp"
 
+#include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 namespace antiphon {
 
 /// What a rank has once the job's ranks have found each other.
 struct Wiring {
-  int rank = 0;
-  int size = 1;
+  std::shared_ptr<const Team> world;
   Settings settings;
   /// Between them, a link to every rank, this one too.
   std::vector<std::unique_ptr<Transport>> transports;
-  std::shared_ptr<Heap> heap;
+  /// Why each peer has the transport that it has.
+  std::function<std::string(int peer)> transport_reason;
+  std::shared_ptr<Heap> heap;  ///< Null where there is no shared memory.
+  /// Runs custom reductions. By default, the completion threads do.
+  Executor users_code;
   std::shared_ptr<const Clock> clock = std::make_shared<Clock>();
   /// Whether this machine has more ranks than they have processors.
   bool crowded = false;
@@ -37,6 +44,7 @@ class Troupe final : private Mail {
   void post(AnyOperation operation);
   void cancel(AnyOperation operation);
   void close(std::shared_ptr<detail::State> closed);
+  void resume(std::weak_ptr<Job> job);
 
  private:
   struct Actors;

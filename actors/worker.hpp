@@ -14,7 +14,14 @@ class Worker final : public caf::event_based_actor {
   using event_based_actor::event_based_actor;
 
   caf::behavior make_behavior() override {
-    return {[](const message::Advance& advance) { advance.job->run(); }};
+    return {
+        [](const message::Advance& advance) { advance.job->run(); },
+        [](const message::Resume& resume) {
+          if (const auto job = resume.job.lock()) {
+            job->wake();
+          }
+        },
+    };
   }
 };
 

@@ -49,10 +49,16 @@ void Poller::watch(int descriptor, std::function<bool()> on_readable) {
 
 void Poller::wait(Duration limit) {
   // Asio would not even look at the descriptors if the limit passed while it was getting ready.
-  if (limit < std::chrono::microseconds(10)) {
+  if (limit < std::chrono::microseconds(10) ||
+      context_->io.run_one_for(std::min<Duration>(limit, std::chrono::hours(1))) > 0) {
     context_->io.poll();
-  } else {
-    context_->io.run_one_for(std::min<Duration>(limit, std::chrono::hours(1)));
+  }
+}
+
+void Poller::post(std::function<void(asio::io_context&)> start) {
+  const std::scoped_lock lock(mutex_);
+  if (context_) {
+    asio::post(context_->io, [&io = context_->io, start = std::move(start)] { start(io); });
   }
 }
 

@@ -84,6 +84,9 @@ ReduceOp ReduceOp::parse(std::string_view text) {
 
 std::vector<std::byte> ReduceOp::box() const {
   Box box{.op = static_cast<std::uint8_t>(op_)};
+  if (op_ == RedOpType::CUSTOM) {
+    refuse("ReduceOp::box", "`op` is a custom reduction, whose function has no byte form");
+  }
   if (box.op >= names.size()) {
     refuse("ReduceOp::box", fmt::format("`op` is {}, which is no RedOpType", box.op));
   }
@@ -123,7 +126,7 @@ ReduceOp ReduceOp::unbox(std::span<const std::byte> boxed) {
 
 std::string_view to_string(RedOpType op) noexcept {
   const auto index = static_cast<std::size_t>(op);
-  return index < names.size() ? names[index] : "UNKNOWN";
+  return index < names.size() ? names[index] : op == RedOpType::CUSTOM ? "CUSTOM" : "UNKNOWN";
 }
 
 std::string to_string(const ReduceOp& op) {
@@ -132,6 +135,9 @@ std::string to_string(const ReduceOp& op) {
   }
   if (const auto* buffer = std::get_if<ConstBuffer>(&op.factor())) {
     return fmt::format("PREMUL_SUM({}[{}])", to_string(buffer->type()), buffer->count());
+  }
+  if (const auto& custom = op.custom_reduction(); custom && !custom->name.empty()) {
+    return fmt::format("CUSTOM({})", custom->name);
   }
   return std::string(to_string(op.op()));
 }

@@ -12,21 +12,13 @@
 namespace antiphon {
 namespace {
 
-constexpr auto transport_names = std::to_array<std::string_view>({"auto", "shm", "mpi"});
+constexpr auto transport_names = std::to_array<std::string_view>({"auto", "shm", "mpi", "tcp"});
 
-// A partial sum of f16 is twice as large as its input, and must still fit a frame.
-constexpr std::size_t max_inline_bytes = max_body_bytes / 2;
 constexpr std::size_t max_backlog_bytes = std::size_t{1} << 40U;
-
-[[noreturn]] void refuse_setting(std::string_view name, std::string_view value,
-                                 std::string_view expected) {
-  throw Error(ErrorCode::invalid_argument, "launch",
-              fmt::format("{} is \"{}\"; expected {}", name, value, expected));
-}
 
 void resolve_transport(TransportKind& setting, std::optional<TransportKind> option) {
   constexpr const char* variable = "ANTIPHON_TRANSPORT";
-  constexpr const char* expected = "auto, shm or mpi";
+  constexpr const char* expected = "auto, shm, tcp or mpi";
   if (option) {
     if (static_cast<std::size_t>(*option) >= transport_names.size()) {
       refuse_setting("`transport`", std::to_string(static_cast<int>(*option)), expected);
@@ -65,7 +57,25 @@ void resolve_bytes(std::size_t& setting, std::optional<std::size_t> option, cons
   }
 }
 
+std::string resolve_text(const std::optional<std::string>& option, const char* variable) {
+  return option ? *option : environment(variable).value_or("");
+}
+
+bool resolve_flag(std::optional<bool> option, const char* variable) {
+  const std::string text = option ? "0" : environment(variable).value_or("0");
+  const std::string word = lowered(trimmed(text));
+  if (word != "0" && word != "1" && word != "false" && word != "true") {
+    refuse_setting(variable, text, "0 or 1");
+  }
+  return option.value_or(word == "1" || word == "true");
+}
+
 }  // namespace
+
+void refuse_setting(std::string_view name, std::string_view value, std::string_view expected) {
+  throw Error(ErrorCode::invalid_argument, "launch",
+              fmt::format("{} is \"{}\"; expected {}", name, value, expected));
+}
 
 std::optional<std::string> environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets any
@@ -82,6 +92,33 @@ Settings Settings::resolve(const RuntimeOptions& options) {
   resolve_bytes(settings.backlog_bytes, options.backlog_bytes, "`backlog_bytes`",
                 "ANTIPHON_BACKLOG_BYTES", max_backlog_bytes);
   return settings;
+}
+
+Admission Admission::resolve(const RuntimeOptions& options) {
+  Admission admission{
+      .timeout = Settings().timeout,
+      .job_name = resolve_text(options.job_name, "ANTIPHON_JOB_NAME"),
+      .network_interface = resolve_text(options.network_interface, "ANTIPHON_INTERFACE"),
+      .secret = resolve_text(options.secret, "ANTIPHON_SECRET"),
+      .insecure = resolve_flag(options.insecure, "ANTIPHON_INSECURE")};
+  try {
+    resolve_timeout(admission.timeout, options.timeout, "ANTIPHON_TIMEOUT");
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): said once the others can be told
+  }
+  admission.timeout =
+      std::max<std::chrono::nanoseconds>(admission.timeout.length(), std::chrono::seconds(10));
+  resolve_timeout(admission.timeout, options.launch_timeout, "ANTIPHON_LAUNCH_TIMEOUT");
+  return admission;
+}
+
+void Admission::require_secret_for(std::string_view address) const {
+  if (!may_leave_loopback()) {
+    throw Error(ErrorCode::invalid_argument, "launch",
+                fmt::format("{} is beyond loopback, and the job has no secret: give every rank the "
+                            "same ANTIPHON_SECRET or `secret`, or, to let anybody who can reach it "
+                            "join, set ANTIPHON_INSECURE=1 or `insecure`",
+                            address));
+  }
 }
 
 std::string Settings::common() const {

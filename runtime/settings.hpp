@@ -8,11 +8,16 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace antiphon {
 
 /// The largest frame body that every link carries.
 inline constexpr std::size_t max_body_bytes = 128 * kibibyte;
+/// A partial sum of f16 is twice as large as its input, and must still fit a frame.
+inline constexpr std::size_t max_inline_bytes = max_body_bytes / 2;
+/// The list of a group's members must fit a frame.
+inline constexpr int max_ranks = 16'384;
 
 /// `RuntimeOptions` with every field decided.
 struct Settings {
@@ -31,6 +36,25 @@ struct Settings {
   /// and twice as much no faster. Only tests change it.
   std::size_t chunk_bytes = max_body_bytes / 2;
 };
+
+/// The options that the ranks need before they can tell each other of a bad one.
+struct Admission {
+  /// Throws `Error`.
+  static Admission resolve(const RuntimeOptions& options);
+
+  /// Throws unless it may listen or meet at `address`, which is not on loopback.
+  void require_secret_for(std::string_view address) const;
+  [[nodiscard]] bool may_leave_loopback() const noexcept { return insecure || !secret.empty(); }
+
+  Timeout timeout = no_timeout;
+  std::string job_name;
+  std::string network_interface;
+  std::string secret;
+  bool insecure = false;
+};
+
+[[noreturn]] void refuse_setting(std::string_view name, std::string_view value,
+                                 std::string_view expected);
 
 /// An environment variable, unless it is unset or empty.
 std::optional<std::string> environment(const char* name);

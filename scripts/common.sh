@@ -5,8 +5,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 # shellcheck disable=SC2034
 build_packages=(
-  cmake dataset-fashion-mnist g++ libasio-dev libboost-test-dev libcaf-dev
-  libcli11-dev libeigen3-dev libfmt-dev libhwy-dev libopenmpi-dev ninja-build nlohmann-json3-dev
+  cmake dataset-fashion-mnist g++ iproute2 libasio-dev libboost-test-dev libcaf-dev libcli11-dev
+  libeigen3-dev libfmt-dev libhwy-dev libopenmpi-dev libssl-dev ninja-build nlohmann-json3-dev
   openmpi-bin zlib1g-dev
 )
 

@@ -4,6 +4,7 @@
 #include "runtime/settings.hpp"
 
 #include <cstddef>
+#include <string>
 
 namespace antiphon {
 
@@ -16,6 +17,15 @@ inline constexpr std::size_t max_head_bytes = 120;
 struct Frame {
   Bytes head;
   Bytes body;
+  /// The size of a body that has yet to be taken from the network, by `Link::read_body`.
+  std::size_t unread_bytes = 0;
+};
+
+/// Why a link has ended.
+struct LinkFailure {
+  std::string reason;
+  /// It never came about, since the peer had gone by then, in whatever way.
+  bool came_too_late = false;
 };
 
 /// Carries frames to and from one peer, whole and in order. Nothing here blocks. Only the holder
@@ -36,8 +46,14 @@ class Link {
   [[nodiscard]] virtual const Frame* peek() = 0;
   virtual void pop() = 0;
 
+  /// Starts to read the body of a frame with `unread_bytes`: into `place`, which has that size, or
+  /// if it is empty into the link's own memory. `peek` shows the frame again once it is whole.
+  virtual void read_body(MutableBytes /*place*/) {}
+  /// Stops writing to that place. The frame is then good only to be dropped.
+  virtual void forget_place() noexcept {}
+
   /// Why no frame will arrive beyond those that are there already; null while more can.
-  [[nodiscard]] virtual const char* failure() const { return nullptr; }
+  [[nodiscard]] virtual const LinkFailure* failure() const { return nullptr; }
 
   /// The peer's heap, if this rank can read it.
   [[nodiscard]] virtual PeerHeap* peer_heap() { return nullptr; }

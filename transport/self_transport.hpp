@@ -13,9 +13,8 @@ class SelfTransport final : public Transport, private Link {
   explicit SelfTransport(int rank) noexcept : rank_(rank) {}
 
   [[nodiscard]] std::string_view name() const noexcept override { return "self"; }
-  Link* link_to(int rank) noexcept override {
-    return rank == rank_ ? static_cast<Link*>(this) : nullptr;
-  }
+  [[nodiscard]] bool serves(int rank) const noexcept override { return rank == rank_; }
+  Link& link_to(int /*rank*/) override { return *this; }
 
  private:
   static constexpr std::size_t max_frames = 4;

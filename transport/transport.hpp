@@ -3,6 +3,7 @@
 #include "runtime/clock.hpp"
 #include "transport/link.hpp"
 
+#include <optional>
 #include <string_view>
 
 namespace antiphon {
@@ -16,8 +17,16 @@ class Transport {
 
   /// A string literal.
   [[nodiscard]] virtual std::string_view name() const noexcept = 0;
-  /// Null unless this transport serves `rank`.
-  [[nodiscard]] virtual Link* link_to(int rank) noexcept = 0;
+  [[nodiscard]] virtual bool serves(int rank) const noexcept = 0;
+  /// Whether its links have a `peer_heap`.
+  [[nodiscard]] virtual bool shares_memory() const noexcept { return false; }
+
+  /// Whether a link comes about only when one of its ends asks for it. If not, all are there.
+  [[nodiscard]] virtual bool connects_on_demand() const noexcept { return false; }
+  /// The link to a rank that it serves. It can be used at once, though it may not have room yet.
+  [[nodiscard]] virtual Link& link_to(int rank) = 0;
+  /// A rank that has asked for a link to this one, and that no earlier call has named.
+  [[nodiscard]] virtual std::optional<int> next_caller() { return std::nullopt; }
 
   /// Registers the descriptors by which peers wake this rank.
   virtual void watch(Poller& /*poller*/) {}

@@ -22,13 +22,15 @@ void BallotBox::remove(int peer) noexcept {
   }
 }
 
-Agreement::Agreement(Router& router, BallotBox& votes, const Schedule& pattern, Context context,
-                     const Signature& signature) noexcept
-    : router_(router), votes_(votes), pattern_(pattern), context_(context), signature_(signature) {}
+Agreement::Agreement(Router& router, BallotBox& votes, const CollectiveOperation& collective)
+    : router_(router),
+      votes_(votes),
+      team_(*collective.team),
+      pattern_(team_.agreement_pattern()),
+      context_(collective.context),
+      signature_(collective.signature) {}
 
-void Agreement::refuse(const std::string& reason) {
-  dispute_ = Dispute::of_refusal(router_.rank(), reason);
-}
+void Agreement::refuse(const Error& error) { dispute_ = Dispute::of_refusal(team_.rank(), error); }
 
 bool Agreement::advance(Execution* rider) {
   if (rider != nullptr) {
@@ -43,7 +45,7 @@ bool Agreement::advance(Execution* rider) {
     const std::size_t before = next_;
     if (step.sends()) {
       send(step.peer, 0, {});
-    } else if (receive(step.peer, 0)) {
+    } else if (receive(step.peer, 0, {})) {
       release(step.peer);
     } else if (next_ == before) {
       return false;
@@ -53,28 +55,29 @@ bool Agreement::advance(Execution* rider) {
 }
 
 Block Agreement::awaited_ranks() const noexcept {
-  return block_of(awaited_peer(), meeting_level(router_.rank(), awaited_peer()), router_.size());
+  return block_of(awaited_rank(), meeting_level(team_.rank(), awaited_rank()), team_.size());
 }
 
-bool Agreement::send(int peer, std::uint64_t /*segment*/, Bytes data) {
-  assert(pattern_[next_].sends() && pattern_[next_].peer == peer);
+bool Agreement::send(int rank, std::uint64_t /*segment*/, Bytes data) {
+  assert(pattern_[next_].sends() && pattern_[next_].peer == rank);
   const VoteHead head{.disputed = static_cast<std::uint8_t>(dispute_.has_value()),
                       .can_lend = static_cast<std::uint8_t>(can_lend_),
                       .context = context_,
                       .signature = signature_};
   if (dispute_) {
-    router_.port(peer).send(head, dispute_->encode());
+    router_.port(team_.peer(rank)).send(head, dispute_->encode());
   } else {
-    router_.port(peer).send(head, data);
+    router_.port(team_.peer(rank)).send(head, data);
   }
   ++next_;
   return true;
 }
 
 // A vote that takes part in a dispute is used up here, and gives no data.
-std::optional<Bytes> Agreement::receive(int peer, std::uint64_t /*segment*/) {
-  assert(pattern_[next_].receives() && pattern_[next_].peer == peer);
-  const Frame* vote = votes_.find(peer);
+std::optional<Bytes> Agreement::receive(int rank, std::uint64_t /*segment*/,
+                                        MutableBytes /*place*/) {
+  assert(pattern_[next_].receives() && pattern_[next_].peer == rank);
+  const Frame* vote = votes_.find(team_.peer(rank));
   if (vote == nullptr) {
     return std::nullopt;
   }
@@ -84,18 +87,18 @@ std::optional<Bytes> Agreement::receive(int peer, std::uint64_t /*segment*/) {
     return vote->body;
   }
   if (!dispute_) {
-    const int rank = router_.rank();
+    const int own = team_.rank();
     dispute_ =
-        Dispute::of_callers(block_of(rank, meeting_level(rank, peer), router_.size()), signature_);
+        Dispute::of_callers(block_of(own, meeting_level(own, rank), team_.size()), signature_);
   }
   dispute_->merge(head.disputed != 0 ? Dispute::decode(vote->body)
                                      : Dispute::of_callers(awaited_ranks(), head.signature));
-  release(peer);
+  release(rank);
   return std::nullopt;
 }
 
-bool Agreement::release(int peer) {
-  votes_.remove(peer);
+bool Agreement::release(int rank) {
+  votes_.remove(team_.peer(rank));
   ++next_;
   return true;
 }

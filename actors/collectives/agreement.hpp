@@ -2,6 +2,7 @@
 
 #include "actors/collectives/dispute.hpp"
 #include "actors/collectives/execution.hpp"
+#include "actors/operation.hpp"
 #include "actors/routing/router.hpp"
 
 #include <optional>
@@ -50,11 +51,10 @@ class BallotBox {
 /// state between them. A small collective rides on it: the same frames carry its data.
 class Agreement final : private Wire {
  public:
-  Agreement(Router& router, BallotBox& votes, const Schedule& pattern, Context context,
-            const Signature& signature) noexcept;
+  Agreement(Router& router, BallotBox& votes, const CollectiveOperation& collective);
 
   /// Before the first `advance`: says that this rank will not take part.
-  void refuse(const std::string& reason);
+  void refuse(const Error& error);
   /// Before the first `advance`: says that peers may read this rank's buffers.
   void offer_loans() noexcept { can_lend_ = true; }
 
@@ -63,8 +63,8 @@ class Agreement final : private Wire {
   bool advance(Execution* rider);
 
   [[nodiscard]] bool over() const noexcept { return next_ == pattern_.size(); }
-  /// The peer whose vote is missing, unless it is over.
-  [[nodiscard]] int awaited_peer() const noexcept { return pattern_[next_].peer; }
+  /// The rank whose vote is missing, unless it is over.
+  [[nodiscard]] int awaited_rank() const noexcept { return pattern_[next_].peer; }
   /// The ranks for which that vote speaks.
   [[nodiscard]] Block awaited_ranks() const noexcept;
 
@@ -72,15 +72,16 @@ class Agreement final : private Wire {
   [[nodiscard]] bool all_can_lend() const noexcept { return can_lend_; }
 
  private:
-  bool send(int peer, std::uint64_t segment, Bytes data) override;
-  std::optional<Bytes> receive(int peer, std::uint64_t segment) override;
-  bool release(int peer) override;
+  bool send(int rank, std::uint64_t segment, Bytes data) override;
+  std::optional<Bytes> receive(int rank, std::uint64_t segment, MutableBytes place) override;
+  bool release(int rank) override;
 
   Router& router_;
   BallotBox& votes_;
+  const Team& team_;
   const Schedule& pattern_;
   Context context_;
-  Signature signature_;
+  const Signature& signature_;
   std::size_t next_ = 0;
   bool can_lend_ = false;
   std::optional<Dispute> dispute_;

@@ -1,20 +1,37 @@
 #include "actors/collectives/bulk_job.hpp"
 
-#include <algorithm>
+#include <utility>
 
 namespace antiphon {
 
-BulkJob::BulkJob(Router& router, Context context, const Operands& operands)
-    : Job(router, {true, context}, std::nullopt),
-      operands_(operands),
-      can_lend_(router.all_share_memory() && lend(operands.output) &&
-                (operands.input.data() == operands.output.data() || lend(operands.input))) {}
+BulkJob::BulkJob(Router& router, const CollectiveOperation& collective, Arithmetic arithmetic)
+    : Job(router, {true, collective.context}, std::nullopt),
+      collective_(collective),
+      team_(*collective.team),
+      arithmetic_(std::move(arithmetic)),
+      can_lend_(lend_operands()) {}
 
-void BulkJob::start(const Schedule& schedule, const Pipeline& pipeline, bool lends) {
-  if (!lends) {
-    end_loans();  // Any other schedule overwrites what it has sent.
+bool BulkJob::lend_operands() {
+  const auto lends = [this](const Region& memory) {
+    const std::byte* const data = memory.find(0, memory.size());
+    return memory.size() == 0 || (data != nullptr && lend({data, memory.size()}));
+  };
+  const Operands& operands = collective_.operands;
+  bool possible =
+      may_lend(operands) && lends(operands.output.memory) &&
+      (operands.input.memory.same_as(operands.output.memory) || lends(operands.input.memory));
+  for (int rank = 0; possible && rank < team_.size(); ++rank) {
+    possible = rank == team_.rank() || router().shares_memory_with(team_.peer(rank));
   }
-  execution_.emplace(schedule, operands_, pipeline);
+  return possible;
+}
+
+void BulkJob::start(Algorithm algorithm) {
+  if (algorithm != Algorithm::lending) {
+    end_loans();  // Any other schedule may overwrite what it has sent.
+  }
+  const Plan plan = plan_for(collective_, arithmetic_, algorithm, router().settings());
+  execution_.emplace(collective_.operands, std::move(arithmetic_), plan, weak_from_this());
   wake();
 }
 
@@ -37,28 +54,31 @@ void BulkJob::note_chunk(Port& port) { sightings_.push_back({&port, port.frames_
 // Only those that were there before the execution had its chance: a later one may well be due.
 void BulkJob::set_aside_unused_chunks() {
   for (const auto [port, frames_taken] : sightings_) {
-    if (const Frame* chunk = port->frames_taken() == frames_taken ? port->peek() : nullptr) {
-      early_.push_back({port->peer(), head_of<ChunkHead>(*chunk).segment, StoredFrame(*chunk)});
+    if (const Frame* chunk =
+            port->frames_taken() == frames_taken ? port->read_body(nullptr, {}) : nullptr) {
+      early_.emplace(std::pair(port->peer(), head_of<ChunkHead>(*chunk).segment), *chunk);
       port->pop();
+      wake();  // It may be due after all, if its last bytes came only now.
     }
   }
 }
 
-bool BulkJob::send(int peer, std::uint64_t segment, Bytes data) {
-  return send_chunk(peer, segment, data);
+bool BulkJob::send(int rank, std::uint64_t segment, Bytes data) {
+  return send_chunk(team_.peer(rank), segment, data);
 }
 
-std::optional<Bytes> BulkJob::receive(int peer, std::uint64_t segment) {
+std::optional<Bytes> BulkJob::receive(int rank, std::uint64_t segment, MutableBytes place) {
+  const int peer = team_.peer(rank);
   if (!spoiled_.contains(peer)) {
-    in_use_ = std::ranges::find_if(early_, [&](const EarlyChunk& chunk) {
-      return chunk.peer == peer && chunk.segment == segment;
-    });
-    if (in_use_ != early_.end()) {
-      return data_of(peer, in_use_->frame.frame());
+    in_use_ = early_.lower_bound({peer, segment});
+    if (in_use_ != early_.end() && in_use_->first == std::pair(peer, segment)) {
+      return data_of(peer, in_use_->second.frame());
     }
-    if (const Frame* chunk = own_chunk(peer);
-        chunk != nullptr && head_of<ChunkHead>(*chunk).segment == segment) {
-      return data_of(peer, *chunk);
+    in_use_ = early_.end();
+    if (const Frame* head = own_chunk(peer);
+        head != nullptr && head_of<ChunkHead>(*head).segment == segment) {
+      const Frame* chunk = whole_chunk(peer, place);
+      return chunk != nullptr ? std::optional(data_of(peer, *chunk)) : std::nullopt;
     }
   }
   if (const auto gone = given_up_.find(peer); gone != given_up_.end()) {
@@ -67,10 +87,11 @@ std::optional<Bytes> BulkJob::receive(int peer, std::uint64_t segment) {
   return std::nullopt;
 }
 
-bool BulkJob::release(int peer) {
+bool BulkJob::release(int rank) {
+  const int peer = team_.peer(rank);
   Port& port = router().port(peer);
   const bool is_early = in_use_ != early_.end();
-  const bool valid = read_was_valid(peer, is_early ? in_use_->frame.frame() : *port.peek());
+  const bool valid = read_was_valid(peer, is_early ? in_use_->second.frame() : *port.peek());
   if (is_early) {
     early_.erase(in_use_);
   } else {

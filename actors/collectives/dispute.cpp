@@ -14,7 +14,8 @@ constexpr std::size_t max_factions = 8;
 
 /// Followed by the factions, then by the refusal.
 struct Preamble {
-  std::uint32_t factions = 0;
+  std::uint16_t factions = 0;
+  std::uint16_t code = 0;
   std::int32_t refuser = -1;
 };
 
@@ -26,17 +27,20 @@ Dispute Dispute::of_callers(Block ranks, const Signature& signature) {
   return dispute;
 }
 
-Dispute Dispute::of_refusal(int rank, const std::string& reason) {
+Dispute Dispute::of_refusal(int rank, const Error& error) {
   Dispute dispute;
   dispute.refuser_ = rank;
-  dispute.refusal_ = reason;
+  dispute.refusal_ = error.reason();
+  if (error.code() == ErrorCode::mismatch) {
+    dispute.code_ = error.code();
+  }
   return dispute;
 }
 
 std::vector<std::byte> Dispute::encode() const {
   std::vector<std::byte> body;
-  append(body, object_bytes(
-                   Preamble{static_cast<std::uint32_t>(factions_.size()), refuser_.value_or(-1)}));
+  append(body, object_bytes(Preamble{static_cast<std::uint16_t>(factions_.size()),
+                                     static_cast<std::uint16_t>(code_), refuser_.value_or(-1)}));
   append(body, std::as_bytes(std::span(factions_)));
   append(body, text_bytes(refusal_));
   return body;
@@ -51,6 +55,7 @@ Dispute Dispute::decode(Bytes bytes) {
   if (preamble.refuser >= 0) {
     dispute.refuser_ = preamble.refuser;
     dispute.refusal_ = text_of(bytes);
+    dispute.code_ = static_cast<ErrorCode>(preamble.code);
   }
   return dispute;
 }
@@ -70,13 +75,14 @@ void Dispute::merge(const Dispute& other) {
   if (other.refuser_ && (!refuser_ || other.refuser_ < refuser_)) {
     refuser_ = other.refuser_;
     refusal_ = other.refusal_;
+    code_ = other.code_;
   }
 }
 
 Error Dispute::verdict() const {
   if (refuser_ && !is_mismatch()) {
-    return failure(ErrorCode::invalid_argument,
-                   fmt::format("rank {} refused its call: {}", *refuser_, refusal_), {*refuser_});
+    return failure(code_, fmt::format("rank {} refused its call: {}", *refuser_, refusal_),
+                   {*refuser_});
   }
   std::string reason = "the ranks made different calls:";
   std::vector<int> ranks;

@@ -19,7 +19,7 @@ class Dispute {
   /// Ranks that all made the same call.
   static Dispute of_callers(Block ranks, const Signature& signature);
   /// A rank that refused its own call.
-  static Dispute of_refusal(int rank, const std::string& reason);
+  static Dispute of_refusal(int rank, const Error& error);
   static Dispute decode(Bytes bytes);
   [[nodiscard]] std::vector<std::byte> encode() const;
 
@@ -40,6 +40,7 @@ class Dispute {
   std::vector<Faction> factions_;  ///< The first few, by lowest rank.
   std::optional<int> refuser_;     ///< The lowest.
   std::string refusal_;
+  ErrorCode code_ = ErrorCode::invalid_argument;
 };
 
 }  // namespace antiphon

@@ -4,138 +4,178 @@
 #include "actors/protocol.hpp"
 
 #include <algorithm>
-#include <cassert>
+#include <utility>
 
 namespace antiphon {
-namespace {
 
-constexpr Form form_of(Space space) noexcept {
-  return space == Space::partial ? Form::partial : Form::element;
-}
-
-}  // namespace
-
-Execution::Execution(const Schedule& schedule, const Operands& operands, const Pipeline& pipeline)
-    : schedule_(schedule),
-      operands_(operands),
-      units_(operands.units()),
-      segment_units_(std::min(units_, pipeline.segment_units)),
-      segments_(units_ == segment_units_ ? 1 : round_up(units_, segment_units_) / segment_units_),
-      window_(std::min(pipeline.window, segments_)) {
-  assert(window_ <= Pipeline::max_window);
-  for (std::size_t index = 0; index < window_; ++index) {
+Execution::Execution(const Operands& operands, Arithmetic arithmetic, const Plan& plan,
+                     std::weak_ptr<Job> job)
+    : steps_(plan.script.steps),
+      arithmetic_(std::move(arithmetic)),
+      workspace_(operands, arithmetic_, plan),
+      skips_empty_(plan.algorithm != Algorithm::latency),
+      job_(std::move(job)) {
+  for (std::size_t index = 0; index < workspace_.window(); ++index) {
     cursors_[index].segment = index;
-  }
-  if (const std::size_t wide = operands.unit_bytes(Form::partial);
-      wide != operands.unit_bytes(Form::element)) {
-    scratch_ = std::make_unique_for_overwrite<std::byte[]>(window_ * segment_units_ * wide);
   }
 }
 
 Progress Execution::advance(Wire& wire) {
-  if (schedule_.empty()) {
+  if (steps_.empty()) {
     return Progress::done;
   }
   const DefaultFloatMode float_mode;
+  const std::size_t segments = workspace_.segments();
+  const std::size_t window = workspace_.window();
   std::size_t moved = 0;
-  for (std::size_t blocked = 0; finished_ < segments_;) {
+  for (std::size_t blocked = 0; finished_ < segments;) {
     Cursor& cursor = cursors_[next_cursor_];
-    if (cursor.segment < segments_) {
-      const Step& step = schedule_[cursor.step];
-      const Range range = range_of(cursor.segment, step.piece);
+    if (cursor.segment < segments) {
+      const Step& step = steps_[cursor.step];
+      const Range range = workspace_.range_of(step, cursor.segment);
       if (moved >= slice_bytes) {
         return Progress::yielded;
       }
-      if (perform(step, range, wire)) {
+      const bool needless = range.count == 0 && (skips_empty_ || step.peer < 0);
+      if (needless || perform(step, range, wire)) {
         blocked = 0;
-        moved += range.count * operands_.unit_bytes(Form::element);
-        if (++cursor.step == schedule_.size()) {
-          cursor = {cursor.segment + window_, 0};
+        moved += cache_line_bytes + (range.count * arithmetic_.bytes(Form::element));
+        if (++cursor.step == steps_.size()) {
+          cursor = {cursor.segment + window, 0};
           ++finished_;
         }
         continue;
       }
     }
-    next_cursor_ = next_cursor_ + 1 < window_ ? next_cursor_ + 1 : 0;
-    if (++blocked == window_) {
+    next_cursor_ = next_cursor_ + 1 < window ? next_cursor_ + 1 : 0;
+    if (++blocked == window) {
       return Progress::blocked;
     }
   }
   return Progress::done;
 }
 
-std::optional<int> Execution::awaited_peer() const noexcept {
-  const Cursor oldest = std::ranges::min(std::span(cursors_).first(window_), {}, &Cursor::segment);
-  if (oldest.segment >= segments_ || schedule_.empty() || schedule_[oldest.step].peer < 0) {
+std::optional<int> Execution::awaited_rank() const noexcept {
+  const Cursor oldest =
+      std::ranges::min(std::span(cursors_).first(workspace_.window()), {}, &Cursor::segment);
+  if (on_errand_ || oldest.segment >= workspace_.segments() || steps_.empty() ||
+      steps_[oldest.step].peer < 0) {
     return std::nullopt;
   }
-  return schedule_[oldest.step].peer;
-}
-
-Execution::Range Execution::range_of(std::size_t segment, Piece piece) const noexcept {
-  const std::size_t count = std::min(segment_units_, units_ - (segment * segment_units_));
-  return {segment, piece.begin(count), piece.end(count) - piece.begin(count)};
-}
-
-Bytes Execution::source(Space space, const Range& range) const noexcept {
-  if (space != Space::input) {
-    return target(space, range);
-  }
-  const std::size_t unit = operands_.unit_bytes(Form::element);
-  return operands_.input.subspan(((range.segment * segment_units_) + range.begin) * unit,
-                                 range.count * unit);
-}
-
-MutableBytes Execution::target(Space space, const Range& range) const noexcept {
-  const std::size_t unit = operands_.unit_bytes(form_of(space));
-  if (space == Space::partial && scratch_) {
-    const std::size_t first = ((range.segment % window_) * segment_units_) + range.begin;
-    return {scratch_.get() + (first * unit), range.count * unit};
-  }
-  return operands_.output.subspan(((range.segment * segment_units_) + range.begin) * unit,
-                                  range.count * unit);
+  return steps_[oldest.step].peer;
 }
 
 bool Execution::perform(const Step& step, const Range& range, Wire& wire) {
   if (step.sends()) {
+    const bool has_data = step.action == Action::send && range.count > 0;
     return wire.send(step.peer, range.segment,
-                     step.action == Action::send ? source(step.from, range) : Bytes());
+                     has_data ? workspace_.read(step.from, range) : Bytes());
+  }
+  if (arithmetic_.errand && range.count > 0 &&
+      (step.action == Action::reduce || step.action == Action::combine)) {
+    return combine_by_errand(step, range, wire);
   }
   if (step.receives()) {
-    const auto theirs = wire.receive(step.peer, range.segment);
-    if (theirs && step.action != Action::await) {
-      take_in(step, range, *theirs);
-    }
-    return theirs && wire.release(step.peer);
+    return take_in(step, range, wire);
   }
-  const Kernel& kernel = *operands_.kernel;
-  std::byte* const to = target(step.to, range).data();
-  const std::byte* const from = source(step.from, range).data();
-  if (step.action == Action::prepare) {
-    kernel.prepare(to, from, range.count, operands_.factor);
-  } else {
-    kernel.finish(form_of(step.from))(to, from, range.count, operands_.divisor);
-  }
+  perform_locally(step, range);
   return true;
 }
 
-void Execution::take_in(const Step& step, const Range& range, Bytes theirs) {
-  expect(theirs.size() == range.count * operands_.unit_bytes(form_of(step.theirs)),
-         "a peer sent a piece of the wrong size");
-  if (step.action == Action::receive) {
-    copy_bytes(target(step.to, range).data(), theirs);
-    return;
+std::optional<Bytes> Execution::receive(const Step& step, const Range& range, Wire& wire,
+                                        MutableBytes place) const {
+  const auto theirs = wire.receive(step.peer, range.segment, place);
+  const std::size_t unit =
+      step.action == Action::await ? 0 : arithmetic_.bytes(form_of(step.other.space));
+  expect(!theirs || theirs->size() == range.count * unit, "a peer sent a piece of the wrong size");
+  return theirs;
+}
+
+bool Execution::take_in(const Step& step, const Range& range, Wire& wire) {
+  const bool copies = step.action == Action::receive && range.count > 0;
+  const auto theirs =
+      receive(step, range, wire, copies ? workspace_.in_place(step.to, range) : MutableBytes());
+  if (!theirs) {
+    return false;
   }
-  // An average is divided before it is rounded to the element's type.
-  const Kernel& kernel = *operands_.kernel;
-  const bool divides = step.to == Space::output && operands_.divisor != 1;
-  const Space to = divides ? Space::partial : step.to;
-  kernel.combine(form_of(to), form_of(step.from), form_of(step.theirs))(
-      target(to, range).data(), source(step.from, range).data(), theirs.data(), range.count);
-  if (divides) {
-    kernel.finish(Form::partial)(target(Space::output, range).data(), target(to, range).data(),
-                                 range.count, operands_.divisor);
+  if (!theirs->empty()) {
+    copies ? copy(step.to, range, *theirs) : combine(step, range, *theirs);
   }
+  return wire.release(step.peer);
+}
+
+void Execution::perform_locally(const Step& step, const Range& range) {
+  const Kernel* const kernel = arithmetic_.kernel;
+  if (step.action == Action::combine) {
+    combine(step, range, workspace_.read(step.other, range, 1));
+  } else if (step.action == Action::fill) {
+    if (kernel != nullptr) {
+      workspace_.write(step.to, range, [&](MutableBytes to) { arithmetic_.identity.fill(to); });
+    }
+  } else if (const Bytes from = workspace_.read(step.from, range);
+             step.action == Action::copy || kernel == nullptr) {
+    copy(step.to, range, from);
+  } else {
+    workspace_.write(step.to, range, [&](MutableBytes to) {
+      step.action == Action::prepare
+          ? kernel->prepare(to.data(), from.data(), range.count, arithmetic_.factor)
+          : kernel->finish(form_of(step.from.space))(to.data(), from.data(), range.count,
+                                                     arithmetic_.divisor);
+    });
+  }
+}
+
+void Execution::copy(Place to, const Range& range, Bytes from) {
+  workspace_.write(to, range, [from](MutableBytes target) {
+    if (target.data() != from.data()) {
+      copy_bytes(target.data(), from);
+    }
+  });
+}
+
+// The kernels are commutative, so the order of the operands does not matter here.
+void Execution::combine(const Step& step, const Range& range, Bytes other) {
+  const Kernel& kernel = *arithmetic_.kernel;
+  const Bytes own = workspace_.read(step.from, range);
+  const auto combine_into = [&](Form form, MutableBytes to) {
+    kernel.combine(form, form_of(step.from.space), form_of(step.other.space))(
+        to.data(), own.data(), other.data(), range.count);
+  };
+  workspace_.write(step.to, range, [&](MutableBytes to) {
+    if (step.to.space == Space::partial || arithmetic_.divisor == 1) {
+      combine_into(form_of(step.to.space), to);
+      return;
+    }
+    // An average is divided before it is rounded to the element's type.
+    const std::size_t wide = range.count * arithmetic_.bytes(Form::partial);
+    const MutableBytes sum = wide == to.size() ? to : undivided_.memory(wide);
+    combine_into(Form::partial, sum);
+    kernel.finish(Form::partial)(to.data(), sum.data(), range.count, arithmetic_.divisor);
+  });
+}
+
+// Is called twice or more for a step: to start the errand, and until it is back.
+bool Execution::combine_by_errand(const Step& step, const Range& range, Wire& wire) {
+  Errand& errand = *arithmetic_.errand;
+  if (on_errand_) {
+    const auto result = on_errand_ == range.segment ? errand.result() : std::nullopt;
+    if (result) {
+      copy(step.to, range, *result);
+      on_errand_.reset();
+    }
+    return result.has_value();
+  }
+  const auto other =
+      step.receives() ? receive(step, range, wire, {}) : workspace_.read(step.other, range, 1);
+  if (other) {
+    const Bytes own = workspace_.read(step.from, range);
+    step.other_first ? errand.load(*other, own) : errand.load(own, *other);
+    if (!step.receives() || wire.release(step.peer)) {
+      on_errand_ = range.segment;
+      Errand::start(arithmetic_.errand, job_);
+    }
+  }
+  return false;
 }
 
 }  // namespace antiphon

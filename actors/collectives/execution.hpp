@@ -1,9 +1,7 @@
 #pragma once
 
-#include "actors/kernels/kernel.hpp"
+#include "actors/collectives/workspace.hpp"
 #include "actors/routing/job.hpp"
-#include "actors/schedules/schedule.hpp"
-#include "runtime/bytes.hpp"
 
 #include <array>
 #include <memory>
@@ -11,54 +9,34 @@
 
 namespace antiphon {
 
-/// How an execution reaches its peers.
+/// How an execution reaches the other ranks of its group.
 class Wire {
  public:
   virtual ~Wire() = default;
 
   /// Returns false if it cannot be done yet.
-  virtual bool send(int peer, std::uint64_t segment, Bytes data) = 0;
-  /// The next data from `peer` for `segment`, if it is here. It stays until `release`.
-  virtual std::optional<Bytes> receive(int peer, std::uint64_t segment) = 0;
+  virtual bool send(int rank, std::uint64_t segment, Bytes data) = 0;
+  /// The next data from `rank` for `segment`, if it is here. It stays until `release`. If `place`
+  /// is not empty, that is where the data will go, and it may be put there directly.
+  virtual std::optional<Bytes> receive(int rank, std::uint64_t segment, MutableBytes place) = 0;
   /// Ends the use of what `receive` last gave. Returns false if it turns out not to count.
-  virtual bool release(int peer) = 0;
+  virtual bool release(int rank) = 0;
 };
 
-/// What a schedule is run on.
-struct Operands {
-  Bytes input;
-  MutableBytes output;
-  /// Null if nothing is reduced; the unit is then the byte, and otherwise one real number.
-  const Kernel* kernel = nullptr;
-  Number factor{1.0};
-  int divisor = 1;
-
-  [[nodiscard]] std::size_t unit_bytes(Form form) const noexcept {
-    return kernel != nullptr ? kernel->bytes(form) : 1;
-  }
-  [[nodiscard]] std::size_t units() const noexcept {
-    return output.size() / unit_bytes(Form::element);
-  }
-};
-
-/// How a buffer is cut up. It must be the same on every rank.
-struct Pipeline {
-  static constexpr std::size_t max_window = 8;
-
-  std::size_t segment_units = 0;
-  /// The segments in flight. With their size it bounds the working memory.
-  std::size_t window = 1;
-};
-
-/// The one executor: runs a schedule for each segment of a buffer. An empty buffer has one too.
+/// The one executor: runs a schedule for each segment of a collective's blocks.
 class Execution {
  public:
-  Execution(const Schedule& schedule, const Operands& operands, const Pipeline& pipeline);
+  /// The operands must last as long as it is advanced. A custom reduction needs a `job` to wake.
+  Execution(const Operands& operands, Arithmetic arithmetic, const Plan& plan,
+            std::weak_ptr<Job> job = {});
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
+  ~Execution() = default;
 
   /// Does the steps that can be done, up to `slice_bytes` of them.
   Progress advance(Wire& wire);
-  /// The peer that the oldest segment is waiting for, if it is waiting for one.
-  [[nodiscard]] std::optional<int> awaited_peer() const noexcept;
+  /// The rank that the oldest segment is waiting for, if it is waiting for one.
+  [[nodiscard]] std::optional<int> awaited_rank() const noexcept;
 
  private:
   /// Works through every `window`th segment.
@@ -67,30 +45,25 @@ class Execution {
     std::size_t step = 0;
   };
 
-  /// The units that a step acts on.
-  struct Range {
-    std::size_t segment;
-    std::size_t begin;  ///< Within the segment.
-    std::size_t count;
-  };
-
-  [[nodiscard]] Range range_of(std::size_t segment, Piece piece) const noexcept;
-  [[nodiscard]] Bytes source(Space space, const Range& range) const noexcept;
-  [[nodiscard]] MutableBytes target(Space space, const Range& range) const noexcept;
   bool perform(const Step& step, const Range& range, Wire& wire);
-  void take_in(const Step& step, const Range& range, Bytes theirs);
+  bool take_in(const Step& step, const Range& range, Wire& wire);
+  void perform_locally(const Step& step, const Range& range);
+  bool combine_by_errand(const Step& step, const Range& range, Wire& wire);
+  void combine(const Step& step, const Range& range, Bytes other);
+  void copy(Place to, const Range& range, Bytes from);
+  std::optional<Bytes> receive(const Step& step, const Range& range, Wire& wire,
+                               MutableBytes place) const;
 
-  const Schedule& schedule_;
-  Operands operands_;
-  std::size_t units_;
-  std::size_t segment_units_;
-  std::size_t segments_;
-  std::size_t window_;
+  const Schedule& steps_;
+  Arithmetic arithmetic_;
+  Workspace workspace_;
+  bool skips_empty_;  ///< False where the frames are also those of an agreement.
   std::size_t finished_ = 0;
   std::size_t next_cursor_ = 0;
-  std::array<Cursor, Pipeline::max_window> cursors_;
-  /// The partial space of each segment in flight, if partials do not fit the output.
-  std::unique_ptr<std::byte[]> scratch_;
+  std::array<Cursor, Plan::max_window> cursors_;
+  Bounce undivided_;
+  std::weak_ptr<Job> job_;
+  std::optional<std::size_t> on_errand_;  ///< The segment whose step the errand is running.
 };
 
 }  // namespace antiphon

@@ -1,7 +1,5 @@
 #include "actors/collectives/lane.hpp"
 
-#include "actors/collectives/abort.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -31,7 +29,10 @@ Error aftermath(const CollectiveOperation& collective, const Error& cause) {
 }  // namespace
 
 void Lane::post(Collective collective) {
-  collective->number = ++issued_;
+  if (!team_) {
+    team_ = collective->team;
+  }
+  collective->number = collective->key ? 0 : collective->team->next_number();
   if (failure_) {
     services_.ledger.fail(*collective, aftermath(*collective, *failure_));
     return;
@@ -46,19 +47,30 @@ void Lane::on_vote(int peer, const Frame& frame) {
   }
 }
 
-void Lane::on_abort(int peer, const Error& error) {
+void Lane::on_abort(int peer, const Abort& abort) {
+  if (!team_) {
+    team_ = abort.team;
+  }
   if (!first_abort_) {
-    first_abort_ = error;
+    first_abort_ = abort.error;
   }
   quitters_.insert(peer);
-  on_departure(peer, error);
+  on_departure(peer);
 }
 
-void Lane::on_departure(int peer, const Error& error) {
-  if (turn_ && turn_->job) {
-    turn_->job->give_up_on(peer, error);
+void Lane::on_departure(int peer) {
+  if (turn_ && turn_->job && team_->contains(peer)) {
+    turn_->job->give_up_on(peer, *silence_of(peer));
   }
   run();
+}
+
+void Lane::on_loss(int peer) {
+  if (!failure_ && team_ && team_->contains(peer)) {
+    // The others may not see the loss themselves.
+    fail(team_->error_for(peer, *services_.router.port(peer).departure()),
+         turn_ ? Tell::everybody : Tell::neighbours);
+  }
 }
 
 void Lane::run() {
@@ -71,46 +83,43 @@ void Lane::run() {
       fail(*first_abort_, Tell::neighbours);
     } else if (queue_.empty()) {
       return;
-    } else if (services_.departure) {
-      fail(*services_.departure, Tell::neighbours);
+    } else if (const auto departure = first_departure()) {
+      fail(*departure, Tell::neighbours);
     } else if (const auto interruption = queue_.front()->interruption) {
       fail(*interruption, Tell::everybody);
     } else {
-      begin_turn(*queue_.front());
+      begin_turn(queue_.front());
     }
   }
 }
 
-void Lane::begin_turn(CollectiveOperation& collective) {
-  Planner& planner = services_.planner;
-  const Signature& signature = collective.signature;
-  Turn& turn =
-      turn_.emplace(services_.router, votes_, planner.agreement_pattern(), context_, signature);
-  if (!collective.refusal && collective.output.count() > 0) {
+void Lane::begin_turn(const Collective& collective) {
+  Router& router = services_.router;
+  Turn& turn = turn_.emplace(router, votes_, *collective);
+  if (!collective->refusal && !is_empty(collective->operands)) {
     try {
-      const Operands operands = planner.operands(collective);
-      if (planner.rides(collective)) {
-        turn.rider.emplace(planner.schedule(signature, Carriage::riding), operands,
-                           planner.pipeline(signature, operands, Carriage::riding));
+      Arithmetic arithmetic = arithmetic_for(collective);
+      if (is_small(*collective, router.settings()) && !arithmetic.errand) {
+        const Plan plan = plan_for(*collective, arithmetic, Algorithm::latency, router.settings());
+        turn.rider.emplace(collective->operands, std::move(arithmetic), plan);
       } else {
-        begin_job(turn, operands);
+        turn.job = std::make_shared<BulkJob>(router, *collective, std::move(arithmetic));
+        turn.job->open(/*receives=*/true, [this](const auto& error) { on_job_finished(error); });
       }
     } catch (const Error& error) {
-      collective.refusal = error;
-      services_.ledger.fail(collective, error);
+      refuse(*collective, error);
     }
   }
-  if (collective.refusal) {
-    turn.agreement.refuse(collective.refusal->reason());
+  if (collective->refusal) {
+    turn.agreement.refuse(*collective->refusal);
+  } else if (turn.job && turn.job->can_lend()) {
+    turn.agreement.offer_loans();
   }
 }
 
-void Lane::begin_job(Turn& turn, const Operands& operands) {
-  turn.job = std::make_shared<BulkJob>(services_.router, context_, operands);
-  turn.job->open(/*receives=*/true, [this](const auto& error) { on_job_finished(error); });
-  if (turn.job->can_lend()) {
-    turn.agreement.offer_loans();
-  }
+void Lane::refuse(CollectiveOperation& collective, const Error& error) {
+  collective.refusal = error;
+  services_.ledger.fail(collective, error);
 }
 
 // Returns whether the turn is over.
@@ -120,7 +129,7 @@ bool Lane::advance_turn(Turn& turn) {
   }
   Agreement& agreement = turn.agreement;
   if (!agreement.advance(turn.rider ? &*turn.rider : nullptr)) {
-    const auto silence = silence_of(agreement.awaited_peer());
+    const auto silence = silence_of(team_->peer(agreement.awaited_rank()));
     if (silence) {
       fail(*silence, turn.job ? Tell::everybody : Tell::neighbours);
     }
@@ -129,11 +138,10 @@ bool Lane::advance_turn(Turn& turn) {
   if (const auto& dispute = agreement.dispute()) {
     dispute->is_mismatch() ? fail(dispute->verdict(), Tell::nobody) : end_turn(dispute->verdict());
   } else if (turn.job) {
-    const bool lends = agreement.all_can_lend();
-    const Carriage carriage = lends ? Carriage::lending : Carriage::copying;
-    const Signature& signature = queue_.front()->signature;
-    turn.job->start(services_.planner.schedule(signature, carriage),
-                    services_.planner.pipeline(signature, turn.job->operands(), carriage), lends);
+    const bool small = is_small(*queue_.front(), services_.router.settings());
+    turn.job->start(small                      ? Algorithm::latency
+                    : agreement.all_can_lend() ? Algorithm::lending
+                                               : Algorithm::bandwidth);
     return false;
   } else {
     end_turn(std::nullopt);
@@ -147,8 +155,19 @@ void Lane::end_turn(const std::optional<Error>& error) {
   }
   turn_.reset();
   CollectiveOperation& collective = *queue_.front();
-  error ? services_.ledger.fail(collective, *error) : services_.ledger.succeed(collective);
-  queue_.pop_front();
+  if (error || !has_sequel(collective)) {
+    error ? services_.ledger.fail(collective, *error) : services_.ledger.succeed(collective);
+    queue_.pop_front();
+  }
+}
+
+bool Lane::has_sequel(CollectiveOperation& collective) {
+  try {
+    return collective.sequel && std::exchange(collective.sequel, nullptr)(collective);
+  } catch (const Error& error) {
+    refuse(collective, error);
+    return true;
+  }
 }
 
 void Lane::on_job_finished(const std::optional<Error>& error) {
@@ -158,7 +177,17 @@ void Lane::on_job_finished(const std::optional<Error>& error) {
 }
 
 std::optional<Error> Lane::silence_of(int peer) {
-  return quitters_.contains(peer) ? first_abort_ : services_.router.port(peer).departure();
+  if (quitters_.contains(peer)) {
+    return first_abort_;
+  }
+  const auto& departure = services_.router.port(peer).departure();
+  return departure ? std::optional(team_->error_for(peer, *departure)) : std::nullopt;
+}
+
+std::optional<Error> Lane::first_departure() {
+  const auto is_member = [this](int peer) { return team_->contains(peer); };
+  const auto gone = std::ranges::find_if(services_.departed, is_member);
+  return gone != services_.departed.end() ? silence_of(*gone) : std::nullopt;
 }
 
 void Lane::interrupt(CollectiveOperation& collective, const Interruption& why) {
@@ -188,23 +217,23 @@ Error Lane::interruption_error(const CollectiveOperation& collective,
       waiting = block.size() == 1 ? fmt::format("for rank {} to call it", block.first)
                                   : fmt::format("for all of ranks {} to {} to call it", block.first,
                                                 block.last - 1);
-    } else if (const auto peer = turn_->job->awaited_peer()) {
+    } else if (const auto peer = turn_->job->awaited_rank()) {
       ranks = {*peer};
       waiting = fmt::format("to exchange data with rank {}", *peer);
     } else {
       waiting = "for its data to be reduced";
     }
   }
-  const int rank = services_.router.rank();
+  const int rank = team_->rank();
   return failure(why.code,
                  fmt::format("{} {} at rank {}, waiting {}", describe(collective),
                              why.what_happened, rank, waiting),
                  why.code == ErrorCode::timeout ? ranks : std::vector{rank});
 }
 
-void Lane::abandon(const Error& error, bool tell_others) {
+void Lane::abandon(const Error& error) {
   if (!failure_) {
-    fail(error, !tell_others ? Tell::nobody : turn_ ? Tell::everybody : Tell::neighbours);
+    fail(error, Tell::nobody);
   }
 }
 
@@ -221,17 +250,19 @@ void Lane::fail(const Error& error, Tell whom) {
 }
 
 void Lane::tell(const Error& error, Tell whom) {
-  Router& router = services_.router;
+  const auto tell_rank = [&](int rank) {
+    send_abort(services_.router.port(team_->peer(rank)), *team_, context_, error);
+  };
   if (whom == Tell::everybody) {
-    for (int peer = 0; peer < router.size(); ++peer) {
-      if (peer != router.rank()) {
-        send_abort(router.port(peer), context_, error);
+    for (int rank = 0; rank < team_->size(); ++rank) {
+      if (rank != team_->rank()) {
+        tell_rank(rank);
       }
     }
   } else if (whom == Tell::neighbours) {
-    for (const Step& step : services_.planner.agreement_pattern()) {
+    for (const Step& step : team_->agreement_pattern()) {
       if (step.sends()) {
-        send_abort(router.port(step.peer), context_, error);
+        tell_rank(step.peer);
       }
     }
   }

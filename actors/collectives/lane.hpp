@@ -1,8 +1,9 @@
 #pragma once
 
+#include "actors/collectives/abort.hpp"
 #include "actors/collectives/agreement.hpp"
 #include "actors/collectives/bulk_job.hpp"
-#include "actors/collectives/planner.hpp"
+
 #include "actors/ledger.hpp"
 
 #include <deque>
@@ -26,25 +27,30 @@ class Lane {
   struct Services {
     Router& router;
     Ledger& ledger;
-    Planner planner;
-    /// Set once some rank has gone, after which no new collective can succeed.
-    std::optional<Error> departure;
+    /// The peers that have gone, first first. No new collective that needs one can succeed.
+    std::vector<int> departed;
     /// Lets the owner look at a lane after a job has moved it on.
     std::function<void(Context)> after_job;
   };
 
-  Lane(Services& services, Context context, std::optional<Error> failure = std::nullopt)
-      : services_(services), context_(context), failure_(std::move(failure)) {}
+  Lane(Services& services, Context context, std::shared_ptr<const Team> team,
+       std::optional<Error> failure)
+      : services_(services),
+        context_(context),
+        team_(std::move(team)),
+        failure_(std::move(failure)) {}
 
   void post(Collective collective);
   void interrupt(CollectiveOperation& collective, const Interruption& why);
 
   void on_vote(int peer, const Frame& frame);
-  void on_abort(int peer, const Error& error);
-  /// `peer` has begun to shut down.
-  void on_departure(int peer, const Error& error);
-  /// Fails everything, now and later.
-  void abandon(const Error& error, bool tell_others);
+  void on_abort(int peer, const Abort& abort);
+  /// `peer` will post nothing more, but has done its part in every collective that can succeed.
+  void on_departure(int peer);
+  /// `peer` may have stopped at any point.
+  void on_loss(int peer);
+  /// Fails everything, and tells nobody.
+  void abandon(const Error& error);
 
   /// Whether a new lane, given the same `failure`, would do just the same.
   [[nodiscard]] bool idle() const noexcept { return queue_.empty() && votes_.empty(); }
@@ -55,8 +61,8 @@ class Lane {
 
   /// The progress of the collective at the front.
   struct Turn {
-    template <class... Arguments>
-    explicit Turn(Router& router, Arguments&... arguments) : agreement(router, arguments...) {}
+    Turn(Router& router, BallotBox& votes, const CollectiveOperation& collective)
+        : agreement(router, votes, collective) {}
 
     Agreement agreement;
     std::optional<Execution> rider;
@@ -64,20 +70,22 @@ class Lane {
   };
 
   void run();
-  void begin_turn(CollectiveOperation& collective);
-  void begin_job(Turn& turn, const Operands& operands);
+  void begin_turn(const Collective& collective);
+  void refuse(CollectiveOperation& collective, const Error& error);
   bool advance_turn(Turn& turn);
   void end_turn(const std::optional<Error>& error);
+  bool has_sequel(CollectiveOperation& collective);
   void on_job_finished(const std::optional<Error>& error);
   void fail(const Error& error, Tell whom);
   void tell(const Error& error, Tell whom);
   [[nodiscard]] std::optional<Error> silence_of(int peer);
+  [[nodiscard]] std::optional<Error> first_departure();
   [[nodiscard]] Error interruption_error(const CollectiveOperation& collective,
                                          const Interruption& why) const;
 
   Services& services_;
   Context context_;
-  std::uint64_t issued_ = 0;
+  std::shared_ptr<const Team> team_;  ///< Null until a call or an abort has said which it is.
   std::deque<Collective> queue_;
   std::optional<Turn> turn_;
   BallotBox votes_;

@@ -6,24 +6,22 @@
 
 namespace antiphon {
 
-/// A rank's lanes. That of a key exists only while it is in use. Of one that has failed, the error
-/// stays, for calls that come late.
+/// A rank's lanes. But for the world's, one exists only while it is in use. Of one that has failed,
+/// the error stays, for calls that come late.
 class Lanes {
  public:
-  Lanes(Router& router, Ledger& ledger);
+  Lanes(Router& router, Ledger& ledger, std::shared_ptr<const Team> world);
 
   void post(const Lane::Collective& collective);
   void interrupt(CollectiveOperation& collective, const Interruption& why);
 
-  /// The peer whose vote every collective needs first, unless this rank is alone.
-  [[nodiscard]] std::optional<int> first_voter() const noexcept;
-
   void on_vote(int peer, const Frame& frame);
   void on_abort(int peer, const Frame& frame);
   /// `peer` has begun to shut down. Collectives in which it has done its part can still succeed.
-  void on_departure(int peer, const Error& error);
-  /// Fails every collective, now and later.
-  void fail_all(const Error& error, bool tell_others);
+  void on_departure(int peer);
+  /// Fails the collectives of every group that `peer` belongs to, now and later.
+  void on_loss(int peer);
+  void fail_all(const Error& error);
 
  private:
   /// Calls `action` on the lane of `context`, making it if need be and dropping it if it can.
@@ -33,9 +31,10 @@ class Lanes {
   void with_each_lane(Action action);
 
   Lane::Services services_;
+  std::shared_ptr<const Team> world_team_;
   Lane world_;
-  std::unordered_map<Context, Lane> keyed_;
-  std::unordered_map<Context, Error> failed_keys_;
+  std::unordered_map<Context, Lane> others_;
+  std::unordered_map<Context, Error> failures_;
 };
 
 }  // namespace antiphon

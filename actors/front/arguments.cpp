@@ -1,28 +1,13 @@
 #include "actors/front/arguments.hpp"
 
 #include "actors/kernels/kernel.hpp"
-#include "actors/operation.hpp"
-#include "runtime/bytes.hpp"
-
-#include <fmt/core.h>
 
 #include <algorithm>
 
 namespace antiphon {
-namespace {
-
-template <class... Arguments>
-[[noreturn]] void refuse_argument(fmt::format_string<Arguments...> format,
-                                  Arguments&&... arguments) {
-  throw failure(ErrorCode::invalid_argument,
-                fmt::format(format, std::forward<Arguments>(arguments)...));
-}
-
 std::string shape_text(const ConstBuffer& buffer) {
   return to_string(Shape{buffer.count(), buffer.type()});
 }
-
-}  // namespace
 
 void check_rank(std::string_view name, int rank, int size) {
   if (rank < 0 || rank >= size) {
@@ -38,6 +23,16 @@ void check_buffer(std::string_view name, const ConstBuffer& buffer) {
   if (__builtin_mul_overflow(buffer.count(), buffer.type().size(), &bytes)) {
     refuse_argument("`{}` is {}, which is larger than any memory", name, shape_text(buffer));
   }
+  if (buffer.width() == 0 || buffer.stride() < buffer.width()) {
+    refuse_argument("`{}` has rows of {} elements that begin {} apart", name, buffer.width(),
+                    buffer.stride());
+  }
+  if (!buffer.contiguous() &&
+      (__builtin_mul_overflow((buffer.count() / buffer.width()) + 1, buffer.stride(), &bytes) ||
+       __builtin_mul_overflow(bytes, buffer.type().size(), &bytes))) {
+    refuse_argument("`{}` has the stride {}, which is larger than any memory", name,
+                    buffer.stride());
+  }
   if (buffer.data() == nullptr && buffer.count() > 0) {
     refuse_argument("`{}` is {} at a null address", name, shape_text(buffer));
   }
@@ -47,22 +42,17 @@ void check_buffer(std::string_view name, const ConstBuffer& buffer) {
   }
 }
 
-void check_output_and_input(const Buffer& output, const ConstBuffer& input) {
-  if (ConstBuffer(output) == input) {
-    check_buffer("data", output);
+void check_reduction(const ReduceOp& op, ElementType type) {
+  if (op == RedOpType::CUSTOM) {
+    if (!op.custom_reduction()) {
+      refuse_argument("`op` is CUSTOM without a function; use ReduceOp::custom<T>(function)");
+    }
+    if (op.custom_reduction()->type != type) {
+      refuse_argument("`op` is a custom reduction of {}, but the data is {}",
+                      to_string(op.custom_reduction()->type), to_string(type));
+    }
     return;
   }
-  check_buffer("output", output);
-  check_buffer("input", input);
-  if (output.type() != input.type() || output.count() != input.count()) {
-    refuse_argument("`output` is {}, but `input` is {}", shape_text(output), shape_text(input));
-  }
-  if (output.data() != input.data() && overlap(bytes_of(output), bytes_of(input))) {
-    refuse_argument("`output` and `input` overlap without being the same buffer");
-  }
-}
-
-void check_reduction(const ReduceOp& op, ElementType type) {
   if (op.op() > RedOpType::PREMUL_SUM) {
     refuse_argument("`op` is {}, which is no RedOpType", static_cast<int>(op.op()));
   }
@@ -81,21 +71,26 @@ void check_reduction(const ReduceOp& op, ElementType type) {
   }
 }
 
-SourceFilter checked_sources(SourceFilter from, int size) {
-  const auto ranks = from.ranks();
-  if (!from.any() && ranks.empty()) {
-    refuse_argument("`from` is an empty set of ranks");
-  }
-  for (const int rank : ranks) {
-    check_rank("from", rank, size);
-  }
-  if (ranks.size() <= 1) {
+std::optional<SourceFilter> checked_sources(const SourceFilter& from, const Team& team) {
+  if (from.any()) {
     return from;
   }
-  std::vector<int> sorted(ranks.begin(), ranks.end());
-  std::ranges::sort(sorted);
-  sorted.erase(std::ranges::unique(sorted).begin(), sorted.end());
-  return sorted;
+  if (from.ranks().empty()) {
+    refuse_argument("`from` is an empty set of ranks");
+  }
+  std::vector<int> peers;
+  for (const int rank : from.ranks()) {
+    if (rank != no_rank) {
+      check_rank("from", rank, team.size());
+      if (from.ranks().size() == 1) {
+        return team.peer(rank);  // The usual case, which needs no vector.
+      }
+      peers.push_back(team.peer(rank));
+    }
+  }
+  std::ranges::sort(peers);
+  peers.erase(std::ranges::unique(peers).begin(), peers.end());
+  return peers.empty() ? std::nullopt : std::optional<SourceFilter>(std::move(peers));
 }
 
 }  // namespace antiphon

@@ -4,18 +4,43 @@
 #include <antiphon/envelope.hpp>
 #include <antiphon/reduce_op.hpp>
 
+#include "actors/operation.hpp"
+
+#include <fmt/core.h>
+
+#include <string>
 #include <string_view>
+#include <utility>
 
 // Checks of what callers pass. Each throws an `Error` that names the argument.
 
 namespace antiphon {
 
+template <class... Arguments>
+[[noreturn]] void refuse_argument(fmt::format_string<Arguments...> format,
+                                  Arguments&&... arguments) {
+  throw failure(ErrorCode::invalid_argument,
+                fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+/// Calls `function`, and puts the name of `operation` on what it throws.
+template <class Function>
+auto named(const char* operation, Function function) {
+  try {
+    return function();
+  } catch (const Error& error) {
+    throw Error(error.code(), operation, error.reason(), error.ranks());
+  }
+}
+
+/// "f32[100]"
+std::string shape_text(const ConstBuffer& buffer);
+
 void check_rank(std::string_view name, int rank, int size);
 void check_buffer(std::string_view name, const ConstBuffer& buffer);
-/// The two must be alike, and be the same memory or share none.
-void check_output_and_input(const Buffer& output, const ConstBuffer& input);
 void check_reduction(const ReduceOp& op, ElementType type);
-/// Returns `from` with a set sorted, and without repeats.
-SourceFilter checked_sources(SourceFilter from, int size);
+/// Returns the peers of `from`: a set sorted, without repeats, and without `no_rank`. If that was
+/// all that it had, returns nothing.
+std::optional<SourceFilter> checked_sources(const SourceFilter& from, const Team& team);
 
 }  // namespace antiphon

@@ -15,31 +15,61 @@ namespace antiphon::detail {
 class Call {
  public:
   /// `fill` checks the arguments and writes them into the operation. An `Error` that it throws
-  /// fails the future.
+  /// fails the future. If it marks the operation as answered, the future succeeds at once.
   template <class Kind, class T, class Fill>
   static Future<T> start(const Group& group, const char* name, const CallOptions& options,
                          Fill fill) {
     auto call = std::make_shared<Pending<Kind, T>>(group.engine_);
     Kind& operation = call->operation;
     operation.name = name;
+    operation.team = group.team_;
     operation.context = group.context_;
     operation.key = group.key_;
     operation.timeout = options.timeout.value_or(options.deadline ? no_timeout : group.timeout_);
     operation.deadline = options.deadline.value_or(TimePoint::max());
     operation.state = call.get();
+    bool has_work = true;
     try {
       fill(operation);
+      if (operation.answered) {
+        has_work = false;
+        call->settle(nullptr);
+      }
     } catch (const Error& error) {
       operation.answered = true;
+      operation.errand.reset();
       call->settle(failure_of(operation, error));
       if constexpr (std::is_same_v<Kind, CollectiveOperation>) {
         operation.refusal = error;  // It still takes its turn, or the next call would.
       } else {
-        return Access::make<T>(std::move(call));
+        has_work = false;
       }
     }
-    group.engine_->post(std::shared_ptr<Kind>(call, &operation));
+    if (has_work) {
+      group.engine_->post(std::shared_ptr<Kind>(call, &operation));
+    }
     return Access::make<T>(std::move(call));
+  }
+
+  /// The same for a collective, whose flow and variant `fill` may refine.
+  template <class T = void, class Fill>
+  static Future<T> collective(const Group& group, Flow flow, Signature::Variant variant,
+                              const CallOptions& options, Fill fill) {
+    return start<CollectiveOperation, T>(group, name_of(flow, variant), options,
+                                         [&](CollectiveOperation& collective) {
+                                           collective.signature = {flow, variant};
+                                           collective.operands.flow = flow;
+                                           fill(collective);
+                                         });
+  }
+
+  /// A new group, with the runtime and the timeout of `parent`.
+  static Group offspring(const Group& parent, std::shared_ptr<const Team> team, Context context) {
+    Group group = parent;
+    group.team_ = std::move(team);
+    group.context_ = context;
+    group.key_.reset();
+    return group;
   }
 
  private:
@@ -49,8 +79,7 @@ class Call {
     explicit Pending(std::shared_ptr<Engine> engine) noexcept : ValueState<T>(std::move(engine)) {}
 
     void interrupt() override {
-      static_cast<Engine&>(*this->host())
-          .cancel(std::shared_ptr<Kind>(this->shared_from_this(), &operation));
+      engine_of(operation).cancel(std::shared_ptr<Kind>(this->shared_from_this(), &operation));
     }
 
     Kind operation;

@@ -30,9 +30,11 @@ class Engine::Visit {
 };
 
 Engine::Engine(Wiring wiring)
-    : rank_(wiring.rank),
+    : world_(wiring.world),
       settings_(wiring.settings),
-      transports_(static_cast<std::size_t>(wiring.size)),
+      transports_(static_cast<std::size_t>(world_->size())),
+      transport_reason_(wiring.transport_reason),
+      users_code_(wiring.users_code),
       loop_(wiring.clock, wiring.crowded),
       heap_(wiring.heap),
       troupe_(std::make_unique<Troupe>(loop_, std::move(wiring))) {
@@ -45,7 +47,7 @@ Engine::~Engine() { tear_down(); }
 
 std::shared_ptr<void> Engine::allocate(std::size_t bytes) {
   if (const Visit visit{*this}) {
-    return heap_->allocate(bytes);
+    return heap_ ? heap_->allocate(bytes) : allocate_privately(bytes);
   }
   throw Rank::shutdown_error();
 }
@@ -61,6 +63,16 @@ void Engine::post(AnyOperation operation) {
 void Engine::cancel(AnyOperation operation) {
   if (const Visit visit{*this}) {
     troupe_->cancel(std::move(operation));
+  }
+}
+
+void Engine::run_users_code(std::function<void()> task) {
+  users_code_ ? users_code_.submit(std::move(task)) : completion_pool_->submit(std::move(task));
+}
+
+void Engine::resume(std::weak_ptr<Job> job) {
+  if (const Visit visit{*this}) {
+    troupe_->resume(std::move(job));
   }
 }
 

@@ -17,17 +17,22 @@ namespace antiphon::detail {
 
 /// What a runtime, its groups and its futures share. Shutdown empties it; the rest stays for as
 /// long as any of them does, and answers every call with an error.
-class Engine final : public Host, public std::enable_shared_from_this<Engine> {
+class Engine final : public Host, public Offstage, public std::enable_shared_from_this<Engine> {
  public:
   explicit Engine(Wiring wiring);
   ~Engine() override;
 
-  [[nodiscard]] int rank() const noexcept { return rank_; }
-  [[nodiscard]] int size() const noexcept { return static_cast<int>(transports_.size()); }
+  [[nodiscard]] const std::shared_ptr<const Team>& world() const noexcept { return world_; }
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
   [[nodiscard]] Loop& loop() noexcept { return loop_; }
   [[nodiscard]] std::string_view transport_to(int peer) const noexcept {
     return transports_[static_cast<std::size_t>(peer)];
+  }
+
+  [[nodiscard]] std::string transport_reason(int peer) const { return transport_reason_(peer); }
+  /// A number that no other call gives, on any rank of the job.
+  [[nodiscard]] std::uint64_t unique_number() noexcept {
+    return (numbers_given_.fetch_add(1) * max_ranks) + static_cast<std::uint64_t>(world_->rank());
   }
 
   /// Throws `Error`.
@@ -44,15 +49,20 @@ class Engine final : public Host, public std::enable_shared_from_this<Engine> {
   }
   void poll() override { loop_.poll(); }
   CompletionPool& completion_pool() noexcept override { return *completion_pool_; }
+  void run_users_code(std::function<void()> task) override;
+  void resume(std::weak_ptr<Job> job) override;
 
  private:
   class Visit;
 
   void tear_down() noexcept;
 
-  int rank_;
+  std::shared_ptr<const Team> world_;
   Settings settings_;
   std::vector<std::string_view> transports_;
+  std::function<std::string(int)> transport_reason_;
+  Executor users_code_;
+  std::atomic<std::uint64_t> numbers_given_ = 0;
   std::shared_ptr<CompletionPool> completion_pool_ = std::make_shared<CompletionPool>();
   Loop loop_;
   std::shared_ptr<Heap> heap_;
@@ -64,5 +74,9 @@ class Engine final : public Host, public std::enable_shared_from_this<Engine> {
   std::atomic<bool> sealed_ = false;  ///< No new visit may begin.
   std::atomic<int> visits_ = 0;
 };
+
+inline Engine& engine_of(const Operation& operation) noexcept {
+  return static_cast<Engine&>(*operation.state->host());
+}
 
 }  // namespace antiphon::detail

@@ -1,10 +1,12 @@
 #include <antiphon/group.hpp>
+#include <antiphon/promise.hpp>
 
 #include "actors/front/arguments.hpp"
 #include "actors/front/call.hpp"
+#include "actors/front/operands.hpp"
 
-#include <fmt/core.h>
-
+#include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace antiphon {
@@ -12,41 +14,88 @@ namespace {
 
 using detail::Call;
 
-template <class Fill>
-Future<void> start_collective(const Group& group, CollectiveKind kind, const CallOptions& options,
-                              Fill fill) {
-  return Call::start<CollectiveOperation, void>(
-      group, name_of(kind), options, [&](CollectiveOperation& collective) {
-        fill(collective);
-        collective.signature.kind = kind;
-        collective.signature.shape = {collective.output.count(), collective.output.type()};
-      });
+/// What each rank tells the others when groups are made.
+struct Application {
+  std::uint64_t number;  ///< Unique in the job. That of a new group's rank 0 names the group.
+  std::int64_t color;
+  std::int64_t key;
+};
+
+/// No `int` has this value.
+constexpr std::int64_t no_color = std::int64_t{1} << 32U;
+
+Context context_named_by(const Application& first) noexcept {
+  return mix(offspring_context(world_context), first.number);
 }
 
-template <class T>
-Future<T> start_receive(const Group& group, const char* name, const std::optional<Buffer>& data,
-                        SourceFilter from, TagFilter tag, const CallOptions& options) {
-  return Call::start<ReceiveOperation, T>(group, name, options, [&](ReceiveOperation& receive) {
-    if (data) {
-      check_buffer("data", *data);
-    }
-    receive.buffer = data;
-    receive.tag = tag;
-    receive.from = checked_sources(std::move(from), group.size());
-    // A server may rightly wait for its next request for ever.
-    if (receive.from.ranks().size() != 1) {
-      receive.timeout = options.timeout.value_or(no_timeout);
-    }
+/// Gathers all ranks' applications, or with `Flow::broadcast` spreads that of rank 0 alone. The
+/// future gets what `found(applications)` returns.
+template <class T, class Found>
+Future<T> found_group(const Group& group, Flow flow, Signature::Variant variant, Application own,
+                      std::uint64_t digest, const CallOptions& options, Found found) {
+  return Call::collective<T>(group, flow, variant, options, [&](CollectiveOperation& collective) {
+    own.number = detail::engine_of(collective).unique_number();
+    const int blocks = flow == Flow::all_gather ? group.size() : 1;
+    const auto all = std::make_shared<std::vector<Application>>(blocks, own);
+    const Application& brought = (*all)[blocks > 1 ? static_cast<std::size_t>(group.rank()) : 0];
+    collective.signature.digest = digest;
+    collective.operands = internal_operands(flow, brought, *all, blocks);
+    collective.sequel = [all, found = std::move(found)](CollectiveOperation& finished) {
+      store_value<T>(finished, found(*all));
+      return false;
+    };
   });
+}
+
+/// The group of those of `parent`'s ranks that gave `color`.
+Group group_of_color(const Group& parent, const Team& team, std::span<const Application> all,
+                     std::int64_t color) {
+  std::vector<std::pair<std::int64_t, int>> order;
+  for (int rank = 0; const Application& application : all) {
+    if (application.color == color) {
+      order.emplace_back(application.key, rank);
+    }
+    ++rank;
+  }
+  std::ranges::sort(order);
+  std::vector<int> peers(order.size());
+  std::ranges::transform(order, peers.begin(), [&](auto entry) { return team.peer(entry.second); });
+  return Call::offspring(parent, team.with_members(std::move(peers)),
+                         context_named_by(all[static_cast<std::size_t>(order.front().second)]));
+}
+
+/// The peers of `ranks`, which are a group that this rank belongs to.
+std::vector<int> checked_members(const std::vector<int>& ranks, const Team& team) {
+  std::vector<int> sorted = ranks;
+  std::ranges::sort(sorted);
+  if (const auto twice = std::ranges::adjacent_find(sorted); twice != sorted.end()) {
+    refuse_argument("`ranks` has rank {} twice", *twice);
+  }
+  std::vector<int> peers;
+  for (const int rank : ranks) {
+    check_rank("ranks", rank, team.size());
+    peers.push_back(team.peer(rank));
+  }
+  if (!std::ranges::binary_search(sorted, team.rank())) {
+    refuse_argument("`ranks` lacks the caller, rank {}; only members call it", team.rank());
+  }
+  return peers;
+}
+
+std::uint64_t hash_of(std::uint64_t hash, const std::vector<int>& peers) noexcept {
+  for (const int peer : peers) {
+    hash = mix(hash, static_cast<std::uint64_t>(peer));
+  }
+  return hash;
 }
 
 }  // namespace
 
 Group::Group(std::shared_ptr<detail::Engine> engine) noexcept
-    : engine_(std::move(engine)), timeout_(engine_->settings().timeout) {}
+    : engine_(std::move(engine)), team_(engine_->world()), timeout_(engine_->settings().timeout) {}
 
-int Group::rank() const noexcept { return engine_->rank(); }
-int Group::size() const noexcept { return engine_->size(); }
+int Group::rank() const noexcept { return team_->rank(); }
+int Group::size() const noexcept { return team_->size(); }
 
 Group Group::keyed(std::uint64_t key) const noexcept {
   Group view = *this;
@@ -61,66 +110,62 @@ Group Group::with_timeout(Timeout timeout) const noexcept {
   return view;
 }
 
-Future<void> Group::all_reduce_into(const Buffer& output, const ConstBuffer& input,
-                                    const ReduceOp& op, const CallOptions& options) const {
-  return start_collective(*this, CollectiveKind::all_reduce, options,
-                          [&](CollectiveOperation& collective) {
-                            check_output_and_input(output, input);
-                            check_reduction(op, output.type());
-                            collective.output = output;
-                            collective.input = input;
-                            collective.reduction = op;
-                            collective.signature.reduction = op.op();
-                          });
-}
-
-Future<void> Group::broadcast(const Buffer& data, int root, const CallOptions& options) const {
-  return start_collective(*this, CollectiveKind::broadcast, options,
-                          [&](CollectiveOperation& collective) {
-                            check_buffer("data", data);
-                            check_rank("root", root, size());
-                            collective.output = data;
-                            collective.input = data;
-                            collective.signature.root = root;
-                          });
-}
-
-Future<void> Group::barrier(const CallOptions& options) const {
-  return start_collective(*this, CollectiveKind::barrier, options, [](CollectiveOperation&) {});
-}
-
-Future<void> Group::send_parts(std::span<const ConstBuffer> parts, int to, Tag tag,
-                               const CallOptions& options) const {
-  return Call::start<SendOperation, void>(*this, "send", options, [&](SendOperation& send) {
-    check_rank("to", to, size());
-    if (parts.empty() || parts.size() > Parts::max_count) {
-      throw failure(ErrorCode::invalid_argument,
-                    fmt::format("`parts` has {} parts; a message has 1 to {}", parts.size(),
-                                Parts::max_count));
+std::optional<int> Group::translate(int rank, const Group& other) const {
+  named("translate", [&] {
+    check_rank("rank", rank, size());
+    if (other.engine_ != engine_) {
+      refuse_argument("`other` is a group of another runtime");
     }
-    for (const ConstBuffer& part : parts) {
-      check_buffer(parts.size() == 1 ? "data" : "parts", part);
-      send.bytes += part.size_bytes();
-    }
-    send.parts.assign(parts.begin(), parts.end());
-    send.to = to;
-    send.tag = tag;
   });
+  const int peer = team_->peer(rank);
+  return other.team_->contains(peer) ? std::optional(other.team_->rank_of(peer)) : std::nullopt;
 }
 
-Future<void> Group::send(Parts parts, int to, Tag tag, const CallOptions& options) const {
-  Future<void> sent = send_parts(parts.buffers(), to, tag, options);
-  return parts.owns_data() ? sent.then([owned = std::move(parts)] {}) : std::move(sent);
+Future<Group> Group::split(int color, int key, const CallOptions& options) const {
+  return found_group<Group>(*this, Flow::all_gather, Signature::Variant::split, {0, color, key}, 0,
+                            options, [parent = *this, color](std::span<const Application> all) {
+                              return group_of_color(parent, *parent.team_, all, color);
+                            });
 }
 
-Future<Status> Group::recv(const Buffer& data, SourceFilter from, TagFilter tag,
-                           const CallOptions& options) const {
-  return start_receive<Status>(*this, "recv", data, std::move(from), tag, options);
+Future<std::optional<Group>> Group::split(std::optional<int> color, int key,
+                                          const CallOptions& options) const {
+  return found_group<std::optional<Group>>(
+      *this, Flow::all_gather, Signature::Variant::split, {0, color ? *color : no_color, key}, 0,
+      options, [parent = *this, color](std::span<const Application> all) {
+        return color ? std::optional(group_of_color(parent, *parent.team_, all, *color))
+                     : std::nullopt;
+      });
 }
 
-Future<Message> Group::recv_message(SourceFilter from, TagFilter tag,
-                                    const CallOptions& options) const {
-  return start_receive<Message>(*this, "recv_message", std::nullopt, std::move(from), tag, options);
+Future<Group> Group::duplicate(const CallOptions& options) const {
+  return found_group<Group>(*this, Flow::broadcast, Signature::Variant::duplicate, {}, 0, options,
+                            [parent = *this](std::span<const Application> all) {
+                              const Team& team = *parent.team_;
+                              return Call::offspring(
+                                  parent,
+                                  team.with_members({team.peers().begin(), team.peers().end()}),
+                                  context_named_by(all.front()));
+                            });
+}
+
+Future<Group> Group::subgroup(const std::vector<int>& ranks, const CallOptions& options) const {
+  std::vector<int> peers;
+  try {
+    peers = named("subgroup", [&] { return checked_members(ranks, *team_); });
+  } catch (const Error& error) {
+    return make_failed_future<Group>(error);
+  }
+  // They meet in an order that all have, so that lists that differ only in theirs are a mismatch.
+  std::vector<int> sorted = peers;
+  std::ranges::sort(sorted);
+  const Context place = hash_of(offspring_context(context_) + 1, sorted);
+  const Group meeting = Call::offspring(*this, team_->with_members(std::move(sorted)), place);
+  return found_group<Group>(
+      meeting, Flow::broadcast, Signature::Variant::subgroup, {}, hash_of(0, peers), options,
+      [meeting, team = team_->with_members(peers)](std::span<const Application> all) {
+        return Call::offspring(meeting, team, context_named_by(all.front()));
+      });
 }
 
 }  // namespace antiphon

@@ -1,94 +1,190 @@
 #include "actors/front/join.hpp"
 
+#include "actors/front/census.hpp"
 #include "actors/front/engine.hpp"
-#include "actors/protocol.hpp"
+#include "transport/rendezvous/fields.hpp"
 #include "transport/self_transport.hpp"
-#include "transport/shm/heap.hpp"
 #include "transport/shm/shm_transport.hpp"
+#include "transport/tcp/tcp_transport.hpp"
 
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <algorithm>
-#include <cstring>
+#include <optional>
 
 namespace antiphon {
 namespace {
 
-void check_common_settings(const std::vector<std::string>& settings) {
-  for (int rank = 0; const std::string& theirs : settings) {
-    if (theirs != settings.front()) {
-      throw Error(ErrorCode::mismatch, "launch",
-                  fmt::format("the ranks' settings differ: rank 0 has {}, but rank {} has {}",
-                              settings.front(), rank, theirs),
-                  {0, rank});
-    }
-    ++rank;
+/// Why each peer has the transport that it has. It holds no secret, and lasts as the runtime does.
+struct Reasons {
+  int rank;
+  TransportKind choice;
+  std::vector<Census::Entry> ranks;
+  std::vector<std::string> shm_problems;
+  std::vector<bool> shares_memory;
+
+  /// The first, since MPI links need every rank.
+  [[nodiscard]] std::string mpi_problem() const {
+    const auto unable =
+        std::ranges::find_if(ranks, [](auto& each) { return !each.mpi_problem.empty(); });
+    return unable != ranks.end() ? unable->mpi_problem : "";
   }
+
+  [[nodiscard]] std::string why_no_shared_memory(int peer) const {
+    const auto entry = [](const auto& all, int index) {
+      return all[static_cast<std::size_t>(index)];
+    };
+    const std::string apart =
+        entry(ranks, rank).whereabouts.apart_from(entry(ranks, peer).whereabouts);
+    if (!apart.empty()) {
+      return "the peer " + apart;
+    }
+    const int culprit = entry(shm_problems, rank).empty() ? peer : rank;
+    const std::string problem = entry(shm_problems, culprit);
+    return problem.empty() ? "the peer's shared memory did not arrive"
+                           : fmt::format("rank {} {}", culprit, problem);
+  }
+
+  std::string operator()(int peer) const {
+    if (peer == rank) {
+      return "the peer is this rank";
+    }
+    if (choice != TransportKind::automatic) {
+      return "ANTIPHON_TRANSPORT or `transport` says so";
+    }
+    if (shares_memory[static_cast<std::size_t>(peer)]) {
+      return "the peer is on this host, and its memory could be mapped";
+    }
+    const std::string problem = mpi_problem();
+    return why_no_shared_memory(peer) + ", and " +
+           (problem.empty() ? "the job was started through MPI" : problem);
+  }
+};
+
+/// The address at which this rank's TCP peers are to find it.
+std::string choose_address(const Census& census, int rank) {
+  if (!census.admission.network_interface.empty()) {
+    return address_of_interface(census.admission.network_interface);
+  }
+  const Census::Entry& own = census.ranks[static_cast<std::size_t>(rank)];
+  const auto is_neighbour = [&](const Census::Entry& other) {
+    return own.whereabouts.shares_loopback_with(other.whereabouts);
+  };
+  if (std::ranges::all_of(census.ranks, is_neighbour)) {
+    return is_loopback(own.local_address) ? own.local_address : "127.0.0.1";
+  }
+  const auto leads_out = [&](const Census::Entry& other) {
+    return is_neighbour(other) && parse_address(other.local_address) &&
+           !is_loopback(other.local_address);
+  };
+  // A rank on the host of the rendezvous may have reached it by loopback. Rank 0 has seen the
+  // others.
+  const auto guide = std::ranges::find_if(census.ranks, leads_out);
+  return leads_out(own)                ? own.local_address
+         : guide != census.ranks.end() ? guide->local_address
+                                       : default_address();
 }
 
-/// Whether the ranks on this machine outnumber the processors that they may run on.
-bool find_whether_crowded(Rendezvous& rendezvous) {
-  cpu_set_t own{};
-  sched_getaffinity(0, sizeof own, &own);
-  const std::string machine = machine_identity();
-  cpu_set_t all{};
-  int ranks = 0;
-  for (const std::string& card : rendezvous.all_gather(text_of(object_bytes(own)) + machine)) {
-    if (card.substr(sizeof own) == machine) {
-      cpu_set_t theirs{};
-      std::memcpy(&theirs, card.data(), sizeof theirs);
-      CPU_OR(&all, &all, &theirs);
-      ++ranks;
+/// Every rank calls it. Returns null if this one has no `peers`.
+std::unique_ptr<Transport> connect_tcp(Rendezvous& rendezvous, const Census& census,
+                                       const std::vector<int>& peers) {
+  std::optional<TcpListener> listener;
+  const auto cards = rendezvous.together([&] {
+    if (peers.empty()) {
+      return std::string();
     }
-  }
-  return ranks > CPU_COUNT(&all);
+    const std::string address = choose_address(census, rendezvous.rank());
+    if (!rendezvous.is_private() && !is_loopback(address)) {
+      census.admission.require_secret_for(address);
+    }
+    listener.emplace(address);
+    return pack(Fields{address, std::to_string(listener->endpoint.port)});
+  });
+  std::unique_ptr<Transport> transport;
+  rendezvous.together([&] {
+    std::vector<Endpoint> endpoints(cards.size());
+    for (const int peer : peers) {
+      const auto index = static_cast<std::size_t>(peer);
+      const Fields card = unpack(cards[index], 2);
+      const Whereabouts& own =
+          census.ranks[static_cast<std::size_t>(rendezvous.rank())].whereabouts;
+      if (is_loopback(card[0]) && !own.shares_loopback_with(census.ranks[index].whereabouts)) {
+        throw Error(
+            ErrorCode::invalid_argument, "launch",
+            fmt::format("rank {} listens on loopback (ANTIPHON_INTERFACE or `network_interface`), "
+                        "where rank {} cannot reach it",
+                        peer, rendezvous.rank()),
+            {peer});
+      }
+      endpoints[index] = {card[0], number_in(card[1])};
+    }
+    if (listener) {
+      transport = make_tcp_transport(rendezvous.rank(), std::move(*listener), std::move(endpoints),
+                                     census.secret);
+    }
+  });
+  return transport;
 }
 
-/// The ranks that shared memory does not reach.
-std::vector<int> remote_peers(const Wiring& wiring) {
+/// Links to the ranks that shared memory does not reach, or null if there are none.
+std::unique_ptr<Transport> connect_network(Rendezvous& rendezvous, const Census& census,
+                                           const Reasons& reasons) {
   std::vector<int> peers;
-  for (int peer = 0; peer < wiring.size; ++peer) {
-    if (std::ranges::none_of(wiring.transports,
-                             [&](auto& each) { return each->link_to(peer) != nullptr; })) {
+  for (int peer = 0; peer < rendezvous.size(); ++peer) {
+    if (peer != reasons.rank && !reasons.shares_memory[static_cast<std::size_t>(peer)]) {
       peers.push_back(peer);
     }
   }
-  if (!peers.empty() && wiring.settings.transport == TransportKind::shm) {
-    throw Error(
-        ErrorCode::invalid_argument, "launch",
-        fmt::format("the transport is shm (ANTIPHON_TRANSPORT or `transport`), but rank {} is "
-                    "on another host than rank {}, or belongs to another user",
-                    peers.front(), wiring.rank),
-        peers);
+  if (reasons.choice == TransportKind::shm) {
+    rendezvous.together([&] {
+      if (!peers.empty()) {
+        throw Error(
+            ErrorCode::invalid_argument, "launch",
+            fmt::format("the transport is shm (ANTIPHON_TRANSPORT or `transport`), but rank {} "
+                        "cannot share memory with rank {}: {}",
+                        reasons.rank, peers.front(), reasons.why_no_shared_memory(peers.front())),
+            peers);
+      }
+    });
+    return nullptr;
   }
-  return peers;
+  if (reasons.choice == TransportKind::tcp || !reasons.mpi_problem().empty()) {
+    return connect_tcp(rendezvous, census, peers);
+  }
+  return peers.empty() ? nullptr : rendezvous.connect_mpi(peers);
 }
 
 }  // namespace
 
 std::shared_ptr<detail::Engine> join(Rendezvous& rendezvous, const RuntimeOptions& options) {
+  const int rank = rendezvous.rank();
+  const Census census = Census::take(rendezvous, options);
   Wiring wiring;
-  wiring.rank = rendezvous.rank();
-  wiring.size = rendezvous.size();
-  check_common_settings(rendezvous.together([&] {
-    wiring.settings = Settings::resolve(options);
-    wiring.heap = std::make_shared<Heap>();
-    wiring.transports.push_back(std::make_unique<SelfTransport>(wiring.rank));
-    return fmt::format("protocol={} {}", protocol_version, wiring.settings.common());
-  }));
-  wiring.crowded = find_whether_crowded(rendezvous);
+  wiring.world = std::make_shared<Team>(rank, std::make_shared<std::vector<int>>(census.hosts));
+  wiring.settings = census.settings;
+  wiring.crowded = census.crowded;
+  wiring.transports.push_back(std::make_unique<SelfTransport>(rank));
 
-  if (wiring.size > 1 && wiring.settings.transport != TransportKind::mpi) {
-    const auto hosts = rendezvous.together(host_identity);
-    wiring.transports.push_back(connect_shared_memory(rendezvous, hosts, *wiring.heap));
+  Reasons reasons{
+      rank, census.settings.transport, census.ranks, {}, std::vector<bool>(census.ranks.size())};
+  if (reasons.choice == TransportKind::automatic || reasons.choice == TransportKind::shm) {
+    SharedMemory shared = connect_shared_memory(rendezvous, census.hosts, census.secret);
+    reasons.shm_problems = std::move(shared.problems);
+    wiring.heap = std::move(shared.heap);
+    if (shared.transport) {
+      for (int peer = 0; peer < rendezvous.size(); ++peer) {
+        reasons.shares_memory[static_cast<std::size_t>(peer)] = shared.transport->serves(peer);
+      }
+      wiring.transports.push_back(std::move(shared.transport));
+    }
   }
+  if (auto network = connect_network(rendezvous, census, reasons)) {
+    wiring.transports.push_back(std::move(network));
+  }
+  wiring.transport_reason = std::move(reasons);
 
   std::shared_ptr<detail::Engine> engine;
   rendezvous.together([&] {
-    if (const auto peers = remote_peers(wiring); !peers.empty()) {
-      wiring.transports.push_back(rendezvous.connect_network(peers));
-    }
     engine = std::make_shared<detail::Engine>(std::move(wiring));
     engine->loop().start();
   });

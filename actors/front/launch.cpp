@@ -1,8 +1,11 @@
 #include <antiphon/runtime.hpp>
 
+#include "actors/front/arguments.hpp"
 #include "actors/front/join.hpp"
-#include "runtime/settings.hpp"
-#include "runtime/text.hpp"
+#include "actors/protocol.hpp"
+#include "transport/rendezvous/launcher.hpp"
+#include "transport/rendezvous/store_rendezvous.hpp"
+#include "transport/rendezvous/tcp_rendezvous.hpp"
 #include "transport/rendezvous/thread_rendezvous.hpp"
 
 #if ANTIPHON_WITH_MPI
@@ -11,40 +14,61 @@
 #include "transport/mpi/session.hpp"
 #endif
 
-#include <fmt/core.h>
-
 namespace antiphon {
 namespace {
 
-constexpr const char* open_mpi_size = "OMPI_COMM_WORLD_SIZE";
-
-/// Each process of a job that cannot be joined would otherwise carry on as a job of one, and
-/// compute wrong results without a word.
-void refuse_other_launchers() {
-  for (const char* variable : {open_mpi_size, "WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const auto size = environment(variable); size && parse_number<int>(*size) != 1) {
-      throw Error(ErrorCode::unsupported, "launch",
-                  fmt::format("{} is \"{}\", so this process seems to be one of several, but {}",
-                              variable, *size,
-                              ANTIPHON_WITH_MPI ? "only jobs of Open MPI's mpirun can be joined"
-                                                : "the library was built without MPI"));
-    }
+std::unique_ptr<Rendezvous> find_others(const Placement& placement, const RuntimeOptions& options) {
+  const Admission admission = Admission::resolve(options);
+  const Applicant self{protocol_version, placement.rank, placement.size,
+                       admission.job_name.empty() ? placement.job_name : admission.job_name};
+  if (options.store) {
+    return std::make_unique<StoreRendezvous>(*options.store, self, admission.timeout);
   }
+  if (!placement.address || !placement.port) {
+    refuse_argument(
+        "this is rank {} of {}, but {} is not set, so it cannot find the others", placement.rank,
+        placement.size,
+        placement.address ? "MASTER_PORT (or `master_port`)" : "MASTER_ADDR (or `master_address`)");
+  }
+  return meet_over_tcp(
+      {self, {*placement.address, *placement.port}, placement.one_host, admission});
+}
+
+Runtime launch_as(const Placement& placement, const RuntimeOptions& options) {
+  const bool has_own_venue = options.store || options.master_address || options.master_port;
+  if (has_own_venue && placement.launcher == Placement::Launcher::none) {
+    refuse_argument(
+        "`{}` is set, but neither `rank` and `world_size` nor a launcher's variables are",
+        options.store            ? "store"
+        : options.master_address ? "master_address"
+                                 : "master_port");
+  }
+#if ANTIPHON_WITH_MPI
+  const bool is_placed_otherwise = placement.launcher == Placement::Launcher::options ||
+                                   placement.launcher == Placement::Launcher::variables;
+  if (!has_own_venue && !is_placed_otherwise &&
+      (placement.launcher == Placement::Launcher::open_mpi || mpi::is_running())) {
+    mpi::ensure_running();
+    return launch(MPI_COMM_WORLD, options);
+  }
+#endif
+  if (placement.size == 1) {
+    ThreadRendezvous::Table table(1);
+    ThreadRendezvous alone(table, 0);
+    return Runtime(join(alone, options));
+  }
+  return Runtime(join(*find_others(placement, options), options));
 }
 
 }  // namespace
 
 Runtime Runtime::launch(const RuntimeOptions& options) {
-#if ANTIPHON_WITH_MPI
-  if (environment(open_mpi_size) || mpi::is_running()) {
-    mpi::ensure_running();
-    return antiphon::launch(MPI_COMM_WORLD, options);
+  try {
+    return launch_as(find_placement(options), options);
+  } catch (...) {
+    const Error error = Error::from(std::current_exception());
+    throw Error(error.code(), "launch", error.reason(), error.ranks());
   }
-#endif
-  refuse_other_launchers();
-  ThreadRendezvous::Table table(1);
-  ThreadRendezvous alone(table, 0);
-  return Runtime(join(alone, options));
 }
 
 }  // namespace antiphon

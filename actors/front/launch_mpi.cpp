@@ -5,26 +5,12 @@
 #include "transport/mpi/mpi_rendezvous.hpp"
 
 namespace antiphon {
-namespace {
-
-/// A bad setting is reported by `join`, once the other ranks can be told.
-Timeout launch_timeout(const RuntimeOptions& options) {
-  try {
-    return Settings::resolve(options).timeout;
-  } catch (const Error&) {
-    return Settings().timeout;
-  }
-}
-
-}  // namespace
-
 Runtime launch(MPI_Comm communicator, const RuntimeOptions& options) {
   if (!mpi::is_running()) {
     throw Error(ErrorCode::invalid_argument, "launch",
                 "`communicator` cannot be used before MPI has been initialised");
   }
-  MpiRendezvous rendezvous(
-      communicator, std::max(launch_timeout(options).length(), Duration(std::chrono::minutes(1))));
+  MpiRendezvous rendezvous(communicator, Admission::resolve(options).timeout);
   const auto engine = join(rendezvous, options);
   Runtime runtime(engine);
   mpi::before_finalize(engine,

@@ -8,20 +8,6 @@
 #include <utility>
 
 namespace antiphon {
-namespace {
-
-/// Calls `function`, and puts the name of `operation` on what it throws.
-template <class Function>
-auto named(const char* operation, Function function) {
-  try {
-    return function();
-  } catch (const Error& error) {
-    throw Error(error.code(), operation, error.reason(), error.ranks());
-  }
-}
-
-}  // namespace
-
 Runtime::Runtime(std::shared_ptr<detail::Engine> engine) noexcept : engine_(std::move(engine)) {}
 
 Runtime& Runtime::operator=(Runtime&& other) noexcept {
@@ -53,8 +39,13 @@ std::shared_ptr<void> Runtime::allocate_bytes(std::size_t count, std::size_t siz
 }
 
 std::string_view Runtime::transport_to(int rank) const {
-  named("transport_to", [&] { check_rank("rank", rank, engine()->size()); });
+  named("transport_to", [&] { check_rank("rank", rank, engine()->world()->size()); });
   return engine()->transport_to(rank);
+}
+
+std::string Runtime::transport_reason(int rank) const {
+  named("transport_reason", [&] { check_rank("rank", rank, engine()->world()->size()); });
+  return engine()->transport_reason(rank);
 }
 
 void Runtime::shutdown() noexcept {

@@ -19,6 +19,7 @@ bool is_defined(RedOpType op, DataType type) noexcept {
     case RedOpType::BAND:
     case RedOpType::BOR:
     case RedOpType::BXOR: return is_integer(type) || boolean;
+    case RedOpType::CUSTOM: break;
   }
   return false;
 }

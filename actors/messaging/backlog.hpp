@@ -67,9 +67,10 @@ class Backlog {
     return entry;
   }
 
-  /// The oldest matching message of the sender whose turn it is; that sender then goes last.
-  /// A set of ranks must be sorted.
-  std::optional<Handle> next(Context context, const SourceFilter& from, TagFilter tag) {
+  /// The oldest matching message of the sender whose turn it is; with `ends_turn`, that sender
+  /// then goes last. A set of ranks must be sorted.
+  std::optional<Handle> next(Context context, const SourceFilter& from, TagFilter tag,
+                             bool ends_turn = true) {
     if (empty()) {
       return std::nullopt;
     }
@@ -89,7 +90,9 @@ class Backlog {
     if (queue == rota.end()) {
       return std::nullopt;
     }
-    rota.splice(rota.end(), rota, queue);
+    if (ends_turn) {
+      rota.splice(rota.end(), rota, queue);
+    }
     return queue->messages.front();
   }
 

@@ -7,15 +7,15 @@
 
 namespace antiphon {
 
-Landing::Landing(const ReceiveOperation& receive, int source, int own_rank,
-                 const EnvelopeHead& head, Bytes& body)
-    : status_{source, head.tag, head.first_part.count} {
+Landing::Landing(const ReceiveOperation& receive, int peer, const EnvelopeHead& head, Bytes& body)
+    : status_{receive.team->rank_of(peer), head.tag, head.first_part.count} {
+  const int source = status_.source;
   const auto refuse = [&](ErrorCode code, std::string_view problem) {
     const std::string sent = head.part_count == 1 ? to_string(head.first_part)
                                                   : fmt::format("{} parts", head.part_count);
     return failure(code,
                    fmt::format("rank {} sent {} with tag {}, but rank {} {}", source, sent,
-                               head.tag.value, own_rank, problem),
+                               head.tag.value, receive.team->rank(), problem),
                    {source});
   };
 
@@ -27,7 +27,8 @@ Landing::Landing(const ReceiveOperation& receive, int source, int own_rank,
           fmt::format("received it into {}{}", to_string(Shape{buffer->count(), buffer->type()}),
                       head.part_count != 1 ? "; use recv_message" : ""));
     }
-    buffer_ = Buffer(buffer->data(), head.first_part.count, buffer->type());
+    buffer_ = Buffer(buffer->data(), head.first_part.count, buffer->type())
+                  .with_stride(buffer->stride(), buffer->width());
     return;
   }
 
@@ -45,9 +46,9 @@ Landing::Landing(const ReceiveOperation& receive, int source, int own_rank,
 
 void Landing::deliver(ReceiveOperation& receive, Ledger& ledger) {
   if (message_) {
-    static_cast<detail::ValueState<Message>*>(receive.state)->store(std::move(*message_));
+    store_value(receive, std::move(*message_));
   } else {
-    static_cast<detail::ValueState<Status>*>(receive.state)->store(status_);
+    store_value(receive, status_);
   }
   ledger.succeed(receive);
 }

@@ -14,8 +14,7 @@ class Landing {
  public:
   /// Takes the shapes off the front of `body`. Throws `Error` if the message does not fit
   /// `receive`, or there is no memory for it.
-  Landing(const ReceiveOperation& receive, int source, int own_rank, const EnvelopeHead& head,
-          Bytes& body);
+  Landing(const ReceiveOperation& receive, int peer, const EnvelopeHead& head, Bytes& body);
 
   [[nodiscard]] std::span<const Buffer> parts() const noexcept {
     return message_ ? message_->parts() : std::span(&buffer_, 1);

@@ -25,9 +25,6 @@ class PostedReceives {
   /// Whether some receive would take a message of `source` for just this filter.
   [[nodiscard]] bool waits_for(Context context, int source, TagFilter tag) const;
 
-  [[nodiscard]] bool has_any_source() const noexcept {
-    return kind_counts_[2] + kind_counts_[3] > 0;
-  }
   [[nodiscard]] auto patterns() const { return std::views::keys(queues_); }
   [[nodiscard]] std::size_t pattern_count() const noexcept { return queues_.size(); }
   /// Every receive, earliest first.

@@ -10,9 +10,19 @@
 namespace antiphon {
 namespace {
 
+/// The senders that `receive` names, as ranks of its group.
+std::vector<int> ranks_named_by(const ReceiveOperation& receive) {
+  std::vector<int> ranks;
+  for (const int peer : receive.from.ranks()) {
+    ranks.push_back(receive.team->rank_of(peer));
+  }
+  std::ranges::sort(ranks);
+  return ranks;
+}
+
 /// "a message with tag 7 from rank 2"
 std::string describe(const ReceiveOperation& receive) {
-  const auto ranks = receive.from.ranks();
+  const auto ranks = ranks_named_by(receive);
   const auto tag = receive.tag.tag();
   return fmt::format("a message with {} from {}",
                      tag ? fmt::format("tag {}", tag->value) : "any tag",
@@ -33,15 +43,56 @@ Receiver::Receiver(Router& router, Ledger& ledger, const Sender& to_self)
     : router_(router), ledger_(ledger), to_self_(to_self), credit_(router, posted_) {}
 
 void Receiver::post(const Receive& receive) {
-  if (const auto entry = backlog_.next(receive->context, receive->from, receive->tag)) {
+  if (const auto entry =
+          backlog_.next(receive->context, receive->from, receive->tag, !receive->probes)) {
     const Label label = (*entry)->label;
-    match(receive, label, take_from_backlog(*entry).frame.frame());
+    receive->probes ? answer_probe(*receive, label.source, (*entry)->item.frame.frame())
+                    : match(receive, label, take_from_backlog(*entry).frame.frame());
   } else if (const auto error = hopeless(*receive)) {
     ledger_.fail(*receive, *error);
   } else {
     posted_.add(receive);
     credit_.on_posted(*receive);
+    watch_senders(*receive);
   }
+}
+
+// Without a link to a sender, a receive would not hear that it has gone.
+void Receiver::watch_senders(const ReceiveOperation& receive) {
+  if (router_.all_open()) {
+    return;
+  }
+  for (const int peer : receive.from.ranks()) {
+    router_.port(peer);
+  }
+  for (int rank = 0; receive.from.any() && rank < receive.team->size(); ++rank) {
+    router_.port(receive.team->peer(rank));
+  }
+}
+
+void Receiver::answer_probe(ReceiveOperation& probe, int source, const Frame& frame) {
+  const auto head = head_of<EnvelopeHead>(frame);
+  const Status status{probe.team->rank_of(source), head.tag, head.first_part.count};
+  store_value(probe, Envelope{status, head.first_part.type, head.part_count});
+  ledger_.succeed(probe);
+}
+
+// Takes the receive that gets this message, if any, and answers the probes that came before it.
+Receiver::Receive Receiver::first_taker(const Label& label, const Frame& frame) {
+  // An offer is the first held message of its tag. A receive for any tag must get the first of all.
+  const auto head = head_of<EnvelopeHead>(frame);
+  const bool overtakes = head.kind == FrameKind::offer && head.oldest == 0;
+  while (Receive receive = posted_.first_match(label.context, label.source, label.tag)) {
+    if (overtakes && !receive->tag.tag()) {
+      break;
+    }
+    posted_.remove(*receive);
+    if (!receive->probes) {
+      return receive;
+    }
+    answer_probe(*receive, label.source, frame);
+  }
+  return nullptr;
 }
 
 void Receiver::on_envelope(int source, const Frame& frame) {
@@ -56,8 +107,7 @@ void Receiver::on_envelope(int source, const Frame& frame) {
 }
 
 void Receiver::arrive(const Label& label, const Frame& frame, std::uint64_t cost) {
-  if (const Receive receive = posted_.first_match(label.context, label.source, label.tag)) {
-    posted_.remove(*receive);
+  if (const Receive receive = first_taker(label, frame)) {
     match(receive, label, frame);
     credit_.refund(label.source, cost);
   } else if (!closed_) {
@@ -69,14 +119,10 @@ void Receiver::arrive(const Label& label, const Frame& frame, std::uint64_t cost
 }
 
 void Receiver::consider_offer(const Label& label, const Frame& frame) {
-  // An offer is the first held message of its tag. A receive for any tag must get the first of all.
-  const auto head = head_of<EnvelopeHead>(frame);
-  const Receive receive = posted_.first_match(label.context, label.source, label.tag);
-  if (receive && (receive->tag.tag() || head.oldest != 0)) {
-    posted_.remove(*receive);
+  if (const Receive receive = first_taker(label, frame)) {
     match(receive, label, frame);
   } else {
-    router_.port(label.source).note(FrameKind::decline, head.id);
+    router_.port(label.source).note(FrameKind::decline, head_of<EnvelopeHead>(frame).id);
   }
   credit_.on_offer_answered(label.source, label.context, label.tag);
 }
@@ -102,14 +148,15 @@ void Receiver::match(const Receive& receive, const Label& label, const Frame& fr
   };
   try {
     Bytes body = frame.body;
-    Landing landing(*receive, label.source, router_.rank(), head, body);
+    Landing landing(*receive, label.source, head, body);
     if (head.kind == FrameKind::letter) {
       for (const Buffer& part : landing.parts()) {
-        copy_bytes(bytes_of(part).data(), take_bytes(body, part.size_bytes()));
+        const Bytes data = take_bytes(body, part.size_bytes());
+        part.contiguous() ? copy_bytes(bytes_of(part).data(), data) : Region(part).write(0, data);
       }
       landing.deliver(*receive, ledger_);
     } else if (label.source == router_.rank() &&
-               to_self_.overlaps(head.id, bytes_of(landing.parts().front()))) {
+               to_self_.overlaps(head.id, Region(landing.parts().front()))) {
       refuse(failure(ErrorCode::invalid_argument,
                      "the `data` of a send to oneself and of its receive overlap"));
     } else {
@@ -118,7 +165,7 @@ void Receiver::match(const Receive& receive, const Label& label, const Frame& fr
   } catch (const Error& error) {
     refuse(error);
   } catch (const ProtocolViolation& violation) {
-    refuse(failure(ErrorCode::system, violation.what(), {label.source}));
+    refuse(failure(ErrorCode::system, violation.what(), {receive->team->rank_of(label.source)}));
   }
 }
 
@@ -165,24 +212,24 @@ void Receiver::reject(MessageId id, const Error& error) {
 }
 
 void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {
-  const auto ranks = receive.from.ranks();
   if (!receive.message) {
     posted_.remove(receive);
     ledger_.fail(receive, failure(why.code,
                                   fmt::format("{} while waiting for {}", why.what_happened,
                                               describe(receive)),
-                                  {ranks.begin(), ranks.end()}));
+                                  ranks_named_by(receive)));
     return;
   }
   // The message goes back to being unmatched, so that nothing is lost.
   const auto [source, id] = *receive.message;
   const Matched matched = unmatch({source, id});
   router_.port(source).note(FrameKind::rewind, id);
+  const int rank = receive.team->rank_of(source);
   ledger_.fail(receive,
                failure(why.code,
                        fmt::format("{} while the message with tag {} from rank {} was arriving",
-                                   why.what_happened, matched.label.tag.value, source),
-                       {source}));
+                                   why.what_happened, matched.label.tag.value, rank),
+                       {rank}));
   if (head_of<FrameKind>(matched.envelope.frame()) == FrameKind::offer) {
     credit_.on_offer_answered(source, matched.label.context, matched.label.tag);  // It stays held.
   } else {
@@ -195,28 +242,31 @@ void Receiver::on_withdraw(int source, std::uint32_t id) {
     take_from_backlog(waiting->second);
   } else if (matched_.contains({source, id})) {
     const Matched matched = unmatch({source, id});
+    const int rank = matched.receive->team->rank_of(source);
     ledger_.fail(
         *matched.receive,
         failure(ErrorCode::cancelled,
                 fmt::format(
                     "rank {} gave up sending the message with tag {} that this receive had matched",
-                    source, matched.label.tag.value),
-                {source}));
+                    rank, matched.label.tag.value),
+                {rank}));
   }
 }
 
-void Receiver::on_silence(int source, const Error& error) {
-  silent_peers_ += source != router_.rank() ? 1 : 0;
+void Receiver::on_silence(int source) {
+  any_silent_ = true;
   while (!from_source(announced_, source).empty()) {
     take_from_backlog(from_source(announced_, source).front().second);
   }
   while (!idle(source)) {
-    ledger_.fail(*unmatch(from_source(matched_, source).front().first).receive, error);
+    const Receive receive = unmatch(from_source(matched_, source).front().first).receive;
+    ledger_.fail(*receive, receive->team->error_for(source, *router_.port(source).departure()));
   }
   fail_hopeless();
 }
 
 void Receiver::fail_hopeless() {
+  awaits_own_messages_ = false;
   for (const Receive& receive : posted_.all()) {
     if (const auto reason = hopeless(*receive)) {
       posted_.remove(*receive);
@@ -226,34 +276,37 @@ void Receiver::fail_hopeless() {
 }
 
 std::optional<Error> Receiver::hopeless(const ReceiveOperation& receive) {
-  if (silent_peers_ == 0) {
+  if (!any_silent_) {
     return std::nullopt;
   }
-  std::vector<int> senders(receive.from.ranks().begin(), receive.from.ranks().end());
-  if (receive.from.any() && is_alone() &&
-      !router_.port(router_.rank()).has_own_frames_under_way() &&
-      !to_self_.holds_back(receive.context, receive.tag)) {
-    for (int peer = 0; peer < router_.size(); ++peer) {
-      if (peer != router_.rank()) {
-        senders.push_back(peer);
-      }
+  const Team& team = *receive.team;
+  const bool any = receive.from.any();
+  const std::vector<int> named = ranks_named_by(receive);
+  std::vector<int> senders;
+  const Port* worst = nullptr;
+  for (int index = 0; index < (any ? team.size() : std::ssize(named)); ++index) {
+    const int rank = any ? index : named[static_cast<std::size_t>(index)];
+    if (any && rank == team.rank()) {
+      continue;
     }
-  }
-  std::optional<Error> worst;
-  for (const int sender : senders) {
-    const Port& port = router_.port(sender);
-    if (!port.heard_goodbye()) {
+    const Port* port = router_.find_port(team.peer(rank));
+    if (port == nullptr || !port->heard_goodbye()) {
       return std::nullopt;
     }
-    if (!worst || port.severed()) {
-      worst = port.departure();
-    }
+    worst = worst == nullptr || port->departure()->code == ErrorCode::peer_lost ? port : worst;
+    senders.push_back(rank);
   }
-  if (!worst) {
+  if (worst == nullptr) {
     return std::nullopt;
   }
-  return failure(worst->code(),
-                 fmt::format("{} cannot come: {}{}", describe(receive), worst->reason(),
+  if (any && (router_.port(router_.rank()).has_own_frames_under_way() ||
+              to_self_.holds_back(receive.context, receive.tag))) {
+    awaits_own_messages_ = true;
+    return std::nullopt;
+  }
+  const Error cause = team.error_for(worst->peer(), *worst->departure());
+  return failure(cause.code(),
+                 fmt::format("{} cannot come: {}{}", describe(receive), cause.reason(),
                              senders.size() > 1 ? ", and the others are gone too" : ""),
                  senders);
 }

@@ -30,11 +30,11 @@ class Receiver {
   void on_stalled(int source, std::uint64_t needed) { credit_.on_stalled(source, needed); }
 
   /// `source` will send nothing more. Its letters can still be received.
-  void on_silence(int source, const Error& error);
+  void on_silence(int source);
   /// Once all other ranks are silent, an any-source receive waits only for what this rank has
   /// already sent itself. To be called when that may have become less.
   void review_own_messages() {
-    if (is_alone() && posted_.has_any_source()) {
+    if (awaits_own_messages_) {
       fail_hopeless();
     }
   }
@@ -62,6 +62,9 @@ class Receiver {
   using MessageId = std::pair<int, std::uint32_t>;
 
   void arrive(const Label& label, const Frame& frame, std::uint64_t cost);
+  [[nodiscard]] Receive first_taker(const Label& label, const Frame& frame);
+  void answer_probe(ReceiveOperation& probe, int source, const Frame& frame);
+  void watch_senders(const ReceiveOperation& receive);
   void consider_offer(const Label& label, const Frame& frame);
   void match(const Receive& receive, const Label& label, const Frame& frame);
   void accept(const Receive& receive, const Label& label, const Frame& frame, Landing landing);
@@ -70,9 +73,6 @@ class Receiver {
   Matched unmatch(MessageId id);
   Unmatched take_from_backlog(Backlog<Unmatched>::Handle entry);
   void fail_hopeless();
-  [[nodiscard]] bool is_alone() const noexcept {
-    return silent_peers_ > 0 && silent_peers_ == router_.size() - 1;
-  }
   [[nodiscard]] std::optional<Error> hopeless(const ReceiveOperation& receive);
 
   Router& router_;
@@ -85,7 +85,8 @@ class Receiver {
   std::map<MessageId, Matched> matched_;
   std::uint64_t arrivals_ = 0;
   std::uint64_t streams_ = 0;
-  int silent_peers_ = 0;
+  bool any_silent_ = false;
+  bool awaits_own_messages_ = false;
   bool closed_ = false;
 };
 

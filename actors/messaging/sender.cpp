@@ -37,9 +37,13 @@ bool Sender::has_credit_for(const SendOperation& send) const noexcept {
   return credit_spent_ + cost_of(send) <= credit_limit_;
 }
 
+Error Sender::departure_error(const SendOperation& send) const {
+  return send.team->error_for(port_.peer(), *port_.departure());
+}
+
 void Sender::post(const Send& send) {
-  if (const auto& departure = port_.departure()) {
-    ledger_.fail(*send, *departure);
+  if (port_.departure()) {
+    ledger_.fail(*send, departure_error(*send));
     return;
   }
   do {  // NOLINT(*-avoid-do-while)
@@ -74,19 +78,21 @@ void Sender::write_envelope(const SendOperation& send, FrameKind kind, bool olde
                           .tag = send.tag,
                           .first_part = shape_of(send.parts.front())};
   const bool with_data = kind == FrameKind::letter;
-  if (send.parts.size() == 1) {
+  if (send.parts.size() == 1 && send.parts.front().contiguous()) {
     port_.send(head, with_data ? bytes_of(send.parts.front()) : Bytes());
   } else {
     std::vector<std::byte> body(body_bytes(send, with_data));
-    std::byte* next = body.data();
-    const auto put = [&next](Bytes bytes) {
-      copy_bytes(std::exchange(next, next + bytes.size()), bytes);
+    MutableBytes rest = body;
+    const auto put = [&rest](const ConstBuffer& part) {
+      Region(part).read(0, rest.first(part.size_bytes()));
+      rest = rest.subspan(part.size_bytes());
     };
     for (const ConstBuffer& part : std::span(send.parts).subspan(1)) {
-      put(object_bytes(shape_of(part)));
+      const Shape shape = shape_of(part);
+      put(shape);
     }
-    for (const ConstBuffer& part : send.parts) {
-      put(with_data ? bytes_of(part) : Bytes());
+    for (const ConstBuffer& part : std::span(send.parts).first(with_data ? send.parts.size() : 0)) {
+      put(part);
     }
     port_.send(head, body);
   }
@@ -182,9 +188,10 @@ void Sender::on_reply(const NoteHead& note, Bytes body) {
   } else if (note.kind == FrameKind::done) {
     finish(id, std::nullopt);
   } else if (note.kind == FrameKind::reject) {
-    finish(id, failure(static_cast<ErrorCode>(note.value), text_of(body), {port_.peer()}));
+    finish(id, failure(static_cast<ErrorCode>(note.value), text_of(body),
+                       {pending.send->team->rank_of(port_.peer())}));
   } else if (port_.departure()) {
-    finish(id, port_.departure());  // Rewound, by a rank that will not ask again.
+    finish(id, departure_error(*pending.send));  // Rewound, by a rank that will not ask again.
   }
 }
 
@@ -210,14 +217,15 @@ void Sender::interrupt(SendOperation& send, const Interruption& why) {
   if (!pending.held || offered_ == send.id) {
     port_.note(FrameKind::withdraw, send.id);
   }
+  const int to = send.team->rank_of(send.to);
   finish(send.id, failure(why.code,
                           fmt::format("the message with tag {} {} while waiting for rank {} to {}",
-                                      send.tag.value, why.what_happened, send.to, awaited),
-                          {send.to}));
+                                      send.tag.value, why.what_happened, to, awaited),
+                          {to}));
   release_held();
 }
 
-void Sender::fail_unaccepted(const Error& error) {
+void Sender::fail_unaccepted() {
   std::vector<std::uint32_t> ids;
   for (const auto& [id, pending] : pending_) {
     if (!pending.transfer) {
@@ -225,21 +233,22 @@ void Sender::fail_unaccepted(const Error& error) {
     }
   }
   for (const std::uint32_t id : ids) {
-    finish(id, error);
+    finish(id, departure_error(*pending_.at(id).send));
   }
 }
 
-void Sender::fail_all(const Error& error) {
+void Sender::fail_all() {
   while (!pending_.empty()) {
-    finish(pending_.begin()->first, error);
+    const auto& [id, pending] = *pending_.begin();
+    finish(id, departure_error(*pending.send));
   }
 }
 
-bool Sender::overlaps(std::uint32_t id, Bytes bytes) const {
+bool Sender::overlaps(std::uint32_t id, const Region& memory) const {
   const auto found = pending_.find(id);
   return found != pending_.end() &&
-         std::ranges::any_of(found->second.send->parts, [bytes](const ConstBuffer& part) {
-           return overlap(bytes_of(part), bytes);
+         std::ranges::any_of(found->second.send->parts, [&](const ConstBuffer& part) {
+           return Region(part).overlaps(memory);
          });
 }
 

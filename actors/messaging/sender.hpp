@@ -29,15 +29,16 @@ class Sender {
   void on_note(const NoteHead& note, Bytes body);
 
   /// The peer will post no more receives: fails the sends that it has not accepted.
-  void fail_unaccepted(const Error& error);
-  void fail_all(const Error& error);
+  void fail_unaccepted();
+  /// The peer has gone for good.
+  void fail_all();
 
   [[nodiscard]] bool idle() const noexcept { return pending_.empty(); }
   [[nodiscard]] bool holds_back(Context context, TagFilter tag) const {
     return held_.contains({context, port_.peer(), tag});
   }
-  /// Whether the pending message `id` overlaps `bytes`.
-  [[nodiscard]] bool overlaps(std::uint32_t id, Bytes bytes) const;
+  /// Whether the pending message `id` overlaps `memory`.
+  [[nodiscard]] bool overlaps(std::uint32_t id, const Region& memory) const;
 
  private:
   using Held = Backlog<std::uint32_t>;
@@ -52,6 +53,8 @@ class Sender {
   [[nodiscard]] FrameKind kind_for(const SendOperation& send) const noexcept;
   [[nodiscard]] std::uint64_t cost_of(const SendOperation& send) const noexcept;
   [[nodiscard]] bool has_credit_for(const SendOperation& send) const noexcept;
+
+  [[nodiscard]] Error departure_error(const SendOperation& send) const;
 
   void write_envelope(const SendOperation& send, FrameKind kind, bool oldest = false);
   void release_held();

@@ -1,11 +1,43 @@
 #pragma once
 
 #include "actors/routing/job.hpp"
+#include "runtime/bounce.hpp"
 
 #include <span>
 #include <vector>
 
 namespace antiphon {
+
+/// A position in the parts of a message. No chunk spans two of them.
+class PartCursor {
+ public:
+  template <class Part>
+  explicit PartCursor(std::span<const Part> parts) {
+    for (const Part& part : parts) {
+      if (part.count() > 0) {
+        parts_.emplace_back(part);
+      }
+    }
+  }
+
+  [[nodiscard]] bool at_end() const noexcept { return index_ == parts_.size(); }
+  [[nodiscard]] const Region& part() const noexcept { return parts_[index_]; }
+  [[nodiscard]] std::size_t offset() const noexcept { return offset_; }
+  [[nodiscard]] std::size_t rest_of_part() const noexcept { return part().size() - offset_; }
+
+  void advance(std::size_t bytes) noexcept {
+    offset_ += bytes;
+    if (rest_of_part() == 0) {
+      offset_ = 0;
+      ++index_;
+    }
+  }
+
+ private:
+  std::vector<Region> parts_;
+  std::size_t index_ = 0;
+  std::size_t offset_ = 0;
+};
 
 /// Sends a large message's parts as chunks. It never finishes by itself: its loans must last until
 /// the receiver says that it has read them.
@@ -19,7 +51,8 @@ class OutgoingTransfer final : public Job {
 
   int to_;
   std::size_t chunk_bytes_ = 0;
-  std::vector<Bytes> rest_;  ///< Last part first.
+  PartCursor next_;
+  Bounce bounce_;
 };
 
 /// Copies a large message's chunks into its parts.
@@ -31,7 +64,7 @@ class IncomingTransfer final : public Job {
   Progress advance() override;
 
   int from_;
-  std::vector<MutableBytes> rest_;  ///< Last part first.
+  PartCursor next_;
   bool spoiled_ = false;
 };
 

@@ -23,6 +23,9 @@ void Job::open(bool receives, OnFinished on_finished) {
 
 void Job::close() noexcept {
   end_loans();
+  for (Port* port : std::exchange(landing_ports_, {})) {
+    port->forget_place(this);
+  }
   if (std::exchange(open_, false)) {
     if (receives_) {
       router_.streams_.erase(stream_);
@@ -80,7 +83,7 @@ void Job::room_on(int peer) {
 }
 
 bool Job::lend(Bytes bytes) {
-  auto lease = router_.heap().lease(bytes);
+  auto lease = router_.heap() != nullptr ? router_.heap()->lease(bytes) : std::nullopt;
   if (lease) {
     leases_.push_back(std::move(*lease));
   }
@@ -116,6 +119,16 @@ const Frame* Job::own_chunk(int peer) {
   const bool own =
       frame != nullptr && is_chunk(*frame) && head_of<ChunkHead>(*frame).stream_id() == stream_;
   return own ? frame : nullptr;
+}
+
+const Frame* Job::whole_chunk(int peer, MutableBytes place) {
+  Port& port = router_.port(peer);
+  const Frame* chunk = port.read_body(this, place);
+  if (port.is_landing_for(this) &&
+      std::ranges::find(landing_ports_, &port) == landing_ports_.end()) {
+    landing_ports_.push_back(&port);
+  }
+  return chunk;
 }
 
 Bytes Job::data_of(int peer, const Frame& chunk) {

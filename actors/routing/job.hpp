@@ -68,8 +68,11 @@ class Job : public std::enable_shared_from_this<Job> {
   /// Returns false, and has the job woken later, if the link has no room.
   bool send_chunk(int peer, std::uint64_t segment, Bytes bytes);
 
-  /// The frame at the front of `peer`'s link, if it is a chunk of this job's.
+  /// The frame at the front of `peer`'s link, if it is a chunk of this job's. Its body may be
+  /// unread.
   [[nodiscard]] const Frame* own_chunk(int peer);
+  /// That chunk, once it is whole. A link that must copy its body anyway puts it in `place`.
+  [[nodiscard]] const Frame* whole_chunk(int peer, MutableBytes place);
   /// A chunk's data, wherever it lies.
   [[nodiscard]] Bytes data_of(int peer, const Frame& chunk);
   /// Whether what has been read of `data_of(chunk)` counts. If not, the peer has given up, and a
@@ -86,6 +89,7 @@ class Job : public std::enable_shared_from_this<Job> {
   std::optional<Error> failure_;
   std::vector<Lease> leases_;
   std::vector<int> wants_room_on_;
+  std::vector<Port*> landing_ports_;
   bool open_ = false;
   bool receives_ = false;
   bool mailed_ = false;

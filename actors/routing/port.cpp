@@ -1,5 +1,7 @@
 #include "actors/routing/port.hpp"
 
+#include <utility>
+
 namespace antiphon {
 
 void Port::send_frame(const Frame& frame) {
@@ -25,6 +27,29 @@ void Port::flush() {
   while (can_flush()) {
     link_->send(outbox_.front().frame());
     outbox_.pop_front();
+  }
+}
+
+const Frame* Port::read_body(const void* reader, MutableBytes place) {
+  const Frame* frame = heard_goodbye_ ? nullptr : link_->peek();
+  if (frame == nullptr || frame->unread_bytes == 0) {
+    return frame;
+  }
+  reader_ = reader;
+  link_->read_body(place.size() == frame->unread_bytes ? place : MutableBytes());
+  return link_->peek();
+}
+
+void Port::forget_place(const void* reader) noexcept {
+  if (is_landing_for(reader)) {
+    reader_ = nullptr;
+    link_->forget_place();
+  }
+}
+
+void Port::say_closing() {
+  if (!std::exchange(said_closing_, true)) {
+    note(FrameKind::closing);
   }
 }
 

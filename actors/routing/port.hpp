@@ -1,8 +1,7 @@
 #pragma once
 
-#include <antiphon/error.hpp>
-
 #include "actors/protocol.hpp"
+#include "actors/team.hpp"
 #include "transport/link.hpp"
 #include "transport/stored_frame.hpp"
 
@@ -43,10 +42,22 @@ class Port {
   }
   void flush();
 
-  [[nodiscard]] const Frame* peek() { return heard_goodbye_ ? nullptr : link_->peek(); }
+  /// Only a chunk can have a body that is still unread, for its job to say where it should go.
+  [[nodiscard]] const Frame* peek() {
+    const Frame* frame = heard_goodbye_ ? nullptr : link_->peek();
+    return frame == nullptr || frame->unread_bytes == 0 || is_chunk(*frame)
+               ? frame
+               : read_body(nullptr, {});
+  }
+  /// The frame at the front, once it is whole. A body that is unread goes to `place`, if it fits
+  /// just so, and `reader` must then call `forget_place` before that memory is given back.
+  [[nodiscard]] const Frame* read_body(const void* reader, MutableBytes place);
+  [[nodiscard]] bool is_landing_for(const void* reader) const noexcept { return reader_ == reader; }
+  void forget_place(const void* reader) noexcept;
   void pop() {
     link_->pop();
     ++frames_taken_;
+    reader_ = nullptr;
   }
   [[nodiscard]] std::uint64_t frames_taken() const noexcept { return frames_taken_; }
 
@@ -55,10 +66,12 @@ class Port {
     return frames_sent_ != frames_taken_;
   }
 
-  /// Set once the peer will post nothing more: the error for operations that needed it to.
-  [[nodiscard]] const std::optional<Error>& departure() const noexcept { return departure_; }
-  void note_departure(const Error& reason) { departure_ = reason; }
+  /// Set once the peer will post nothing more.
+  [[nodiscard]] const std::optional<Departure>& departure() const noexcept { return departure_; }
+  void note_departure(Departure departure) { departure_ = std::move(departure); }
 
+  /// Says that this rank will post nothing more, if that has not been done.
+  void say_closing();
   /// Sends the last frame, if that has not been done. Later ones are dropped.
   void say_goodbye();
   /// Nothing more will be read.
@@ -77,13 +90,15 @@ class Port {
   int peer_;
   Link* link_;
   bool direct_;
+  bool said_closing_ = false;
   bool said_goodbye_ = false;
   bool heard_goodbye_ = false;
   bool severed_ = false;
   std::uint64_t frames_sent_ = 0;
   std::uint64_t frames_taken_ = 0;
   std::list<StoredFrame> outbox_;
-  std::optional<Error> departure_;
+  std::optional<Departure> departure_;
+  const void* reader_ = nullptr;  ///< Who asked for the body at the front.
 };
 
 }  // namespace antiphon

@@ -3,43 +3,59 @@
 #include "actors/routing/job.hpp"
 
 #include <algorithm>
-#include <cassert>
+
 #include <utility>
 
 namespace antiphon {
 
 Router::Router(int rank, int size, const Settings& settings,
-               std::span<const std::unique_ptr<Transport>> transports, Heap& heap, Mail& mail)
-    : rank_(rank), settings_(settings), transports_(transports), heap_(heap), mail_(mail) {
-  routes_.reserve(static_cast<std::size_t>(size));
+               std::span<const std::unique_ptr<Transport>> transports, Heap* heap, Mail& mail)
+    : rank_(rank),
+      settings_(settings),
+      transports_(transports),
+      heap_(heap),
+      mail_(mail),
+      routes_(static_cast<std::size_t>(size)) {
   for (int peer = 0; peer < size; ++peer) {
-    const auto serving = std::ranges::find_if(
-        transports, [peer](const auto& transport) { return transport->link_to(peer) != nullptr; });
-    assert(serving != transports.end());
-    Link& link = *(*serving)->link_to(peer);
-    routes_.push_back({Port(peer, link, /*direct=*/settings.inline_bytes > 0),
-                       static_cast<std::size_t>(serving - transports.begin())});
-    all_share_memory_ = all_share_memory_ && (peer == rank || link.peer_heap() != nullptr);
+    if (peer == rank || !transports_[transport_of(peer)]->connects_on_demand()) {
+      open(peer);
+    }
   }
+}
+
+std::size_t Router::transport_of(int peer) const noexcept {
+  const auto serves = [peer](const auto& transport) { return transport->serves(peer); };
+  return static_cast<std::size_t>(std::ranges::find_if(transports_, serves) - transports_.begin());
+}
+
+Router::Route& Router::open(int peer) {
+  Link& link = transports_[transport_of(peer)]->link_to(peer);
+  auto& route = routes_[static_cast<std::size_t>(peer)];
+  route = std::make_unique<Route>(Route{Port(peer, link, /*direct=*/settings_.inline_bytes > 0)});
+  return *open_.emplace_back(route.get());
 }
 
 bool Router::poll() {
   if (halted_) {
     return false;
   }
+  bool mailed = !yielded_.empty();
   for (const auto& transport : transports_) {
     transport->progress();
+    while (const auto caller = transport->next_caller()) {
+      mail_arrived(route(*caller));  // A rank that is closing must tell it so.
+      mailed = true;
+    }
   }
-  bool mailed = !yielded_.empty();
   for (const auto& job : yielded_) {
     job->wake();
   }
   yielded_.clear();
-  for (Route& route : routes_) {
-    mailed = poll_outgoing(route) || mailed;
-    mailed = poll_incoming(route) || mailed;
+  for (Route* route : open_) {
+    mailed = poll_outgoing(*route) || mailed;
+    mailed = poll_incoming(*route) || mailed;
   }
-  if (on_closed_ && std::ranges::all_of(routes_, &Port::closed, &Route::port)) {
+  if (on_closed_ && std::ranges::all_of(open_, &Port::closed, &Route::port)) {
     std::exchange(on_closed_, nullptr)();
     return true;
   }
@@ -68,24 +84,29 @@ bool Router::poll_incoming(Route& route) {
   if (frame == nullptr && (port.heard_goodbye() || port.link().failure() == nullptr)) {
     return false;
   }
-  if (frame != nullptr && is_chunk(*frame)) {
-    if (const auto stream = streams_.find(head_of<ChunkHead>(*frame).stream_id());
-        stream != streams_.end()) {
-      stream->second->chunk_on(port);
-      return true;
-    }
-  }
-  if (!std::exchange(route.mailed_arrived, true)) {
-    mail_.arrived(port.peer());
+  if (Job* job = frame != nullptr ? job_for(*frame) : nullptr) {
+    job->chunk_on(port);
+  } else {
+    mail_arrived(route);
   }
   return true;
 }
 
-bool Router::is_for_a_job(const Frame& frame) const {
-  return is_chunk(frame) && streams_.contains(head_of<ChunkHead>(frame).stream_id());
+void Router::mail_arrived(Route& route) {
+  if (!std::exchange(route.mailed_arrived, true)) {
+    mail_.arrived(route.port.peer());
+  }
 }
 
-Port& Router::answer_arrived(int peer) noexcept {
+Job* Router::job_for(const Frame& frame) const {
+  if (!is_chunk(frame)) {
+    return nullptr;
+  }
+  const auto stream = streams_.find(head_of<ChunkHead>(frame).stream_id());
+  return stream != streams_.end() ? stream->second : nullptr;
+}
+
+Port& Router::answer_arrived(int peer) {
   route(peer).mailed_arrived = false;
   return port(peer);
 }
@@ -106,14 +127,14 @@ void Router::halt() noexcept {
 }
 
 bool Router::ended_in_order() const noexcept {
-  return std::ranges::all_of(routes_, [](const Route& route) {
-    return route.port.heard_goodbye() && !route.port.severed();
+  return std::ranges::all_of(open_, [](const Route* route) {
+    return route->port.heard_goodbye() && !route->port.severed();
   });
 }
 
 Duration Router::prepare_to_sleep() noexcept {
   Duration nap = Duration::max();
-  for (const auto& transport : transports_) {
+  for (const auto& transport : transports_.first(halted_ ? 0 : transports_.size())) {
     nap = std::min(nap, transport->prepare_to_sleep());
   }
   return nap;

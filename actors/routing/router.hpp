@@ -25,26 +25,44 @@ class Router final : public Loop::Source {
  public:
   /// Each rank is served by the first of `transports` that has a link to it.
   Router(int rank, int size, const Settings& settings,
-         std::span<const std::unique_ptr<Transport>> transports, Heap& heap, Mail& mail);
+         std::span<const std::unique_ptr<Transport>> transports, Heap* heap, Mail& mail);
 
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return static_cast<int>(routes_.size()); }
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
-  [[nodiscard]] Heap& heap() const noexcept { return heap_; }
-  [[nodiscard]] Port& port(int peer) noexcept { return route(peer).port; }
+  /// Null where there is no shared memory.
+  [[nodiscard]] Heap* heap() const noexcept { return heap_; }
   /// An index into the transports.
-  [[nodiscard]] std::size_t transport_of(int peer) noexcept { return route(peer).transport; }
-  /// Whether every other rank can read this one's heap.
-  [[nodiscard]] bool all_share_memory() const noexcept { return all_share_memory_; }
+  [[nodiscard]] std::size_t transport_of(int peer) const noexcept;
+  [[nodiscard]] bool shares_memory_with(int peer) const noexcept {
+    return transports_[transport_of(peer)]->shares_memory();
+  }
+
+  /// Opens it if need be, which makes a transport connect. Nothing is heard of a peer, not even
+  /// that it has gone, until one of the two has done so.
+  Port& port(int peer) { return route(peer).port; }
+  /// Null unless it is open.
+  [[nodiscard]] const Port* find_port(int peer) const noexcept {
+    const auto& found = routes_[static_cast<std::size_t>(peer)];
+    return found ? &found->port : nullptr;
+  }
+  [[nodiscard]] bool all_open() const noexcept { return open_.size() == routes_.size(); }
+  /// `action` may open more.
+  template <class Action>
+  void for_each_open_port(Action action) {
+    for (std::size_t index = 0; index < open_.size(); ++index) {  // NOLINT(modernize-loop-convert)
+      action(open_[index]->port);
+    }
+  }
 
   /// For the actors, as they answer `Mail::arrived` and `Mail::flush`.
-  Port& answer_arrived(int peer) noexcept;
+  Port& answer_arrived(int peer);
   void answer_flush(int peer);
 
   /// Whether `frame` is a chunk whose transfer has not been abandoned.
-  [[nodiscard]] bool is_for_a_job(const Frame& frame) const;
+  [[nodiscard]] bool is_for_a_job(const Frame& frame) const { return job_for(frame) != nullptr; }
 
-  /// Calls `action` once every port is closed, or at `halt`.
+  /// Calls `action` once every open port is closed, or at `halt`.
   void when_closed(std::function<void()> action) { on_closed_ = std::move(action); }
   /// Abandons every job, and polls no more.
   void halt() noexcept;
@@ -67,23 +85,28 @@ class Router final : public Loop::Source {
 
   struct Route {
     Port port;
-    std::size_t transport;
     bool mailed_arrived = false;
     bool mailed_flush = false;
     std::list<WaitingJob> wanting_room{};  // NOLINT(readability-redundant-member-init)
   };
 
-  Route& route(int peer) noexcept { return routes_[static_cast<std::size_t>(peer)]; }
+  Route& route(int peer) {
+    const auto& found = routes_[static_cast<std::size_t>(peer)];
+    return found ? *found : open(peer);
+  }
+  Route& open(int peer);
+  [[nodiscard]] Job* job_for(const Frame& frame) const;
+  void mail_arrived(Route& route);
   bool poll_outgoing(Route& route);
   bool poll_incoming(Route& route);
 
   int rank_;
   Settings settings_;
   std::span<const std::unique_ptr<Transport>> transports_;
-  Heap& heap_;
+  Heap* heap_;
   Mail& mail_;
-  std::vector<Route> routes_;
-  bool all_share_memory_ = true;
+  std::vector<std::unique_ptr<Route>> routes_;  ///< By peer.
+  std::vector<Route*> open_;
   bool halted_ = false;
   std::function<void()> on_closed_;
 

@@ -1,22 +1,30 @@
 #pragma once
 
+#include "actors/schedules/hosts.hpp"
 #include "actors/schedules/schedule.hpp"
+
+// All follow the pairwise tree, so they give the same bits. With `premultiply`, the input is first
+// multiplied by the rank's factor.
 
 namespace antiphon {
 
-/// All three follow the pairwise tree, so they give the same bits.
-enum class AllReduceAlgorithm : std::uint8_t {
-  /// Every level exchanges the whole buffer: the fewest rounds. It has the barrier's frames.
-  doubling,
-  /// Every level but the last gives half of what a rank holds away, the last exchanges what is
-  /// left, and the results come back the same way: each rank sends less than twice the buffer.
-  halving,
-  /// Halving at the last level too, so that nothing is overwritten while a peer may be reading it,
-  /// and a closing signal that it has been read. Peers can then read the buffers where they lie.
-  lending,
-};
+/// Every level exchanges the whole buffer. The result goes to `result`, and is left unfinished if
+/// that is `partial`.
+Schedule doubling_all_reduce(int rank, int size, bool premultiply, Space result);
 
-/// With `premultiply`, the input is first multiplied by the rank's factor.
-Schedule all_reduce_schedule(int rank, int size, AllReduceAlgorithm algorithm, bool premultiply);
+/// Every level but the last gives half of what a rank holds away, the last exchanges what is left,
+/// and the results come back the same way: each rank sends less than twice the buffer. Where hosts
+/// follow the tree, so does each host.
+///
+/// If it `lends`, the last level halves too, so that nothing is overwritten while a peer may be
+/// reading it, and a closing signal says that it has been read.
+Schedule halving_all_reduce(int rank, int size, bool premultiply, bool lends);
+
+/// For hosts that cut across the tree, between which halving would go back and forth. Only the
+/// partial results that the tree's order demands leave a host, and the result enters each once.
+Schedule tree_all_reduce(int rank, const Hosts& hosts, bool premultiply);
+
+/// The steps of `halving_all_reduce` that lead to `root`.
+Schedule halving_reduce(int rank, int size, bool premultiply, int root);
 
 }  // namespace antiphon

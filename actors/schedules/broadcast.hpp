@@ -1,13 +1,16 @@
 #pragma once
 
+#include "actors/schedules/hosts.hpp"
 #include "actors/schedules/schedule.hpp"
 
 namespace antiphon {
 
-/// For small buffers: the barrier, in which the frames from the root's side carry the data.
-Schedule doubling_broadcast(int rank, int size, int root);
+/// The barrier, in which the frames from the root's side carry `blocks` blocks of `space`.
+Schedule doubling_broadcast(int rank, int size, int root, Space space = Space::output,
+                            int blocks = 1);
 
-/// For large buffers: a binary tree, so that no rank sends a segment more than twice.
-Schedule tree_broadcast(int rank, int size, int root);
+/// A binary tree of hosts, and one of ranks within each: a segment enters each host once, and no
+/// rank sends it more than twice on either tree.
+Schedule tree_broadcast(int rank, const Hosts& hosts, int root);
 
 }  // namespace antiphon

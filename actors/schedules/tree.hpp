@@ -50,6 +50,15 @@ struct Round {
   int from = 0;
 };
 
+/// The rank from which `rank` learns what the sibling block of `level` knows. There must be one.
+constexpr int informant_of(int rank, unsigned level, int size) noexcept {
+  const Block sibling = sibling_of(rank, level, size);
+  return sibling.first + ((rank - block_of(rank, level, size).first) % sibling.size());
+}
+
+/// Every other rank, nearest in the tree first. Any two ranks name each other in the same turn.
+std::vector<int> pairwise_order(int rank, int size);
+
 /// The rounds of `rank`, lowest level first. No two ranks meet twice.
 std::vector<Round> doubling_rounds(int rank, int size);
 

@@ -4,7 +4,10 @@
 
 // IWYU pragma: begin_exports
 #include <antiphon/allocation.hpp>
+#include <antiphon/batch.hpp>
+#include <antiphon/blocks.hpp>
 #include <antiphon/buffer.hpp>
+#include <antiphon/build_info.hpp>
 #include <antiphon/data_type.hpp>
 #include <antiphon/envelope.hpp>
 #include <antiphon/error.hpp>
@@ -20,6 +23,7 @@
 #include <antiphon/result.hpp>
 #include <antiphon/runtime.hpp>
 #include <antiphon/scope.hpp>
+#include <antiphon/store.hpp>
 #include <antiphon/timeout.hpp>
 #include <antiphon/when.hpp>
 // IWYU pragma: end_exports

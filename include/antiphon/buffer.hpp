@@ -86,7 +86,8 @@ template <class T>
 concept Ownable =
     !Borrowable<T> && Borrowable<T&> && std::movable<T> && !detail::is_initializer_list<T>;
 
-/// A view of typed elements, wherever they live. It owns nothing.
+/// A view of typed elements, wherever they live. It owns nothing. They are contiguous, unless it
+/// comes from `strided` or `with_stride`.
 template <class Void>
 class BasicBuffer {
  public:
@@ -109,7 +110,19 @@ class BasicBuffer {
   template <std::same_as<void> Mutable>
     requires std::is_const_v<Void>
   constexpr BasicBuffer(const BasicBuffer<Mutable>& other) noexcept
-      : BasicBuffer(other.data(), other.count(), other.type(), other.device(), other.stream()) {}
+      : BasicBuffer(
+            BasicBuffer(other.data(), other.count(), other.type(), other.device(), other.stream())
+                .with_stride(other.stride(), other.width())) {}
+
+  /// As many elements, from the same address on, in rows of `width` that begin `stride` elements
+  /// apart. Operations skip what lies between the rows.
+  [[nodiscard]] constexpr BasicBuffer with_stride(std::size_t stride,
+                                                  std::size_t width = 1) const noexcept {
+    BasicBuffer spread = *this;
+    spread.stride_ = stride;
+    spread.width_ = width;
+    return spread;
+  }
 
   [[nodiscard]] constexpr Void* data() const noexcept { return data_; }
   [[nodiscard]] constexpr std::size_t count() const noexcept { return count_; }
@@ -117,6 +130,11 @@ class BasicBuffer {
   [[nodiscard]] constexpr ElementType type() const noexcept { return type_; }
   [[nodiscard]] constexpr Device device() const noexcept { return device_; }
   [[nodiscard]] constexpr Stream stream() const noexcept { return stream_; }
+  [[nodiscard]] constexpr std::size_t stride() const noexcept { return stride_; }
+  [[nodiscard]] constexpr std::size_t width() const noexcept { return width_; }
+  [[nodiscard]] constexpr bool contiguous() const noexcept {
+    return stride_ == width_ || count_ <= width_;
+  }
 
   friend constexpr bool operator==(const BasicBuffer&, const BasicBuffer&) = default;
 
@@ -126,9 +144,20 @@ class BasicBuffer {
   ElementType type_;
   Device device_;
   Stream stream_;
+  std::size_t stride_ = 1;
+  std::size_t width_ = 1;
 };
 
 using Buffer = BasicBuffer<void>;
 using ConstBuffer = BasicBuffer<const void>;
+
+/// `count` elements from `first` on, in rows of `width` that begin `stride` elements apart. Column
+/// `j` of a row-major grid is `strided(&grid[j], rows, columns)`.
+template <Element T>
+[[nodiscard]] auto strided(T* first, std::size_t count, std::size_t stride,
+                           std::size_t width = 1) noexcept {
+  using View = std::conditional_t<std::is_const_v<T>, ConstBuffer, Buffer>;
+  return View(first, count).with_stride(stride, width);
+}
 
 }  // namespace antiphon

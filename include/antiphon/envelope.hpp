@@ -1,5 +1,6 @@
 #pragma once
 
+#include <antiphon/data_type.hpp>
 #include <antiphon/export.hpp>
 
 #include <compare>
@@ -8,6 +9,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
+#include <limits>
 #include <optional>
 #include <span>
 #include <utility>
@@ -34,6 +36,10 @@ struct AnyTag {};
 struct AnySource {};
 inline constexpr AnyTag any_tag;
 inline constexpr AnySource any_source;
+
+/// The neighbour of a rank that has none. A send to it, or a receive from it, completes at once and
+/// does nothing. It is not -1, which is too easily reached by mistake.
+inline constexpr int no_rank = std::numeric_limits<int>::min();
 
 /// The tags that a receive accepts: one, or any.
 class TagFilter {
@@ -80,6 +86,12 @@ struct Status {
   std::size_t count = 0;  ///< Elements received, which may be fewer than the buffer holds.
 
   friend constexpr bool operator==(const Status&, const Status&) = default;
+};
+
+/// What a probe found. `count` and `type` are those of the first part.
+struct Envelope : Status {
+  ElementType type;
+  std::size_t parts = 0;
 };
 
 /// What a receive got, with the buffer that it owned.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <antiphon/batch.hpp>
+#include <antiphon/blocks.hpp>
 #include <antiphon/buffer.hpp>
 #include <antiphon/envelope.hpp>
 #include <antiphon/export.hpp>
@@ -16,6 +18,7 @@
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace antiphon {
 
@@ -23,9 +26,15 @@ namespace detail {
 
 class Call;
 class Engine;
+class Team;
 
 template <>
 inline constexpr bool is_argument<CallOptions> = true;
+
+/// What an out-of-place reduction reads. A string is no such thing: for "avg", see ReduceOp::parse.
+template <class T>
+concept ReducedInput =
+    std::convertible_to<T, ConstBuffer> && !std::convertible_to<T, std::string_view>;
 
 /// Starts an operation on `data`, which it keeps until the operation has completed.
 template <class T, class Start>
@@ -48,6 +57,8 @@ auto owning(T data, Start start) {
 /// Operations never block, and report every failure through their future, bad arguments too.
 /// A named buffer is borrowed until the future completes; one that is moved in is owned by the
 /// operation, and comes back in the future. After a failure, outputs are unspecified.
+/// An input is never changed, unless it is the output too; otherwise the two must not overlap.
+/// Every rank that a call takes or gives is a rank in this group.
 ///
 /// Collectives match, and run, in the order in which each rank issues them. One that is cancelled,
 /// times out or differs between ranks fails the later ones of its group or key, on every rank.
@@ -69,7 +80,27 @@ class ANTIPHON_API Group {
   /// This group with another default timeout. A receive from several senders still has none.
   [[nodiscard]] Group with_timeout(Timeout timeout) const noexcept;
 
-  /// Replaces `data` by the reduction of all ranks' `data`, with the same bits on each.
+  /// What `rank` of this group is called in `other`, if it is a member. Throws
+  /// `ErrorCode::invalid_argument` for a rank out of range, or a group of another runtime.
+  [[nodiscard]] std::optional<int> translate(int rank, const Group& other) const;
+
+  // New groups. Each has an order of collectives and messages of its own, shares the runtime's
+  // links, and has this handle's timeout. Nothing remains of one once its handles are gone.
+
+  /// A collective. The ranks that give the same `color` form a group, ordered by `key`, then rank.
+  Future<Group> split(int color, int key = 0, const CallOptions& options = {}) const;
+  /// The same, but a rank without a color gets no group.
+  Future<std::optional<Group>> split(std::optional<int> color, int key = 0,
+                                     const CallOptions& options = {}) const;
+  /// The group of `ranks`, in that order. Only they call it. It takes no place among this group's
+  /// collectives: calls with the same set of ranks match in the order issued.
+  Future<Group> subgroup(const std::vector<int>& ranks, const CallOptions& options = {}) const;
+  /// A collective. The same ranks, as a new group.
+  Future<Group> duplicate(const CallOptions& options = {}) const;
+
+  // Reductions. Each follows the pairwise tree over ranks, so all give the same bits.
+
+  /// Replaces `data` by the reduction of all ranks' `data`.
   Future<void> all_reduce(const Buffer& data, const ReduceOp& op = {},
                           const CallOptions& options = {}) const {
     return all_reduce_into(data, data, op, options);
@@ -79,13 +110,72 @@ class ANTIPHON_API Group {
     return detail::owning(std::forward<T>(data),
                           [&](T& owned) { return all_reduce(owned, op, options); });
   }
-  /// Out of place. `output` and `input` are the same buffer, or do not overlap.
-  template <std::convertible_to<ConstBuffer> Input>
-    requires(!std::convertible_to<Input, std::string_view>)  // For "avg", see ReduceOp::parse.
+  template <detail::ReducedInput Input>
   Future<void> all_reduce(const Buffer& output, Input&& input, const ReduceOp& op = {},
                           const CallOptions& options = {}) const {
     return all_reduce_into(output, std::forward<Input>(input), op, options);
   }
+
+  /// Leaves the reduction on `root` alone. On the others, `data` is only read and `output` ignored.
+  Future<void> reduce(const Buffer& data, int root, const ReduceOp& op = {},
+                      const CallOptions& options = {}) const {
+    return reduce(data, data, root, op, options);
+  }
+  template <Ownable T>
+  Future<T> reduce(T&& data, int root, const ReduceOp& op = {},
+                   const CallOptions& options = {}) const {
+    return detail::owning(std::forward<T>(data),
+                          [&](T& owned) { return reduce(owned, root, op, options); });
+  }
+  Future<void> reduce(const Buffer& output, const ConstBuffer& input, int root,
+                      const ReduceOp& op = {}, const CallOptions& options = {}) const;
+
+  /// Rank r gets the reduction of all ranks' block r. Counts are the same on every rank. In place,
+  /// `output` is this rank's block of `input`.
+  Future<void> reduce_scatter(const Buffer& output, const ConstBlocks& input,
+                              const ReduceOp& op = {}, const CallOptions& options = {}) const;
+  /// In place: the result replaces this rank's block, and the other blocks stay as they are.
+  Future<void> reduce_scatter(const Blocks& data, const ReduceOp& op = {},
+                              const CallOptions& options = {}) const;
+
+  /// Rank r gets the reduction of ranks 0 to r.
+  Future<void> scan(const Buffer& data, const ReduceOp& op = {},
+                    const CallOptions& options = {}) const {
+    return scan_into(data, data, op, options);
+  }
+  template <Ownable T>
+  Future<T> scan(T&& data, const ReduceOp& op = {}, const CallOptions& options = {}) const {
+    return detail::owning(std::forward<T>(data),
+                          [&](T& owned) { return scan(owned, op, options); });
+  }
+  template <detail::ReducedInput Input>
+  Future<void> scan(const Buffer& output, Input&& input, const ReduceOp& op = {},
+                    const CallOptions& options = {}) const {
+    return scan_into(output, std::forward<Input>(input), op, options);
+  }
+
+  /// Rank r gets the reduction of ranks 0 to r - 1. Rank 0 gets the identity of `op`, such as 0 for
+  /// SUM; a custom reduction has none, and leaves its output as it was.
+  Future<void> exclusive_scan(const Buffer& data, const ReduceOp& op = {},
+                              const CallOptions& options = {}) const {
+    return exclusive_scan_into(data, data, op, options);
+  }
+  template <Ownable T>
+  Future<T> exclusive_scan(T&& data, const ReduceOp& op = {},
+                           const CallOptions& options = {}) const {
+    return detail::owning(std::forward<T>(data),
+                          [&](T& owned) { return exclusive_scan(owned, op, options); });
+  }
+  template <detail::ReducedInput Input>
+  Future<void> exclusive_scan(const Buffer& output, Input&& input, const ReduceOp& op = {},
+                              const CallOptions& options = {}) const {
+    return exclusive_scan_into(output, std::forward<Input>(input), op, options);
+  }
+
+  // Collectives that only move data, of any type.
+
+  /// Completes once every rank has called it.
+  Future<void> barrier(const CallOptions& options = {}) const;
 
   /// Replaces `data` by `root`'s.
   Future<void> broadcast(const Buffer& data, int root, const CallOptions& options = {}) const;
@@ -95,8 +185,50 @@ class ANTIPHON_API Group {
                           [&](T& owned) { return broadcast(owned, root, options); });
   }
 
-  /// Completes once every rank has called it.
-  Future<void> barrier(const CallOptions& options = {}) const;
+  /// Block r of `output` gets rank r's `input`. Counts are the same on every rank. In place,
+  /// `input` is this rank's block of `output`.
+  Future<void> all_gather(const Blocks& output, const ConstBuffer& input,
+                          const CallOptions& options = {}) const;
+  /// In place: every rank brings its own block of `data`, and gets the others.
+  Future<void> all_gather(const Blocks& data, const CallOptions& options = {}) const;
+
+  /// Like `all_gather`, on `root` alone. On the others `output` is ignored, but for its form: if
+  /// the root gives counts or a list then so do they, and theirs may be empty.
+  Future<void> gather(const Blocks& output, const ConstBuffer& input, int root,
+                      const CallOptions& options = {}) const;
+
+  /// Rank r gets block r of `root`'s `input`. On the others `input` is ignored, but for its form,
+  /// as in `gather`. In place, the root's `output` is its own block of `input`.
+  Future<void> scatter(const Buffer& output, const ConstBlocks& input, int root,
+                       const CallOptions& options = {}) const;
+
+  /// Block r of `output` gets this rank's block of rank r's `input`. If any rank gives counts or a
+  /// list, all do; what one sends another must have the count that the other expects.
+  Future<void> all_to_all(const Blocks& output, const ConstBlocks& input,
+                          const CallOptions& options = {}) const;
+  /// In place: each block is swapped with the rank that it is for.
+  Future<void> all_to_all(const Blocks& data, const CallOptions& options = {}) const {
+    return all_to_all(data, data, options);
+  }
+
+  // Coalesced forms: the operation on each buffer of a list, as one collective with the same
+  // results. The buffers of a reduction have one type.
+
+  Future<void> all_reduce_coalesced(const BufferList& data, const ReduceOp& op = {},
+                                    const CallOptions& options = {}) const;
+  Future<void> reduce_coalesced(const BufferList& data, int root, const ReduceOp& op = {},
+                                const CallOptions& options = {}) const;
+  Future<void> broadcast_coalesced(const BufferList& data, int root,
+                                   const CallOptions& options = {}) const;
+  /// Each output holds `size()` equal blocks.
+  Future<void> all_gather_coalesced(const BufferList& outputs, const ConstBufferList& inputs,
+                                    const CallOptions& options = {}) const;
+  /// Each input holds `size()` equal blocks.
+  Future<void> reduce_scatter_coalesced(const BufferList& outputs, const ConstBufferList& inputs,
+                                        const ReduceOp& op = {},
+                                        const CallOptions& options = {}) const;
+
+  // Messages. A peer may be `no_rank`.
 
   /// Completes when `data` is free again. A small message is then on its way; a large one has been
   /// received. Messages to one rank match in the order sent. One that is cancelled or times out
@@ -116,13 +248,13 @@ class ANTIPHON_API Group {
   /// Receives a message of `data`'s type and at most its count. Any other message that matches is
   /// consumed, and fails the receive. A receive that is cancelled or times out consumes nothing.
   /// Only a receive from one rank has the group's timeout by default.
-  Future<Status> recv(const Buffer& data, SourceFilter from, TagFilter tag = {},
+  Future<Status> recv(const Buffer& data, const SourceFilter& from, TagFilter tag = {},
                       const CallOptions& options = {}) const;
   template <Ownable T>
-  Future<Received<T>> recv(T&& data, SourceFilter from, TagFilter tag = {},
+  Future<Received<T>> recv(T&& data, const SourceFilter& from, TagFilter tag = {},
                            const CallOptions& options = {}) const {
     return detail::owning(std::forward<T>(data),
-                          [&](T& owned) { return recv(owned, std::move(from), tag, options); });
+                          [&](T& owned) { return recv(owned, from, tag, options); });
   }
 
   /// `recv(data, any_source, ...)`. Senders with a message waiting take turns.
@@ -133,18 +265,33 @@ class ANTIPHON_API Group {
   }
 
   /// Receives a message of any size, types and number of parts.
-  Future<Message> recv_message(SourceFilter from, TagFilter tag = {},
+  Future<Message> recv_message(const SourceFilter& from, TagFilter tag = {},
                                const CallOptions& options = {}) const;
+
+  /// Completes when a message is there that such a receive would match, and leaves it there. A
+  /// receive from its source, with its tag, then gets it, unless another receive is quicker.
+  Future<Envelope> probe(const SourceFilter& from, TagFilter tag = {},
+                         const CallOptions& options = {}) const;
+
+  /// Starts all of `batch`, or with a bad argument none of it, so that exchanges cannot deadlock.
+  /// Completes when all have, with the receives' statuses in order, or with the first failure.
+  Future<std::vector<Status>> batch_send_recv(const Batch& batch,
+                                              const CallOptions& options = {}) const;
 
  private:
   friend detail::Call;
 
   Future<void> all_reduce_into(const Buffer& output, const ConstBuffer& input, const ReduceOp& op,
                                const CallOptions& options) const;
+  Future<void> scan_into(const Buffer& output, const ConstBuffer& input, const ReduceOp& op,
+                         const CallOptions& options) const;
+  Future<void> exclusive_scan_into(const Buffer& output, const ConstBuffer& input,
+                                   const ReduceOp& op, const CallOptions& options) const;
   Future<void> send_parts(std::span<const ConstBuffer> parts, int to, Tag tag,
                           const CallOptions& options) const;
 
   std::shared_ptr<detail::Engine> engine_;
+  std::shared_ptr<const detail::Team> team_;
   std::uint64_t context_ = 0;
   std::optional<std::uint64_t> key_;
   Timeout timeout_;

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <antiphon/store.hpp>
 #include <antiphon/timeout.hpp>
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string>
 
 namespace antiphon {
 
@@ -19,9 +22,11 @@ struct CallOptions {
 };
 
 enum class TransportKind : std::uint8_t {
-  automatic,  ///< Shared memory to the ranks of this host, MPI to the others.
+  /// Shared memory where it works. Otherwise MPI in a job that MPI started, and else TCP.
+  automatic,
   shm,
   mpi,
+  tcp,
 };
 
 /// A field that is left empty comes from the environment variable named, else from its default.
@@ -36,6 +41,28 @@ struct RuntimeOptions {
   std::optional<std::size_t> inline_bytes{};
   /// The memory that one sender's unmatched messages may take. ANTIPHON_BACKLOG_BYTES; 4 MiB.
   std::optional<std::size_t> backlog_bytes{};
+
+  /// This process's place in the job, both or neither. By default, the launcher's variables.
+  std::optional<int> rank{};
+  std::optional<int> world_size{};
+  /// Where rank 0 waits for the others. MASTER_ADDR, or what the launcher implies.
+  std::optional<std::string> master_address{};
+  /// ANTIPHON_MASTER_PORT, else MASTER_PORT, or what the launcher implies.
+  std::optional<int> master_port{};
+  /// Where the ranks meet instead.
+  std::shared_ptr<Store> store{};
+  /// Tells jobs apart that share a store, or that meet at one port by mistake. ANTIPHON_JOB_NAME.
+  std::optional<std::string> job_name{};
+  /// How long `launch` waits for the others. ANTIPHON_LAUNCH_TIMEOUT; `timeout`, but at least 10 s.
+  std::optional<Timeout> launch_timeout{};
+
+  /// The interface, or the address, at which TCP peers find this rank. ANTIPHON_INTERFACE.
+  std::optional<std::string> network_interface{};
+  /// What every connection must prove that it knows. ANTIPHON_SECRET.
+  std::optional<std::string> secret{};
+  /// Lets a job without a secret listen beyond loopback, where anybody could join it.
+  /// ANTIPHON_INSECURE; false.
+  std::optional<bool> insecure{};
 };
 
 // NOLINTEND(readability-redundant-member-init)

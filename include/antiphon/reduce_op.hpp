@@ -3,18 +3,22 @@
 #include <antiphon/buffer.hpp>
 #include <antiphon/export.hpp>
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
 namespace antiphon {
 
-/// c10d's reductions, with its names and numbers.
+/// c10d's reductions, with its names and numbers, and one for those of `ReduceOp::custom`.
 enum class RedOpType : std::uint8_t {
   SUM = 0,
   AVG = 1,
@@ -25,7 +29,23 @@ enum class RedOpType : std::uint8_t {
   BOR = 6,
   BXOR = 7,
   PREMUL_SUM = 8,
+  CUSTOM = 255,
 };
+
+namespace detail {
+
+/// A user's reduction, with its type erased.
+struct CustomReduction {
+  static constexpr std::size_t max_element_bytes = std::size_t{64} * 1024;
+  static constexpr std::size_t alignment = 64;
+
+  ElementType type;
+  std::string name;
+  /// Replaces each of `count` elements of `left` by its combination with that of `right`.
+  std::function<void(void* left, const void* right, std::size_t count)> combine;
+};
+
+}  // namespace detail
 
 class ReduceOp;
 template <>
@@ -67,11 +87,36 @@ class ANTIPHON_API ReduceOp {
     return op;
   }
 
+  /// A reduction of your own, on any `T`, structs too: `function(a, b)` combines two elements.
+  ///
+  /// It is applied in the order of the pairwise tree, with `a` from the lower ranks, so it need be
+  /// neither commutative nor associative. It runs on completion threads, perhaps on several at
+  /// once, and not after the operation has completed. What it throws fails the operation on every
+  /// rank that is still in it. Ranks whose `name`s differ get a mismatch.
+  template <Element T, std::regular_invocable<const T&, const T&> Function>
+  [[nodiscard]] static ReduceOp custom(Function function, std::string name = {}) {
+    using detail::CustomReduction;
+    static_assert(sizeof(T) <= CustomReduction::max_element_bytes);
+    static_assert(alignof(T) <= CustomReduction::alignment);
+    const auto shared = std::make_shared<const Function>(std::move(function));
+    const auto combine = [shared](void* left, const void* right, std::size_t count) {
+      for (std::size_t index = 0; index < count; ++index) {
+        T& own = static_cast<T*>(left)[index];
+        own = std::invoke(*shared, std::as_const(own), static_cast<const T*>(right)[index]);
+      }
+    };
+    ReduceOp op(RedOpType::CUSTOM);
+    op.custom_ = std::make_shared<const CustomReduction>(
+        CustomReduction{ElementType::of<T>(), std::move(name), combine});
+    return op;
+  }
+
   /// Reads a name in any letter case: "sum", "avg" or "mean", "product" or "prod", "min", "max",
   /// "band", "bor", "bxor", "premul_sum(0.5)". Throws `ErrorCode::invalid_argument`.
   [[nodiscard]] static ReduceOp parse(std::string_view text);
 
   /// A byte form that every later release opens. A buffer factor is boxed as its present value.
+  /// Throws `ErrorCode::invalid_argument` for a custom reduction.
   [[nodiscard]] std::vector<std::byte> box() const;
   /// Throws `ErrorCode::invalid_argument` unless `boxed` is just what `box` gave.
   [[nodiscard]] static ReduceOp unbox(std::span<const std::byte> boxed);
@@ -79,7 +124,13 @@ class ANTIPHON_API ReduceOp {
   [[nodiscard]] constexpr RedOpType op() const noexcept { return op_; }
   [[nodiscard]] constexpr const Factor& factor() const noexcept { return factor_; }
 
-  /// Compares the factors too: numbers by value, buffers by identity.
+  /// For the library. Null unless it comes from `custom`.
+  [[nodiscard]] const std::shared_ptr<const detail::CustomReduction>& custom_reduction()
+      const noexcept {
+    return custom_;
+  }
+
+  /// Compares numbers by value, and buffers and custom functions by identity.
   friend bool operator==(const ReduceOp&, const ReduceOp&) = default;
   /// Ignores the factor, as c10d does.
   friend constexpr bool operator==(const ReduceOp& a, RedOpType b) noexcept { return a.op_ == b; }
@@ -87,6 +138,7 @@ class ANTIPHON_API ReduceOp {
  private:
   RedOpType op_;
   Factor factor_;
+  std::shared_ptr<const detail::CustomReduction> custom_;
 };
 
 ANTIPHON_API std::string_view to_string(RedOpType op) noexcept;

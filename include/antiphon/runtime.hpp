@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
 
 namespace antiphon {
@@ -15,8 +16,9 @@ namespace antiphon {
 /// One rank's actors, links and threads. Several may share a process.
 class ANTIPHON_API Runtime {
  public:
-  /// Joins the job that started this process; alone, starts a job of one. Every rank calls it,
-  /// and it blocks until all have. Throws `Error`.
+  /// Joins the job that `options` describe, or else the one that started this process: under
+  /// torchrun, mpirun or Slurm, or with RANK and WORLD_SIZE. Alone, it starts a job of one. Every
+  /// rank calls it, in any order, and it blocks until all have. Throws `Error`.
   [[nodiscard]] static Runtime launch(const RuntimeOptions& options = {});
 
   /// For the library; programs call `launch`.
@@ -39,8 +41,10 @@ class ANTIPHON_API Runtime {
     return {allocate_bytes(count, sizeof(T)), count};
   }
 
-  /// The name of what joins this rank to `rank`: "shm", "mpi" or "self".
+  /// The name of what joins this rank to `rank`: "shm", "tcp", "mpi" or "self".
   [[nodiscard]] std::string_view transport_to(int rank) const;
+  /// Why that was chosen, in words.
+  [[nodiscard]] std::string transport_reason(int rank) const;
 
   /// Fails the pending receives and collectives, goes on delivering what was sent until the
   /// shutdown timeout, fails what is left, lets the continuations run, and joins every thread.

@@ -102,8 +102,8 @@ std::vector<std::string> MpiRendezvous::all_gather(const std::string& own) {
   return gathered;
 }
 
-std::unique_ptr<Transport> MpiRendezvous::connect_network(const std::vector<int>& peers) {
-  return connect_mpi(communicator_, peers);
+std::unique_ptr<Transport> MpiRendezvous::connect_mpi(const std::vector<int>& peers) {
+  return make_mpi_transport(communicator_, peers);
 }
 
 }  // namespace antiphon

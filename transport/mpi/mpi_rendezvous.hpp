@@ -16,7 +16,8 @@ class MpiRendezvous final : public Rendezvous {
   [[nodiscard]] int rank() const noexcept override { return rank_; }
   [[nodiscard]] int size() const noexcept override { return size_; }
   std::vector<std::string> all_gather(const std::string& own) override;
-  std::unique_ptr<Transport> connect_network(const std::vector<int>& peers) override;
+  void check_mpi_links() const override { mpi::require_thread_support(); }
+  std::unique_ptr<Transport> connect_mpi(const std::vector<int>& peers) override;
 
  private:
   struct Memory;

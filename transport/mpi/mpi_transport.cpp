@@ -41,6 +41,7 @@ struct Common {
   std::size_t receiving = 0;
   bool active = false;  ///< A frame has moved since the last nap.
   bool failed = false;
+  LinkFailure failure{"an MPI call on the link to it failed"};
 
   Packet make_packet(std::size_t bytes) {
     Packet packet;
@@ -105,8 +106,8 @@ class MpiLink final : public Link {
     --common_.receiving;
   }
 
-  [[nodiscard]] const char* failure() const override {
-    return common_.failed ? "an MPI call on the link to it failed" : nullptr;
+  [[nodiscard]] const LinkFailure* failure() const override {
+    return common_.failed ? &common_.failure : nullptr;
   }
 
   void start_receiving(MPI_Message& message, const MPI_Status& status) {
@@ -167,10 +168,8 @@ class MpiTransport final : public Transport {
 
   [[nodiscard]] std::string_view name() const noexcept override { return "mpi"; }
 
-  Link* link_to(int rank) noexcept override {
-    const auto found = links_.find(rank);
-    return found != links_.end() ? &found->second : nullptr;
-  }
+  [[nodiscard]] bool serves(int rank) const noexcept override { return links_.contains(rank); }
+  Link& link_to(int rank) override { return links_.at(rank); }
 
   void progress() override {
     const std::scoped_lock lock(mpi::call_mutex());
@@ -226,9 +225,8 @@ class MpiTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> connect_mpi(std::shared_ptr<mpi::Communicator> communicator,
-                                       const std::vector<int>& peers) {
-  mpi::require_thread_support();
+std::unique_ptr<Transport> make_mpi_transport(std::shared_ptr<mpi::Communicator> communicator,
+                                              const std::vector<int>& peers) {
   return std::make_unique<MpiTransport>(std::move(communicator), peers);
 }
 

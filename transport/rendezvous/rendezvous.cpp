@@ -8,6 +8,11 @@
 
 namespace antiphon {
 
+void Rendezvous::check_mpi_links() const {
+  throw Error(ErrorCode::invalid_argument, "launch",
+              "the ranks did not find each other through MPI");
+}
+
 // An outcome is one byte, zero or one more than an ErrorCode, and then the value or the reason.
 std::vector<std::string> Rendezvous::gather_outcomes(const std::function<std::string()>& step) {
   std::optional<Error> failure;

@@ -21,8 +21,17 @@ class Rendezvous {
   /// Blocks until every rank has called it, and returns what each brought. Throws `Error`.
   virtual std::vector<std::string> all_gather(const std::string& own) = 0;
 
-  /// Links to `peers`, which cannot share memory with this rank. Throws `Error`.
-  virtual std::unique_ptr<Transport> connect_network(const std::vector<int>& peers) = 0;
+  /// Whether only the job can read what passes here, so that a secret can.
+  [[nodiscard]] virtual bool is_private() const noexcept { return true; }
+  /// The IP address by which this rank reached the others, if it knows of one.
+  [[nodiscard]] virtual std::string local_address() { return {}; }
+
+  /// Throws an `Error` that says why, unless this rank can have links over MPI.
+  virtual void check_mpi_links() const;
+  /// After that check.
+  virtual std::unique_ptr<Transport> connect_mpi(const std::vector<int>& /*peers*/) {
+    return nullptr;
+  }
 
   /// Runs `step` on every rank, and gathers the strings that it returns, if it returns any. If it
   /// throws on one rank then this throws on all, so that none is left waiting for the next step.

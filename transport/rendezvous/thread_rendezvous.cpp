@@ -27,10 +27,4 @@ std::vector<std::string> ThreadRendezvous::all_gather(const std::string& own) {
   return table_.gathered_;
 }
 
-std::unique_ptr<Transport> ThreadRendezvous::connect_network(const std::vector<int>& /*peers*/) {
-  throw Error(ErrorCode::invalid_argument, "launch",
-              "the transport is mpi (ANTIPHON_TRANSPORT or `transport`), but the ranks of "
-              "run_local are threads, which only shared memory can join");
-}
-
 }  // namespace antiphon

@@ -36,7 +36,6 @@ class ThreadRendezvous final : public Rendezvous {
   [[nodiscard]] int rank() const noexcept override { return rank_; }
   [[nodiscard]] int size() const noexcept override { return table_.size_; }
   std::vector<std::string> all_gather(const std::string& own) override;
-  std::unique_ptr<Transport> connect_network(const std::vector<int>& peers) override;
 
  private:
   Table& table_;

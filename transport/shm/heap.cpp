@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,8 +19,12 @@ constexpr std::size_t max_extent = std::size_t{1} << 62U;
 
 std::size_t header_bytes() noexcept { return round_up(sizeof(HeapHeader), page_bytes()); }
 
-std::size_t physical_memory_bytes() noexcept {
-  return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes();
+// The kernel would not refuse: it would fill the memory, and then kill some process.
+void check_physical_memory(std::size_t bytes) {
+  if (bytes > static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes()) {
+    throw Error(ErrorCode::resource_exhausted, "",
+                fmt::format("`count` asks for {} bytes, more than this machine has", bytes));
+  }
 }
 
 int allocate_range(const Descriptor& file, int mode, std::size_t offset, std::size_t bytes) {
@@ -68,11 +73,7 @@ std::shared_ptr<void> Heap::allocate(std::size_t bytes) {
   if (bytes == 0) {
     return nullptr;
   }
-  // The kernel would not refuse: it would fill the memory, and then kill some process.
-  if (bytes > physical_memory_bytes()) {
-    throw Error(ErrorCode::resource_exhausted, "",
-                fmt::format("`count` asks for {} bytes, more than this machine has", bytes));
-  }
+  check_physical_memory(bytes);
   bytes = round_up(bytes, page_bytes());
   const std::size_t offset = reserve(bytes);
   void* data = nullptr;
@@ -91,6 +92,18 @@ std::shared_ptr<void> Heap::allocate(std::size_t bytes) {
     throw;
   }
   return {data, [self = shared_from_this()](void* block) { self->deallocate(block); }};
+}
+
+std::shared_ptr<void> allocate_privately(std::size_t bytes) {
+  if (bytes == 0) {
+    return nullptr;
+  }
+  check_physical_memory(bytes);
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) {
+    throw_system_error(fmt::format("allocate {} bytes", bytes));
+  }
+  return {data, [bytes](void* block) { munmap(block, bytes); }};
 }
 
 std::size_t Heap::reserve(std::size_t bytes) {

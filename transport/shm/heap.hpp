@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/bytes.hpp"
-#include "transport/shm/posix.hpp"
+#include "transport/posix.hpp"
 
 #include <sys/types.h>
 
@@ -90,6 +90,9 @@ class Heap : public std::enable_shared_from_this<Heap> {
   std::map<std::size_t, std::size_t> gaps_;  ///< Sizes by offset. The last has no end.
   std::vector<std::uint32_t> free_slots_;
 };
+
+/// What `Heap::allocate` gives, but that no peer can read: for where there is no shared memory.
+[[nodiscard]] std::shared_ptr<void> allocate_privately(std::size_t bytes);
 
 /// Another rank's heap, mapped as far as its loans have reached.
 class PeerHeap {

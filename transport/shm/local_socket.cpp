@@ -1,7 +1,7 @@
 #include "transport/shm/local_socket.hpp"
 
-#include <fmt/core.h>
-#include <sys/random.h>
+#include <fmt/format.h>
+
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -10,14 +10,13 @@
 #include <cerrno>
 #include <cstring>
 #include <string_view>
+#include <vector>
 
 namespace antiphon {
 namespace {
 
-constexpr std::size_t secret_length = 32;
-
 struct Greeting {
-  std::array<char, secret_length> secret{};
+  std::array<char, token_bytes> proof{};
   std::int32_t rank = 0;
 };
 
@@ -41,21 +40,17 @@ struct Parcel {
   msghdr header{};
 };
 
-std::string random_hex() {
-  std::array<std::uint64_t, 2> words{};
-  if (getentropy(words.data(), sizeof words) != 0) {
-    throw_system_error("get random bytes");
-  }
-  return fmt::format("{:016x}{:016x}", words[0], words[1]);
+std::string random_name() {
+  const std::string token = random_token();
+  const std::vector<unsigned char> bytes(token.begin(), token.begin() + 16);
+  return fmt::format("antiphon-{:02x}", fmt::join(bytes, ""));
 }
-
-std::string_view secret_of(std::string_view address) { return address.substr(0, secret_length); }
 
 /// Opens a socket, and calls `bind` or `connect` on it.
 Descriptor open_socket(std::string_view address, int (*attach)(int, const sockaddr*, socklen_t),
                        std::string_view action) {
   sockaddr_un name{.sun_family = AF_UNIX, .sun_path = {}};
-  address.substr(secret_length).copy(&name.sun_path[1], sizeof name.sun_path - 1);
+  address.copy(&name.sun_path[1], sizeof name.sun_path - 1);
   Descriptor result(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!result || attach(result.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0) {
     throw_system_error(action);
@@ -73,14 +68,13 @@ bool same_user(const Descriptor& connection) noexcept {
 }  // namespace
 
 LocalListener::LocalListener()
-    : address_(random_hex() + "antiphon-" + random_hex()),
-      socket_(open_socket(address_, bind, "open a local socket")) {
+    : address_(random_name()), socket_(open_socket(address_, bind, "open a local socket")) {
   if (listen(socket_.get(), SOMAXCONN) != 0) {
     throw_system_error("listen on a local socket");
   }
 }
 
-std::optional<Introduction> LocalListener::accept() const {
+std::optional<Introduction> LocalListener::accept(const Secret& secret) const {
   while (true) {
     Descriptor connection(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!connection && errno == EAGAIN) {
@@ -102,7 +96,7 @@ std::optional<Introduction> LocalListener::accept() const {
     Introduction introduction{std::move(connection), parcel.greeting.rank, Descriptor(handles[0]),
                               Descriptor(handles[1])};
     if (received != sizeof(Greeting) ||
-        std::string_view(parcel.greeting.secret.data(), secret_length) != secret_of(address_)) {
+        !secret.verifies(address_, {parcel.greeting.proof.data(), token_bytes})) {
       continue;
     }
     if (!introduction.heap) {
@@ -113,8 +107,8 @@ std::optional<Introduction> LocalListener::accept() const {
   }
 }
 
-Descriptor introduce(const std::string& address, int rank, const Descriptor& inbox,
-                     const Descriptor& heap) {
+Descriptor introduce(const std::string& address, const Secret& secret, int rank,
+                     const Descriptor& inbox, const Descriptor& heap) {
   constexpr std::string_view action = "connect to a rank on this host";
   Descriptor connection = open_socket(address, connect, action);
   if (!same_user(connection)) {
@@ -122,7 +116,7 @@ Descriptor introduce(const std::string& address, int rank, const Descriptor& inb
     throw_system_error(action);
   }
   Parcel parcel;
-  secret_of(address).copy(parcel.greeting.secret.data(), secret_length);
+  secret.prove(address).copy(parcel.greeting.proof.data(), token_bytes);
   parcel.greeting.rank = rank;
   const Handles handles{inbox.get(), heap.get()};
   auto* rights = reinterpret_cast<cmsghdr*>(parcel.control.data());

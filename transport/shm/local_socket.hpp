@@ -1,6 +1,7 @@
 #pragma once
 
-#include "transport/shm/posix.hpp"
+#include "transport/posix.hpp"
+#include "transport/secret.hpp"
 
 #include <cstdint>
 #include <optional>
@@ -17,16 +18,16 @@ struct Introduction {
 };
 
 /// A Unix socket in the abstract namespace, which leaves no file. It carries descriptors between
-/// processes of one user, and only to those who were told its `address`. Nothing here blocks.
+/// processes of one user, who must prove the job's secret. Its random name is the challenge.
+/// Nothing here blocks.
 class LocalListener {
  public:
   LocalListener();
 
-  /// The socket's name, which anybody on the host can list, and a secret, which they cannot.
   [[nodiscard]] const std::string& address() const noexcept { return address_; }
 
   /// The next introduction that is waiting. Connections from strangers are dropped.
-  [[nodiscard]] std::optional<Introduction> accept() const;
+  [[nodiscard]] std::optional<Introduction> accept(const Secret& secret) const;
 
  private:
   std::string address_;
@@ -34,7 +35,7 @@ class LocalListener {
 };
 
 /// Connects to a `LocalListener`, and leaves an introduction for it. Returns the connection.
-Descriptor introduce(const std::string& address, int rank, const Descriptor& inbox,
-                     const Descriptor& heap);
+Descriptor introduce(const std::string& address, const Secret& secret, int rank,
+                     const Descriptor& inbox, const Descriptor& heap);
 
 }  // namespace antiphon

@@ -25,11 +25,7 @@ void ShmLink::pop() {
   }
 }
 
-const char* ShmLink::failure() const {
-  return hung_up_.load()
-             ? "its process ended, or its shutdown timed out, before it had said goodbye"
-             : nullptr;
-}
+const LinkFailure* ShmLink::failure() const { return hung_up_.load() ? &hang_up_ : nullptr; }
 
 void ShmLink::wake_peer() noexcept {
   std::atomic<bool>& asleep = peer_inbox_.asleep();

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "transport/link.hpp"
+#include "transport/posix.hpp"
 #include "transport/shm/channel.hpp"
 #include "transport/shm/heap.hpp"
-#include "transport/shm/posix.hpp"
 
 #include <atomic>
 #include <cstddef>
@@ -48,7 +48,7 @@ class ShmLink final : public Link {
   void send(const Frame& frame) override;
   const Frame* peek() override { return channel_.peek(); }
   void pop() override;
-  [[nodiscard]] const char* failure() const override;
+  [[nodiscard]] const LinkFailure* failure() const override;
   PeerHeap* peer_heap() override { return &peer_heap_; }
 
  private:
@@ -59,6 +59,7 @@ class ShmLink final : public Link {
   PeerHeap peer_heap_;
   Channel channel_;
   std::atomic<bool> hung_up_ = false;
+  LinkFailure hang_up_{"its process ended, or its shutdown timed out, before it had said goodbye"};
 };
 
 }  // namespace antiphon

@@ -8,13 +8,8 @@
 #include "transport/shm/shm_link.hpp"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <climits>
-#include <fstream>
 #include <map>
 
 namespace antiphon {
@@ -33,14 +28,15 @@ class ShmTransport final : public Transport {
         file_(Descriptor::memory_file("antiphon-inbox", Inbox::bytes(members_.size()))),
         inbox_(file_, members_.size()) {}
 
-  /// Introduces this rank to the member `distance` places after it, if there is one so far away.
-  void introduce_to(std::size_t distance, const std::vector<std::string>& addresses,
-                    const Heap& heap) {
-    if (distance < members_.size()) {
-      const int peer = members_[(index_of(rank_) + distance) % members_.size()];
-      keep(peer, rank_,
-           introduce(addresses[static_cast<std::size_t>(peer)], rank_, file_, heap.file()));
-    }
+  /// The member `distance` places after this rank, if there is one so far away.
+  [[nodiscard]] std::optional<int> member_at(std::size_t distance) const {
+    return distance < members_.size()
+               ? std::optional(members_[(index_of(rank_) + distance) % members_.size()])
+               : std::nullopt;
+  }
+
+  void introduce_to(int peer, const std::string& address, const Secret& secret, const Heap& heap) {
+    keep(peer, rank_, introduce(address, secret, rank_, file_, heap.file()));
   }
 
   void meet(Introduction peer) {
@@ -49,13 +45,23 @@ class ShmTransport final : public Transport {
     keep(peer.rank, peer.rank, std::move(peer.socket));
   }
 
-  void finish_introductions() {
+  /// For each member, '1' if its memory has arrived.
+  [[nodiscard]] std::string acquaintances() const {
+    std::string marks;
     for (const int peer : members_) {
-      if (peer != rank_ && !links_.contains(peer)) {
-        throw Error(ErrorCode::system, "",
-                    fmt::format("the shared memory of rank {} did not arrive", peer), {peer});
-      }
+      marks += links_.contains(peer) && sockets_.contains(peer) ? '1' : '0';
     }
+    return marks;
+  }
+
+  /// Keeps the links that both ends have, given every rank's `acquaintances`.
+  void finish_introductions(const std::vector<std::string>& marks) {
+    const auto knows = [&](int rank, int other) {
+      const std::string& own = marks[static_cast<std::size_t>(rank)];
+      return index_of(other) < own.size() && own[index_of(other)] == '1';
+    };
+    std::erase_if(
+        links_, [&](auto& link) { return !knows(link.first, rank_) || !knows(rank_, link.first); });
     for (auto& [peer, link] : links_) {
       link.connect(std::move(sockets_.at(peer)));
     }
@@ -65,10 +71,9 @@ class ShmTransport final : public Transport {
 
   [[nodiscard]] std::string_view name() const noexcept override { return "shm"; }
 
-  Link* link_to(int rank) noexcept override {
-    const auto found = links_.find(rank);
-    return found != links_.end() ? &found->second : nullptr;
-  }
+  [[nodiscard]] bool serves(int rank) const noexcept override { return links_.contains(rank); }
+  [[nodiscard]] bool shares_memory() const noexcept override { return true; }
+  Link& link_to(int rank) override { return links_.at(rank); }
 
   void watch(Poller& poller) override {
     for (auto& entry : links_) {
@@ -108,61 +113,91 @@ class ShmTransport final : public Transport {
   std::map<int, ShmLink> links_;
 };
 
-}  // namespace
-
-std::unique_ptr<Transport> connect_shared_memory(Rendezvous& rendezvous,
-                                                 const std::vector<std::string>& hosts,
-                                                 const Heap& heap) {
-  std::map<std::string_view, std::vector<int>> members;
-  std::size_t largest = 1;
-  for (int rank = 0; const std::string& host : hosts) {
-    members[host].push_back(rank++);
-    largest = std::max(largest, members[host].size());
+/// Runs steps that may fail without failing the launch, and keeps the first reason.
+class Probe {
+ public:
+  template <class Step>
+  void attempt(Step step) {
+    try {
+      step();
+    } catch (const OutOfDescriptors&) {
+      throw;
+    } catch (const Error& error) {
+      problem_ = problem_.empty() ? error.reason() : problem_;
+    }
   }
 
-  std::unique_ptr<ShmTransport> transport;
+  [[nodiscard]] const std::string& problem() const noexcept { return problem_; }
+
+ private:
+  std::string problem_;
+};
+
+/// Every rank calls it, with or without a `transport`. Each step is complete on all before the
+/// next begins, so none has to wait on a socket.
+void introduce_all(Rendezvous& rendezvous, ShmTransport* transport, const Heap* heap,
+                   std::size_t largest_host, const Secret& secret, Probe& probe) {
   std::optional<LocalListener> listener;
   const auto addresses = rendezvous.together([&] {
-    const int rank = rendezvous.rank();
-    transport =
-        std::make_unique<ShmTransport>(rank, members[hosts[static_cast<std::size_t>(rank)]]);
-    return listener.emplace().address();
+    if (transport != nullptr) {
+      probe.attempt([&] { listener.emplace(); });
+    }
+    return listener ? listener->address() : "";
   });
-
-  // Each step is complete on all ranks before the next begins, so none has to wait on a socket.
-  const std::size_t stride = std::max<std::size_t>(1, introductions_per_round / largest);
-  for (std::size_t first = 1; first < largest; first += stride) {
+  const auto introduce_at = [&](std::size_t distance) {
+    const auto peer = transport->member_at(distance);
+    if (const std::string address = peer ? addresses[static_cast<std::size_t>(*peer)] : "";
+        !address.empty()) {
+      probe.attempt([&] { transport->introduce_to(*peer, address, secret, *heap); });
+    }
+  };
+  const auto meet_all = [&] {
+    while (auto peer = listener ? listener->accept(secret) : std::nullopt) {
+      probe.attempt([&] { transport->meet(std::move(*peer)); });
+    }
+  };
+  const std::size_t stride = std::max<std::size_t>(1, introductions_per_round / largest_host);
+  for (std::size_t first = 1; first < largest_host; first += stride) {
     rendezvous.together([&] {
-      for (std::size_t distance = first; distance < first + stride; ++distance) {
-        transport->introduce_to(distance, addresses, heap);
+      for (std::size_t distance = first; listener && distance < first + stride; ++distance) {
+        introduce_at(distance);
       }
     });
-    rendezvous.together([&] {
-      while (auto peer = listener->accept()) {
-        transport->meet(std::move(*peer));
-      }
+    rendezvous.together([&] { probe.attempt(meet_all); });
+  }
+}
+
+}  // namespace
+
+SharedMemory connect_shared_memory(Rendezvous& rendezvous, std::span<const int> hosts,
+                                   const Secret& secret) {
+  std::map<int, std::vector<int>> members;
+  std::size_t largest_host = 1;
+  for (int rank = 0; const int host : hosts) {
+    members[host].push_back(rank++);
+    largest_host = std::max(largest_host, members[host].size());
+  }
+
+  Probe probe;
+  std::shared_ptr<Heap> heap;
+  std::unique_ptr<ShmTransport> transport;
+  rendezvous.together([&] {
+    probe.attempt([&] {
+      const int rank = rendezvous.rank();
+      heap = std::make_shared<Heap>();
+      transport =
+          std::make_unique<ShmTransport>(rank, members[hosts[static_cast<std::size_t>(rank)]]);
     });
-  }
-  rendezvous.together([&] { transport->finish_introductions(); });
-  return transport;
-}
+  });
+  introduce_all(rendezvous, transport.get(), heap.get(), largest_host, secret, probe);
 
-std::string machine_identity() {
-  std::string boot;
-  std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), boot);
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  if (boot.empty() && gethostname(name.data(), HOST_NAME_MAX) == 0) {
-    return name.data();
+  const auto marks = rendezvous.all_gather(transport ? transport->acquaintances() : "");
+  if (transport) {
+    transport->finish_introductions(marks);
+  } else {
+    heap.reset();
   }
-  return boot;
-}
-
-std::string host_identity() {
-  // Abstract sockets belong to a network namespace.
-  struct stat network{};
-  stat("/proc/self/ns/net", &network);
-  return fmt::format("{}/{}/{}/{}", machine_identity(), network.st_ino, geteuid(),
-                     environment("ANTIPHON_HOST_ID").value_or(""));
+  return {std::move(transport), std::move(heap), rendezvous.all_gather(probe.problem())};
 }
 
 }  // namespace antiphon

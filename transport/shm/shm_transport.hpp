@@ -3,6 +3,7 @@
 #include "transport/transport.hpp"
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -10,17 +11,21 @@ namespace antiphon {
 
 class Heap;
 class Rendezvous;
+class Secret;
 
-/// Joins the ranks whose entry in `hosts` equals this rank's, by rings in shared memory. Every
-/// rank of the job calls it, and all throw if one fails.
-std::unique_ptr<Transport> connect_shared_memory(Rendezvous& rendezvous,
-                                                 const std::vector<std::string>& hosts,
-                                                 const Heap& heap);
+/// What came of trying to share memory.
+struct SharedMemory {
+  /// Both null if this rank can share none.
+  std::unique_ptr<Transport> transport;
+  std::shared_ptr<Heap> heap;
+  /// For each rank, the first thing that went wrong there, if anything did.
+  std::vector<std::string> problems;
+};
 
-/// Equal for processes that can reach each other's local sockets, and belong to the same user.
-std::string host_identity();
-
-/// Equal for processes that run on the same kernel, and so compete for the same processors.
-std::string machine_identity();
+/// Tries to join the ranks whose entry in `hosts` equals this rank's, by rings in shared memory.
+/// The transport serves those with which that has worked in both directions. Every rank of the job
+/// calls it. It throws, on all, only for want of descriptors, which no other transport would mend.
+SharedMemory connect_shared_memory(Rendezvous& rendezvous, std::span<const int> hosts,
+                                   const Secret& secret);
 
 }  // namespace antiphon

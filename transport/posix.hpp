@@ -1,10 +1,18 @@
 #pragma once
 
+#include <antiphon/error.hpp>
+
 #include <cstddef>
 #include <string_view>
 #include <utility>
 
 namespace antiphon {
+
+/// The failure for which there is no other way to try.
+class OutOfDescriptors : public Error {
+ public:
+  using Error::Error;
+};
 
 /// Throws an `Error` for `errno`, saying that `action` failed.
 [[noreturn]] void throw_system_error(std::string_view action);
@@ -27,6 +35,7 @@ class Descriptor {
   static Descriptor memory_file(const char* label, std::size_t bytes);
 
   [[nodiscard]] int get() const noexcept { return handle_; }
+  [[nodiscard]] int release() noexcept { return std::exchange(handle_, -1); }
   explicit operator bool() const noexcept { return handle_ >= 0; }
 
  private:

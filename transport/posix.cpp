@@ -1,6 +1,4 @@
-#include "transport/shm/posix.hpp"
-
-#include <antiphon/error.hpp>
+#include "transport/posix.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -15,10 +13,13 @@ namespace antiphon {
 
 void throw_system_error(std::string_view action) {
   const int number = errno;
-  const bool exhausted = number == ENOMEM || number == ENOSPC || number == EMFILE ||
-                         number == ENFILE || number == EFBIG || number == ETOOMANYREFS;
-  throw Error(exhausted ? ErrorCode::resource_exhausted : ErrorCode::system, "",
-              fmt::format("could not {}: {}", action, std::system_category().message(number)));
+  const std::string reason =
+      fmt::format("could not {}: {}", action, std::system_category().message(number));
+  if (number == EMFILE || number == ENFILE || number == ETOOMANYREFS) {
+    throw OutOfDescriptors(ErrorCode::resource_exhausted, "", reason);
+  }
+  const bool exhausted = number == ENOMEM || number == ENOSPC || number == EFBIG;
+  throw Error(exhausted ? ErrorCode::resource_exhausted : ErrorCode::system, "", reason);
 }
 
 std::size_t page_bytes() noexcept { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "actors/schedules/recipe.hpp"
+#include "runtime/region.hpp"
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace antiphon {
+
+/// How a buffer's elements are divided into blocks.
+class Partition {
+ public:
+  Partition() = default;
+  /// `blocks` blocks of `count` elements.
+  explicit Partition(std::size_t count, int blocks = 1) noexcept
+      : largest_(count), blocks_(blocks) {}
+  explicit Partition(std::span<const std::size_t> counts)
+      : largest_(std::ranges::max(counts)), blocks_(static_cast<int>(counts.size())), starts_{0} {
+    for (const std::size_t count : counts) {
+      starts_.push_back(starts_.back() + count);
+    }
+  }
+
+  /// For equal blocks, `block` may lie beyond the last.
+  [[nodiscard]] std::size_t start(int block) const noexcept {
+    const auto index = static_cast<std::size_t>(block);
+    return starts_.empty() ? index * largest_ : starts_[index];
+  }
+  [[nodiscard]] std::size_t count(int block, int blocks = 1) const noexcept {
+    return start(block + blocks) - start(block);
+  }
+  [[nodiscard]] std::size_t total() const noexcept { return start(blocks_); }
+  [[nodiscard]] std::size_t largest() const noexcept { return largest_; }
+  [[nodiscard]] int blocks() const noexcept { return blocks_; }
+  [[nodiscard]] bool is_even() const noexcept {
+    return total() == largest_ * static_cast<std::size_t>(blocks_);
+  }
+
+ private:
+  std::size_t largest_ = 0;
+  int blocks_ = 1;
+  std::vector<std::size_t> starts_;
+};
+
+/// One side of a collective. A rank that has no such memory still knows its blocks.
+struct Operand {
+  Region memory;
+  Partition blocks;
+};
+
+/// What a schedule is run on.
+struct Operands {
+  Flow flow = Flow::barrier;
+  int root = 0;
+  ElementType type;
+  Operand input;
+  Operand output;
+  /// The most elements in any block of any rank, which an all-to-all's own counts need not show.
+  std::size_t largest_block = 0;
+  bool uneven = false;
+  bool in_place = false;
+};
+
+}  // namespace antiphon

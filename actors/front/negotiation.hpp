@@ -1,0 +1,16 @@
+#pragma once
+
+#include "actors/operation.hpp"
+
+// For collectives in which no rank knows all the counts. They take two turns. In the first, ranks
+// exchange counts, and so learn the sizes that the algorithm depends on. A rank that was expecting
+// others refuses the second, which moves the data.
+
+namespace antiphon {
+
+/// For a gather or a scatter, whose operands have been set as far as this rank knows them.
+void negotiate_with_root(CollectiveOperation& collective);
+/// The same for an all-to-all.
+void negotiate_pairwise(CollectiveOperation& collective);
+
+}  // namespace antiphon

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <antiphon/blocks.hpp>
+#include <antiphon/reduce_op.hpp>
+
+#include "actors/operation.hpp"
+
+#include <string_view>
+
+// Turns a collective's arguments into its operands and signature. Bad ones throw an `Error`.
+
+namespace antiphon {
+
+/// A buffer that is one block.
+Operand undivided(std::string_view name, const ConstBuffer& buffer);
+
+/// A block for each rank.
+struct Divided : Operand {
+  ElementType type;
+
+  [[nodiscard]] Region block(int rank) const {
+    return memory.slice(blocks.start(rank) * type.size(), blocks.count(rank) * type.size());
+  }
+};
+Divided divided(std::string_view name, const ConstBlocks& given, int size);
+
+/// Checks that `buffer` has the type and count of `rank`'s block, and is that block or apart from
+/// all. Returns whether it is that block.
+bool check_own_block(std::string_view name, const ConstBuffer& buffer, std::string_view whole_name,
+                     const Divided& whole, int rank);
+/// Checks that the two are the same memory, or share none. Returns whether they are the same.
+bool check_same_or_apart(const Region& output, const Region& input);
+/// Checks that no two buffers of `memory`, which is to be written, overlap.
+void check_writable(std::string_view name, const Region& memory);
+
+/// For a collective whose ranks all know every count.
+void set_operands(CollectiveOperation& collective, ElementType type, Operand output, Operand input);
+/// After the operands.
+void set_reduction(CollectiveOperation& collective, const ReduceOp& op);
+void set_root(CollectiveOperation& collective, int root);
+
+/// For the library's own data, which needs no checks. `output` has `blocks` equal blocks, and
+/// `input` as many for an all-to-all, and otherwise one.
+Operands internal_operands(Flow flow, const ConstBuffer& input, const Buffer& output, int blocks);
+
+}  // namespace antiphon

@@ -1,0 +1,139 @@
+#include <antiphon/group.hpp>
+#include <antiphon/promise.hpp>
+#include <antiphon/when.hpp>
+
+#include "actors/front/arguments.hpp"
+#include "actors/front/call.hpp"
+
+#include <utility>
+
+namespace antiphon {
+namespace {
+
+/// What a receive from `no_rank` gives.
+template <class T>
+T nothing_received(Tag tag) {
+  if constexpr (std::same_as<T, Message>) {
+    return Message(no_rank, tag, {});
+  } else {
+    T status;
+    static_cast<Status&>(status) = {no_rank, tag, 0};
+    return status;
+  }
+}
+
+template <class T>
+Future<T> start_receive(const Group& group, const char* name, const std::optional<Buffer>& data,
+                        const SourceFilter& from, TagFilter tag, const CallOptions& options) {
+  return detail::Call::start<ReceiveOperation, T>(
+      group, name, options, [&](ReceiveOperation& receive) {
+        if (data) {
+          check_buffer("data", *data);
+        }
+        auto peers = checked_sources(from, *receive.team);
+        if (!peers) {
+          store_value(receive, nothing_received<T>(tag.tag().value_or(Tag{})));
+          receive.answered = true;
+          return;
+        }
+        receive.buffer = data;
+        receive.probes = std::same_as<T, Envelope>;
+        receive.tag = tag;
+        receive.from = std::move(*peers);
+        // A server may rightly wait for its next request for ever.
+        if (receive.from.ranks().size() != 1) {
+          receive.timeout = options.timeout.value_or(no_timeout);
+        }
+      });
+}
+
+void check_batch(const Batch& batch, const Team& team) {
+  Region read;
+  Region written;
+  for (const Batch::Send& send : batch.sends()) {
+    check_buffer("data", send.data);
+    if (send.to != no_rank) {
+      check_rank("to", send.to, team.size());
+      read.append(Region(send.data));
+    }
+  }
+  for (const Batch::Receive& receive : batch.receives()) {
+    check_buffer("data", receive.data);
+    if (checked_sources(receive.from, team)) {
+      written.append(Region(receive.data));
+    }
+  }
+  if (written.overlaps_itself() || written.overlaps(read)) {
+    refuse_argument("the `data` of a receive overlaps other data of `batch`");
+  }
+}
+
+}  // namespace
+
+Future<void> Group::send_parts(std::span<const ConstBuffer> parts, int to, Tag tag,
+                               const CallOptions& options) const {
+  return detail::Call::start<SendOperation, void>(*this, "send", options, [&](SendOperation& send) {
+    if (to != no_rank) {
+      check_rank("to", to, size());
+    }
+    if (parts.empty() || parts.size() > Parts::max_count) {
+      refuse_argument("`parts` has {} parts; a message has 1 to {}", parts.size(),
+                      Parts::max_count);
+    }
+    for (const ConstBuffer& part : parts) {
+      check_buffer(parts.size() == 1 ? "data" : "parts", part);
+      send.bytes += part.size_bytes();
+    }
+    send.parts.assign(parts.begin(), parts.end());
+    send.answered = to == no_rank;
+    send.to = to == no_rank ? to : team_->peer(to);
+    send.tag = tag;
+  });
+}
+
+Future<void> Group::send(Parts parts, int to, Tag tag, const CallOptions& options) const {
+  Future<void> sent = send_parts(parts.buffers(), to, tag, options);
+  return parts.owns_data() ? sent.then([owned = std::move(parts)] {}) : std::move(sent);
+}
+
+Future<Status> Group::recv(const Buffer& data, const SourceFilter& from, TagFilter tag,
+                           const CallOptions& options) const {
+  return start_receive<Status>(*this, "recv", data, from, tag, options);
+}
+
+Future<Message> Group::recv_message(const SourceFilter& from, TagFilter tag,
+                                    const CallOptions& options) const {
+  return start_receive<Message>(*this, "recv_message", std::nullopt, from, tag, options);
+}
+
+Future<Envelope> Group::probe(const SourceFilter& from, TagFilter tag,
+                              const CallOptions& options) const {
+  return start_receive<Envelope>(*this, "probe", std::nullopt, from, tag, options);
+}
+
+Future<std::vector<Status>> Group::batch_send_recv(const Batch& batch,
+                                                   const CallOptions& options) const {
+  try {
+    named("batch_send_recv", [&] { check_batch(batch, *team_); });
+  } catch (const Error& error) {
+    return make_failed_future<std::vector<Status>>(error);
+  }
+  detail::Continuation::Inputs all;
+  std::vector<Future<Status>> receives;
+  for (const Batch::Receive& each : batch.receives()) {
+    receives.push_back(recv(each.data, each.from, each.tag, options));
+    all.push_back(detail::Access::state(receives.back()));
+  }
+  for (const Batch::Send& each : batch.sends()) {
+    all.push_back(detail::Access::state(send(each.data, each.to, each.tag, options)));
+  }
+  return detail::after(all, detail::Continuation::Trigger::all, {},
+                       [all, receives = std::move(receives)]() mutable {
+                         detail::throw_first_cause(all);
+                         std::vector<Status> statuses(receives.size());
+                         std::ranges::transform(receives, statuses.begin(), &Future<Status>::get);
+                         return statuses;
+                       });
+}
+
+}  // namespace antiphon

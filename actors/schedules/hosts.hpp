@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+namespace antiphon {
+
+/// Which ranks of a group share a host.
+class Hosts {
+ public:
+  /// `labels` has a number for each rank, equal for the ranks of one host.
+  explicit Hosts(std::span<const int> labels);
+
+  /// The number of ranks.
+  [[nodiscard]] int size() const noexcept { return static_cast<int>(index_.size()); }
+  /// The ranks of each host, in order.
+  [[nodiscard]] const std::vector<std::vector<int>>& all() const noexcept { return members_; }
+  /// The ranks of `rank`'s host.
+  [[nodiscard]] const std::vector<int>& of(int rank) const noexcept {
+    return members_[index_[static_cast<std::size_t>(rank)]];
+  }
+
+  /// Whether each host is just one block of the pairwise tree. Its ranks are then reduced among
+  /// themselves before they meet any other.
+  [[nodiscard]] bool follow_the_tree() const noexcept;
+
+ private:
+  std::vector<std::size_t> index_;
+  std::vector<std::vector<int>> members_;
+};
+
+}  // namespace antiphon

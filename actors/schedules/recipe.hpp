@@ -1,0 +1,48 @@
+#pragma once
+
+#include "actors/schedules/schedule.hpp"
+
+#include <compare>
+#include <cstdint>
+#include <span>
+
+namespace antiphon {
+
+/// What a collective does with its data.
+enum class Flow : std::uint8_t {
+  barrier,
+  broadcast,
+  all_reduce,
+  reduce,
+  reduce_scatter,
+  scan,
+  exclusive_scan,
+  all_gather,
+  gather,
+  scatter,
+  all_to_all,
+};
+
+enum class Algorithm : std::uint8_t {
+  latency,    ///< The fewest rounds.
+  bandwidth,  ///< The fewest bytes.
+  /// The same, but nothing is overwritten or given back while a peer may be reading it. Peers can
+  /// then read the buffers where they lie.
+  lending,
+};
+
+/// All that a schedule depends on, apart from the group.
+struct Recipe {
+  Flow flow = Flow::barrier;
+  Algorithm algorithm = Algorithm::latency;
+  bool premultiply = false;  ///< The input is first multiplied by the rank's factor.
+  bool uneven = false;       ///< Blocks may differ in size.
+  int root = 0;
+
+  friend auto operator<=>(const Recipe&, const Recipe&) = default;
+};
+
+/// The steps of `rank`. `hosts` has a number for each rank, equal for the ranks of one host.
+Schedule make_schedule(const Recipe& recipe, int rank, std::span<const int> hosts);
+
+}  // namespace antiphon

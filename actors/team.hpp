@@ -1,0 +1,91 @@
+#pragma once
+
+#include <antiphon/error.hpp>
+
+#include "actors/schedules/recipe.hpp"
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace antiphon {
+
+/// Why a peer will post nothing more.
+struct Departure {
+  ErrorCode code;
+  std::string what_happened;  ///< "has shut down"
+};
+
+/// A schedule, with the blocks of scratch memory that it needs.
+struct Script {
+  Schedule steps;
+  int partial_blocks = 0;
+  int spare_blocks = 0;
+};
+
+namespace detail {
+
+/// The members of a group. A *rank* is a place in it; a *peer* is a rank of the world, by which
+/// links go. Handles and operations share it, and nothing else keeps it.
+class Team {
+ public:
+  /// `hosts` has a number for each peer, equal for those of one host. `own_peer` is among `peers`,
+  /// of which the world has no list.
+  Team(int own_peer, std::shared_ptr<const std::vector<int>> hosts, std::vector<int> peers = {});
+  [[nodiscard]] std::shared_ptr<const Team> with_members(std::vector<int> peers) const {
+    return std::make_shared<Team>(peer(rank_), hosts_, std::move(peers));
+  }
+
+  [[nodiscard]] int rank() const noexcept { return rank_; }
+  [[nodiscard]] int size() const noexcept { return size_; }
+  [[nodiscard]] int peer(int rank) const noexcept {
+    return peers_.empty() ? rank : peers_[static_cast<std::size_t>(rank)];
+  }
+  /// `no_rank` unless `peer` is a member.
+  [[nodiscard]] int rank_of(int peer) const noexcept {
+    return peers_.empty() ? peer : search(peer);
+  }
+  [[nodiscard]] bool contains(int peer) const noexcept { return rank_of(peer) >= 0; }
+  /// Empty for the world.
+  [[nodiscard]] std::span<const int> peers() const noexcept { return peers_; }
+  [[nodiscard]] bool spans_hosts() const noexcept { return spans_hosts_; }
+  [[nodiscard]] bool hosts_follow_the_tree() const noexcept { return hosts_follow_the_tree_; }
+
+  /// The failure of an operation of this group that needed `peer`.
+  [[nodiscard]] Error error_for(int peer, const Departure& departure) const;
+
+  // For the holder of the loop.
+  /// It lives as long as the team.
+  [[nodiscard]] const Script& script(const Recipe& recipe) const;
+  /// The barrier's steps, which every collective's agreement follows.
+  [[nodiscard]] const Schedule& agreement_pattern() const;
+  /// Numbers the group's collectives from 1, for errors.
+  [[nodiscard]] std::uint64_t next_number() const noexcept { return ++issued_; }
+
+ private:
+  [[nodiscard]] int search(int peer) const noexcept;
+  [[nodiscard]] std::vector<int> hosts_by_rank() const;
+
+  int rank_ = 0;
+  int size_;
+  std::shared_ptr<const std::vector<int>> hosts_;
+  bool spans_hosts_ = false;
+  bool hosts_follow_the_tree_ = true;
+  std::vector<int> peers_;
+  std::vector<std::pair<int, int>> ranks_by_peer_;
+
+  mutable std::map<Recipe, Script> scripts_;
+  mutable const Schedule* agreement_pattern_ = nullptr;
+  mutable std::uint64_t issued_ = 0;
+};
+
+}  // namespace detail
+
+using detail::Team;
+
+}  // namespace antiphon

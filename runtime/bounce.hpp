@@ -1,0 +1,48 @@
+#pragma once
+
+#include "runtime/region.hpp"
+
+#include <cstddef>
+#include <memory>
+
+namespace antiphon {
+
+/// Gives a part of a region as one span: where it lies if it can, and otherwise as a copy, in
+/// memory that it allocates only then. Each span lasts until the next is asked for.
+class Bounce {
+ public:
+  [[nodiscard]] Bytes read(const Region& region, std::size_t offset, std::size_t bytes) {
+    if (const std::byte* in_place = region.find(offset, bytes)) {
+      return {in_place, bytes};
+    }
+    const MutableBytes copy = memory(bytes);
+    region.read(offset, copy);
+    return copy;
+  }
+
+  /// Calls `fill` with a span, whose contents then are those of the region from `offset` on.
+  template <class Fill>
+  void write(const Region& region, std::size_t offset, std::size_t bytes, Fill fill) {
+    if (std::byte* in_place = region.find(offset, bytes)) {
+      fill(MutableBytes(in_place, bytes));
+    } else {
+      const MutableBytes copy = memory(bytes);
+      fill(copy);
+      region.write(offset, copy);
+    }
+  }
+
+  [[nodiscard]] MutableBytes memory(std::size_t bytes) {
+    if (bytes > capacity_) {
+      memory_ = std::make_unique_for_overwrite<std::byte[]>(bytes);
+      capacity_ = bytes;
+    }
+    return {memory_.get(), bytes};
+  }
+
+ private:
+  std::unique_ptr<std::byte[]> memory_;
+  std::size_t capacity_ = 0;
+};
+
+}  // namespace antiphon

@@ -1,0 +1,80 @@
+// Shows the build's features and, under a launcher, which transport joins each pair, and why.
+
+#include <antiphon/antiphon.hpp>
+
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace {
+
+/// Lines for this rank's links to the ranks after it. Neighbours that are alike share one.
+std::string describe_links(const antiphon::Runtime& runtime) {
+  const antiphon::Group world = runtime.world();
+  const auto link_to = [&](int peer) {
+    return fmt::format("{:<6}{}", runtime.transport_to(peer), runtime.transport_reason(peer));
+  };
+  std::string lines;
+  for (int first = world.rank() + 1, last = first; first < world.size(); first = ++last) {
+    while (last + 1 < world.size() && link_to(last + 1) == link_to(first)) {
+      ++last;
+    }
+    const auto peers = first == last ? std::to_string(first) : fmt::format("{}-{}", first, last);
+    lines += fmt::format("{:<6}{:<11}{}\n", world.rank(), peers, link_to(first));
+  }
+  return lines;
+}
+
+/// Sends a message over every link, so that one that is shown is one that works.
+void try_links(const antiphon::Group& world) {
+  std::vector<int> received(static_cast<std::size_t>(world.size()));
+  const int own = world.rank();
+  antiphon::Batch batch;
+  for (int peer = 0; int& slot : received) {
+    batch.send(own, peer).recv(slot, peer);
+    ++peer;
+  }
+  world.batch_send_recv(batch).get();
+}
+
+void print_features() {
+  for (const auto& [name, value] : antiphon::build_info()) {
+    fmt::print("{:<12}{}\n", name, value);
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc > 1) {
+    const bool asks = std::string_view(argv[1]) == "--help" || std::string_view(argv[1]) == "-h";
+    std::fputs(
+        "antiphon-info takes no arguments. Alone, it shows the build's features. Under a\n"
+        "launcher, it also tries every link, and shows each pair's transport and why.\n",
+        asks ? stdout : stderr);
+    return asks ? 0 : 2;
+  }
+  const auto runtime = antiphon::Runtime::launch();
+  const antiphon::Group world = runtime.world();
+  const std::string own = describe_links(runtime);
+  std::vector<std::size_t> sizes(static_cast<std::size_t>(world.size()));
+  const std::size_t own_size = own.size();
+  world.all_gather(sizes, own_size).get();
+  std::string all(world.all_reduce(own.size()).get(), ' ');
+  world.gather({all, sizes}, own, 0).get();
+  if (world.rank() == 0) {
+    print_features();
+    if (world.size() > 1) {
+      fmt::print("\n{:<6}{:<11}{:<6}{}\n{}", "rank", "peers", "link", "why", all);
+    }
+    std::fflush(stdout);
+  }
+  try_links(world);
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "antiphon-info: %s\n", error.what());
+  return 1;
+}

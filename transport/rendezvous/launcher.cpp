@@ -1,0 +1,181 @@
+#include "transport/rendezvous/launcher.hpp"
+
+#include <antiphon/error.hpp>
+
+#include "runtime/settings.hpp"
+#include "runtime/text.hpp"
+
+#include <fmt/core.h>
+
+#include <initializer_list>
+#include <span>
+
+namespace antiphon {
+namespace {
+
+constexpr int last_port = 65'535;
+/// torchrun's own store has MASTER_PORT, and the next few are often those of other jobs.
+constexpr int torchrun_port_offset = 1000;
+
+/// A setting, with the name by which an error should call it.
+struct Named {
+  std::string name;
+  std::string value;
+
+  [[nodiscard]] int within(int least, int most) const {
+    const auto number = parse_number<int>(value);
+    if (!number || *number < least || *number > most) {
+      refuse_setting(name, value, fmt::format("a number from {} to {}", least, most));
+    }
+    return *number;
+  }
+};
+
+std::optional<Named> first_set(std::initializer_list<const char*> variables) {
+  for (const char* variable : variables) {
+    if (const auto value = environment(variable)) {
+      return Named{variable, *value};
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Named> option_named(const char* name, std::optional<int> value) {
+  return value ? std::optional(Named{name, std::to_string(*value)}) : std::nullopt;
+}
+
+std::string value_of(const std::optional<Named>& setting) { return setting ? setting->value : ""; }
+
+/// The variables of one launcher.
+struct Row {
+  Placement::Launcher launcher;
+  std::optional<Named> rank;
+  std::optional<Named> size;
+  std::optional<Named> local_size;
+};
+
+Row slurm_row() {
+  // A batch script has the variables of its whole allocation, but is one process.
+  if (environment("ENVIRONMENT") == "BATCH" && !first_set({"SLURM_STEP_ID", "SLURM_STEPID"})) {
+    return {};
+  }
+  const auto size = first_set({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"});
+  const bool one_node = value_of(first_set({"SLURM_STEP_NUM_NODES", "SLURM_NNODES"})) == "1";
+  const auto rank = first_set({"SLURM_PROCID"});
+  return rank ? Row{Placement::Launcher::slurm, rank, size, one_node ? size : std::nullopt} : Row{};
+}
+
+Row first_row(const RuntimeOptions& options) {
+  using Launcher = Placement::Launcher;
+  const std::initializer_list<Row> rows{
+      {Launcher::options,
+       option_named("`rank`", options.rank),
+       option_named("`world_size`", options.world_size),
+       {}},
+      {Launcher::variables, first_set({"RANK"}), first_set({"WORLD_SIZE"}),
+       first_set({"LOCAL_WORLD_SIZE"})},
+      {Launcher::open_mpi, first_set({"OMPI_COMM_WORLD_RANK"}), first_set({"OMPI_COMM_WORLD_SIZE"}),
+       first_set({"OMPI_COMM_WORLD_LOCAL_SIZE"})},
+      {Launcher::mpich, first_set({"PMI_RANK"}), first_set({"PMI_SIZE"}),
+       first_set({"MPI_LOCALNRANKS"})},
+      slurm_row()};
+  const bool is_explicit = options.rank || options.world_size;
+  const auto considered = std::span(rows).first(is_explicit ? 1 : rows.size());
+  for (const Row& row : considered) {
+    if (row.rank && row.size) {
+      return row;
+    }
+  }
+  // Each process would otherwise carry on as a job of one, and compute wrong results without a
+  // word.
+  for (const Row& row : considered) {
+    if (const auto& half = row.rank ? row.rank : row.size;
+        half && (is_explicit || half->value != (row.rank ? "0" : "1"))) {
+      throw Error(ErrorCode::invalid_argument, "launch",
+                  fmt::format("{} is \"{}\", but the {} that goes with it is not set", half->name,
+                              half->value, row.rank ? "world size" : "rank"));
+    }
+  }
+  return {};
+}
+
+std::string job_name_under(Placement::Launcher launcher) {
+  switch (launcher) {
+    case Placement::Launcher::variables: return value_of(first_set({"TORCHELASTIC_RUN_ID"}));
+    case Placement::Launcher::open_mpi:
+      return value_of(first_set({"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}));
+    case Placement::Launcher::mpich:
+    case Placement::Launcher::slurm:
+      return environment("SLURM_JOB_ID")
+                 ? *environment("SLURM_JOB_ID") + '.' +
+                       value_of(first_set({"SLURM_STEP_ID", "SLURM_STEPID"}))
+                 : "";
+    default: return "";
+  }
+}
+
+std::optional<int> port_for(const RuntimeOptions& options, const Placement& placement) {
+  if (const auto own = options.master_port ? option_named("`master_port`", options.master_port)
+                                           : first_set({"ANTIPHON_MASTER_PORT"})) {
+    return own->within(1, last_port);
+  }
+  if (const auto shared = first_set({"MASTER_PORT"})) {
+    const int port = shared->within(1, last_port);
+    const int offset = environment("TORCHELASTIC_RUN_ID") ? torchrun_port_offset : 0;
+    return port + offset <= last_port ? port + offset : port - offset;
+  }
+  if (placement.job_name.empty()) {
+    return std::nullopt;
+  }
+  // Below the ports that Linux hands out, and different for the jobs that share a node.
+  unsigned hash = 0;
+  for (const char letter : placement.job_name) {
+    hash = (hash * 131) + static_cast<unsigned char>(letter);
+  }
+  return 20'000 + static_cast<int>(hash % 9000);
+}
+
+}  // namespace
+
+std::string first_host_of(std::string_view node_list) {
+  std::string host;
+  while (true) {
+    const std::size_t stop = node_list.find_first_of(",[");
+    host += node_list.substr(0, stop);
+    const std::size_t close = node_list.find(']');
+    if (stop == std::string_view::npos || node_list[stop] == ',' ||
+        close == std::string_view::npos || close < stop) {
+      return host;
+    }
+    host += node_list.substr(stop + 1, node_list.find_first_of(",-]", stop) - stop - 1);
+    node_list.remove_prefix(close + 1);
+  }
+}
+
+Placement find_placement(const RuntimeOptions& options) {
+  const Row row = first_row(options);
+  Placement placement;
+  if (!row.rank) {
+    return placement;
+  }
+  placement.launcher = row.launcher;
+  placement.size = row.size->within(1, max_ranks);
+  placement.rank = row.rank->within(0, placement.size - 1);
+  placement.one_host = parse_number<int>(value_of(row.local_size)) == placement.size;
+  placement.job_name = job_name_under(row.launcher);
+  placement.port = port_for(options, placement);
+  placement.address = options.master_address ? options.master_address : environment("MASTER_ADDR");
+  // Slurm sets MPICH's variables too.
+  if (const auto nodes = first_set({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"});
+      !placement.address && nodes && row.launcher >= Placement::Launcher::mpich) {
+    placement.address = first_host_of(nodes->value);
+    placement.one_host = placement.one_host || placement.address == nodes->value;
+  }
+  if (!placement.address && placement.one_host) {
+    placement.address = "localhost";
+  }
+  placement.one_host = placement.one_host && !options.master_address;
+  return placement;
+}
+
+}  // namespace antiphon

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <antiphon/store.hpp>
+
+#include "transport/rendezvous/applicant.hpp"
+#include "transport/rendezvous/rendezvous.hpp"
+
+namespace antiphon {
+
+/// The rendezvous of ranks that share a key-value store. In each round all leave a value, and rank
+/// 0 leaves the list of them, so that the calls grow only with the number of ranks.
+class StoreRendezvous final : public Rendezvous {
+ public:
+  /// Claims the rank, and does not wait.
+  StoreRendezvous(Store& store, Applicant self, Timeout timeout);
+
+  [[nodiscard]] int rank() const noexcept override { return self_.rank; }
+  [[nodiscard]] int size() const noexcept override { return self_.size; }
+  std::vector<std::string> all_gather(const std::string& own) override;
+  [[nodiscard]] std::string local_address() override { return store_.local_address(); }
+
+ private:
+  /// Leaves this rank's card at `key`. Returns the one that was there before, if one was.
+  std::optional<Applicant> claim(const std::string& key);
+  [[nodiscard]] std::string key_of(int rank) const;
+  std::string await(const std::string& key, TimePoint deadline);
+  /// Throws `error`, and leaves it for the others.
+  [[noreturn]] void fail(const Error& error);
+
+  Store& store_;
+  Applicant self_;
+  Timeout timeout_;
+  std::string prefix_;
+  int round_ = 0;
+};
+
+}  // namespace antiphon

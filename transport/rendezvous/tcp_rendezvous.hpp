@@ -1,0 +1,23 @@
+#pragma once
+
+#include "runtime/settings.hpp"
+#include "transport/rendezvous/applicant.hpp"
+#include "transport/rendezvous/rendezvous.hpp"
+#include "transport/tcp/address.hpp"
+
+#include <memory>
+
+namespace antiphon {
+
+/// A meeting of ranks at rank 0, which listens until all have come.
+struct Meeting {
+  Applicant self;
+  Endpoint master;  ///< Its address may be a name.
+  bool one_host = false;
+  Admission admission;
+};
+
+/// Blocks until all ranks have come, in any order. Throws `Error`.
+std::unique_ptr<Rendezvous> meet_over_tcp(const Meeting& meeting);
+
+}  // namespace antiphon

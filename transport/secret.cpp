@@ -1,0 +1,42 @@
+#include "transport/secret.hpp"
+
+#include <antiphon/error.hpp>
+
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+#include <openssl/hmac.h>
+#include <openssl/rand.h>
+
+namespace antiphon {
+namespace {
+
+unsigned char* unsigned_data(std::string& text) noexcept {
+  return reinterpret_cast<unsigned char*>(text.data());
+}
+
+}  // namespace
+
+std::string random_token() {
+  std::string token(token_bytes, '\0');
+  if (RAND_bytes(unsigned_data(token), token_bytes) != 1) {
+    throw Error(ErrorCode::system, "", "OpenSSL could not give random bytes");
+  }
+  return token;
+}
+
+std::string Secret::prove(std::string_view statement) const {
+  std::string proof(token_bytes, '\0');
+  if (HMAC(EVP_sha256(), key_.data(), static_cast<int>(key_.size()),
+           reinterpret_cast<const unsigned char*>(statement.data()), statement.size(),
+           unsigned_data(proof), nullptr) == nullptr) {
+    throw Error(ErrorCode::system, "", "OpenSSL could not compute HMAC-SHA256");
+  }
+  return proof;
+}
+
+bool Secret::verifies(std::string_view statement, std::string_view proof) const {
+  return proof.size() == token_bytes &&
+         CRYPTO_memcmp(prove(statement).data(), proof.data(), token_bytes) == 0;
+}
+
+}  // namespace antiphon

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "runtime/bounce.hpp"
+#include "transport/link.hpp"
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+namespace antiphon {
+
+/// What precedes each frame on a connection.
+struct FrameSizes {
+  std::uint32_t head_bytes = 0;
+  std::uint32_t body_bytes = 0;
+};
+
+/// Takes frames from a socket, without ever blocking. Small ones come several at a time. A large
+/// body is left in the kernel until its reader has said where it should go.
+class FrameReader {
+ public:
+  /// The socket has data, or with `hung_up` will have none after what it has.
+  void note_readable(bool hung_up) noexcept {
+    readable_ = true;
+    hung_up_ = hung_up_ || hung_up;
+  }
+
+  [[nodiscard]] const Frame* peek(int socket) {
+    const bool has_nothing = stage_ == Stage::between && !readable_ && begin_ == end_;
+    return has_nothing ? nullptr : read_on(socket);
+  }
+  void pop();
+  void read_body(MutableBytes place);
+  void forget_place() noexcept;
+
+  /// Set once no more frames can come.
+  [[nodiscard]] const std::optional<LinkFailure>& failure() const noexcept { return failure_; }
+
+ private:
+  enum class Stage : std::uint8_t { between, head_only, landing, dropping, whole };
+
+  const Frame* read_on(int socket);
+  bool parse_head();
+  /// Reads into `place`, and what lies beyond it into the buffer. Returns the bytes of the former.
+  std::size_t receive(int socket, MutableBytes place, std::size_t most_ahead);
+
+  Stage stage_ = Stage::between;
+  bool readable_ = false;
+  bool hung_up_ = false;
+  std::optional<LinkFailure> failure_;
+
+  Bounce ahead_;  ///< Bytes from `begin_` to `end_` have been read, and not yet parsed.
+  std::size_t begin_ = 0;
+  std::size_t end_ = 0;
+
+  std::array<std::byte, max_head_bytes> head_{};
+  Frame frame_;
+  Bounce own_body_;
+  MutableBytes body_;
+  std::size_t landed_ = 0;
+};
+
+}  // namespace antiphon

@@ -1,0 +1,173 @@
+#include "transport/tcp/switchboard.hpp"
+
+#include "runtime/poller.hpp"
+#include "transport/tcp/handshake.hpp"
+
+#include <asio/co_spawn.hpp>
+#include <asio/detached.hpp>
+#include <asio/io_context.hpp>
+
+#include <fmt/core.h>
+
+#include <cstring>
+
+namespace antiphon {
+namespace {
+
+/// For a host to accept a connection, and for a caller to prove itself.
+constexpr std::chrono::seconds connect_limit{30};
+constexpr std::chrono::milliseconds redial_pause{20};
+/// Longer than the call of the other end, for which this one gives way, can take to fail.
+constexpr auto max_redials = 2 * connect_limit / redial_pause;
+
+}  // namespace
+
+TcpListener::TcpListener(const std::string& address) try : endpoint{address} {
+  asio::io_context io;
+  tcp::Acceptor acceptor = tcp::listen_at(io.get_executor(), endpoint);
+  endpoint.port = acceptor.local_endpoint().port();
+  socket = Descriptor(acceptor.release());
+} catch (const std::system_error& error) {
+  errno = error.code().value();
+  throw_system_error(fmt::format("listen on {}", address));
+}
+
+/// The coroutines. Each keeps the switchboard alive, and ends with the poller at the latest.
+struct Switchboard::Operator {
+  using Self = std::shared_ptr<Switchboard>;
+
+  static asio::awaitable<void> take_calls(Self self, tcp::Acceptor acceptor) {
+    while (true) {
+      tcp::Socket socket = co_await tcp::accept_next(acceptor);
+      asio::co_spawn(acceptor.get_executor(), take_call(self, std::move(socket)), asio::detached);
+    }
+  }
+
+  // Whatever goes wrong here only ends this connection.
+  static asio::awaitable<void> take_call(Self self, tcp::Socket socket) {
+    const tcp::TimeLimit limit(socket, connect_limit);
+    const bool trusted = co_await tcp::challenge(socket, self->secret_);
+    if (!trusted) {
+      co_return;
+    }
+    int peer = 0;
+    const std::string card = co_await tcp::read_exactly(socket, sizeof peer);
+    std::memcpy(&peer, card.data(), sizeof peer);
+    self->report({peer, /*incoming=*/true, Descriptor(socket.release()), std::nullopt});
+  }
+
+  static asio::awaitable<void> make_call(Self self, int peer, asio::any_io_executor executor) {
+    const Endpoint endpoint = self->endpoints_[static_cast<std::size_t>(peer)];
+    const std::string place = to_string(endpoint);
+    Event event{
+        peer, /*incoming=*/false, {}, LinkFailure{fmt::format("it keeps hanging up at {}", place)}};
+    for (int dials = 0; dials < max_redials && self->is_calling(peer); ++dials) {
+      tcp::Socket socket(executor);
+      try {
+        const bool trusted = co_await dial(*self, socket, endpoint);
+        if (trusted) {
+          event.socket = Descriptor(socket.release());
+          event.failure.reset();
+        } else {
+          event.failure =
+              LinkFailure{fmt::format("another program now listens at {}", place), true};
+        }
+        break;
+      } catch (const std::system_error& error) {
+        if (auto failure = lasting_failure(error.code(), place)) {
+          event.failure = std::move(failure);
+          break;
+        }
+      } catch (const std::exception& error) {
+        event.failure = LinkFailure{error.what()};
+        break;
+      }
+      co_await tcp::pause(redial_pause);
+    }
+    self->report(std::move(event));
+  }
+
+  /// Returns whether the listener belongs to the job.
+  static asio::awaitable<bool> dial(const Switchboard& self, tcp::Socket& socket,
+                                    const Endpoint& endpoint) {
+    {
+      // The rest has no limit: a peer that is slow to answer has not gone.
+      const tcp::TimeLimit limit(socket, connect_limit);
+      co_await tcp::connect_to(socket, endpoint);
+    }
+    const tcp::Greeting greeting = co_await tcp::respond(socket, self.secret_);
+    if (greeting != tcp::Greeting::trusted) {
+      co_return false;
+    }
+    std::string card(reinterpret_cast<const char*>(&self.rank_), sizeof self.rank_);
+    co_await tcp::write_all(socket, std::move(card));
+    co_await tcp::read_exactly(socket, sizeof welcome);
+    co_return true;
+  }
+
+  /// Nothing if the listener has only hung up.
+  static std::optional<LinkFailure> lasting_failure(std::error_code error,
+                                                    const std::string& place) {
+    if (error == asio::error::eof || error == asio::error::connection_reset ||
+        error == asio::error::broken_pipe) {
+      return std::nullopt;
+    }
+    if (error == asio::error::connection_refused) {
+      return LinkFailure{fmt::format("nothing listens at {} any more", place), true};
+    }
+    return LinkFailure{fmt::format("could not connect to {}: {}", place,
+                                   error == asio::error::operation_aborted
+                                       ? fmt::format("no answer in {} s", connect_limit.count())
+                                       : error.message())};
+  }
+};
+
+Switchboard::Switchboard(int rank, std::vector<Endpoint> endpoints, Secret secret)
+    : rank_(rank),
+      endpoints_(std::move(endpoints)),
+      secret_(std::move(secret)),
+      calling_(endpoints_.size()) {}
+
+void Switchboard::listen(Poller& poller, TcpListener listener) {
+  poller.post([self = shared_from_this(),
+               own = std::make_shared<TcpListener>(std::move(listener))](asio::io_context& io) {
+    const bool is_v6 = asio::ip::make_address(own->endpoint.address).is_v6();
+    tcp::Acceptor acceptor(io, is_v6 ? asio::ip::tcp::v6() : asio::ip::tcp::v4(),
+                           own->socket.release());
+    asio::co_spawn(io, Operator::take_calls(self, std::move(acceptor)), asio::detached);
+  });
+}
+
+void Switchboard::call(Poller& poller, int peer) {
+  {
+    const std::scoped_lock lock(mutex_);
+    calling_[static_cast<std::size_t>(peer)] = true;
+  }
+  poller.post([self = shared_from_this(), peer](asio::io_context& io) {
+    asio::co_spawn(io, Operator::make_call(self, peer, io.get_executor()), asio::detached);
+  });
+}
+
+void Switchboard::stop_calling(int peer) {
+  const std::scoped_lock lock(mutex_);
+  calling_[static_cast<std::size_t>(peer)] = false;
+}
+
+bool Switchboard::is_calling(int peer) {
+  const std::scoped_lock lock(mutex_);
+  return calling_[static_cast<std::size_t>(peer)];
+}
+
+void Switchboard::report(Event event) {
+  const std::scoped_lock lock(mutex_);
+  events_.push_back(std::move(event));
+  has_events_.store(true);
+}
+
+std::vector<Switchboard::Event> Switchboard::take_events() {
+  const std::scoped_lock lock(mutex_);
+  has_events_.store(false);
+  return std::exchange(events_, {});
+}
+
+}  // namespace antiphon

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "transport/link.hpp"
+#include "transport/posix.hpp"
+#include "transport/secret.hpp"
+#include "transport/tcp/address.hpp"
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+namespace antiphon {
+
+class Poller;
+
+/// A socket that listens, at a port of the kernel's choosing.
+struct TcpListener {
+  /// Throws `Error`.
+  explicit TcpListener(const std::string& address);
+
+  Descriptor socket;
+  Endpoint endpoint;
+};
+
+/// Makes and takes a rank's connections, on the poller, and leaves them for the loop.
+///
+/// After the handshake, the caller says its rank. The listener's loop then answers with `welcome`,
+/// or hangs up if the two are calling each other, in which case the caller tries again.
+class Switchboard : public std::enable_shared_from_this<Switchboard> {
+ public:
+  static constexpr char welcome = '+';
+
+  /// A trusted connection, or why a call has failed.
+  struct Event {
+    int peer = 0;
+    bool incoming = false;
+    Descriptor socket;
+    std::optional<LinkFailure> failure;
+  };
+
+  Switchboard(int rank, std::vector<Endpoint> endpoints, Secret secret);
+
+  void listen(Poller& poller, TcpListener listener);
+  /// Brings an event, unless `stop_calling` comes first.
+  void call(Poller& poller, int peer);
+  void stop_calling(int peer);
+
+  [[nodiscard]] bool has_events() const noexcept { return has_events_.load(); }
+  [[nodiscard]] std::vector<Event> take_events();
+
+ private:
+  struct Operator;
+
+  void report(Event event);
+  [[nodiscard]] bool is_calling(int peer);
+
+  const int rank_;
+  const std::vector<Endpoint> endpoints_;
+  const Secret secret_;
+
+  std::mutex mutex_;
+  std::vector<bool> calling_;
+  std::vector<Event> events_;
+  std::atomic<bool> has_events_ = false;
+};
+
+}  // namespace antiphon

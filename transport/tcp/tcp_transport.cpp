@@ -1,0 +1,152 @@
+#include "transport/tcp/tcp_transport.hpp"
+
+#include "runtime/poller.hpp"
+#include "transport/tcp/tcp_link.hpp"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <map>
+#include <utility>
+
+namespace antiphon {
+namespace {
+
+/// Asio makes the connections, but their traffic stays out of its reactor: there, each packet would
+/// wake the background thread, on the core of the thread that is polling for it. So the sockets are
+/// in an epoll set of their own, which reaches the poller only through a bell that is armed for
+/// sleep.
+class TcpTransport final : public Transport {
+ public:
+  TcpTransport(int rank, TcpListener listener, std::vector<Endpoint> endpoints, Secret secret)
+      : rank_(rank), listener_(std::move(listener)), sockets_(make_set()), bell_(make_set()) {
+    for (const Endpoint& endpoint : endpoints) {
+      served_.push_back(!endpoint.address.empty());
+    }
+    switchboard_ = std::make_shared<Switchboard>(rank, std::move(endpoints), std::move(secret));
+    if (!set_bell(EPOLL_CTL_ADD, 0)) {
+      throw_system_error("watch the TCP connections");
+    }
+  }
+
+  [[nodiscard]] std::string_view name() const noexcept override { return "tcp"; }
+  [[nodiscard]] bool serves(int rank) const noexcept override {
+    return rank >= 0 && rank < std::ssize(served_) && served_[static_cast<std::size_t>(rank)];
+  }
+  [[nodiscard]] bool connects_on_demand() const noexcept override { return true; }
+
+  Link& link_to(int rank) override {
+    const auto [entry, is_new] = links_.try_emplace(rank);
+    if (is_new) {
+      switchboard_->call(*poller_, rank);
+    }
+    return entry->second;
+  }
+
+  std::optional<int> next_caller() override {
+    if (callers_.empty()) {
+      return std::nullopt;
+    }
+    const int caller = callers_.back();
+    callers_.pop_back();
+    return caller;
+  }
+
+  void watch(Poller& poller) override {
+    poller_ = &poller;
+    switchboard_->listen(poller, std::move(listener_));
+    poller.watch(bell_.get(), [bell = bell_.get()] {
+      epoll_event rung{};
+      epoll_wait(bell, &rung, 1, 0);
+      return true;
+    });
+  }
+
+  void progress() override {
+    if (switchboard_->has_events()) {
+      for (Switchboard::Event& event : switchboard_->take_events()) {
+        event.incoming ? consider_call(event) : end_call(event);
+      }
+    }
+    std::array<epoll_event, 64> events;  // NOLINT(*-member-init)
+    const int count =
+        links_.empty() ? 0 : epoll_wait(sockets_.get(), events.data(), events.size(), 0);
+    for (const epoll_event& event :
+         std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
+      static_cast<TcpLink*>(event.data.ptr)->on_events(event.events);
+    }
+  }
+
+  Duration prepare_to_sleep() noexcept override {
+    const bool armed = set_bell(EPOLL_CTL_MOD, EPOLLIN | EPOLLONESHOT);
+    return armed ? Duration::max() : std::chrono::milliseconds(1);
+  }
+  void wake_up() noexcept override { set_bell(EPOLL_CTL_MOD, 0); }
+
+ private:
+  static Descriptor make_set() {
+    Descriptor set(epoll_create1(EPOLL_CLOEXEC));
+    if (!set) {
+      throw_system_error("watch the TCP connections");
+    }
+    return set;
+  }
+
+  bool set_bell(int operation, unsigned events) noexcept {
+    epoll_event event{events, {}};
+    return epoll_ctl(bell_.get(), operation, sockets_.get(), &event) == 0;
+  }
+
+  /// When two ranks call each other, the call of the lower one goes through.
+  void consider_call(Switchboard::Event& call) {
+    if (!serves(call.peer)) {
+      return;
+    }
+    const auto [entry, is_new] = links_.try_emplace(call.peer);
+    if (is_new) {
+      callers_.push_back(call.peer);
+    } else if (!entry->second.is_connecting() || rank_ < call.peer) {
+      return;
+    }
+    switchboard_->stop_calling(call.peer);
+    // If this fails, the link's first read says why.
+    ::send(call.socket.get(), &Switchboard::welcome, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    adopt(entry->second, std::move(call.socket));
+  }
+
+  void end_call(Switchboard::Event& call) {
+    if (TcpLink& link = links_.at(call.peer); link.is_connecting()) {
+      call.failure ? link.fail(std::move(*call.failure)) : adopt(link, std::move(call.socket));
+    }
+  }
+
+  void adopt(TcpLink& link, Descriptor socket) {
+    epoll_event event{EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = &link}};
+    if (epoll_ctl(sockets_.get(), EPOLL_CTL_ADD, socket.get(), &event) == 0) {
+      link.connect(std::move(socket));
+    } else {
+      link.fail({"the kernel has no memory to watch the connection to it"});
+    }
+  }
+
+  int rank_;
+  std::vector<bool> served_;
+  TcpListener listener_;  ///< Until the poller has it.
+  std::shared_ptr<Switchboard> switchboard_;
+  Poller* poller_ = nullptr;
+  Descriptor sockets_;
+  Descriptor bell_;
+  std::map<int, TcpLink> links_;
+  std::vector<int> callers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_tcp_transport(int rank, TcpListener listener,
+                                              std::vector<Endpoint> endpoints, Secret secret) {
+  return std::make_unique<TcpTransport>(rank, std::move(listener), std::move(endpoints),
+                                        std::move(secret));
+}
+
+}  // namespace antiphon
