@@ -41,6 +41,10 @@ std::map<std::string, DataType> types() {
           {"bf16", DataType::bf16}};
 }
 
+const Operation& named(std::string_view name) {
+  return *std::ranges::find(operations(), name, &Operation::name);
+}
+
 void describe(CLI::App& app, Options& options) {
   for (const Operation& operation : operations()) {
     options.operations.emplace_back(operation.name);
@@ -49,7 +53,8 @@ void describe(CLI::App& app, Options& options) {
   app.add_option("--ops", options.operations)
       ->delimiter(',')
       ->check(CLI::IsMember(std::vector(options.operations)));
-  app.add_option("--sizes", options.sizes, "Bytes in a buffer, such as 8,64K,16M")
+  app.add_option("--sizes", options.sizes,
+                 "Bytes in a buffer, with all its blocks, such as 8,64K,16M")
       ->delimiter(',')
       ->transform(CLI::AsSizeValue(false).description(""))
       ->check(CLI::Range(std::size_t{0}, std::size_t{4} << 30U).description(""));
@@ -103,9 +108,16 @@ void check(Options& options, int rank, int ranks) {
   if (rank == 0 && !options.json.empty() && !std::ofstream(options.json, std::ios::app)) {
     throw std::runtime_error(fmt::format("--json {}: cannot be written", options.json.string()));
   }
-  if (ranks == 1 && std::erase(options.operations, "send_recv") > 0) {
-    fmt::print("# send_recv is left out: it needs two ranks.\n");
-  }
+  std::erase_if(options.operations, [&](const std::string& name) {
+    const char* const need = ranks == 1 && named(name).is_round_trip ? "two ranks"
+                             : name == "all_reduce_custom" && options.type.ends_with("16")
+                                 ? "a type with arithmetic"
+                                 : nullptr;
+    if (need != nullptr && rank == 0) {
+      fmt::print("# {} is left out: it needs {}.\n", name, need);
+    }
+    return need != nullptr;
+  });
 }
 
 antiphon::Runtime launch() try {
@@ -138,9 +150,9 @@ bool run(const Options& options, bool reports) {
 
   long wrong = 0;
   for (const std::string& name : options.operations) {
-    const Operation& operation = *std::ranges::find(operations(), name, &Operation::name);
+    const Operation& operation = named(name);
     for (const std::size_t bytes :
-         operation.has_data ? options.sizes : std::vector<std::size_t>{0}) {
+         operation.buffers != Buffers::none ? options.sizes : std::vector<std::size_t>{0}) {
       const Row row = measure(operation, bytes, method);
       wrong += row.wrong;
       if (reports) {

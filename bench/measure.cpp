@@ -29,21 +29,43 @@ MPI_Datatype mpi_type_of(antiphon::DataType type) {
   }
 }
 
-/// One implementation of an operation, with a buffer of its own.
+int output_blocks(Buffers buffers, int size) {
+  return buffers == Buffers::output_blocks || buffers == Buffers::both_blocks ? size : 1;
+}
+int input_blocks(Buffers buffers, int size) { return buffers >= Buffers::input_blocks ? size : 1; }
+
+/// One implementation of an operation, with buffers of its own.
 class Contender {
  public:
   using Perform = std::function<void(const Call&)>;
 
-  Contender(const Operation& operation, Workspace workspace, Perform perform,
-            std::optional<double>& result)
-      : workspace_(std::move(workspace)),
-        call_(call_on(workspace_.buffer())),
-        input_(type(), [this](std::size_t at) { return input_value(call_.rank, at); }),
-        expected_(type(),
-                  [&](std::size_t at) { return operation.expected(call_.rank, call_.size, at); }),
+  /// `call` has all but the buffers.
+  Contender(const Operation& operation, Call call, antiphon::DataType type,
+            const antiphon::Runtime* allocator, Perform perform, std::optional<double>& result)
+      : call_(std::move(call)),
+        block_bytes_(static_cast<std::size_t>(call_.count) * size_of(type)),
         timed_here_(!operation.is_round_trip || call_.rank % 2 == 0),
         perform_(std::move(perform)),
-        result_(&result) {}
+        result_(&result) {
+    const auto make_buffer = [&](int blocks) {
+      const auto count = static_cast<std::size_t>(call_.count) * static_cast<std::size_t>(blocks);
+      return workspaces_.emplace_back(type, count, allocator).buffer();
+    };
+    const int inputs = input_blocks(operation.buffers, call_.size);
+    const int outputs = output_blocks(operation.buffers, call_.size);
+    call_.input = make_buffer(inputs);
+    call_.output = operation.buffers <= Buffers::in_place ? call_.input : make_buffer(outputs);
+    for (int block = 0; block < inputs; ++block) {
+      inputs_.emplace_back(type,
+                           [&](std::size_t at) { return input_value(call_.rank, block, at); });
+    }
+    const bool checked =
+        operation.expected != nullptr && operation.expected(call_, 0, 0) != Operation::anything;
+    for (int block = 0; checked && block < outputs; ++block) {
+      expected_.emplace_back(type,
+                             [&](std::size_t at) { return operation.expected(call_, block, at); });
+    }
+  }
 
   void run_round(Seconds duration) {
     // Lets Antiphon's background thread fall asleep, so that it takes nothing from MPI's turn.
@@ -71,31 +93,34 @@ class Contender {
   }
 
  private:
-  static Call call_on(const antiphon::Buffer& data) {
-    Call call{data, mpi_type_of(data.type().data_type()), 0, 0};
-    MPI_Comm_rank(MPI_COMM_WORLD, &call.rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &call.size);
-    return call;
+  [[nodiscard]] std::span<std::byte> block_of(const antiphon::Buffer& buffer,
+                                              std::size_t block) const {
+    return {static_cast<std::byte*>(buffer.data()) + (block * block_bytes_), block_bytes_};
   }
 
-  [[nodiscard]] antiphon::DataType type() const { return call_.data.type().data_type(); }
-
   double call_once() {
-    input_.write(workspace_.bytes(), ++phase_);
+    ++phase_;
+    for (std::size_t block = 0; const Pattern& input : inputs_) {
+      input.write(block_of(call_.input, block++), phase_);
+    }
     MPI_Barrier(MPI_COMM_WORLD);
     const auto start = Clock::now();
     perform_(call_);
     const std::chrono::duration<double, std::micro> time = Clock::now() - start;
     // So that no rank's checking takes the processor or the memory bus from another's call.
     MPI_Barrier(MPI_COMM_WORLD);
-    wrong_ += expected_.matches(workspace_.bytes(), phase_) ? 0 : 1;
+    const auto is_right = [this, block = std::size_t{0}](const Pattern& expected) mutable {
+      return expected.matches(block_of(call_.output, block++), phase_);
+    };
+    wrong_ += std::ranges::all_of(expected_, is_right) ? 0 : 1;
     return timed_here_ ? time.count() : 0;
   }
 
-  Workspace workspace_;
+  std::vector<Workspace> workspaces_;
   Call call_;
-  Pattern input_;
-  Pattern expected_;
+  std::size_t block_bytes_;
+  std::vector<Pattern> inputs_;
+  std::vector<Pattern> expected_;
   bool timed_here_;
   Perform perform_;
   std::optional<double>* result_;
@@ -107,27 +132,37 @@ class Contender {
 }  // namespace
 
 Row measure(const Operation& operation, std::size_t bytes, const Method& method) {
+  Call call{{}, {}, 0, mpi_type_of(method.type), 0, 0, {}, {}};
+  MPI_Comm_rank(MPI_COMM_WORLD, &call.rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &call.size);
+  const auto blocks =
+      static_cast<std::size_t>(operation.buffers >= Buffers::output_blocks ? call.size : 1);
+  call.count = static_cast<int>(((bytes / antiphon::size_of(method.type)) + blocks - 1) / blocks);
+  for (int block = 0; block < static_cast<int>(blocks); ++block) {
+    call.counts.push_back(call.count);
+    call.offsets.push_back(block * call.count);
+  }
   Row row;
   row.operation = operation.name;
-  row.count = bytes / antiphon::size_of(method.type);
+  row.count = static_cast<std::size_t>(call.count) * blocks;
   row.bytes = row.count * antiphon::size_of(method.type);
 
   std::vector<Contender> contenders;
-  const auto workspace = [&](bool shared) {
-    return Workspace(method.type, row.count, shared ? method.runtime : nullptr);
-  };
   if (method.runtime != nullptr) {
     contenders.emplace_back(
-        operation, workspace(method.shared_buffers),
-        [&operation, world = method.runtime->world()](const Call& call) {
-          operation.antiphon(call, world);
+        operation, call, method.type, method.shared_buffers ? method.runtime : nullptr,
+        [&operation, world = method.runtime->world()](const Call& own) {
+          operation.antiphon(own, world);
         },
         row.antiphon);
   }
-  if (method.with_mpi && mpi_type_of(method.type) != MPI_DATATYPE_NULL) {
-    contenders.emplace_back(operation, workspace(false), operation.mpi_blocking, row.mpi_blocking);
-    contenders.emplace_back(operation, workspace(false), operation.mpi_nonblocking,
-                            row.mpi_nonblocking);
+  if (method.with_mpi && call.mpi_type != MPI_DATATYPE_NULL) {
+    contenders.emplace_back(operation, call, method.type, nullptr, operation.mpi_blocking,
+                            row.mpi_blocking);
+    if (operation.mpi_nonblocking != nullptr) {
+      contenders.emplace_back(operation, call, method.type, nullptr, operation.mpi_nonblocking,
+                              row.mpi_nonblocking);
+    }
   }
 
   for (int round = 0; round < rounds; ++round) {

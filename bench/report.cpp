@@ -12,7 +12,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::string_view columns = "{:<12}{:>10}{:>11}{:>8}{:>8}{:>12}{:>7}{:>12}{:>7}{:>7}\n";
+constexpr std::string_view columns = "{:<21}{:>9}{:>11}{:>8}{:>8}{:>12}{:>7}{:>12}{:>7}{:>7}\n";
 
 std::string text_of(std::optional<double> value, std::string_view suffix = "") {
   return value ? fmt::format("{:.{}f}{}", *value, *value < 1000 ? 2 : 0, suffix) : "-";
@@ -74,7 +74,8 @@ void Report::add(const Operation& operation, Row row) {
       row.mpi_nonblocking = earlier.mpi_nonblocking;
     }
   }
-  const double kilobytes = operation.bytes_factor * static_cast<double>(row.bytes) / 1000;
+  const double kilobytes =
+      (operation.is_round_trip ? 2 : 1) * static_cast<double>(row.bytes) / 1000;
   const Line& line = lines_.emplace_back(
       Line{row, ratio(kilobytes, row.antiphon),
            ratio(kilobytes * operation.bus_factor(conditions_.ranks), row.antiphon)});

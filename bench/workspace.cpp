@@ -52,8 +52,9 @@ bool Pattern::matches(std::span<const std::byte> buffer, std::size_t phase) cons
   return true;
 }
 
-int input_value(int rank, std::size_t position) {
-  return static_cast<int>((position + (17 * static_cast<std::size_t>(rank))) % Pattern::period);
+int input_value(int rank, int block, std::size_t position) {
+  return static_cast<int>((position + static_cast<std::size_t>((17 * rank) + (5 * block))) %
+                          Pattern::period);
 }
 
 Workspace::Workspace(DataType type, std::size_t count, const antiphon::Runtime* allocator) {

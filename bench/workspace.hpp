@@ -30,7 +30,7 @@ class Pattern {
 };
 
 /// What `rank` brings to an operation.
-int input_value(int rank, std::size_t position);
+int input_value(int rank, int block, std::size_t position);
 
 /// A buffer of the benchmark, from the heap or from `Runtime::allocate`.
 class Workspace {
@@ -39,9 +39,6 @@ class Workspace {
   Workspace(antiphon::DataType type, std::size_t count, const antiphon::Runtime* allocator);
 
   [[nodiscard]] const antiphon::Buffer& buffer() const noexcept { return buffer_; }
-  [[nodiscard]] std::span<std::byte> bytes() const noexcept {
-    return {static_cast<std::byte*>(buffer_.data()), buffer_.size_bytes()};
-  }
 
  private:
   std::vector<std::byte> heap_;

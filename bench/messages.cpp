@@ -1,0 +1,132 @@
+#include "operations.hpp"
+#include "workspace.hpp"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+
+namespace bench {
+namespace {
+
+/// Ranks 0 and 1, 2 and 3, and so on, send the buffer there and back. An odd one out rests.
+template <class Send, class Receive>
+void there_and_back(const Call& call, Send send, Receive receive) {
+  const int partner = call.rank ^ 1;
+  if (partner < call.rank) {
+    receive(partner);
+    send(partner);
+  } else if (partner < call.size) {
+    send(partner);
+    receive(partner);
+  }
+}
+
+template <class Receive>
+void round_trip(const Call& call, const antiphon::Group& world, Receive receive) {
+  there_and_back(call, [&](int to) { world.send(call.output, to).get(); }, receive);
+}
+
+/// `source_for(partner)` says from whom to receive.
+template <class SourceFor>
+void mpi_round_trip(const Call& call, SourceFor source_for) {
+  there_and_back(
+      call, [&](int to) { MPI_Send(call.out(), call.count, call.mpi_type, to, 0, MPI_COMM_WORLD); },
+      [&](int from) {
+        MPI_Recv(call.out(), call.count, call.mpi_type, source_for(from), 0, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+      });
+}
+
+int mpi_probe(int from) {
+  MPI_Probe(from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  return from;
+}
+
+int lower_ranks_input(const Call& call, int block, std::size_t position) {
+  return input_value(call.rank & ~1, block, position);
+}
+
+int next_of(const Call& call) { return (call.rank + 1) % call.size; }
+int previous_of(const Call& call) { return (call.rank + call.size - 1) % call.size; }
+
+}  // namespace
+
+std::span<const Operation> messages() {
+  using antiphon::Group;
+  static constexpr auto all = std::to_array<Operation>({
+      {.name = "send_recv",
+       .buffers = Buffers::in_place,
+       .is_round_trip = true,
+       .expected = lower_ranks_input,
+       .antiphon =
+           [](const Call& call, const Group& world) {
+             round_trip(call, world, [&](int from) { world.recv(call.output, from).get(); });
+           },
+       .mpi_blocking = [](const Call& call) { mpi_round_trip(call, std::identity()); },
+       .mpi_nonblocking =
+           [](const Call& call) {
+             const auto with = [&call](auto start) {
+               return [&call, start](int peer) {
+                 start_and_wait(start, call.out(), call.count, call.mpi_type, peer, 0,
+                                MPI_COMM_WORLD);
+               };
+             };
+             there_and_back(call, with(MPI_Isend), with(MPI_Irecv));
+           }},
+      {.name = "recv_any_source",
+       .buffers = Buffers::in_place,
+       .is_round_trip = true,
+       .expected = lower_ranks_input,
+       .antiphon =
+           [](const Call& call, const Group& world) {
+             round_trip(call, world, [&](int) { world.recv_any_source(call.output).get(); });
+           },
+       .mpi_blocking =
+           [](const Call& call) { mpi_round_trip(call, [](int) { return MPI_ANY_SOURCE; }); }},
+      {.name = "probe",
+       .buffers = Buffers::in_place,
+       .is_round_trip = true,
+       .expected = lower_ranks_input,
+       .antiphon =
+           [](const Call& call, const Group& world) {
+             round_trip(call, world, [&](int from) {
+               world.recv(call.output, world.probe(from).get().source).get();
+             });
+           },
+       .mpi_blocking = [](const Call& call) { mpi_round_trip(call, mpi_probe); }},
+      {.name = "recv_message",
+       .buffers = Buffers::in_place,
+       .is_round_trip = true,
+       .expected = lower_ranks_input,
+       .antiphon =
+           [](const Call& call, const Group& world) {
+             round_trip(call, world, [&](int from) {
+               const antiphon::Message message = world.recv_message(from).get();
+               std::copy_n(static_cast<const char*>(message.parts().front().data()),
+                           call.output.size_bytes(), static_cast<char*>(call.out()));
+             });
+           },
+       .mpi_blocking = [](const Call& call) { mpi_round_trip(call, mpi_probe); }},
+      {.name = "batch_send_recv",
+       .buffers = Buffers::apart,
+       .expected = [](const Call& call, int,
+                      std::size_t at) { return input_value(previous_of(call), 0, at); },
+       .antiphon =
+           [](const Call& call, const Group& world) {
+             world
+                 .batch_send_recv(antiphon::Batch()
+                                      .send(call.input, next_of(call))
+                                      .recv(call.output, previous_of(call)))
+                 .get();
+           },
+       .mpi_blocking =
+           [](const Call& call) {
+             MPI_Sendrecv(call.in(), call.count, call.mpi_type, next_of(call), 0, call.out(),
+                          call.count, call.mpi_type, previous_of(call), 0, MPI_COMM_WORLD,
+                          MPI_STATUS_IGNORE);
+           }},
+  });
+  return all;
+}
+
+}  // namespace bench

@@ -1,0 +1,184 @@
+#include "operations.hpp"
+#include "workspace.hpp"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+
+namespace bench {
+namespace {
+
+int sum_of_inputs(int ranks, int block, std::size_t position) {
+  int sum = 0;
+  for (int rank = 0; rank < ranks; ++rank) {
+    sum += input_value(rank, block, position);
+  }
+  return sum;
+}
+
+int sum_of_all(const Call& call, int block, std::size_t position) {
+  return sum_of_inputs(call.size, block, position);
+}
+double there_and_back_share(int size) { return 2 * others_share(size); }
+
+constexpr std::size_t piece_count = 8;
+
+/// The buffer, as a list.
+std::array<antiphon::Buffer, piece_count> pieces_of(const antiphon::Buffer& data) {
+  std::array<antiphon::Buffer, piece_count> pieces;
+  for (std::size_t index = 0; index < piece_count; ++index) {
+    // The last first, so that they do not simply join up again.
+    const std::size_t first = data.count() * index / piece_count;
+    pieces.at(piece_count - 1 - index) = {
+        static_cast<std::byte*>(data.data()) + (first * data.type().size()),
+        (data.count() * (index + 1) / piece_count) - first, data.type()};
+  }
+  return pieces;
+}
+
+/// The addition of a user, for whom MPI has `MPI_Op_create`.
+template <class T>
+struct Addition {
+  static void run(const Call& call, const antiphon::Group* world) {
+    if (world != nullptr) {
+      static const auto op = antiphon::ReduceOp::custom<T>(std::plus());
+      world->all_reduce(call.output, op).get();
+      return;
+    }
+    static MPI_Op op = MPI_OP_NULL;
+    if (op == MPI_OP_NULL) {
+      // NOLINTNEXTLINE(readability-non-const-parameter): MPI's signature
+      const auto combine = [](void* left, void* right, int* count, MPI_Datatype*) {
+        const std::span sums(static_cast<T*>(right), static_cast<std::size_t>(*count));
+        std::transform(sums.begin(), sums.end(), static_cast<const T*>(left), sums.begin(),
+                       std::plus());
+      };
+      MPI_Op_create(combine, /*commute=*/0, &op);
+    }
+    MPI_Allreduce(MPI_IN_PLACE, call.out(), call.count, call.mpi_type, op, MPI_COMM_WORLD);
+  }
+};
+
+/// With MPI if there is no `world`.
+void all_reduce_by_hand(const Call& call, const antiphon::Group* world) {
+  switch (call.output.type().data_type()) {
+    case antiphon::DataType::f32: return Addition<float>::run(call, world);
+    case antiphon::DataType::f64: return Addition<double>::run(call, world);
+    default: return Addition<int>::run(call, world);
+  }
+}
+
+}  // namespace
+
+std::span<const Operation> reductions() {
+  using antiphon::Group;
+  static constexpr auto all = std::to_array<Operation>({
+      {.name = "all_reduce",
+       .buffers = Buffers::in_place,
+       .bus_factor = there_and_back_share,
+       .expected = sum_of_all,
+       .antiphon = [](const Call& call,
+                      const Group& world) { world.all_reduce(call.output).get(); },
+       .mpi_blocking =
+           [](const Call& call) {
+             MPI_Allreduce(MPI_IN_PLACE, call.out(), call.count, call.mpi_type, MPI_SUM,
+                           MPI_COMM_WORLD);
+           },
+       .mpi_nonblocking =
+           [](const Call& call) {
+             start_and_wait(MPI_Iallreduce, MPI_IN_PLACE, call.out(), call.count, call.mpi_type,
+                            MPI_SUM, MPI_COMM_WORLD);
+           }},
+      {.name = "all_reduce_coalesced",
+       .buffers = Buffers::in_place,
+       .bus_factor = there_and_back_share,
+       .expected = sum_of_all,
+       .antiphon =
+           [](const Call& call, const Group& world) {
+             world.all_reduce_coalesced(pieces_of(call.output)).get();
+           },
+       .mpi_blocking =
+           [](const Call& call) {
+             for (const antiphon::Buffer& piece : pieces_of(call.output)) {
+               MPI_Allreduce(MPI_IN_PLACE, piece.data(), static_cast<int>(piece.count()),
+                             call.mpi_type, MPI_SUM, MPI_COMM_WORLD);
+             }
+           }},
+      {.name = "all_reduce_custom",
+       .buffers = Buffers::in_place,
+       .bus_factor = there_and_back_share,
+       .expected = sum_of_all,
+       .antiphon = [](const Call& call, const Group& world) { all_reduce_by_hand(call, &world); },
+       .mpi_blocking = [](const Call& call) { all_reduce_by_hand(call, nullptr); }},
+      {.name = "reduce",
+       .buffers = Buffers::apart,
+       .expected =
+           [](const Call& call, int, std::size_t at) {
+             return call.rank == 0 ? sum_of_all(call, 0, at) : Operation::anything;
+           },
+       .antiphon = [](const Call& call,
+                      const Group& world) { world.reduce(call.output, call.input, 0).get(); },
+       .mpi_blocking =
+           [](const Call& call) {
+             MPI_Reduce(call.in(), call.out(), call.count, call.mpi_type, MPI_SUM, 0,
+                        MPI_COMM_WORLD);
+           },
+       .mpi_nonblocking =
+           [](const Call& call) {
+             start_and_wait(MPI_Ireduce, call.in(), call.out(), call.count, call.mpi_type, MPI_SUM,
+                            0, MPI_COMM_WORLD);
+           }},
+      {.name = "reduce_scatter",
+       .buffers = Buffers::input_blocks,
+       .bus_factor = others_share,
+       .expected = [](const Call& call, int,
+                      std::size_t at) { return sum_of_all(call, call.rank, at); },
+       .antiphon = [](const Call& call,
+                      const Group& world) { world.reduce_scatter(call.output, call.input).get(); },
+       .mpi_blocking =
+           [](const Call& call) {
+             MPI_Reduce_scatter_block(call.in(), call.out(), call.count, call.mpi_type, MPI_SUM,
+                                      MPI_COMM_WORLD);
+           },
+       .mpi_nonblocking =
+           [](const Call& call) {
+             start_and_wait(MPI_Ireduce_scatter_block, call.in(), call.out(), call.count,
+                            call.mpi_type, MPI_SUM, MPI_COMM_WORLD);
+           }},
+      {.name = "scan",
+       .buffers = Buffers::apart,
+       .expected = [](const Call& call, int,
+                      std::size_t at) { return sum_of_inputs(call.rank + 1, 0, at); },
+       .antiphon = [](const Call& call,
+                      const Group& world) { world.scan(call.output, call.input).get(); },
+       .mpi_blocking =
+           [](const Call& call) {
+             MPI_Scan(call.in(), call.out(), call.count, call.mpi_type, MPI_SUM, MPI_COMM_WORLD);
+           },
+       .mpi_nonblocking =
+           [](const Call& call) {
+             start_and_wait(MPI_Iscan, call.in(), call.out(), call.count, call.mpi_type, MPI_SUM,
+                            MPI_COMM_WORLD);
+           }},
+      {.name = "exclusive_scan",
+       .buffers = Buffers::apart,
+       .expected =
+           [](const Call& call, int, std::size_t at) {
+             return call.rank > 0 ? sum_of_inputs(call.rank, 0, at) : Operation::anything;
+           },
+       .antiphon = [](const Call& call,
+                      const Group& world) { world.exclusive_scan(call.output, call.input).get(); },
+       .mpi_blocking =
+           [](const Call& call) {
+             MPI_Exscan(call.in(), call.out(), call.count, call.mpi_type, MPI_SUM, MPI_COMM_WORLD);
+           },
+       .mpi_nonblocking =
+           [](const Call& call) {
+             start_and_wait(MPI_Iexscan, call.in(), call.out(), call.count, call.mpi_type, MPI_SUM,
+                            MPI_COMM_WORLD);
+           }},
+  });
+  return all;
+}
+
+}  // namespace bench
