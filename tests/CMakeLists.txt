@@ -4,7 +4,7 @@ find_package(Boost REQUIRED CONFIG COMPONENTS unit_test_framework)
 configure_file(.clang-tidy .clang-tidy COPYONLY)
 
 add_library(test_support OBJECT support/check.cpp support/main.cpp support/process.cpp
-                                support/reference.cpp)
+                                support/random_collective.cpp support/reference.cpp support/sockets.cpp)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(test_support PRIVATE -ffp-contract=off)
@@ -12,33 +12,34 @@ target_link_libraries(test_support PUBLIC Boost::unit_test_framework fmt::fmt Th
 # The tests' own code gains nothing from -O3, and takes twice as long to compile with it.
 target_compile_options(test_support PUBLIC $<$<CONFIG:Release>:-O1>)
 
+add_subdirectory(simulation)
+
 # The library's insides.
 add_executable(
   unit_tests
-  simulation/collectives_test.cpp
-  simulation/failures_test.cpp
-  simulation/messages_test.cpp
-  simulation/simulation.cpp
   unit/backlog_test.cpp
   unit/channel_test.cpp
   unit/combinators_test.cpp
   unit/future_test.cpp
   unit/future_threads_test.cpp
   unit/heap_test.cpp
+  unit/joining_test.cpp
   unit/kernels_test.cpp
+  unit/launcher_test.cpp
   unit/lost_peer_test.cpp
   unit/reduce_op_test.cpp
+  unit/region_test.cpp
   unit/runtime_test.cpp
   unit/schedules_test.cpp
+  unit/tcp_test.cpp
   unit/types_test.cpp)
 target_link_libraries(unit_tests PRIVATE antiphon_objects test_support)
 if(ANTIPHON_SANITIZE MATCHES undefined)
   # UBSan opens a pipe to check a virtual call, and reports the call if it cannot.
   set(exceptions --run_test=!runtime/running_out_of_descriptors_is_an_error_at_whichever_step)
 endif()
-foreach(suite IN ITEMS backlog channel combinators future future_threads heap kernels lost_peer reduce_op
-                       runtime schedules types simulated_collectives simulated_failures
-                       simulated_messages)
+foreach(suite IN ITEMS backlog channel combinators future future_threads heap joining kernels launcher
+                       lost_peer reduce_op region runtime schedules tcp_links types)
   add_test(NAME unit.${suite} COMMAND unit_tests --run_test=${suite} ${exceptions})
 endforeach()
 
@@ -47,28 +48,59 @@ add_executable(
   conformance_tests
   conformance/all_reduce_test.cpp
   conformance/bad_input_test.cpp
+  conformance/blocks_test.cpp
   conformance/collectives_test.cpp
   conformance/conformance.cpp
+  conformance/custom_reduction_test.cpp
   conformance/ending_test.cpp
+  conformance/exchanges_test.cpp
+  conformance/groups_test.cpp
   conformance/messages_test.cpp)
 target_link_libraries(conformance_tests PRIVATE antiphon::antiphon test_support)
 
-# Each runs twice: as users have it, and with every operation going by the transport actors and
-# the worker, which small ones otherwise bypass.
 function(add_conformance_test name)
   add_test(NAME conformance.${name} COMMAND ${CMAKE_COMMAND} -E env ${ARGN})
-  add_test(NAME conformance.${name}.mailed COMMAND ${CMAKE_COMMAND} -E env ANTIPHON_INLINE_BYTES=0
-                                                   ${ARGN})
+endfunction()
+
+# For each of `rank_counts`, with <n> standing for it. And once with every operation going by the
+# transport actors and the worker, which small ones otherwise bypass.
+function(add_conformance_tests name)
+  foreach(ranks IN LISTS rank_counts)
+    list(TRANSFORM ARGN REPLACE <n> ${ranks} OUTPUT_VARIABLE command)
+    add_conformance_test(${name}.${ranks} ${command})
+    if(ranks IN_LIST mailed_rank_counts)
+      add_conformance_test(${name}.${ranks}.mailed ANTIPHON_INLINE_BYTES=0 ${command})
+    endif()
+  endforeach()
 endfunction()
 
 set(rank_counts 1 2 3 5 8)
+set(mailed_rank_counts 1 2 5)
 if(ANTIPHON_SANITIZE)
-  set(rank_counts 1 2 3) # More take minutes there. `two_hosts` and the simulator have them.
+  # More take minutes there. The tests on two hosts and the simulator have them.
+  set(rank_counts 2 3)
+  set(mailed_rank_counts 2)
 endif()
 set(conformance $<TARGET_FILE:conformance_tests>)
-foreach(ranks IN LISTS rank_counts)
-  add_conformance_test(threads.${ranks} ANTIPHON_TEST_RANKS=${ranks} ${conformance})
+foreach(transport IN ITEMS shm tcp)
+  add_conformance_tests(threads.${transport} ANTIPHON_TRANSPORT=${transport} ANTIPHON_TEST_RANKS=<n>
+                        ${conformance})
 endforeach()
+
+# Processes on two hosts, which meet by RANK, WORLD_SIZE and MASTER_ADDR.
+function(add_two_hosts_test name family hosts)
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/two_hosts.sh ${family} ${hosts} ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
+endfunction()
+add_two_hosts_test(conformance.namespaces.ipv4 4 "a a b b" ${conformance})
+if(NOT ANTIPHON_SANITIZE)
+  add_two_hosts_test(conformance.namespaces.ipv6 6 "a b a b" ${conformance})
+endif()
+add_two_hosts_test(info.namespaces 4 "a a b b" $<TARGET_FILE:antiphon-info>)
+set_tests_properties(
+  info.namespaces
+  PROPERTIES PASS_REGULAR_EXPRESSION "0 +1 +shm +the peer is on this host.*0 +2-3 +tcp +.*namespace"
+             FAIL_REGULAR_EXPRESSION "antiphon-info:")
 
 if(ANTIPHON_WITH_MPI)
   include(UnderMpirun.cmake)

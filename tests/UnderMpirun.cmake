@@ -5,11 +5,9 @@ set(mpirun OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 ASAN_OPTION
            OMPI_MCA_btl=self,vader ${MPIEXEC_EXECUTABLE} --oversubscribe)
 
 foreach(transport IN ITEMS shm mpi)
-  foreach(ranks IN LISTS rank_counts)
-    add_conformance_test(${transport}.${ranks} ANTIPHON_TRANSPORT=${transport} ${mpirun} -n ${ranks}
-                         ${conformance})
-  endforeach()
+  add_conformance_tests(${transport} ANTIPHON_TRANSPORT=${transport} ${mpirun} -n <n> ${conformance})
 endforeach()
+add_conformance_test(tcp.3 ANTIPHON_TRANSPORT=tcp ${mpirun} -n 3 ${conformance})
 
 # Two hosts, as far as the library can tell: shared memory within each, and MPI between them.
 function(on_two_hosts result)
@@ -17,7 +15,7 @@ function(on_two_hosts result)
                 -n 3 ${CMAKE_COMMAND} -E env ANTIPHON_HOST_ID=b ${ARGN} PARENT_SCOPE)
 endfunction()
 on_two_hosts(hosts ${conformance})
-add_conformance_test(two_hosts ${mpirun} ${hosts})
+add_conformance_test(shm_and_mpi ${mpirun} ${hosts})
 
 function(add_mpirun_test name)
   add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E env ${ARGN})
@@ -35,7 +33,7 @@ on_two_hosts(hosts ${mpi_tests} --run_test=host_program/transport_by_host)
 add_mpirun_test(host_program.transport_by_host ${mpirun} ${hosts})
 
 if(NOT ANTIPHON_SANITIZE)
-  foreach(transport IN ITEMS shm mpi)
+  foreach(transport IN ITEMS shm mpi tcp)
     foreach(case IN ITEMS above_4_gib working_memory)
       add_mpirun_test(memory.${case}.${transport} ANTIPHON_TRANSPORT=${transport} ${mpirun} -n 2
                       ${mpi_tests} --run_test=memory/${case})

@@ -10,7 +10,10 @@ std::optional<int> number_in(const char* variable) {
   return text != nullptr ? std::optional(std::stoi(text)) : std::nullopt;
 }
 
-std::optional<int> processes() { return number_in("OMPI_COMM_WORLD_SIZE"); }
+std::optional<int> processes() {
+  const auto size = number_in("WORLD_SIZE");
+  return size ? size : number_in("OMPI_COMM_WORLD_SIZE");
+}
 
 int rank_count() { return processes().value_or(number_in("ANTIPHON_TEST_RANKS").value_or(3)); }
 

@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-/// A test that every rank runs, in a fresh runtime: under mpirun as that job's processes, and
+/// A test that every rank runs, in a fresh runtime: under a launcher as that job's processes, and
 /// otherwise as ANTIPHON_TEST_RANKS threads. The further arguments initialise a `test::Needs`.
 #define ON_EVERY_RANK(name, ...)                                                              \
   namespace name##_test {                                                                     \

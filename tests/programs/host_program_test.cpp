@@ -57,7 +57,12 @@ BOOST_AUTO_TEST_CASE(plain_mpi_init) {
   const HostMpi mpi(MPI_THREAD_SINGLE);
   CHECK_FAILS([] { return Runtime::launch({.transport = TransportKind::mpi}); }, unsupported,
               "MPI_THREAD_MULTIPLE");
-  CHECK_EQ(Runtime::launch().world().size(), 4);
+  {
+    const ScopedVariable host("ANTIPHON_HOST_ID", mpi.rank == 0 ? "a" : "b");
+    const Runtime runtime = Runtime::launch();
+    CHECK_EQ(runtime.transport_to(mpi.rank == 0 ? 1 : 0), "tcp");
+    CHECK_EQ(runtime.world().all_reduce(1).get(), 4);
+  }
   CHECK_EQ(Runtime::launch().world().all_reduce(1).get(), 4);
   CHECK_EQ(mpi_sum(1, MPI_COMM_WORLD), 4);
 }

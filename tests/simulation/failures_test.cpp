@@ -1,5 +1,4 @@
-#include "tests/simulation/random_collective.hpp"
-#include "tests/simulation/simulation.hpp"
+#include "tests/simulation/property.hpp"
 
 #include <deque>
 #include <set>
@@ -15,9 +14,10 @@ class Program {
  public:
   explicit Program(Simulation& simulation) : simulation_(simulation) {
     for (int index = 0; index < 3; ++index) {
-      RandomCollective& collective = collectives_.emplace_back(simulation);
+      RandomCollective& collective =
+          collectives_.emplace_back(draw_collective(simulation, simulation.size()));
       for (int rank = 0; rank < simulation.size(); ++rank) {
-        collective.issue(simulation.world(rank));
+        issue(simulation, collective, simulation.world(rank), rank);
       }
     }
   }
@@ -74,7 +74,8 @@ class Program {
 template <class Disturb>
 void at_random_points(Disturb disturb) {
   for_each_seed(150, [&](std::uint64_t seed) {
-    Simulation simulation(seed, 2 + static_cast<int>(seed % 6));
+    const int size = 2 + static_cast<int>(seed % 6);
+    Simulation simulation(seed, size, Cluster::drawn_by(seed, size));
     Program program(simulation);
     program.run_steps(simulation.below(1 << simulation.below(12)));
     disturb(simulation, program, simulation.below(simulation.size()));
@@ -94,7 +95,11 @@ BOOST_AUTO_TEST_CASE(a_cancel_fails_that_collective_or_later_ones_and_gives_no_w
 BOOST_AUTO_TEST_CASE(a_kill_leaves_no_survivor_waiting) {
   at_random_points([](Simulation& simulation, Program& program, int rank) {
     simulation.kill(rank);
-    program.check_ending(0, {ErrorCode::peer_lost, ErrorCode::shutdown});
+    std::set codes{ErrorCode::peer_lost, ErrorCode::shutdown};
+    if (simulation.network().heaps.empty()) {
+      codes.insert(ErrorCode::peer_left);  // One that calls it only now cannot tell how it went.
+    }
+    program.check_ending(0, codes);
   });
 }
 
@@ -134,6 +139,29 @@ BOOST_AUTO_TEST_CASE(a_kill_fails_just_the_messages_that_needed_that_rank) {
   simulation.kill(2);
   simulation.run_until_quiet();
   CHECK_EQ(CHECK_FAILS(settled(from_anybody_else), peer_lost), std::vector{1, 2});
+}
+
+BOOST_AUTO_TEST_CASE(a_kill_fails_just_the_groups_that_had_that_rank) {
+  Simulation simulation(0, 4);
+  std::vector<Future<Group>> halves(4);
+  for (int rank = 0; auto& half : halves) {
+    half = simulation.world(rank).split(rank / 2, -rank);
+    ++rank;
+  }
+  simulation.run_until_quiet();
+  const std::vector<Group> groups{settled(halves[0]).get(), settled(halves[1]).get(),
+                                  settled(halves[2]).get()};
+  auto spared = groups[0].barrier();
+  auto pending = groups[2].barrier();
+  auto from_any = groups[2].recv_message(any_source);
+  simulation.kill(3);
+  simulation.run_until_quiet();
+  auto late = groups[1].barrier();
+  simulation.run_until_quiet();
+  CHECK(settled(spared).result().ok() && settled(late).result().ok());
+  CHECK_EQ(CHECK_FAILS(settled(pending), peer_lost, "rank 0 (rank 3 of the world) was lost"),
+           std::vector{0});
+  CHECK_EQ(CHECK_FAILS(settled(from_any), peer_lost, "cannot come"), std::vector{0});
 }
 
 BOOST_AUTO_TEST_CASE(a_refused_collective_that_nobody_joins_does_not_hold_its_group_for_ever) {

@@ -1,4 +1,4 @@
-#include "tests/simulation/simulation.hpp"
+#include "tests/simulation/property.hpp"
 
 #include <array>
 
@@ -72,17 +72,18 @@ class Traffic {
   Simulation& simulation_;
 };
 
-Settings settings_for(std::uint64_t seed) {
-  Settings settings = Simulation::tiny_settings();
-  settings.backlog_bytes = std::array<std::size_t, 4>{0, 300, 1000, 100'000}[seed % 4];
-  return settings;
+Cluster cluster_for(std::uint64_t seed) {
+  Cluster cluster;
+  cluster.settings.backlog_bytes = std::array<std::size_t, 4>{0, 300, 1000, 100'000}[seed % 4];
+  cluster.hosts.resize(seed % 5 == 4 ? 1 : 0);
+  return cluster;
 }
 
 BOOST_AUTO_TEST_SUITE(simulated_messages)
 
 BOOST_AUTO_TEST_CASE(matching_keeps_its_order_and_never_sticks_whatever_the_credit) {
   for_each_seed(300, [](std::uint64_t seed) {
-    Simulation simulation(seed, 1 + static_cast<int>(seed % 3), settings_for(seed));
+    Simulation simulation(seed, 1 + static_cast<int>(seed % 3), cluster_for(seed));
     Traffic traffic(simulation);
     for (int call = 0; call < 80; ++call) {
       simulation.below(5) < 3 ? traffic.send() : traffic.receive();
@@ -108,7 +109,7 @@ BOOST_AUTO_TEST_CASE(matching_keeps_its_order_and_never_sticks_whatever_the_cred
 
 BOOST_AUTO_TEST_CASE(cancelling_at_any_point_loses_and_spoils_nothing) {
   for_each_seed(300, [](std::uint64_t seed) {
-    Simulation simulation(seed, 1 + static_cast<int>(seed % 3), settings_for(seed));
+    Simulation simulation(seed, 1 + static_cast<int>(seed % 3), cluster_for(seed));
     Traffic traffic(simulation);
     std::vector<std::size_t> withdrawn;
     for (int call = 0; call < 30; ++call) {
@@ -149,9 +150,32 @@ BOOST_AUTO_TEST_CASE(cancelling_at_any_point_loses_and_spoils_nothing) {
   });
 }
 
+BOOST_AUTO_TEST_CASE(a_probe_finds_what_a_receive_then_gets_whatever_the_credit) {
+  for_each_seed(100, [](std::uint64_t seed) {
+    Simulation simulation(seed, 3, cluster_for(seed));
+    const Group world = simulation.world(0);
+    Traffic traffic(simulation);
+    for (int round = 0; round < 10; ++round) {
+      traffic.send();
+      simulation.run_steps(simulation.below(30));
+      const TagFilter tag = simulation.below(3) == 0 ? TagFilter(any_tag) : Tag{round % 4};
+      auto probe = world.probe(any_source, tag);
+      for (; !completed(probe); simulation.run_until_quiet()) {
+        BOOST_REQUIRE(traffic.sent.size() < 1000);
+        traffic.send();
+      }
+      const Envelope found = probe.get();
+      traffic.receive(found.source, found.tag);
+      simulation.run_until_quiet();
+      settled(traffic.posted.back().future).wait();
+      CHECK_EQ(traffic.sent[traffic.account_for(traffic.posted.back())].data.size(), found.count);
+    }
+  });
+}
+
 BOOST_AUTO_TEST_CASE(a_message_that_went_ahead_and_was_given_back_overtakes_nothing) {
   for_each_seed(100, [](std::uint64_t seed) {
-    Simulation simulation(seed, 2, settings_for(0));
+    Simulation simulation(seed, 2, cluster_for(0));
     const std::vector<int> data = numbers(500, 0);
     auto first = simulation.world(1).send(data, 0, Tag{1});
     auto second = simulation.world(1).send(data, 0, Tag{2});
@@ -165,7 +189,7 @@ BOOST_AUTO_TEST_CASE(a_message_that_went_ahead_and_was_given_back_overtakes_noth
 }
 
 BOOST_AUTO_TEST_CASE(a_stalled_sender_goes_on_as_soon_as_there_is_room) {
-  Simulation simulation(0, 2, settings_for(3));
+  Simulation simulation(0, 2, cluster_for(3));
   const int value = 7;
   auto last = simulation.world(1).send(value, 0);
   while (completed(last)) {
@@ -179,7 +203,7 @@ BOOST_AUTO_TEST_CASE(a_stalled_sender_goes_on_as_soon_as_there_is_room) {
 }
 
 BOOST_AUTO_TEST_CASE(a_stalled_sender_is_served_however_many_receives_have_come_and_gone) {
-  Simulation simulation(0, 2, settings_for(0));
+  Simulation simulation(0, 2, cluster_for(0));
   const int value = 7;
   auto unwanted = simulation.world(1).send(value, 0, Tag{0});
   simulation.run_until_quiet();
@@ -196,7 +220,7 @@ BOOST_AUTO_TEST_CASE(a_stalled_sender_is_served_however_many_receives_have_come_
 
 BOOST_AUTO_TEST_CASE(shutdown_delivers_to_a_late_receiver) {
   for_each_seed(40, [](std::uint64_t seed) {
-    Simulation simulation(seed, 3, settings_for(seed));
+    Simulation simulation(seed, 3, cluster_for(seed));
     Traffic traffic(simulation);
     for (int call = 0; call < 20; ++call) {
       traffic.send();

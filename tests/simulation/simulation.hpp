@@ -1,11 +1,12 @@
 #pragma once
 
-#include "runtime/clock.hpp"
-#include "runtime/settings.hpp"
-#include "tests/support/check.hpp"
+#include <antiphon/group.hpp>
 
-#include <algorithm>
+#include "runtime/settings.hpp"
+#include "tests/simulation/network.hpp"
+
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <random>
@@ -13,18 +14,26 @@
 
 namespace test {
 
-class Network;
+/// Limits so small that a few hundred bytes take every path.
+antiphon::Settings tiny_settings();
+
+struct Cluster {
+  antiphon::Settings settings = tiny_settings();
+  /// A host for each rank. With any, links are like TCP's; with none, like shared memory's.
+  std::vector<int> hosts{};  // NOLINT(readability-redundant-member-init)
+
+  /// Links, hosts and the size of small data, all by `seed`.
+  static Cluster drawn_by(std::uint64_t seed, int size);
+};
 
 /// The real actors of several ranks, on the calling thread, in virtual time. The seed decides
 /// which rank runs next, how long each frame takes and how many a link holds.
 ///
-/// Tests use no continuations or owned buffers, which would bring in completion threads.
+/// Tests use no continuations or owned buffers, which would bring in completion threads. Custom
+/// reductions run between the ranks' turns.
 class Simulation {
  public:
-  /// Limits so small that a few hundred bytes take every path.
-  static antiphon::Settings tiny_settings();
-
-  Simulation(std::uint64_t seed, int size, const antiphon::Settings& settings = tiny_settings());
+  Simulation(std::uint64_t seed, int size, const Cluster& cluster = {});
   ~Simulation();
 
   [[nodiscard]] int size() const noexcept { return static_cast<int>(engines_.size()); }
@@ -44,7 +53,10 @@ class Simulation {
   void run_steps(int steps);
   /// Runs until no rank can do anything but wait for a deadline.
   void run_until_quiet();
-  /// The same, `duration` later.
+  /// The same for a network in lockstep: in each round, every rank does all that it can with the
+  /// frames of the round before. Returns the number of rounds.
+  std::size_t run_in_rounds();
+  /// Runs until quiet, `duration` later.
   void run_for(antiphon::Duration duration);
 
   /// `rank` stops dead, and its peers' links to it break.
@@ -52,35 +64,17 @@ class Simulation {
   /// Returns what tells whether the rank's links have closed.
   std::function<bool()> begin_shutdown(int rank);
 
-  /// The bytes of all frames' bodies so far.
-  [[nodiscard]] std::size_t bytes_sent() const noexcept;
-  /// A hash of when, and between whom, each frame so far was sent.
-  [[nodiscard]] std::uint64_t trace() const noexcept;
+  [[nodiscard]] Network& network() const noexcept { return *network_; }
 
  private:
   bool step(int rank);
+  bool run_users_code();
 
   std::mt19937_64 random_;
   std::shared_ptr<Network> network_;
   std::vector<std::shared_ptr<void>> memory_;
+  std::deque<std::function<void()>> users_code_;
   std::vector<std::shared_ptr<antiphon::detail::Engine>> engines_;
 };
-
-/// Calls `body(seed)` for `count` seeds, or ANTIPHON_TEST_SEEDS of them, or ANTIPHON_TEST_SEED
-/// alone. A failure shows its seed.
-void for_each_seed(std::uint64_t count, const std::function<void(std::uint64_t)>& body);
-
-/// Whether `future` has completed. Unlike `ready`, it gives no rank a turn.
-template <class T>
-bool completed(const antiphon::Future<T>& future) {
-  return antiphon::detail::Access::state(future)->ready();
-}
-
-/// `future`, which must have completed: waiting for it would never end.
-template <class T>
-antiphon::Future<T>& settled(antiphon::Future<T>& future) {
-  BOOST_REQUIRE_MESSAGE(completed(future), "an operation hangs");
-  return future;
-}
 
 }  // namespace test

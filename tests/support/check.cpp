@@ -8,7 +8,7 @@
 
 namespace test {
 
-void report(bool passed, Place place, std::string_view description) {
+void report(bool passed, Location place, std::string_view description) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   BOOST_CHECK_MESSAGE(passed, place.file << ':' << place.line << ": " << description);
@@ -16,7 +16,7 @@ void report(bool passed, Place place, std::string_view description) {
 
 std::vector<int> check_failure(const std::optional<antiphon::Error>& error,
                                antiphon::ErrorCode code, std::initializer_list<std::string> words,
-                               Place place) {
+                               Location place) {
   if (!error) {
     report(false, place, fmt::format("succeeded, instead of failing with {}", to_string(code)));
     return {};

@@ -28,12 +28,12 @@ namespace test {
 
 using namespace std::chrono_literals;
 
-struct Place {
+struct Location {
   const char* file;
   int line;
 };
 
-void report(bool passed, Place place, std::string_view description);
+void report(bool passed, Location place, std::string_view description);
 
 template <class T>
 void print(std::ostream& out, const T& value) {
@@ -53,7 +53,7 @@ void print(std::ostream& out, const T& value) {
 }
 
 template <class Actual, class Expected>
-void check_equal(const Actual& actual, const Expected& expected, Place place, const char* text) {
+void check_equal(const Actual& actual, const Expected& expected, Location place, const char* text) {
   std::ostringstream description;
   const bool equal = actual == expected;
   if (!equal) {
@@ -80,7 +80,7 @@ std::optional<antiphon::Error> error_of(Subject&& subject) {
 /// Returns the ranks that the error names.
 std::vector<int> check_failure(const std::optional<antiphon::Error>& error,
                                antiphon::ErrorCode code, std::initializer_list<std::string> words,
-                               Place place);
+                               Location place);
 
 /// `count` numbers that differ from those of any other `seed`.
 std::vector<int> numbers(std::size_t count, int seed);

@@ -55,6 +55,7 @@ T combine(RedOpType op, T a, T b) {
     case RedOpType::BAND: return static_cast<T>(x & y);
     case RedOpType::BOR: return static_cast<T>(x | y);
     case RedOpType::BXOR: return static_cast<T>(x ^ y);
+    case RedOpType::CUSTOM: return static_cast<T>((x * 3) + (y * y) + (y >> 7U) + 1);
     default: return static_cast<T>(x + y);
   }
 }
@@ -176,6 +177,10 @@ double factor_of(int rank, DataType type) {
 }
 
 antiphon::ReduceOp op_of(int rank, Reduction reduction) {
+  if (reduction.op == RedOpType::CUSTOM) {
+    return antiphon::ReduceOp::custom<std::uint32_t>(
+        [](std::uint32_t a, std::uint32_t b) { return combine(RedOpType::CUSTOM, a, b); });
+  }
   return reduction.op == RedOpType::PREMUL_SUM
              ? antiphon::ReduceOp::premul_sum(factor_of(rank, reduction.type))
              : reduction.op;
@@ -189,6 +194,29 @@ Data reduce(Reduction reduction, const std::vector<Data>& inputs) {
       std::memcpy(&result[offset], &number, sizeof number);
     }
     return result;
+  });
+}
+
+Data identity(Reduction reduction, std::size_t count) {
+  return with_type(reduction.type, [&]<class T>(T) {
+    using Wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
+    using Limits = std::numeric_limits<Wide>;
+    Wide value{};
+    switch (reduction.op) {
+      case RedOpType::PRODUCT: value = Wide(1); break;
+      case RedOpType::MIN: value = Limits::has_infinity ? Limits::infinity() : Limits::max(); break;
+      case RedOpType::MAX:
+        value = Limits::has_infinity ? Wide(-Limits::infinity()) : Limits::min();
+        break;
+      case RedOpType::BAND: value = Wide(-1); break;
+      default: break;
+    }
+    const T number(value);
+    Data data(count * size_of(reduction.type));
+    for (std::size_t offset = 0; offset < data.size(); offset += sizeof(T)) {
+      std::memcpy(&data[offset], &number, sizeof number);
+    }
+    return data;
   });
 }
 

@@ -21,6 +21,9 @@ struct Reduction {
 /// Every pair of a type and an operation that has a meaning.
 std::vector<Reduction> all_reductions();
 
+/// A custom reduction whose result shows its order: it is neither commutative nor associative.
+inline constexpr Reduction telling_reduction{antiphon::DataType::u32, antiphon::RedOpType::CUSTOM};
+
 /// Random elements. Among the floating-point ones are zeros, subnormals, infinities and NaNs.
 Data random_data(antiphon::DataType type, std::size_t count, std::mt19937_64& random);
 
@@ -31,6 +34,9 @@ antiphon::ReduceOp op_of(int rank, Reduction reduction);
 
 /// The reduction of `inputs`, one for each rank, by the pairwise tree.
 Data reduce(Reduction reduction, const std::vector<Data>& inputs);
+
+/// The reduction of no inputs, for one that is not custom.
+Data identity(Reduction reduction, std::size_t count);
 
 inline antiphon::Buffer buffer_of(std::span<std::byte> data, antiphon::DataType type) {
   return {data.data(), data.size() / size_of(type), type};

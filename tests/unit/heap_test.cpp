@@ -84,14 +84,14 @@ BOOST_AUTO_TEST_CASE(freed_pages_go_back_to_the_kernel_and_their_place_is_reused
 BOOST_AUTO_TEST_CASE(memory_is_passed_only_by_those_who_know_the_secret) {
   const auto heap = std::make_shared<Heap>();
   const LocalListener listener;
-  std::string guess = listener.address();
-  guess[0] = 'x';
-  const Descriptor stranger = introduce(guess, 1, heap->file(), heap->file());
-  const Descriptor member = introduce(listener.address(), 2, heap->file(), heap->file());
-  const auto introduction = listener.accept();
+  const Secret secret("sesame");
+  const Descriptor stranger =
+      introduce(listener.address(), Secret("barley"), 1, heap->file(), heap->file());
+  const Descriptor member = introduce(listener.address(), secret, 2, heap->file(), heap->file());
+  const auto introduction = listener.accept(secret);
   CHECK(introduction && introduction->rank == 2 &&
         status_of(introduction->heap).st_ino == status_of(heap->file()).st_ino);
-  CHECK(!listener.accept());
+  CHECK(!listener.accept(secret));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

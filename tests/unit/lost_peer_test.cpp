@@ -23,17 +23,14 @@ class PairRendezvous final : public Rendezvous {
 
   std::vector<std::string> all_gather(const std::string& own) override {
     std::array<char, 4096> packet{};
-    const ssize_t sent = send(socket_, own.data(), own.size(), MSG_NOSIGNAL);
+    // With its final NUL, since an empty packet would look like the end.
+    const ssize_t sent = send(socket_, own.c_str(), own.size() + 1, MSG_NOSIGNAL);
     const ssize_t received = recv(socket_, packet.data(), packet.size(), 0);
     if (sent < 0 || received <= 0) {
       throw Error(ErrorCode::system, "launch", "the other process has gone");
     }
-    const std::string theirs(packet.begin(), packet.begin() + received);
+    const std::string theirs(packet.begin(), packet.begin() + received - 1);
     return rank_ == 0 ? std::vector{own, theirs} : std::vector{theirs, own};
-  }
-
-  std::unique_ptr<Transport> connect_network(const std::vector<int>& /*peers*/) override {
-    throw Error(ErrorCode::unsupported, "launch", "there is no network");
   }
 
  private:
@@ -41,10 +38,10 @@ class PairRendezvous final : public Rendezvous {
   int socket_;
 };
 
-[[noreturn]] void be_the_victim(int socket) {
+[[noreturn]] void be_the_victim(int socket, TransportKind transport) {
   try {
     PairRendezvous rendezvous(1, socket);
-    const Runtime runtime(join(rendezvous, {}));
+    const Runtime runtime(join(rendezvous, {.transport = transport}));
     runtime.world().send(7, 0).get();
     std::vector<float> data(1'000'000);
     while (true) {
@@ -55,19 +52,17 @@ class PairRendezvous final : public Rendezvous {
   }
 }
 
-BOOST_AUTO_TEST_SUITE(lost_peer)
-
-BOOST_AUTO_TEST_CASE(a_killed_process_is_named_by_all_that_needed_it) {
+void check_that_a_kill_is_named(TransportKind transport) {
   std::array<int, 2> sockets{};
   BOOST_REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets.data()) == 0);
   const pid_t victim = fork();
   BOOST_REQUIRE(victim >= 0);
   close(sockets[victim == 0 ? 0 : 1]);
   if (victim == 0) {
-    be_the_victim(sockets[1]);
+    be_the_victim(sockets[1], transport);
   }
   PairRendezvous rendezvous(0, sockets[0]);
-  const Runtime runtime(join(rendezvous, {}));
+  const Runtime runtime(join(rendezvous, {.transport = transport}));
   const Group world = runtime.world();
   std::vector<float> data(1'000'000);
   world.all_reduce(data).get();
@@ -81,6 +76,13 @@ BOOST_AUTO_TEST_CASE(a_killed_process_is_named_by_all_that_needed_it) {
   CHECK_FAILS(world.barrier(), peer_lost, "rank 1 was lost");
   CHECK(in_flight.ready());
   CHECK_EQ(world.recv(0, 1).get().data, 7);
+}
+
+BOOST_AUTO_TEST_SUITE(lost_peer)
+
+BOOST_AUTO_TEST_CASE(a_killed_process_is_named_by_all_that_needed_it) {
+  check_that_a_kill_is_named(TransportKind::shm);
+  check_that_a_kill_is_named(TransportKind::tcp);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -149,6 +149,30 @@ BOOST_AUTO_TEST_CASE(finished_keys_and_tags_leave_nothing_behind) {
   });
 }
 
+BOOST_AUTO_TEST_CASE(ten_thousand_groups_made_and_dropped_leave_nothing_behind) {
+  run_local(2, [](const Group& world) {
+    const auto use_groups = [&](int count) {
+      for (int index = 0; index < count; ++index) {
+        const Group group = index % 3 == 0   ? world.split(index % 2 * world.rank()).get()
+                            : index % 3 == 1 ? world.subgroup({1, 0}).get()
+                                             : world.duplicate().get();
+        int value = 0;
+        group.all_reduce(value).get();
+        group.send(value, group.size() - 1 - group.rank()).get();
+        group.recv(value, any_source).get();
+      }
+      world.barrier().get();
+      const std::pair held(heap_bytes(), open_descriptors());
+      world.barrier().get();
+      return held;
+    };
+    const auto before = use_groups(100);
+    const auto after = use_groups(10'000);
+    // Less than the smallest allocation for each. The other rank may have a directory open.
+    CHECK(after.first < before.first + 80'000 && after.second <= before.second + 1);
+  });
+}
+
 BOOST_AUTO_TEST_CASE(run_local_rethrows_the_failure_that_caused_the_others) {
   const auto body = [](const Group& world) {
     if (world.rank() == 2) {
@@ -206,7 +230,9 @@ BOOST_AUTO_TEST_CASE(options_beat_the_environment_which_beats_the_defaults) {
 }
 
 BOOST_AUTO_TEST_CASE(a_bad_setting_is_named_with_its_value) {
-  for (const auto& [name, value] : {std::pair{"ANTIPHON_TRANSPORT", "tcp"},
+  for (const auto& [name, value] : {std::pair{"ANTIPHON_TRANSPORT", "udp"},
+                                    {"ANTIPHON_INSECURE", "perhaps"},
+                                    {"ANTIPHON_LAUNCH_TIMEOUT", "-1"},
                                     {"ANTIPHON_TIMEOUT", "0"},
                                     {"ANTIPHON_TIMEOUT", "5min"},
                                     {"ANTIPHON_SHUTDOWN_TIMEOUT", "nan"},
@@ -217,11 +243,6 @@ BOOST_AUTO_TEST_CASE(a_bad_setting_is_named_with_its_value) {
   }
   CHECK_FAILS([] { return Runtime::launch({.inline_bytes = 1U << 20U}); }, invalid_argument,
               "`inline_bytes`");
-}
-
-BOOST_AUTO_TEST_CASE(another_launchers_job_is_not_mistaken_for_a_job_of_one) {
-  const ScopedVariable size("WORLD_SIZE", "4");
-  CHECK_FAILS([] { return Runtime::launch(); }, unsupported, "WORLD_SIZE is \"4\"");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

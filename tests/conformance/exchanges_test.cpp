@@ -1,0 +1,94 @@
+#include "tests/conformance/conformance.hpp"
+
+#include <algorithm>
+
+namespace test {
+namespace {
+
+BOOST_AUTO_TEST_SUITE(exchanges)
+
+ON_EVERY_RANK(a_probe_sizes_a_message_and_leaves_it_there) {
+  for (const std::size_t count : {small, large}) {
+    auto early = world.probe(previous, any_tag);
+    auto sent = world.send(numbers(count, rank), next, Tag{count});
+    for (const Envelope& found : {early.get(), world.probe(any_source, Tag{count}).get()}) {
+      CHECK(found == Status{previous, Tag{count}, count});
+      CHECK(found.type == DataType::i32 && found.parts == 1);
+    }
+    CHECK_EQ(world.recv(std::vector<int>(count), previous, Tag{count}).get().data,
+             numbers(count, previous));
+    sent.get();
+  }
+  CHECK_FAILS(world.probe(previous, any_tag, {.timeout = 1ms}), timeout, "probe: timed out");
+  meet();
+}
+
+ON_EVERY_RANK(no_rank_does_nothing) {
+  int value = 7;
+  CHECK_EQ(world.send(numbers(large, 0), no_rank).get(), numbers(large, 0));
+  CHECK(world.recv(value, no_rank, Tag{3}).get() == Status{no_rank, Tag{3}, 0} && value == 7);
+  CHECK_EQ(world.recv_message(no_rank).get().source(), no_rank);
+  CHECK_EQ(world.probe({no_rank, no_rank}).get().source, no_rank);
+  auto sent = world.send(8, rank);
+  CHECK(world.recv(value, {no_rank, rank}).get().source == rank && value == 8);
+  sent.get();
+  CHECK_FAILS(world.broadcast(value, no_rank), invalid_argument, "`root`");
+}
+
+ON_EVERY_RANK(a_batch_exchanges_the_columns_of_a_grid) {
+  constexpr std::size_t columns = 4;
+  const int left = rank > 0 ? previous : no_rank;
+  const int right = rank < last ? next : no_rank;
+  for (const std::size_t rows : {small, large}) {
+    std::vector<int> grid = numbers(rows * columns, rank);
+    std::vector<int> expected = grid;
+    const std::vector<int> on_the_left = numbers(grid.size(), rank - 1);
+    const std::vector<int> on_the_right = numbers(grid.size(), rank + 1);
+    for (std::size_t row = 0; row < grid.size(); row += columns) {
+      expected[row] = rank > 0 ? on_the_left[row + 2] : grid[row];
+      expected[row + 3] = rank < last ? on_the_right[row + 1] : grid[row + 3];
+    }
+    const auto column = [&](std::size_t index) { return strided(&grid[index], rows, columns); };
+    Batch halo;
+    halo.send(column(1), left).send(column(2), right).recv(column(0), left).recv(column(3), right);
+    const std::vector<Status> statuses = world.batch_send_recv(halo).get();
+    CHECK(statuses == std::vector<Status>{{left, {}, rank > 0 ? rows : 0},
+                                          {right, {}, rank < last ? rows : 0}});
+    CHECK_EQ(grid, expected);
+  }
+  CHECK(world.batch_send_recv({}).get().empty());
+}
+
+ON_EVERY_RANK(a_strided_buffer_matches_a_contiguous_one) {
+  for (const std::size_t count : {small, large}) {
+    std::vector<int> spread(3 * count);
+    auto sent = world.send(numbers(count, rank), next);
+    CHECK_EQ(world.recv(strided(spread.data(), count + 1, 5, 2), previous).get().count, count);
+    CHECK_EQ(spread[2], 0);
+    auto back = world.send(parts(rank, strided(spread.data(), count, 5, 2)), previous, Tag{1});
+    const Message message = world.recv_message(next, Tag{1}).get();
+    CHECK(std::ranges::equal(message.part<int>(1), numbers(count, rank)));
+    when_all(std::move(sent), std::move(back)).get();
+  }
+}
+
+ON_EVERY_RANK(a_bad_batch_starts_nothing) {
+  int value = 1;
+  int other = 2;
+  CHECK_FAILS(world.batch_send_recv(Batch().send(value, next).recv(other, size)), invalid_argument,
+              "batch_send_recv: `from`");
+  CHECK_FAILS(world.batch_send_recv(Batch().send(value, next).recv(value, previous)),
+              invalid_argument, "overlaps");
+  auto unanswered = world.batch_send_recv(Batch().recv(value, previous).recv(other, previous));
+  unanswered.cancel();
+  CHECK_FAILS(unanswered, cancelled);
+  meet();
+  auto sent = world.send(3, next);
+  CHECK_EQ(world.recv(0, previous).get().data, 3);
+  sent.get();
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test

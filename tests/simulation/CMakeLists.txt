@@ -1,0 +1,48 @@
+add_library(simulator OBJECT network.cpp simulation.cpp survey.cpp)
+target_link_libraries(simulator PUBLIC antiphon_objects)
+
+add_library(simulated_suites OBJECT collectives_test.cpp costs_test.cpp failures_test.cpp
+                                    messages_test.cpp property.cpp)
+target_link_libraries(simulated_suites PUBLIC simulator test_support)
+
+add_executable(simulated_tests)
+target_link_libraries(simulated_tests PRIVATE simulated_suites simulator antiphon_objects test_support)
+foreach(suite IN ITEMS collectives costs failures messages)
+  add_test(NAME simulated.${suite} COMMAND simulated_tests --run_test=simulated_${suite})
+endforeach()
+
+# Shows that the simulator can fail: builds it with one line of `source` broken, and expects `suite`
+# to fail with a seed.
+function(add_mutant name source right wrong suite)
+  file(READ ${PROJECT_SOURCE_DIR}/${source} text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${source})
+  string(REPLACE "${right}" "${wrong}" broken "${text}")
+  if(broken STREQUAL text)
+    message(FATAL_ERROR "${source} no longer has `${right}`; break it in another way")
+  endif()
+  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "@broken@" @ONLY)
+  add_executable(${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp
+                         $<FILTER:$<TARGET_OBJECTS:antiphon_objects>,EXCLUDE,${source}>)
+  target_link_libraries(${name} PRIVATE simulated_suites simulator test_support)
+  set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  add_test(NAME simulated.${name} COMMAND ${name} --run_test=${suite})
+  set_tests_properties(simulated.${name} PROPERTIES PASS_REGULAR_EXPRESSION
+                                                    "error.*ANTIPHON_TEST_SEED=[0-9]+")
+endfunction()
+
+# A unity build has no single object to leave out.
+if(NOT CMAKE_UNITY_BUILD)
+  # A message goes to the latest receive that would take it.
+  add_mutant(broken_matcher actors/messaging/posted_receives.cpp "serial < (*first)->serial"
+             "serial > (*first)->serial" simulated_messages/matching_*)
+  # A reduce-scatter joins its parts as they come, and not as the tree does: only rounding differs.
+  add_mutant(broken_schedule actors/schedules/reduce_scatter.cpp "size() == a.ranks + b.ranks"
+             "size() >= a.ranks + b.ranks" simulated_collectives/random_*)
+endif()
+
+if(ANTIPHON_BUILD_BENCH)
+  find_package(CLI11 REQUIRED)
+  add_executable(antiphon-scale scale.cpp)
+  target_link_libraries(antiphon-scale PRIVATE simulator antiphon_objects CLI11::CLI11)
+  add_test(NAME simulated.scale COMMAND antiphon-scale --ranks 100 --large 64K)
+endif()

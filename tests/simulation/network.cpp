@@ -1,0 +1,170 @@
+#include "tests/simulation/network.hpp"
+
+#include "actors/context.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace test {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+class SimulatedLink final : public Link {
+ public:
+  SimulatedLink(Network& network, int rank, int peer)
+      : network_(network),
+        rank_(rank),
+        peer_(peer),
+        usage_(network.usage[static_cast<std::size_t>(rank)]),
+        outgoing_(network.pipe(rank, peer)),
+        incoming_(network.pipe(peer, rank)),
+        death_{"it was killed", /*came_too_late=*/network.dead.contains(peer)} {
+    usage_.links += peer != rank ? 1 : 0;
+    if (!network.heaps.empty()) {
+      peer_heap_.emplace(network.heaps[static_cast<std::size_t>(peer)]->file());
+    }
+  }
+
+  bool has_room(std::size_t /*body_bytes*/) override {
+    return network_.in_lockstep || outgoing_.frames.size() < outgoing_.capacity;
+  }
+
+  void send(const Frame& frame) override {
+    if (!has_room(frame.body.size()) || frame.body.size() > max_body_bytes) {
+      throw std::logic_error("a frame was sent for which there is no room");
+    }
+    if (network_.dead.contains(rank_)) {
+      return;
+    }
+    outgoing_.frames.push_back({network_.time + delay(), StoredFrame(frame)});
+    usage_.bytes_sent += frame.body.size();
+    if (network_.hosts[static_cast<std::size_t>(rank_)] !=
+        network_.hosts[static_cast<std::size_t>(peer_)]) {
+      network_.bytes_between_hosts += frame.body.size();
+    }
+    const auto event = network_.time.time_since_epoch().count() + (std::int64_t{rank_} << 40) +
+                       (std::int64_t{peer_} << 50);
+    network_.trace = mix(network_.trace, static_cast<std::uint64_t>(event));
+  }
+
+  const Frame* peek() override {
+    if (incoming_.frames.empty() || incoming_.frames.front().arrival > network_.time) {
+      return nullptr;
+    }
+    shown_ = incoming_.frames.front().frame.frame();
+    if (!peer_heap_ && !asked_for_body_ && shown_.body.size() > 8) {
+      shown_ = {shown_.head, {}, shown_.body.size()};
+    } else if (!place_.empty()) {
+      const std::size_t half = place_.size() / 2;
+      copy_bytes(&place_[half], shown_.body.subspan(half));
+      shown_.body = place_;
+    }
+    return &shown_;
+  }
+
+  void read_body(MutableBytes place) override {
+    Network::InFlight& front = incoming_.frames.front();
+    asked_for_body_ = true;
+    place_ = place;
+    copy_bytes(place.data(), front.frame.frame().body.first(place.size() / 2));
+    front.arrival =
+        network_.time + (network_.in_lockstep || network_.random() % 2 == 0 ? Duration() : delay());
+  }
+
+  void forget_place() noexcept override { place_ = {}; }
+
+  void pop() override {
+    incoming_.frames.pop_front();
+    asked_for_body_ = false;
+    place_ = {};
+  }
+
+  [[nodiscard]] const LinkFailure* failure() const override {
+    return incoming_.frames.empty() && network_.dead.contains(peer_) ? &death_ : nullptr;
+  }
+
+  PeerHeap* peer_heap() override { return peer_heap_ ? &*peer_heap_ : nullptr; }
+
+ private:
+  Duration delay() {
+    return network_.in_lockstep ? Duration(1)
+                                : Duration(network_.random() % (1U << 20U)) % outgoing_.slowest;
+  }
+
+  Network& network_;
+  int rank_;
+  int peer_;
+  Usage& usage_;
+  Network::Pipe& outgoing_;
+  Network::Pipe& incoming_;
+  LinkFailure death_;
+  std::optional<PeerHeap> peer_heap_;
+  Frame shown_;
+  bool asked_for_body_ = false;
+  MutableBytes place_;
+};
+
+class SimulatedTransport final : public Transport {
+ public:
+  SimulatedTransport(Network& network, int rank)
+      : network_(network), rank_(rank), callers_(network.callers[rank]) {}
+
+  [[nodiscard]] std::string_view name() const noexcept override { return "simulated"; }
+  [[nodiscard]] bool serves(int /*rank*/) const noexcept override { return true; }
+  [[nodiscard]] bool shares_memory() const noexcept override { return !network_.heaps.empty(); }
+  [[nodiscard]] bool connects_on_demand() const noexcept override { return !shares_memory(); }
+
+  Link& link_to(int rank) override {
+    if (!network_.pipes.contains({rank_, rank}) && connects_on_demand()) {
+      network_.callers[rank].push_back(rank_);
+    }
+    return links_.try_emplace(rank, network_, rank_, rank).first->second;
+  }
+
+  std::optional<int> next_caller() override {
+    if (callers_.empty()) {
+      return std::nullopt;
+    }
+    const int caller = callers_.back();
+    callers_.pop_back();
+    return caller;
+  }
+
+ private:
+  Network& network_;
+  int rank_;
+  std::vector<int>& callers_;
+  std::map<int, SimulatedLink> links_;
+};
+
+}  // namespace
+
+Network::Network(std::uint64_t seed, std::vector<int> host_of_rank)
+    : random(seed), hosts(std::move(host_of_rank)), usage(hosts.size()) {}
+
+Network::Pipe& Network::pipe(int from, int to) {
+  Pipe& result = pipes[{from, to}];
+  if (result.capacity == 0) {
+    result.capacity = 1 + (random() % 6);
+    result.slowest = Duration(1U << (random() % 18));
+  }
+  return result;
+}
+
+std::optional<TimePoint> Network::next_arrival() const {
+  std::optional<TimePoint> next;
+  for (const auto& [ends, each] : pipes) {
+    if (!each.frames.empty() && each.frames.front().arrival > time) {
+      next = std::min(next.value_or(TimePoint::max()), each.frames.front().arrival);
+    }
+  }
+  return next;
+}
+
+std::unique_ptr<Transport> Network::transport_for(int rank) {
+  return std::make_unique<SimulatedTransport>(*this, rank);
+}
+
+}  // namespace test

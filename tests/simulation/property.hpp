@@ -1,0 +1,46 @@
+#pragma once
+
+#include "tests/simulation/simulation.hpp"
+#include "tests/support/check.hpp"
+#include "tests/support/random_collective.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+
+namespace test {
+
+/// Calls `body(seed)` for `count` seeds, or ANTIPHON_TEST_SEEDS of them, or ANTIPHON_TEST_SEED
+/// alone. A failure shows its seed.
+void for_each_seed(std::uint64_t count, const std::function<void(std::uint64_t)>& body);
+
+/// Any collective, for a group of `size`, with data that is small or large under tiny settings.
+inline RandomCollective draw_collective(Simulation& simulation, int size) {
+  const auto kind = static_cast<Kind>(simulation.below(kind_count));
+  const std::size_t large =
+      kind < Kind::reduce_scatter ? 300 : 3 + (400 / static_cast<std::size_t>(size));
+  return {simulation.random(), kind, size, simulation.below(2) == 0 ? 3 : large};
+}
+
+/// Starts `collective` on `group`, which is a handle of the world's rank `peer`.
+inline void issue(Simulation& simulation, RandomCollective& collective,
+                  const antiphon::Group& group, int peer) {
+  collective.issue(group, [&](std::size_t bytes, bool shared) {
+    return simulation.memory(peer, bytes, shared);
+  });
+}
+
+/// Whether `future` has completed. Unlike `ready`, it gives no rank a turn.
+template <class T>
+bool completed(const antiphon::Future<T>& future) {
+  return antiphon::detail::Access::state(future)->ready();
+}
+
+/// `future`, which must have completed: waiting for it would never end.
+template <class T>
+antiphon::Future<T>& settled(antiphon::Future<T>& future) {
+  BOOST_REQUIRE_MESSAGE(completed(future), "an operation hangs");
+  return future;
+}
+
+}  // namespace test

@@ -1,0 +1,69 @@
+#include "tests/simulation/survey.hpp"
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+namespace test {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+constexpr auto operation_names = std::to_array<std::string_view>(
+    {"barrier", "broadcast", "all_reduce", "reduce", "scan", "reduce_scatter", "all_gather",
+     "gather", "scatter", "all_to_all"});
+
+Future<void> start_surveyed(Simulation& simulation, int rank, std::string_view name,
+                            std::size_t count, bool shared) {
+  const Group world = simulation.world(rank);
+  const auto buffer = [&](int blocks) {
+    const std::size_t total = count * static_cast<std::size_t>(blocks);
+    return Buffer(simulation.memory(rank, total * sizeof(int), shared).data(), total,
+                  DataType::i32);
+  };
+  const int size = world.size();
+  const int at_root = rank == 0 ? size : 0;
+  return name == "barrier"          ? world.barrier()
+         : name == "broadcast"      ? world.broadcast(buffer(1), 0)
+         : name == "all_reduce"     ? world.all_reduce(buffer(1))
+         : name == "reduce"         ? world.reduce(buffer(1), 0)
+         : name == "scan"           ? world.scan(buffer(1), buffer(1))
+         : name == "reduce_scatter" ? world.reduce_scatter(buffer(size))
+         : name == "all_gather"     ? world.all_gather(buffer(size))
+         : name == "gather"         ? world.gather(buffer(at_root), buffer(1), 0)
+         : name == "scatter"        ? world.scatter(buffer(1), buffer(at_root), 0)
+                                    : world.all_to_all(buffer(size), buffer(size));
+}
+
+}  // namespace
+
+std::span<const std::string_view> surveyed_operations() { return operation_names; }
+
+Survey survey(Simulation& simulation, std::string_view operation, std::size_t count, bool shared) {
+  Network& network = simulation.network();
+  network.bytes_between_hosts = 0;
+  network.in_lockstep = true;
+  std::vector<Future<void>> futures;
+  for (Usage& usage : network.usage) {
+    usage = {.links = usage.links};
+  }
+  for (int rank = 0; rank < simulation.size(); ++rank) {
+    // NOLINTNEXTLINE(performance-inefficient-vector-operation)
+    futures.push_back(start_surveyed(simulation, rank, operation, count, shared));
+  }
+  const std::size_t rounds = simulation.run_in_rounds();
+  for (Future<void>& future : futures) {
+    future.ready() ? future.get() : throw std::runtime_error("a collective hangs");
+  }
+
+  Survey result{.rounds = rounds, .most = {}, .bytes_between_hosts = network.bytes_between_hosts};
+  for (const Usage& usage : network.usage) {
+    result.most = {std::max(result.most.bytes_sent, usage.bytes_sent),
+                   std::max(result.most.links, usage.links)};
+    result.bytes_sent += usage.bytes_sent;
+  }
+  return result;
+}
+
+}  // namespace test

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+namespace test {
+
+/// A blocking TCP socket on 127.0.0.1.
+class LoopbackSocket {
+ public:
+  /// Holds a port that nobody else will be given. Until it listens, the library can listen there.
+  static LoopbackSocket reserve();
+  static LoopbackSocket connect(int port);
+
+  LoopbackSocket(LoopbackSocket&& other) noexcept;
+  LoopbackSocket& operator=(LoopbackSocket&&) = delete;
+  ~LoopbackSocket();
+
+  void listen() const;
+  [[nodiscard]] LoopbackSocket accept() const;
+  [[nodiscard]] int port() const;
+  void write(const std::string& bytes) const;
+  /// Until the other end hangs up.
+  [[nodiscard]] std::string read_all() const;
+  [[nodiscard]] int release() noexcept;
+
+ private:
+  explicit LoopbackSocket(int handle);
+
+  int handle_;
+};
+
+/// A TCP socket of this process.
+struct OwnSocket {
+  std::string address;
+  int port;
+  bool listens;
+};
+
+std::vector<OwnSocket> own_sockets();
+
+}  // namespace test

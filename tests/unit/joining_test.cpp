@@ -1,0 +1,182 @@
+#include "tests/support/check.hpp"
+#include "tests/support/sockets.hpp"
+#include "transport/rendezvous/store_rendezvous.hpp"
+#include "transport/rendezvous/tcp_rendezvous.hpp"
+
+#include <array>
+#include <future>
+#include <map>
+#include <mutex>
+
+namespace test {
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+class MemoryStore final : public Store {
+ public:
+  bool insert(const std::string& key, const std::string& value) override {
+    const std::scoped_lock lock(mutex_);
+    return values_.try_emplace(key, value).second;
+  }
+  std::optional<std::string> get(const std::string& key) override {
+    const std::scoped_lock lock(mutex_);
+    return values_.contains(key) ? std::optional(values_.at(key)) : std::nullopt;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::string> values_;
+};
+
+/// Where the ranks of a test meet: at a free port, or at a store.
+class Site {
+ public:
+  explicit Site(bool has_store = false)
+      : store_(has_store ? std::make_shared<MemoryStore>() : nullptr) {}
+
+  [[nodiscard]] const LoopbackSocket& socket() const { return socket_; }
+  [[nodiscard]] Store& store() const { return *store_; }
+
+  /// Launches a rank on a thread of its own. Gives the sum of all ranks.
+  [[nodiscard]] std::future<int> start(int rank, int size, RuntimeOptions options = {}) const {
+    options.rank = rank;
+    options.world_size = size;
+    options.master_address = options.master_address.value_or("localhost");
+    options.master_port = socket_.port();
+    options.store = store_;
+    return std::async(std::launch::async, [options] {
+      const Runtime runtime = Runtime::launch(options);
+      return runtime.world().all_reduce(runtime.world().rank()).get();
+    });
+  }
+
+ private:
+  LoopbackSocket socket_ = LoopbackSocket::reserve();
+  std::shared_ptr<Store> store_;
+};
+
+template <class Test>
+void at_a_port_and_at_a_store(Test test) {
+  for (const bool has_store : {false, true}) {
+    test(Site(has_store));
+  }
+}
+
+BOOST_AUTO_TEST_SUITE(joining)
+
+BOOST_AUTO_TEST_CASE(ranks_start_in_any_order_on_any_transport) {
+  at_a_port_and_at_a_store([](const Site& site) {
+    for (const TransportKind transport : {TransportKind::automatic, TransportKind::tcp}) {
+      const RuntimeOptions options{.transport = transport,
+                                   .job_name = std::to_string(static_cast<int>(transport))};
+      auto second = site.start(2, 3, options);
+      CHECK(second.wait_for(20ms) == std::future_status::timeout);
+      auto master = site.start(0, 3, options);
+      CHECK(site.start(1, 3, options).get() == 3 && master.get() == 3 && second.get() == 3);
+    }
+  });
+}
+
+BOOST_AUTO_TEST_CASE(a_duplicate_rank_is_named) {
+  at_a_port_and_at_a_store([](const Site& site) {
+    std::array ranks{site.start(0, 3), site.start(1, 3), site.start(1, 3)};
+    for (auto& rank : ranks) {
+      CHECK_EQ(CHECK_FAILS(rank, mismatch, "duplicate rank", "claim to be rank 1"), std::vector{1});
+    }
+  });
+  at_a_port_and_at_a_store([](const Site& site) {
+    for (auto& rank : std::array{site.start(0, 2), site.start(0, 2)}) {
+      CHECK_FAILS(rank, mismatch, "claim to be rank 0");
+    }
+  });
+}
+
+BOOST_AUTO_TEST_CASE(differing_world_sizes_are_named) {
+  at_a_port_and_at_a_store([](const Site& site) {
+    for (auto& rank : std::array{site.start(0, 2), site.start(2, 3)}) {
+      CHECK_FAILS(rank, mismatch, "world sizes differ", "rank 0 has 2", "rank 2 has 3");
+    }
+  });
+}
+
+BOOST_AUTO_TEST_CASE(another_protocol_version_is_named) {
+  const Applicant stranger{.protocol = 999, .rank = 1, .size = 2, .job_name = ""};
+  const Site port;
+  auto master = port.start(0, 2);
+  CHECK_FAILS([&] { meet_over_tcp({stranger, {"localhost", port.socket().port()}, true, {}}); },
+              mismatch, "protocol versions differ", "rank 1 has 999");
+  CHECK_FAILS(master, mismatch, "protocol versions differ");
+
+  const Site store(/*has_store=*/true);
+  const StoreRendezvous first(store.store(), stranger, no_timeout);
+  CHECK_FAILS(store.start(0, 2), mismatch, "protocol versions differ", "rank 1 has 999");
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_that_never_comes_is_named_to_all) {
+  at_a_port_and_at_a_store([](const Site& site) {
+    auto master = site.start(0, 3);
+    CHECK(master.wait_for(50ms) == std::future_status::timeout);
+    CHECK_EQ(CHECK_FAILS(site.start(2, 3, {.launch_timeout = 1s}), timeout, "rank 1 did not come"),
+             std::vector{1});
+    CHECK_FAILS(master, timeout, "rank 1 did not come");
+  });
+  at_a_port_and_at_a_store([](const Site& site) {
+    CHECK_FAILS(site.start(1, 2, {.launch_timeout = 50ms}), timeout, "rank 0 did not come");
+  });
+}
+
+BOOST_AUTO_TEST_CASE(a_busy_port_is_named) {
+  const Site site;
+  site.socket().listen();
+  const std::string port = std::to_string(site.socket().port());
+  for (const int rank : {0, 1}) {
+    auto launched = site.start(rank, 2);
+    const LoopbackSocket caller = site.socket().accept();
+    caller.write("SSH-2.0-OpenSSH\r\n");
+    CHECK_FAILS(launched, system, port, "in use");
+    CHECK_EQ(caller.read_all(), "");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_stranger_is_turned_away_and_costs_the_job_nothing) {
+  const Site site;
+  auto master = site.start(0, 2, {.secret = "sesame"});
+  CHECK_FAILS(site.start(1, 2, {.secret = "barley"}), invalid_argument, "another secret");
+  CHECK_FAILS(site.start(1, 2), invalid_argument, "another secret");
+  CHECK_FAILS(site.start(1, 2, {.job_name = "other", .secret = "sesame"}), system,
+              "in use by the job");
+  const auto silent = LoopbackSocket::connect(site.socket().port());
+  CHECK(site.start(1, 2, {.secret = "sesame"}).get() == 1 && master.get() == 1);
+}
+
+BOOST_AUTO_TEST_CASE(secrets_that_differ_are_named_at_a_store_too) {
+  const Site site(/*has_store=*/true);
+  for (auto& rank : std::array{site.start(0, 2, {.secret = "sesame"}), site.start(1, 2)}) {
+    CHECK_FAILS(rank, mismatch, "different secrets");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(listening_beyond_loopback_needs_a_secret) {
+  const Site site;
+  // An address for documentation, which no host has: rank 0 only tries to bind it.
+  CHECK_FAILS(site.start(0, 2, {.master_address = "203.0.113.1"}), invalid_argument,
+              "ANTIPHON_SECRET", "ANTIPHON_INSECURE");
+  CHECK_FAILS(site.start(0, 2, {.master_address = "203.0.113.1", .insecure = true}), system,
+              "could not listen at 203.0.113.1");
+}
+
+BOOST_AUTO_TEST_CASE(a_job_that_its_launcher_puts_on_one_host_meets_on_loopback) {
+  const auto port = LoopbackSocket::reserve();
+  const auto meet = [&](int rank) {
+    return meet_over_tcp({{1, rank, 2, ""}, {"node7.invalid", port.port()}, /*one_host=*/true, {}})
+        ->local_address();
+  };
+  auto master = std::async(std::launch::async, meet, 0);
+  CHECK(meet(1) == "127.0.0.1" && master.get() == "127.0.0.1");
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test

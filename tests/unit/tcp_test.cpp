@@ -1,0 +1,207 @@
+#include "tests/support/check.hpp"
+#include "tests/support/process.hpp"
+#include "tests/support/sockets.hpp"
+#include "transport/tcp/address.hpp"
+#include "transport/tcp/tcp_link.hpp"
+
+#include <sys/epoll.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <barrier>
+#include <thread>
+
+namespace test {
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+/// The two ends of a connection.
+struct LinkPair {
+  LinkPair() {
+    const auto listener = LoopbackSocket::reserve();
+    listener.listen();
+    near.connect(Descriptor(LoopbackSocket::connect(listener.port()).release()));
+    far.connect(Descriptor(listener.accept().release()));
+  }
+
+  const Frame& next_frame() {
+    while (true) {
+      near.on_events(EPOLLOUT);
+      far.on_events(EPOLLIN);
+      if (const Frame* frame = far.peek()) {
+        return *frame;
+      }
+    }
+  }
+
+  TcpLink near;
+  TcpLink far;
+};
+
+std::size_t count_sockets(bool listening) {
+  return static_cast<std::size_t>(
+      std::ranges::count(own_sockets(), listening, &OwnSocket::listens));
+}
+
+BOOST_AUTO_TEST_SUITE(tcp_links)
+
+BOOST_AUTO_TEST_CASE(a_large_body_goes_straight_to_its_place_or_is_dropped) {
+  LinkPair pair;
+  const std::vector<int> data = numbers(max_body_bytes / sizeof(int), 1);
+  std::vector<int> place(data.size());
+  const Frame large{object_bytes(data[0]), std::as_bytes(std::span(data))};
+
+  pair.near.send(large);
+  CHECK_EQ(pair.next_frame().unread_bytes, max_body_bytes);
+  pair.far.read_body(std::as_writable_bytes(std::span(place)));
+  CHECK(static_cast<const void*>(pair.next_frame().body.data()) == place.data() && place == data);
+  pair.far.pop();
+
+  pair.near.send(large);
+  pair.next_frame();
+  pair.far.read_body(std::as_writable_bytes(std::span(place)));
+  pair.far.forget_place();
+  std::ranges::fill(place, 0);
+  pair.next_frame();
+  pair.far.pop();
+  CHECK_EQ(place, std::vector(data.size(), 0));
+
+  pair.near.send(large);
+  pair.next_frame();
+  pair.far.pop();
+  while (!pair.near.has_room(0)) {
+    pair.near.on_events(EPOLLOUT);
+    pair.far.on_events(EPOLLIN);
+    CHECK(pair.far.peek() == nullptr);
+  }
+  pair.near.send({object_bytes(data[1]), {}});
+  CHECK(std::ranges::equal(pair.next_frame().head, object_bytes(data[1])));
+}
+
+BOOST_AUTO_TEST_CASE(frames_of_any_size_arrive_whole_when_the_kernel_is_full) {
+  LinkPair pair;
+  const std::vector<int> data = numbers(max_body_bytes / sizeof(int), 2);
+  const auto frame_of = [&](std::size_t index) {
+    const Bytes all = std::as_bytes(std::span(data));
+    return Frame{all.subspan(index, index % (max_head_bytes + 1)),
+                 all.first(index * index * 37 % (index % 3 == 0 ? all.size() : 20'000))};
+  };
+  for (std::size_t sent = 0, taken = 0; taken < 1500; ++taken) {
+    while (pair.near.has_room(frame_of(sent).body.size())) {
+      pair.near.send(frame_of(sent++));
+    }
+    if (pair.next_frame().unread_bytes > 0) {
+      pair.far.read_body({});
+    }
+    const Frame& frame = pair.next_frame();
+    CHECK(std::ranges::equal(frame.head, frame_of(taken).head) &&
+          std::ranges::equal(frame.body, frame_of(taken).body));
+    pair.far.pop();
+  }
+}
+
+BOOST_AUTO_TEST_CASE(connections_are_made_on_first_use_and_on_loopback_alone) {
+  std::barrier meeting(4);
+  const auto expect = [&](std::size_t connections) {
+    meeting.arrive_and_wait();
+    CHECK(count_sockets(true) == 4 && count_sockets(false) == 2 * connections);
+    CHECK(std::ranges::all_of(own_sockets(), is_loopback, &OwnSocket::address));
+    meeting.arrive_and_wait();
+  };
+  run_local(4,
+            [&](const Group& world) {
+              expect(0);
+              if (world.rank() == 1) {
+                world.recv(0, 3).get();
+              } else if (world.rank() == 3) {
+                CHECK(world.send(0, 1).result().ok());
+              }
+              // Both may have called. The call that lost is soon gone.
+              while (count_sockets(false) != 2) {
+                std::this_thread::yield();
+              }
+              expect(1);
+            },
+            {.transport = TransportKind::tcp});
+  run_local(2, [](const Group& /*world*/) { CHECK_EQ(count_sockets(true), 0U); });
+}
+
+BOOST_AUTO_TEST_CASE(a_small_message_overtakes_a_large_one) {
+  run_local(
+      2,
+      [](const Group& world) {
+        std::vector<char> large(200 * mebibyte);
+        if (world.rank() == 0) {
+          auto sent = world.send(large, 1);
+          world.recv(0, 1).get();  // Comes behind the acceptance, so the large one is under way.
+          world.send(0, 1, Tag{1}).get();
+          sent.get();
+          return;
+        }
+        world.probe(0).get();
+        auto received = world.recv(large, 0);
+        auto small = world.recv(0, 0, Tag{1});
+        world.send(0, 0).get();
+        small.get();
+        received.cancel();  // It fails only if it had not completed.
+        CHECK_FAILS(received, cancelled, "was arriving");
+        world.recv(large, 0).get();
+      },
+      {.transport = TransportKind::tcp});
+}
+
+BOOST_AUTO_TEST_CASE(a_stranger_gets_nothing_from_a_ranks_port) {
+  run_local(
+      2,
+      [](const Group& world) {
+        for (const OwnSocket& own : world.rank() == 0 ? own_sockets() : std::vector<OwnSocket>()) {
+          if (own.listens) {
+            const auto stranger = LoopbackSocket::connect(own.port);
+            stranger.write(std::string(64, 'x'));
+            const std::string answer = stranger.read_all();
+            CHECK(answer.starts_with("antiphon") && answer.substr(40) == std::string(32, '\0'));
+          }
+        }
+        CHECK_EQ(world.all_reduce(1).get(), 2);
+      },
+      {.transport = TransportKind::tcp});
+}
+
+BOOST_AUTO_TEST_CASE(where_shared_memory_fails_the_network_serves) {
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit no_memory_files{0, before.rlim_max};
+  std::array<std::string, 2> found;
+  setrlimit(RLIMIT_FSIZE, &no_memory_files);
+  const auto forced =
+      error_of([] { run_local(2, [](const Group&) {}, {.transport = TransportKind::shm}); });
+  const auto chosen = error_of([&] {
+    run_local(2, [&](const Group& world, Runtime& runtime) {
+      auto data = runtime.allocate<int>(100'000);
+      data[99'999] = 1;
+      world.all_reduce(data).get();
+      if (world.rank() == 0 && data[99'999] == 2) {
+        found = {std::string(runtime.transport_to(1)), runtime.transport_reason(1)};
+      }
+    });
+  });
+  setrlimit(RLIMIT_FSIZE, &before);
+  check_failure(forced, ErrorCode::invalid_argument, {"is shm", "ulimit -f"}, {__FILE__, __LINE__});
+  CHECK(!chosen && found[0] == "tcp" &&
+        found[1].starts_with("rank 0 could not make shared memory"));
+}
+
+BOOST_AUTO_TEST_CASE(an_interface_is_a_name_or_an_address) {
+  CHECK_EQ(address_of_interface("lo"), "127.0.0.1");
+  CHECK_EQ(address_of_interface("::ffff:127.0.0.1"), "127.0.0.1");
+  CHECK_EQ(to_string(Endpoint{*parse_address("[::1]"), 80}), "[::1]:80");
+  const ScopedVariable interface("ANTIPHON_INTERFACE", "carrier0");
+  CHECK_FAILS([] { run_local(2, [](const Group&) {}, {.transport = TransportKind::tcp}); },
+              invalid_argument, "ANTIPHON_INTERFACE", "carrier0", "lo (127.0.0.1)");
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test
