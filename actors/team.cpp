@@ -33,7 +33,7 @@ Team::Team(int own_peer, std::shared_ptr<const std::vector<int>> hosts, std::vec
   std::ranges::sort(ranks_by_peer_);
   rank_ = rank_of(own_peer);
   const Hosts layout(hosts_by_rank());
-  spans_hosts_ = layout.all().size() > 1;
+  host_count_ = static_cast<int>(layout.all().size());
   hosts_follow_the_tree_ = layout.follow_the_tree();
 }
 

@@ -53,7 +53,7 @@ class Team {
   [[nodiscard]] bool contains(int peer) const noexcept { return rank_of(peer) >= 0; }
   /// Empty for the world.
   [[nodiscard]] std::span<const int> peers() const noexcept { return peers_; }
-  [[nodiscard]] bool spans_hosts() const noexcept { return spans_hosts_; }
+  [[nodiscard]] int host_count() const noexcept { return host_count_; }
   [[nodiscard]] bool hosts_follow_the_tree() const noexcept { return hosts_follow_the_tree_; }
 
   /// The failure of an operation of this group that needed `peer`.
@@ -74,7 +74,7 @@ class Team {
   int rank_ = 0;
   int size_;
   std::shared_ptr<const std::vector<int>> hosts_;
-  bool spans_hosts_ = false;
+  int host_count_ = 1;
   bool hosts_follow_the_tree_ = true;
   std::vector<int> peers_;
   std::vector<std::pair<int, int>> ranks_by_peer_;

@@ -35,6 +35,8 @@ struct Settings {
   /// The most data in one chunk of a large operation. In antiphon-bench, half as much is slower
   /// and twice as much no faster. Only tests change it.
   std::size_t chunk_bytes = max_body_bytes / 2;
+  /// The same for the links that are not shared memory, on which each frame costs system calls.
+  std::size_t network_chunk_bytes = max_body_bytes;
 };
 
 /// The options that the ranks need before they can tell each other of a bad one.

@@ -13,7 +13,7 @@ class PeerHeap;
 inline constexpr std::size_t max_head_bytes = 120;
 
 /// What a link carries: a head of at most `max_head_bytes`, and a body of at most
-/// `max_body_bytes`. The link looks inside neither.
+/// `max_body_bytes`, unless its transport says more. The link looks inside neither.
 struct Frame {
   Bytes head;
   Bytes body;
@@ -39,6 +39,13 @@ class Link {
   [[nodiscard]] virtual bool has_room(std::size_t body_bytes) = 0;
   /// Takes a frame for which there is room. Its memory is free again on return.
   virtual void send(const Frame& frame) = 0;
+  /// The same, but a link that cannot take the body at once may go on reading it where it lies.
+  /// Returns true if so. That ends when it has room again, or at `copy_unsent`.
+  [[nodiscard]] virtual bool send_in_place(const Frame& frame) {
+    send(frame);
+    return false;
+  }
+  virtual void copy_unsent() noexcept {}
   /// Whether all that was sent would arrive even if this rank left now.
   [[nodiscard]] virtual bool flushed() const { return true; }
 

@@ -44,7 +44,7 @@ bool Agreement::advance(Execution* rider) {
     const Step& step = pattern_[next_];
     const std::size_t before = next_;
     if (step.sends()) {
-      send(step.peer, 0, {});
+      send(step.peer, 0, {}, /*stays=*/true);
     } else if (receive(step.peer, 0, {})) {
       release(step.peer);
     } else if (next_ == before) {
@@ -58,7 +58,7 @@ Block Agreement::awaited_ranks() const noexcept {
   return block_of(awaited_rank(), meeting_level(team_.rank(), awaited_rank()), team_.size());
 }
 
-bool Agreement::send(int rank, std::uint64_t /*segment*/, Bytes data) {
+bool Agreement::send(int rank, std::uint64_t /*segment*/, Bytes data, bool /*stays*/) {
   assert(pattern_[next_].sends() && pattern_[next_].peer == rank);
   const VoteHead head{.disputed = static_cast<std::uint8_t>(dispute_.has_value()),
                       .can_lend = static_cast<std::uint8_t>(can_lend_),

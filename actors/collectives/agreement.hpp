@@ -72,7 +72,7 @@ class Agreement final : private Wire {
   [[nodiscard]] bool all_can_lend() const noexcept { return can_lend_; }
 
  private:
-  bool send(int rank, std::uint64_t segment, Bytes data) override;
+  bool send(int rank, std::uint64_t segment, Bytes data, bool stays) override;
   std::optional<Bytes> receive(int rank, std::uint64_t segment, MutableBytes place) override;
   bool release(int rank) override;
 

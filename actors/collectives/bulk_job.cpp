@@ -63,8 +63,8 @@ void BulkJob::set_aside_unused_chunks() {
   }
 }
 
-bool BulkJob::send(int rank, std::uint64_t segment, Bytes data) {
-  return send_chunk(team_.peer(rank), segment, data);
+bool BulkJob::send(int rank, std::uint64_t segment, Bytes data, bool stays) {
+  return send_chunk(team_.peer(rank), segment, data, stays);
 }
 
 std::optional<Bytes> BulkJob::receive(int rank, std::uint64_t segment, MutableBytes place) {

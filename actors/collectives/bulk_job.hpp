@@ -45,7 +45,7 @@ class BulkJob final : public Job, private Wire {
   void note_chunk(Port& port) override;
   void set_aside_unused_chunks();
 
-  bool send(int rank, std::uint64_t segment, Bytes data) override;
+  bool send(int rank, std::uint64_t segment, Bytes data, bool stays) override;
   std::optional<Bytes> receive(int rank, std::uint64_t segment, MutableBytes place) override;
   bool release(int rank) override;
 

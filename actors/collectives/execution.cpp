@@ -68,8 +68,10 @@ std::optional<int> Execution::awaited_rank() const noexcept {
 bool Execution::perform(const Step& step, const Range& range, Wire& wire) {
   if (step.sends()) {
     const bool has_data = step.action == Action::send && range.count > 0;
-    return wire.send(step.peer, range.segment,
-                     has_data ? workspace_.read(step.from, range) : Bytes());
+    const Bytes in_place = has_data ? workspace_.in_place(step.from, range) : Bytes();
+    const bool stays = !has_data || !in_place.empty();
+    return wire.send(step.peer, range.segment, stays ? in_place : workspace_.read(step.from, range),
+                     stays);
   }
   if (arithmetic_.errand && range.count > 0 &&
       (step.action == Action::reduce || step.action == Action::combine)) {

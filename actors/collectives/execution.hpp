@@ -14,8 +14,8 @@ class Wire {
  public:
   virtual ~Wire() = default;
 
-  /// Returns false if it cannot be done yet.
-  virtual bool send(int rank, std::uint64_t segment, Bytes data) = 0;
+  /// Returns false if it is not done yet. `stays` says that `data` will not move until it is.
+  virtual bool send(int rank, std::uint64_t segment, Bytes data, bool stays) = 0;
   /// The next data from `rank` for `segment`, if it is here. It stays until `release`. If `place`
   /// is not empty, that is where the data will go, and it may be put there directly.
   virtual std::optional<Bytes> receive(int rank, std::uint64_t segment, MutableBytes place) = 0;

@@ -31,32 +31,45 @@ int contributors(Flow flow, const Team& team) noexcept {
   }
 }
 
-bool uses_network(const Team& team, const Settings& settings) noexcept {
-  return team.spans_hosts() || settings.transport == TransportKind::mpi ||
-         settings.transport == TransportKind::tcp;
+/// What joins the members of a group.
+enum class Links : std::uint8_t { shared_memory, mixed, network };
+
+Links links_of(const Team& team, const Settings& settings) noexcept {
+  if (settings.transport == TransportKind::mpi || settings.transport == TransportKind::tcp) {
+    return Links::network;
+  }
+  return team.host_count() == 1             ? Links::shared_memory
+         : team.host_count() == team.size() ? Links::network
+                                            : Links::mixed;
 }
 
 /// Whether no frame has more than half a segment.
-bool halves_first(Flow flow, Algorithm algorithm, const Team& team) noexcept {
-  if (flow == Flow::all_reduce) {
-    return algorithm == Algorithm::lending || (team.size() > 2 && team.hosts_follow_the_tree());
-  }
-  return flow == Flow::reduce && team.size() > 2;
+bool halves_first(const Recipe& recipe, const Team& team) noexcept {
+  const bool halves = team.size() > 2 || recipe.halves_all;
+  return recipe.flow == Flow::all_reduce ? halves && team.hosts_follow_the_tree()
+                                         : recipe.flow == Flow::reduce && halves;
 }
 
 /// The most bytes in one frame.
-std::size_t frame_bytes_for(const CollectiveOperation& collective, bool lends,
+std::size_t frame_bytes_for(const CollectiveOperation& collective, bool lends, Links links,
                             const Settings& settings) {
   const Operands& operands = collective.operands;
   const Team& team = *collective.team;
+  // A loan passes through no slot, so it can be as large as a frame can, should it have to be
+  // copied.
+  const std::size_t most = links == Links::network          ? settings.network_chunk_bytes
+                           : links == Links::mixed || lends ? 2 * settings.chunk_bytes
+                                                            : settings.chunk_bytes;
+  if (operands.flow == Flow::all_reduce && team.hosts_follow_the_tree()) {
+    return most;  // Both ends of each link are busy anyway.
+  }
   // Where every rank may send to one, their early chunks add up.
   const bool all_send = operands.input.blocks.blocks() > 1 || operands.output.blocks.blocks() > 1;
-  const auto crowding = static_cast<std::size_t>(all_send ? std::clamp(team.size() / 16, 1, 8) : 1);
-  // A loan passes through no slot, and each frame on a network costs system calls.
-  if (lends || uses_network(team, settings)) {
-    return 2 * settings.chunk_bytes / crowding;
-  }
-  return one_way_chunk_bytes(operands.largest_block * operands.type.size(), settings) / crowding;
+  const auto senders = static_cast<std::size_t>(all_send ? team.size() : 1);
+  const std::size_t share = std::max(16 * settings.chunk_bytes / senders, settings.chunk_bytes / 8);
+  return std::min(
+      share,
+      lends ? most : one_way_chunk_bytes(operands.largest_block * operands.type.size(), most));
 }
 
 }  // namespace
@@ -95,8 +108,9 @@ bool is_small(const CollectiveOperation& collective, const Settings& settings) n
   const std::size_t elements =
       all_to_all ? operands.largest_block * static_cast<std::size_t>(blocks)
                  : std::max(operands.input.blocks.total(), operands.output.blocks.total());
-  // The other algorithm takes a turn for each block.
-  const auto patience = static_cast<std::size_t>(std::max(blocks / 8, 1));
+  // The other algorithm takes more rounds, which on a network cost more, and a turn for each block.
+  const int on_network = links_of(*collective.team, settings) == Links::shared_memory ? 1 : 4;
+  const auto patience = static_cast<std::size_t>(std::max(blocks / 8, on_network));
   // An all-to-all's frames hold up to four times its blocks, when the size is odd.
   const std::size_t most = all_to_all ? max_body_bytes / 8 : max_inline_bytes;
   return elements * operands.type.size() <= std::min(settings.inline_bytes * patience, most);
@@ -113,24 +127,26 @@ Plan plan_for(const CollectiveOperation& collective, const Arithmetic& arithmeti
   const Operands& operands = collective.operands;
   const Team& team = *collective.team;
   const bool premultiplies = collective.signature.reduction == RedOpType::PREMUL_SUM;
-  const Script& script =
-      team.script({operands.flow, algorithm, premultiplies, operands.uneven, operands.root});
+  Recipe recipe{operands.flow, algorithm, premultiplies, operands.uneven, false, operands.root};
   if (algorithm == Algorithm::latency) {
-    return {script, algorithm, max_body_bytes, 1};
+    return {team.script(recipe), algorithm, max_body_bytes, 1};
   }
 
   const bool lends = algorithm == Algorithm::lending;
-  const bool network = uses_network(team, settings);
-  const bool all_reduce = operands.flow == Flow::all_reduce;
-  const std::size_t frame_bytes = all_reduce && !lends && !network
-                                      ? settings.chunk_bytes
-                                      : frame_bytes_for(collective, lends, settings);
+  const Links links = links_of(team, settings);
+  const std::size_t frame_bytes = frame_bytes_for(collective, lends, links, settings);
+  // The extra round pays once there are several frames, on links that receive results in place.
+  const bool is_long = operands.largest_block * operands.type.size() >= frame_bytes / 2;
+  recipe.halves_all =
+      operands.flow == Flow::all_reduce && (lends || (links == Links::network && is_long));
+
+  // The segment is such that its largest frame is one chunk.
   const Form widest = team.size() > 2 || premultiplies ? Form::partial : Form::element;
   const std::size_t units = std::max<std::size_t>(1, frame_bytes / arithmetic.bytes(widest));
-  // The segment is such that its largest frame is one chunk.
-  const std::size_t pieces = halves_first(operands.flow, algorithm, team) ? 2 : 1;
-  const std::size_t window = network ? Plan::max_window : all_reduce && pieces == 1 ? 2 : 4;
-  return {script, algorithm, pieces * units, window};
+  const std::size_t pieces = halves_first(recipe, team) ? 2 : 1;
+  const bool only_swaps = operands.flow == Flow::all_reduce && team.size() == 2 && pieces == 1;
+  const std::size_t window = links == Links::mixed ? Plan::max_window : only_swaps ? 2 : 4;
+  return {team.script(recipe), algorithm, pieces * units, window};
 }
 
 }  // namespace antiphon

@@ -30,6 +30,10 @@ struct Reasons {
     return unable != ranks.end() ? unable->mpi_problem : "";
   }
 
+  [[nodiscard]] bool network_is_tcp() const {
+    return choice == TransportKind::tcp || !mpi_problem().empty();
+  }
+
   [[nodiscard]] std::string why_no_shared_memory(int peer) const {
     const auto entry = [](const auto& all, int index) {
       return all[static_cast<std::size_t>(index)];
@@ -148,7 +152,7 @@ std::unique_ptr<Transport> connect_network(Rendezvous& rendezvous, const Census&
     });
     return nullptr;
   }
-  if (reasons.choice == TransportKind::tcp || !reasons.mpi_problem().empty()) {
+  if (reasons.network_is_tcp()) {
     return connect_tcp(rendezvous, census, peers);
   }
   return peers.empty() ? nullptr : rendezvous.connect_mpi(peers);
@@ -180,6 +184,9 @@ std::shared_ptr<detail::Engine> join(Rendezvous& rendezvous, const RuntimeOption
   }
   if (auto network = connect_network(rendezvous, census, reasons)) {
     wiring.transports.push_back(std::move(network));
+  }
+  if (reasons.network_is_tcp()) {
+    wiring.settings.network_chunk_bytes = max_tcp_body_bytes;
   }
   wiring.transport_reason = std::move(reasons);
 

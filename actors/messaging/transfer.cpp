@@ -15,10 +15,10 @@ OutgoingTransfer::OutgoingTransfer(Router& router, int to, std::uint64_t stream,
       lend(bytes_of(part));
     }
   }
-  // Each frame on a network costs system calls.
-  chunk_bytes_ = shares_memory || to == router.rank()
-                     ? one_way_chunk_bytes(total, router.settings())
-                     : 2 * router.settings().chunk_bytes;
+  const Settings& settings = router.settings();
+  const bool is_near = shares_memory || to == router.rank();
+  chunk_bytes_ =
+      one_way_chunk_bytes(total, is_near ? settings.chunk_bytes : settings.network_chunk_bytes);
 }
 
 Progress OutgoingTransfer::advance() {
@@ -27,7 +27,7 @@ Progress OutgoingTransfer::advance() {
       return Progress::blocked;
     }
     const std::size_t bytes = std::min(chunk_bytes_, next_.rest_of_part());
-    if (!send_chunk(to_, 0, bounce_.read(next_.part(), next_.offset(), bytes))) {
+    if (!send_chunk(to_, 0, bounce_.read(next_.part(), next_.offset(), bytes), /*stay=*/true)) {
       return Progress::blocked;
     }
     next_.advance(bytes);

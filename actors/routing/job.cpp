@@ -5,10 +5,9 @@
 
 namespace antiphon {
 
-std::size_t one_way_chunk_bytes(std::size_t total_bytes, const Settings& settings) noexcept {
+std::size_t one_way_chunk_bytes(std::size_t total_bytes, std::size_t most) noexcept {
   // A few chunks even for a medium size, so that the two ends work at the same time.
-  return std::min(std::max(round_up(total_bytes / 4, 4 * kibibyte), 16 * kibibyte),
-                  settings.chunk_bytes);
+  return std::min(std::max(round_up(total_bytes / 4, 4 * kibibyte), most / 4), most);
 }
 
 void Job::open(bool receives, OnFinished on_finished) {
@@ -25,6 +24,11 @@ void Job::close() noexcept {
   end_loans();
   for (Port* port : std::exchange(landing_ports_, {})) {
     port->forget_place(this);
+  }
+  for (const Departing& chunk : std::exchange(departing_, {})) {
+    if (chunk.port->is_being_sent(chunk.ticket)) {
+      chunk.port->link().copy_unsent();
+    }
   }
   if (std::exchange(open_, false)) {
     if (receives_) {
@@ -90,7 +94,17 @@ bool Job::lend(Bytes bytes) {
   return lease.has_value();
 }
 
-bool Job::send_chunk(int peer, std::uint64_t segment, Bytes bytes) {
+bool Job::send_chunk(int peer, std::uint64_t segment, Bytes bytes, bool stay) {
+  Port& port = router_.port(peer);
+  const auto begun = std::ranges::find_if(departing_, [&](const Departing& chunk) {
+    return chunk.port == &port && chunk.segment == segment;
+  });
+  if (begun != departing_.end()) {
+    const bool over = !port.is_being_sent(begun->ticket);
+    over ? static_cast<void>(departing_.erase(begun)) : wait_for_room(peer, 0);
+    return over;
+  }
+
   ChunkHead head{.collective = static_cast<std::uint8_t>(stream_.collective),
                  .stream = stream_.number,
                  .segment = segment,
@@ -102,16 +116,22 @@ bool Job::send_chunk(int peer, std::uint64_t segment, Bytes bytes) {
       break;
     }
   }
-  Router::Route& route = router_.route(peer);
-  if (route.port.has_room_for_chunk(bytes.size())) {
-    route.port.send_chunk(head, bytes);
-    return true;
+  if (port.has_room_for_chunk(bytes.size())) {
+    const auto ticket = port.send_chunk(head, bytes, stay);
+    if (!ticket) {
+      return true;
+    }
+    departing_.push_back({&port, segment, *ticket});
   }
+  wait_for_room(peer, bytes.size());
+  return false;
+}
+
+void Job::wait_for_room(int peer, std::size_t body_bytes) {
   if (std::ranges::find(wants_room_on_, peer) == wants_room_on_.end()) {
     wants_room_on_.push_back(peer);
-    route.wanting_room.push_back({shared_from_this(), bytes.size()});
+    router_.route(peer).wanting_room.push_back({shared_from_this(), body_bytes});
   }
-  return false;
 }
 
 const Frame* Job::own_chunk(int peer) {

@@ -22,7 +22,7 @@ enum class Progress : std::uint8_t {
 inline constexpr std::size_t slice_bytes = mebibyte;
 
 /// The size of the chunks in which `total_bytes` go from one rank to another.
-std::size_t one_way_chunk_bytes(std::size_t total_bytes, const Settings& settings) noexcept;
+std::size_t one_way_chunk_bytes(std::size_t total_bytes, std::size_t most) noexcept;
 
 /// The moving of one large operation's data. It holds all the state of that work, so the actor
 /// that it is mailed to needs none; and it is mailed again only after it has yielded or blocked.
@@ -65,8 +65,9 @@ class Job : public std::enable_shared_from_this<Job> {
   /// Lets peers read `bytes` in place, if they are in the heap. Returns whether they are.
   bool lend(Bytes bytes);
   void end_loans() noexcept { leases_.clear(); }
-  /// Returns false, and has the job woken later, if the link has no room.
-  bool send_chunk(int peer, std::uint64_t segment, Bytes bytes);
+  /// Returns false, and has the job woken later, until the link has taken it: call it again then,
+  /// with the same data. If `bytes` stay in their place until then, they are never copied.
+  bool send_chunk(int peer, std::uint64_t segment, Bytes bytes, bool stay);
 
   /// The frame at the front of `peer`'s link, if it is a chunk of this job's. Its body may be
   /// unread.
@@ -80,7 +81,15 @@ class Job : public std::enable_shared_from_this<Job> {
   [[nodiscard]] bool read_was_valid(int peer, const Frame& chunk);
 
  private:
+  /// A chunk that a link is still reading.
+  struct Departing {
+    Port* port;
+    std::uint64_t segment;
+    std::uint64_t ticket;
+  };
+
   void close() noexcept;
+  void wait_for_room(int peer, std::size_t body_bytes);
 
   Router& router_;
   StreamId stream_;
@@ -90,6 +99,7 @@ class Job : public std::enable_shared_from_this<Job> {
   std::vector<Lease> leases_;
   std::vector<int> wants_room_on_;
   std::vector<Port*> landing_ports_;
+  std::vector<Departing> departing_;
   bool open_ = false;
   bool receives_ = false;
   bool mailed_ = false;

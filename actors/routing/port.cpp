@@ -8,24 +8,29 @@ void Port::send_frame(const Frame& frame) {
   if (said_goodbye_) {
     return;
   }
-  ++frames_sent_;
   if (direct_ && outbox_.empty() && link_->has_room(frame.body.size())) {
-    link_->send(frame);
+    write(frame);
   } else {
     outbox_.emplace_back(frame);
   }
 }
 
-void Port::send_chunk(const ChunkHead& head, Bytes body) {
-  if (!said_goodbye_) {
-    ++frames_sent_;
-    link_->send({object_bytes(head), body});
+std::optional<std::uint64_t> Port::send_chunk(const ChunkHead& head, Bytes body, bool may_wait) {
+  if (said_goodbye_) {
+    return std::nullopt;
   }
+  const Frame chunk{object_bytes(head), body};
+  if (!may_wait) {
+    write(chunk);
+    return std::nullopt;
+  }
+  ++frames_written_;
+  return link_->send_in_place(chunk) ? std::optional(frames_written_) : std::nullopt;
 }
 
 void Port::flush() {
   while (can_flush()) {
-    link_->send(outbox_.front().frame());
+    write(outbox_.front().frame());
     outbox_.pop_front();
   }
 }

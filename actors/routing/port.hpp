@@ -35,7 +35,13 @@ class Port {
   [[nodiscard]] bool has_room_for_chunk(std::size_t body_bytes) {
     return said_goodbye_ || (outbox_.empty() && link_->has_room(body_bytes));
   }
-  void send_chunk(const ChunkHead& head, Bytes body);
+  /// If `may_wait`, a link that is slow to take `body` may read it in place. It then returns a
+  /// ticket, and `body` must stay as it is while that `is_being_sent`, or until `copy_unsent`.
+  [[nodiscard]] std::optional<std::uint64_t> send_chunk(const ChunkHead& head, Bytes body,
+                                                        bool may_wait);
+  [[nodiscard]] bool is_being_sent(std::uint64_t ticket) const {
+    return ticket == frames_written_ && !link_->flushed();
+  }
 
   [[nodiscard]] bool can_flush() {
     return !outbox_.empty() && link_->has_room(outbox_.front().frame().body.size());
@@ -63,7 +69,7 @@ class Port {
 
   /// For the port to oneself: whether a frame that was sent has yet to be read.
   [[nodiscard]] bool has_own_frames_under_way() const noexcept {
-    return frames_sent_ != frames_taken_;
+    return frames_written_ + outbox_.size() != frames_taken_;
   }
 
   /// Set once the peer will post nothing more.
@@ -86,6 +92,10 @@ class Port {
 
  private:
   void send_frame(const Frame& frame);
+  void write(const Frame& frame) {
+    ++frames_written_;
+    link_->send(frame);
+  }
 
   int peer_;
   Link* link_;
@@ -94,7 +104,7 @@ class Port {
   bool said_goodbye_ = false;
   bool heard_goodbye_ = false;
   bool severed_ = false;
-  std::uint64_t frames_sent_ = 0;
+  std::uint64_t frames_written_ = 0;  ///< To the link.
   std::uint64_t frames_taken_ = 0;
   std::list<StoredFrame> outbox_;
   std::optional<Departure> departure_;

@@ -176,9 +176,10 @@ Schedule doubling_all_reduce(int rank, int size, bool premultiply, Space result)
   return builder.take();
 }
 
-Schedule halving_all_reduce(int rank, int size, bool premultiply, bool lends) {
+Schedule halving_all_reduce(int rank, int size, bool premultiply, bool halves_all, bool lends) {
   return halve_and_gather({rank, size, premultiply, Space::output},
-                          lends ? tree_levels(size) : levels_below_the_top(size), lends);
+                          halves_all || lends ? tree_levels(size) : levels_below_the_top(size),
+                          lends);
 }
 
 Schedule tree_all_reduce(int rank, const Hosts& hosts, bool premultiply) {

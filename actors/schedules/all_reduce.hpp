@@ -16,9 +16,9 @@ Schedule doubling_all_reduce(int rank, int size, bool premultiply, Space result)
 /// and the results come back the same way: each rank sends less than twice the buffer. Where hosts
 /// follow the tree, so does each host.
 ///
-/// If it `lends`, the last level halves too, so that nothing is overwritten while a peer may be
-/// reading it, and a closing signal says that it has been read.
-Schedule halving_all_reduce(int rank, int size, bool premultiply, bool lends);
+/// If it `halves_all`, so does the last level. That is also the case if it `lends`: nothing is then
+/// overwritten while a peer may be reading it, and a closing signal says that it has been read.
+Schedule halving_all_reduce(int rank, int size, bool premultiply, bool halves_all, bool lends);
 
 /// For hosts that cut across the tree, between which halving would go back and forth. Only the
 /// partial results that the tree's order demands leave a host, and the result enters each once.

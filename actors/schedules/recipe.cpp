@@ -64,9 +64,9 @@ Schedule bandwidth_schedule(const Recipe& recipe, int rank, const Hosts& hosts) 
     case Flow::barrier: break;
     case Flow::broadcast: return tree_broadcast(rank, hosts, recipe.root);
     case Flow::all_reduce:
-      return recipe.algorithm == Algorithm::lending || hosts.follow_the_tree()
-                 ? halving_all_reduce(rank, size, factor, recipe.algorithm == Algorithm::lending)
-                 : tree_all_reduce(rank, hosts, factor);
+      return hosts.follow_the_tree() ? halving_all_reduce(rank, size, factor, recipe.halves_all,
+                                                          recipe.algorithm == Algorithm::lending)
+                                     : tree_all_reduce(rank, hosts, factor);
     case Flow::reduce: return halving_reduce(rank, size, factor, recipe.root);
     case Flow::reduce_scatter: return pairwise_reduce_scatter(rank, size, factor);
     case Flow::scan: return pruned_scan(rank, size, factor, /*inclusive=*/true);

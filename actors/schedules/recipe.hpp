@@ -37,6 +37,8 @@ struct Recipe {
   Algorithm algorithm = Algorithm::latency;
   bool premultiply = false;  ///< The input is first multiplied by the rank's factor.
   bool uneven = false;       ///< Blocks may differ in size.
+  bool halves_all =
+      false;  ///< An all-reduce spends a round more, to reduce each element only once.
   int root = 0;
 
   friend auto operator<=>(const Recipe&, const Recipe&) = default;

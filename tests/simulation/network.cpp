@@ -28,6 +28,10 @@ class SimulatedLink final : public Link {
   }
 
   bool has_room(std::size_t /*body_bytes*/) override {
+    if (borrowed_) {
+      // Later than the call that lent it, which is all that matters.
+      copy_unsent();
+    }
     return network_.in_lockstep || outgoing_.frames.size() < outgoing_.capacity;
   }
 
@@ -48,6 +52,21 @@ class SimulatedLink final : public Link {
                        (std::int64_t{peer_} << 50);
     network_.trace = mix(network_.trace, static_cast<std::uint64_t>(event));
   }
+
+  bool send_in_place(const Frame& frame) override {
+    if (peer_heap_ || peer_ == rank_ || network_.in_lockstep || network_.random() % 2 == 0) {
+      return Link::send_in_place(frame);
+    }
+    borrowed_.emplace(StoredFrame({frame.head, {}}), frame.body);
+    return true;
+  }
+
+  void copy_unsent() noexcept override {
+    const auto [head, body] = *std::exchange(borrowed_, std::nullopt);
+    send({head.frame().head, body});
+  }
+
+  [[nodiscard]] bool flushed() const override { return !borrowed_; }
 
   const Frame* peek() override {
     if (incoming_.frames.empty() || incoming_.frames.front().arrival > network_.time) {
@@ -104,6 +123,7 @@ class SimulatedLink final : public Link {
   Frame shown_;
   bool asked_for_body_ = false;
   MutableBytes place_;
+  std::optional<std::pair<StoredFrame, Bytes>> borrowed_;  ///< A head, and a body in its place.
 };
 
 class SimulatedTransport final : public Transport {

@@ -43,8 +43,8 @@ struct Network final : antiphon::Clock {
   /// When the next frame arrives that has not yet.
   [[nodiscard]] std::optional<antiphon::TimePoint> next_arrival() const;
 
-  /// With `heaps` it is like shared memory. Without, it is like TCP: links are made on demand, and
-  /// bodies come after their heads, in two parts.
+  /// With `heaps` it is like shared memory. Without, it is like TCP: links are made on demand,
+  /// and bodies are read late from where they lie, and come after their heads, in two parts.
   std::unique_ptr<antiphon::Transport> transport_for(int rank);
 
   std::mt19937_64 random;

@@ -12,6 +12,7 @@ Settings tiny_settings() {
   Settings settings;
   settings.inline_bytes = 32;
   settings.chunk_bytes = 48;
+  settings.network_chunk_bytes = 150;
   settings.backlog_bytes = 1000;
   return settings;
 }

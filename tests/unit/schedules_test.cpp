@@ -206,6 +206,7 @@ BOOST_AUTO_TEST_CASE(every_algorithm_gives_the_right_terms_in_the_order_of_the_p
     for (const Algorithm algorithm :
          {Algorithm::latency, Algorithm::lending, Algorithm::bandwidth}) {
       recipe.algorithm = algorithm;
+      recipe.halves_all = size % 2 == 0;
       CHECK(gives_the_right_output(recipe, hosts));
     }
     std::ranges::generate(hosts, [rank = 0]() mutable { return rank++ / 3 % 4; });

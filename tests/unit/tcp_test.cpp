@@ -21,8 +21,9 @@ struct LinkPair {
   LinkPair() {
     const auto listener = LoopbackSocket::reserve();
     listener.listen();
-    near.connect(Descriptor(LoopbackSocket::connect(listener.port()).release()));
-    far.connect(Descriptor(listener.accept().release()));
+    near.connect(Descriptor(LoopbackSocket::connect(listener.port()).release()),
+                 /*is_loopback=*/true);
+    far.connect(Descriptor(listener.accept().release()), /*is_loopback=*/true);
   }
 
   const Frame& next_frame() {
@@ -77,6 +78,27 @@ BOOST_AUTO_TEST_CASE(a_large_body_goes_straight_to_its_place_or_is_dropped) {
   }
   pair.near.send({object_bytes(data[1]), {}});
   CHECK(std::ranges::equal(pair.next_frame().head, object_bytes(data[1])));
+}
+
+BOOST_AUTO_TEST_CASE(a_body_that_the_kernel_cannot_take_is_read_in_place_until_it_is_taken_back) {
+  for (const bool taken_back : {false, true}) {
+    LinkPair pair;
+    std::vector<std::byte> data(max_tcp_body_bytes);
+    std::size_t frames = 1;
+    while (!pair.near.send_in_place({{}, data})) {
+      ++frames;
+    }
+    if (taken_back) {
+      pair.near.copy_unsent();
+    }
+    data.back() = std::byte{1};
+    for (; frames > 0; --frames) {
+      pair.next_frame();
+      pair.far.read_body({});
+      CHECK_EQ(pair.next_frame().body.back() == std::byte{1}, frames == 1 && !taken_back);
+      pair.far.pop();
+    }
+  }
 }
 
 BOOST_AUTO_TEST_CASE(frames_of_any_size_arrive_whole_when_the_kernel_is_full) {

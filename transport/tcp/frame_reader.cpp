@@ -46,7 +46,7 @@ bool FrameReader::parse_head() {
     return false;
   }
   std::memcpy(&sizes, ahead.data(), sizeof sizes);
-  if (sizes.head_bytes > max_head_bytes || sizes.body_bytes > max_body_bytes) {
+  if (sizes.head_bytes > max_head_bytes || sizes.body_bytes > max_tcp_body_bytes) {
     failure_ = LinkFailure{"it sent a frame that is too large"};
   }
   if (failure_ || ahead.size() < sizeof sizes + sizes.head_bytes) {
@@ -63,7 +63,7 @@ bool FrameReader::parse_head() {
 }
 
 void FrameReader::read_body(MutableBytes place) {
-  const MutableBytes own = own_body_.memory(max_body_bytes);  // Untouched unless it is needed.
+  const MutableBytes own = own_body_.memory(max_tcp_body_bytes);  // Untouched unless it is needed.
   body_ = place.empty() ? own.first(frame_.unread_bytes) : place;
   landed_ = end_ - begin_;
   copy_bytes(body_.data(), ahead_.memory(ahead_bytes).subspan(begin_, landed_));

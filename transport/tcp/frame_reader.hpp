@@ -9,6 +9,10 @@
 
 namespace antiphon {
 
+/// Sixteen packets of loopback, heads included. In `antiphon-bench`, an eighth of this makes a
+/// large all-reduce a fifth slower.
+inline constexpr std::size_t max_tcp_body_bytes = 1023 * kibibyte;
+
 /// What precedes each frame on a connection.
 struct FrameSizes {
   std::uint32_t head_bytes = 0;

@@ -20,7 +20,11 @@ namespace {
 class TcpTransport final : public Transport {
  public:
   TcpTransport(int rank, TcpListener listener, std::vector<Endpoint> endpoints, Secret secret)
-      : rank_(rank), listener_(std::move(listener)), sockets_(make_set()), bell_(make_set()) {
+      : rank_(rank),
+        on_loopback_(is_loopback(listener.endpoint.address)),
+        listener_(std::move(listener)),
+        sockets_(make_set()),
+        bell_(make_set()) {
     for (const Endpoint& endpoint : endpoints) {
       served_.push_back(!endpoint.address.empty());
     }
@@ -124,7 +128,7 @@ class TcpTransport final : public Transport {
   void adopt(TcpLink& link, Descriptor socket) {
     epoll_event event{EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = &link}};
     if (epoll_ctl(sockets_.get(), EPOLL_CTL_ADD, socket.get(), &event) == 0) {
-      link.connect(std::move(socket));
+      link.connect(std::move(socket), on_loopback_);
     } else {
       link.fail({"the kernel has no memory to watch the connection to it"});
     }
@@ -132,6 +136,7 @@ class TcpTransport final : public Transport {
 
   int rank_;
   std::vector<bool> served_;
+  bool on_loopback_;
   TcpListener listener_;  ///< Until the poller has it.
   std::shared_ptr<Switchboard> switchboard_;
   Poller* poller_ = nullptr;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "transport/tcp/frame_reader.hpp"
 #include "transport/tcp/switchboard.hpp"
 #include "transport/transport.hpp"
 
@@ -9,7 +10,7 @@
 namespace antiphon {
 
 /// Links over TCP, each made when either end first needs it. It serves every rank that has an
-/// address in `endpoints`.
+/// address in `endpoints`, and carries bodies of up to `max_tcp_body_bytes`.
 std::unique_ptr<Transport> make_tcp_transport(int rank, TcpListener listener,
                                               std::vector<Endpoint> endpoints, Secret secret);
 
