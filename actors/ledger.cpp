@@ -52,7 +52,8 @@ std::optional<AnyOperation> Ledger::overdue() {
 Interruption Ledger::timeout_of(const Operation& operation) {
   const std::chrono::duration<double> allowed =
       std::max(operation.deadline, operation.started) - operation.started;
-  return {ErrorCode::timeout, fmt::format("timed out after {:.3g} s", allowed.count())};
+  return {ErrorCode::timeout,
+          fmt::format("timed out after {:.{}g} s", allowed.count(), allowed.count() < 100 ? 3 : 6)};
 }
 
 }  // namespace antiphon

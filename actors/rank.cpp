@@ -173,13 +173,14 @@ void Rank::on_lost(Port& port, const LinkFailure& failure) {
   const int peer = port.peer();
   // One that had begun to close has done its part in every collective that can succeed.
   const bool was_closing = port.departure().has_value();
-  port.note_departure(
-      failure.came_too_late
-          ? Departure{ErrorCode::peer_left, "has shut down, or died: " + failure.reason}
-          : Departure{ErrorCode::peer_lost, "was lost: " + failure.reason});
+  const bool has_left = failure.code == ErrorCode::peer_left;
+  const char* const what_happened = has_left ? "has shut down, or died: "
+                                    : failure.code == ErrorCode::peer_lost ? "was lost: "
+                                                                           : "cannot be called: ";
+  port.note_departure({failure.code, what_happened + failure.reason});
   port.sever();
   if (!was_closing) {
-    failure.came_too_late ? lanes_.on_departure(peer) : lanes_.on_loss(peer);
+    has_left ? lanes_.on_departure(peer) : lanes_.on_loss(peer);
   }
   sender_to(peer).fail_all();
   receiver_.on_silence(peer);

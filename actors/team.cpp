@@ -23,10 +23,12 @@ int blocks_used(const Schedule& steps, Space space) {
 
 }  // namespace
 
-Team::Team(int own_peer, std::shared_ptr<const std::vector<int>> hosts, std::vector<int> peers)
+Team::Team(int own_peer, std::shared_ptr<const std::vector<int>> hosts, std::vector<int> peers,
+           std::vector<int> aliases)
     : size_(static_cast<int>(peers.empty() ? hosts->size() : peers.size())),
       hosts_(std::move(hosts)),
-      peers_(std::move(peers)) {
+      peers_(std::move(peers)),
+      aliases_(std::move(aliases)) {
   for (int rank = 0; const int member : peers_) {
     ranks_by_peer_.emplace_back(member, rank++);
   }
@@ -54,7 +56,7 @@ Error Team::error_for(int peer, const Departure& departure) const {
   if (departure.code == ErrorCode::shutdown) {
     return {departure.code, "", departure.what_happened};
   }
-  const int rank = rank_of(peer);
+  const int rank = alias(rank_of(peer));
   return {departure.code,
           "",
           fmt::format("rank {}{} {}", rank,

@@ -36,9 +36,11 @@ class Team {
  public:
   /// `hosts` has a number for each peer, equal for those of one host. `own_peer` is among `peers`,
   /// of which the world has no list.
-  Team(int own_peer, std::shared_ptr<const std::vector<int>> hosts, std::vector<int> peers = {});
-  [[nodiscard]] std::shared_ptr<const Team> with_members(std::vector<int> peers) const {
-    return std::make_shared<Team>(peer(rank_), hosts_, std::move(peers));
+  Team(int own_peer, std::shared_ptr<const std::vector<int>> hosts, std::vector<int> peers = {},
+       std::vector<int> aliases = {});
+  [[nodiscard]] std::shared_ptr<const Team> with_members(std::vector<int> peers,
+                                                         std::vector<int> aliases = {}) const {
+    return std::make_shared<Team>(peer(rank_), hosts_, std::move(peers), std::move(aliases));
   }
 
   [[nodiscard]] int rank() const noexcept { return rank_; }
@@ -51,6 +53,11 @@ class Team {
     return peers_.empty() ? peer : search(peer);
   }
   [[nodiscard]] bool contains(int peer) const noexcept { return rank_of(peer) >= 0; }
+  /// What errors call `rank`. Those who meet to make a subgroup go by their ranks in its parent.
+  [[nodiscard]] int alias(int rank) const noexcept {
+    return rank >= 0 && rank < std::ssize(aliases_) ? aliases_[static_cast<std::size_t>(rank)]
+                                                    : rank;
+  }
   /// Empty for the world.
   [[nodiscard]] std::span<const int> peers() const noexcept { return peers_; }
   [[nodiscard]] int host_count() const noexcept { return host_count_; }
@@ -77,6 +84,7 @@ class Team {
   int host_count_ = 1;
   bool hosts_follow_the_tree_ = true;
   std::vector<int> peers_;
+  std::vector<int> aliases_;
   std::vector<std::pair<int, int>> ranks_by_peer_;
 
   mutable std::map<Recipe, Script> scripts_;

@@ -40,6 +40,14 @@ Bytes Region::Run::hull() const noexcept {
 }
 
 bool Region::Run::overlaps(const Run& other) const noexcept {
+  if (width != 0 && other.width != 0 && stride == other.stride) {
+    // Columns of one grid: there is no need to walk down them.
+    const std::size_t shift =
+        (stride + (address_of({other.row, 1}) % stride) - (address_of({row, 1}) % stride)) % stride;
+    if (shift >= width && shift + other.width <= stride) {
+      return false;
+    }
+  }
   const auto end_of = [](Bytes bytes) { return address_of(bytes) + bytes.size(); };
   for (std::size_t ours = 0, theirs = 0; ours < size && theirs < other.size;) {
     const Bytes a = stretch(ours);

@@ -96,7 +96,7 @@ add_two_hosts_test(conformance.namespaces.ipv4 4 "a a b b" ${conformance})
 if(NOT ANTIPHON_SANITIZE)
   add_two_hosts_test(conformance.namespaces.ipv6 6 "a b a b" ${conformance})
 endif()
-add_two_hosts_test(info.namespaces 4 "a a b b" $<TARGET_FILE:antiphon-info>)
+add_two_hosts_test(info.namespaces name "a a b b" $<TARGET_FILE:antiphon-info>)
 set_tests_properties(
   info.namespaces
   PROPERTIES PASS_REGULAR_EXPRESSION "0 +1 +shm +the peer is on this host.*0 +2-3 +tcp +.*namespace"

@@ -2,7 +2,9 @@
 # Runs a program as the ranks of two hosts, a and b, which are network namespaces joined by a cable.
 # They end with their processes, and touch nothing of the machine's own network.
 #
-#   two_hosts.sh 4|6 "a a b b" PROGRAM [ARGUMENT...]
+#   two_hosts.sh 4|6|name "a a b b" PROGRAM [ARGUMENT...]
+#
+# With `name`, the ranks meet at a host name, which on its own host means 127.0.1.1.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -12,7 +14,7 @@ skip() {
 }
 
 if [[ $1 != inside ]]; then
-  namespace=(unshare --net)
+  namespace=(unshare --net --mount)
   "${namespace[@]}" true 2>/dev/null || namespace+=(--map-root-user)
   "${namespace[@]}" ip link add type veth 2>/dev/null || skip "network namespaces cannot be made here"
   exec "${namespace[@]}" "$0" inside "$@"
@@ -21,12 +23,12 @@ family=$2
 read -ra hosts <<<"$3"
 shift 3
 
-unshare --net sleep infinity &
+unshare --net --mount sleep infinity &
 holder=$!
 trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
-while [[ $(readlink /proc/$holder/ns/net) == "$(readlink /proc/$$/ns/net)" ]]; do sleep 0.01; done
+while [[ $(</proc/$holder/comm) != sleep ]]; do sleep 0.01; done
 a=(env)
-b=(nsenter --target "$holder" --net)
+b=(nsenter --target "$holder" --net --mount "--wd=$PWD")
 
 # set_up HOST_NUMBER COMMAND_PREFIX...
 set_up() {
@@ -35,7 +37,7 @@ set_up() {
   "$@" ip link set lo up
   # An interface that comes first and leads nowhere: a rank must not advertise it.
   "$@" ip address add "10.99.$number.1/24" dev decoy
-  if [[ $family == 4 ]]; then
+  if [[ $family != 6 ]]; then
     "$@" ip address add "10.0.0.$number/24" dev cable
   else
     "$@" ip address add "fd00::$number/64" dev cable nodad || skip "there is no IPv6 here"
@@ -50,8 +52,17 @@ set_up 1 "${a[@]}"
 set_up 2 "${b[@]}"
 
 export WORLD_SIZE=${#hosts[@]} MASTER_PORT=29500 ANTIPHON_SECRET=${ANTIPHON_SECRET-two-hosts}
-MASTER_ADDR=$([[ $family == 4 ]] && echo 10.0.0.1 || echo fd00::1)
-export MASTER_ADDR
+case $family in
+  4) export MASTER_ADDR=10.0.0.1 ;;
+  6) export MASTER_ADDR=fd00::1 ;;
+  name)
+    export MASTER_ADDR=host-a
+    # shellcheck disable=SC2016
+    name_as='file=$(mktemp) && echo "$0 host-a" >"$file" && mount --bind "$file" /etc/hosts && rm "$file"'
+    "${a[@]}" sh -c "$name_as" 127.0.1.1 || skip "a namespace cannot have an /etc/hosts of its own"
+    "${b[@]}" sh -c "$name_as" 10.0.0.1
+    ;;
+esac
 ranks=()
 for rank in "${!hosts[@]}"; do
   if [[ ${hosts[rank]} == a ]]; then

@@ -28,7 +28,7 @@ std::string describe_links(const antiphon::Runtime& runtime) {
   return lines;
 }
 
-/// Sends a message over every link, so that one that is shown is one that works.
+/// Sends a message over every link, since TCP connects only on first use.
 void try_links(const antiphon::Group& world) {
   std::vector<int> received(static_cast<std::size_t>(world.size()));
   const int own = world.rank();
@@ -46,6 +46,13 @@ void print_features() {
   }
 }
 
+antiphon::Runtime launch_or_show_features() try {
+  return antiphon::Runtime::launch();
+} catch (const antiphon::Error&) {
+  print_features();
+  throw;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -57,7 +64,7 @@ int main(int argc, char** argv) try {
         asks ? stdout : stderr);
     return asks ? 0 : 2;
   }
-  const auto runtime = antiphon::Runtime::launch();
+  const auto runtime = launch_or_show_features();
   const antiphon::Group world = runtime.world();
   const std::string own = describe_links(runtime);
   std::vector<std::size_t> sizes(static_cast<std::size_t>(world.size()));

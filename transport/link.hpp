@@ -1,5 +1,7 @@
 #pragma once
 
+#include <antiphon/error.hpp>
+
 #include "runtime/bytes.hpp"
 #include "runtime/settings.hpp"
 
@@ -24,8 +26,9 @@ struct Frame {
 /// Why a link has ended.
 struct LinkFailure {
   std::string reason;
-  /// It never came about, since the peer had gone by then, in whatever way.
-  bool came_too_late = false;
+  /// `peer_left` if it never came about, since the peer had gone by then, in whatever way; and
+  /// `resource_exhausted` if this rank could not make it.
+  ErrorCode code = ErrorCode::peer_lost;
 };
 
 /// Carries frames to and from one peer, whole and in order. Nothing here blocks. Only the holder

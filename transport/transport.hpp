@@ -38,6 +38,8 @@ class Transport {
   /// Takes that request back. Called without the loop.
   virtual void wake_up() noexcept {}
 
+  /// The rank will read no more. Those who call it from now on must not be left waiting.
+  virtual void halt() noexcept {}
   /// The last call. `orderly` says that every peer has promised to send no more.
   virtual void close(bool /*orderly*/) noexcept {}
 };

@@ -26,11 +26,11 @@ inline void send_abort(Port& port, const Team& team, Context context, const Erro
 
 /// What `send_abort` sent.
 struct Abort {
-  std::shared_ptr<const Team> team;
+  std::vector<int> members;
   Error error;
 };
 
-inline Abort read_abort(const Frame& frame, const std::shared_ptr<const Team>& world) {
+inline Abort read_abort(const Frame& frame, const Team& world) {
   const auto head = head_of<AbortHead>(frame);
   Bytes body = frame.body;
   const auto take_ranks = [&body](std::size_t count) {
@@ -41,12 +41,11 @@ inline Abort read_abort(const Frame& frame, const std::shared_ptr<const Team>& w
   };
   const std::vector<int> members = take_ranks(head.member_count);
   const std::vector<int> named = take_ranks(head.rank_count);
-  const auto exists = [&](int peer) { return peer >= 0 && peer < world->size(); };
+  const auto exists = [&](int peer) { return peer >= 0 && peer < world.size(); };
   expect(members.empty() || (std::ranges::all_of(members, exists) &&
-                             std::ranges::count(members, world->rank()) == 1),
+                             std::ranges::count(members, world.rank()) == 1),
          "it named a group that cannot be");
-  return {members.empty() ? world : world->with_members(members),
-          failure(head.code, text_of(body), named)};
+  return {members, failure(head.code, text_of(body), named)};
 }
 
 }  // namespace antiphon

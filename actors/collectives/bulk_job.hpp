@@ -45,6 +45,9 @@ class BulkJob final : public Job, private Wire {
   void note_chunk(Port& port) override;
   void set_aside_unused_chunks();
 
+  bool has_room(int rank, std::size_t bytes) override {
+    return has_room_on(team_.peer(rank), bytes);
+  }
   bool send(int rank, std::uint64_t segment, Bytes data, bool stays) override;
   std::optional<Bytes> receive(int rank, std::uint64_t segment, MutableBytes place) override;
   bool release(int rank) override;

@@ -79,19 +79,19 @@ void Dispute::merge(const Dispute& other) {
   }
 }
 
-Error Dispute::verdict() const {
+Error Dispute::verdict(const Team& team) const {
   if (refuser_ && !is_mismatch()) {
-    return failure(code_, fmt::format("rank {} refused its call: {}", *refuser_, refusal_),
-                   {*refuser_});
+    const int rank = team.alias(*refuser_);
+    return failure(code_, fmt::format("rank {} refused its call: {}", rank, refusal_), {rank});
   }
   std::string reason = "the ranks made different calls:";
   std::vector<int> ranks;
   for (const Faction& faction : factions_) {
     const int others = faction.size - 1;
-    reason += fmt::format("{} rank {}{} called {}", ranks.empty() ? "" : ";", faction.lowest_rank,
-                          others == 0 ? "" : fmt::format(" and {} more", others),
-                          to_string(faction.signature));
-    ranks.push_back(faction.lowest_rank);
+    reason += fmt::format(
+        "{} rank {}{} called {}", ranks.empty() ? "" : ";", team.alias(faction.lowest_rank),
+        others == 0 ? "" : fmt::format(" and {} more", others), to_string(faction.signature));
+    ranks.push_back(team.alias(faction.lowest_rank));
   }
   return failure(ErrorCode::mismatch, reason, ranks);
 }

@@ -4,6 +4,7 @@
 
 #include "actors/schedules/tree.hpp"
 #include "actors/signature.hpp"
+#include "actors/team.hpp"
 #include "runtime/bytes.hpp"
 
 #include <optional>
@@ -28,7 +29,7 @@ class Dispute {
 
   /// Whether calls differ, so that the ranks may be out of step. After a mere refusal they are not.
   [[nodiscard]] bool is_mismatch() const noexcept { return factions_.size() > 1; }
-  [[nodiscard]] Error verdict() const;
+  [[nodiscard]] Error verdict(const Team& team) const;
 
  private:
   struct Faction {

@@ -69,9 +69,12 @@ bool Execution::perform(const Step& step, const Range& range, Wire& wire) {
   if (step.sends()) {
     const bool has_data = step.action == Action::send && range.count > 0;
     const Bytes in_place = has_data ? workspace_.in_place(step.from, range) : Bytes();
-    const bool stays = !has_data || !in_place.empty();
-    return wire.send(step.peer, range.segment, stays ? in_place : workspace_.read(step.from, range),
-                     stays);
+    if (!has_data || !in_place.empty()) {
+      return wire.send(step.peer, range.segment, in_place, /*stays=*/true);
+    }
+    // Scattered data is gathered only when it can go.
+    return wire.has_room(step.peer, range.count * arithmetic_.bytes(form_of(step.from.space))) &&
+           wire.send(step.peer, range.segment, workspace_.read(step.from, range), /*stays=*/false);
   }
   if (arithmetic_.errand && range.count > 0 &&
       (step.action == Action::reduce || step.action == Action::combine)) {

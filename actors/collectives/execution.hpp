@@ -14,6 +14,8 @@ class Wire {
  public:
   virtual ~Wire() = default;
 
+  /// Whether a `send` of so much would begin now. If not, the execution is advanced when it would.
+  virtual bool has_room(int /*rank*/, std::size_t /*bytes*/) { return true; }
   /// Returns false if it is not done yet. `stays` says that `data` will not move until it is.
   virtual bool send(int rank, std::uint64_t segment, Bytes data, bool stays) = 0;
   /// The next data from `rank` for `segment`, if it is here. It stays until `release`. If `place`

@@ -1,9 +1,9 @@
 #include "actors/collectives/lane.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
+
 #include <utility>
 
 namespace antiphon {
@@ -15,21 +15,32 @@ std::string describe(const CollectiveOperation& collective) {
                         : fmt::format("{} #{}", collective.name, collective.number);
 }
 
+/// Of ranks in order: "rank 1", "all of ranks 4 to 7", or "all of ranks 2, 5"
+std::string describe(const std::vector<int>& ranks) {
+  if (ranks.size() == 1) {
+    return fmt::format("rank {}", ranks.front());
+  }
+  return ranks.back() - ranks.front() + 1 == std::ssize(ranks)
+             ? fmt::format("all of ranks {} to {}", ranks.front(), ranks.back())
+             : fmt::format("all of ranks {}", fmt::join(ranks, ", "));
+}
+
 /// The error of a collective that comes after `cause`.
 Error aftermath(const CollectiveOperation& collective, const Error& cause) {
   if (cause.code() == ErrorCode::shutdown) {
     return cause;
   }
-  return failure(cause.code(),
-                 fmt::format("no collective can complete on this {} any more, because {}",
-                             collective.key ? "key" : "group", cause.reason()),
-                 cause.ranks());
+  const char* const lost = collective.signature.variant == Signature::Variant::subgroup
+                               ? "these ranks can make no subgroup any more, but on a keyed view"
+                           : collective.key ? "no collective can complete on this key any more"
+                                            : "no collective can complete on this group any more";
+  return failure(cause.code(), fmt::format("{}, because {}", lost, cause.reason()), cause.ranks());
 }
 
 }  // namespace
 
 void Lane::post(Collective collective) {
-  if (!team_) {
+  if (team_ != collective->team) {
     team_ = collective->team;
   }
   collective->number = collective->key ? 0 : collective->team->next_number();
@@ -48,8 +59,11 @@ void Lane::on_vote(int peer, const Frame& frame) {
 }
 
 void Lane::on_abort(int peer, const Abort& abort) {
+  if (failure_) {
+    return;
+  }
   if (!team_) {
-    team_ = abort.team;
+    team_ = abort.members.empty() ? services_.world : services_.world->with_members(abort.members);
   }
   if (!first_abort_) {
     first_abort_ = abort.error;
@@ -136,7 +150,8 @@ bool Lane::advance_turn(Turn& turn) {
     return silence.has_value();
   }
   if (const auto& dispute = agreement.dispute()) {
-    dispute->is_mismatch() ? fail(dispute->verdict(), Tell::nobody) : end_turn(dispute->verdict());
+    dispute->is_mismatch() ? fail(dispute->verdict(*team_), Tell::nobody)
+                           : end_turn(dispute->verdict(*team_));
   } else if (turn.job) {
     const bool small = is_small(*queue_.front(), services_.router.settings());
     turn.job->start(small                      ? Algorithm::latency
@@ -212,19 +227,18 @@ Error Lane::interruption_error(const CollectiveOperation& collective,
   if (turn_ && &collective == queue_.front().get()) {
     if (!turn_->agreement.over()) {
       const Block block = turn_->agreement.awaited_ranks();
-      ranks.resize(static_cast<std::size_t>(block.size()));
-      std::iota(ranks.begin(), ranks.end(), block.first);
-      waiting = block.size() == 1 ? fmt::format("for rank {} to call it", block.first)
-                                  : fmt::format("for all of ranks {} to {} to call it", block.first,
-                                                block.last - 1);
-    } else if (const auto peer = turn_->job->awaited_rank()) {
-      ranks = {*peer};
-      waiting = fmt::format("to exchange data with rank {}", *peer);
+      for (int rank = block.first; rank < block.last; ++rank) {
+        ranks.push_back(team_->alias(rank));
+      }
+      waiting = fmt::format("for {} to call it", describe(ranks));
+    } else if (const auto rank = turn_->job->awaited_rank()) {
+      ranks = {team_->alias(*rank)};
+      waiting = fmt::format("to exchange data with {}", describe(ranks));
     } else {
       waiting = "for its data to be reduced";
     }
   }
-  const int rank = team_->rank();
+  const int rank = team_->alias(team_->rank());
   return failure(why.code,
                  fmt::format("{} {} at rank {}, waiting {}", describe(collective),
                              why.what_happened, rank, waiting),

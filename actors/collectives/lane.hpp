@@ -27,6 +27,7 @@ class Lane {
   struct Services {
     Router& router;
     Ledger& ledger;
+    std::shared_ptr<const Team> world;
     /// The peers that have gone, first first. No new collective that needs one can succeed.
     std::vector<int> departed;
     /// Lets the owner look at a lane after a job has moved it on.

@@ -35,9 +35,13 @@ void Lanes::with_each_lane(Action action) {
 }
 
 Lanes::Lanes(Router& router, Ledger& ledger, std::shared_ptr<const Team> world)
-    : services_{router, ledger, {}, [this](Context context) { with_lane(context, [](Lane&) {}); }},
-      world_team_(std::move(world)),
-      world_(services_, world_context, world_team_, std::nullopt) {}
+    : services_{router,
+                ledger,
+                std::move(world),
+                {},
+                [this](Context context) { with_lane(context, [](Lane&) {}); }},
+
+      world_(services_, world_context, services_.world, std::nullopt) {}
 
 void Lanes::post(const Lane::Collective& collective) {
   with_lane(collective->context, [&](Lane& lane) { lane.post(collective); });
@@ -52,7 +56,7 @@ void Lanes::on_vote(int peer, const Frame& frame) {
 }
 
 void Lanes::on_abort(int peer, const Frame& frame) {
-  const Abort abort = read_abort(frame, world_team_);
+  const Abort abort = read_abort(frame, *services_.world);
   with_lane(head_of<AbortHead>(frame).context, [&](Lane& lane) { lane.on_abort(peer, abort); });
 }
 

@@ -31,7 +31,7 @@ class Lanes {
   void with_each_lane(Action action);
 
   Lane::Services services_;
-  std::shared_ptr<const Team> world_team_;
+
   Lane world_;
   std::unordered_map<Context, Lane> others_;
   std::unordered_map<Context, Error> failures_;

@@ -2,6 +2,7 @@
 
 #include "actors/protocol.hpp"
 #include "transport/rendezvous/fields.hpp"
+#include "transport/tcp/address.hpp"
 
 #include <fmt/core.h>
 #include <sched.h>
@@ -38,6 +39,11 @@ Fields own_card(Rendezvous& rendezvous, const Settings& settings) {
     }
     mpi_problem = error.reason();
   }
+  const std::string given = rendezvous.local_address();
+  const auto address = given.empty() ? given : parse_address(given);
+  if (!address) {
+    refuse_setting("the store's `local_address`", given, "an IP address");
+  }
   cpu_set_t processors{};
   sched_getaffinity(0, sizeof processors, &processors);
   const auto [machine, network, user, label] = Whereabouts::of_this_process();
@@ -46,7 +52,7 @@ Fields own_card(Rendezvous& rendezvous, const Settings& settings) {
           network,
           user,
           label,
-          rendezvous.local_address(),
+          *address,
           mpi_problem,
           text_of(object_bytes(processors)),
           rendezvous.rank() == 0 ? random_token() : ""};

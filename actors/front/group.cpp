@@ -82,9 +82,9 @@ std::vector<int> checked_members(const std::vector<int>& ranks, const Team& team
   return peers;
 }
 
-std::uint64_t hash_of(std::uint64_t hash, const std::vector<int>& peers) noexcept {
-  for (const int peer : peers) {
-    hash = mix(hash, static_cast<std::uint64_t>(peer));
+std::uint64_t hash_of(std::uint64_t hash, const std::vector<int>& ranks) noexcept {
+  for (const int rank : ranks) {
+    hash = mix(hash, static_cast<std::uint64_t>(rank));
   }
   return hash;
 }
@@ -157,10 +157,11 @@ Future<Group> Group::subgroup(const std::vector<int>& ranks, const CallOptions& 
     return make_failed_future<Group>(error);
   }
   // They meet in an order that all have, so that lists that differ only in theirs are a mismatch.
-  std::vector<int> sorted = peers;
+  std::vector<int> sorted = ranks;
   std::ranges::sort(sorted);
-  const Context place = hash_of(offspring_context(context_) + 1, sorted);
-  const Group meeting = Call::offspring(*this, team_->with_members(std::move(sorted)), place);
+  const Group meeting =
+      Call::offspring(*this, team_->with_members(checked_members(sorted, *team_), sorted),
+                      hash_of(offspring_context(context_) + 1, sorted));
   return found_group<Group>(
       meeting, Flow::broadcast, Signature::Variant::subgroup, {}, hash_of(0, peers), options,
       [meeting, team = team_->with_members(peers)](std::span<const Application> all) {

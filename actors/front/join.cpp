@@ -78,15 +78,14 @@ std::string choose_address(const Census& census, int rank) {
     return is_loopback(own.local_address) ? own.local_address : "127.0.0.1";
   }
   const auto leads_out = [&](const Census::Entry& other) {
-    return is_neighbour(other) && parse_address(other.local_address) &&
-           !is_loopback(other.local_address);
+    return is_neighbour(other) && !other.local_address.empty() && !is_loopback(other.local_address);
   };
-  // A rank on the host of the rendezvous may have reached it by loopback. Rank 0 has seen the
-  // others.
+  // Those on rank 0's host have reached it by some short cut, but it has seen the others arrive.
   const auto guide = std::ranges::find_if(census.ranks, leads_out);
-  return leads_out(own)                ? own.local_address
-         : guide != census.ranks.end() ? guide->local_address
-                                       : default_address();
+  if (leads_out(own) && guide != census.ranks.begin()) {
+    return own.local_address;
+  }
+  return guide != census.ranks.end() ? guide->local_address : default_address();
 }
 
 /// Every rank calls it. Returns null if this one has no `peers`.

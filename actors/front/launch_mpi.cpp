@@ -10,7 +10,12 @@ Runtime launch(MPI_Comm communicator, const RuntimeOptions& options) {
     throw Error(ErrorCode::invalid_argument, "launch",
                 "`communicator` cannot be used before MPI has been initialised");
   }
-  MpiRendezvous rendezvous(communicator, Admission::resolve(options).timeout);
+  Timeout timeout = Settings().timeout;
+  try {
+    timeout = Admission::resolve(options).timeout;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `join` says it, once all can be told
+  }
+  MpiRendezvous rendezvous(communicator, timeout);
   const auto engine = join(rendezvous, options);
   Runtime runtime(engine);
   mpi::before_finalize(engine,

@@ -118,14 +118,17 @@ Future<std::vector<Status>> Group::batch_send_recv(const Batch& batch,
   } catch (const Error& error) {
     return make_failed_future<std::vector<Status>>(error);
   }
+  // A receive without a limit could keep the failure of another part from ever showing.
+  CallOptions limits = options;
+  limits.timeout = options.timeout.value_or(options.deadline ? no_timeout : timeout_);
   detail::Continuation::Inputs all;
   std::vector<Future<Status>> receives;
   for (const Batch::Receive& each : batch.receives()) {
-    receives.push_back(recv(each.data, each.from, each.tag, options));
+    receives.push_back(recv(each.data, each.from, each.tag, limits));
     all.push_back(detail::Access::state(receives.back()));
   }
   for (const Batch::Send& each : batch.sends()) {
-    all.push_back(detail::Access::state(send(each.data, each.to, each.tag, options)));
+    all.push_back(detail::Access::state(send(each.data, each.to, each.tag, limits)));
   }
   return detail::after(all, detail::Continuation::Trigger::all, {},
                        [all, receives = std::move(receives)]() mutable {

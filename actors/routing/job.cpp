@@ -116,15 +116,23 @@ bool Job::send_chunk(int peer, std::uint64_t segment, Bytes bytes, bool stay) {
       break;
     }
   }
-  if (port.has_room_for_chunk(bytes.size())) {
-    const auto ticket = port.send_chunk(head, bytes, stay);
-    if (!ticket) {
-      return true;
-    }
-    departing_.push_back({&port, segment, *ticket});
+  if (!has_room_on(peer, bytes.size())) {
+    return false;
   }
-  wait_for_room(peer, bytes.size());
-  return false;
+  const auto ticket = port.send_chunk(head, bytes, stay);
+  if (ticket) {
+    departing_.push_back({&port, segment, *ticket});
+    wait_for_room(peer, 0);
+  }
+  return !ticket;
+}
+
+bool Job::has_room_on(int peer, std::size_t body_bytes) {
+  const bool has_room = router_.port(peer).has_room_for_chunk(body_bytes);
+  if (!has_room) {
+    wait_for_room(peer, body_bytes);
+  }
+  return has_room;
 }
 
 void Job::wait_for_room(int peer, std::size_t body_bytes) {

@@ -65,6 +65,8 @@ class Job : public std::enable_shared_from_this<Job> {
   /// Lets peers read `bytes` in place, if they are in the heap. Returns whether they are.
   bool lend(Bytes bytes);
   void end_loans() noexcept { leases_.clear(); }
+  /// Returns false, and has the job woken later, if the link has no room for such a chunk.
+  bool has_room_on(int peer, std::size_t body_bytes);
   /// Returns false, and has the job woken later, until the link has taken it: call it again then,
   /// with the same data. If `bytes` stay in their place until then, they are never copied.
   bool send_chunk(int peer, std::uint64_t segment, Bytes bytes, bool stay);

@@ -118,6 +118,9 @@ void Router::answer_flush(int peer) {
 
 void Router::halt() noexcept {
   halted_ = true;
+  for (const auto& transport : transports_) {
+    transport->halt();
+  }
   while (!jobs_.empty()) {
     std::shared_ptr(*jobs_.begin())->abandon();
   }

@@ -55,7 +55,7 @@ enum class Action : std::uint8_t {
 
 struct Step {
   Action action = Action::signal;
-  int peer = -1;
+  int peer = -1;  ///< Its rank in the group: schedules know of no other.
   // NOLINTBEGIN(readability-redundant-member-init): lets callers leave them out
   Place from{};
   Place other{};

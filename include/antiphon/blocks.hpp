@@ -75,17 +75,20 @@ class Counts {
   std::vector<std::int64_t> counts_;
 };
 
+enum class BlockForm : std::uint8_t { even, counted, listed };
+
 /// One block of elements for each rank of a group, in rank order. It takes three forms:
 ///
 ///     buffer              equal blocks, back to back
 ///     {buffer, counts}    blocks of those counts, back to back; any may be zero
-///     list of buffers     each a block, of any count, all of one type
+///     a list of buffers   each a block, of any count, all of one type: a range, or `BufferList{a,
+///     b}`
 template <class Void>
 class BasicBlocks {
  public:
   using View = BasicBuffer<Void>;
   using List = BasicBufferList<Void>;
-  enum class Form : std::uint8_t { even, counted, listed };
+  using Form = BlockForm;
 
   BasicBlocks() = default;
 
@@ -103,7 +106,7 @@ class BasicBlocks {
   template <std::same_as<void> Mutable>
     requires std::is_const_v<Void>
   BasicBlocks(const BasicBlocks<Mutable>& other)
-      : form_(static_cast<Form>(other.form())),
+      : form_(other.form()),
         buffer_(other.buffer()),
         counts_(other.counts()),
         list_(other.list()) {}

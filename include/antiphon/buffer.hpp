@@ -151,13 +151,13 @@ class BasicBuffer {
 using Buffer = BasicBuffer<void>;
 using ConstBuffer = BasicBuffer<const void>;
 
-/// `count` elements from `first` on, in rows of `width` that begin `stride` elements apart. Column
-/// `j` of a row-major grid is `strided(&grid[j], rows, columns)`.
+/// `rows` rows of `width` elements from `first` on, which begin `stride` elements apart. Column `j`
+/// of a row-major grid is `strided(&grid[j], rows, columns)`.
 template <Element T>
-[[nodiscard]] auto strided(T* first, std::size_t count, std::size_t stride,
+[[nodiscard]] auto strided(T* first, std::size_t rows, std::size_t stride,
                            std::size_t width = 1) noexcept {
   using View = std::conditional_t<std::is_const_v<T>, ConstBuffer, Buffer>;
-  return View(first, count).with_stride(stride, width);
+  return View(first, rows * width).with_stride(stride, width);
 }
 
 }  // namespace antiphon

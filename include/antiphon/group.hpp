@@ -55,8 +55,8 @@ auto owning(T data, Start start) {
 /// A set of ranks that communicate: a cheap, thread-safe handle, which may outlive its runtime.
 ///
 /// Operations never block, and report every failure through their future, bad arguments too.
-/// A named buffer is borrowed until the future completes; one that is moved in is owned by the
-/// operation, and comes back in the future. After a failure, outputs are unspecified.
+/// A named buffer is borrowed until the future completes; where a call has just one, it can be
+/// moved in instead, and comes back in the future. After a failure, outputs are unspecified.
 /// An input is never changed, unless it is the output too; otherwise the two must not overlap.
 /// Every rank that a call takes or gives is a rank in this group.
 ///
@@ -85,7 +85,8 @@ class ANTIPHON_API Group {
   [[nodiscard]] std::optional<int> translate(int rank, const Group& other) const;
 
   // New groups. Each has an order of collectives and messages of its own, shares the runtime's
-  // links, and has this handle's timeout. Nothing remains of one once its handles are gone.
+  // links, and has this handle's timeout. Once its handles are gone, all that can remain of it is
+  // the error of a collective that failed, and messages that nobody received.
 
   /// A collective. The ranks that give the same `color` form a group, ordered by `key`, then rank.
   Future<Group> split(int color, int key = 0, const CallOptions& options = {}) const;
@@ -93,7 +94,8 @@ class ANTIPHON_API Group {
   Future<std::optional<Group>> split(std::optional<int> color, int key = 0,
                                      const CallOptions& options = {}) const;
   /// The group of `ranks`, in that order. Only they call it. It takes no place among this group's
-  /// collectives: calls with the same set of ranks match in the order issued.
+  /// collectives: calls with the same set of ranks match in the order issued. If one times out or
+  /// is cancelled, so do the later ones; try again on a keyed view.
   Future<Group> subgroup(const std::vector<int>& ranks, const CallOptions& options = {}) const;
   /// A collective. The same ranks, as a new group.
   Future<Group> duplicate(const CallOptions& options = {}) const;
@@ -129,6 +131,10 @@ class ANTIPHON_API Group {
   }
   Future<void> reduce(const Buffer& output, const ConstBuffer& input, int root,
                       const ReduceOp& op = {}, const CallOptions& options = {}) const;
+  /// The root is missing: a number to be reduced would be taken for it.
+  template <std::floating_point T>
+  void reduce(const Buffer& output, T input, const ReduceOp& op = {},
+              const CallOptions& options = {}) const = delete;
 
   /// Rank r gets the reduction of all ranks' block r. Counts are the same on every rank. In place,
   /// `output` is this rank's block of `input`.
@@ -137,6 +143,12 @@ class ANTIPHON_API Group {
   /// In place: the result replaces this rank's block, and the other blocks stay as they are.
   Future<void> reduce_scatter(const Blocks& data, const ReduceOp& op = {},
                               const CallOptions& options = {}) const;
+  template <Ownable T>
+  Future<T> reduce_scatter(T&& data, const ReduceOp& op = {},
+                           const CallOptions& options = {}) const {
+    return detail::owning(std::forward<T>(data),
+                          [&](T& owned) { return reduce_scatter(owned, op, options); });
+  }
 
   /// Rank r gets the reduction of ranks 0 to r.
   Future<void> scan(const Buffer& data, const ReduceOp& op = {},
@@ -191,6 +203,11 @@ class ANTIPHON_API Group {
                           const CallOptions& options = {}) const;
   /// In place: every rank brings its own block of `data`, and gets the others.
   Future<void> all_gather(const Blocks& data, const CallOptions& options = {}) const;
+  template <Ownable T>
+  Future<T> all_gather(T&& data, const CallOptions& options = {}) const {
+    return detail::owning(std::forward<T>(data),
+                          [&](T& owned) { return all_gather(owned, options); });
+  }
 
   /// Like `all_gather`, on `root` alone. On the others `output` is ignored, but for its form: if
   /// the root gives counts or a list then so do they, and theirs may be empty.
@@ -209,6 +226,11 @@ class ANTIPHON_API Group {
   /// In place: each block is swapped with the rank that it is for.
   Future<void> all_to_all(const Blocks& data, const CallOptions& options = {}) const {
     return all_to_all(data, data, options);
+  }
+  template <Ownable T>
+  Future<T> all_to_all(T&& data, const CallOptions& options = {}) const {
+    return detail::owning(std::forward<T>(data),
+                          [&](T& owned) { return all_to_all(owned, options); });
   }
 
   // Coalesced forms: the operation on each buffer of a list, as one collective with the same
@@ -274,7 +296,8 @@ class ANTIPHON_API Group {
                          const CallOptions& options = {}) const;
 
   /// Starts all of `batch`, or with a bad argument none of it, so that exchanges cannot deadlock.
-  /// Completes when all have, with the receives' statuses in order, or with the first failure.
+  /// Completes when all have ended, even if one fails: with the receives' statuses in order, or
+  /// with the first failure. Each has the group's timeout by default, whoever may send.
   Future<std::vector<Status>> batch_send_recv(const Batch& batch,
                                               const CallOptions& options = {}) const;
 

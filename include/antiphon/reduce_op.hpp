@@ -47,11 +47,8 @@ struct CustomReduction {
 
 }  // namespace detail
 
-class ReduceOp;
 template <>
 inline constexpr bool detail::is_argument<RedOpType> = true;
-template <>
-inline constexpr bool detail::is_argument<ReduceOp> = true;
 
 /// A reduction: its `RedOpType` and, for PREMUL_SUM, this rank's factor.
 class ANTIPHON_API ReduceOp {
@@ -91,8 +88,9 @@ class ANTIPHON_API ReduceOp {
   ///
   /// It is applied in the order of the pairwise tree, with `a` from the lower ranks, so it need be
   /// neither commutative nor associative. It runs on completion threads, perhaps on several at
-  /// once, and not after the operation has completed. What it throws fails the operation on every
-  /// rank that is still in it. Ranks whose `name`s differ get a mismatch.
+  /// once, and not after the operation has completed; it may be destroyed there a little later.
+  /// What it throws fails the operation, and its group or key, as a cancellation would. Ranks whose
+  /// `name`s differ get a mismatch.
   template <Element T, std::regular_invocable<const T&, const T&> Function>
   [[nodiscard]] static ReduceOp custom(Function function, std::string name = {}) {
     using detail::CustomReduction;

@@ -11,8 +11,9 @@ namespace antiphon {
 /// one in `RuntimeOptions::store`. The job's secret travels through it, so only the job should be
 /// able to read it.
 ///
-/// It is used only during `launch`, on the calling thread, and what it throws fails `launch`. Keys
-/// are text that begins with "antiphon/" and the job's name; values are any bytes.
+/// It is called only during `launch`, on that thread, and what it throws fails `launch`. Whatever
+/// serves it must last until every rank's `launch` has returned. Keys are text that begins with
+/// "antiphon/" and the job's name; values are any bytes.
 class ANTIPHON_API Store {
  public:
   virtual ~Store() = default;

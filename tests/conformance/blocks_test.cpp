@@ -68,6 +68,16 @@ ON_EVERY_RANK(all_gather_and_reduce_scatter_undo_each_other) {
   CHECK_EQ(own, numbers(large, rank));
 }
 
+ON_EVERY_RANK(a_buffer_of_blocks_can_be_moved_in) {
+  const auto ranks = static_cast<std::size_t>(size);
+  std::vector<int> counted(ranks);
+  std::iota(counted.begin(), counted.end(), 0);
+  CHECK_EQ(world.all_gather(std::vector(ranks, rank)).get(), counted);
+  CHECK_EQ(world.all_to_all(std::vector(ranks, rank)).get(), counted);
+  CHECK_EQ(world.reduce_scatter(std::move(counted)).get()[static_cast<std::size_t>(rank)],
+           rank * size);
+}
+
 ON_EVERY_RANK(only_the_root_need_know_the_counts) {
   for (const std::size_t unit : {small, large}) {
     std::vector<int> expected;
@@ -131,9 +141,7 @@ ON_EVERY_RANK(columns_of_one_grid_do_not_overlap) {
   constexpr std::size_t columns = 5;
   for (const std::size_t rows : {small, large}) {
     std::vector<int> grid(rows * columns, 1);
-    world
-        .all_reduce(strided(&grid[2], 2 * rows, columns, 2),
-                    strided(grid.data(), 2 * rows, columns, 2))
+    world.all_reduce(strided(&grid[2], rows, columns, 2), strided(grid.data(), rows, columns, 2))
         .get();
     std::vector<int> expected(grid.size());
     std::ranges::generate(expected,

@@ -63,9 +63,11 @@ ON_EVERY_RANK(a_strided_buffer_matches_a_contiguous_one) {
   for (const std::size_t count : {small, large}) {
     std::vector<int> spread(3 * count);
     auto sent = world.send(numbers(count, rank), next);
-    CHECK_EQ(world.recv(strided(spread.data(), count + 1, 5, 2), previous).get().count, count);
+    CHECK_EQ(world.recv(strided(spread.data(), (count + 1) / 2, 5, 2), previous).get().count,
+             count);
     CHECK_EQ(spread[2], 0);
-    auto back = world.send(parts(rank, strided(spread.data(), count, 5, 2)), previous, Tag{1});
+    auto back =
+        world.send(parts(rank, Buffer(spread.data(), count).with_stride(5, 2)), previous, Tag{1});
     const Message message = world.recv_message(next, Tag{1}).get();
     CHECK(std::ranges::equal(message.part<int>(1), numbers(count, rank)));
     when_all(std::move(sent), std::move(back)).get();
@@ -82,6 +84,7 @@ ON_EVERY_RANK(a_bad_batch_starts_nothing) {
   auto unanswered = world.batch_send_recv(Batch().recv(value, previous).recv(other, previous));
   unanswered.cancel();
   CHECK_FAILS(unanswered, cancelled);
+  CHECK_FAILS(world.with_timeout(1ms).batch_send_recv(Batch().recv(value, any_source)), timeout);
   meet();
   auto sent = world.send(3, next);
   CHECK_EQ(world.recv(0, previous).get().data, 3);

@@ -164,6 +164,28 @@ BOOST_AUTO_TEST_CASE(a_kill_fails_just_the_groups_that_had_that_rank) {
   CHECK_EQ(CHECK_FAILS(settled(from_any), peer_lost, "cannot come"), std::vector{0});
 }
 
+BOOST_AUTO_TEST_CASE(a_subgroup_that_fails_names_ranks_of_its_parent_and_can_be_tried_again) {
+  Simulation simulation(0, 8);
+  const std::vector members{7, 2, 5};
+  auto impatient = simulation.world(2).subgroup(members, {.timeout = 1s});
+  auto patient = simulation.world(5).subgroup(members);
+  simulation.run_for(2s);
+  CHECK_EQ(CHECK_FAILS(settled(impatient), timeout, "at rank 2", "for rank 7"), std::vector{7});
+  CHECK_FAILS(settled(patient), timeout, "at rank 2");
+  auto late = simulation.world(7).subgroup(members);
+  CHECK_FAILS(settled(late), timeout, "but on a keyed view");
+
+  auto straight = simulation.world(3).subgroup({3, 6});
+  auto crossed = simulation.world(6).subgroup({6, 3});
+  std::vector<Future<Group>> again(members.size());
+  std::ranges::transform(members, again.begin(), [&](int rank) {
+    return simulation.world(rank).keyed(1).subgroup(members);
+  });
+  simulation.run_until_quiet();
+  CHECK_EQ(CHECK_FAILS(settled(straight), mismatch), std::vector{3, 6});
+  CHECK_EQ(settled(again.back()).get().rank(), 2);
+}
+
 BOOST_AUTO_TEST_CASE(a_refused_collective_that_nobody_joins_does_not_hold_its_group_for_ever) {
   Simulation simulation(0, 2);
   float value = 0;

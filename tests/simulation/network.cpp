@@ -20,7 +20,8 @@ class SimulatedLink final : public Link {
         usage_(network.usage[static_cast<std::size_t>(rank)]),
         outgoing_(network.pipe(rank, peer)),
         incoming_(network.pipe(peer, rank)),
-        death_{"it was killed", /*came_too_late=*/network.dead.contains(peer)} {
+        death_{"it was killed",
+               network.dead.contains(peer) ? ErrorCode::peer_left : ErrorCode::peer_lost} {
     usage_.links += peer != rank ? 1 : 0;
     if (!network.heaps.empty()) {
       peer_heap_.emplace(network.heaps[static_cast<std::size_t>(peer)]->file());

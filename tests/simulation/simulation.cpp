@@ -77,7 +77,11 @@ bool Simulation::run_users_code() {
   return true;
 }
 
-bool Simulation::step(int rank) { return engines_[static_cast<std::size_t>(rank)]->loop().step(); }
+bool Simulation::step(int rank) {
+  // A link may send what it had borrowed without the loop knowing.
+  const std::uint64_t trace = network_->trace;
+  return engines_[static_cast<std::size_t>(rank)]->loop().step() || network_->trace != trace;
+}
 
 void Simulation::run_steps(int steps) {
   for (; steps > 0; --steps) {

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <system_error>
 #include <utility>
 
@@ -88,8 +89,11 @@ std::string LoopbackSocket::read_all() const {
 
 std::vector<OwnSocket> own_sockets() {
   std::vector<OwnSocket> sockets;
+  std::set<std::filesystem::path> seen;  // Two descriptors may be one socket.
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    if (const auto socket = describe_socket(std::stoi(entry.path().filename()))) {
+    std::error_code closed;
+    if (const auto socket = describe_socket(std::stoi(entry.path().filename()));
+        socket && seen.insert(read_symlink(entry.path(), closed)).second) {
       sockets.push_back(*socket);
     }
   }

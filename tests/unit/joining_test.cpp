@@ -3,7 +3,11 @@
 #include "transport/rendezvous/store_rendezvous.hpp"
 #include "transport/rendezvous/tcp_rendezvous.hpp"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <array>
+#include <csignal>
 #include <future>
 #include <map>
 #include <mutex>
@@ -148,6 +152,26 @@ BOOST_AUTO_TEST_CASE(a_stranger_is_turned_away_and_costs_the_job_nothing) {
               "in use by the job");
   const auto silent = LoopbackSocket::connect(site.socket().port());
   CHECK(site.start(1, 2, {.secret = "sesame"}).get() == 1 && master.get() == 1);
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_that_is_restarted_before_all_have_come_is_no_duplicate) {
+  const Site site;
+  std::array<int, 2> gate{};
+  BOOST_REQUIRE(pipe(gate.data()) == 0);
+  const pid_t doomed = fork();
+  if (doomed == 0) {
+    char ignored = 0;
+    _exit(read(gate[0], &ignored, 1) == 1 ? site.start(1, 3).get() : 1);
+  }
+  auto master = site.start(0, 3);
+  CHECK(write(gate[1], "!", 1) == 1 && master.wait_for(200ms) == std::future_status::timeout);
+  kill(doomed, SIGKILL);
+  waitpid(doomed, nullptr, 0);
+  close(gate[0]);
+  close(gate[1]);
+  auto restarted = site.start(1, 3);
+  CHECK(restarted.wait_for(200ms) == std::future_status::timeout);
+  CHECK(site.start(2, 3).get() == 3 && restarted.get() == 3 && master.get() == 3);
 }
 
 BOOST_AUTO_TEST_CASE(secrets_that_differ_are_named_at_a_store_too) {

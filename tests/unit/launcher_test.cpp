@@ -44,7 +44,7 @@ BOOST_AUTO_TEST_CASE(under_torchrun_the_ranks_keep_clear_of_its_store) {
                       {"LOCAL_WORLD_SIZE", "2"},
                       {"TORCHELASTIC_RUN_ID", "none"}};
   variables.emplace_back("MASTER_PORT", "29500");
-  CHECK(placement_under(variables).port == 30'500 && placement_under(variables).one_host);
+  CHECK(placement_under(variables).port == 30'500 && placement_under(variables).one_host == true);
   variables.back().second = "65000";
   CHECK(placement_under(variables).port == 64'000);
   variables.emplace_back("ANTIPHON_MASTER_PORT", "1234");
@@ -74,6 +74,8 @@ BOOST_AUTO_TEST_CASE(half_a_placement_is_not_mistaken_for_a_job_of_one) {
     return [=] { return placement_under(variables); };
   };
   CHECK_FAILS(under({{"WORLD_SIZE", "4"}}), invalid_argument, "WORLD_SIZE is \"4\"", "rank");
+  CHECK_FAILS(under({{"WORLD_SIZE", "4"}, {"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "1"}}),
+              invalid_argument, "WORLD_SIZE");
   CHECK_FAILS(under({{"RANK", "1"}}), invalid_argument, "RANK is \"1\"", "world size");
   CHECK_FAILS(under({{"RANK", "4"}, {"WORLD_SIZE", "4"}}), invalid_argument, "RANK is \"4\"",
               "0 to 3");

@@ -19,7 +19,7 @@ struct Scattered {
       const std::size_t count = random() % 12;
       const std::size_t width = 1 + (random() % 3);
       const std::size_t stride = width + (random() % 4);
-      region.append(Region(strided(&memory[first], count, stride, width)));
+      region.append(Region(Buffer(&memory[first], count).with_stride(stride, width)));
       for (std::size_t index = 0; index < count; ++index) {
         indices.push_back(
             static_cast<std::uint8_t>(first + (index / width * stride) + (index % width)));

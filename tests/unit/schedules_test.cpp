@@ -226,7 +226,7 @@ BOOST_AUTO_TEST_CASE(small_collectives_have_just_the_frames_of_the_agreement) {
   });
 }
 
-BOOST_AUTO_TEST_CASE(no_frame_of_a_small_all_to_all_has_more_than_four_times_the_blocks) {
+BOOST_AUTO_TEST_CASE(no_frame_of_a_small_all_to_all_has_more_blocks_than_the_buffer) {
   for (const int size : {3, 7, 21, 43, 85, 171, 293}) {
     const std::vector<int> hosts(static_cast<std::size_t>(size));
     int most = 0;
@@ -235,7 +235,7 @@ BOOST_AUTO_TEST_CASE(no_frame_of_a_small_all_to_all_has_more_than_four_times_the
         most = std::max(most, step.sends() ? step.blocks : 0);
       }
     }
-    CHECK(most <= 4 * size);
+    CHECK(most <= size);
   }
 }
 

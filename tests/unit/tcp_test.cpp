@@ -125,9 +125,10 @@ BOOST_AUTO_TEST_CASE(frames_of_any_size_arrive_whole_when_the_kernel_is_full) {
 
 BOOST_AUTO_TEST_CASE(connections_are_made_on_first_use_and_on_loopback_alone) {
   std::barrier meeting(4);
+  const std::size_t inherited = count_sockets(false);
   const auto expect = [&](std::size_t connections) {
     meeting.arrive_and_wait();
-    CHECK(count_sockets(true) == 4 && count_sockets(false) == 2 * connections);
+    CHECK(count_sockets(true) == 4 && count_sockets(false) == inherited + (2 * connections));
     CHECK(std::ranges::all_of(own_sockets(), is_loopback, &OwnSocket::address));
     meeting.arrive_and_wait();
   };
@@ -140,7 +141,7 @@ BOOST_AUTO_TEST_CASE(connections_are_made_on_first_use_and_on_loopback_alone) {
                 CHECK(world.send(0, 1).result().ok());
               }
               // Both may have called. The call that lost is soon gone.
-              while (count_sockets(false) != 2) {
+              while (count_sockets(false) != inherited + 2) {
                 std::this_thread::yield();
               }
               expect(1);
@@ -150,27 +151,44 @@ BOOST_AUTO_TEST_CASE(connections_are_made_on_first_use_and_on_loopback_alone) {
 }
 
 BOOST_AUTO_TEST_CASE(a_small_message_overtakes_a_large_one) {
-  run_local(
-      2,
-      [](const Group& world) {
-        std::vector<char> large(200 * mebibyte);
-        if (world.rank() == 0) {
-          auto sent = world.send(large, 1);
-          world.recv(0, 1).get();  // Comes behind the acceptance, so the large one is under way.
-          world.send(0, 1, Tag{1}).get();
-          sent.get();
-          return;
-        }
-        world.probe(0).get();
-        auto received = world.recv(large, 0);
-        auto small = world.recv(0, 0, Tag{1});
-        world.send(0, 0).get();
-        small.get();
-        received.cancel();  // It fails only if it had not completed.
-        CHECK_FAILS(received, cancelled, "was arriving");
-        world.recv(large, 0).get();
-      },
-      {.transport = TransportKind::tcp});
+  run_local(2,
+            [](const Group& world) {
+              const char fill = world.rank() == 0 ? 'L' : '?';
+              std::vector large(128 * mebibyte, fill);
+              if (world.rank() == 0) {
+                world.recv(0, 1).get();
+                // Both wait to be accepted, so the small one sets out when the large one is under
+                // way.
+                const std::vector small(8 * kibibyte, 's');
+                world.batch_send_recv(Batch().send(large, 1).send(small, 1)).get();
+                return;
+              }
+              // Whichever arrives last has the last word.
+              auto first = world.recv(large, 0);
+              auto second = world.recv(std::span(large).last(8 * kibibyte), 0);
+              world.send(0, 0).get();
+              when_all(std::move(first), std::move(second)).get();
+              CHECK_EQ(large.back(), 'L');
+            },
+            {.transport = TransportKind::tcp});
+}
+
+BOOST_AUTO_TEST_CASE(ranks_that_call_each_other_at_once_or_one_that_is_leaving_lose_nothing) {
+  for (int round = 0; round < 40; ++round) {
+    std::barrier start(3);
+    run_local(3,
+              [&](const Group& world) {
+                start.arrive_and_wait();
+                if (world.rank() == 2) {
+                  return;
+                }
+                const int other = 1 - world.rank();
+                auto sent = world.send(int{round}, other);
+                CHECK_FAILS(world.recv(0, 2), peer_left, "rank 2 has shut down");
+                CHECK_EQ(world.recv(0, other).get().data, round);
+              },
+              {.transport = TransportKind::tcp});
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_stranger_gets_nothing_from_a_ranks_port) {

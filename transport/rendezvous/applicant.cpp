@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <cmath>
 #include <span>
 
 namespace antiphon {
@@ -60,15 +61,16 @@ Error Applicant::duplicated_by(const Applicant& other) const {
 Error absence_of(const std::vector<int>& ranks, std::string_view place, Timeout timeout,
                  std::string_view remark) {
   const auto shown = std::span(ranks).first(std::min<std::size_t>(ranks.size(), 16));
-  return {ErrorCode::timeout, "launch",
-          fmt::format("{} {}{} did not come to {} within {:.3g} s{}{}",
-                      ranks.size() == 1 ? "rank" : "ranks", fmt::join(shown, ", "),
-                      ranks.size() > shown.size()
-                          ? fmt::format(" and {} more", ranks.size() - shown.size())
-                          : "",
-                      place, std::chrono::duration<double>(timeout.length()).count(),
-                      remark.empty() ? "" : "; ", remark),
-          ranks};
+  return {
+      ErrorCode::timeout, "launch",
+      fmt::format(
+          "{} {}{} did not come to {} within {:g} s{}{}", ranks.size() == 1 ? "rank" : "ranks",
+          fmt::join(shown, ", "),
+          ranks.size() > shown.size() ? fmt::format(" and {} more", ranks.size() - shown.size())
+                                      : "",
+          place, std::round(100 * std::chrono::duration<double>(timeout.length()).count()) / 100,
+          remark.empty() ? "" : "; ", remark),
+      ranks};
 }
 
 }  // namespace antiphon

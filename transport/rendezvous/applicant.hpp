@@ -32,7 +32,7 @@ struct Applicant {
   [[nodiscard]] Error duplicated_by(const Applicant& other) const;
 };
 
-/// "rank 2 and rank 5 did not come to PLACE within 600 s"
+/// "ranks 2, 5 did not come to PLACE within 600 s"
 [[nodiscard]] Error absence_of(const std::vector<int>& ranks, std::string_view place,
                                Timeout timeout, std::string_view remark = {});
 

@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <initializer_list>
 #include <span>
 
@@ -51,7 +52,7 @@ struct Row {
   Placement::Launcher launcher;
   std::optional<Named> rank;
   std::optional<Named> size;
-  std::optional<Named> local_size;
+  std::optional<bool> one_host;
 };
 
 Row slurm_row() {
@@ -60,9 +61,18 @@ Row slurm_row() {
     return {};
   }
   const auto size = first_set({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"});
-  const bool one_node = value_of(first_set({"SLURM_STEP_NUM_NODES", "SLURM_NNODES"})) == "1";
   const auto rank = first_set({"SLURM_PROCID"});
-  return rank ? Row{Placement::Launcher::slurm, rank, size, one_node ? size : std::nullopt} : Row{};
+  const auto nodes = first_set({"SLURM_STEP_NUM_NODES", "SLURM_NNODES"});
+  return rank ? Row{Placement::Launcher::slurm, rank, size,
+                    nodes ? std::optional(nodes->value == "1") : std::nullopt}
+              : Row{};
+}
+
+Row row_of(Placement::Launcher launcher, const char* rank, const char* size,
+           const char* local_size) {
+  const auto here = environment(local_size);
+  return {launcher, first_set({rank}), first_set({size}),
+          here ? std::optional(here == environment(size)) : std::nullopt};
 }
 
 Row first_row(const RuntimeOptions& options) {
@@ -72,23 +82,22 @@ Row first_row(const RuntimeOptions& options) {
        option_named("`rank`", options.rank),
        option_named("`world_size`", options.world_size),
        {}},
-      {Launcher::variables, first_set({"RANK"}), first_set({"WORLD_SIZE"}),
-       first_set({"LOCAL_WORLD_SIZE"})},
-      {Launcher::open_mpi, first_set({"OMPI_COMM_WORLD_RANK"}), first_set({"OMPI_COMM_WORLD_SIZE"}),
-       first_set({"OMPI_COMM_WORLD_LOCAL_SIZE"})},
-      {Launcher::mpich, first_set({"PMI_RANK"}), first_set({"PMI_SIZE"}),
-       first_set({"MPI_LOCALNRANKS"})},
+      row_of(Launcher::variables, "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+      row_of(Launcher::open_mpi, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+             "OMPI_COMM_WORLD_LOCAL_SIZE"),
+      row_of(Launcher::mpich, "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
       slurm_row()};
   const bool is_explicit = options.rank || options.world_size;
   const auto considered = std::span(rows).first(is_explicit ? 1 : rows.size());
-  for (const Row& row : considered) {
-    if (row.rank && row.size) {
-      return row;
-    }
+  const auto whole =
+      std::ranges::find_if(considered, [](const Row& row) { return row.rank && row.size; });
+  const Row found = whole != considered.end() ? *whole : Row{};
+  if (found.size && found.size->value != "1") {
+    return found;
   }
   // Each process would otherwise carry on as a job of one, and compute wrong results without a
   // word.
-  for (const Row& row : considered) {
+  for (const Row& row : std::span(considered.begin(), whole)) {
     if (const auto& half = row.rank ? row.rank : row.size;
         half && (is_explicit || half->value != (row.rank ? "0" : "1"))) {
       throw Error(ErrorCode::invalid_argument, "launch",
@@ -96,7 +105,7 @@ Row first_row(const RuntimeOptions& options) {
                               half->value, row.rank ? "world size" : "rank"));
     }
   }
-  return {};
+  return found;
 }
 
 std::string job_name_under(Placement::Launcher launcher) {
@@ -161,20 +170,21 @@ Placement find_placement(const RuntimeOptions& options) {
   placement.launcher = row.launcher;
   placement.size = row.size->within(1, max_ranks);
   placement.rank = row.rank->within(0, placement.size - 1);
-  placement.one_host = parse_number<int>(value_of(row.local_size)) == placement.size;
+  placement.one_host = row.one_host;
   placement.job_name = job_name_under(row.launcher);
   placement.port = port_for(options, placement);
   placement.address = options.master_address ? options.master_address : environment("MASTER_ADDR");
-  // Slurm sets MPICH's variables too.
+  // Slurm may set MPICH's variables too.
+  const bool may_be_slurm =
+      row.launcher == Placement::Launcher::mpich || row.launcher == Placement::Launcher::slurm;
   if (const auto nodes = first_set({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"});
-      !placement.address && nodes && row.launcher >= Placement::Launcher::mpich) {
+      !placement.address && nodes && may_be_slurm) {
     placement.address = first_host_of(nodes->value);
-    placement.one_host = placement.one_host || placement.address == nodes->value;
+    placement.one_host = placement.address == nodes->value ? true : placement.one_host;
   }
-  if (!placement.address && placement.one_host) {
+  if (!placement.address && placement.one_host == true) {
     placement.address = "localhost";
   }
-  placement.one_host = placement.one_host && !options.master_address;
   return placement;
 }
 

@@ -18,7 +18,7 @@ struct Placement {
   int size = 1;
   std::optional<std::string> address;
   std::optional<int> port;
-  bool one_host = false;  ///< The launcher says that all ranks are here.
+  std::optional<bool> one_host;  ///< Whether all ranks are here, if the launcher says.
   std::string job_name;
 };
 

@@ -11,9 +11,6 @@ namespace {
 
 /// An address that does not answer must not keep a guest from a name's others.
 constexpr std::chrono::seconds call_limit{5};
-/// Rank 0 speaks first, and does nothing else while it listens.
-constexpr std::chrono::seconds greeting_limit{10};
-
 class TcpGuest final : public TcpParty {
  public:
   explicit TcpGuest(const Meeting& meeting) : TcpParty(meeting), socket_(io()) {
@@ -40,7 +37,9 @@ class TcpGuest final : public TcpParty {
 
  private:
   [[nodiscard]] Error absence() const {
-    return absence_of({0}, place(), meeting().admission.timeout, "the last try gave: " + obstacle_);
+    return absence_of({0}, place(), meeting().admission.timeout,
+                      "the last try gave: " + obstacle_ +
+                          " (rank 0 also stops listening once the job is complete, or has failed)");
   }
 
   asio::awaitable<void> arrive(TimePoint deadline) {
@@ -55,6 +54,9 @@ class TcpGuest final : public TcpParty {
           co_await apply_at(address, deadline);
           co_return;
         } catch (const std::system_error& error) {
+          if (tcp::lacks_descriptors(error.code())) {
+            throw;
+          }
           const bool silent = error.code() == asio::error::operation_aborted;
           obstacle_ = silent ? "no answer" : error.code().message();
         }
@@ -75,8 +77,8 @@ class TcpGuest final : public TcpParty {
       co_await tcp::connect_to(socket_, endpoint);
     }
     address_ = socket_.local_endpoint().address().to_string();
-    obstacle_ = "something listens there, but does not answer as rank 0 would";
-    const tcp::Greeting greeting = co_await greet();
+    obstacle_ = "something listens there, but does not answer; another program may have the port";
+    const tcp::Greeting greeting = co_await tcp::respond(socket_, secret(), 0);
     if (greeting == tcp::Greeting::other_program) {
       throw Error(ErrorCode::system, "launch",
                   fmt::format("the port of {} is in use by another program", place()));
@@ -93,18 +95,6 @@ class TcpGuest final : public TcpParty {
         pack(Fields{meeting().self.encode(), std::to_string(patience.count())});
     std::string nothing;
     co_await exchange(card, nothing);
-  }
-
-  asio::awaitable<tcp::Greeting> greet() {
-    const tcp::TimeLimit limit(socket_, greeting_limit);
-    try {
-      co_return co_await tcp::respond(socket_, secret());
-    } catch (const std::system_error& error) {
-      if (error.code() != asio::error::operation_aborted) {
-        throw;
-      }
-    }
-    co_return tcp::Greeting::other_program;
   }
 
   asio::awaitable<void> exchange(const std::string& own, std::string& value) {

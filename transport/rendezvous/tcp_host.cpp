@@ -6,6 +6,7 @@
 #include <asio/write.hpp>
 
 #include <fmt/core.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <map>
@@ -31,7 +32,8 @@ class TcpHost final : public TcpParty {
     acceptor_.close();
     if (!failure_ && !all_have_come()) {
       if (strangers_ > 0) {
-        remark = fmt::format("{} with another secret or job name tried", strangers_);
+        remark += fmt::format("{}{} with another secret or job name tried",
+                              remark.empty() ? "" : "; ", strangers_);
       }
       fail(absence_of(absent(), place(), deadline_ - start, remark));
     }
@@ -88,16 +90,25 @@ class TcpHost final : public TcpParty {
   }
 
   asio::awaitable<void> keep_door() {
-    while (true) {
-      tcp::Socket socket = co_await tcp::accept_next(acceptor_);
-      asio::co_spawn(io(), admit(std::move(socket)), asio::detached);
+    try {
+      while (true) {
+        tcp::Socket socket = co_await tcp::accept_next(acceptor_);
+        asio::co_spawn(io(), admit(std::move(socket)), asio::detached);
+      }
+    } catch (const std::system_error& error) {
+      if (acceptor_.is_open() && tcp::lacks_descriptors(error.code())) {
+        fail({ErrorCode::resource_exhausted,
+              "launch",
+              fmt::format("rank 0 has too many open files to meet {} ranks (ulimit -n)", size()),
+              {0}});
+      }
     }
   }
 
   // Whatever goes wrong here only ends this connection.
   asio::awaitable<void> admit(tcp::Socket socket) {
     const tcp::TimeLimit limit(socket, handshake_limit);
-    const bool trusted = co_await tcp::challenge(socket, secret());
+    const bool trusted = co_await tcp::challenge(socket, secret(), 0);
     if (!trusted) {
       ++strangers_;
       co_return;
@@ -120,6 +131,10 @@ class TcpHost final : public TcpParty {
                                place(), self.job_name, card.job_name)});
       return;
     }
+    if (const auto seated = guests_.find(card.rank);
+        seated != guests_.end() && has_left(seated->second)) {
+      guests_.erase(seated);  // It has been restarted.
+    }
     const auto rival = guests_.find(card.rank);
     if (const auto conflict = self.conflict_with(card)) {
       fail(*conflict);
@@ -131,8 +146,12 @@ class TcpHost final : public TcpParty {
     } else if (card.rank > 0 && card.rank < size()) {
       // The first to run out of time ends it for all, so that all can be told who is missing.
       deadline_ = std::min(deadline_, TimePoint::clock::now() + patience);
-      if (address_.empty() || is_loopback(address_)) {
-        address_ = parse_address(guest.socket.local_endpoint().address().to_string()).value_or("");
+      // A guest of this host may have come by an address that leads nowhere else.
+      const auto reached =
+          parse_address(guest.socket.local_endpoint().address().to_string()).value();
+      const auto origin = parse_address(guest.socket.remote_endpoint().address().to_string());
+      if (address_.empty() || (!is_loopback(reached) && reached != origin)) {
+        address_ = reached;
       }
       const int rank = card.rank;
       guests_.emplace(rank, std::move(guest));
@@ -159,6 +178,11 @@ class TcpHost final : public TcpParty {
       } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the next read names it
       }
     }
+  }
+
+  static bool has_left(Guest& guest) {
+    char next = 0;
+    return recv(guest.socket.native_handle(), &next, 1, MSG_PEEK | MSG_DONTWAIT) == 0;
   }
 
   static void tell(Guest& guest, const Error& error) {

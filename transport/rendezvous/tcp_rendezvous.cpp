@@ -30,7 +30,7 @@ Venue choose_venue(const Meeting& meeting) {
     return {*literal, *literal, {}};
   }
   const std::string loopback = "127.0.0.1";
-  if (meeting.one_host || lowered(given) == "localhost") {
+  if (meeting.one_host == true || lowered(given) == "localhost") {
     return {loopback, loopback, {}};
   }
   if (literal) {
@@ -45,7 +45,7 @@ Venue choose_venue(const Meeting& meeting) {
   if (addresses.empty()) {
     refuse_setting("MASTER_ADDR or `master_address`", given, "an address, or a name that resolves");
   }
-  if (std::ranges::none_of(addresses, is_local)) {
+  if (meeting.one_host == false || std::ranges::none_of(addresses, is_local)) {
     meeting.admission.require_secret_for(given);
   }
   return {loopback, loopback, "only ranks of this host can, since the job has no ANTIPHON_SECRET"};

@@ -6,6 +6,7 @@
 #include "transport/tcp/address.hpp"
 
 #include <memory>
+#include <optional>
 
 namespace antiphon {
 
@@ -13,7 +14,7 @@ namespace antiphon {
 struct Meeting {
   Applicant self;
   Endpoint master;  ///< Its address may be a name.
-  bool one_host = false;
+  std::optional<bool> one_host;
   Admission admission;
 };
 

@@ -103,13 +103,14 @@ std::size_t FrameReader::receive(int socket, MutableBytes place, std::size_t mos
     end_ += received - std::min(received, place.size());
     return std::min(received, place.size());
   }
-  if (result == 0) {
+  const int error = result < 0 ? errno : error_;
+  readable_ = error == EINTR;
+  if (error == 0 || error == EPIPE || error == ECONNRESET) {
     failure_ =
         LinkFailure{"its process ended, or its shutdown timed out, before it had said goodbye"};
-  } else if (errno != EAGAIN && errno != EINTR) {
-    failure_ = LinkFailure{"the connection to it broke: " + std::system_category().message(errno)};
+  } else if (error != EAGAIN && error != EINTR) {
+    failure_ = LinkFailure{"the connection to it broke: " + std::system_category().message(error)};
   }
-  readable_ = result < 0 && errno == EINTR;
   return 0;
 }
 

@@ -29,6 +29,9 @@ class FrameReader {
     hung_up_ = hung_up_ || hung_up;
   }
 
+  /// A write has taken the socket's error, which a read would otherwise have reported.
+  void note_error(int number) noexcept { error_ = error_ != 0 ? error_ : number; }
+
   [[nodiscard]] const Frame* peek(int socket) {
     const bool has_nothing = stage_ == Stage::between && !readable_ && begin_ == end_;
     return has_nothing ? nullptr : read_on(socket);
@@ -51,6 +54,7 @@ class FrameReader {
   Stage stage_ = Stage::between;
   bool readable_ = false;
   bool hung_up_ = false;
+  int error_ = 0;
   std::optional<LinkFailure> failure_;
 
   Bounce ahead_;  ///< Bytes from `begin_` to `end_` have been read, and not yet parsed.

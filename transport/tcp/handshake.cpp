@@ -30,11 +30,11 @@ asio::ip::tcp::endpoint native(const Endpoint& endpoint) {
 
 }  // namespace
 
-asio::awaitable<bool> challenge(Socket& socket, const Secret& secret) {
+asio::awaitable<bool> challenge(Socket& socket, const Secret& secret, int listener) {
   const std::string own = random_token();
   co_await write_all(socket, std::string(banner) + own);
   const std::string answer = co_await read_exactly(socket, 2 * token_bytes);
-  const std::string challenges = own + answer.substr(0, token_bytes);
+  const std::string challenges = own + answer.substr(0, token_bytes) + std::to_string(listener);
   const bool trusted = secret.verifies("caller" + challenges, answer.substr(token_bytes));
   std::string verdict =
       trusted ? secret.prove("listener" + challenges) : std::string(token_bytes, '\0');
@@ -42,17 +42,18 @@ asio::awaitable<bool> challenge(Socket& socket, const Secret& secret) {
   co_return trusted;
 }
 
-asio::awaitable<Greeting> respond(Socket& socket, const Secret& secret) {
+asio::awaitable<Greeting> respond(Socket& socket, const Secret& secret, int listener) {
   const std::string opening = co_await read_exactly(socket, banner.size());
   if (opening != banner) {
     co_return Greeting::other_program;
   }
   const std::string theirs = co_await read_exactly(socket, token_bytes);
   const std::string own = random_token();
-  co_await write_all(socket, own + secret.prove("caller" + theirs + own));
+  const std::string challenges = theirs + own + std::to_string(listener);
+  co_await write_all(socket, own + secret.prove("caller" + challenges));
   const std::string proof = co_await read_exactly(socket, token_bytes);
-  co_return secret.verifies("listener" + theirs + own, proof) ? Greeting::trusted
-                                                              : Greeting::other_secret;
+  co_return secret.verifies("listener" + challenges, proof) ? Greeting::trusted
+                                                            : Greeting::other_secret;
 }
 
 Acceptor listen_at(const asio::any_io_executor& executor, const Endpoint& endpoint) {
@@ -84,11 +85,16 @@ asio::awaitable<Socket> accept_next(Acceptor& acceptor) {
       prepare(socket);
       co_return socket;
     }
-    if (!acceptor.is_open()) {
+    if (!acceptor.is_open() || error == asio::error::invalid_argument || lacks_descriptors(error)) {
       throw std::system_error(error);
     }
     co_await pause(std::chrono::milliseconds(50));
   }
+}
+
+bool lacks_descriptors(std::error_code error) noexcept {
+  return error == asio::error::no_descriptors ||
+         error == std::error_code(ENFILE, asio::system_category());
 }
 
 asio::awaitable<void> connect_to(Socket& socket, Endpoint endpoint) {

@@ -31,14 +31,15 @@ using Acceptor = asio::ip::tcp::acceptor;
 /// What the caller makes of the listener.
 enum class Greeting : std::uint8_t { trusted, other_secret, other_program };
 
-/// The listener's part. Returns whether the caller knows `secret`.
-asio::awaitable<bool> challenge(Socket& socket, const Secret& secret);
-asio::awaitable<Greeting> respond(Socket& socket, const Secret& secret);
+/// The listener's part. Returns whether the caller knows `secret`, and meant to call `listener`.
+asio::awaitable<bool> challenge(Socket& socket, const Secret& secret, int listener);
+asio::awaitable<Greeting> respond(Socket& socket, const Secret& secret, int listener);
 
 /// An empty address means all, of both families.
 Acceptor listen_at(const asio::any_io_executor& executor, const Endpoint& endpoint);
-/// Waits out a lack of descriptors.
+/// Throws once the acceptor has been closed or shut down, and for want of descriptors.
 asio::awaitable<Socket> accept_next(Acceptor& acceptor);
+[[nodiscard]] bool lacks_descriptors(std::error_code error) noexcept;
 asio::awaitable<void> connect_to(Socket& socket, Endpoint endpoint);
 
 asio::awaitable<std::string> read_exactly(Socket& socket, std::size_t bytes);

@@ -7,7 +7,9 @@
 #include <asio/detached.hpp>
 #include <asio/io_context.hpp>
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/socket.h>
 
 #include <cstring>
 
@@ -27,6 +29,10 @@ TcpListener::TcpListener(const std::string& address) try : endpoint{address} {
   tcp::Acceptor acceptor = tcp::listen_at(io.get_executor(), endpoint);
   endpoint.port = acceptor.local_endpoint().port();
   socket = Descriptor(acceptor.release());
+  copy = Descriptor(fcntl(socket.get(), F_DUPFD_CLOEXEC, 0));
+  if (!copy) {
+    throw std::system_error(errno, std::system_category());
+  }
 } catch (const std::system_error& error) {
   errno = error.code().value();
   throw_system_error(fmt::format("listen on {}", address));
@@ -38,15 +44,23 @@ struct Switchboard::Operator {
 
   static asio::awaitable<void> take_calls(Self self, tcp::Acceptor acceptor) {
     while (true) {
-      tcp::Socket socket = co_await tcp::accept_next(acceptor);
-      asio::co_spawn(acceptor.get_executor(), take_call(self, std::move(socket)), asio::detached);
+      try {
+        tcp::Socket socket = co_await tcp::accept_next(acceptor);
+        asio::co_spawn(acceptor.get_executor(), take_call(self, std::move(socket)), asio::detached);
+        continue;
+      } catch (const std::system_error& error) {
+        if (!tcp::lacks_descriptors(error.code())) {
+          co_return;
+        }
+      }
+      co_await tcp::pause(redial_pause);  // The caller waits in the kernel's queue meanwhile.
     }
   }
 
   // Whatever goes wrong here only ends this connection.
   static asio::awaitable<void> take_call(Self self, tcp::Socket socket) {
     const tcp::TimeLimit limit(socket, connect_limit);
-    const bool trusted = co_await tcp::challenge(socket, self->secret_);
+    const bool trusted = co_await tcp::challenge(socket, self->secret_, self->rank_);
     if (!trusted) {
       co_return;
     }
@@ -57,20 +71,19 @@ struct Switchboard::Operator {
   }
 
   static asio::awaitable<void> make_call(Self self, int peer, asio::any_io_executor executor) {
-    const Endpoint endpoint = self->endpoints_[static_cast<std::size_t>(peer)];
-    const std::string place = to_string(endpoint);
+    const std::string place = to_string(self->endpoints_[static_cast<std::size_t>(peer)]);
     Event event{
         peer, /*incoming=*/false, {}, LinkFailure{fmt::format("it keeps hanging up at {}", place)}};
     for (int dials = 0; dials < max_redials && self->is_calling(peer); ++dials) {
       tcp::Socket socket(executor);
       try {
-        const bool trusted = co_await dial(*self, socket, endpoint);
+        const bool trusted = co_await dial(*self, socket, peer);
         if (trusted) {
           event.socket = Descriptor(socket.release());
           event.failure.reset();
         } else {
-          event.failure =
-              LinkFailure{fmt::format("another program now listens at {}", place), true};
+          event.failure = LinkFailure{fmt::format("another program now listens at {}", place),
+                                      ErrorCode::peer_left};
         }
         break;
       } catch (const std::system_error& error) {
@@ -88,14 +101,13 @@ struct Switchboard::Operator {
   }
 
   /// Returns whether the listener belongs to the job.
-  static asio::awaitable<bool> dial(const Switchboard& self, tcp::Socket& socket,
-                                    const Endpoint& endpoint) {
+  static asio::awaitable<bool> dial(const Switchboard& self, tcp::Socket& socket, int peer) {
     {
       // The rest has no limit: a peer that is slow to answer has not gone.
       const tcp::TimeLimit limit(socket, connect_limit);
-      co_await tcp::connect_to(socket, endpoint);
+      co_await tcp::connect_to(socket, self.endpoints_[static_cast<std::size_t>(peer)]);
     }
-    const tcp::Greeting greeting = co_await tcp::respond(socket, self.secret_);
+    const tcp::Greeting greeting = co_await tcp::respond(socket, self.secret_, peer);
     if (greeting != tcp::Greeting::trusted) {
       co_return false;
     }
@@ -112,8 +124,12 @@ struct Switchboard::Operator {
         error == asio::error::broken_pipe) {
       return std::nullopt;
     }
+    if (tcp::lacks_descriptors(error)) {
+      return LinkFailure{"this rank has too many open files", ErrorCode::resource_exhausted};
+    }
     if (error == asio::error::connection_refused) {
-      return LinkFailure{fmt::format("nothing listens at {} any more", place), true};
+      return LinkFailure{fmt::format("nothing listens at {} any more", place),
+                         ErrorCode::peer_left};
     }
     return LinkFailure{fmt::format("could not connect to {}: {}", place,
                                    error == asio::error::operation_aborted
@@ -122,20 +138,28 @@ struct Switchboard::Operator {
   }
 };
 
-Switchboard::Switchboard(int rank, std::vector<Endpoint> endpoints, Secret secret)
+Switchboard::Switchboard(int rank, TcpListener listener, std::vector<Endpoint> endpoints,
+                         Secret secret)
     : rank_(rank),
+      listener_(std::move(listener)),
       endpoints_(std::move(endpoints)),
       secret_(std::move(secret)),
       calling_(endpoints_.size()) {}
 
-void Switchboard::listen(Poller& poller, TcpListener listener) {
-  poller.post([self = shared_from_this(),
-               own = std::make_shared<TcpListener>(std::move(listener))](asio::io_context& io) {
-    const bool is_v6 = asio::ip::make_address(own->endpoint.address).is_v6();
+void Switchboard::listen(Poller& poller) {
+  poller.post([self = shared_from_this()](asio::io_context& io) {
+    const bool is_v6 = asio::ip::make_address(self->listener_.endpoint.address).is_v6();
     tcp::Acceptor acceptor(io, is_v6 ? asio::ip::tcp::v6() : asio::ip::tcp::v4(),
-                           own->socket.release());
+                           self->listener_.copy.release());
     asio::co_spawn(io, Operator::take_calls(self, std::move(acceptor)), asio::detached);
   });
+}
+
+void Switchboard::close() noexcept {
+  shutdown(listener_.socket.get(), SHUT_RDWR);
+  const std::scoped_lock lock(mutex_);
+  closed_ = true;
+  events_.clear();
 }
 
 void Switchboard::call(Poller& poller, int peer) {
@@ -160,8 +184,10 @@ bool Switchboard::is_calling(int peer) {
 
 void Switchboard::report(Event event) {
   const std::scoped_lock lock(mutex_);
-  events_.push_back(std::move(event));
-  has_events_.store(true);
+  if (!closed_) {
+    events_.push_back(std::move(event));
+    has_events_.store(true);
+  }
 }
 
 std::vector<Switchboard::Event> Switchboard::take_events() {

@@ -21,6 +21,7 @@ struct TcpListener {
   explicit TcpListener(const std::string& address);
 
   Descriptor socket;
+  Descriptor copy;  ///< For Asio to own.
   Endpoint endpoint;
 };
 
@@ -40,9 +41,16 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
     std::optional<LinkFailure> failure;
   };
 
-  Switchboard(int rank, std::vector<Endpoint> endpoints, Secret secret);
+  Switchboard(int rank, TcpListener listener, std::vector<Endpoint> endpoints, Secret secret);
 
-  void listen(Poller& poller, TcpListener listener);
+  [[nodiscard]] bool knows(int peer) const noexcept {
+    return peer >= 0 && peer < std::ssize(endpoints_) &&
+           !endpoints_[static_cast<std::size_t>(peer)].address.empty();
+  }
+
+  void listen(Poller& poller);
+  /// Refuses calls from now on, even if a forked child still has the socket.
+  void close() noexcept;
   /// Brings an event, unless `stop_calling` comes first.
   void call(Poller& poller, int peer);
   void stop_calling(int peer);
@@ -57,10 +65,12 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
   [[nodiscard]] bool is_calling(int peer);
 
   const int rank_;
+  TcpListener listener_;
   const std::vector<Endpoint> endpoints_;
   const Secret secret_;
 
   std::mutex mutex_;
+  bool closed_ = false;
   std::vector<bool> calling_;
   std::vector<Event> events_;
   std::atomic<bool> has_events_ = false;

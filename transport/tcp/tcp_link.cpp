@@ -68,6 +68,7 @@ void TcpLink::write() noexcept {
   const ssize_t result = sendmsg(socket_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
   if (result < 0 && errno != EAGAIN) {
     // The reader reports it, after the frames that had arrived. It must not be left waiting.
+    reader_.note_error(errno);
     shutdown(socket_.get(), SHUT_RDWR);
     unsent_ = {};
   }

@@ -39,6 +39,7 @@ class TcpLink final : public Link {
 
   Descriptor socket_;
   std::optional<LinkFailure> call_failure_;
+
   FrameReader reader_;
   std::array<std::byte, sizeof(FrameSizes) + max_head_bytes> preamble_{};
   std::array<Bytes, 2> unsent_;  ///< The rest of one frame: of its preamble, and of its body.

@@ -22,22 +22,17 @@ class TcpTransport final : public Transport {
   TcpTransport(int rank, TcpListener listener, std::vector<Endpoint> endpoints, Secret secret)
       : rank_(rank),
         on_loopback_(is_loopback(listener.endpoint.address)),
-        listener_(std::move(listener)),
+        switchboard_(std::make_shared<Switchboard>(rank, std::move(listener), std::move(endpoints),
+                                                   std::move(secret))),
         sockets_(make_set()),
         bell_(make_set()) {
-    for (const Endpoint& endpoint : endpoints) {
-      served_.push_back(!endpoint.address.empty());
-    }
-    switchboard_ = std::make_shared<Switchboard>(rank, std::move(endpoints), std::move(secret));
     if (!set_bell(EPOLL_CTL_ADD, 0)) {
       throw_system_error("watch the TCP connections");
     }
   }
 
   [[nodiscard]] std::string_view name() const noexcept override { return "tcp"; }
-  [[nodiscard]] bool serves(int rank) const noexcept override {
-    return rank >= 0 && rank < std::ssize(served_) && served_[static_cast<std::size_t>(rank)];
-  }
+  [[nodiscard]] bool serves(int rank) const noexcept override { return switchboard_->knows(rank); }
   [[nodiscard]] bool connects_on_demand() const noexcept override { return true; }
 
   Link& link_to(int rank) override {
@@ -59,7 +54,7 @@ class TcpTransport final : public Transport {
 
   void watch(Poller& poller) override {
     poller_ = &poller;
-    switchboard_->listen(poller, std::move(listener_));
+    switchboard_->listen(poller);
     poller.watch(bell_.get(), [bell = bell_.get()] {
       epoll_event rung{};
       epoll_wait(bell, &rung, 1, 0);
@@ -87,6 +82,7 @@ class TcpTransport final : public Transport {
     return armed ? Duration::max() : std::chrono::milliseconds(1);
   }
   void wake_up() noexcept override { set_bell(EPOLL_CTL_MOD, 0); }
+  void halt() noexcept override { switchboard_->close(); }
 
  private:
   static Descriptor make_set() {
@@ -135,9 +131,9 @@ class TcpTransport final : public Transport {
   }
 
   int rank_;
-  std::vector<bool> served_;
+
   bool on_loopback_;
-  TcpListener listener_;  ///< Until the poller has it.
+
   std::shared_ptr<Switchboard> switchboard_;
   Poller* poller_ = nullptr;
   Descriptor sockets_;
