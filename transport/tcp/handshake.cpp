@@ -8,6 +8,7 @@
 #include <asio/write.hpp>
 
 #include <fcntl.h>
+#include <netinet/tcp.h>
 
 namespace antiphon::tcp {
 namespace {
@@ -43,7 +44,13 @@ asio::awaitable<bool> challenge(Socket& socket, const Secret& secret, int listen
 }
 
 asio::awaitable<Greeting> respond(Socket& socket, const Secret& secret, int listener) {
+  // A listener that closes while a connection is being made may drop it without a word, and only
+  // sending something shows that.
+  const int idle_seconds = 1;
+  setsockopt(socket.native_handle(), IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof idle_seconds);
+  socket.set_option(Socket::keep_alive(true));
   const std::string opening = co_await read_exactly(socket, banner.size());
+  socket.set_option(Socket::keep_alive(false));
   if (opening != banner) {
     co_return Greeting::other_program;
   }
