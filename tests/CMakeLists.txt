@@ -99,7 +99,7 @@ endif()
 add_two_hosts_test(info.namespaces name "a a b b" $<TARGET_FILE:antiphon-info>)
 set_tests_properties(
   info.namespaces
-  PROPERTIES PASS_REGULAR_EXPRESSION "0 +1 +shm +the peer is on this host.*0 +2-3 +tcp +.*namespace"
+  PROPERTIES PASS_REGULAR_EXPRESSION "0 +1 +shm +the peer is on this host.*0 +2-3 +tcp +.*namespace.*works"
              FAIL_REGULAR_EXPRESSION "antiphon-info:")
 
 if(ANTIPHON_WITH_MPI)

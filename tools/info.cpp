@@ -38,6 +38,10 @@ void try_links(const antiphon::Group& world) {
     ++peer;
   }
   world.batch_send_recv(batch).get();
+  world.barrier().get();
+  if (own == 0 && world.size() > 1) {
+    fmt::print("\nEvery link works.\n");
+  }
 }
 
 void print_features() {

@@ -93,6 +93,13 @@ Error Dispute::verdict(const Team& team) const {
         others == 0 ? "" : fmt::format(" and {} more", others), to_string(faction.signature));
     ranks.push_back(team.alias(faction.lowest_rank));
   }
+  const auto gives_counts = [](const Faction& faction) {
+    return faction.signature.variant == Signature::Variant::negotiated;
+  };
+  if (std::ranges::any_of(factions_, gives_counts) &&
+      !std::ranges::all_of(factions_, gives_counts)) {
+    reason += "; if one rank gives counts or a list, all must, if only as {{}, Counts()}";
+  }
   return failure(ErrorCode::mismatch, reason, ranks);
 }
 

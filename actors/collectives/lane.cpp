@@ -11,6 +11,11 @@ namespace {
 
 /// "all_reduce #6", or "all_reduce on key 7"
 std::string describe(const CollectiveOperation& collective) {
+  if (const Team& team = *collective.team;
+      collective.signature.variant == Signature::Variant::subgroup) {
+    return fmt::format("subgroup of {} ranks from {} to {}", team.size(), team.alias(0),
+                       team.alias(team.size() - 1));
+  }
   return collective.key ? fmt::format("{} on key {}", collective.name, *collective.key)
                         : fmt::format("{} #{}", collective.name, collective.number);
 }

@@ -11,7 +11,8 @@ std::string shape_text(const ConstBuffer& buffer) {
 
 void check_rank(std::string_view name, int rank, int size) {
   if (rank < 0 || rank >= size) {
-    refuse_argument("`{}` is {}, but the group's ranks are 0 to {}", name, rank, size - 1);
+    refuse_argument("`{}` is {}, but the group's ranks are 0 to {}", name,
+                    rank == no_rank ? "no_rank" : std::to_string(rank), size - 1);
   }
 }
 
@@ -57,8 +58,9 @@ void check_reduction(const ReduceOp& op, ElementType type) {
     refuse_argument("`op` is {}, which is no RedOpType", static_cast<int>(op.op()));
   }
   if (!is_defined(op.op(), type.data_type())) {
-    refuse_argument("`op` is {}, which is not defined for {} data", to_string(op.op()),
-                    to_string(type));
+    refuse_argument("`op` is {}, which is not defined for {} data{}", to_string(op.op()),
+                    to_string(type),
+                    type.data_type() == DataType::opaque ? "; see ReduceOp::custom" : "");
   }
   if (op == RedOpType::PREMUL_SUM && std::holds_alternative<std::monostate>(op.factor())) {
     refuse_argument("`op` is PREMUL_SUM without a factor; use ReduceOp::premul_sum(factor)");

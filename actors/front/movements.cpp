@@ -97,8 +97,9 @@ Future<void> Group::all_to_all(const Blocks& output, const ConstBlocks& input,
       const Shape expected{to.blocks.count(block), to.type};
       const Shape sent{from.blocks.count(block), from.type};
       if (expected != sent && (in_place || block == rank())) {
-        refuse_argument("block {} of `output` is {}, but that of `input` is {}", block,
-                        to_string(expected), to_string(sent));
+        refuse_argument("block {} of `output` is {}, but that of `input` is {}, and {}", block,
+                        to_string(expected), to_string(sent),
+                        in_place ? "the call is in place" : "it is this rank's own");
       }
     }
     set_operands(collective, from.type, to, from);

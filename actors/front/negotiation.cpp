@@ -36,10 +36,11 @@ void exchange_first(CollectiveOperation& collective, Flow flow, Numbers own, std
   };
 }
 
-[[noreturn]] void disagree(const char* name, std::size_t own, int rank, std::size_t theirs) {
+[[noreturn]] void disagree(bool receives, std::size_t own, int rank, std::size_t theirs) {
   throw failure(
       ErrorCode::mismatch,
-      fmt::format("`{}` has the count {} for rank {}, whose own is {}", name, own, rank, theirs),
+      fmt::format("`{}` has the count {} for rank {}, but that rank {} {}",
+                  receives ? "output" : "input", own, rank, receives ? "sends" : "expects", theirs),
       {rank});
 }
 
@@ -54,7 +55,7 @@ void negotiate_with_root(CollectiveOperation& collective) {
                    Partition& blocks = (gathers ? operands.output : operands.input).blocks;
                    for (int rank = 0; const std::size_t count : counts) {
                      if (is_root && count != blocks.count(rank)) {
-                       disagree(gathers ? "output" : "input", blocks.count(rank), rank, count);
+                       disagree(gathers, blocks.count(rank), rank, count);
                      }
                      ++rank;
                    }
@@ -75,7 +76,7 @@ void negotiate_pairwise(CollectiveOperation& collective) {
                    auto next = received.begin();
                    for (int rank = 0; rank < expected.blocks(); ++rank, next += 2) {
                      if (next[0] != expected.count(rank)) {
-                       disagree("output", expected.count(rank), rank, next[0]);
+                       disagree(/*receives=*/true, expected.count(rank), rank, next[0]);
                      }
                      operands.largest_block = std::max(operands.largest_block, next[1]);
                    }

@@ -17,6 +17,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -131,8 +132,9 @@ class ANTIPHON_API Group {
   }
   Future<void> reduce(const Buffer& output, const ConstBuffer& input, int root,
                       const ReduceOp& op = {}, const CallOptions& options = {}) const;
-  /// The root is missing: a number to be reduced would be taken for it.
-  template <std::floating_point T>
+  /// The root is missing: a number to be reduced would be taken for it. With an `int`, it is.
+  template <class T>
+    requires(std::is_arithmetic_v<T> && !std::same_as<T, int>)
   void reduce(const Buffer& output, T input, const ReduceOp& op = {},
               const CallOptions& options = {}) const = delete;
 
@@ -210,7 +212,7 @@ class ANTIPHON_API Group {
   }
 
   /// Like `all_gather`, on `root` alone. On the others `output` is ignored, but for its form: if
-  /// the root gives counts or a list then so do they, and theirs may be empty.
+  /// the root gives counts or a list then so do they, if only `{{}, Counts()}`.
   Future<void> gather(const Blocks& output, const ConstBuffer& input, int root,
                       const CallOptions& options = {}) const;
 

@@ -186,9 +186,9 @@ ON_EVERY_RANK(counts_that_do_not_pair_up_fail_on_every_rank, .ranks = 2) {
   expected_counts.back() = rank == 0 ? 2 : 1;
   std::vector<int> received(ranks + (rank == 0 ? 1 : 0));
   CHECK_FAILS(world.all_to_all({received, expected_counts}, sent), mismatch, "the count 2 for rank",
-              "own is 1");
+              "sends 1");
   CHECK_FAILS(world.gather({received, expected_counts}, rank, 0), mismatch, "the count 2 for rank",
-              "own is 1");
+              "sends 1");
   CHECK_EQ(world.all_reduce(1).get(), size);
 }
 
@@ -197,6 +197,13 @@ ON_EVERY_RANK(counts_or_lists_that_differ_between_ranks_are_a_mismatch, .ranks =
   (rank == 0 ? counts.front() : counts.back()) = 3;
   std::vector<int> all(3);
   CHECK_FAILS(world.keyed(1).all_gather({all, counts}), mismatch, "i32[3] in uneven blocks");
+  CHECK_FAILS(world.keyed(4).gather(rank == 0 ? Blocks(all, counts) : Blocks(),
+                                    std::span(all).first(rank == 0 ? 3 : 0), 0),
+              mismatch, "all must");
+  world
+      .gather(rank == 0 ? Blocks(all, counts) : Blocks{{}, Counts()},
+              std::span(all).first(rank == 0 ? 3 : 0), 0)
+      .get();
   const auto cut = static_cast<std::size_t>(rank == 0 ? 1 : 2);
   CHECK_FAILS(
       world.keyed(2).all_reduce_coalesced({std::span(all).first(cut), std::span(all).subspan(cut)}),

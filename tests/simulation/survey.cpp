@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <stdexcept>
 
 namespace test {
@@ -24,16 +25,19 @@ Future<void> start_surveyed(Simulation& simulation, int rank, std::string_view n
   };
   const int size = world.size();
   const int at_root = rank == 0 ? size : 0;
-  return name == "barrier"          ? world.barrier()
-         : name == "broadcast"      ? world.broadcast(buffer(1), 0)
-         : name == "all_reduce"     ? world.all_reduce(buffer(1))
-         : name == "reduce"         ? world.reduce(buffer(1), 0)
-         : name == "scan"           ? world.scan(buffer(1), buffer(1))
-         : name == "reduce_scatter" ? world.reduce_scatter(buffer(size))
-         : name == "all_gather"     ? world.all_gather(buffer(size))
-         : name == "gather"         ? world.gather(buffer(at_root), buffer(1), 0)
-         : name == "scatter"        ? world.scatter(buffer(1), buffer(at_root), 0)
-                                    : world.all_to_all(buffer(size), buffer(size));
+  const std::array<std::function<Future<void>()>, operation_names.size()> starts{
+      [&] { return world.barrier(); },
+      [&] { return world.broadcast(buffer(1), 0); },
+      [&] { return world.all_reduce(buffer(1)); },
+      [&] { return world.reduce(buffer(1), 0); },
+      [&] { return world.scan(buffer(1), buffer(1)); },
+      [&] { return world.reduce_scatter(buffer(size)); },
+      [&] { return world.all_gather(buffer(size)); },
+      [&] { return world.gather(buffer(at_root), buffer(1), 0); },
+      [&] { return world.scatter(buffer(1), buffer(at_root), 0); },
+      [&] { return world.all_to_all(buffer(size), buffer(size)); }};
+  return starts.at(static_cast<std::size_t>(std::ranges::find(operation_names, name) -
+                                            operation_names.begin()))();
 }
 
 }  // namespace

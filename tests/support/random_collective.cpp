@@ -58,6 +58,7 @@ struct RandomCollective::Side {
 
   [[nodiscard]] Blocks blocks(Form form) const {
     std::vector<Buffer> list;
+    list.reserve(counts.size());
     for (std::size_t next = first; const std::size_t count : counts) {
       list.push_back(array.view(std::exchange(next, next + count), count));
     }

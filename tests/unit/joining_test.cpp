@@ -155,23 +155,25 @@ BOOST_AUTO_TEST_CASE(a_stranger_is_turned_away_and_costs_the_job_nothing) {
 }
 
 BOOST_AUTO_TEST_CASE(a_rank_that_is_restarted_before_all_have_come_is_no_duplicate) {
-  const Site site;
-  std::array<int, 2> gate{};
-  BOOST_REQUIRE(pipe(gate.data()) == 0);
-  const pid_t doomed = fork();
-  if (doomed == 0) {
-    char ignored = 0;
-    _exit(read(gate[0], &ignored, 1) == 1 ? site.start(1, 3).get() : 1);
+  for (const int first_back : {1, 2}) {
+    const Site site;
+    std::array<int, 2> gate{};
+    BOOST_REQUIRE(pipe(gate.data()) == 0);
+    const pid_t doomed = fork();
+    if (doomed == 0) {
+      char ignored = 0;
+      _exit(read(gate[0], &ignored, 1) == 1 ? site.start(1, 3).get() : 1);
+    }
+    auto master = site.start(0, 3);
+    CHECK(write(gate[1], "!", 1) == 1 && master.wait_for(200ms) == std::future_status::timeout);
+    kill(doomed, SIGKILL);
+    waitpid(doomed, nullptr, 0);
+    close(gate[0]);
+    close(gate[1]);
+    auto next = site.start(first_back, 3);
+    CHECK(next.wait_for(200ms) == std::future_status::timeout);
+    CHECK(site.start(3 - first_back, 3).get() == 3 && next.get() == 3 && master.get() == 3);
   }
-  auto master = site.start(0, 3);
-  CHECK(write(gate[1], "!", 1) == 1 && master.wait_for(200ms) == std::future_status::timeout);
-  kill(doomed, SIGKILL);
-  waitpid(doomed, nullptr, 0);
-  close(gate[0]);
-  close(gate[1]);
-  auto restarted = site.start(1, 3);
-  CHECK(restarted.wait_for(200ms) == std::future_status::timeout);
-  CHECK(site.start(2, 3).get() == 3 && restarted.get() == 3 && master.get() == 3);
 }
 
 BOOST_AUTO_TEST_CASE(secrets_that_differ_are_named_at_a_store_too) {

@@ -76,7 +76,7 @@ BOOST_AUTO_TEST_CASE(half_a_placement_is_not_mistaken_for_a_job_of_one) {
   CHECK_FAILS(under({{"WORLD_SIZE", "4"}}), invalid_argument, "WORLD_SIZE is \"4\"", "rank");
   CHECK_FAILS(under({{"WORLD_SIZE", "4"}, {"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "1"}}),
               invalid_argument, "WORLD_SIZE");
-  CHECK_FAILS(under({{"RANK", "1"}}), invalid_argument, "RANK is \"1\"", "world size");
+  CHECK_FAILS(under({{"RANK", "0"}}), invalid_argument, "RANK is \"0\"", "world size");
   CHECK_FAILS(under({{"RANK", "4"}, {"WORLD_SIZE", "4"}}), invalid_argument, "RANK is \"4\"",
               "0 to 3");
   CHECK_FAILS(under({{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"MASTER_PORT", "http"}}),

@@ -18,8 +18,8 @@ constexpr int most_ranks = 33;
 using Terms = std::vector<std::string>;
 
 /// "3" for what rank 3 has, "3.1" for its block 1
-std::string term_of(int rank, int block, bool has_blocks) {
-  return std::to_string(rank) + (has_blocks ? '.' + std::to_string(block) : "");
+std::string term_of(int owner, int index, bool has_blocks) {
+  return std::to_string(owner) + (has_blocks ? '.' + std::to_string(index) : "");
 }
 
 bool has_input_blocks(Flow flow) {

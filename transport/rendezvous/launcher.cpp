@@ -99,7 +99,7 @@ Row first_row(const RuntimeOptions& options) {
   // word.
   for (const Row& row : std::span(considered.begin(), whole)) {
     if (const auto& half = row.rank ? row.rank : row.size;
-        half && (is_explicit || half->value != (row.rank ? "0" : "1"))) {
+        half && (is_explicit || row.rank || half->value != "1")) {
       throw Error(ErrorCode::invalid_argument, "launch",
                   fmt::format("{} is \"{}\", but the {} that goes with it is not set", half->name,
                               half->value, row.rank ? "world size" : "rank"));

@@ -58,7 +58,11 @@ class TcpGuest final : public TcpParty {
             throw;
           }
           const bool silent = error.code() == asio::error::operation_aborted;
-          obstacle_ = silent ? "no answer" : error.code().message();
+          const bool hung_up = error.code() == asio::error::eof;
+          obstacle_ =
+              silent    ? "no answer"
+              : hung_up ? "something listens there, but hung up; another program may have the port"
+                        : error.code().message();
         }
       }
       if (TimePoint::clock::now() >= deadline) {

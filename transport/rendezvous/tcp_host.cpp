@@ -131,9 +131,11 @@ class TcpHost final : public TcpParty {
                                place(), self.job_name, card.job_name)});
       return;
     }
-    if (const auto seated = guests_.find(card.rank);
-        seated != guests_.end() && has_left(seated->second)) {
-      guests_.erase(seated);  // It has been restarted.
+    // One that has died may be started again. It matters when a seat is contested, or is the last.
+    if (guests_.contains(card.rank) || std::ssize(guests_) == size() - 2) {
+      for (auto seated = guests_.begin(); seated != guests_.end();) {
+        seated = has_left(seated->second) ? guests_.erase(seated) : std::next(seated);
+      }
     }
     const auto rival = guests_.find(card.rank);
     if (const auto conflict = self.conflict_with(card)) {

@@ -63,7 +63,7 @@ Venue choose_venue(const Meeting& meeting) {
   }
   throw Error(ErrorCode::system, "launch",
               fmt::format("rank 0 cannot listen at {}: the port is already in use; choose another "
-                          "with ANTIPHON_MASTER_PORT or `master_port`",
+                          "with MASTER_PORT, ANTIPHON_MASTER_PORT or `master_port`",
                           to_string(meeting.master)));
 }
 

@@ -20,9 +20,8 @@ void close_on_exec(int descriptor) noexcept { fcntl(descriptor, F_SETFD, FD_CLOE
 
 void prepare(Socket& socket) {
   close_on_exec(socket.native_handle());
-  asio::error_code ignored;  // The first read will tell, if the connection has gone.
-  socket.set_option(asio::ip::tcp::no_delay(true),
-                    ignored);  // NOLINT(bugprone-unused-return-value)
+  const int yes = 1;  // If the connection has gone, the first read will tell.
+  setsockopt(socket.native_handle(), IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
 }
 
 asio::ip::tcp::endpoint native(const Endpoint& endpoint) {
