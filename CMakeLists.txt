@@ -72,6 +72,7 @@ add_library(
   actors/messaging/posted_receives.cpp
   actors/messaging/receiver.cpp
   actors/messaging/sender.cpp
+  actors/messaging/sources.cpp
   actors/messaging/transfer.cpp
   actors/rank.cpp
   actors/routing/job.cpp

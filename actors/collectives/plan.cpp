@@ -135,10 +135,11 @@ Plan plan_for(const CollectiveOperation& collective, const Arithmetic& arithmeti
   const bool lends = algorithm == Algorithm::lending;
   const Links links = links_of(team, settings);
   const std::size_t frame_bytes = frame_bytes_for(collective, lends, links, settings);
-  // The extra round pays on links that receive results in place: a tenth, in antiphon-bench on TCP.
-  const bool is_long = operands.largest_block * operands.type.size() >= frame_bytes / 2;
-  recipe.halves_all =
-      operands.flow == Flow::all_reduce && (lends || (links == Links::network && is_long));
+  // The extra round pays on TCP, which alone has frames so long, and receives results in place: a
+  // tenth, in antiphon-bench.
+  const bool is_long = frame_bytes > 2 * settings.chunk_bytes &&
+                       operands.largest_block * operands.type.size() >= frame_bytes / 2;
+  recipe.halves_all = operands.flow == Flow::all_reduce && (lends || is_long);
 
   // The segment is such that its largest frame is one chunk.
   const Form widest = team.size() > 2 || premultiplies ? Form::partial : Form::element;

@@ -1,35 +1,14 @@
 #include "actors/messaging/receiver.hpp"
 
+#include "actors/messaging/sources.hpp"
 #include "actors/messaging/transfer.hpp"
 
 #include <fmt/core.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
 namespace antiphon {
 namespace {
-
-/// The senders that `receive` names, as ranks of its group.
-std::vector<int> ranks_named_by(const ReceiveOperation& receive) {
-  std::vector<int> ranks;
-  for (const int peer : receive.from.ranks()) {
-    ranks.push_back(receive.team->rank_of(peer));
-  }
-  std::ranges::sort(ranks);
-  return ranks;
-}
-
-/// "a message with tag 7 from rank 2"
-std::string describe(const ReceiveOperation& receive) {
-  const auto ranks = ranks_named_by(receive);
-  const auto tag = receive.tag.tag();
-  return fmt::format("a message with {} from {}",
-                     tag ? fmt::format("tag {}", tag->value) : "any tag",
-                     receive.from.any()  ? "any rank"
-                     : ranks.size() == 1 ? fmt::format("rank {}", ranks.front())
-                                         : fmt::format("one of ranks {}", fmt::join(ranks, ", ")));
-}
 
 /// The entries of a map by `MessageId` that are from `source`.
 template <class Map>
@@ -53,20 +32,7 @@ void Receiver::post(const Receive& receive) {
   } else {
     posted_.add(receive);
     credit_.on_posted(*receive);
-    watch_senders(*receive);
-  }
-}
-
-// Without a link to a sender, a receive would not hear that it has gone.
-void Receiver::watch_senders(const ReceiveOperation& receive) {
-  if (router_.all_open()) {
-    return;
-  }
-  for (const int peer : receive.from.ranks()) {
-    router_.port(peer);
-  }
-  for (int rank = 0; receive.from.any() && rank < receive.team->size(); ++rank) {
-    router_.port(receive.team->peer(rank));
+    watch_senders(router_, *receive);
   }
 }
 
@@ -276,39 +242,14 @@ void Receiver::fail_hopeless() {
 }
 
 std::optional<Error> Receiver::hopeless(const ReceiveOperation& receive) {
-  if (!any_silent_) {
-    return std::nullopt;
-  }
-  const Team& team = *receive.team;
-  const bool any = receive.from.any();
-  const std::vector<int> named = ranks_named_by(receive);
-  std::vector<int> senders;
-  const Port* worst = nullptr;
-  for (int index = 0; index < (any ? team.size() : std::ssize(named)); ++index) {
-    const int rank = any ? index : named[static_cast<std::size_t>(index)];
-    if (any && rank == team.rank()) {
-      continue;
-    }
-    const Port* port = router_.find_port(team.peer(rank));
-    if (port == nullptr || !port->heard_goodbye()) {
-      return std::nullopt;
-    }
-    worst = worst == nullptr || port->departure()->code == ErrorCode::peer_lost ? port : worst;
-    senders.push_back(rank);
-  }
-  if (worst == nullptr) {
-    return std::nullopt;
-  }
-  if (any && (router_.port(router_.rank()).has_own_frames_under_way() ||
-              to_self_.holds_back(receive.context, receive.tag))) {
+  auto silence = any_silent_ ? silence_of_all_senders(router_, receive) : std::nullopt;
+  if (silence && receive.from.any() &&
+      (router_.port(router_.rank()).has_own_frames_under_way() ||
+       to_self_.holds_back(receive.context, receive.tag))) {
     awaits_own_messages_ = true;
     return std::nullopt;
   }
-  const Error cause = team.error_for(worst->peer(), *worst->departure());
-  return failure(cause.code(),
-                 fmt::format("{} cannot come: {}{}", describe(receive), cause.reason(),
-                             senders.size() > 1 ? ", and the others are gone too" : ""),
-                 senders);
+  return silence;
 }
 
 void Receiver::close(const Error& error) {

@@ -64,7 +64,7 @@ class Receiver {
   void arrive(const Label& label, const Frame& frame, std::uint64_t cost);
   [[nodiscard]] Receive first_taker(const Label& label, const Frame& frame);
   void answer_probe(ReceiveOperation& probe, int source, const Frame& frame);
-  void watch_senders(const ReceiveOperation& receive);
+
   void consider_offer(const Label& label, const Frame& frame);
   void match(const Receive& receive, const Label& label, const Frame& frame);
   void accept(const Receive& receive, const Label& label, const Frame& frame, Landing landing);
