@@ -18,6 +18,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <type_traits>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -92,8 +94,9 @@ struct CollectiveOperation : Operation {
 
 /// Gives the future of `operation`, which is one of a `T`, its value.
 template <class T>
-void store_value(Operation& operation, T value) {
-  static_cast<detail::ValueState<T>*>(operation.state)->store(std::move(value));
+void store_value(Operation& operation, T&& value) {
+  using State = detail::ValueState<std::remove_cvref_t<T>>;
+  static_cast<State*>(operation.state)->store(std::forward<T>(value));
 }
 
 /// An error for the ledger to put an operation's name on.

@@ -62,6 +62,36 @@ std::span<const Operation> movements() {
              start_and_wait(MPI_Iallgather, call.in(), call.count, call.mpi_type, call.out(),
                             call.count, call.mpi_type, MPI_COMM_WORLD);
            }},
+      {.name = "broadcast_coalesced",
+       .buffers = Buffers::in_place,
+       .expected = [](const Call&, int, std::size_t at) { return input_value(0, 0, at); },
+       .antiphon =
+           [](const Call& call, const Group& world) {
+             world.broadcast_coalesced(pieces_of(call.output, 8), 0).get();
+           },
+       .mpi_blocking =
+           [](const Call& call) {
+             for (const antiphon::Buffer& piece : pieces_of(call.output, 8)) {
+               MPI_Bcast(piece.data(), static_cast<int>(piece.count()), call.mpi_type, 0,
+                         MPI_COMM_WORLD);
+             }
+           }},
+      {.name = "all_gather_coalesced",
+       .buffers = Buffers::output_blocks,
+       .bus_factor = others_share,
+       .expected = [](const Call&, int block, std::size_t at) { return input_value(block, 0, at); },
+       .antiphon =
+           [](const Call& call, const Group& world) {
+             world
+                 .all_gather_coalesced(pieces_of(call.output, 2, call.size),
+                                       pieces_of(call.input, 2))
+                 .get();
+           },
+       .mpi_blocking =
+           [](const Call& call) {
+             MPI_Allgather(call.in(), call.count, call.mpi_type, call.out(), call.count,
+                           call.mpi_type, MPI_COMM_WORLD);
+           }},
       {.name = "gather",
        .buffers = Buffers::output_blocks,
        .bus_factor = others_share,

@@ -21,21 +21,6 @@ int sum_of_all(const Call& call, int block, std::size_t position) {
 }
 double there_and_back_share(int size) { return 2 * others_share(size); }
 
-constexpr std::size_t piece_count = 8;
-
-/// The buffer, as a list.
-std::array<antiphon::Buffer, piece_count> pieces_of(const antiphon::Buffer& data) {
-  std::array<antiphon::Buffer, piece_count> pieces;
-  for (std::size_t index = 0; index < piece_count; ++index) {
-    // The last first, so that they do not simply join up again.
-    const std::size_t first = data.count() * index / piece_count;
-    pieces.at(piece_count - 1 - index) = {
-        static_cast<std::byte*>(data.data()) + (first * data.type().size()),
-        (data.count() * (index + 1) / piece_count) - first, data.type()};
-  }
-  return pieces;
-}
-
 /// The addition of a user, for whom MPI has `MPI_Op_create`.
 template <class T>
 struct Addition {
@@ -95,11 +80,11 @@ std::span<const Operation> reductions() {
        .expected = sum_of_all,
        .antiphon =
            [](const Call& call, const Group& world) {
-             world.all_reduce_coalesced(pieces_of(call.output)).get();
+             world.all_reduce_coalesced(pieces_of(call.output, 8)).get();
            },
        .mpi_blocking =
            [](const Call& call) {
-             for (const antiphon::Buffer& piece : pieces_of(call.output)) {
+             for (const antiphon::Buffer& piece : pieces_of(call.output, 8)) {
                MPI_Allreduce(MPI_IN_PLACE, piece.data(), static_cast<int>(piece.count()),
                              call.mpi_type, MPI_SUM, MPI_COMM_WORLD);
              }
@@ -144,6 +129,41 @@ std::span<const Operation> reductions() {
            [](const Call& call) {
              start_and_wait(MPI_Ireduce_scatter_block, call.in(), call.out(), call.count,
                             call.mpi_type, MPI_SUM, MPI_COMM_WORLD);
+           }},
+      {.name = "reduce_coalesced",
+       .buffers = Buffers::in_place,
+       .expected =
+           [](const Call& call, int, std::size_t at) {
+             return call.rank == 0 ? sum_of_all(call, 0, at) : input_value(call.rank, 0, at);
+           },
+       .antiphon =
+           [](const Call& call, const Group& world) {
+             world.reduce_coalesced(pieces_of(call.output, 8), 0).get();
+           },
+       .mpi_blocking =
+           [](const Call& call) {
+             for (const antiphon::Buffer& piece : pieces_of(call.output, 8)) {
+               MPI_Reduce(call.rank == 0 ? MPI_IN_PLACE : piece.data(),
+                          call.rank == 0 ? piece.data() : nullptr, static_cast<int>(piece.count()),
+                          call.mpi_type, MPI_SUM, 0, MPI_COMM_WORLD);
+             }
+           }},
+      {.name = "reduce_scatter_coalesced",
+       .buffers = Buffers::input_blocks,
+       .bus_factor = others_share,
+       .expected = [](const Call& call, int,
+                      std::size_t at) { return sum_of_all(call, call.rank, at); },
+       .antiphon =
+           [](const Call& call, const Group& world) {
+             world
+                 .reduce_scatter_coalesced(pieces_of(call.output, 2),
+                                           pieces_of(call.input, 2, call.size))
+                 .get();
+           },
+       .mpi_blocking =
+           [](const Call& call) {
+             MPI_Reduce_scatter_block(call.in(), call.out(), call.count, call.mpi_type, MPI_SUM,
+                                      MPI_COMM_WORLD);
            }},
       {.name = "scan",
        .buffers = Buffers::apart,

@@ -12,7 +12,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::string_view columns = "{:<21}{:>9}{:>11}{:>8}{:>8}{:>12}{:>7}{:>12}{:>7}{:>7}\n";
+constexpr std::string_view columns = "{:<25}{:>9}{:>11}{:>8}{:>8}{:>12}{:>7}{:>12}{:>7}{:>7}\n";
 
 std::string text_of(std::optional<double> value, std::string_view suffix = "") {
   return value ? fmt::format("{:.{}f}{}", *value, *value < 1000 ? 2 : 0, suffix) : "-";

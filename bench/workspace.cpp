@@ -57,6 +57,23 @@ int input_value(int rank, int block, std::size_t position) {
                           Pattern::period);
 }
 
+std::vector<antiphon::Buffer> pieces_of(const antiphon::Buffer& data, std::size_t pieces,
+                                        int blocks) {
+  const auto rows = static_cast<std::size_t>(blocks);
+  const std::size_t block = data.count() / rows;
+  std::vector<antiphon::Buffer> list;
+  // The last first, so that they do not simply join up again.
+  for (std::size_t index = pieces; index-- > 0;) {
+    const std::size_t first = block * index / pieces;
+    const std::size_t width = (block * (index + 1) / pieces) - first;
+    const antiphon::Buffer piece(
+        static_cast<std::byte*>(data.data()) + (first * data.type().size()), width * rows,
+        data.type());
+    list.push_back(width > 0 ? piece.with_stride(block, width) : piece);
+  }
+  return list;
+}
+
 Workspace::Workspace(DataType type, std::size_t count, const antiphon::Runtime* allocator) {
   const std::size_t size = count * antiphon::size_of(type);
   if (allocator != nullptr) {

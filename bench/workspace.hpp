@@ -32,6 +32,10 @@ class Pattern {
 /// What `rank` brings to an operation.
 int input_value(int rank, int block, std::size_t position);
 
+/// `data` as a list of `pieces` buffers, each with a part of every one of its `blocks`.
+std::vector<antiphon::Buffer> pieces_of(const antiphon::Buffer& data, std::size_t pieces,
+                                        int blocks = 1);
+
 /// A buffer of the benchmark, from the heap or from `Runtime::allocate`.
 class Workspace {
  public:

@@ -3,8 +3,14 @@ find_package(Boost REQUIRED CONFIG COMPONENTS unit_test_framework)
 # clang-tidy looks for it beside a unity build's generated sources.
 configure_file(.clang-tidy .clang-tidy COPYONLY)
 
-add_library(test_support OBJECT support/check.cpp support/main.cpp support/process.cpp
-                                support/random_collective.cpp support/reference.cpp support/sockets.cpp)
+add_library(
+  test_support OBJECT
+  support/check.cpp
+  support/main.cpp
+  support/process.cpp
+  support/random_collective.cpp
+  support/reference.cpp
+  support/sockets.cpp)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(test_support PRIVATE -ffp-contract=off)

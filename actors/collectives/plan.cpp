@@ -108,8 +108,8 @@ bool is_small(const CollectiveOperation& collective, const Settings& settings) n
   const std::size_t elements =
       all_to_all ? operands.largest_block * static_cast<std::size_t>(blocks)
                  : std::max(operands.input.blocks.total(), operands.output.blocks.total());
-  // The other algorithm takes more rounds, and a turn for each block. Over TCP,
-  // `antiphon-bench --ops all_reduce` finds the two equal near 32 KiB.
+  // The other algorithm takes more rounds, and a turn for each block. On TCP, its extra exchange
+  // doubled the time at 8 KiB (`antiphon-bench --ops all_reduce`).
   const int on_network = links_of(*collective.team, settings) == Links::shared_memory ? 1 : 4;
   const auto patience = static_cast<std::size_t>(std::max(blocks / 8, on_network));
   return elements * operands.type.size() <=
@@ -135,8 +135,7 @@ Plan plan_for(const CollectiveOperation& collective, const Arithmetic& arithmeti
   const bool lends = algorithm == Algorithm::lending;
   const Links links = links_of(team, settings);
   const std::size_t frame_bytes = frame_bytes_for(collective, lends, links, settings);
-  // The extra round pays on TCP, which alone has frames so long, and receives results in place: a
-  // tenth, in antiphon-bench.
+  // The extra round pays on TCP, which alone has frames so long, and receives results in place.
   const bool is_long = frame_bytes > 2 * settings.chunk_bytes &&
                        operands.largest_block * operands.type.size() >= frame_bytes / 2;
   recipe.halves_all = operands.flow == Flow::all_reduce && (lends || is_long);

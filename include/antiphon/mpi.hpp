@@ -11,8 +11,8 @@ namespace antiphon {
 /// Starts a runtime whose world is `communicator`, with the same ranks. Every member calls it.
 ///
 /// The library works on a duplicate, and leaves `MPI_Finalize` to the host program; a runtime that
-/// is still running then is shut down first. Ranks on one host need MPI only during this call, so
-/// any thread level will do. Links over MPI need `MPI_THREAD_MULTIPLE`. Throws `Error`.
+/// is still running then is shut down first. Any thread level will do, but links over MPI need
+/// `MPI_THREAD_MULTIPLE`; without it, hosts are joined by TCP. Throws `Error`.
 [[nodiscard]] ANTIPHON_API Runtime launch(MPI_Comm communicator,
                                           const RuntimeOptions& options = {});
 

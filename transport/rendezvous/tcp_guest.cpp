@@ -68,7 +68,7 @@ class TcpGuest final : public TcpParty {
       if (TimePoint::clock::now() >= deadline) {
         throw absence();
       }
-      co_await tcp::pause(pause);
+      co_await tcp::pause(io().get_executor(), pause);
     }
   }
 

@@ -9,8 +9,8 @@
 
 namespace antiphon {
 
-/// Sixteen packets of loopback, heads included. In `antiphon-bench`, an eighth of this makes a
-/// large all-reduce a fifth slower.
+/// Sixteen packets of loopback, heads included. Each frame costs system calls and acknowledgements:
+/// at 128 KiB, a large all-reduce was slower than Open MPI's (`antiphon-bench --ops all_reduce`).
 inline constexpr std::size_t max_tcp_body_bytes = 1023 * kibibyte;
 
 /// What precedes each frame on a connection.

@@ -3,7 +3,6 @@
 #include <asio/ip/v6_only.hpp>
 #include <asio/read.hpp>
 #include <asio/redirect_error.hpp>
-#include <asio/this_coro.hpp>
 #include <asio/use_awaitable.hpp>
 #include <asio/write.hpp>
 
@@ -94,7 +93,7 @@ asio::awaitable<Socket> accept_next(Acceptor& acceptor) {
     if (!acceptor.is_open() || error == asio::error::invalid_argument || lacks_descriptors(error)) {
       throw std::system_error(error);
     }
-    co_await pause(std::chrono::milliseconds(50));
+    co_await pause(acceptor.get_executor(), std::chrono::milliseconds(50));
   }
 }
 
@@ -124,8 +123,7 @@ asio::awaitable<void> write_all(Socket& socket, std::string bytes) {
   co_await asio::async_write(socket, asio::buffer(bytes), asio::use_awaitable);
 }
 
-asio::awaitable<void> pause(std::chrono::nanoseconds duration) {
-  const auto executor = co_await asio::this_coro::executor;
+asio::awaitable<void> pause(asio::any_io_executor executor, std::chrono::nanoseconds duration) {
   asio::steady_timer timer(executor, duration);
   co_await timer.async_wait(asio::use_awaitable);
 }

@@ -44,7 +44,7 @@ asio::awaitable<void> connect_to(Socket& socket, Endpoint endpoint);
 
 asio::awaitable<std::string> read_exactly(Socket& socket, std::size_t bytes);
 asio::awaitable<void> write_all(Socket& socket, std::string bytes);
-asio::awaitable<void> pause(std::chrono::nanoseconds duration);
+asio::awaitable<void> pause(asio::any_io_executor executor, std::chrono::nanoseconds duration);
 
 /// Fails what is pending on a socket with `operation_aborted` after a time, unless it is destroyed.
 class TimeLimit {

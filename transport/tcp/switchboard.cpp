@@ -53,7 +53,7 @@ struct Switchboard::Operator {
           co_return;
         }
       }
-      co_await tcp::pause(redial_pause);  // The caller waits in the kernel's queue meanwhile.
+      co_await tcp::pause(acceptor.get_executor(), redial_pause);  // The caller stays queued.
     }
   }
 
@@ -95,7 +95,7 @@ struct Switchboard::Operator {
         event.failure = LinkFailure{error.what()};
         break;
       }
-      co_await tcp::pause(redial_pause);
+      co_await tcp::pause(executor, redial_pause);
     }
     self->report(std::move(event));
   }
