@@ -9,7 +9,6 @@
 #include "actors/schedules/scan.hpp"
 #include "actors/schedules/scatter.hpp"
 
-#include <algorithm>
 #include <set>
 
 namespace antiphon {
@@ -23,16 +22,17 @@ Schedule with_receipts(Schedule steps, bool all) {
   for (const Step& step : steps) {
     (step.sends() ? sent_to : heard_from).insert(step.peer);
   }
-  Schedule receipts;
+  Schedule signals;
+  Schedule awaits;
   for (Step step : steps) {
     const bool mutual = sent_to.contains(step.peer) && heard_from.contains(step.peer);
     if ((step.sends() || step.receives()) && (all || !mutual)) {
       step.action = step.sends() ? Action::await : Action::signal;
-      receipts.push_back(step);
+      (step.action == Action::await ? awaits : signals).push_back(step);
     }
   }
-  std::ranges::stable_sort(receipts, {}, &Step::action);  // Signals first.
-  steps.insert(steps.end(), receipts.begin(), receipts.end());
+  steps.insert(steps.end(), signals.begin(), signals.end());
+  steps.insert(steps.end(), awaits.begin(), awaits.end());
   return steps;
 }
 

@@ -32,9 +32,12 @@ std::vector<InterfaceAddress> local_addresses() {
   }
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
   std::vector<InterfaceAddress> found;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
-    if ((family == AF_INET || family == AF_INET6) && (entry->ifa_flags & IFF_UP) != 0) {
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family ||
+          (entry->ifa_flags & IFF_UP) == 0) {
+        continue;
+      }
       asio::ip::tcp::endpoint endpoint;
       std::memcpy(endpoint.data(), entry->ifa_addr,
                   family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
@@ -43,7 +46,6 @@ std::vector<InterfaceAddress> local_addresses() {
       }
     }
   }
-  std::ranges::stable_sort(found, {}, [](const auto& each) { return each.address.is_v6(); });
   return found;
 }
 
