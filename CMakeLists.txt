@@ -9,6 +9,7 @@ option(ANTIPHON_WITH_MPI "Join mpirun's jobs, and link hosts over MPI" ON)
 option(ANTIPHON_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(ANTIPHON_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(ANTIPHON_BUILD_BENCH "Build antiphon-bench, which needs MPI" ${PROJECT_IS_TOP_LEVEL})
+option(ANTIPHON_BUILD_FUZZERS "Build the fuzzers too, which need Clang and a sanitizer" OFF)
 set(ANTIPHON_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -28,8 +29,9 @@ find_package(CAF 0.17.6...<0.18 REQUIRED)
 find_package(Asio REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
-find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
-set(dependencies CAF::core fmt::fmt hwy::hwy OpenSSL::Crypto Threads::Threads)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto SSL)
+set(dependencies CAF::core fmt::fmt hwy::hwy OpenSSL::Crypto OpenSSL::SSL Threads::Threads)
 if(ANTIPHON_WITH_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI REQUIRED COMPONENTS CXX)
@@ -47,7 +49,12 @@ add_library(
   actors/collectives/lane.cpp
   actors/collectives/lanes.cpp
   actors/collectives/plan.cpp
+  actors/collectives/post_mortem.cpp
   actors/collectives/workspace.cpp
+  actors/diagnosis/call_record.cpp
+  actors/diagnosis/inquests.cpp
+  actors/diagnosis/journal.cpp
+  actors/diagnosis/trace.cpp
   actors/front/arguments.cpp
   actors/front/build_info.cpp
   actors/front/census.cpp
@@ -60,9 +67,11 @@ add_library(
   actors/front/negotiation.cpp
   actors/front/operands.cpp
   actors/front/point_to_point.cpp
+  actors/front/recovery.cpp
   actors/front/reductions.cpp
   actors/front/run_local.cpp
   actors/front/runtime.cpp
+  actors/interruption.cpp
   actors/kernels/cpu/reduce.cpp
   actors/kernels/identity.cpp
   actors/kernels/kernel.cpp
@@ -75,6 +84,12 @@ add_library(
   actors/messaging/sources.cpp
   actors/messaging/transfer.cpp
   actors/rank.cpp
+  actors/recovery/council.cpp
+  actors/recovery/councils.cpp
+  actors/recovery/lookout.cpp
+  actors/recovery/losses.cpp
+  actors/recovery/pulse.cpp
+  actors/recovery/revocations.cpp
   actors/routing/job.cpp
   actors/routing/port.cpp
   actors/routing/router.cpp
@@ -97,7 +112,10 @@ add_library(
   runtime/continuation.cpp
   runtime/data_type.cpp
   runtime/error.cpp
+  runtime/fork.cpp
   runtime/half.cpp
+  runtime/insist.cpp
+  runtime/log.cpp
   runtime/loop.cpp
   runtime/message.cpp
   runtime/number.cpp
@@ -129,11 +147,14 @@ add_library(
   transport/shm/shm_link.cpp
   transport/shm/shm_transport.cpp
   transport/tcp/address.cpp
+  transport/tcp/byte_stream.cpp
   transport/tcp/frame_reader.cpp
   transport/tcp/handshake.cpp
+  transport/tcp/lobby.cpp
   transport/tcp/switchboard.cpp
   transport/tcp/tcp_link.cpp
-  transport/tcp/tcp_transport.cpp)
+  transport/tcp/tcp_transport.cpp
+  transport/tcp/tls.cpp)
 if(ANTIPHON_WITH_MPI)
   target_sources(
     antiphon_objects
@@ -150,7 +171,7 @@ set_source_files_properties(actors/front/build_info.cpp
 # A result's bits may depend neither on fused multiply-add nor on a parent project's flags.
 target_compile_options(antiphon_objects PRIVATE -fno-fast-math -ffp-contract=off
                                                 -fno-semantic-interposition)
-target_link_libraries(antiphon_objects PUBLIC ${dependencies} PRIVATE Asio::asio)
+target_link_libraries(antiphon_objects PUBLIC ${dependencies} PRIVATE Asio::asio nlohmann_json::nlohmann_json)
 set_target_properties(
   antiphon_objects
   PROPERTIES POSITION_INDEPENDENT_CODE ON

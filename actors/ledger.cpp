@@ -1,6 +1,6 @@
 #include "actors/ledger.hpp"
 
-#include <fmt/core.h>
+#include "runtime/text.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -18,10 +18,13 @@ void Ledger::enter(AnyOperation operation) {
   loop_.set_alarm(base.deadline);
 }
 
-void Ledger::answer(Operation& operation, std::exception_ptr failure) {
-  if (std::exchange(operation.answered, true)) {
+void Ledger::answer(Operation& operation, const Error* error) {
+  if (operation.answered) {
     return;
   }
+  std::exception_ptr failure = error != nullptr ? failure_of(operation, *error) : nullptr;
+  operation.answered = true;
+  journal_.end(operation, error);
   if (!operation.errand || !operation.errand->dismiss(*operation.state, failure)) {
     loop_.complete(*operation.state, std::move(failure));
   }
@@ -37,12 +40,29 @@ void Ledger::fail_all(const Error& error) {
   }
 }
 
-std::optional<AnyOperation> Ledger::overdue() {
+void Ledger::hasten(Operation& operation, Duration limit) {
+  if (const TimePoint due = loop_.clock().now() + limit; due < operation.deadline) {
+    operation.deadline = due;
+    refile(operation, due);
+  }
+}
+
+void Ledger::refile(Operation& operation, TimePoint due) {
+  if (operation.entry) {
+    auto node = pending_.extract(*operation.entry);
+    node.key() = due;
+    operation.entry = pending_.insert(std::move(node));
+    loop_.set_alarm(due);
+  }
+}
+
+std::optional<AnyOperation> Ledger::next_overdue() {
   if (pending_.empty()) {
     return std::nullopt;
   }
-  const auto& [deadline, operation] = *pending_.begin();
+  const auto [deadline, operation] = *pending_.begin();
   if (deadline <= loop_.clock().now()) {
+    refile(base_of(operation), TimePoint::max());
     return operation;
   }
   loop_.set_alarm(deadline);
@@ -50,10 +70,8 @@ std::optional<AnyOperation> Ledger::overdue() {
 }
 
 Interruption Ledger::timeout_of(const Operation& operation) {
-  const std::chrono::duration<double> allowed =
-      std::max(operation.deadline, operation.started) - operation.started;
-  return {ErrorCode::timeout,
-          fmt::format("timed out after {:.{}g} s", allowed.count(), allowed.count() < 100 ? 3 : 6)};
+  const Duration allowed = std::max(operation.deadline, operation.started) - operation.started;
+  return {ErrorCode::timeout, "timed out after " + seconds_text(allowed)};
 }
 
 }  // namespace antiphon

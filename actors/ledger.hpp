@@ -1,9 +1,11 @@
 #pragma once
 
+#include "actors/diagnosis/journal.hpp"
 #include "actors/operation.hpp"
 #include "runtime/loop.hpp"
 
 #include <optional>
+#include <ranges>
 
 namespace antiphon {
 
@@ -11,32 +13,34 @@ namespace antiphon {
 /// why each gets just one.
 class Ledger {
  public:
-  explicit Ledger(Loop& loop) noexcept : loop_(loop) {}
+  Ledger(Loop& loop, Journal& journal) noexcept : loop_(loop), journal_(journal) {}
+
+  [[nodiscard]] Journal& journal() const noexcept { return journal_; }
 
   /// Starts the clock of an operation, unless it has been answered.
   void enter(AnyOperation operation);
+  [[nodiscard]] auto pending() const { return std::views::values(pending_); }
 
   /// Nothing may use the operation's buffers after its answer. A second answer is ignored.
   void succeed(Operation& operation) { answer(operation, nullptr); }
-  void fail(Operation& operation, const Error& error) {
-    answer(operation, failure_of(operation, error));
-  }
+  void fail(Operation& operation, const Error& error) { answer(operation, &error); }
   void fail_all(const Error& error);
 
-  /// An operation whose deadline has passed, for the caller to end. With none, sets the alarm.
-  [[nodiscard]] std::optional<AnyOperation> overdue();
+  /// Brings the deadline of `operation` forward, if it has more than `limit` left.
+  void hasten(Operation& operation, Duration limit);
+  /// An operation whose deadline has passed, for the caller to end; it is given only once. With
+  /// none, sets the alarm.
+  [[nodiscard]] std::optional<AnyOperation> next_overdue();
   /// What to say of an overdue operation.
   [[nodiscard]] static Interruption timeout_of(const Operation& operation);
 
  private:
-  void answer(Operation& operation, std::exception_ptr failure);
+  void answer(Operation& operation, const Error* error);
+  void refile(Operation& operation, TimePoint due);
 
   Loop& loop_;
+  Journal& journal_;
   Deadlines pending_;
 };
-
-inline Operation& base_of(const AnyOperation& operation) {
-  return std::visit([](const auto& pointer) -> Operation& { return *pointer; }, operation);
-}
 
 }  // namespace antiphon

@@ -20,6 +20,11 @@ struct Post {
 struct Cancel {
   AnyOperation operation;
 };
+struct Abort {
+  std::shared_ptr<const Team> team;
+  Context context = world_context;
+  std::optional<Error> error;
+};
 struct Arrived {
   int peer = 0;
 };
@@ -53,6 +58,7 @@ struct Resume {
 
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Post)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Cancel)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Abort)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Arrived)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Finished)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Alarm)

@@ -9,8 +9,11 @@
 #include "actors/collectives/errand.hpp"
 #include "actors/collectives/operands.hpp"
 #include "actors/context.hpp"
+#include "actors/diagnosis/call_record.hpp"
+#include "actors/interruption.hpp"
 #include "actors/signature.hpp"
 #include "actors/team.hpp"
+#include "runtime/insist.hpp"
 
 #include <functional>
 #include <list>
@@ -28,19 +31,43 @@ namespace antiphon {
 struct SendOperation;
 struct ReceiveOperation;
 struct CollectiveOperation;
+struct ShrinkOperation;
+struct LossOperation;
 
-using AnyOperation =
-    std::variant<std::shared_ptr<CollectiveOperation>, std::shared_ptr<SendOperation>,
-                 std::shared_ptr<ReceiveOperation>>;
+using AnyOperation = std::variant<std::shared_ptr<CollectiveOperation>,
+                                  std::shared_ptr<SendOperation>, std::shared_ptr<ReceiveOperation>,
+                                  std::shared_ptr<ShrinkOperation>, std::shared_ptr<LossOperation>>;
 using Deadlines = std::multimap<TimePoint, AnyOperation>;
 using ReceiveQueue = std::list<std::shared_ptr<ReceiveOperation>>;
 
 /// A call, as the rank actor receives it. Once posted, only the holder of the loop touches it.
 struct Operation {
+  virtual ~Operation() = default;
+
+  [[nodiscard]] virtual Particulars particulars() const noexcept { return {}; }
+  /// Writes what the call was.
+  void describe_in(CallRecord& record) const noexcept {
+    record.name = name;
+    record.particulars = particulars();
+    record.key = key;
+    record.label = label;
+    record.started = started;
+  }
+  /// Its record while it is pending.
+  [[nodiscard]] CallRecord record() const noexcept {
+    CallRecord result;
+    describe_in(result);
+    return result;
+  }
+
   const char* name = "";
   std::shared_ptr<const Team> team;
   Context context = world_context;
-  std::optional<std::uint64_t> key;  ///< For errors only.
+  Context family = world_context;  ///< The context of its group, without the key.
+  // For errors and records only.
+  std::optional<std::uint64_t> key;
+  std::shared_ptr<const std::string> label;
+
   Timeout timeout = no_timeout;
   TimePoint deadline = TimePoint::max();
   /// Its future's, which lives in the same allocation.
@@ -55,7 +82,11 @@ struct Operation {
   std::optional<Deadlines::iterator> entry;
 };
 
-struct SendOperation : Operation {
+struct SendOperation final : Operation {
+  [[nodiscard]] Particulars particulars() const noexcept override {
+    return SendParticulars{team->rank_of(to), tag, bytes};
+  }
+
   int to = 0;  ///< A peer.
   Tag tag;
   std::vector<ConstBuffer> parts;
@@ -64,12 +95,23 @@ struct SendOperation : Operation {
   std::uint32_t id = 0;  ///< The sender's.
 };
 
-/// With a buffer its future holds a `Status`; without, a `Message`; and a probe's, an `Envelope`.
-struct ReceiveOperation : Operation {
+/// What a receive does with its message.
+enum class Purpose : std::uint8_t {
+  take,     ///< With a buffer its future holds a `Status`, and without, a `Message`.
+  probe,    ///< Its future holds an `Envelope`.
+  discard,  ///< The same.
+};
+
+struct ReceiveOperation final : Operation {
+  [[nodiscard]] Particulars particulars() const noexcept override {
+    const auto peers = from.ranks();
+    return ReceiveParticulars{peers.empty() ? 0 : team->rank_of(peers.front()), peers.size(), tag};
+  }
+
   SourceFilter from = any_source;  ///< Peers. A set is sorted, without repeats.
   TagFilter tag;
   std::optional<Buffer> buffer;
-  bool probes = false;
+  Purpose purpose = Purpose::take;
 
   // The receiver's. It is waiting in `places`, or has been matched and is reading a message.
   std::uint64_t serial = 0;
@@ -77,7 +119,11 @@ struct ReceiveOperation : Operation {
   std::optional<std::pair<int, std::uint32_t>> message;  ///< Its source and id.
 };
 
-struct CollectiveOperation : Operation {
+struct CollectiveOperation final : Operation {
+  [[nodiscard]] Particulars particulars() const noexcept override {
+    return CollectiveParticulars{signature, number};
+  }
+
   Signature signature;
   Operands operands;
   ReduceOp::Factor factor;
@@ -88,9 +134,19 @@ struct CollectiveOperation : Operation {
   std::optional<Error> refusal;
 
   // The lane's.
-  std::uint64_t number = 0;
+  std::uint64_t number = 0;  ///< From 1 in a group. On a key, and for a subgroup, there is none.
   std::optional<Error> interruption;  ///< What ended it before its turn had come.
 };
+
+struct ShrinkOperation final : Operation {
+  /// Stores the new group in the future.
+  std::function<void(std::shared_ptr<const Team>, Context)> found;
+
+  Context council = 0;  ///< Where the members agree on it.
+};
+
+/// Its future holds a `Loss`.
+struct LossOperation final : Operation {};
 
 /// Gives the future of `operation`, which is one of a `T`, its value.
 template <class T>
@@ -106,14 +162,22 @@ inline Error failure(ErrorCode code, std::string reason, std::vector<int> ranks 
 
 /// `error`, as a failure of `operation`.
 inline std::exception_ptr failure_of(const Operation& operation, const Error& error) {
-  return std::make_exception_ptr(
-      Error(error.code(), operation.name, error.reason(), error.ranks()));
+  return insist([&] {
+    const std::string place = operation.label ? "in \"" + *operation.label + "\": " : "";
+    return std::make_exception_ptr(
+        Error(error.code(), operation.name, place + error.reason(), error.ranks()));
+  });
 }
 
-/// Why an operation is being ended from outside.
-struct Interruption {
-  ErrorCode code;
-  std::string what_happened;  ///< "was cancelled", "timed out after 5 s"
-};
+inline Operation& base_of(const AnyOperation& operation) {
+  return std::visit([](const auto& pointer) -> Operation& { return *pointer; }, operation);
+}
+
+/// Null unless `operation` is of that kind.
+template <class Kind>
+Kind* as(const AnyOperation& operation) noexcept {
+  const auto* pointer = std::get_if<std::shared_ptr<Kind>>(&operation);
+  return pointer != nullptr ? pointer->get() : nullptr;
+}
 
 }  // namespace antiphon

@@ -4,6 +4,7 @@
 #include <antiphon/error.hpp>
 
 #include "actors/context.hpp"
+#include "actors/interruption.hpp"
 #include "actors/signature.hpp"
 #include "transport/link.hpp"
 #include "transport/shm/heap.hpp"
@@ -24,7 +25,7 @@
 namespace antiphon {
 
 /// Ranks refuse to join unless they have the same.
-inline constexpr int protocol_version = 2;
+inline constexpr int protocol_version = 3;
 
 enum class FrameKind : std::uint8_t {
   chunk,  ///< `ChunkHead`
@@ -50,6 +51,23 @@ enum class FrameKind : std::uint8_t {
 
   closing,  ///< `NoteHead`: this rank posts nothing more, but still delivers what it has sent.
   goodbye,  ///< `NoteHead`: the last frame on this link.
+
+  heartbeat,  ///< `NoteHead`
+  rally,      ///< `NoteHead`: collectives have begun, so make the links that carry the news.
+  obituary,   ///< `NoteHead`: peer `subject` has met the fate `value`, in the way that the body
+              ///< says.
+  revoke,     ///< `NoteHead`: context `subject` has been aborted, with the body's error.
+  inquiry,    ///< `InquiryHead`
+  testimony,  ///< `InquiryHead`. The body is the sender's last call, and its error if it has one.
+
+  // `CouncilHead`, for agreeing on a smaller group.
+  summons,   ///< From the chair: it is waiting for a petition, or for the decision.
+  petition,  ///< To the chair: the sender has called `shrink`, and has accepted this motion, if
+             ///< any.
+  motion,    ///< From the chair.
+  assent,    ///< To the chair.
+  decision,  ///< From anybody who knows it.
+  impasse,   ///< From the chair: too few members are left.
 };
 
 /// What a chunk belongs to.
@@ -84,13 +102,30 @@ struct VoteHead {
 };
 
 /// The sender has given up on a context's collectives. The body is the group's members unless it
-/// is the world, then the ranks that the reason names, then the reason.
+/// is the world, and then the error.
 struct AbortHead {
   FrameKind kind = FrameKind::abort;
-  ErrorCode code = ErrorCode::cancelled;
-  std::uint16_t rank_count = 0;
+  std::array<std::uint8_t, 3> reserved{};
   std::uint32_t member_count = 0;
   Context context = 0;
+};
+
+/// Asks a rank what it is doing, because an operation of `context` has timed out; or answers.
+struct InquiryHead {
+  FrameKind kind = FrameKind::inquiry;
+  Standing standing = Standing::silent;
+  std::array<std::uint8_t, 6> reserved{};
+  std::uint64_t inquest = 0;
+  Context context = 0;
+  std::uint64_t number = 0;  ///< The collective's, if it has one.
+};
+
+/// The body, if any, has a `Seat` for each member of the group.
+struct CouncilHead {
+  FrameKind kind = FrameKind::summons;
+  std::array<std::uint8_t, 7> reserved{};
+  Context council = 0;
+  std::uint64_t ballot = 0;  ///< Orders the motions. 0 is none.
 };
 
 /// The body begins with the shapes of the parts after the first.
@@ -165,6 +200,31 @@ inline Bytes text_bytes(std::string_view text) noexcept {
 
 inline std::string text_of(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+template <class T>
+std::vector<T> take_array(Bytes& bytes, std::size_t count) {
+  const Bytes taken = take_bytes(bytes, count * sizeof(T));  // Before anything is allocated.
+  std::vector<T> values(count);
+  copy_bytes(std::as_writable_bytes(std::span(values)).data(), taken);
+  return values;
+}
+
+/// An error travels at the end of a body: its code, the ranks that it names, and its reason.
+inline void append(std::vector<std::byte>& body, const Error& error) {
+  constexpr std::size_t max_named = 4096;
+  const auto ranks = std::span(error.ranks()).first(std::min(error.ranks().size(), max_named));
+  append(body, object_bytes(error.code()));
+  append(body, object_bytes(static_cast<std::uint16_t>(ranks.size())));
+  append(body, std::as_bytes(ranks));
+  append(body, text_bytes(error.reason()));
+}
+
+inline Error error_of(Bytes bytes) {
+  const auto code = take<ErrorCode>(bytes);
+  const auto count = take<std::uint16_t>(bytes);
+  std::vector<int> ranks = take_array<int>(bytes, count);
+  return {code, "", text_of(bytes), std::move(ranks)};
 }
 
 }  // namespace antiphon

@@ -1,6 +1,7 @@
 #include "actors/rank.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace antiphon {
@@ -13,13 +14,20 @@ Departure own_departure() { return {ErrorCode::shutdown, "the runtime has shut d
 
 }  // namespace
 
-Rank::Rank(Router& router, Loop& loop, std::shared_ptr<const Team> world)
+Rank::Rank(Router& router, Loop& loop, Ledger& ledger, const std::shared_ptr<const Team>& world)
     : router_(router),
       loop_(loop),
-      ledger_(loop),
+      ledger_(ledger),
       senders_(static_cast<std::size_t>(router.size())),
       receiver_(router, ledger_, sender_to(router.rank())),
-      lanes_(router, ledger_, std::move(world)) {}
+      lanes_(router, ledger, world),
+      inquests_(router, loop, std::bind_front(&Rank::time_out, this)),
+      revocations_(router, ledger),
+      lookout_(router, loop, world, std::bind_front(&Rank::on_lost, this)),
+      losses_(router, ledger),
+      councils_(router, ledger, lookout_) {
+  router.when_broken([this](const Error& error) { halt(error); });
+}
 
 Error Rank::shutdown_error() { return failure(ErrorCode::shutdown, own_departure().what_happened); }
 
@@ -33,9 +41,12 @@ Sender& Rank::sender_to(int peer) {
 
 void Rank::post(const AnyOperation& operation) {
   Operation& base = base_of(operation);
+  if (!base.answered) {
+    ledger_.journal().begin(base);
+  }
   try {
-    if (refusal_) {
-      ledger_.fail(base, *refusal_);
+    if (const auto obstacle = refusal_ ? refusal_ : revocations_.forbid(operation)) {
+      ledger_.fail(base, *obstacle);
       return;
     }
     std::visit([this](const auto& specific) { start(specific); }, operation);
@@ -53,12 +64,12 @@ void Rank::post(const AnyOperation& operation) {
 }
 
 std::optional<int> Rank::awaited_peer(const AnyOperation& operation) {
-  if (const auto* receive = std::get_if<std::shared_ptr<ReceiveOperation>>(&operation)) {
-    const auto sources = (*receive)->from.ranks();
+  if (const auto* receive = as<ReceiveOperation>(operation)) {
+    const auto sources = receive->from.ranks();
     return sources.size() == 1 ? std::optional(sources.front()) : std::nullopt;
   }
-  if (const auto* collective = std::get_if<std::shared_ptr<CollectiveOperation>>(&operation)) {
-    const Team& team = *(*collective)->team;
+  if (const auto* collective = as<CollectiveOperation>(operation)) {
+    const Team& team = *collective->team;
     const auto first_vote = std::ranges::find_if(team.agreement_pattern(), &Step::receives);
     if (first_vote != team.agreement_pattern().end()) {
       return team.peer(first_vote->peer);
@@ -73,19 +84,65 @@ void Rank::cancel(const AnyOperation& operation) {
   }
 }
 
-void Rank::expire_overdue() {
-  while (const auto operation = ledger_.overdue()) {
-    interrupt(*operation, Ledger::timeout_of(base_of(*operation)));
+void Rank::abort(const Team& team, Context context, const Error& error) {
+  if (!halted_) {
+    revocations_.announce(team, context, error);
+    revoke(context, error);
   }
 }
 
+void Rank::revoke(Context context, const Error& error) {
+  for (const AnyOperation& operation : revocations_.add(context, error)) {
+    if (const auto* collective = as<CollectiveOperation>(operation)) {
+      lanes_.abandon(collective->context, error);
+    } else if (!base_of(operation).answered) {
+      interrupt(operation, {.code = error.code(), .what_happened = {}, .verdict = error});
+    }
+  }
+  lanes_.abandon(context, error);
+  receiver_.drop_letters(context);
+}
+
+void Rank::on_alarm() {
+  ledger_.journal().on_alarm();
+  if (halted_) {
+    return;
+  }
+  lookout_.on_alarm();
+  while (const auto operation = ledger_.next_overdue()) {
+    inquests_.open(*operation);
+  }
+  inquests_.on_alarm();
+  see_to_endings();
+}
+
+void Rank::time_out(const AnyOperation& operation, std::span<const Testimony> testimonies) {
+  Interruption why = Ledger::timeout_of(base_of(operation));
+  why.testimonies = testimonies;
+  interrupt(operation, why);
+}
+
+void Rank::testify(Port& port, const Frame& inquiry) {
+  const auto question = head_of<InquiryHead>(inquiry);
+  Testimony testimony = lanes_.testimony_on(question.context, question.number);
+  if (councils_.is_attended(question.context)) {
+    testimony.standing = Standing::present;
+  }
+  testimony.last_call = ledger_.journal().last_call();
+  Inquests::testify(port, inquiry, testimony);
+}
+
 void Rank::interrupt(const AnyOperation& operation, const Interruption& why) {
-  if (const auto* send = std::get_if<std::shared_ptr<SendOperation>>(&operation)) {
-    sender_to((*send)->to).interrupt(**send, why);
-  } else if (const auto* receive = std::get_if<std::shared_ptr<ReceiveOperation>>(&operation)) {
-    receiver_.interrupt(**receive, why);
+  if (auto* send = as<SendOperation>(operation)) {
+    sender_to(send->to).interrupt(*send, why);
+  } else if (auto* receive = as<ReceiveOperation>(operation)) {
+    receiver_.interrupt(*receive, why);
+  } else if (auto* collective = as<CollectiveOperation>(operation)) {
+    lanes_.interrupt(*collective, why);
+  } else if (auto* shrink = as<ShrinkOperation>(operation)) {
+    councils_.interrupt(*shrink, why);
   } else {
-    lanes_.interrupt(*std::get<std::shared_ptr<CollectiveOperation>>(operation), why);
+    losses_.interrupt(*as<LossOperation>(operation), why);
   }
   see_to_endings();
 }
@@ -101,13 +158,16 @@ void Rank::read_frames(Port& port) {
   if (halted_) {
     return;
   }
+  if (port.severed()) {
+    lookout_.sift(port);
+  }
   try {
     // In this order: a frame that was sent before the failure is there once the failure shows.
     const LinkFailure* const broken = port.link().failure();
     for (int count = 0; count < frames_per_turn && !port.heard_goodbye(); ++count) {
       const Frame* frame = port.peek();
       if (frame == nullptr && broken != nullptr) {
-        on_lost(port, *broken);
+        lookout_.on_link_failure(port, *broken);
       }
       if (frame == nullptr || router_.is_for_a_job(*frame)) {
         break;
@@ -116,8 +176,9 @@ void Rank::read_frames(Port& port) {
       port.pop();
     }
   } catch (const ProtocolViolation& violation) {
-    on_lost(port, {violation.what()});
+    lookout_.on_link_failure(port, {violation.what()});
   }
+  councils_.review();
   receiver_.review_own_messages();
   see_off(port);
 }
@@ -145,6 +206,18 @@ void Rank::dispatch(Port& port, const Frame& frame) {
     case want_any: return sender_to(peer).on_note(head_of<NoteHead>(frame), frame.body);
     case closing: return on_closing(port);
     case goodbye: return on_goodbye(port);
+    case obituary: return lookout_.on_obituary(port, frame);
+    case rally: return refusal_ ? void() : lookout_.rally();
+    case revoke: return this->revoke(head_of<NoteHead>(frame).subject, error_of(frame.body));
+    case inquiry: return testify(port, frame);
+    case testimony: return inquests_.on_testimony(peer, frame);
+    case summons:
+    case petition:
+    case motion:
+    case assent:
+    case decision:
+    case impasse: return councils_.on_frame(peer, frame);
+    case heartbeat:
     case chunk: return;  // Its transfer has been abandoned.
   }
   throw ProtocolViolation("it sent a frame of no known kind");
@@ -156,6 +229,10 @@ void Rank::on_closing(Port& port) {
                                              : Departure{ErrorCode::peer_left, "has shut down"});
   sender_to(peer).fail_unaccepted();
   lanes_.on_departure(peer);
+  councils_.note_departure();
+  if (peer != router_.rank()) {
+    losses_.on_departure(peer);
+  }
 }
 
 void Rank::on_goodbye(Port& port) {
@@ -169,18 +246,12 @@ void Rank::on_goodbye(Port& port) {
   receiver_.on_silence(port.peer());
 }
 
-void Rank::on_lost(Port& port, const LinkFailure& failure) {
+void Rank::on_lost(Port& port) {
   const int peer = port.peer();
-  // One that had begun to close has done its part in every collective that can succeed.
-  const bool was_closing = port.departure().has_value();
-  const bool has_left = failure.code == ErrorCode::peer_left;
-  const char* const what_happened = has_left ? "has shut down, or died: "
-                                    : failure.code == ErrorCode::peer_lost ? "was lost: "
-                                                                           : "cannot be called: ";
-  port.note_departure({failure.code, what_happened + failure.reason});
-  port.sever();
-  if (!was_closing) {
-    has_left ? lanes_.on_departure(peer) : lanes_.on_loss(peer);
+  if (const Departure& departure = *port.departure(); departure.fate != Fate::left) {
+    departure.code == ErrorCode::peer_left ? lanes_.on_departure(peer) : lanes_.on_loss(peer);
+    councils_.note_departure();
+    losses_.on_departure(peer);
   }
   sender_to(peer).fail_all();
   receiver_.on_silence(peer);
@@ -195,11 +266,14 @@ void Rank::close(std::shared_ptr<detail::State> closed) {
   refusal_ = error;
   lanes_.fail_all(error);
   receiver_.close(error);
+  councils_.close(error);
+  losses_.fail_all(error);
   router_.when_closed([this, closed = std::move(closed)] { loop_.complete(*closed, nullptr); });
   see_to_endings();
 }
 
 void Rank::see_to_endings() {
+  councils_.review();
   receiver_.review_own_messages();
   if (refusal_) {
     router_.for_each_open_port([this](Port& port) { see_off(port); });
@@ -217,17 +291,11 @@ void Rank::see_off(Port& port) {
 
 void Rank::halt(const Error& error) noexcept {
   halted_ = true;
+  refusal_ = refusal_.value_or(error);
   router_.halt();
   ledger_.fail_all(error);
-  // As far as the links have room. Over MPI, a peer has no other way to learn of it.
-  try {
-    refusal_ = refusal_.value_or(error);
-    router_.for_each_open_port([](Port& port) {
-      port.say_closing();
-      port.say_goodbye();
-      port.flush();
-    });
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): their timeouts remain
+  if (error.code() != ErrorCode::shutdown) {
+    insist([&] { ledger_.journal().log().warning("this rank has stopped: " + error.reason()); });
   }
 }
 

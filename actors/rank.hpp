@@ -1,9 +1,14 @@
 #pragma once
 
 #include "actors/collectives/lanes.hpp"
+#include "actors/diagnosis/inquests.hpp"
 #include "actors/ledger.hpp"
 #include "actors/messaging/receiver.hpp"
 #include "actors/messaging/sender.hpp"
+#include "actors/recovery/councils.hpp"
+#include "actors/recovery/lookout.hpp"
+#include "actors/recovery/losses.hpp"
+#include "actors/recovery/revocations.hpp"
 #include "actors/routing/router.hpp"
 
 #include <memory>
@@ -16,14 +21,16 @@ namespace antiphon {
 /// it, and sees peers, and the rank itself, to their end.
 class Rank {
  public:
-  Rank(Router& router, Loop& loop, std::shared_ptr<const Team> world);
+  Rank(Router& router, Loop& loop, Ledger& ledger, const std::shared_ptr<const Team>& world);
 
   void post(const AnyOperation& operation);
   void cancel(const AnyOperation& operation);
+  /// Fails the operations of `context`, and of its keys, here and on the rest of `team`.
+  void abort(const Team& team, Context context, const Error& error);
   /// Takes the frames at the front of `peer`'s link, up to the next chunk.
   void read_frames(Port& port);
   void on_job_finished(Job& job);
-  void expire_overdue();
+  void on_alarm();
 
   /// Begins to shut down. `closed` completes once every peer has had all that it is owed.
   void close(std::shared_ptr<detail::State> closed);
@@ -34,26 +41,42 @@ class Rank {
   static Error shutdown_error();
 
  private:
-  void start(const std::shared_ptr<CollectiveOperation>& collective) { lanes_.post(collective); }
+  void start(const std::shared_ptr<CollectiveOperation>& collective) {
+    lanes_.post(collective);
+    lookout_.rally();
+  }
   void start(const std::shared_ptr<SendOperation>& send) { sender_to(send->to).post(send); }
   void start(const std::shared_ptr<ReceiveOperation>& receive) { receiver_.post(receive); }
+  void start(const std::shared_ptr<ShrinkOperation>& call) {
+    councils_.post(call);
+    councils_.review();
+  }
+  void start(const std::shared_ptr<LossOperation>& call) { losses_.post(call); }
   void interrupt(const AnyOperation& operation, const Interruption& why);
+  void time_out(const AnyOperation& operation, std::span<const Testimony> testimonies);
+  void revoke(Context context, const Error& error);
+  void testify(Port& port, const Frame& inquiry);
 
   [[nodiscard]] static std::optional<int> awaited_peer(const AnyOperation& operation);
   void dispatch(Port& port, const Frame& frame);
   void on_closing(Port& port);
   void on_goodbye(Port& port);
-  void on_lost(Port& port, const LinkFailure& failure);
+  void on_lost(Port& port);
   void see_to_endings();
   void see_off(Port& port);
   Sender& sender_to(int peer);
 
   Router& router_;
   Loop& loop_;
-  Ledger ledger_;
+  Ledger& ledger_;
   std::vector<std::unique_ptr<Sender>> senders_;  ///< Each made on first use.
   Receiver receiver_;
   Lanes lanes_;
+  Inquests inquests_;
+  Revocations revocations_;
+  Lookout lookout_;
+  Losses losses_;
+  Councils councils_;
   std::optional<Error> refusal_;  ///< Why new operations fail.
   bool halted_ = false;
 };

@@ -11,39 +11,37 @@ namespace antiphon {
 /// Takes operations as messages, matches arriving frames against them, and answers their futures.
 class RankActor final : public caf::event_based_actor {
  public:
-  RankActor(caf::actor_config& config, Router* router, Loop* loop, const Wiring* wiring)
-      : event_based_actor(config), router_(*router), rank_(*router, *loop, wiring->world) {}
+  RankActor(caf::actor_config& config, Router* router, Loop* loop, Ledger* ledger,
+            const Wiring* wiring)
+      : event_based_actor(config),
+        router_(*router),
+        rank_(*router, *loop, *ledger, wiring->world) {}
 
   caf::behavior make_behavior() override {
     // CAF tries these in order.
     return {
         [this](const message::Arrived& arrived) {
-          guarded([&] { rank_.read_frames(router_.answer_arrived(arrived.peer)); });
+          router_.guarded([&] { rank_.read_frames(router_.answer_arrived(arrived.peer)); });
         },
         [this](const message::Post& post) { rank_.post(post.operation); },
         [this](const message::Finished& finished) {
-          guarded([&] { rank_.on_job_finished(*finished.job); });
+          router_.guarded([&] { rank_.on_job_finished(*finished.job); });
         },
-        [this](const message::Cancel& cancel) { guarded([&] { rank_.cancel(cancel.operation); }); },
-        [this](const message::Alarm&) { guarded([&] { rank_.expire_overdue(); }); },
-        [this](const message::Close& close) { guarded([&] { rank_.close(close.closed); }); },
-        [this](const message::Halt& halt) {
-          rank_.halt(halt.error.value_or(Rank::shutdown_error()));
+        [this](const message::Cancel& cancel) {
+          router_.guarded([&] { rank_.cancel(cancel.operation); });
         },
+        [this](const message::Alarm&) { router_.guarded([&] { rank_.on_alarm(); }); },
+        [this](const message::Abort& abort) {
+          router_.guarded([&] { rank_.abort(*abort.team, abort.context, *abort.error); });
+        },
+        [this](const message::Close& close) {
+          router_.guarded([&] { rank_.close(close.closed); });
+        },
+        [this](const message::Halt& halt) { rank_.halt(*halt.error); },
     };
   }
 
  private:
-  /// An exception would end the actor, and leave its futures waiting for ever.
-  template <class Handler>
-  void guarded(Handler handler) {
-    try {
-      handler();
-    } catch (...) {
-      rank_.halt(Error::from(std::current_exception()));
-    }
-  }
-
   Router& router_;
   Rank rank_;
 };

@@ -15,10 +15,20 @@
 
 namespace antiphon {
 
+/// What is known of a peer that has gone.
+enum class Fate : std::uint8_t {
+  left,       ///< It said that it was shutting down.
+  exited,     ///< Its process ended without a word.
+  vanished,   ///< It had done one or the other before this rank first called it.
+  silent,     ///< It may be alive, but nobody is to listen to it any more.
+  estranged,  ///< It may be well, and at work with others, but not with this rank.
+};
+
 /// Why a peer will post nothing more.
 struct Departure {
   ErrorCode code;
   std::string what_happened;  ///< "has shut down"
+  Fate fate = Fate::left;
 };
 
 /// A schedule, with the blocks of scratch memory that it needs.
@@ -60,6 +70,10 @@ class Team {
   }
   /// Empty for the world.
   [[nodiscard]] std::span<const int> peers() const noexcept { return peers_; }
+  [[nodiscard]] bool shares_host_with(int other_peer) const noexcept {
+    return (*hosts_)[static_cast<std::size_t>(other_peer)] ==
+           (*hosts_)[static_cast<std::size_t>(peer(rank_))];
+  }
   [[nodiscard]] int host_count() const noexcept { return host_count_; }
   [[nodiscard]] bool hosts_follow_the_tree() const noexcept { return hosts_follow_the_tree_; }
 

@@ -17,8 +17,10 @@ class TransportActor final : public caf::event_based_actor {
 
   caf::behavior make_behavior() override {
     return {
-        [](const message::Advance& advance) { advance.job->run(); },
-        [this](const message::Flush& flush) { router_.answer_flush(flush.peer); },
+        [this](const message::Advance& advance) { router_.guarded([&] { advance.job->run(); }); },
+        [this](const message::Flush& flush) {
+          router_.guarded([&] { router_.answer_flush(flush.peer); });
+        },
     };
   }
 

@@ -13,8 +13,10 @@ namespace {
 
 template <class Message>
 void send(const caf::actor& receiver, Message message, caf::execution_unit* context) {
-  receiver->enqueue(
-      caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(message)), context);
+  auto element = insist([&] {
+    return caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(message));
+  });
+  receiver->enqueue(std::move(element), context);
 }
 
 }  // namespace
@@ -26,18 +28,18 @@ struct Troupe::Actors {
   std::vector<caf::actor> transports;
 };
 
-Troupe::Troupe(Loop& loop, Wiring wiring)
+Troupe::Troupe(Loop& loop, Ledger& ledger, Wiring wiring)
     : loop_(loop),
       wiring_(std::move(wiring)),
       router_(wiring_.world->rank(), wiring_.world->size(), wiring_.settings, wiring_.transports,
-              wiring_.heap.get(), *this),
+              wiring_.heap.get(), *this, ledger.journal().counters()),
       actors_(std::make_unique<Actors>()) {
   for (const auto& transport : wiring_.transports) {
     transport->watch(loop.poller());
   }
   loop.scheduler().set_up([&](caf::actor_system& system) {
-    actors_->rank = system.spawn<RankActor>(&router_, &loop, &wiring_);
-    actors_->worker = system.spawn<Worker>();
+    actors_->rank = system.spawn<RankActor>(&router_, &loop, &ledger, &wiring_);
+    actors_->worker = system.spawn<Worker>(&router_);
     for (std::size_t index = 0; index < wiring_.transports.size(); ++index) {
       actors_->transports.push_back(system.spawn<TransportActor>(&router_));
     }
@@ -51,9 +53,9 @@ Troupe::~Troupe() {
     while (scheduler.run()) {
     }
   };
-  send(actors_->rank,
-       message::Halt{
-           failure(ErrorCode::shutdown, "it was not over when the shutdown timeout passed")},
+  send(actors_->rank, message::Halt{insist([] {
+         return failure(ErrorCode::shutdown, "it was not over when the shutdown timeout passed");
+       })},
        scheduler.context());
   run_until_idle();
   actors_.reset();  // An actor that nobody can reach any more ends.
@@ -77,6 +79,9 @@ void Troupe::post_to_rank(Message message) {
 
 void Troupe::post(AnyOperation operation) { post_to_rank(message::Post{std::move(operation)}); }
 void Troupe::cancel(AnyOperation operation) { post_to_rank(message::Cancel{std::move(operation)}); }
+void Troupe::abort(std::shared_ptr<const Team> team, Context context, const Error& error) {
+  post_to_rank(message::Abort{std::move(team), context, error});
+}
 void Troupe::close(std::shared_ptr<detail::State> closed) {
   post_to_rank(message::Close{std::move(closed)});
 }

@@ -2,8 +2,10 @@
 
 #include <antiphon/executor.hpp>
 
+#include "actors/ledger.hpp"
 #include "actors/operation.hpp"
 #include "actors/routing/router.hpp"
+#include "runtime/completion_pool.hpp"
 #include "runtime/loop.hpp"
 
 #include <functional>
@@ -22,6 +24,9 @@ struct Wiring {
   /// Why each peer has the transport that it has.
   std::function<std::string(int peer)> transport_reason;
   std::shared_ptr<Heap> heap;  ///< Null where there is no shared memory.
+  std::shared_ptr<CompletionPool> completion_pool = std::make_shared<CompletionPool>();
+  Log log;
+  std::optional<Trace> trace;
   /// Runs custom reductions. By default, the completion threads do.
   Executor users_code;
   std::shared_ptr<const Clock> clock = std::make_shared<Clock>();
@@ -33,7 +38,7 @@ struct Wiring {
 class Troupe final : private Mail {
  public:
   /// Spawns the actors on `loop`, which nobody may be driving yet.
-  Troupe(Loop& loop, Wiring wiring);
+  Troupe(Loop& loop, Ledger& ledger, Wiring wiring);
   /// Fails what is pending and ends the actors. The loop must have been stopped.
   ~Troupe() override;
 
@@ -43,6 +48,7 @@ class Troupe final : private Mail {
   // For any thread.
   void post(AnyOperation operation);
   void cancel(AnyOperation operation);
+  void abort(std::shared_ptr<const Team> team, Context context, const Error& error);
   void close(std::shared_ptr<detail::State> closed);
   void resume(std::weak_ptr<Job> job);
 

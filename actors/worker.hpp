@@ -11,11 +11,11 @@ namespace antiphon {
 /// the kernel and the progress so far, so any number of jobs can take turns on it.
 class Worker final : public caf::event_based_actor {
  public:
-  using event_based_actor::event_based_actor;
+  Worker(caf::actor_config& config, Router* router) : event_based_actor(config), router_(*router) {}
 
   caf::behavior make_behavior() override {
     return {
-        [](const message::Advance& advance) { advance.job->run(); },
+        [this](const message::Advance& advance) { router_.guarded([&] { advance.job->run(); }); },
         [](const message::Resume& resume) {
           if (const auto job = resume.job.lock()) {
             job->wake();
@@ -23,6 +23,9 @@ class Worker final : public caf::event_based_actor {
         },
     };
   }
+
+ private:
+  Router& router_;
 };
 
 }  // namespace antiphon

@@ -3,6 +3,7 @@
 #include <antiphon/error.hpp>
 
 #include "runtime/host.hpp"
+#include "runtime/insist.hpp"
 #include "runtime/thread.hpp"
 
 #include <fmt/core.h>
@@ -67,14 +68,15 @@ CompletionPool& CompletionPool::process_pool() {
   return *pool;
 }
 
-void CompletionPool::submit(Task task, const void* label) noexcept {
+void CompletionPool::enqueue(Entry entry) noexcept {
   std::unique_lock lock(mutex_);
   if (stopping_ && workers_ == 0 && this != &process_pool()) {
     lock.unlock();
-    process_pool().submit(std::move(task), label);
+    process_pool().enqueue(std::move(entry));
     return;
   }
-  queue_.push_back({std::move(task), label});
+
+  insist([&] { queue_.push_back(std::move(entry)); });
   if (workers_ == idle_ + blocked_) {
     add_worker();
   }

@@ -3,6 +3,8 @@
 #include <antiphon/detail/state.hpp>
 #include <antiphon/timeout.hpp>
 
+#include "runtime/insist.hpp"
+
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
@@ -41,7 +43,10 @@ class CompletionPool : public std::enable_shared_from_this<CompletionPool> {
   /// The pool of `host`. Without one, that of this thread, or else the process's.
   static CompletionPool& of(const std::shared_ptr<detail::Host>& host);
 
-  void submit(Task task, const void* label = nullptr) noexcept;
+  template <class Function>
+  void submit(Function task, const void* label = nullptr) noexcept {
+    enqueue({insist([&] { return Task(std::move(task)); }), label});
+  }
   /// Drops the task with `label` if it is among the newest. Without this, a waiter that runs each
   /// link of a loop before the pool gets to it would fill the queue with what is left of them.
   void retract(const void* label) noexcept;
@@ -61,6 +66,7 @@ class CompletionPool : public std::enable_shared_from_this<CompletionPool> {
 
   void work();
   void watch();
+  void enqueue(Entry entry) noexcept;
   void add_worker() noexcept;
   void spawn(void (CompletionPool::*body)(), const char* name);
 

@@ -4,6 +4,7 @@
 
 #include "runtime/completion_pool.hpp"
 #include "runtime/host.hpp"
+#include "runtime/insist.hpp"
 #include "runtime/running.hpp"
 #include "runtime/waiter.hpp"
 
@@ -97,7 +98,7 @@ void Continuation::start(const Inputs& inputs, Trigger trigger, Executor executo
 void Continuation::subscribe_to(const Inputs& inputs) {
   const auto self = shared_from_this();
   for (const auto& input : inputs) {
-    if (!input->subscribe(self)) {
+    if (!insist([&] { return input->subscribe(self); })) {
       notify();
     }
   }
@@ -154,7 +155,7 @@ void Continuation::destroy(Continuation* link) noexcept {
 
 void Continuation::hand_to_executor(bool may_run_inline) noexcept {
   const Executor executor = executor_;
-  const auto ticket = std::make_shared<Ticket>(shared_from_this());
+  const auto ticket = insist([this] { return std::make_shared<Ticket>(shared_from_this()); });
   const bool before = std::exchange(guarding_hand_over, !may_run_inline);
   try {
     executor.submit([ticket] { ticket->redeem(); });
@@ -222,9 +223,9 @@ void Continuation::forward(const std::shared_ptr<State>& inner) {
     target = std::move(outer);
   }
 
-  const Inputs inputs{inner};
+  auto [inputs, kept] = insist([&] { return std::pair(Inputs{inner}, Inputs{inner}); });
   std::unique_lock lock(target->mutex_);
-  const Inputs skipped = std::exchange(target->inputs_, inputs);
+  const Inputs skipped = std::exchange(target->inputs_, std::move(kept));
   const Executor used = std::exchange(target->executor_, {});
   target->forwarding_ = true;
   target->phase_ = Phase::subscribing;
@@ -238,7 +239,7 @@ void Continuation::forward(const std::shared_ptr<State>& inner) {
     enlist(*inner, waiter);
   }
   if (cancelled) {
-    inner->cancel();
+    insist([&] { inner->cancel(); });
   }
 }
 

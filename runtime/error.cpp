@@ -1,5 +1,7 @@
 #include <antiphon/error.hpp>
 
+#include "runtime/insist.hpp"
+
 #include <new>
 #include <ostream>
 #include <utility>
@@ -24,17 +26,19 @@ Error Error::from(const std::exception_ptr& exception) {
   if (!exception) {
     throw Error(ErrorCode::invalid_argument, "Error::from", "`exception` is null");
   }
-  try {
-    std::rethrow_exception(exception);
-  } catch (const Error& error) {
-    return error;
-  } catch (const std::bad_alloc&) {
-    return {ErrorCode::resource_exhausted, "", "out of memory"};
-  } catch (const std::exception& error) {
-    return {ErrorCode::exception, "", error.what()};
-  } catch (...) {
-    return {ErrorCode::exception, "", "an exception that is not a std::exception"};
-  }
+  return insist([&]() -> Error {
+    try {
+      std::rethrow_exception(exception);
+    } catch (const Error& error) {
+      return error;
+    } catch (const std::bad_alloc&) {
+      return {ErrorCode::resource_exhausted, "", "out of memory"};
+    } catch (const std::exception& error) {
+      return {ErrorCode::exception, "", error.what()};
+    } catch (...) {
+      return {ErrorCode::exception, "", "an exception that is not a std::exception"};
+    }
+  });
 }
 
 ErrorCode Error::code() const noexcept { return details_->code; }
@@ -57,6 +61,9 @@ std::string_view to_string(ErrorCode code) noexcept {
     case ErrorCode::unsupported: return "unsupported";
     case ErrorCode::system: return "system";
     case ErrorCode::exception: return "exception";
+    case ErrorCode::aborted: return "aborted";
+    case ErrorCode::excluded: return "excluded";
+    case ErrorCode::no_quorum: return "no_quorum";
   }
   return "unknown";
 }

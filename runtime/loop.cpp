@@ -72,7 +72,9 @@ class Spinner {
 }  // namespace
 
 Loop::Loop(std::shared_ptr<const Clock> clock, bool crowded)
-    : clock_(std::move(clock)), crowded_(crowded) {}
+    : clock_(std::move(clock)), crowded_(crowded) {
+  keep_memory_in_reserve();
+}
 
 void Loop::start() {
   background_ = start_thread("antiphon-loop", [this] { run_in_background(); });
@@ -100,17 +102,24 @@ void Loop::release() noexcept {
   detail::notify_all(std::move(listeners));
 }
 
-void Loop::complete(detail::State& state, std::exception_ptr failure) {
-  std::ranges::move(state.publish(std::move(failure)), std::back_inserter(listeners_));
+void Loop::complete(detail::State& state, std::exception_ptr failure) noexcept {
+  for (auto& listener : state.publish(std::move(failure))) {
+    insist([&] { listeners_.push_back(std::move(listener)); });
+  }
 }
 
 void Loop::notify_listeners() noexcept { detail::notify_all(std::exchange(listeners_, {})); }
 
-bool Loop::turn() {
-  bool progress = scheduler_.run();
-  if (source_->poll()) {
-    scheduler_.run();
-    progress = true;
+bool Loop::turn() noexcept {
+  bool progress = true;
+  try {
+    progress = scheduler_.run();
+    if (source_->poll()) {
+      scheduler_.run();
+      progress = true;
+    }
+  } catch (...) {
+    source_->break_down();
   }
   unfinished_.store(scheduler_.has_local_work(), std::memory_order_relaxed);
   busy_.store(source_->busy(), std::memory_order_relaxed);
@@ -189,13 +198,17 @@ Duration Loop::until_alarm() const noexcept { return alarm_.load() - clock_->now
 
 void Loop::run_in_background() {
   while (!stopping_.load()) {
-    ring_alarm();
-    const bool attended = waiters_.load() > 0 || waited_.exchange(false);
-    work_unattended(/*only_while_busy=*/attended);
-    if (attended || waiters_.load() > 0) {
-      poller_.wait(std::min(tick, until_alarm()));
-    } else {
-      sleep();
+    try {
+      ring_alarm();
+      const bool attended = waiters_.load() > 0 || waited_.exchange(false);
+      work_unattended(/*only_while_busy=*/attended);
+      if (attended || waiters_.load() > 0) {
+        poller_.wait(std::min(tick, until_alarm()));
+      } else {
+        sleep();
+      }
+    } catch (...) {
+      inspect([this] { source_->break_down(); });
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <antiphon/detail/state.hpp>
 
 #include "runtime/clock.hpp"
+#include "runtime/insist.hpp"
 #include "runtime/poller.hpp"
 #include "runtime/scheduler.hpp"
 
@@ -36,6 +37,8 @@ class Loop {
     virtual void wake_up() noexcept = 0;
     /// The time given to `set_alarm` has come. Called without the loop.
     virtual void on_alarm() = 0;
+    /// The exception being handled has interrupted the loop's work, which cannot be resumed.
+    virtual void break_down() noexcept = 0;
   };
 
   /// `crowded` says that ranks outnumber cores, so that spinning would delay the awaited peer.
@@ -60,7 +63,21 @@ class Loop {
       send(scheduler_.context());
       turn();
     } else {
-      scheduler_.leave_mail(std::move(send));
+      scheduler_.leave_mail(insist([&] { return Scheduler::Send(std::move(send)); }));
+    }
+    follow_up();
+  }
+
+  /// Waits for the loop, and calls `look` while it holds it.
+  template <class Look>
+  void inspect(Look look) {
+    while (!try_acquire()) {
+      std::this_thread::yield();
+    }
+    {
+      const Hold hold(*this);
+      turn();  // This thread's earlier calls may be among the mail.
+      look();
     }
     follow_up();
   }
@@ -73,7 +90,7 @@ class Loop {
   bool step();
 
   /// Makes `state` ready. Its listeners hear of it once the loop has been let go. For the holder.
-  void complete(detail::State& state, std::exception_ptr failure);
+  void complete(detail::State& state, std::exception_ptr failure) noexcept;
   /// Tells the listeners now. For the thread that called `stop`.
   void notify_listeners() noexcept;
 
@@ -98,7 +115,7 @@ class Loop {
     return !held_.load(std::memory_order_relaxed) && !held_.exchange(true);
   }
   void release() noexcept;
-  bool turn();
+  bool turn() noexcept;
   bool try_turn();
   void follow_up();
   void rouse() noexcept;

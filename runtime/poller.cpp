@@ -1,5 +1,7 @@
 #include "runtime/poller.hpp"
 
+#include "runtime/insist.hpp"
+
 #include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
 #include <asio/posix/stream_descriptor.hpp>
@@ -65,7 +67,7 @@ void Poller::post(std::function<void(asio::io_context&)> start) {
 void Poller::wake() noexcept {
   const std::scoped_lock lock(mutex_);
   if (context_) {
-    asio::post(context_->io, [] {});
+    insist([this] { asio::post(context_->io, [] {}); });
   }
 }
 

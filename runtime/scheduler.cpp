@@ -1,5 +1,6 @@
 #include "runtime/scheduler.hpp"
 
+#include "runtime/insist.hpp"
 #include "runtime/thread.hpp"
 
 #include <caf/actor_system.hpp>
@@ -45,7 +46,9 @@ class Scheduler::Coordinator final : public caf::scheduler::abstract_coordinator
   }
 
  private:
-  void exec_later(caf::resumable* actor) override { owner_.local_.push_back(actor); }
+  void exec_later(caf::resumable* actor) override {
+    insist([&] { owner_.local_.push_back(actor); });
+  }
 
   void enqueue(caf::resumable* actor) override { exec_later(actor); }
 
@@ -91,7 +94,7 @@ void Scheduler::set_up(const std::function<void(caf::actor_system&)>& spawn) {
 
 void Scheduler::leave_mail(Send send) {
   const std::scoped_lock lock(remote_mutex_);
-  remote_.push_back(std::move(send));
+  insist([&] { remote_.push_back(std::move(send)); });
   remote_pending_.store(true);
 }
 
@@ -114,7 +117,7 @@ bool Scheduler::run() {
     local_.erase(local_.begin());
     // A queued actor holds one reference.
     if (actor->resume(context_, messages_per_resume) == caf::resumable::resume_later) {
-      local_.push_back(actor);
+      insist([&] { local_.push_back(actor); });
     } else {
       caf::intrusive_ptr_release(actor);
     }

@@ -103,14 +103,18 @@ class Scope::Members : public std::enable_shared_from_this<Members> {
 namespace {
 
 /// Waits even where an unlimited wait is refused: to leave would be to free buffers that are in
-/// use.
-void wait_regardless(detail::State& state) {
+/// use. Returns false if the state will never be ready.
+bool wait_regardless(detail::State& state) {
   try {
     state.wait();
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::deadlock) {
+      return false;  // In a forked child, where nothing uses the buffers.
+    }
     while (!state.wait_until(TimePoint::clock::now() + std::chrono::seconds(1))) {
     }
   }
+  return true;
 }
 
 }  // namespace
@@ -122,7 +126,9 @@ Scope::~Scope() {
   // Their continuations may add more.
   for (States states = members_->pending(); !states.empty(); states = members_->pending()) {
     for (const auto& state : states) {
-      wait_regardless(*state);
+      if (!wait_regardless(*state)) {
+        return;
+      }
     }
   }
 }

@@ -5,31 +5,39 @@
 #include "runtime/text.hpp"
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cstdlib>
+#include <limits>
+#include <span>
 
 namespace antiphon {
 namespace {
 
 constexpr auto transport_names = std::to_array<std::string_view>({"auto", "shm", "mpi", "tcp"});
 
+constexpr auto log_level_names = std::to_array<std::string_view>({"info", "warning", "off"});
+/// A tenth of it passes between two heartbeats, and the loop's tick is a millisecond.
+constexpr std::chrono::milliseconds min_heartbeat_timeout{10};
 constexpr std::size_t max_backlog_bytes = std::size_t{1} << 40U;
 
-void resolve_transport(TransportKind& setting, std::optional<TransportKind> option) {
-  constexpr const char* variable = "ANTIPHON_TRANSPORT";
-  constexpr const char* expected = "auto, shm, tcp or mpi";
+/// `names` has a word for each value of the enum.
+template <class Enum>
+void resolve_choice(Enum& setting, std::optional<Enum> option, const char* field,
+                    const char* variable, std::span<const std::string_view> names,
+                    const char* expected) {
   if (option) {
-    if (static_cast<std::size_t>(*option) >= transport_names.size()) {
-      refuse_setting("`transport`", std::to_string(static_cast<int>(*option)), expected);
+    if (static_cast<std::size_t>(*option) >= names.size()) {
+      refuse_setting(field, std::to_string(static_cast<int>(*option)), expected);
     }
     setting = *option;
   } else if (const auto text = environment(variable)) {
-    const auto* found = std::ranges::find(transport_names, lowered(trimmed(*text)));
-    if (found == transport_names.end()) {
+    const auto found = std::ranges::find(names, lowered(trimmed(*text)));
+    if (found == names.end()) {
       refuse_setting(variable, *text, expected);
     }
-    setting = static_cast<TransportKind>(found - transport_names.begin());
+    setting = static_cast<Enum>(found - names.begin());
   }
 }
 
@@ -84,13 +92,34 @@ std::optional<std::string> environment(const char* name) {
 
 Settings Settings::resolve(const RuntimeOptions& options) {
   Settings settings;
-  resolve_transport(settings.transport, options.transport);
+  resolve_choice(settings.transport, options.transport, "`transport`", "ANTIPHON_TRANSPORT",
+                 transport_names, "auto, shm, tcp or mpi");
   resolve_timeout(settings.timeout, options.timeout, "ANTIPHON_TIMEOUT");
   resolve_timeout(settings.shutdown_timeout, options.shutdown_timeout, "ANTIPHON_SHUTDOWN_TIMEOUT");
   resolve_bytes(settings.inline_bytes, options.inline_bytes, "`inline_bytes`",
                 "ANTIPHON_INLINE_BYTES", max_inline_bytes);
   resolve_bytes(settings.backlog_bytes, options.backlog_bytes, "`backlog_bytes`",
                 "ANTIPHON_BACKLOG_BYTES", max_backlog_bytes);
+  resolve_bytes(settings.max_message_bytes, options.max_message_bytes, "`max_message_bytes`",
+                "ANTIPHON_MAX_MESSAGE_BYTES", std::numeric_limits<std::size_t>::max());
+
+  resolve_timeout(settings.heartbeat_timeout, options.heartbeat_timeout,
+                  "ANTIPHON_HEARTBEAT_TIMEOUT");
+  if (settings.heartbeat_timeout.length() < min_heartbeat_timeout) {
+    refuse_setting("ANTIPHON_HEARTBEAT_TIMEOUT or `heartbeat_timeout`",
+                   seconds_text(settings.heartbeat_timeout.length()),
+                   "at least " + seconds_text(min_heartbeat_timeout));
+  }
+  settings.tls = resolve_flag(options.tls, "ANTIPHON_TLS");
+  if (settings.tls && settings.transport == TransportKind::mpi) {
+    refuse_setting("ANTIPHON_TRANSPORT or `transport`", "mpi",
+                   "auto, shm or tcp, since ANTIPHON_TLS or `tls` is set");
+  }
+
+  settings.log_level = options.log ? LogLevel::info : LogLevel::off;
+  resolve_choice(settings.log_level, options.log_level, "`log_level`", "ANTIPHON_LOG",
+                 log_level_names, "info, warning or off");
+  settings.trace_directory = resolve_text(options.trace_directory, "ANTIPHON_TRACE");
   return settings;
 }
 
@@ -122,9 +151,13 @@ void Admission::require_secret_for(std::string_view address) const {
 }
 
 std::string Settings::common() const {
-  return fmt::format("transport={} inline_bytes={} backlog_bytes={}",
-                     transport_names.at(static_cast<std::size_t>(transport)), inline_bytes,
-                     backlog_bytes);
+  return fmt::format(
+      "transport={} inline_bytes={} backlog_bytes={} heartbeat_timeout={} tls={:d}",
+      transport_names.at(static_cast<std::size_t>(transport)), inline_bytes, backlog_bytes,
+      heartbeat_timeout == no_timeout
+          ? "inf"
+          : fmt::to_string(std::chrono::duration<double>(heartbeat_timeout.length()).count()),
+      tls);
 }
 
 }  // namespace antiphon

@@ -30,8 +30,13 @@ struct Settings {
   TransportKind transport = TransportKind::automatic;
   Timeout timeout = std::chrono::minutes(10);
   Timeout shutdown_timeout = std::chrono::seconds(10);
+  Timeout heartbeat_timeout = std::chrono::seconds(30);
   std::size_t inline_bytes = 4 * kibibyte;
   std::size_t backlog_bytes = 4 * mebibyte;
+  std::size_t max_message_bytes = 16 * kibibyte * mebibyte;
+  bool tls = false;
+  LogLevel log_level = LogLevel::off;
+  std::string trace_directory{};  // NOLINT(readability-redundant-member-init)
   /// The most data in one chunk of a large operation. In antiphon-bench, half as much is slower
   /// and twice as much no faster. Only tests change it.
   std::size_t chunk_bytes = max_body_bytes / 2;

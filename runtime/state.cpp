@@ -2,6 +2,7 @@
 #include <antiphon/detail/state.hpp>
 
 #include "runtime/host.hpp"
+#include "runtime/insist.hpp"
 #include "runtime/waiter.hpp"
 
 namespace antiphon::detail {
@@ -11,7 +12,7 @@ namespace {
 class Subscription {
  public:
   Subscription(State& state, const std::shared_ptr<Waiter>& waiter)
-      : state_(state), waiter_(*waiter), active_(state.subscribe(waiter)) {}
+      : state_(state), waiter_(*waiter), active_(insist([&] { return state.subscribe(waiter); })) {}
   Subscription(const Subscription&) = delete;
   Subscription& operator=(const Subscription&) = delete;
   ~Subscription() { state_.unsubscribe(waiter_); }
@@ -52,8 +53,10 @@ void State::block(bool lends_thread) {
       return;
     }
     const Continuation::Blocking blocking(*this);
-    const auto waiter = std::make_shared<Waiter>(
-        host_, lends_thread && !Continuation::Blocking::too_deep(), blocking.blocks_executor());
+    const auto waiter = insist([&] {
+      return std::make_shared<Waiter>(host_, lends_thread && !Continuation::Blocking::too_deep(),
+                                      blocking.blocks_executor());
+    });
     if (const Subscription subscription{*this, waiter}) {
       Continuation::enlist(*this, waiter);
       waiter->serve(*this);
@@ -74,8 +77,9 @@ void State::sleep_until(TimePoint deadline) {
     host_->drive(ready_, deadline);
   }
   if (!ready()) {
-    const auto waiter =
-        std::make_shared<Waiter>(host_, /*lends_thread=*/false, /*blocks_executor=*/false);
+    const auto waiter = insist([&] {
+      return std::make_shared<Waiter>(host_, /*lends_thread=*/false, /*blocks_executor=*/false);
+    });
     if (const Subscription subscription{*this, waiter}) {
       waiter->sleep_until(deadline);
     }

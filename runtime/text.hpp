@@ -1,7 +1,10 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <charconv>
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,6 +27,11 @@ inline std::string lowered(std::string_view text) {
     return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
   });
   return result;
+}
+
+/// "0.0251 s", "600 s"
+inline std::string seconds_text(std::chrono::duration<double> time) {
+  return fmt::format("{:.{}g} s", time.count(), time.count() < 100 ? 3 : 6);
 }
 
 /// The number that is the whole of `text`, blanks aside.

@@ -2,6 +2,7 @@
 
 #include <antiphon/detail/continuation.hpp>
 
+#include "runtime/insist.hpp"
 #include "runtime/running.hpp"
 #include "runtime/waiter.hpp"
 
@@ -52,15 +53,19 @@ void Continuation::enlist(State& target, const std::shared_ptr<Waiter>& waiter) 
   if (waiter->blocks_executor()) {
     lock.lock();  // The walk goes on through blocked continuations.
   }
-  walk_upstream(target, [&](State& state, Inputs& upstream) {
-    if (Continuation* link = state.producer()) {
-      link->enlist_one(waiter, upstream);
-    } else if (state.host()) {
-      waiter->follow(state.host());
-    } else if (waiter->blocks_executor()) {
-      waiter->refuse(blocks_its_executor);
-    }
-  });
+  try {
+    walk_upstream(target, [&](State& state, Inputs& upstream) {
+      if (Continuation* link = state.producer()) {
+        link->enlist_one(waiter, upstream);
+      } else if (state.host()) {
+        waiter->follow(state.host());
+      } else if (waiter->blocks_executor()) {
+        waiter->refuse(blocks_its_executor);
+      }
+    });
+  } catch (const std::bad_alloc&) {
+    make_memory_available();  // The links that it did not reach run on a completion thread.
+  }
 }
 
 void Continuation::enlist_one(const std::shared_ptr<Waiter>& waiter, Inputs& upstream) {

@@ -29,6 +29,13 @@ struct LinkFailure {
   /// `peer_left` if it never came about, since the peer had gone by then, in whatever way; and
   /// `resource_exhausted` if this rank could not make it.
   ErrorCode code = ErrorCode::peer_lost;
+  /// Whether the peer's end is known to be closed. If not, the peer may be alive.
+  bool hung_up = false;
+
+  static LinkFailure hang_up() {
+    return {"its process ended, or its shutdown timed out, before it had said goodbye",
+            ErrorCode::peer_lost, true};
+  }
 };
 
 /// Carries frames to and from one peer, whole and in order. Nothing here blocks. Only the holder

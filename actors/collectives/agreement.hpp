@@ -69,6 +69,7 @@ class Agreement final : private Wire {
   [[nodiscard]] Block awaited_ranks() const noexcept;
 
   [[nodiscard]] const std::optional<Dispute>& dispute() const noexcept { return dispute_; }
+  [[nodiscard]] bool has_mismatch() const noexcept { return dispute_ && dispute_->is_mismatch(); }
   [[nodiscard]] bool all_can_lend() const noexcept { return can_lend_; }
 
  private:

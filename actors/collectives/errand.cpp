@@ -3,6 +3,7 @@
 #include <antiphon/error.hpp>
 
 #include "actors/kernels/float_mode.hpp"
+#include "runtime/insist.hpp"
 
 #include <utility>
 
@@ -40,8 +41,10 @@ void Errand::run() {
       reduction->combine(left_.data(), right_.data(), left_.size() / reduction->type.size());
     } catch (...) {
       const Error error = Error::from(std::current_exception());
-      thrown = std::make_exception_ptr(
-          Error(error.code(), "", "a custom reduction threw: " + error.reason()));
+      thrown = insist([&] {
+        return std::make_exception_ptr(
+            Error(error.code(), "", "a custom reduction threw: " + error.reason()));
+      });
     }
   } else {
     return;
@@ -66,7 +69,9 @@ std::optional<Bytes> Errand::result() {
 bool Errand::dismiss(detail::State& state, const std::exception_ptr& failure) {
   const std::scoped_lock lock(mutex_);
   // The function's destructor is a user's code too.
-  offstage_.run_users_code([reduction = std::move(reduction_)] {});
+  auto farewell = insist([this] { return std::function<void()>([reduction = reduction_] {}); });
+  reduction_.reset();
+  offstage_.run_users_code(std::move(farewell));
   if (phase_ == Phase::running) {
     held_back_ = &state;
     answer_ = failure;

@@ -1,6 +1,6 @@
 #include "actors/collectives/lane.hpp"
 
-#include <fmt/format.h>
+#include "actors/collectives/post_mortem.hpp"
 
 #include <algorithm>
 
@@ -9,38 +9,8 @@
 namespace antiphon {
 namespace {
 
-/// "all_reduce #6", or "all_reduce on key 7"
-std::string describe(const CollectiveOperation& collective) {
-  if (const Team& team = *collective.team;
-      collective.signature.variant == Signature::Variant::subgroup) {
-    return fmt::format("subgroup of {} ranks from {} to {}", team.size(), team.alias(0),
-                       team.alias(team.size() - 1));
-  }
-  return collective.key ? fmt::format("{} on key {}", collective.name, *collective.key)
-                        : fmt::format("{} #{}", collective.name, collective.number);
-}
-
-/// Of ranks in order: "rank 1", "all of ranks 4 to 7", or "all of ranks 2, 5"
-std::string describe(const std::vector<int>& ranks) {
-  if (ranks.size() == 1) {
-    return fmt::format("rank {}", ranks.front());
-  }
-  return ranks.back() - ranks.front() + 1 == std::ssize(ranks)
-             ? fmt::format("all of ranks {} to {}", ranks.front(), ranks.back())
-             : fmt::format("all of ranks {}", fmt::join(ranks, ", "));
-}
-
-/// The error of a collective that comes after `cause`.
-Error aftermath(const CollectiveOperation& collective, const Error& cause) {
-  if (cause.code() == ErrorCode::shutdown) {
-    return cause;
-  }
-  const char* const lost = collective.signature.variant == Signature::Variant::subgroup
-                               ? "these ranks can make no subgroup any more, but on a keyed view"
-                           : collective.key ? "no collective can complete on this key any more"
-                                            : "no collective can complete on this group any more";
-  return failure(cause.code(), fmt::format("{}, because {}", lost, cause.reason()), cause.ranks());
-}
+/// Once two calls are known to differ, how long the other ranks get to come and be named too.
+constexpr std::chrono::seconds patience_after_mismatch{1};
 
 }  // namespace
 
@@ -48,7 +18,9 @@ void Lane::post(Collective collective) {
   if (team_ != collective->team) {
     team_ = collective->team;
   }
-  collective->number = collective->key ? 0 : collective->team->next_number();
+  const bool is_numbered =
+      !collective->key && collective->signature.variant != Signature::Variant::subgroup;
+  collective->number = is_numbered ? collective->team->next_number() : 0;
   if (failure_) {
     services_.ledger.fail(*collective, aftermath(*collective, *failure_));
     return;
@@ -151,6 +123,8 @@ bool Lane::advance_turn(Turn& turn) {
     const auto silence = silence_of(team_->peer(agreement.awaited_rank()));
     if (silence) {
       fail(*silence, turn.job ? Tell::everybody : Tell::neighbours);
+    } else if (agreement.has_mismatch()) {
+      services_.ledger.hasten(*queue_.front(), patience_after_mismatch);
     }
     return silence.has_value();
   }
@@ -211,7 +185,9 @@ std::optional<Error> Lane::first_departure() {
 }
 
 void Lane::interrupt(CollectiveOperation& collective, const Interruption& why) {
-  const Error error = interruption_error(collective, why);
+  const Scene scene{*queue_.front(), turn_ ? &turn_->agreement : nullptr,
+                    turn_ ? turn_->job.get() : nullptr};
+  const Error error = interruption_error(collective, scene, why);
   // A refused collective has no deadline of its own, and must not hold up the lane for ever.
   const auto unanswered = [](const Collective& each) { return !each->answered; };
   const auto first =
@@ -223,31 +199,6 @@ void Lane::interrupt(CollectiveOperation& collective, const Interruption& why) {
     collective.interruption = error;
     services_.ledger.fail(collective, error);
   }
-}
-
-Error Lane::interruption_error(const CollectiveOperation& collective,
-                               const Interruption& why) const {
-  std::string waiting = "for " + describe(*queue_.front()) + " to end";
-  std::vector<int> ranks;
-  if (turn_ && &collective == queue_.front().get()) {
-    if (!turn_->agreement.over()) {
-      const Block block = turn_->agreement.awaited_ranks();
-      for (int rank = block.first; rank < block.last; ++rank) {
-        ranks.push_back(team_->alias(rank));
-      }
-      waiting = fmt::format("for {} to call it", describe(ranks));
-    } else if (const auto rank = turn_->job->awaited_rank()) {
-      ranks = {team_->alias(*rank)};
-      waiting = fmt::format("to exchange data with {}", describe(ranks));
-    } else {
-      waiting = "for its data to be reduced";
-    }
-  }
-  const int rank = team_->alias(team_->rank());
-  return failure(why.code,
-                 fmt::format("{} {} at rank {}, waiting {}", describe(collective),
-                             why.what_happened, rank, waiting),
-                 why.code == ErrorCode::timeout ? ranks : std::vector{rank});
 }
 
 void Lane::abandon(const Error& error) {
@@ -265,6 +216,9 @@ void Lane::fail(const Error& error, Tell whom) {
     services_.ledger.fail(*collective, aftermath(*collective, cause));
   }
   votes_.clear();
+  if (team_ && cause.code() != ErrorCode::shutdown && cause.code() != ErrorCode::aborted) {
+    services_.ledger.journal().log().warning("a group or key has failed: " + cause.reason());
+  }
   tell(cause, whom);
 }
 

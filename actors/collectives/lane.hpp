@@ -55,6 +55,10 @@ class Lane {
 
   /// Whether a new lane, given the same `failure`, would do just the same.
   [[nodiscard]] bool idle() const noexcept { return queue_.empty() && votes_.empty(); }
+  /// Whether the collective `number`, or a later one, is pending.
+  [[nodiscard]] bool has_queued(std::uint64_t number) const noexcept {
+    return !queue_.empty() && queue_.back()->number >= number;
+  }
   [[nodiscard]] const std::optional<Error>& failed_with() const noexcept { return failure_; }
 
  private:
@@ -81,8 +85,6 @@ class Lane {
   void tell(const Error& error, Tell whom);
   [[nodiscard]] std::optional<Error> silence_of(int peer);
   [[nodiscard]] std::optional<Error> first_departure();
-  [[nodiscard]] Error interruption_error(const CollectiveOperation& collective,
-                                         const Interruption& why) const;
 
   Services& services_;
   Context context_;

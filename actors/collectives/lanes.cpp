@@ -12,15 +12,16 @@ void Lanes::with_lane(Context context, Action action) {
   }
   auto entry = others_.find(context);
   if (entry == others_.end()) {
-    const auto failed = failures_.find(context);
-    const auto failure = failed != failures_.end() ? std::optional(failed->second) : std::nullopt;
-    entry = others_.try_emplace(context, services_, context, nullptr, failure).first;
+    entry = others_
+                .try_emplace(context, services_, context, nullptr,
+                             failures_.empty() ? std::nullopt : failures_.find(context))
+                .first;
   }
   Lane& lane = entry->second;
   action(lane);
   if (lane.idle()) {
     if (const auto& error = lane.failed_with()) {
-      failures_.try_emplace(context, *error);
+      failures_.add(context, *error);
     }
     others_.erase(entry);
   }
@@ -69,6 +70,21 @@ void Lanes::on_loss(int peer) {
   // A death explains more than the shutdowns that follow it.
   services_.departed.insert(services_.departed.begin(), peer);
   with_each_lane([peer](Lane& lane) { lane.on_loss(peer); });
+}
+
+Testimony Lanes::testimony_on(Context context, std::uint64_t number) {
+  Testimony testimony;
+  with_lane(context, [&](Lane& lane) {
+    testimony.failure = lane.failed_with();
+    testimony.standing = testimony.failure         ? Standing::failed
+                         : lane.has_queued(number) ? Standing::present
+                                                   : Standing::absent;
+  });
+  return testimony;
+}
+
+void Lanes::abandon(Context context, const Error& error) {
+  with_lane(context, [&](Lane& lane) { lane.abandon(error); });
 }
 
 void Lanes::fail_all(const Error& error) {

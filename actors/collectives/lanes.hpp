@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/collectives/lane.hpp"
+#include "actors/epitaphs.hpp"
 
 #include <unordered_map>
 
@@ -21,7 +22,12 @@ class Lanes {
   void on_departure(int peer);
   /// Fails the collectives of every group that `peer` belongs to, now and later.
   void on_loss(int peer);
+  /// Fails the collectives of `context`, now and later, and tells nobody.
+  void abandon(Context context, const Error& error);
   void fail_all(const Error& error);
+
+  /// Where this rank stands in the collective `number` of `context`.
+  [[nodiscard]] Testimony testimony_on(Context context, std::uint64_t number);
 
  private:
   /// Calls `action` on the lane of `context`, making it if need be and dropping it if it can.
@@ -34,7 +40,7 @@ class Lanes {
 
   Lane world_;
   std::unordered_map<Context, Lane> others_;
-  std::unordered_map<Context, Error> failures_;
+  Epitaphs failures_;
 };
 
 }  // namespace antiphon

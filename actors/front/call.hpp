@@ -6,6 +6,7 @@
 #include "actors/operation.hpp"
 
 #include <memory>
+#include <stop_token>
 #include <type_traits>
 #include <utility>
 
@@ -24,18 +25,24 @@ class Call {
     operation.name = name;
     operation.team = group.team_;
     operation.context = group.context_;
+    operation.family = group.family_;
     operation.key = group.key_;
-    operation.timeout = options.timeout.value_or(options.deadline ? no_timeout : group.timeout_);
+    operation.label = group.name_;
+    operation.timeout = timeout_for(group, options);
     operation.deadline = options.deadline.value_or(TimePoint::max());
     operation.state = call.get();
     bool has_work = true;
     try {
       fill(operation);
+      if (options.stop_token.stop_requested()) {
+        stop_early(operation);
+      }
       if (operation.answered) {
         has_work = false;
         call->settle(nullptr);
       }
-    } catch (const Error& error) {
+    } catch (...) {
+      const Error error = Error::from(std::current_exception());
       operation.answered = true;
       operation.errand.reset();
       call->settle(failure_of(operation, error));
@@ -46,7 +53,13 @@ class Call {
       }
     }
     if (has_work) {
+      if (options.stop_token.stop_possible()) {
+        call->on_stop = std::make_unique<std::optional<OnStop>>();
+      }
       group.engine_->post(std::shared_ptr<Kind>(call, &operation));
+      if (call->on_stop) {
+        call->on_stop->emplace(options.stop_token, Stop{call});
+      }
     }
     return Access::make<T>(std::move(call));
   }
@@ -63,16 +76,43 @@ class Call {
                                          });
   }
 
+  static Timeout timeout_for(const Group& group, const CallOptions& options) noexcept {
+    return options.timeout.value_or(options.deadline ? no_timeout : group.timeout_);
+  }
+
   /// A new group, with the runtime and the timeout of `parent`.
   static Group offspring(const Group& parent, std::shared_ptr<const Team> team, Context context) {
     Group group = parent;
     group.team_ = std::move(team);
-    group.context_ = context;
+    group.context_ = group.family_ = context;
+    group.name_.reset();
     group.key_.reset();
     return group;
   }
 
  private:
+  struct Stop {
+    void operator()() const {
+      if (const auto pending = state.lock()) {
+        pending->cancel();
+      }
+    }
+    std::weak_ptr<State> state;
+  };
+  using OnStop = std::stop_callback<Stop>;
+
+  /// For a call whose stop was requested before it was made.
+  static void stop_early(Operation& /*operation*/) {
+    throw failure(ErrorCode::cancelled, "was cancelled before it began");
+  }
+  static void stop_early(CollectiveOperation& collective) {
+    const int rank = collective.team->alias(collective.team->rank());
+    collective.interruption = failure(ErrorCode::cancelled,
+                                      std::string(collective.name) + " was cancelled at rank " +
+                                          std::to_string(rank) + " before it began",
+                                      {rank});
+  }
+
   /// An operation and its future's state, in one allocation.
   template <class Kind, class T>
   struct Pending final : ValueState<T>, std::enable_shared_from_this<Pending<Kind, T>> {
@@ -83,6 +123,8 @@ class Call {
     }
 
     Kind operation;
+    /// Allocated before the operation is posted, since nothing may fail afterwards.
+    std::unique_ptr<std::optional<OnStop>> on_stop;
   };
 };
 

@@ -23,7 +23,9 @@ class Engine::Visit {
   Visit& operator=(const Visit&) = delete;
   ~Visit() { engine_.visits_.fetch_sub(1, std::memory_order_release); }
 
-  explicit operator bool() const noexcept { return !engine_.sealed_.load(); }
+  explicit operator bool() const noexcept {
+    return !engine_.sealed_.load() && !engine_.birthplace_.left_behind();
+  }
 
  private:
   Engine& engine_;
@@ -35,9 +37,11 @@ Engine::Engine(Wiring wiring)
       transports_(static_cast<std::size_t>(world_->size())),
       transport_reason_(wiring.transport_reason),
       users_code_(wiring.users_code),
+      completion_pool_(wiring.completion_pool),
       loop_(wiring.clock, wiring.crowded),
+      journal_(loop_, wiring.log, std::exchange(wiring.trace, std::nullopt)),
       heap_(wiring.heap),
-      troupe_(std::make_unique<Troupe>(loop_, std::move(wiring))) {
+      troupe_(std::make_unique<Troupe>(loop_, ledger_, std::move(wiring))) {
   for (int peer = 0; std::string_view & name : transports_) {
     name = troupe_->transport_to(peer++);
   }
@@ -49,14 +53,21 @@ std::shared_ptr<void> Engine::allocate(std::size_t bytes) {
   if (const Visit visit{*this}) {
     return heap_ ? heap_->allocate(bytes) : allocate_privately(bytes);
   }
-  throw Rank::shutdown_error();
+  throw refusal();
+}
+
+Error Engine::refusal() const {
+  return birthplace_.left_behind()
+             ? failure(ErrorCode::unsupported,
+                       "this process is a forked child, and the runtime belongs to its parent")
+             : Rank::shutdown_error();
 }
 
 void Engine::post(AnyOperation operation) {
   if (const Visit visit{*this}) {
     troupe_->post(std::move(operation));
   } else if (const Operation& base = base_of(operation); !base.answered) {
-    base.state->settle(failure_of(base, Rank::shutdown_error()));
+    base.state->settle(failure_of(base, refusal()));
   }
 }
 
@@ -64,6 +75,42 @@ void Engine::cancel(AnyOperation operation) {
   if (const Visit visit{*this}) {
     troupe_->cancel(std::move(operation));
   }
+}
+
+void Engine::abort(std::shared_ptr<const Team> team, Context context, const Error& error) {
+  if (const Visit visit{*this}) {
+    troupe_->abort(std::move(team), context, error);
+  }
+}
+
+template <class Look>
+void Engine::inspect(Look look) {
+  check_process();
+  if (const Visit visit{*this}) {
+    loop_.inspect(look);
+    return;
+  }
+  const std::scoped_lock lock(shutdown_mutex_);  // Whoever has sealed it may still be at work.
+  look();
+}
+
+Counters Engine::counters() {
+  Counters counters;
+  inspect([&] { counters = journal_.counters(); });
+  return counters;
+}
+
+std::vector<OperationRecord> Engine::flight_record() {
+  std::vector<OperationRecord> records;
+  inspect([&] {
+    records = journal_.recent();
+    const auto ended = std::ssize(records);
+    for (const AnyOperation& operation : ledger_.pending()) {
+      records.push_back(base_of(operation).record().for_users(loop_.clock().now()));
+    }
+    std::ranges::sort(records.begin() + ended, records.end(), {}, &OperationRecord::started);
+  });
+  return records;
 }
 
 void Engine::run_users_code(std::function<void()> task) {
@@ -84,7 +131,7 @@ std::shared_ptr<State> Engine::begin_shutdown() {
 
 void Engine::shutdown(Timeout timeout) noexcept {
   const auto self = shared_from_this();
-  if (getpid() != process_) {
+  if (birthplace_.left_behind()) {
     // In a forked child the threads are gone, and the links are still the parent's.
     kept_in_child_ = self;
     return;
@@ -116,6 +163,7 @@ void Engine::tear_down() noexcept {
   loop_.stop();
   troupe_.reset();
   heap_.reset();
+  journal_.close();
   loop_.notify_listeners();
 }
 

@@ -2,10 +2,9 @@
 
 #include "actors/troupe.hpp"
 #include "runtime/completion_pool.hpp"
+#include "runtime/fork.hpp"
 #include "runtime/host.hpp"
 #include "runtime/loop.hpp"
-
-#include <unistd.h>
 
 #include <atomic>
 #include <memory>
@@ -39,15 +38,23 @@ class Engine final : public Host, public Offstage, public std::enable_shared_fro
   [[nodiscard]] std::shared_ptr<void> allocate(std::size_t bytes);
   void post(AnyOperation operation);
   void cancel(AnyOperation operation);
+  void abort(std::shared_ptr<const Team> team, Context context, const Error& error);
+
+  [[nodiscard]] Counters counters();
+  [[nodiscard]] std::vector<OperationRecord> flight_record();
 
   /// Refuses new operations and starts to close the links. The state says when they are closed.
   std::shared_ptr<State> begin_shutdown();
   void shutdown(Timeout timeout) noexcept;
 
   void drive(const std::atomic<bool>& done, TimePoint deadline) override {
+    check_process();
     loop_.drive(done, deadline);
   }
-  void poll() override { loop_.poll(); }
+  void poll() override {
+    check_process();
+    loop_.poll();
+  }
   CompletionPool& completion_pool() noexcept override { return *completion_pool_; }
   void run_users_code(std::function<void()> task) override;
   void resume(std::weak_ptr<Job> job) override;
@@ -55,6 +62,16 @@ class Engine final : public Host, public Offstage, public std::enable_shared_fro
  private:
   class Visit;
 
+  /// Throws in a forked child, which would otherwise take its parent's frames.
+  void check_process() const {
+    if (birthplace_.left_behind()) {
+      throw refusal();
+    }
+  }
+  /// Why a visit has been turned away.
+  [[nodiscard]] Error refusal() const;
+  template <class Look>
+  void inspect(Look look);
   void tear_down() noexcept;
 
   std::shared_ptr<const Team> world_;
@@ -63,12 +80,14 @@ class Engine final : public Host, public Offstage, public std::enable_shared_fro
   std::function<std::string(int)> transport_reason_;
   Executor users_code_;
   std::atomic<std::uint64_t> numbers_given_ = 0;
-  std::shared_ptr<CompletionPool> completion_pool_ = std::make_shared<CompletionPool>();
+  std::shared_ptr<CompletionPool> completion_pool_;
   Loop loop_;
+  Journal journal_;
+  Ledger ledger_{loop_, journal_};
   std::shared_ptr<Heap> heap_;
   std::unique_ptr<Troupe> troupe_;
 
-  const pid_t process_ = getpid();
+  const Birthplace birthplace_;
   std::shared_ptr<Engine> kept_in_child_;  ///< So that a forked child never destroys this.
   std::mutex shutdown_mutex_;
   std::atomic<bool> sealed_ = false;  ///< No new visit may begin.

@@ -110,6 +110,12 @@ Group Group::with_timeout(Timeout timeout) const noexcept {
   return view;
 }
 
+Group Group::with_name(std::string name) const {
+  Group view = *this;
+  view.name_ = name.empty() ? nullptr : std::make_shared<const std::string>(std::move(name));
+  return view;
+}
+
 std::optional<int> Group::translate(int rank, const Group& other) const {
   named("translate", [&] {
     check_rank("rank", rank, size());

@@ -19,6 +19,7 @@ namespace {
 struct Reasons {
   int rank;
   TransportKind choice;
+  bool tls;
   std::vector<Census::Entry> ranks;
   std::vector<std::string> shm_problems;
   std::vector<bool> shares_memory;
@@ -31,7 +32,7 @@ struct Reasons {
   }
 
   [[nodiscard]] bool network_is_tcp() const {
-    return choice == TransportKind::tcp || !mpi_problem().empty();
+    return choice == TransportKind::tcp || tls || !mpi_problem().empty();
   }
 
   [[nodiscard]] std::string why_no_shared_memory(int peer) const {
@@ -59,7 +60,7 @@ struct Reasons {
     if (shares_memory[static_cast<std::size_t>(peer)]) {
       return "the peer is on this host, and its memory could be mapped";
     }
-    const std::string problem = mpi_problem();
+    const std::string problem = tls ? "TLS was asked for" : mpi_problem();
     return why_no_shared_memory(peer) + ", and " +
            (problem.empty() ? "the job was started through MPI" : problem);
   }
@@ -90,7 +91,7 @@ std::string choose_address(const Census& census, int rank) {
 
 /// Every rank calls it. Returns null if this one has no `peers`.
 std::unique_ptr<Transport> connect_tcp(Rendezvous& rendezvous, const Census& census,
-                                       const std::vector<int>& peers) {
+                                       const std::vector<int>& peers, const Log& log) {
   std::optional<TcpListener> listener;
   const auto cards = rendezvous.together([&] {
     if (peers.empty()) {
@@ -99,6 +100,11 @@ std::unique_ptr<Transport> connect_tcp(Rendezvous& rendezvous, const Census& cen
     const std::string address = choose_address(census, rendezvous.rank());
     if (!rendezvous.is_private() && !is_loopback(address)) {
       census.admission.require_secret_for(address);
+    }
+    if (census.settings.tls && !rendezvous.is_private() && census.admission.secret.empty()) {
+      throw Error(ErrorCode::invalid_argument, "launch",
+                  "TLS (ANTIPHON_TLS or `tls`) takes its keys from the job's secret, and there is "
+                  "none: give every rank the same ANTIPHON_SECRET or `secret`");
     }
     listener.emplace(address);
     return pack(Fields{address, std::to_string(listener->endpoint.port)});
@@ -122,8 +128,9 @@ std::unique_ptr<Transport> connect_tcp(Rendezvous& rendezvous, const Census& cen
       endpoints[index] = {card[0], number_in(card[1])};
     }
     if (listener) {
-      transport = make_tcp_transport(rendezvous.rank(), std::move(*listener), std::move(endpoints),
-                                     census.secret);
+      transport = make_tcp_transport(std::move(*listener),
+                                     {rendezvous.rank(), std::move(endpoints), census.secret},
+                                     census.settings.tls, log);
     }
   });
   return transport;
@@ -131,7 +138,7 @@ std::unique_ptr<Transport> connect_tcp(Rendezvous& rendezvous, const Census& cen
 
 /// Links to the ranks that shared memory does not reach, or null if there are none.
 std::unique_ptr<Transport> connect_network(Rendezvous& rendezvous, const Census& census,
-                                           const Reasons& reasons) {
+                                           const Reasons& reasons, const Log& log) {
   std::vector<int> peers;
   for (int peer = 0; peer < rendezvous.size(); ++peer) {
     if (peer != reasons.rank && !reasons.shares_memory[static_cast<std::size_t>(peer)]) {
@@ -152,7 +159,7 @@ std::unique_ptr<Transport> connect_network(Rendezvous& rendezvous, const Census&
     return nullptr;
   }
   if (reasons.network_is_tcp()) {
-    return connect_tcp(rendezvous, census, peers);
+    return connect_tcp(rendezvous, census, peers, log);
   }
   return peers.empty() ? nullptr : rendezvous.connect_mpi(peers);
 }
@@ -166,10 +173,15 @@ std::shared_ptr<detail::Engine> join(Rendezvous& rendezvous, const RuntimeOption
   wiring.world = std::make_shared<Team>(rank, std::make_shared<std::vector<int>>(census.hosts));
   wiring.settings = census.settings;
   wiring.crowded = census.crowded;
+  wiring.log = Log(rank, census.settings.log_level, options.log, wiring.completion_pool);
   wiring.transports.push_back(std::make_unique<SelfTransport>(rank));
 
-  Reasons reasons{
-      rank, census.settings.transport, census.ranks, {}, std::vector<bool>(census.ranks.size())};
+  Reasons reasons{rank,
+                  census.settings.transport,
+                  census.settings.tls,
+                  census.ranks,
+                  {},
+                  std::vector<bool>(census.ranks.size())};
   if (reasons.choice == TransportKind::automatic || reasons.choice == TransportKind::shm) {
     SharedMemory shared = connect_shared_memory(rendezvous, census.hosts, census.secret);
     reasons.shm_problems = std::move(shared.problems);
@@ -181,7 +193,7 @@ std::shared_ptr<detail::Engine> join(Rendezvous& rendezvous, const RuntimeOption
       wiring.transports.push_back(std::move(shared.transport));
     }
   }
-  if (auto network = connect_network(rendezvous, census, reasons)) {
+  if (auto network = connect_network(rendezvous, census, reasons, wiring.log)) {
     wiring.transports.push_back(std::move(network));
   }
   if (reasons.network_is_tcp()) {
@@ -190,10 +202,16 @@ std::shared_ptr<detail::Engine> join(Rendezvous& rendezvous, const RuntimeOption
   wiring.transport_reason = std::move(reasons);
 
   std::shared_ptr<detail::Engine> engine;
+  const Log log = wiring.log;
   rendezvous.together([&] {
+    if (const std::string& directory = census.settings.trace_directory; !directory.empty()) {
+      wiring.trace.emplace(directory, rank, census.admission.job_name, log, wiring.completion_pool);
+    }
     engine = std::make_shared<detail::Engine>(std::move(wiring));
     engine->loop().start();
   });
+  log.info(fmt::format("joined a job of {} ranks, with {}", rendezvous.size(),
+                       census.settings.common()));
   return engine;
 }
 

@@ -24,7 +24,8 @@ T nothing_received(Tag tag) {
 
 template <class T>
 Future<T> start_receive(const Group& group, const char* name, const std::optional<Buffer>& data,
-                        const SourceFilter& from, TagFilter tag, const CallOptions& options) {
+                        const SourceFilter& from, TagFilter tag, const CallOptions& options,
+                        Purpose purpose = Purpose::take) {
   return detail::Call::start<ReceiveOperation, T>(
       group, name, options, [&](ReceiveOperation& receive) {
         if (data) {
@@ -37,7 +38,7 @@ Future<T> start_receive(const Group& group, const char* name, const std::optiona
           return;
         }
         receive.buffer = data;
-        receive.probes = std::same_as<T, Envelope>;
+        receive.purpose = purpose;
         receive.tag = tag;
         receive.from = std::move(*peers);
         // A server may rightly wait for its next request for ever.
@@ -92,8 +93,12 @@ Future<void> Group::send_parts(std::span<const ConstBuffer> parts, int to, Tag t
 }
 
 Future<void> Group::send(Parts parts, int to, Tag tag, const CallOptions& options) const {
-  Future<void> sent = send_parts(parts.buffers(), to, tag, options);
-  return parts.owns_data() ? sent.then([owned = std::move(parts)] {}) : std::move(sent);
+  if (!parts.owns_data()) {
+    return send_parts(parts.buffers(), to, tag, options);
+  }
+  const auto owned = std::make_shared<const Parts>(std::move(parts));
+  Future<void> sent = send_parts(owned->buffers(), to, tag, options);
+  return insist([&] { return sent.then([owned] {}); });
 }
 
 Future<Status> Group::recv(const Buffer& data, const SourceFilter& from, TagFilter tag,
@@ -108,7 +113,13 @@ Future<Message> Group::recv_message(const SourceFilter& from, TagFilter tag,
 
 Future<Envelope> Group::probe(const SourceFilter& from, TagFilter tag,
                               const CallOptions& options) const {
-  return start_receive<Envelope>(*this, "probe", std::nullopt, from, tag, options);
+  return start_receive<Envelope>(*this, "probe", std::nullopt, from, tag, options, Purpose::probe);
+}
+
+Future<Envelope> Group::discard(const SourceFilter& from, TagFilter tag,
+                                const CallOptions& options) const {
+  return start_receive<Envelope>(*this, "discard", std::nullopt, from, tag, options,
+                                 Purpose::discard);
 }
 
 Future<std::vector<Status>> Group::batch_send_recv(const Batch& batch,
@@ -120,23 +131,31 @@ Future<std::vector<Status>> Group::batch_send_recv(const Batch& batch,
   }
   // A receive without a limit could keep the failure of another part from ever showing.
   CallOptions limits = options;
-  limits.timeout = options.timeout.value_or(options.deadline ? no_timeout : timeout_);
+  limits.timeout = detail::Call::timeout_for(*this, options);
   detail::Continuation::Inputs all;
-  std::vector<Future<Status>> receives;
+
+  all.reserve(batch.receives().size() + batch.sends().size());
+  // Once a part has begun, its buffer is in use, and nothing may be thrown.
   for (const Batch::Receive& each : batch.receives()) {
-    receives.push_back(recv(each.data, each.from, each.tag, limits));
-    all.push_back(detail::Access::state(receives.back()));
+    all.push_back(detail::Access::state(
+        insist([&] { return recv(each.data, each.from, each.tag, limits); })));
   }
   for (const Batch::Send& each : batch.sends()) {
-    all.push_back(detail::Access::state(send(each.data, each.to, each.tag, limits)));
+    all.push_back(
+        detail::Access::state(insist([&] { return send(each.data, each.to, each.tag, limits); })));
   }
-  return detail::after(all, detail::Continuation::Trigger::all, {},
-                       [all, receives = std::move(receives)]() mutable {
-                         detail::throw_first_cause(all);
-                         std::vector<Status> statuses(receives.size());
-                         std::ranges::transform(receives, statuses.begin(), &Future<Status>::get);
-                         return statuses;
-                       });
+  return insist([&] {
+    return detail::after(
+        all, detail::Continuation::Trigger::all, {}, [all, count = batch.receives().size()] {
+          detail::throw_first_cause(all);
+          std::vector<Status> statuses(count);
+          std::ranges::transform(std::span(all).first(count), statuses.begin(),
+                                 [](const auto& state) {
+                                   return static_cast<detail::ValueState<Status>&>(*state).take();
+                                 });
+          return statuses;
+        });
+  });
 }
 
 }  // namespace antiphon

@@ -48,6 +48,10 @@ std::string Runtime::transport_reason(int rank) const {
   return engine()->transport_reason(rank);
 }
 
+Counters Runtime::counters() const { return engine()->counters(); }
+
+std::vector<OperationRecord> Runtime::flight_record() const { return engine()->flight_record(); }
+
 void Runtime::shutdown() noexcept {
   if (engine_) {
     shutdown(engine_->settings().shutdown_timeout);

@@ -17,6 +17,12 @@ class Credit {
  public:
   Credit(Router& router, const PostedReceives& posted);
 
+  /// An envelope of `source` that costs so much has come. Throws if it had no credit for that.
+  void charge(int source, std::uint64_t cost) {
+    Account& own = account(source);
+    own.spent += cost;
+    expect(own.spent <= own.announced + budget_, "it sent more messages than it had credit for");
+  }
   /// An envelope of `source` that cost so much has left the backlog, or never entered it.
   void refund(int source, std::uint64_t cost);
   /// `source` holds a message back until its limit is `needed`.
@@ -28,6 +34,7 @@ class Credit {
 
  private:
   struct Account {
+    std::uint64_t spent = 0;
     std::uint64_t refunded = 0;
     std::uint64_t announced = 0;  ///< `refunded`, as the sender knows it.
     std::uint64_t needed = 0;     ///< The limit at which it would go on, if it has stalled.

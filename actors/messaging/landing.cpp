@@ -7,7 +7,8 @@
 
 namespace antiphon {
 
-Landing::Landing(const ReceiveOperation& receive, int peer, const EnvelopeHead& head, Bytes& body)
+Landing::Landing(const ReceiveOperation& receive, int peer, const EnvelopeHead& head, Bytes& body,
+                 std::size_t limit)
     : status_{receive.team->rank_of(peer), head.tag, head.first_part.count} {
   const int source = status_.source;
   const auto refuse = [&](ErrorCode code, std::string_view problem) {
@@ -33,8 +34,17 @@ Landing::Landing(const ReceiveOperation& receive, int peer, const EnvelopeHead& 
   }
 
   std::vector<Buffer> shapes;
+  std::size_t room = limit;
   for (std::size_t index = 0; index < head.part_count; ++index) {
     const Shape shape = index == 0 ? head.first_part : take<Shape>(body);
+    expect(shape.type.size() > 0, "a message has elements without a size");
+    if (shape.count > room / shape.type.size()) {
+      throw refuse(ErrorCode::resource_exhausted,
+                   fmt::format("allocates at most {} bytes for a message "
+                               "(ANTIPHON_MAX_MESSAGE_BYTES or `max_message_bytes`)",
+                               limit));
+    }
+    room -= shape.count * shape.type.size();
     shapes.emplace_back(nullptr, shape.count, shape.type);
   }
   try {

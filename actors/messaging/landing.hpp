@@ -13,8 +13,9 @@ namespace antiphon {
 class Landing {
  public:
   /// Takes the shapes off the front of `body`. Throws `Error` if the message does not fit
-  /// `receive`, or there is no memory for it.
-  Landing(const ReceiveOperation& receive, int peer, const EnvelopeHead& head, Bytes& body);
+  /// `receive`, or it would have to allocate more than `limit`, or than there is.
+  Landing(const ReceiveOperation& receive, int peer, const EnvelopeHead& head, Bytes& body,
+          std::size_t limit);
 
   [[nodiscard]] std::span<const Buffer> parts() const noexcept {
     return message_ ? message_->parts() : std::span(&buffer_, 1);

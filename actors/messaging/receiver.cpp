@@ -1,5 +1,7 @@
 #include "actors/messaging/receiver.hpp"
 
+#include <antiphon/parts.hpp>
+
 #include "actors/messaging/sources.hpp"
 #include "actors/messaging/transfer.hpp"
 
@@ -22,11 +24,11 @@ Receiver::Receiver(Router& router, Ledger& ledger, const Sender& to_self)
     : router_(router), ledger_(ledger), to_self_(to_self), credit_(router, posted_) {}
 
 void Receiver::post(const Receive& receive) {
-  if (const auto entry =
-          backlog_.next(receive->context, receive->from, receive->tag, !receive->probes)) {
+  const bool probes = receive->purpose == Purpose::probe;
+  if (const auto entry = backlog_.next(receive->context, receive->from, receive->tag, !probes)) {
     const Label label = (*entry)->label;
-    receive->probes ? answer_probe(*receive, label.source, (*entry)->item.frame.frame())
-                    : match(receive, label, take_from_backlog(*entry).frame.frame());
+    probes ? answer_with_envelope(*receive, label.source, (*entry)->item.frame.frame())
+           : match(receive, label, take_from_backlog(*entry).frame.frame());
   } else if (const auto error = hopeless(*receive)) {
     ledger_.fail(*receive, *error);
   } else {
@@ -36,11 +38,11 @@ void Receiver::post(const Receive& receive) {
   }
 }
 
-void Receiver::answer_probe(ReceiveOperation& probe, int source, const Frame& frame) {
+void Receiver::answer_with_envelope(ReceiveOperation& receive, int source, const Frame& frame) {
   const auto head = head_of<EnvelopeHead>(frame);
-  const Status status{probe.team->rank_of(source), head.tag, head.first_part.count};
-  store_value(probe, Envelope{status, head.first_part.type, head.part_count});
-  ledger_.succeed(probe);
+  const Status status{receive.team->rank_of(source), head.tag, head.first_part.count};
+  store_value(receive, Envelope{status, head.first_part.type, head.part_count});
+  ledger_.succeed(receive);
 }
 
 // Takes the receive that gets this message, if any, and answers the probes that came before it.
@@ -53,22 +55,28 @@ Receiver::Receive Receiver::first_taker(const Label& label, const Frame& frame) 
       break;
     }
     posted_.remove(*receive);
-    if (!receive->probes) {
+    if (receive->purpose != Purpose::probe) {
       return receive;
     }
-    answer_probe(*receive, label.source, frame);
+    answer_with_envelope(*receive, label.source, frame);
   }
   return nullptr;
 }
 
 void Receiver::on_envelope(int source, const Frame& frame) {
   const auto head = head_of<EnvelopeHead>(frame);
-  expect(head.part_count > 0, "a message has no parts");
+  expect(head.part_count > 0 && head.part_count <= Parts::max_count,
+         "a message has no parts, or too many");
+  expect(head.kind == FrameKind::letter ||
+             (!announced_.contains({source, head.id}) && !matched_.contains({source, head.id})),
+         "two messages have the same id");
   const Label label{head.context, source, head.tag, ++arrivals_};
   if (head.kind == FrameKind::offer) {
     consider_offer(label, frame);
   } else {
-    arrive(label, frame, envelope_cost(frame.body.size()));
+    const std::uint64_t cost = envelope_cost(frame.body.size());
+    credit_.charge(source, cost);
+    arrive(label, frame, cost);
   }
 }
 
@@ -78,6 +86,9 @@ void Receiver::arrive(const Label& label, const Frame& frame, std::uint64_t cost
     credit_.refund(label.source, cost);
   } else if (!closed_) {
     const auto entry = backlog_.add(label, {StoredFrame(frame), cost});
+    Counters& counters = ledger_.journal().counters();
+    ++counters.unmatched_messages;
+    counters.unmatched_bytes += cost;
     if (const auto head = head_of<EnvelopeHead>(frame); head.kind != FrameKind::letter) {
       announced_[{label.source, head.id}] = entry;
     }
@@ -96,6 +107,9 @@ void Receiver::consider_offer(const Label& label, const Frame& frame) {
 Receiver::Unmatched Receiver::take_from_backlog(Backlog<Unmatched>::Handle entry) {
   const int source = entry->label.source;
   Unmatched message = backlog_.remove(entry);
+  Counters& counters = ledger_.journal().counters();
+  --counters.unmatched_messages;
+  counters.unmatched_bytes -= message.cost;
   if (const auto head = head_of<EnvelopeHead>(message.frame.frame());
       head.kind != FrameKind::letter) {
     announced_.erase({source, head.id});
@@ -106,6 +120,13 @@ Receiver::Unmatched Receiver::take_from_backlog(Backlog<Unmatched>::Handle entry
 
 void Receiver::match(const Receive& receive, const Label& label, const Frame& frame) {
   const auto head = head_of<EnvelopeHead>(frame);
+  if (receive->purpose == Purpose::discard) {
+    if (head.kind != FrameKind::letter) {
+      router_.port(label.source).note(FrameKind::done, head.id);
+    }
+    answer_with_envelope(*receive, label.source, frame);
+    return;
+  }
   const auto refuse = [&](const Error& error) {
     if (head.kind != FrameKind::letter) {
       reject({label.source, head.id}, error);
@@ -114,7 +135,7 @@ void Receiver::match(const Receive& receive, const Label& label, const Frame& fr
   };
   try {
     Bytes body = frame.body;
-    Landing landing(*receive, label.source, head, body);
+    Landing landing(*receive, label.source, head, body, router_.settings().max_message_bytes);
     if (head.kind == FrameKind::letter) {
       for (const Buffer& part : landing.parts()) {
         const Bytes data = take_bytes(body, part.size_bytes());
@@ -138,7 +159,7 @@ void Receiver::match(const Receive& receive, const Label& label, const Frame& fr
 void Receiver::accept(const Receive& receive, const Label& label, const Frame& frame,
                       Landing landing) {
   const MessageId id{label.source, head_of<EnvelopeHead>(frame).id};
-  expect(!matched_.contains(id), "two messages have the same id");
+
   // A new stream for each attempt, so that chunks of an abandoned one are known for what they are.
   const std::uint64_t stream = ++streams_;
   const auto transfer =
@@ -180,10 +201,9 @@ void Receiver::reject(MessageId id, const Error& error) {
 void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {
   if (!receive.message) {
     posted_.remove(receive);
-    ledger_.fail(receive, failure(why.code,
-                                  fmt::format("{} while waiting for {}", why.what_happened,
-                                              describe(receive)),
-                                  ranks_named_by(receive)));
+    ledger_.fail(receive, why.error(fmt::format("{} while waiting for {}", why.what_happened,
+                                                describe(receive)),
+                                    ranks_named_by(receive), *receive.team));
     return;
   }
   // The message goes back to being unmatched, so that nothing is lost.
@@ -192,10 +212,9 @@ void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {
   router_.port(source).note(FrameKind::rewind, id);
   const int rank = receive.team->rank_of(source);
   ledger_.fail(receive,
-               failure(why.code,
-                       fmt::format("{} while the message with tag {} from rank {} was arriving",
-                                   why.what_happened, matched.label.tag.value, rank),
-                       {rank}));
+               why.error(fmt::format("{} while the message with tag {} from rank {} was arriving",
+                                     why.what_happened, matched.label.tag.value, rank),
+                         {rank}, *receive.team));
   if (head_of<FrameKind>(matched.envelope.frame()) == FrameKind::offer) {
     credit_.on_offer_answered(source, matched.label.context, matched.label.tag);  // It stays held.
   } else {
@@ -250,6 +269,12 @@ std::optional<Error> Receiver::hopeless(const ReceiveOperation& receive) {
     return std::nullopt;
   }
   return silence;
+}
+
+void Receiver::drop_letters(Context context) {
+  while (const auto entry = backlog_.next(context, any_source, any_tag)) {
+    take_from_backlog(*entry);
+  }
 }
 
 void Receiver::close(const Error& error) {

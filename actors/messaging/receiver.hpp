@@ -38,6 +38,9 @@ class Receiver {
       fail_hopeless();
     }
   }
+  /// Forgets the messages of `context`, which nobody can receive any more.
+  void drop_letters(Context context);
+
   /// Fails the receives that have no message yet, and keeps no message from now on.
   void close(const Error& error);
   /// Whether no transfer from `source` is under way.
@@ -63,7 +66,7 @@ class Receiver {
 
   void arrive(const Label& label, const Frame& frame, std::uint64_t cost);
   [[nodiscard]] Receive first_taker(const Label& label, const Frame& frame);
-  void answer_probe(ReceiveOperation& probe, int source, const Frame& frame);
+  void answer_with_envelope(ReceiveOperation& receive, int source, const Frame& frame);
 
   void consider_offer(const Label& label, const Frame& frame);
   void match(const Receive& receive, const Label& label, const Frame& frame);

@@ -107,6 +107,7 @@ void Sender::release_held() {
     Pending& next = pending_.at(held_.front()->item);
     if (!has_credit_for(*next.send)) {
       if (!std::exchange(stalled_, true)) {
+        ++ledger_.journal().counters().send_stalls;
         port_.note(FrameKind::stalled, 0, credit_spent_ + cost_of(*next.send));
       }
       make_offer();
@@ -218,10 +219,10 @@ void Sender::interrupt(SendOperation& send, const Interruption& why) {
     port_.note(FrameKind::withdraw, send.id);
   }
   const int to = send.team->rank_of(send.to);
-  finish(send.id, failure(why.code,
-                          fmt::format("the message with tag {} {} while waiting for rank {} to {}",
-                                      send.tag.value, why.what_happened, to, awaited),
-                          {to}));
+  finish(send.id,
+         why.error(fmt::format("the message with tag {} {} while waiting for rank {} to {}",
+                               send.tag.value, why.what_happened, to, awaited),
+                   {to}, *send.team));
   release_held();
 }
 

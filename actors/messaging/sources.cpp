@@ -32,8 +32,8 @@ void watch_senders(Router& router, const ReceiveOperation& receive) {
   for (const int peer : receive.from.ranks()) {
     router.port(peer);
   }
-  for (int rank = 0; receive.from.any() && rank < receive.team->size(); ++rank) {
-    router.port(receive.team->peer(rank));
+  if (receive.from.any()) {
+    router.open_all(*receive.team);
   }
 }
 

@@ -20,11 +20,12 @@ std::optional<std::uint64_t> Port::send_chunk(const ChunkHead& head, Bytes body,
     return std::nullopt;
   }
   const Frame chunk{object_bytes(head), body};
+  counters_->bytes_sent += head.loan.bytes;
   if (!may_wait) {
     write(chunk);
     return std::nullopt;
   }
-  ++frames_written_;
+  count_written(chunk);
   return link_->send_in_place(chunk) ? std::optional(frames_written_) : std::nullopt;
 }
 
@@ -45,6 +46,16 @@ const Frame* Port::read_body(const void* reader, MutableBytes place) {
   return link_->peek();
 }
 
+void Port::pop() {
+  const Frame& frame = *link_->peek();
+  ++counters_->frames_received;
+  counters_->bytes_received += frame.head.size() + frame.body.size() + frame.unread_bytes +
+                               (is_chunk(frame) ? head_of<ChunkHead>(frame).loan.bytes : 0);
+  link_->pop();
+  ++frames_taken_;
+  reader_ = nullptr;
+}
+
 void Port::forget_place(const void* reader) noexcept {
   if (is_landing_for(reader)) {
     reader_ = nullptr;
@@ -53,8 +64,9 @@ void Port::forget_place(const void* reader) noexcept {
 }
 
 void Port::say_closing() {
-  if (!std::exchange(said_closing_, true)) {
+  if (!said_closing_) {
     note(FrameKind::closing);
+    said_closing_ = true;
   }
 }
 
@@ -63,9 +75,14 @@ void Port::say_goodbye() {
   said_goodbye_ = true;
 }
 
-void Port::sever() noexcept {
-  said_goodbye_ = heard_goodbye_ = severed_ = true;
+void Port::sever(const std::optional<Frame>& last_word) {
   outbox_.clear();
+  if (last_word) {
+    send_frame(*last_word);
+  }
+  said_goodbye_ = heard_goodbye_ = severed_ = true;
+  reader_ = nullptr;
+  link_->forget_place();
 }
 
 bool Port::closed() const {

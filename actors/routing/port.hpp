@@ -1,5 +1,7 @@
 #pragma once
 
+#include <antiphon/diagnostics.hpp>
+
 #include "actors/protocol.hpp"
 #include "actors/team.hpp"
 #include "transport/link.hpp"
@@ -15,7 +17,8 @@ namespace antiphon {
 class Port {
  public:
   /// Without `direct`, every frame waits for the transport actor to `flush` it.
-  Port(int peer, Link& link, bool direct) noexcept : peer_(peer), link_(&link), direct_(direct) {}
+  Port(int peer, Link& link, bool direct, Counters& counters) noexcept
+      : peer_(peer), link_(&link), counters_(&counters), direct_(direct) {}
 
   [[nodiscard]] int peer() const noexcept { return peer_; }
   [[nodiscard]] Link& link() const noexcept { return *link_; }
@@ -60,16 +63,16 @@ class Port {
   [[nodiscard]] const Frame* read_body(const void* reader, MutableBytes place);
   [[nodiscard]] bool is_landing_for(const void* reader) const noexcept { return reader_ == reader; }
   void forget_place(const void* reader) noexcept;
-  void pop() {
-    link_->pop();
-    ++frames_taken_;
-    reader_ = nullptr;
-  }
+  void pop();
   [[nodiscard]] std::uint64_t frames_taken() const noexcept { return frames_taken_; }
 
+  /// Frames that have been given to the link, or are waiting for it.
+  [[nodiscard]] std::uint64_t frames_posted() const noexcept {
+    return frames_written_ + outbox_.size();
+  }
   /// For the port to oneself: whether a frame that was sent has yet to be read.
   [[nodiscard]] bool has_own_frames_under_way() const noexcept {
-    return frames_written_ + outbox_.size() != frames_taken_;
+    return frames_posted() != frames_taken_;
   }
 
   /// Set once the peer will post nothing more.
@@ -82,8 +85,14 @@ class Port {
   void say_goodbye();
   /// Nothing more will be read.
   void hear_goodbye() noexcept { heard_goodbye_ = true; }
-  /// Gives up on the link, in both directions.
-  void sever() noexcept;
+  /// Gives up on the link, in both directions. The peer gets `last_word` alone, if it ever reads.
+  void sever(const std::optional<Frame>& last_word = std::nullopt);
+  /// Whether a severed link has a frame to drop, or an end that has not been noted.
+  [[nodiscard]] bool has_remains() const {
+    return severed_ && !buried_ && (link_->peek() != nullptr || link_->failure() != nullptr);
+  }
+  /// Notes that end.
+  void bury() noexcept { buried_ = true; }
 
   [[nodiscard]] bool heard_goodbye() const noexcept { return heard_goodbye_; }
   [[nodiscard]] bool severed() const noexcept { return severed_; }
@@ -92,18 +101,25 @@ class Port {
 
  private:
   void send_frame(const Frame& frame);
-  void write(const Frame& frame) {
+  void count_written(const Frame& frame) noexcept {
     ++frames_written_;
+    ++counters_->frames_sent;
+    counters_->bytes_sent += frame.head.size() + frame.body.size();
+  }
+  void write(const Frame& frame) {
+    count_written(frame);
     link_->send(frame);
   }
 
   int peer_;
   Link* link_;
+  Counters* counters_;
   bool direct_;
   bool said_closing_ = false;
   bool said_goodbye_ = false;
   bool heard_goodbye_ = false;
   bool severed_ = false;
+  bool buried_ = false;
   std::uint64_t frames_written_ = 0;  ///< To the link.
   std::uint64_t frames_taken_ = 0;
   std::list<StoredFrame> outbox_;

@@ -9,12 +9,14 @@
 namespace antiphon {
 
 Router::Router(int rank, int size, const Settings& settings,
-               std::span<const std::unique_ptr<Transport>> transports, Heap* heap, Mail& mail)
+               std::span<const std::unique_ptr<Transport>> transports, Heap* heap, Mail& mail,
+               Counters& counters)
     : rank_(rank),
       settings_(settings),
       transports_(transports),
       heap_(heap),
       mail_(mail),
+      counters_(counters),
       routes_(static_cast<std::size_t>(size)) {
   for (int peer = 0; peer < size; ++peer) {
     if (peer == rank || !transports_[transport_of(peer)]->connects_on_demand()) {
@@ -31,13 +33,14 @@ std::size_t Router::transport_of(int peer) const noexcept {
 Router::Route& Router::open(int peer) {
   Link& link = transports_[transport_of(peer)]->link_to(peer);
   auto& route = routes_[static_cast<std::size_t>(peer)];
-  route = std::make_unique<Route>(Route{Port(peer, link, /*direct=*/settings_.inline_bytes > 0)});
+  route = std::make_unique<Route>(Route{Port(peer, link, /*direct=*/settings_.inline_bytes > 0,
+                                             peer == rank_ ? uncounted_ : counters_)});
   return *open_.emplace_back(route.get());
 }
 
 bool Router::poll() {
   if (halted_) {
-    return false;
+    return wind_down();
   }
   bool mailed = !yielded_.empty();
   for (const auto& transport : transports_) {
@@ -62,6 +65,29 @@ bool Router::poll() {
   return mailed;
 }
 
+// The process may live on, and over MPI even its end would not show. So the peers are told in
+// words, and what they send until they have heard is dropped.
+bool Router::wind_down() {
+  bool moved = false;
+  for (const auto& transport : transports_) {
+    transport->progress();
+    while (const auto caller = transport->next_caller()) {
+      route(*caller);
+    }
+  }
+  for_each_open_port([&moved](Port& port) {
+    port.say_closing();
+    port.say_goodbye();
+    moved = port.can_flush() || moved;
+    port.flush();
+    if (port.peek() != nullptr) {
+      port.pop();
+      moved = true;
+    }
+  });
+  return moved;
+}
+
 bool Router::poll_outgoing(Route& route) {
   if (route.port.can_flush()) {
     if (!std::exchange(route.mailed_flush, true)) {
@@ -81,7 +107,8 @@ bool Router::poll_outgoing(Route& route) {
 bool Router::poll_incoming(Route& route) {
   Port& port = route.port;
   const Frame* frame = port.peek();
-  if (frame == nullptr && (port.heard_goodbye() || port.link().failure() == nullptr)) {
+  if (frame == nullptr &&
+      (port.heard_goodbye() ? !port.has_remains() : port.link().failure() == nullptr)) {
     return false;
   }
   if (Job* job = frame != nullptr ? job_for(*frame) : nullptr) {
@@ -127,6 +154,10 @@ void Router::halt() noexcept {
   if (on_closed_) {
     std::exchange(on_closed_, nullptr)();
   }
+  try {
+    wind_down();                     // It may be the last chance.
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next poll tries again
+  }
 }
 
 bool Router::ended_in_order() const noexcept {
@@ -137,7 +168,7 @@ bool Router::ended_in_order() const noexcept {
 
 Duration Router::prepare_to_sleep() noexcept {
   Duration nap = Duration::max();
-  for (const auto& transport : transports_.first(halted_ ? 0 : transports_.size())) {
+  for (const auto& transport : transports_) {
     nap = std::min(nap, transport->prepare_to_sleep());
   }
   return nap;

@@ -25,7 +25,8 @@ class Router final : public Loop::Source {
  public:
   /// Each rank is served by the first of `transports` that has a link to it.
   Router(int rank, int size, const Settings& settings,
-         std::span<const std::unique_ptr<Transport>> transports, Heap* heap, Mail& mail);
+         std::span<const std::unique_ptr<Transport>> transports, Heap* heap, Mail& mail,
+         Counters& counters);
 
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return static_cast<int>(routes_.size()); }
@@ -46,7 +47,17 @@ class Router final : public Loop::Source {
     const auto& found = routes_[static_cast<std::size_t>(peer)];
     return found ? &found->port : nullptr;
   }
+  /// Null unless `peer` is known to have gone.
+  [[nodiscard]] const Departure* departure_of(int peer) const noexcept {
+    const Port* found = find_port(peer);
+    return found != nullptr && found->departure() ? &*found->departure() : nullptr;
+  }
   [[nodiscard]] bool all_open() const noexcept { return open_.size() == routes_.size(); }
+  void open_all(const Team& team) {
+    for (int rank = 0; rank < team.size() && !all_open(); ++rank) {
+      route(team.peer(rank));
+    }
+  }
   /// `action` may open more.
   template <class Action>
   void for_each_open_port(Action action) {
@@ -64,7 +75,19 @@ class Router final : public Loop::Source {
 
   /// Calls `action` once every open port is closed, or at `halt`.
   void when_closed(std::function<void()> action) { on_closed_ = std::move(action); }
-  /// Abandons every job, and polls no more.
+  /// Sets what `break_down` calls, with the error.
+  void when_broken(std::function<void(const Error&)> action) { on_broken_ = std::move(action); }
+  /// For the actors' handlers. An exception would end the actor, and leave futures waiting for
+  /// ever.
+  template <class Handler>
+  void guarded(Handler handler) noexcept {
+    try {
+      handler();
+    } catch (...) {
+      break_down();
+    }
+  }
+  /// Abandons every job, and mails no more. From now on it only says goodbye on each link.
   void halt() noexcept;
   /// Whether every peer has said goodbye.
   [[nodiscard]] bool ended_in_order() const noexcept;
@@ -74,6 +97,7 @@ class Router final : public Loop::Source {
   Duration prepare_to_sleep() noexcept override;
   void wake_up() noexcept override;
   void on_alarm() override { mail_.alarm(); }
+  void break_down() noexcept override { on_broken_(Error::from(std::current_exception())); }
 
  private:
   friend class Job;
@@ -97,6 +121,7 @@ class Router final : public Loop::Source {
   Route& open(int peer);
   [[nodiscard]] Job* job_for(const Frame& frame) const;
   void mail_arrived(Route& route);
+  bool wind_down();
   bool poll_outgoing(Route& route);
   bool poll_incoming(Route& route);
 
@@ -105,10 +130,13 @@ class Router final : public Loop::Source {
   std::span<const std::unique_ptr<Transport>> transports_;
   Heap* heap_;
   Mail& mail_;
+  Counters& counters_;
+  Counters uncounted_;                          ///< For the port to oneself.
   std::vector<std::unique_ptr<Route>> routes_;  ///< By peer.
   std::vector<Route*> open_;
   bool halted_ = false;
   std::function<void()> on_closed_;
+  std::function<void(const Error&)> on_broken_;
 
   std::unordered_set<std::shared_ptr<Job>> jobs_;
   std::map<StreamId, Job*> streams_;

@@ -9,12 +9,14 @@
 #include <antiphon/buffer.hpp>
 #include <antiphon/build_info.hpp>
 #include <antiphon/data_type.hpp>
+#include <antiphon/diagnostics.hpp>
 #include <antiphon/envelope.hpp>
 #include <antiphon/error.hpp>
 #include <antiphon/executor.hpp>
 #include <antiphon/future.hpp>
 #include <antiphon/group.hpp>
 #include <antiphon/half.hpp>
+#include <antiphon/loss.hpp>
 #include <antiphon/message.hpp>
 #include <antiphon/options.hpp>
 #include <antiphon/parts.hpp>

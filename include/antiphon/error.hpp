@@ -19,7 +19,7 @@ enum class ErrorCode : std::uint8_t {
   timeout,             ///< The deadline passed.
   cancelled,           ///< Cancelled here, or by a rank that the operation needed.
   peer_left,           ///< A rank that the operation needed has shut down.
-  peer_lost,           ///< A rank that the operation needed has died, or its link has broken.
+  peer_lost,           ///< A rank that the operation needed has died, or has fallen silent.
   shutdown,            ///< This runtime has shut down.
   broken_promise,      ///< A `Promise`, or a task given to an executor, was dropped.
   deadlock,            ///< A blocking wait was refused, since it might never have ended.
@@ -27,6 +27,9 @@ enum class ErrorCode : std::uint8_t {
   unsupported,         ///< Not possible in this build or under this launcher.
   system,              ///< The operating system or MPI reported a failure.
   exception,           ///< Stands for an exception of another type, thrown by a continuation.
+  aborted,             ///< A member has called `Group::abort`.
+  excluded,            ///< Other ranks have taken this one for lost, and go on without it.
+  no_quorum,           ///< Too few members can be reached for `Group::shrink`.
 };
 
 ANTIPHON_API std::string_view to_string(ErrorCode code) noexcept;

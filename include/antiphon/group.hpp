@@ -6,6 +6,7 @@
 #include <antiphon/envelope.hpp>
 #include <antiphon/export.hpp>
 #include <antiphon/future.hpp>
+#include <antiphon/loss.hpp>
 #include <antiphon/message.hpp>
 #include <antiphon/options.hpp>
 #include <antiphon/parts.hpp>
@@ -16,6 +17,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -40,14 +42,18 @@ concept ReducedInput =
 /// Starts an operation on `data`, which it keeps until the operation has completed.
 template <class T, class Start>
 auto owning(T data, Start start) {
-  auto owned = std::make_unique<T>(std::move(data));
+  const auto owned = std::make_shared<T>(std::move(data));
   auto done = start(*owned);
-  if constexpr (std::same_as<decltype(done), Future<Status>>) {
-    return done.then([owned = std::move(owned)](Status status) {
-      return Received<T>{status, std::move(*owned)};
-    });
-  } else {
-    return done.then([owned = std::move(owned)] { return std::move(*owned); });
+  try {
+    if constexpr (std::same_as<decltype(done), Future<Status>>) {
+      return done.then([owned](Status status) { return Received<T>{status, std::move(*owned)}; });
+    } else {
+      return done.then([owned] { return std::move(*owned); });
+    }
+  } catch (...) {
+    done.cancel();  // Out of memory, and `owned` is about to go.
+    done.wait();
+    throw;
   }
 }
 
@@ -80,6 +86,9 @@ class ANTIPHON_API Group {
   [[nodiscard]] Group keyed(std::uint64_t key) const noexcept;
   /// This group with another default timeout. A receive from several senders still has none.
   [[nodiscard]] Group with_timeout(Timeout timeout) const noexcept;
+  /// This group under a name, which its operations bear in errors, the flight record and the trace.
+  /// It has no effect on matching.
+  [[nodiscard]] Group with_name(std::string name) const;
 
   /// What `rank` of this group is called in `other`, if it is a member. Throws
   /// `ErrorCode::invalid_argument` for a rank out of range, or a group of another runtime.
@@ -100,6 +109,26 @@ class ANTIPHON_API Group {
   Future<Group> subgroup(const std::vector<int>& ranks, const CallOptions& options = {}) const;
   /// A collective. The same ranks, as a new group.
   Future<Group> duplicate(const CallOptions& options = {}) const;
+
+  // Failure. `shrink` and `next_loss` work whatever has happened to the group.
+
+  /// Fails the pending and later operations of this group and its keys, or of this key alone, on
+  /// every member, with `ErrorCode::aborted` and `reason`. Returns at once, on any thread.
+  void abort(std::string_view reason = {}) const;
+
+  /// Every member that is still there calls it, and gets a new group of those, in their order: the
+  /// same wherever it succeeds. It takes no place among the collectives. A member that goes during
+  /// the call may still be in the new group, which then fails and can be shrunk in turn.
+  ///
+  /// It needs more than half of the members that are not known to have exited, and otherwise fails
+  /// with `ErrorCode::no_quorum`, or `excluded`. A call that fails is not taken back: the others
+  /// may count this rank in, and calling again continues the same attempt.
+  Future<Group> shrink(const CallOptions& options = {}) const;
+
+  /// Completes with the first lost member that no earlier call on this group or key has given. It
+  /// has no deadline unless given one, and fails with `ErrorCode::peer_left` once no other member
+  /// is left to lose.
+  Future<Loss> next_loss(const CallOptions& options = {}) const;
 
   // Reductions. Each follows the pairwise tree over ranks, so all give the same bits.
 
@@ -297,6 +326,11 @@ class ANTIPHON_API Group {
   Future<Envelope> probe(const SourceFilter& from, TagFilter tag = {},
                          const CallOptions& options = {}) const;
 
+  /// A receive that throws its message away, such as a reply that is no longer wanted. The send
+  /// succeeds, and a large message's data never travels.
+  Future<Envelope> discard(const SourceFilter& from, TagFilter tag = {},
+                           const CallOptions& options = {}) const;
+
   /// Starts all of `batch`, or with a bad argument none of it, so that exchanges cannot deadlock.
   /// Completes when all have ended, even if one fails: with the receives' statuses in order, or
   /// with the first failure. Each has the group's timeout by default, whoever may send.
@@ -317,6 +351,8 @@ class ANTIPHON_API Group {
 
   std::shared_ptr<detail::Engine> engine_;
   std::shared_ptr<const detail::Team> team_;
+  std::shared_ptr<const std::string> name_;
+  std::uint64_t family_ = 0;
   std::uint64_t context_ = 0;
   std::optional<std::uint64_t> key_;
   Timeout timeout_;

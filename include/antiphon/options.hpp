@@ -1,12 +1,15 @@
 #pragma once
 
+#include <antiphon/diagnostics.hpp>
 #include <antiphon/store.hpp>
 #include <antiphon/timeout.hpp>
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 namespace antiphon {
@@ -19,6 +22,8 @@ namespace antiphon {
 struct CallOptions {
   std::optional<Timeout> timeout{};
   std::optional<TimePoint> deadline{};
+  /// A request to stop cancels the operation.
+  std::stop_token stop_token{};
 };
 
 enum class TransportKind : std::uint8_t {
@@ -37,10 +42,15 @@ struct RuntimeOptions {
   std::optional<Timeout> timeout{};
   /// How long shutdown may spend delivering. ANTIPHON_SHUTDOWN_TIMEOUT; 10 seconds.
   std::optional<Timeout> shutdown_timeout{};
+  /// How long a rank may be silent before it counts as lost. A thread of the library speaks for it,
+  /// however busy the program is. ANTIPHON_HEARTBEAT_TIMEOUT; 30 seconds.
+  std::optional<Timeout> heartbeat_timeout{};
   /// Up to this size, data travels with its envelope. ANTIPHON_INLINE_BYTES; 4 KiB.
   std::optional<std::size_t> inline_bytes{};
   /// The memory that one sender's unmatched messages may take. ANTIPHON_BACKLOG_BYTES; 4 MiB.
   std::optional<std::size_t> backlog_bytes{};
+  /// The most that `recv_message` allocates for one message. ANTIPHON_MAX_MESSAGE_BYTES; 16 GiB.
+  std::optional<std::size_t> max_message_bytes{};
 
   /// This process's place in the job, both or neither. By default, the launcher's variables.
   std::optional<int> rank{};
@@ -63,6 +73,16 @@ struct RuntimeOptions {
   /// Lets a job without a secret listen beyond loopback, where anybody could join it.
   /// ANTIPHON_INSECURE; false.
   std::optional<bool> insecure{};
+  /// Joins hosts by TCP with TLS 1.3, keyed by the job's secret. ANTIPHON_TLS; false.
+  std::optional<bool> tls{};
+
+  /// Gets the log in order, one entry at a time, on a completion thread. Without it, the log goes
+  /// to stderr.
+  std::function<void(const LogEntry&)> log{};
+  /// The least that is logged. ANTIPHON_LOG; `info` with a `log` function, and else `off`.
+  std::optional<LogLevel> log_level{};
+  /// Where each rank writes a timeline of its operations, for Perfetto. ANTIPHON_TRACE; nowhere.
+  std::optional<std::string> trace_directory{};
 };
 
 // NOLINTEND(readability-redundant-member-init)

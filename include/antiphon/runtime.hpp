@@ -1,6 +1,7 @@
 #pragma once
 
 #include <antiphon/allocation.hpp>
+#include <antiphon/diagnostics.hpp>
 #include <antiphon/export.hpp>
 #include <antiphon/group.hpp>
 #include <antiphon/options.hpp>
@@ -10,6 +11,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace antiphon {
 
@@ -45,6 +47,12 @@ class ANTIPHON_API Runtime {
   [[nodiscard]] std::string_view transport_to(int rank) const;
   /// Why that was chosen, in words.
   [[nodiscard]] std::string transport_reason(int rank) const;
+
+  // These two work from any thread, while operations hang, and after shutdown.
+
+  [[nodiscard]] Counters counters() const;
+  /// The last 256 operations to end, and then all that are pending, oldest first.
+  [[nodiscard]] std::vector<OperationRecord> flight_record() const;
 
   /// Fails the pending receives and collectives, goes on delivering what was sent until the
   /// shutdown timeout, fails what is left, lets the continuations run, and joins every thread.

@@ -1,6 +1,7 @@
 #include "tests/simulation/network.hpp"
 
 #include "actors/context.hpp"
+#include "runtime/insist.hpp"
 
 #include <algorithm>
 #include <stdexcept>
@@ -21,7 +22,7 @@ class SimulatedLink final : public Link {
         outgoing_(network.pipe(rank, peer)),
         incoming_(network.pipe(peer, rank)),
         death_{"it was killed",
-               network.dead.contains(peer) ? ErrorCode::peer_left : ErrorCode::peer_lost} {
+               network.dead.contains(peer) ? ErrorCode::peer_left : ErrorCode::peer_lost, true} {
     usage_.links += peer != rank ? 1 : 0;
     if (!network.heaps.empty()) {
       peer_heap_.emplace(network.heaps[static_cast<std::size_t>(peer)]->file());
@@ -43,7 +44,13 @@ class SimulatedLink final : public Link {
     if (network_.dead.contains(rank_)) {
       return;
     }
-    outgoing_.frames.push_back({network_.time + delay(), StoredFrame(frame)});
+    if (network_.meddle && peer_ != rank_) {
+      for (StoredFrame& each : network_.meddle(frame)) {
+        outgoing_.frames.push_back({network_.time + delay(), std::move(each)});
+      }
+    } else {
+      outgoing_.frames.push_back({network_.time + delay(), StoredFrame(frame)});
+    }
     usage_.bytes_sent += frame.body.size();
     if (network_.hosts[static_cast<std::size_t>(rank_)] !=
         network_.hosts[static_cast<std::size_t>(peer_)]) {
@@ -63,16 +70,18 @@ class SimulatedLink final : public Link {
   }
 
   void copy_unsent() noexcept override {
-    const auto [head, body] = *std::exchange(borrowed_, std::nullopt);
-    send({head.frame().head, body});
+    const auto borrowed = *std::exchange(borrowed_, std::nullopt);
+    insist([&] { send({borrowed.first.frame().head, borrowed.second}); });
   }
 
   [[nodiscard]] bool flushed() const override { return !borrowed_; }
 
   const Frame* peek() override {
-    if (incoming_.frames.empty() || incoming_.frames.front().arrival > network_.time) {
+    if (incoming_.frames.empty() || incoming_.frames.front().arrival > network_.time ||
+        (network_.is_cut(rank_, peer_) && !is_shown_)) {
       return nullptr;
     }
+    is_shown_ = true;
     shown_ = incoming_.frames.front().frame.frame();
     if (!peer_heap_ && !asked_for_body_ && shown_.body.size() > 8) {
       shown_ = {shown_.head, {}, shown_.body.size()};
@@ -97,12 +106,15 @@ class SimulatedLink final : public Link {
 
   void pop() override {
     incoming_.frames.pop_front();
-    asked_for_body_ = false;
+    asked_for_body_ = is_shown_ = false;
     place_ = {};
   }
 
   [[nodiscard]] const LinkFailure* failure() const override {
-    return incoming_.frames.empty() && network_.dead.contains(peer_) ? &death_ : nullptr;
+    return incoming_.frames.empty() && network_.dead.contains(peer_) &&
+                   !network_.is_cut(rank_, peer_)
+               ? &death_
+               : nullptr;
   }
 
   PeerHeap* peer_heap() override { return peer_heap_ ? &*peer_heap_ : nullptr; }
@@ -122,6 +134,7 @@ class SimulatedLink final : public Link {
   LinkFailure death_;
   std::optional<PeerHeap> peer_heap_;
   Frame shown_;
+  bool is_shown_ = false;
   bool asked_for_body_ = false;
   MutableBytes place_;
   std::optional<std::pair<StoredFrame, Bytes>> borrowed_;  ///< A head, and a body in its place.
@@ -145,11 +158,13 @@ class SimulatedTransport final : public Transport {
   }
 
   std::optional<int> next_caller() override {
-    if (callers_.empty()) {
+    const auto found =
+        std::ranges::find_if(callers_, [this](int each) { return !network_.is_cut(rank_, each); });
+    if (found == callers_.end()) {
       return std::nullopt;
     }
-    const int caller = callers_.back();
-    callers_.pop_back();
+    const int caller = *found;
+    callers_.erase(found);
     return caller;
   }
 

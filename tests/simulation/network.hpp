@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -40,6 +41,9 @@ struct Network final : antiphon::Clock {
 
   [[nodiscard]] antiphon::TimePoint now() const noexcept override { return time; }
   Pipe& pipe(int from, int to);
+  [[nodiscard]] bool is_cut(int from, int to) const {
+    return cut_off.contains(from) != cut_off.contains(to);
+  }
   /// When the next frame arrives that has not yet.
   [[nodiscard]] std::optional<antiphon::TimePoint> next_arrival() const;
 
@@ -54,6 +58,10 @@ struct Network final : antiphon::Clock {
   std::map<std::pair<int, int>, Pipe> pipes;
   std::map<int, std::vector<int>> callers;
   std::set<int> dead;
+  /// One side of a partition. Nothing crosses it, not even word of a death, but nothing is lost.
+  std::set<int> cut_off;
+  /// Is given each frame between two ranks, and returns what arrives in its place.
+  std::function<std::vector<antiphon::StoredFrame>(const antiphon::Frame&)> meddle;
   /// Every frame takes the same time, and links hold any number.
   bool in_lockstep = false;
 

@@ -11,7 +11,7 @@
 namespace test {
 
 /// Calls `body(seed)` for `count` seeds, or ANTIPHON_TEST_SEEDS of them, or ANTIPHON_TEST_SEED
-/// alone. A failure shows its seed.
+/// alone; with both, the former from the latter on. A failure shows its seed.
 void for_each_seed(std::uint64_t count, const std::function<void(std::uint64_t)>& body);
 
 /// Any collective, for a group of `size`, with data that is small or large under tiny settings.

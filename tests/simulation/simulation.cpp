@@ -14,6 +14,7 @@ Settings tiny_settings() {
   settings.chunk_bytes = 48;
   settings.network_chunk_bytes = 150;
   settings.backlog_bytes = 1000;
+  settings.heartbeat_timeout = no_timeout;  // Or long waits would take millions of beats.
   return settings;
 }
 
@@ -60,6 +61,10 @@ Group Simulation::world(int rank) const {
   return Group(engines_.at(static_cast<std::size_t>(rank)));
 }
 
+Counters Simulation::counters(int rank) const {
+  return engines_.at(static_cast<std::size_t>(rank))->counters();
+}
+
 std::span<std::byte> Simulation::memory(int rank, std::size_t bytes, bool shared) {
   memory_.push_back(shared ? engines_.at(static_cast<std::size_t>(rank))->allocate(bytes)
                            : std::shared_ptr<void>(std::make_shared<std::byte[]>(bytes)));
@@ -78,6 +83,9 @@ bool Simulation::run_users_code() {
 }
 
 bool Simulation::step(int rank) {
+  if (!is_running(rank)) {
+    return false;
+  }
   // A link may send what it had borrowed without the loop knowing.
   const std::uint64_t trace = network_->trace;
   return engines_[static_cast<std::size_t>(rank)]->loop().step() || network_->trace != trace;
@@ -93,17 +101,35 @@ void Simulation::run_steps(int steps) {
   }
 }
 
+bool Simulation::stir() {
+  run_steps(size());
+  bool moved = run_users_code();
+  for (int rank = 0; rank < size() && !moved; ++rank) {
+    moved = step(rank);
+  }
+  if (const auto arrival = moved ? std::nullopt : network_->next_arrival()) {
+    network_->time = *arrival;
+    moved = true;
+  }
+  return moved;
+}
+
 void Simulation::run_until_quiet() {
-  for (bool moved = true; moved;) {
-    run_steps(size());
-    moved = run_users_code();
-    for (int rank = 0; rank < size() && !moved; ++rank) {
-      moved = step(rank);
-    }
-    if (const auto arrival = moved ? std::nullopt : network_->next_arrival()) {
-      network_->time = *arrival;
-      moved = true;
-    }
+  while (stir()) {
+  }
+}
+
+TimePoint Simulation::next_alarm() const {
+  TimePoint next = TimePoint::max();
+  for (int rank = 0; const auto& engine : engines_) {
+    next = is_running(rank++) ? std::min(next, engine->loop().alarm()) : next;
+  }
+  return next;
+}
+
+void Simulation::run_a_little(TimePoint limit) {
+  if (!stir()) {
+    network_->time = std::max(network_->time, std::min(limit, next_alarm()));
   }
 }
 
@@ -124,12 +150,7 @@ std::size_t Simulation::run_in_rounds() {
 void Simulation::run_for(Duration duration) {
   const TimePoint end = network_->time + duration;
   while (network_->time < end) {
-    run_until_quiet();
-    TimePoint next = end;
-    for (const auto& engine : engines_) {
-      next = std::min(next, engine->loop().alarm());
-    }
-    network_->time = std::max(network_->time, next);
+    run_a_little(end);
   }
   run_until_quiet();
 }

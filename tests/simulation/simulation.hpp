@@ -10,6 +10,7 @@
 #include <functional>
 #include <memory>
 #include <random>
+#include <set>
 #include <vector>
 
 namespace test {
@@ -38,6 +39,7 @@ class Simulation {
 
   [[nodiscard]] int size() const noexcept { return static_cast<int>(engines_.size()); }
   [[nodiscard]] antiphon::Group world(int rank) const;
+  [[nodiscard]] antiphon::Counters counters(int rank) const;
   /// Zeroed memory of `rank`, which lasts as long as the simulation. Peers can read it if `shared`.
   std::span<std::byte> memory(int rank, std::size_t bytes, bool shared);
 
@@ -59,6 +61,16 @@ class Simulation {
   /// Runs until quiet, `duration` later.
   void run_for(antiphon::Duration duration);
 
+  /// Gives the ranks a few turns, or if none can do anything, lets time pass until one can, but
+  /// not beyond `limit`.
+  void run_a_little(antiphon::TimePoint limit);
+
+  /// `rank` gets no turn until it is thawed. It must make no call meanwhile.
+  void freeze(int rank) { frozen_.insert(rank); }
+  void thaw(int rank) { frozen_.erase(rank); }
+  [[nodiscard]] bool is_running(int rank) const {
+    return !frozen_.contains(rank) && !network_->dead.contains(rank);
+  }
   /// `rank` stops dead, and its peers' links to it break.
   void kill(int rank);
   /// Returns what tells whether the rank's links have closed.
@@ -69,9 +81,13 @@ class Simulation {
  private:
   bool step(int rank);
   bool run_users_code();
+  /// Gives turns until somebody does something. Returns whether anybody could.
+  bool stir();
+  [[nodiscard]] antiphon::TimePoint next_alarm() const;
 
   std::mt19937_64 random_;
   std::shared_ptr<Network> network_;
+  std::set<int> frozen_;
   std::vector<std::shared_ptr<void>> memory_;
   std::deque<std::function<void()>> users_code_;
   std::vector<std::shared_ptr<antiphon::detail::Engine>> engines_;

@@ -232,6 +232,10 @@ BOOST_AUTO_TEST_CASE(options_beat_the_environment_which_beats_the_defaults) {
 BOOST_AUTO_TEST_CASE(a_bad_setting_is_named_with_its_value) {
   for (const auto& [name, value] : {std::pair{"ANTIPHON_TRANSPORT", "udp"},
                                     {"ANTIPHON_INSECURE", "perhaps"},
+                                    {"ANTIPHON_TLS", "maybe"},
+                                    {"ANTIPHON_LOG", "loud"},
+                                    {"ANTIPHON_HEARTBEAT_TIMEOUT", "0.001"},
+                                    {"ANTIPHON_MAX_MESSAGE_BYTES", "1G"},
                                     {"ANTIPHON_LAUNCH_TIMEOUT", "-1"},
                                     {"ANTIPHON_TIMEOUT", "0"},
                                     {"ANTIPHON_TIMEOUT", "5min"},

@@ -21,9 +21,13 @@ struct LinkPair {
   LinkPair() {
     const auto listener = LoopbackSocket::reserve();
     listener.listen();
-    near.connect(Descriptor(LoopbackSocket::connect(listener.port()).release()),
-                 /*is_loopback=*/true);
-    far.connect(Descriptor(listener.accept().release()), /*is_loopback=*/true);
+    const auto connect = [](TcpLink& link, LoopbackSocket end) {
+      Descriptor socket(end.release());
+      tune_for_frames(socket, /*is_loopback=*/true);
+      link.connect(std::make_unique<PlainStream>(std::move(socket)));
+    };
+    connect(near, LoopbackSocket::connect(listener.port()));
+    connect(far, listener.accept());
   }
 
   const Frame& next_frame() {

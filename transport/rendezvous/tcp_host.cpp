@@ -1,5 +1,6 @@
 #include "transport/rendezvous/fields.hpp"
 #include "transport/rendezvous/tcp_party.hpp"
+#include "transport/tcp/lobby.hpp"
 
 #include <asio/co_spawn.hpp>
 #include <asio/detached.hpp>
@@ -92,7 +93,7 @@ class TcpHost final : public TcpParty {
   asio::awaitable<void> keep_door() {
     try {
       while (true) {
-        tcp::Socket socket = co_await tcp::accept_next(acceptor_);
+        tcp::Socket socket = co_await lobby_.accept_next(acceptor_);
         asio::co_spawn(io(), admit(std::move(socket)), asio::detached);
       }
     } catch (const std::system_error& error) {
@@ -108,7 +109,7 @@ class TcpHost final : public TcpParty {
   // Whatever goes wrong here only ends this connection.
   asio::awaitable<void> admit(tcp::Socket socket) {
     const tcp::TimeLimit limit(socket, handshake_limit);
-    const bool trusted = co_await tcp::challenge(socket, secret(), 0);
+    const bool trusted = co_await lobby_.challenge(socket, secret(), 0);
     if (!trusted) {
       ++strangers_;
       co_return;
@@ -203,6 +204,7 @@ class TcpHost final : public TcpParty {
   }
 
   tcp::Acceptor acceptor_;
+  tcp::Lobby lobby_;
   TimePoint deadline_;
   std::map<int, Guest> guests_;
   std::string address_;

@@ -59,7 +59,7 @@ class ShmLink final : public Link {
   PeerHeap peer_heap_;
   Channel channel_;
   std::atomic<bool> hung_up_ = false;
-  LinkFailure hang_up_{"its process ended, or its shutdown timed out, before it had said goodbye"};
+  LinkFailure hang_up_ = LinkFailure::hang_up();
 };
 
 }  // namespace antiphon

@@ -2,6 +2,7 @@
 
 #include <antiphon/error.hpp>
 
+#include "runtime/fork.hpp"
 #include "runtime/poller.hpp"
 #include "transport/rendezvous/rendezvous.hpp"
 #include "transport/shm/local_socket.hpp"
@@ -101,6 +102,7 @@ class ShmTransport final : public Transport {
   /// Of a pair's two connections, keeps the one that the lower rank opened.
   void keep(int peer, int opener, Descriptor socket) {
     if (opener == std::min(peer, rank_)) {
+      withhold_from_children(socket.get());
       sockets_[peer] = std::move(socket);
     }
   }

@@ -1,7 +1,5 @@
 #include "transport/tcp/frame_reader.hpp"
 
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -17,7 +15,7 @@ constexpr std::size_t ahead_bytes = (16 * kibibyte) + max_preamble_bytes;
 
 }  // namespace
 
-const Frame* FrameReader::read_on(int socket) {
+const Frame* FrameReader::read_on(ByteStream& stream) {
   while (stage_ != Stage::whole && stage_ != Stage::head_only) {
     if (stage_ == Stage::between && parse_head()) {
       break;
@@ -26,11 +24,11 @@ const Frame* FrameReader::read_on(int socket) {
       return nullptr;
     }
     if (stage_ == Stage::between) {
-      receive(socket, {}, ahead_bytes);
+      receive(stream, {}, ahead_bytes);
       continue;
     }
     // The next frame is likely to be large too, so only its head comes along.
-    landed_ += receive(socket, body_.subspan(landed_), max_preamble_bytes);
+    landed_ += receive(stream, body_.subspan(landed_), max_preamble_bytes);
     if (landed_ == body_.size()) {
       frame_ = {frame_.head, body_};
       stage_ = stage_ == Stage::landing ? Stage::whole : Stage::between;
@@ -86,29 +84,24 @@ void FrameReader::pop() {
   }
 }
 
-std::size_t FrameReader::receive(int socket, MutableBytes place, std::size_t most_ahead) {
+std::size_t FrameReader::receive(ByteStream& stream, MutableBytes place, std::size_t most_ahead) {
   const MutableBytes ahead = ahead_.memory(ahead_bytes);
   std::memmove(ahead.data(), ahead.data() + begin_, end_ - begin_);
   end_ -= std::exchange(begin_, 0);
-  std::array<iovec, 2> parts{
-      {{place.data(), place.size()}, {ahead.data() + end_, most_ahead - end_}}};
-  msghdr message{};
-  message.msg_iov = parts.data();
-  message.msg_iovlen = parts.size();
-  const ssize_t result = recvmsg(socket, &message, MSG_DONTWAIT);
-  if (result > 0) {
-    const auto received = static_cast<std::size_t>(result);
-    // A short read has emptied the socket. Its end, though, was announced with the data before it.
-    readable_ = hung_up_ || received == parts[0].iov_len + parts[1].iov_len;
+  const auto [received, blocked, read_error] =
+      stream.read({place, ahead.subspan(end_, most_ahead - end_)});
+  // The socket's end is announced together with the data before it.
+  readable_ = !blocked || (hung_up_ && received > 0);
+  if (received > 0 || blocked) {
     end_ += received - std::min(received, place.size());
     return std::min(received, place.size());
   }
-  const int error = result < 0 ? errno : error_;
-  readable_ = error == EINTR;
+  const int error = read_error != 0 ? read_error : error_;
   if (error == 0 || error == EPIPE || error == ECONNRESET) {
-    failure_ =
-        LinkFailure{"its process ended, or its shutdown timed out, before it had said goodbye"};
-  } else if (error != EAGAIN && error != EINTR) {
+    failure_ = LinkFailure::hang_up();
+  } else if (error == EPROTO) {
+    failure_ = LinkFailure{"what came over the connection to it failed the checks of TLS"};
+  } else if (error != EINTR) {
     failure_ = LinkFailure{"the connection to it broke: " + std::system_category().message(error)};
   }
   return 0;

@@ -2,6 +2,7 @@
 
 #include "runtime/bounce.hpp"
 #include "transport/link.hpp"
+#include "transport/tcp/byte_stream.hpp"
 
 #include <array>
 #include <cstdint>
@@ -32,9 +33,9 @@ class FrameReader {
   /// A write has taken the socket's error, which a read would otherwise have reported.
   void note_error(int number) noexcept { error_ = error_ != 0 ? error_ : number; }
 
-  [[nodiscard]] const Frame* peek(int socket) {
+  [[nodiscard]] const Frame* peek(ByteStream& stream) {
     const bool has_nothing = stage_ == Stage::between && !readable_ && begin_ == end_;
-    return has_nothing ? nullptr : read_on(socket);
+    return has_nothing ? nullptr : read_on(stream);
   }
   void pop();
   void read_body(MutableBytes place);
@@ -46,10 +47,10 @@ class FrameReader {
  private:
   enum class Stage : std::uint8_t { between, head_only, landing, dropping, whole };
 
-  const Frame* read_on(int socket);
+  const Frame* read_on(ByteStream& stream);
   bool parse_head();
   /// Reads into `place`, and what lies beyond it into the buffer. Returns the bytes of the former.
-  std::size_t receive(int socket, MutableBytes place, std::size_t most_ahead);
+  std::size_t receive(ByteStream& stream, MutableBytes place, std::size_t most_ahead);
 
   Stage stage_ = Stage::between;
   bool readable_ = false;

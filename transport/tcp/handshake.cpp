@@ -1,5 +1,7 @@
 #include "transport/tcp/handshake.hpp"
 
+#include "runtime/fork.hpp"
+
 #include <asio/ip/v6_only.hpp>
 #include <asio/read.hpp>
 #include <asio/redirect_error.hpp>
@@ -14,11 +16,14 @@ namespace {
 
 constexpr std::string_view banner = "antiphon";
 
-/// A program that a rank starts must not keep its connections open.
-void close_on_exec(int descriptor) noexcept { fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
+/// A process that a rank starts must not keep its connections open.
+void keep_to_this_process(int socket) {
+  fcntl(socket, F_SETFD, FD_CLOEXEC);
+  withhold_from_children(socket);
+}
 
 void prepare(Socket& socket) {
-  close_on_exec(socket.native_handle());
+  keep_to_this_process(socket.native_handle());
   const int yes = 1;  // If the connection has gone, the first read will tell.
   setsockopt(socket.native_handle(), IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
 }
@@ -74,7 +79,7 @@ Acceptor listen_at(const asio::any_io_executor& executor, const Endpoint& endpoi
   } else {
     acceptor.open(native(own).protocol());
   }
-  close_on_exec(acceptor.native_handle());
+  keep_to_this_process(acceptor.native_handle());
   acceptor.set_option(Acceptor::reuse_address(true));  // The last job's connections may linger.
   acceptor.bind(native(own));
   acceptor.listen();

@@ -1,7 +1,9 @@
 #include "transport/tcp/switchboard.hpp"
 
+#include "runtime/fork.hpp"
 #include "runtime/poller.hpp"
 #include "transport/tcp/handshake.hpp"
+#include "transport/tcp/lobby.hpp"
 
 #include <asio/co_spawn.hpp>
 #include <asio/detached.hpp>
@@ -33,6 +35,7 @@ TcpListener::TcpListener(const std::string& address) try : endpoint{address} {
   if (!copy) {
     throw std::system_error(errno, std::system_category());
   }
+  withhold_from_children(copy.get());
 } catch (const std::system_error& error) {
   errno = error.code().value();
   throw_system_error(fmt::format("listen on {}", address));
@@ -43,25 +46,33 @@ struct Switchboard::Operator {
   using Self = std::shared_ptr<Switchboard>;
 
   static asio::awaitable<void> take_calls(Self self, tcp::Acceptor acceptor) {
-    while (true) {
+    tcp::Lobby lobby;
+    for (bool has_warned = false;;) {
       try {
-        tcp::Socket socket = co_await tcp::accept_next(acceptor);
-        asio::co_spawn(acceptor.get_executor(), take_call(self, std::move(socket)), asio::detached);
+        tcp::Socket socket = co_await lobby.accept_next(acceptor);
+        asio::co_spawn(acceptor.get_executor(), take_call(self, lobby, std::move(socket)),
+                       asio::detached);
+        has_warned = false;
         continue;
       } catch (const std::system_error& error) {
         if (!tcp::lacks_descriptors(error.code())) {
           co_return;
         }
       }
+      if (!std::exchange(has_warned, true)) {
+        self->log_.warning("a connection must wait, since this rank has too many open files");
+      }
       co_await tcp::pause(acceptor.get_executor(), redial_pause);  // The caller stays queued.
     }
   }
 
   // Whatever goes wrong here only ends this connection.
-  static asio::awaitable<void> take_call(Self self, tcp::Socket socket) {
+  static asio::awaitable<void> take_call(Self self, tcp::Lobby lobby, tcp::Socket socket) {
     const tcp::TimeLimit limit(socket, connect_limit);
-    const bool trusted = co_await tcp::challenge(socket, self->secret_, self->rank_);
+    const bool trusted = co_await lobby.challenge(socket, self->secret_, self->rank_);
     if (!trusted) {
+      self->log_.warning(fmt::format("turned away {}, which does not know the job's secret",
+                                     socket.remote_endpoint().address().to_string()));
       co_return;
     }
     int peer = 0;
@@ -138,12 +149,12 @@ struct Switchboard::Operator {
   }
 };
 
-Switchboard::Switchboard(int rank, TcpListener listener, std::vector<Endpoint> endpoints,
-                         Secret secret)
-    : rank_(rank),
+Switchboard::Switchboard(TcpListener listener, Directory directory, Log log)
+    : rank_(directory.rank),
       listener_(std::move(listener)),
-      endpoints_(std::move(endpoints)),
-      secret_(std::move(secret)),
+      endpoints_(std::move(directory.endpoints)),
+      secret_(std::move(directory.secret)),
+      log_(std::move(log)),
       calling_(endpoints_.size()) {}
 
 void Switchboard::listen(Poller& poller) {

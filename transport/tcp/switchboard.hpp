@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/log.hpp"
 #include "transport/link.hpp"
 #include "transport/posix.hpp"
 #include "transport/secret.hpp"
@@ -25,6 +26,13 @@ struct TcpListener {
   Endpoint endpoint;
 };
 
+/// What a rank needs to call the others.
+struct Directory {
+  int rank = 0;
+  std::vector<Endpoint> endpoints;  ///< By peer. Those that it does not call have no address.
+  Secret secret;
+};
+
 /// Makes and takes a rank's connections, on the poller, and leaves them for the loop.
 ///
 /// After the handshake, the caller says its rank. The listener's loop then answers with `welcome`,
@@ -41,7 +49,7 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
     std::optional<LinkFailure> failure;
   };
 
-  Switchboard(int rank, TcpListener listener, std::vector<Endpoint> endpoints, Secret secret);
+  Switchboard(TcpListener listener, Directory directory, Log log);
 
   [[nodiscard]] bool knows(int peer) const noexcept {
     return peer >= 0 && peer < std::ssize(endpoints_) &&
@@ -49,7 +57,7 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
   }
 
   void listen(Poller& poller);
-  /// Refuses calls from now on, even if a forked child still has the socket.
+  /// Refuses calls from now on.
   void close() noexcept;
   /// Brings an event, unless `stop_calling` comes first.
   void call(Poller& poller, int peer);
@@ -68,6 +76,7 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
   TcpListener listener_;
   const std::vector<Endpoint> endpoints_;
   const Secret secret_;
+  const Log log_;
 
   std::mutex mutex_;
   bool closed_ = false;

@@ -1,9 +1,6 @@
 #include "transport/tcp/tcp_link.hpp"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/epoll.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -12,19 +9,8 @@
 
 namespace antiphon {
 
-void TcpLink::connect(Descriptor socket, bool is_loopback) noexcept {
-  socket_ = std::move(socket);
-  constexpr int most_unsent_bytes = 512 * kibibyte;
-  setsockopt(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent_bytes,
-             sizeof most_unsent_bytes);
-  if (is_loopback) {
-    // Nothing can be congested there, and the pacing of a default such as BBR only costs time.
-    constexpr std::string_view unpaced = "reno";
-    setsockopt(socket_.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
-  }
-}
-
 void TcpLink::on_events(unsigned events) {
+  established_ = stream_->establish();
   const bool hung_up = (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
   if (hung_up || (events & EPOLLIN) != 0) {
     reader_.note_readable(hung_up);
@@ -58,21 +44,13 @@ void TcpLink::copy_unsent() noexcept {
 }
 
 void TcpLink::write() noexcept {
-  std::array<iovec, 2> pieces{};
-  std::ranges::transform(unsent_, pieces.begin(), [](Bytes part) {
-    return iovec{const_cast<std::byte*>(part.data()), part.size()};  // NOLINT(*-const-cast)
-  });
-  msghdr message{};
-  message.msg_iov = pieces.data();
-  message.msg_iovlen = pieces.size();
-  const ssize_t result = sendmsg(socket_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
-  if (result < 0 && errno != EAGAIN) {
+  auto [taken, blocked, error] = stream_->write(unsent_);
+  if (error != 0) {
     // The reader reports it, after the frames that had arrived. It must not be left waiting.
-    reader_.note_error(errno);
-    shutdown(socket_.get(), SHUT_RDWR);
+    reader_.note_error(error);
+    stream_->shut_down();
     unsent_ = {};
   }
-  auto taken = static_cast<std::size_t>(std::max<ssize_t>(result, 0));
   for (Bytes& part : unsent_) {
     const std::size_t gone = std::min(taken, part.size());
     part = part.subspan(gone);

@@ -1,10 +1,11 @@
 #pragma once
 
 #include "transport/link.hpp"
-#include "transport/posix.hpp"
+#include "transport/tcp/byte_stream.hpp"
 #include "transport/tcp/frame_reader.hpp"
 
 #include <array>
+#include <memory>
 #include <optional>
 
 namespace antiphon {
@@ -15,20 +16,25 @@ namespace antiphon {
 /// only a short queue, so a small frame waits for that and for one large frame at most.
 class TcpLink final : public Link {
  public:
-  void connect(Descriptor socket, bool is_loopback) noexcept;
+  void connect(std::unique_ptr<ByteStream> stream) noexcept {
+    stream_ = std::move(stream);
+    established_ = stream_->establish();
+  }
   void fail(LinkFailure failure) noexcept { call_failure_ = std::move(failure); }
-  [[nodiscard]] bool is_connecting() const noexcept { return !socket_ && !call_failure_; }
+  [[nodiscard]] bool is_connecting() const noexcept { return !stream_ && !call_failure_; }
 
   /// What `epoll` has said of the socket, edge-triggered.
   void on_events(unsigned events);
 
-  bool has_room(std::size_t /*body_bytes*/) override { return socket_ && flushed(); }
+  bool has_room(std::size_t /*body_bytes*/) override { return established_ && flushed(); }
   void send(const Frame& frame) override;
   bool send_in_place(const Frame& frame) override;
   void copy_unsent() noexcept override;
-  [[nodiscard]] bool flushed() const override { return unsent_[0].empty() && unsent_[1].empty(); }
+  [[nodiscard]] bool flushed() const override {
+    return unsent_[0].empty() && unsent_[1].empty() && (!stream_ || stream_->flushed());
+  }
 
-  const Frame* peek() override { return reader_.peek(socket_.get()); }
+  const Frame* peek() override { return stream_ ? reader_.peek(*stream_) : nullptr; }
   void pop() override { reader_.pop(); }
   void read_body(MutableBytes place) override { reader_.read_body(place); }
   void forget_place() noexcept override { reader_.forget_place(); }
@@ -37,7 +43,8 @@ class TcpLink final : public Link {
  private:
   void write() noexcept;
 
-  Descriptor socket_;
+  std::unique_ptr<ByteStream> stream_;
+  bool established_ = false;
   std::optional<LinkFailure> call_failure_;
 
   FrameReader reader_;

@@ -2,6 +2,7 @@
 
 #include "runtime/poller.hpp"
 #include "transport/tcp/tcp_link.hpp"
+#include "transport/tcp/tls.hpp"
 
 #include <sys/epoll.h>
 #include <sys/socket.h>
@@ -19,11 +20,12 @@ namespace {
 /// sleep.
 class TcpTransport final : public Transport {
  public:
-  TcpTransport(int rank, TcpListener listener, std::vector<Endpoint> endpoints, Secret secret)
-      : rank_(rank),
+  TcpTransport(TcpListener listener, Directory directory, bool uses_tls, Log log)
+      : rank_(directory.rank),
         on_loopback_(is_loopback(listener.endpoint.address)),
-        switchboard_(std::make_shared<Switchboard>(rank, std::move(listener), std::move(endpoints),
-                                                   std::move(secret))),
+        tls_(uses_tls ? std::optional(Tls(rank_, directory.secret)) : std::nullopt),
+        switchboard_(std::make_shared<Switchboard>(std::move(listener), std::move(directory),
+                                                   std::move(log))),
         sockets_(make_set()),
         bell_(make_set()) {
     if (!set_bell(EPOLL_CTL_ADD, 0)) {
@@ -112,27 +114,34 @@ class TcpTransport final : public Transport {
     switchboard_->stop_calling(call.peer);
     // If this fails, the link's first read says why.
     ::send(call.socket.get(), &Switchboard::welcome, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-    adopt(entry->second, std::move(call.socket));
+    adopt(entry->second, call);
   }
 
   void end_call(Switchboard::Event& call) {
     if (TcpLink& link = links_.at(call.peer); link.is_connecting()) {
-      call.failure ? link.fail(std::move(*call.failure)) : adopt(link, std::move(call.socket));
+      call.failure ? link.fail(std::move(*call.failure)) : adopt(link, call);
     }
   }
 
-  void adopt(TcpLink& link, Descriptor socket) {
-    epoll_event event{EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = &link}};
-    if (epoll_ctl(sockets_.get(), EPOLL_CTL_ADD, socket.get(), &event) == 0) {
-      link.connect(std::move(socket), on_loopback_);
-    } else {
-      link.fail({"the kernel has no memory to watch the connection to it"});
+  void adopt(TcpLink& link, Switchboard::Event& call) {
+    try {
+      epoll_event event{EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = &link}};
+      if (epoll_ctl(sockets_.get(), EPOLL_CTL_ADD, call.socket.get(), &event) != 0) {
+        throw_system_error("watch the connection to it");
+      }
+      tune_for_frames(call.socket, on_loopback_);
+      link.connect(tls_ ? tls_->secure(std::move(call.socket), call.peer)
+                        : std::make_unique<PlainStream>(std::move(call.socket)));
+    } catch (const Error& error) {
+      call.socket = {};
+      link.fail({error.reason(), ErrorCode::resource_exhausted});
     }
   }
 
   int rank_;
 
   bool on_loopback_;
+  std::optional<Tls> tls_;
 
   std::shared_ptr<Switchboard> switchboard_;
   Poller* poller_ = nullptr;
@@ -144,10 +153,10 @@ class TcpTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_tcp_transport(int rank, TcpListener listener,
-                                              std::vector<Endpoint> endpoints, Secret secret) {
-  return std::make_unique<TcpTransport>(rank, std::move(listener), std::move(endpoints),
-                                        std::move(secret));
+std::unique_ptr<Transport> make_tcp_transport(TcpListener listener, Directory directory,
+                                              bool uses_tls, Log log) {
+  return std::make_unique<TcpTransport>(std::move(listener), std::move(directory), uses_tls,
+                                        std::move(log));
 }
 
 }  // namespace antiphon

@@ -5,13 +5,12 @@
 #include "transport/transport.hpp"
 
 #include <memory>
-#include <vector>
 
 namespace antiphon {
 
 /// Links over TCP, each made when either end first needs it. It serves every rank that has an
-/// address in `endpoints`, and carries bodies of up to `max_tcp_body_bytes`.
-std::unique_ptr<Transport> make_tcp_transport(int rank, TcpListener listener,
-                                              std::vector<Endpoint> endpoints, Secret secret);
+/// address in the directory, and carries bodies of up to `max_tcp_body_bytes`.
+std::unique_ptr<Transport> make_tcp_transport(TcpListener listener, Directory directory,
+                                              bool uses_tls, Log log);
 
 }  // namespace antiphon

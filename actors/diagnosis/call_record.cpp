@@ -1,0 +1,56 @@
+#include "actors/diagnosis/call_record.hpp"
+
+#include "runtime/text.hpp"
+
+#include <fmt/core.h>
+
+#include <ostream>
+
+namespace antiphon {
+
+namespace {
+
+std::string call_text(const char* name, std::monostate /*none*/) {
+  return fmt::format("{}()", name);
+}
+
+std::string call_text(const char* /*name*/, const CollectiveParticulars& collective) {
+  return to_string(collective.signature) +
+         (collective.number != 0 ? fmt::format(" #{}", collective.number) : "");
+}
+
+std::string call_text(const char* name, const SendParticulars& send) {
+  return fmt::format("{}({} bytes to rank {}, tag {})", name, send.bytes, send.to, send.tag.value);
+}
+
+std::string call_text(const char* name, const ReceiveParticulars& receive) {
+  const auto tag = receive.tag.tag();
+  return fmt::format("{}(from {}{}, {})", name,
+                     receive.senders == 0 ? "any rank" : fmt::format("rank {}", receive.from),
+                     receive.senders > 1 ? fmt::format(" or {} more", receive.senders - 1) : "",
+                     tag ? fmt::format("tag {}", tag->value) : "any tag");
+}
+
+}  // namespace
+
+std::string CallRecord::call() const {
+  return std::visit([this](const auto& each) { return call_text(name, each); }, particulars) +
+         (key ? fmt::format(" on key {}", *key) : "") +
+         (label ? fmt::format(" in \"{}\"", *label) : "");
+}
+
+OperationRecord CallRecord::for_users(TimePoint now) const {
+  return {call(), started, ended.value_or(now) - started, !ended,
+          failure ? std::optional(Error(*failure, name, reason)) : std::nullopt};
+}
+
+std::ostream& operator<<(std::ostream& out, const OperationRecord& record) {
+  out << record.call
+      << (record.pending ? " is pending after "
+          : record.error ? " failed after "
+                         : " took ")
+      << seconds_text(record.duration);
+  return record.error ? out << ": " << record.error->reason() : out;
+}
+
+}  // namespace antiphon

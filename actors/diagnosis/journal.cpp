@@ -1,0 +1,80 @@
+#include "actors/diagnosis/journal.hpp"
+
+#include "runtime/text.hpp"
+
+#include <fmt/core.h>
+
+namespace antiphon {
+
+namespace {
+
+/// How much of its trace a rank that is killed may lose.
+constexpr std::chrono::seconds trace_delay{1};
+
+}  // namespace
+
+void Journal::end(const Operation& operation, const Error* failure) noexcept {
+  ++(failure != nullptr ? counters_.operations_failed : counters_.operations_succeeded);
+  CallRecord& record = ring_[ended_++ % capacity];
+  if (&operation == last_pending_) {
+    last_pending_ = nullptr;
+    last_ended_ = &record;
+  } else if (&record == last_ended_) {
+    std::swap(displaced_, record);
+    last_ended_ = &displaced_;
+  }
+
+  const TimePoint now = loop_.clock().now();
+  operation.describe_in(record);
+  record.started = operation.entry ? operation.started : now;
+  record.ended = now;
+  record.failure = failure != nullptr ? std::optional(failure->code()) : std::nullopt;
+  record.reason.clear();
+  try {
+    if (failure != nullptr) {
+      record.reason = failure->reason();
+    }
+    if (trace_ && trace_->add(record)) {
+      loop_.set_alarm(now + trace_delay);
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the answer matters more
+  }
+}
+
+std::string Journal::last_call() const {
+  const TimePoint now = loop_.clock().now();
+  if (last_pending_ != nullptr) {
+    return fmt::format("last called {}, which has been pending for {}",
+                       last_pending_->record().call(), seconds_text(now - last_pending_->started));
+  }
+  if (last_ended_ == nullptr) {
+    return "has made no call yet";
+  }
+  return fmt::format("last called {}, which {} {} ago", last_ended_->call(),
+                     last_ended_->failure ? "failed" : "succeeded",
+                     seconds_text(now - *last_ended_->ended));
+}
+
+std::vector<OperationRecord> Journal::recent() const {
+  std::vector<OperationRecord> records;
+  for (std::uint64_t index = ended_ - std::min(ended_, capacity); index < ended_; ++index) {
+    records.push_back(ring_[index % capacity].for_users({}));
+  }
+  return records;
+}
+
+void Journal::on_alarm() {
+  if (trace_) {
+    trace_->flush();
+  }
+}
+
+void Journal::close() noexcept {
+  try {
+    on_alarm();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the trace ends early
+  }
+  trace_.reset();
+}
+
+}  // namespace antiphon

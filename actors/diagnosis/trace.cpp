@@ -1,0 +1,139 @@
+#include "actors/diagnosis/trace.hpp"
+
+#include "runtime/spool.hpp"
+#include "transport/posix.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+#include <nlohmann/json.hpp>
+
+#include <cerrno>
+#include <filesystem>
+
+namespace antiphon {
+
+namespace {
+
+constexpr std::size_t records_per_batch = 1024;
+constexpr std::size_t max_waiting_batches = 256;
+
+/// Any bytes, as a JSON string. Those that are not UTF-8 become U+FFFD.
+std::string json_string(std::string_view text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+/// One that no other runtime has, and that replaces nothing.
+Descriptor create_trace_file(const std::string& directory, int rank) {
+  std::error_code shown_by_open;
+  std::filesystem::create_directories(directory, shown_by_open);
+  for (int serial = 0;; ++serial) {
+    const std::string path = fmt::format("{}/antiphon-{}-{}.json", directory, rank, serial);
+    Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (file) {
+      return file;
+    }
+    if (errno != EEXIST) {
+      throw_system_error(fmt::format("create {} (ANTIPHON_TRACE or `trace_directory`)", path));
+    }
+  }
+}
+
+/// An array of events. Readers do without its closing bracket, so a killed rank's is of use too.
+class TraceFile {
+ public:
+  TraceFile(const std::string& directory, int rank, const std::string& job_name, Log log)
+      : file_(create_trace_file(directory, rank)), rank_(rank), log_(std::move(log)) {
+    const std::string process =
+        fmt::format("rank {}{}{}", rank, job_name.empty() ? "" : " of ", job_name);
+    write(fmt::format(R"([{{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})",
+                      process_number(), json_string(process)));
+  }
+  TraceFile(const TraceFile&) = delete;
+  TraceFile& operator=(const TraceFile&) = delete;
+  ~TraceFile() { static_cast<void>(::write(file_.get(), "]\n", 2) == 2); }
+
+  void append(const std::vector<std::vector<CallRecord>>& batches, std::size_t dropped) noexcept {
+    try {
+      for (const auto& batch : batches) {
+        std::string events;
+        for (const CallRecord& record : batch) {
+          events += events_of(record);
+        }
+        write(events);
+      }
+      if (dropped > 0) {
+        log_.warning(fmt::format("the trace fell behind, and lacks up to {} operations",
+                                 dropped * records_per_batch));
+      }
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the operations will say so
+    }
+  }
+
+ private:
+  /// Perfetto takes process 0 for the kernel.
+  [[nodiscard]] int process_number() const noexcept { return rank_ + 1; }
+
+  // Operations overlap, so each is an asynchronous slice.
+  std::string events_of(const CallRecord& record) {
+    const std::string name =
+        json_string(record.label ? fmt::format("{} {}", *record.label, record.name) : record.name);
+    const auto event = [&](char phase, TimePoint time, const std::string& arguments) {
+      const auto nanoseconds = (time.time_since_epoch() + to_wall_clock_).count();
+      return fmt::format(
+          ",\n"
+          R"({{"ph":"{}","cat":"antiphon","name":{},"pid":{},"id2":{{"local":"{}"}},"ts":{}.{:03},"args":{{{}}}}})",
+          phase, name, process_number(), slices_, nanoseconds / 1000, nanoseconds % 1000,
+          arguments);
+    };
+    ++slices_;
+    return event('b', record.started, R"("call":)" + json_string(record.call())) +
+           event('e', *record.ended,
+                 record.failure ? R"("error":)" + json_string(record.reason) : "");
+  }
+
+  void write(std::string_view text) {
+    while (file_ && !text.empty()) {
+      const ssize_t written = ::write(file_.get(), text.data(), text.size());
+      if (written >= 0) {
+        text.remove_prefix(static_cast<std::size_t>(written));
+      } else if (errno != EINTR) {
+        log_.warning("the trace ends here: " + std::system_category().message(errno));
+        file_ = {};
+      }
+    }
+  }
+
+  Descriptor file_;
+  int rank_;
+  Log log_;
+  /// So that the files of several hosts line up.
+  std::chrono::nanoseconds to_wall_clock_ = std::chrono::system_clock::now().time_since_epoch() -
+                                            TimePoint::clock::now().time_since_epoch();
+  std::uint64_t slices_ = 0;
+};
+
+}  // namespace
+
+Trace::Trace(const std::string& directory, int rank, const std::string& job_name, const Log& log,
+             std::shared_ptr<CompletionPool> pool)
+    : spool_(std::make_shared<Spool<Batch>>(
+          std::move(pool), max_waiting_batches,
+          std::bind_front(&TraceFile::append,
+                          std::make_shared<TraceFile>(directory, rank, job_name, log)))) {}
+
+bool Trace::add(const CallRecord& record) {
+  batch_.push_back(record);
+  if (batch_.size() == records_per_batch) {
+    flush();
+  }
+  return batch_.size() == 1;
+}
+
+void Trace::flush() {
+  if (!batch_.empty()) {
+    spool_->push(std::exchange(batch_, {}));
+  }
+}
+
+}  // namespace antiphon

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "actors/diagnosis/call_record.hpp"
+#include "runtime/log.hpp"
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace antiphon {
+
+/// A rank's timeline, as a file in the Trace Event Format. Records gather here, and are written on
+/// a completion thread. The file is complete once this and its last batch have gone.
+class Trace {
+ public:
+  /// Makes the directory and the file. Throws `Error`.
+  Trace(const std::string& directory, int rank, const std::string& job_name, const Log& log,
+        std::shared_ptr<CompletionPool> pool);
+
+  /// Returns whether it begins a batch, which should then be flushed before long.
+  bool add(const CallRecord& record);
+  void flush();
+
+ private:
+  using Batch = std::vector<CallRecord>;
+
+  Batch batch_;
+  std::shared_ptr<Spool<Batch>> spool_;
+};
+
+}  // namespace antiphon

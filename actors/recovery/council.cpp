@@ -1,0 +1,212 @@
+#include "actors/recovery/council.hpp"
+
+#include "actors/operation.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace antiphon {
+
+void Council::attend(std::shared_ptr<const Team> team) {
+  owes_petition_ = true;
+  impasse_.reset();
+  if (!std::exchange(team_, std::move(team))) {
+    for (const auto& [peer, petition] : petitions_) {
+      heed(peer, petition);
+    }
+  }
+}
+
+void Council::on_frame(int peer, const Frame& frame) {
+  const auto head = head_of<CouncilHead>(frame);
+  Bytes body = frame.body;
+  const bool is_from_chair = chair_ >= 0 && team_->peer(chair_) == peer;
+  if (head.kind == FrameKind::impasse) {
+    impasse_ = is_from_chair ? lack_of_quorum().value_or(error_of(body)) : impasse_;
+    return;
+  }
+  Motion motion{head.ballot, take_array<Seat>(body, body.size() / sizeof(Seat))};
+  if (head.kind == FrameKind::summons || head.kind == FrameKind::petition) {
+    askers_.insert(peer);
+  }
+  if (decision_) {
+    return;
+  }
+  if (team_) {
+    heed(peer, motion);
+  }
+  if (head.kind == FrameKind::petition) {
+    petitions_[peer] = std::move(motion);
+  } else if (head.kind == FrameKind::assent && head.ballot == accepted_.ballot) {
+    assents_.insert(peer);
+  } else if (head.kind == FrameKind::motion && is_from_chair) {
+    accepted_ = std::move(motion);
+    tell(peer, FrameKind::assent);
+  } else if (head.kind == FrameKind::decision && team_) {
+    decide(motion);
+  }
+}
+
+// Before it assents, a member has severed all whom the motion leaves out and who may be alive.
+void Council::heed(int peer, const Motion& motion) {
+  for (int rank = 0; rank < std::min<int>(team_->size(), static_cast<int>(motion.seats.size()));
+       ++rank) {
+    const Seat::Report report = motion.seats[static_cast<std::size_t>(rank)].report;
+    if (report != Seat::Report::nothing && rank != team_->rank() && team_->peer(rank) != peer) {
+      const bool exited = report == Seat::Report::exited;
+      lookout_.believe(team_->peer(rank), exited,
+                       fmt::format("was lost: rank {} of the world {}", peer,
+                                   exited ? "knows that its process ended" : "cannot reach it"));
+    }
+  }
+}
+
+void Council::advance() {
+  if (team_ && !decision_) {
+    const int before = chair_;
+    for (chair_ = 0; has_gone(chair_);) {
+      ++chair_;
+    }
+    if (before >= 0 && chair_ != before) {
+      router_.open_all(*team_);  // Or each further chair would have its own time to be silent.
+    }
+    if (chair_ == team_->rank()) {
+      for (const int peer : chair_ != before ? others_present() : std::vector<int>()) {
+        tell(peer, FrameKind::summons);
+      }
+      preside();
+    } else if (std::exchange(owes_petition_, false) || chair_ != before) {
+      tell(team_->peer(chair_), FrameKind::petition);
+    }
+  }
+  if (decision_) {
+    for (const int peer : std::exchange(askers_, {})) {
+      tell(peer, FrameKind::decision);
+    }
+  }
+}
+
+void Council::preside() {
+  if (auto error = lack_of_quorum()) {
+    std::vector<std::byte> body;
+    append(body, *error);
+    for (const int peer : std::exchange(askers_, {})) {
+      router_.port(peer).send(CouncilHead{.kind = FrameKind::impasse, .council = id_}, body);
+    }
+    impasse_ = std::move(error);
+    return;
+  }
+
+  const std::vector<int> others = others_present();
+  if (!std::ranges::all_of(others, [this](int peer) { return petitions_.contains(peer); })) {
+    return;
+  }
+  if (motions_put_ == 0 || others != addressed_) {
+    put_motion(others);
+  }
+  if (std::ranges::all_of(others, [this](int peer) { return assents_.contains(peer); })) {
+    decide(accepted_);
+  }
+}
+
+void Council::put_motion(const std::vector<int>& others) {
+  if (motions_put_ == 0) {
+    for (const auto& [peer, petition] : petitions_) {
+      accepted_ = petition.ballot > accepted_.ballot ? petition : accepted_;
+    }
+    is_bound_ = accepted_.ballot != 0;
+  }
+  // Nobody else can have decided this chair's own motions, so it may amend them.
+  accepted_.seats.resize(static_cast<std::size_t>(team_->size()));
+  for (int rank = 0; !is_bound_ && rank < team_->size(); ++rank) {
+    accepted_.seats[static_cast<std::size_t>(rank)].chosen = has_gone(rank) ? 0 : 1;
+  }
+  accepted_.ballot = (static_cast<std::uint64_t>(chair_) << 32U) + ++motions_put_;
+  addressed_ = others;
+  assents_.clear();
+  for (const int peer : others) {
+    tell(peer, FrameKind::motion);
+  }
+}
+
+void Council::decide(const Motion& motion) {
+  accepted_ = motion;
+  accepted_.seats.resize(static_cast<std::size_t>(team_->size()));
+  std::vector<int> members;
+  for (int rank = 0; const Seat seat : accepted_.seats) {
+    if (seat.chosen != 0) {
+      members.push_back(team_->peer(rank));
+    }
+    ++rank;
+  }
+  decision_ = std::move(members);
+  for (const auto& [peer, petition] : std::exchange(petitions_, {})) {
+    askers_.insert(peer);
+  }
+  addressed_ = {};
+  assents_ = {};
+}
+
+void Council::tell(int peer, FrameKind kind) {
+  const bool has_seats = kind != FrameKind::summons && kind != FrameKind::assent;
+  std::vector<Seat> seats = has_seats ? accepted_.seats : std::vector<Seat>();
+  seats.resize(has_seats ? static_cast<std::size_t>(team_->size()) : 0);
+  for (int rank = 0; Seat & seat : seats) {
+    // Of one that has shut down or vanished, the others can see as much for themselves.
+    const Departure* departure = router_.departure_of(team_->peer(rank++));
+    const Fate fate = departure != nullptr ? departure->fate : Fate::left;
+    seat.report = fate == Fate::exited                              ? Seat::Report::exited
+                  : fate == Fate::silent || fate == Fate::estranged ? Seat::Report::cut_off
+                                                                    : Seat::Report::nothing;
+  }
+  router_.port(peer).send(CouncilHead{.kind = kind, .council = id_, .ballot = accepted_.ballot},
+                          std::as_bytes(std::span(seats)));
+}
+
+std::vector<int> Council::others_present() const {
+  std::vector<int> peers;
+  for (int rank = 0; rank < team_->size(); ++rank) {
+    if (rank != team_->rank() && !has_gone(rank)) {
+      peers.push_back(team_->peer(rank));
+    }
+  }
+  return peers;
+}
+
+std::optional<Error> Council::lack_of_quorum() const {
+  int present = 0;
+  std::vector<int> unreachable;
+  std::vector<int> vanished;
+  std::optional<Error> exclusion;
+  for (int rank = 0; rank < team_->size(); ++rank) {
+    const Departure* departure = has_gone(rank) ? router_.departure_of(team_->peer(rank)) : nullptr;
+    if (departure == nullptr) {
+      ++present;
+    } else if (departure->fate == Fate::vanished) {
+      vanished.push_back(rank);
+    } else if (departure->fate == Fate::silent || departure->fate == Fate::estranged) {
+      unreachable.push_back(rank);
+      if (departure->code == ErrorCode::excluded && !exclusion) {
+        exclusion = team_->error_for(team_->peer(rank), *departure);
+      }
+    }
+  }
+  // Where there is another side, those that vanished may have been on it, and have had their say.
+  if (!unreachable.empty()) {
+    unreachable.insert(unreachable.end(), vanished.begin(), vanished.end());
+    std::ranges::sort(unreachable);
+  }
+  if (present > std::ssize(unreachable)) {
+    return std::nullopt;
+  }
+  return exclusion.value_or(failure(
+      ErrorCode::no_quorum,
+      fmt::format(
+          "rank {} is in touch with {} of the {} members that are not known to have exited, "
+          "and needs more than half: {} may be going on elsewhere",
+          team_->rank(), present, present + std::ssize(unreachable), ranks_text(unreachable)),
+      unreachable));
+}
+
+}  // namespace antiphon

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <antiphon/error.hpp>
+#include <antiphon/export.hpp>
+#include <antiphon/timeout.hpp>
+
+#include <chrono>
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+
+namespace antiphon {
+
+/// What a rank has done since its launch.
+struct Counters {
+  /// Not counting the calls that were refused for a bad argument, or that named `no_rank`.
+  std::uint64_t operations_started = 0;
+  std::uint64_t operations_succeeded = 0;
+  std::uint64_t operations_failed = 0;
+
+  // Traffic with other ranks. Bytes include the heads of frames, and what is read in place.
+  std::uint64_t frames_sent = 0;
+  std::uint64_t frames_received = 0;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+
+  // The messages that are waiting here for a receive now, and what they take of `backlog_bytes`.
+  std::uint64_t unmatched_messages = 0;
+  std::uint64_t unmatched_bytes = 0;
+  /// How often a receiver's full backlog has made this rank's sends wait.
+  std::uint64_t send_stalls = 0;
+
+  std::uint64_t ranks_lost = 0;
+};
+
+/// An entry of the flight recorder.
+struct OperationRecord {
+  /// "all_reduce(f32[1000], SUM) #17", "recv(from any rank, tag 7) on key 3"
+  std::string call;
+  TimePoint started;
+  /// Until it ended, or until now if it is pending.
+  std::chrono::nanoseconds duration{};
+  bool pending = false;
+  std::optional<Error> error;
+};
+
+/// One line: the call, and how it ended.
+ANTIPHON_API std::ostream& operator<<(std::ostream& out, const OperationRecord& record);
+
+enum class LogLevel : std::uint8_t {
+  info,     ///< The launch, ranks that leave, and groups that shrink.
+  warning,  ///< Lost ranks, failed groups and keys, and connections that were turned away.
+  off,
+};
+
+struct LogEntry {
+  LogLevel level = LogLevel::info;
+  int rank = 0;  ///< In the world, of the runtime that speaks.
+  std::string text;
+};
+
+/// "antiphon: rank 0: warning: rank 2 was lost: ..."
+ANTIPHON_API std::ostream& operator<<(std::ostream& out, const LogEntry& entry);
+
+}  // namespace antiphon

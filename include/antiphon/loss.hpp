@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+namespace antiphon {
+
+/// A member of a group that has gone without shutting down.
+struct Loss {
+  int rank = 0;
+  /// Its process is known to have ended. Otherwise it may be frozen, or alive beyond a cut network.
+  bool exited = false;
+  std::string reason;  ///< "rank 2 was lost: ..."
+};
+
+}  // namespace antiphon

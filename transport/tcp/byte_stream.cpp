@@ -1,0 +1,58 @@
+#include "transport/tcp/byte_stream.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <string_view>
+
+namespace antiphon {
+
+namespace {
+
+/// Calls `transfer(message)` for a message of two spans.
+template <class Span, class Transfer>
+ByteStream::Outcome move_bytes(const std::array<Span, 2>& spans, Transfer transfer) noexcept {
+  std::array<iovec, 2> vectors{};
+  for (std::size_t index = 0; index < spans.size(); ++index) {
+    vectors[index] = {const_cast<std::byte*>(spans[index].data()), spans[index].size()};
+  }
+  msghdr message{};
+  message.msg_iov = vectors.data();
+  message.msg_iovlen = vectors.size();
+  const ssize_t result = transfer(message);
+  if (result < 0) {
+    return {0, errno == EAGAIN, errno == EAGAIN ? 0 : errno};
+  }
+  const auto bytes = static_cast<std::size_t>(result);
+  return {bytes, bytes > 0 && bytes < spans[0].size() + spans[1].size()};
+}
+
+}  // namespace
+
+ByteStream::Outcome PlainStream::read(std::array<MutableBytes, 2> places) noexcept {
+  return move_bytes(places,
+                    [this](msghdr& message) { return recvmsg(socket(), &message, MSG_DONTWAIT); });
+}
+
+ByteStream::Outcome PlainStream::write(std::array<Bytes, 2> pieces) noexcept {
+  return move_bytes(pieces, [this](msghdr& message) {
+    return sendmsg(socket(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+  });
+}
+
+void PlainStream::shut_down() noexcept { shutdown(socket(), SHUT_RDWR); }
+
+void tune_for_frames(const Descriptor& socket, bool is_loopback) noexcept {
+  constexpr int most_unsent_bytes = 512 * kibibyte;
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent_bytes,
+             sizeof most_unsent_bytes);
+  if (is_loopback) {
+    // Nothing can be congested there, and the pacing of a default such as BBR only costs time.
+    constexpr std::string_view unpaced = "reno";
+    setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
+  }
+}
+
+}  // namespace antiphon

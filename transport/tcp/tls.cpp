@@ -1,0 +1,191 @@
+#include "transport/tcp/tls.hpp"
+
+#include <fmt/core.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace antiphon {
+
+namespace {
+
+constexpr std::string_view key_identity = "antiphon";
+/// What is encrypted at a time, and read ahead: a few records for each system call.
+constexpr std::size_t batch_bytes = 128 * kibibyte;
+constexpr std::size_t ciphertext_bytes = batch_bytes + kibibyte;
+
+void check_openssl(bool succeeded) {
+  if (!succeeded) {
+    const char* const reason = ERR_reason_error_string(ERR_get_error());
+    throw Error(ErrorCode::system, "",
+                fmt::format("OpenSSL could not set up TLS: {}",
+                            reason != nullptr ? reason : "out of memory"));
+  }
+}
+
+/// OpenSSL reads the socket itself. It writes to memory, which is sent from here: so a frame's head
+/// and body leave in one call, and a closed connection raises no SIGPIPE.
+class TlsStream final : public ByteStream {
+ public:
+  TlsStream(Descriptor socket, SSL_CTX* context, const std::string& key, bool is_client)
+      : plain_(std::move(socket)),
+        ssl_(SSL_new(context), SSL_free),
+        key_(SSL_SESSION_new(), SSL_SESSION_free) {
+    check_openssl(ssl_ && key_);
+    SSL_set0_rbio(ssl_.get(), BIO_new_socket(plain_.socket(), BIO_NOCLOSE));
+    SSL_set0_wbio(ssl_.get(), BIO_new(BIO_s_mem()));
+    constexpr std::array<unsigned char, 2> aes_128_gcm_sha256{0x13, 0x01};
+    const SSL_CIPHER* const cipher = SSL_CIPHER_find(ssl_.get(), aes_128_gcm_sha256.data());
+    check_openssl(SSL_get_rbio(ssl_.get()) != nullptr && SSL_get_wbio(ssl_.get()) != nullptr &&
+                  cipher != nullptr && BIO_socket_nbio(plain_.socket(), 1) == 1 &&
+                  SSL_set_app_data(ssl_.get(), key_.get()) == 1 &&
+                  SSL_SESSION_set1_master_key(key_.get(),
+                                              reinterpret_cast<const unsigned char*>(key.data()),
+                                              key.size()) == 1 &&
+                  SSL_SESSION_set_cipher(key_.get(), cipher) == 1 &&
+                  SSL_SESSION_set_protocol_version(key_.get(), TLS1_3_VERSION) == 1);
+    is_client ? SSL_set_connect_state(ssl_.get()) : SSL_set_accept_state(ssl_.get());
+  }
+
+  /// OpenSSL's callbacks for a key that has been shared beforehand.
+  static int find_key(SSL* ssl, const unsigned char* /*identity*/, std::size_t /*size*/,
+                      SSL_SESSION** key) {
+    *key = SSL_SESSION_dup(static_cast<SSL_SESSION*>(SSL_get_app_data(ssl)));
+    return *key != nullptr ? 1 : 0;
+  }
+  static int offer_key(SSL* ssl, const EVP_MD* /*digest*/, const unsigned char** identity,
+                       std::size_t* size, SSL_SESSION** key) {
+    *identity = reinterpret_cast<const unsigned char*>(key_identity.data());
+    *size = key_identity.size();
+    return find_key(ssl, *identity, *size, key);
+  }
+
+  bool establish() noexcept override {
+    if (!established_ && !ended_) {
+      ERR_clear_error();
+      const int result = SSL_do_handshake(ssl_.get());
+      // A server that shows a certificate, instead of using the key, is no rank.
+      established_ = result == 1 && SSL_session_reused(ssl_.get()) == 1;
+      if (!established_) {
+        note_stop(result);
+      }
+      send_ciphertext();
+    }
+    return established_;
+  }
+
+  Outcome read(std::array<MutableBytes, 2> places) noexcept override {
+    std::size_t total = 0;
+    ERR_clear_error();
+    for (MutableBytes place : places) {
+      for (std::size_t bytes = 0; !place.empty(); place = place.subspan(bytes), total += bytes) {
+        if (!established_ || ended_ || !decrypt(place, bytes)) {
+          return {total, !ended_, total == 0 ? error_ : 0};
+        }
+      }
+    }
+    return {total};
+  }
+
+  Outcome write(std::array<Bytes, 2> pieces) noexcept override {
+    std::size_t total = 0;
+    ERR_clear_error();
+    Outcome sent = send_ciphertext();
+    while (flushed() && sent.error == 0 && !(pieces[0].empty() && pieces[1].empty())) {
+      for (Bytes& piece : pieces) {
+        const Bytes batch = piece.first(std::min(piece.size(), batch_bytes));
+        if (std::size_t bytes = 0;
+            !batch.empty() && SSL_write_ex(ssl_.get(), batch.data(), batch.size(), &bytes) != 1) {
+          ERR_clear_error();
+          return {total, false, EPROTO};
+        }
+        total += batch.size();
+        if (piece = piece.subspan(batch.size()); !piece.empty()) {
+          break;
+        }
+      }
+      sent = send_ciphertext();
+    }
+    return {total, !flushed(), sent.error};
+  }
+
+  [[nodiscard]] bool flushed() const noexcept override { return unsent_.empty(); }
+
+  void shut_down() noexcept override {
+    plain_.shut_down();
+    unsent_ = {};
+  }
+
+ private:
+  bool decrypt(MutableBytes place, std::size_t& bytes) noexcept {
+    const int result = SSL_read_ex(ssl_.get(), place.data(), place.size(), &bytes);
+    if (result != 1) {
+      note_stop(result);
+    }
+    return result == 1;
+  }
+
+  void note_stop(int result) noexcept {
+    const int system_error = errno;
+    const int reason = SSL_get_error(ssl_.get(), result);
+    ended_ = reason != SSL_ERROR_WANT_READ;
+    error_ = reason == SSL_ERROR_WANT_READ || reason == SSL_ERROR_ZERO_RETURN ? 0
+             : reason == SSL_ERROR_SYSCALL                                    ? system_error
+                                                                              : EPROTO;
+    ERR_clear_error();
+  }
+
+  Outcome send_ciphertext() noexcept {
+    Outcome outcome;
+    while (outcome.error == 0 && (unsent_.empty() || !outcome.blocked)) {
+      if (unsent_.empty()) {
+        std::size_t bytes = 0;
+        if (BIO_read_ex(SSL_get_wbio(ssl_.get()), ciphertext_.get(), ciphertext_bytes, &bytes) !=
+            1) {
+          break;
+        }
+        unsent_ = {ciphertext_.get(), bytes};
+      }
+      outcome = plain_.write({unsent_, {}});
+      unsent_ = unsent_.subspan(outcome.bytes);
+    }
+    return outcome;
+  }
+
+  PlainStream plain_;
+  std::unique_ptr<SSL, void (*)(SSL*)> ssl_;
+  std::unique_ptr<SSL_SESSION, void (*)(SSL_SESSION*)> key_;
+  std::unique_ptr<std::byte[]> ciphertext_ =
+      std::make_unique_for_overwrite<std::byte[]>(ciphertext_bytes);
+  Bytes unsent_;
+  bool established_ = false;
+  bool ended_ = false;
+  int error_ = 0;
+};
+
+}  // namespace
+
+Tls::Tls(int rank, Secret secret)
+    : rank_(rank), secret_(std::move(secret)), context_(SSL_CTX_new(TLS_method()), SSL_CTX_free) {
+  SSL_CTX* const context = context_.get();
+  check_openssl(context != nullptr && SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1 &&
+                SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") == 1 &&
+                SSL_CTX_set_num_tickets(context, 0) == 1);
+  SSL_CTX_set_psk_use_session_callback(context, TlsStream::offer_key);
+  SSL_CTX_set_psk_find_session_callback(context, TlsStream::find_key);
+
+  // A link's own last frame is what shows that nothing was cut off.
+  SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
+  SSL_CTX_set_read_ahead(context, 1);
+  SSL_CTX_set_default_read_buffer_len(context, batch_bytes);
+}
+
+std::unique_ptr<ByteStream> Tls::secure(Descriptor socket, int peer) const {
+  const std::string key = secret_.prove(
+      fmt::format("tls between {} and {}", std::min(rank_, peer), std::max(rank_, peer)));
+  return std::make_unique<TlsStream>(std::move(socket), context_.get(), key, rank_ < peer);
+}
+
+}  // namespace antiphon
