@@ -19,6 +19,9 @@ target_link_libraries(test_support PUBLIC Boost::unit_test_framework fmt::fmt Th
 target_compile_options(test_support PUBLIC $<$<CONFIG:Release>:-O1>)
 
 add_subdirectory(simulation)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT ANTIPHON_SANITIZE MATCHES thread)
+  add_subdirectory(fuzz)
+endif()
 
 # The library's insides.
 add_executable(
@@ -26,6 +29,7 @@ add_executable(
   unit/backlog_test.cpp
   unit/channel_test.cpp
   unit/combinators_test.cpp
+  unit/diagnostics_test.cpp
   unit/future_test.cpp
   unit/future_threads_test.cpp
   unit/heap_test.cpp
@@ -37,15 +41,17 @@ add_executable(
   unit/region_test.cpp
   unit/runtime_test.cpp
   unit/schedules_test.cpp
+  unit/security_test.cpp
   unit/tcp_test.cpp
   unit/types_test.cpp)
-target_link_libraries(unit_tests PRIVATE antiphon_objects test_support)
+target_link_libraries(unit_tests PRIVATE antiphon_objects nlohmann_json::nlohmann_json test_support)
 if(ANTIPHON_SANITIZE MATCHES undefined)
   # UBSan opens a pipe to check a virtual call, and reports the call if it cannot.
   set(exceptions --run_test=!runtime/running_out_of_descriptors_is_an_error_at_whichever_step)
 endif()
-foreach(suite IN ITEMS backlog channel combinators future future_threads heap joining kernels launcher
-                       lost_peer reduce_op region runtime schedules tcp_links types)
+foreach(suite IN ITEMS backlog channel combinators diagnostics future future_threads heap joining
+                       kernels launcher lost_peer reduce_op region runtime schedules security tcp_links
+                       types)
   add_test(NAME unit.${suite} COMMAND unit_tests --run_test=${suite} ${exceptions})
 endforeach()
 
@@ -61,7 +67,8 @@ add_executable(
   conformance/ending_test.cpp
   conformance/exchanges_test.cpp
   conformance/groups_test.cpp
-  conformance/messages_test.cpp)
+  conformance/messages_test.cpp
+  conformance/recovery_test.cpp)
 target_link_libraries(conformance_tests PRIVATE antiphon::antiphon test_support)
 
 function(add_conformance_test name)
@@ -92,6 +99,23 @@ foreach(transport IN ITEMS shm tcp)
   add_conformance_tests(threads.${transport} ANTIPHON_TRANSPORT=${transport} ANTIPHON_TEST_RANKS=<n>
                         ${conformance})
 endforeach()
+
+add_conformance_test(threads.tls.3 ANTIPHON_TRANSPORT=tcp ANTIPHON_TLS=1 ANTIPHON_TEST_RANKS=3 ${conformance})
+
+# Real kills and freezes.
+add_executable(antiphon-ordeal ordeal/main.cpp ordeal/player.cpp support/sockets.cpp)
+target_include_directories(antiphon-ordeal PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(antiphon-ordeal PRIVATE antiphon::antiphon fmt::fmt)
+add_test(NAME ordeal COMMAND antiphon-ordeal 6 2000)
+
+if(NOT ANTIPHON_SANITIZE)
+  add_executable(confined_tests programs/confinement_test.cpp)
+  target_link_libraries(confined_tests PRIVATE antiphon::antiphon test_support)
+  foreach(case IN ITEMS small_dev_shm no_address_space idle_waiters a_million_operations)
+    add_test(NAME confined.${case} COMMAND confined_tests --run_test=confined/${case})
+    set_tests_properties(confined.${case} PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
+  endforeach()
+endif()
 
 # Processes on two hosts, which meet by RANK, WORLD_SIZE and MASTER_ADDR.
 function(add_two_hosts_test name family hosts)

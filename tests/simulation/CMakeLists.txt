@@ -5,11 +5,18 @@ add_library(simulated_suites OBJECT collectives_test.cpp costs_test.cpp failures
                                     messages_test.cpp property.cpp)
 target_link_libraries(simulated_suites PUBLIC simulator test_support)
 
-add_executable(simulated_tests)
+add_executable(simulated_tests chaos_test.cpp recovery_test.cpp survivor.cpp)
 target_link_libraries(simulated_tests PRIVATE simulated_suites simulator antiphon_objects test_support)
-foreach(suite IN ITEMS collectives costs failures messages)
+foreach(suite IN ITEMS chaos collectives costs failures messages recovery)
   add_test(NAME simulated.${suite} COMMAND simulated_tests --run_test=simulated_${suite})
 endforeach()
+
+# The sanitizers need their own allocator.
+if(NOT ANTIPHON_SANITIZE)
+  add_executable(starved_tests starved_test.cpp property.cpp)
+  target_link_libraries(starved_tests PRIVATE simulator antiphon_objects test_support)
+  add_test(NAME simulated.starvation COMMAND starved_tests)
+endif()
 
 # Shows that the simulator can fail: builds it with one line of `source` broken, and expects `suite`
 # to fail with a seed.

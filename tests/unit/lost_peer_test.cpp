@@ -38,11 +38,21 @@ class PairRendezvous final : public Rendezvous {
   int socket_;
 };
 
+/// Without heartbeats, so that only the end of a link can tell of a death.
+RuntimeOptions options_for(TransportKind transport) {
+  return {.transport = transport, .timeout = 1min, .heartbeat_timeout = no_timeout};
+}
+
 [[noreturn]] void be_the_victim(int socket, TransportKind transport) {
   try {
     PairRendezvous rendezvous(1, socket);
-    const Runtime runtime(join(rendezvous, {.transport = transport}));
+    const Runtime runtime(join(rendezvous, options_for(transport)));
     runtime.world().send(7, 0).get();
+    runtime.world().barrier().get();
+    if (fork() == 0) {
+      char nothing = 0;
+      _exit(recv(socket, &nothing, 1, 0) == 0 ? 0 : 1);  // It outlives the victim.
+    }
     std::vector<float> data(1'000'000);
     while (true) {
       runtime.world().all_reduce(data).get();
@@ -62,27 +72,78 @@ void check_that_a_kill_is_named(TransportKind transport) {
     be_the_victim(sockets[1], transport);
   }
   PairRendezvous rendezvous(0, sockets[0]);
-  const Runtime runtime(join(rendezvous, {.transport = transport}));
+  const Runtime runtime(join(rendezvous, options_for(transport)));
   const Group world = runtime.world();
+  world.barrier().get();
   std::vector<float> data(1'000'000);
   world.all_reduce(data).get();
-  auto unanswered = world.recv_message(any_source, Tag{1});
+  auto unanswered = world.recv_message(any_source, Tag{1}, {.timeout = 1min});
   auto in_flight = world.all_reduce(data);
   kill(victim, SIGKILL);
   waitpid(victim, nullptr, 0);
-  close(sockets[0]);
 
   CHECK_EQ(CHECK_FAILS(unanswered, peer_lost, "rank 1 was lost"), std::vector{1});
   CHECK_FAILS(world.barrier(), peer_lost, "rank 1 was lost");
   CHECK(in_flight.ready());
   CHECK_EQ(world.recv(0, 1).get().data, 7);
+  CHECK(world.next_loss().get().exited);
+  CHECK_EQ(world.shrink().get().all_reduce(5).get(), 5);
+  close(sockets[0]);
 }
 
 BOOST_AUTO_TEST_SUITE(lost_peer)
 
-BOOST_AUTO_TEST_CASE(a_killed_process_is_named_by_all_that_needed_it) {
+BOOST_AUTO_TEST_CASE(a_killed_process_is_named_by_all_that_needed_it_though_its_child_lives) {
   check_that_a_kill_is_named(TransportKind::shm);
   check_that_a_kill_is_named(TransportKind::tcp);
+}
+
+BOOST_AUTO_TEST_CASE(a_forked_child_is_refused_and_takes_nothing_from_its_parent) {
+  for (const TransportKind transport : {TransportKind::shm, TransportKind::tcp}) {
+    run_local(2,
+              [](const Group& world, Runtime& runtime) {
+                int value = 0;
+                auto received = world.recv(value, 1 - world.rank());
+                world.barrier().get();
+                if (world.rank() == 0) {
+                  const pid_t child = fork();
+                  if (child == 0) {
+                    const auto is_refused = [](const auto& error) {
+                      return error && error->code() == ErrorCode::unsupported;
+                    };
+                    const bool refused = is_refused(error_of(world.send(9, 1))) &&
+                                         is_refused(error_of(received)) &&
+                                         is_refused(error_of([&] { return runtime.counters(); }));
+                    world.abort();
+                    runtime.shutdown();
+                    _exit(refused ? 0 : 1);
+                  }
+                  int status = -1;
+                  waitpid(child, &status, 0);
+                  CHECK_EQ(status, 0);
+                }
+                world.barrier().get();
+                world.send(7, 1 - world.rank()).get();
+                CHECK(received.result().ok() && value == 7);
+              },
+              {.transport = transport});
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_that_is_busy_for_longer_than_the_heartbeat_timeout_is_not_lost) {
+  run_local(3,
+            [](const Group& world) {
+              const auto work = [] {
+                for (const TimePoint end = TimePoint::clock::now() + 1500ms;
+                     TimePoint::clock::now() < end;) {
+                }
+              };
+              // In a continuation, and in the program's own thread.
+              world.barrier().then([&] { world.rank() == 1 ? work() : void(); }).get();
+              world.rank() == 2 ? work() : void();
+              CHECK_EQ(world.all_reduce(1).get(), 3);
+            },
+            {.heartbeat_timeout = 1s});
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -1,0 +1,122 @@
+// Gives arbitrary bytes to each parser that stands alone. The first byte says to which.
+
+#include <antiphon/reduce_op.hpp>
+
+#include "actors/collectives/dispute.hpp"
+#include "actors/protocol.hpp"
+#include "transport/rendezvous/applicant.hpp"
+#include "transport/rendezvous/fields.hpp"
+#include "transport/shm/channel.hpp"
+#include "transport/stored_frame.hpp"
+#include "transport/tcp/frame_reader.hpp"
+
+#include <cstdlib>
+
+namespace test {
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+void must_hold(bool condition) {
+  if (!condition) {
+    std::abort();
+  }
+}
+
+/// Gives its input in pieces of a set size, and then ends.
+class Recording final : public ByteStream {
+ public:
+  Recording(Bytes bytes, std::size_t piece) : rest_(bytes), piece_(piece) {}
+
+  Outcome read(std::array<MutableBytes, 2> places) noexcept override {
+    Outcome outcome;
+    for (const MutableBytes place : places) {
+      const std::size_t bytes = std::min({place.size(), rest_.size(), piece_ - outcome.bytes});
+      copy_bytes(place.data(), take_bytes(rest_, bytes));
+      outcome.bytes += bytes;
+    }
+    return outcome;
+  }
+  Outcome write(std::array<Bytes, 2> /*pieces*/) noexcept override { return {}; }
+  void shut_down() noexcept override {}
+
+ private:
+  Bytes rest_;
+  std::size_t piece_;
+};
+
+void read_tcp_frames(Bytes input) {
+  const auto habit = take<std::uint8_t>(input);
+  Recording stream(input, 1 + (std::size_t{habit} / 4));
+  FrameReader reader;
+  reader.note_readable(/*hung_up=*/true);
+  std::vector<std::byte> place;
+  while (const Frame* frame = reader.peek(stream)) {
+    must_hold(frame->head.size() <= max_head_bytes && frame->unread_bytes <= max_tcp_body_bytes);
+    if (frame->unread_bytes == 0 || habit % 4 == 0) {
+      const StoredFrame copy(*frame);
+      reader.pop();
+      continue;
+    }
+    place = std::vector<std::byte>(habit % 4 == 1 ? 0 : frame->unread_bytes);
+    reader.read_body(place);
+    if (habit % 4 == 3) {
+      reader.forget_place();
+      place = std::vector<std::byte>();
+    }
+  }
+  must_hold(reader.failure().has_value());
+}
+
+void read_shared_cells(Bytes input) {
+  static const auto rings = std::make_unique<std::array<Ring, 2>>();
+  Channel channel(rings->front(), rings->back());
+  const Bytes all = std::as_bytes(std::span(*rings));
+  for (std::uint32_t stamp = 1; input.size() >= sizeof stamp; ++stamp) {
+    Ring::Cell& cell = rings->back().cells.at((stamp - 1) % Ring::cell_count);
+    const auto sizes = take<std::uint32_t>(input);
+    cell.head_bytes = sizes & 0xFFU;
+    cell.slot = (sizes >> 8U) & 0xFU;
+    cell.body_bytes = (sizes >> 12U) & 0xF'FFFFU;
+    cell.stamp = stamp;
+    const Frame& frame = *channel.peek();
+    must_hold(contains(all, frame.head) && contains(all, frame.body));
+    static_cast<void>(channel.pop());
+  }
+}
+
+void parse(std::uint8_t parser, Bytes input) {
+  switch (parser % 8) {
+    case 0: return read_tcp_frames(input);
+    case 1: return read_shared_cells(input);
+    case 2: {
+      const Fields fields = unpack(text_of(input), 0);
+      return must_hold(unpack(pack(fields), 0) == fields);
+    }
+    case 3: return static_cast<void>(unpack_error(text_of(input)));
+    case 4: return static_cast<void>(Applicant::decode(text_of(input), protocol_version));
+    case 5: return static_cast<void>(error_of(input));
+    case 6: {
+      Dispute dispute = Dispute::of_callers({0, 1}, {});
+      const Team team(0, std::make_shared<std::vector<int>>(4));
+      dispute.merge(Dispute::decode(input));
+      return static_cast<void>(dispute.verdict(team));
+    }
+    default: return must_hold(std::ranges::equal(ReduceOp::unbox(input).box(), input));
+  }
+}
+
+}  // namespace
+}  // namespace test
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  try {
+    antiphon::Bytes input = std::as_bytes(std::span(data, size));
+    const auto parser = antiphon::take<std::uint8_t>(input);
+    test::parse(parser, input);
+  } catch (const antiphon::Error&) {              // NOLINT(bugprone-empty-catch): a clean refusal
+  } catch (const antiphon::ProtocolViolation&) {  // NOLINT(bugprone-empty-catch)
+  }
+  return 0;
+}

@@ -1,0 +1,117 @@
+// Runs three simulated ranks through every kind of operation, and lets the input garble the frames
+// between them. Results may then be wrong, but nothing may crash, and every future must complete.
+
+#include "actors/protocol.hpp"
+#include "tests/simulation/simulation.hpp"
+
+#include <antiphon/antiphon.hpp>
+
+#include <cstdlib>
+#include <map>
+
+namespace test {
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+using namespace std::chrono_literals;
+
+/// What is done to one frame.
+struct Edit {
+  enum Kind : std::uint8_t { set_head, set_body, resize_head, resize_body, repeat, drop, kinds };
+
+  std::uint8_t frame;  ///< Counts the frames since the last edit.
+  std::uint8_t kind;
+  std::uint8_t place;
+  std::uint8_t value;
+
+  void apply(std::vector<std::byte>& head, std::vector<std::byte>& body, int& copies) const {
+    const auto set = [this](std::vector<std::byte>& bytes) {
+      if (!bytes.empty()) {
+        bytes[place % bytes.size()] = std::byte{value};
+      }
+    };
+    switch (kind % kinds) {
+      case set_head: return set(head);
+      case set_body: return set(body);
+      case resize_head: return head.resize(place % max_head_bytes, std::byte{value});
+      case resize_body: return body.resize(place, std::byte{value});
+      default: copies = kind % kinds == repeat ? copies + 1 : 0;
+    }
+  }
+};
+
+using States = std::vector<std::shared_ptr<detail::State>>;
+
+void start_everything(Simulation& simulation, int rank, States& states) {
+  const Group world = simulation.world(rank);
+  const auto track = [&](const auto& future) { states.push_back(detail::Access::state(future)); };
+  const auto ints = [&](std::size_t count, bool shared = false) {
+    return Buffer(simulation.memory(rank, count * sizeof(int), shared).data(), count,
+                  DataType::i32);
+  };
+  const int next = (rank + 1) % 3;
+  const int previous = (rank + 2) % 3;
+  track(world.all_reduce(ints(2)));
+  track(world.keyed(1).all_reduce(ints(40, true)));
+  track(world.keyed(2).all_to_all({ints(30), {10, 10, 10}}, {ints(30), {10, 10, 10}}));
+  track(world.keyed(3).broadcast(ints(1), rank));
+  track(world.keyed(4 + static_cast<std::uint64_t>(rank / 2)).barrier());
+  track(world.keyed(6).split(rank / 2));
+  track(world.keyed(7).recv(ints(1), previous));
+  for (int tag = 0; tag < 5; ++tag) {
+    track(world.send(ints(tag % 2 == 0 ? 2 : 40, tag == 1), next, Tag{tag}));
+  }
+  track(world.recv(ints(2), previous, Tag{4}));
+  track(world.recv_message(previous, Tag{1}));
+  track(world.recv(ints(40), previous, Tag{3}));
+  track(world.discard(previous, any_tag));
+  track(world.shrink());
+  if (rank == 0) {
+    world.keyed(7).abort("enough");
+  }
+}
+
+void run_garbled(Bytes input) {
+  const auto seed = take<std::uint8_t>(input);
+  Cluster cluster = Cluster::drawn_by(seed, 3);
+  cluster.settings.timeout = 1s;
+  cluster.settings.max_message_bytes = mebibyte;
+  Simulation simulation(seed, 3, cluster);
+
+  std::size_t passed = 0;
+  simulation.network().meddle = [&](const Frame& frame) {
+    std::vector head(frame.head.begin(), frame.head.end());
+    std::vector body(frame.body.begin(), frame.body.end());
+    int copies = 1;
+    while (input.size() >= sizeof(Edit) && passed == static_cast<std::size_t>(input.front())) {
+      take<Edit>(input).apply(head, body, copies);
+      passed = 0;
+    }
+    ++passed;
+    std::vector<StoredFrame> arriving;
+    for (; copies > 0; --copies) {
+      arriving.emplace_back(Frame{head, body});
+    }
+    return arriving;
+  };
+  States states;
+  for (int rank = 0; rank < 3; ++rank) {
+    start_everything(simulation, rank, states);
+  }
+  simulation.run_for(3s);
+  simulation.network().meddle = nullptr;
+  if (!std::ranges::all_of(states, &detail::State::ready)) {
+    std::abort();
+  }
+}
+
+}  // namespace
+}  // namespace test
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  if (size > 0) {
+    test::run_garbled(std::as_bytes(std::span(data, size)));
+  }
+  return 0;
+}

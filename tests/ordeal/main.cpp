@@ -1,0 +1,163 @@
+// Kills or stops one process of four in the middle of their operations, again and again. It fails
+// at a hang, a wrong value, a write after completion or a file. Its times are only reported.
+//
+//     antiphon-ordeal [TRIALS [HEARTBEAT_TIMEOUT_MS]]
+
+#include "tests/ordeal/trial.hpp"
+#include "tests/support/sockets.hpp"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <map>
+#include <random>
+#include <thread>
+
+namespace test {
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+using namespace std::chrono_literals;
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+/// The processes of one trial.
+class Players {
+ public:
+  explicit Players(Trial& trial) {
+    for (int rank = 0; rank < ordeal_ranks; ++rank) {
+      const pid_t process = fork();
+      if (process == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        _exit(status_of_playing(trial, rank));
+      }
+      if (process < 0) {
+        throw std::runtime_error("could not fork");
+      }
+      running_[rank] = process;
+    }
+  }
+
+  void signal(int rank, int number) const { kill(running_.at(rank), number); }
+  void forget(int rank) { waitpid(running_.extract(rank).mapped(), nullptr, 0); }
+  [[nodiscard]] bool is_running(int rank) const { return running_.contains(rank); }
+  [[nodiscard]] bool all_ended() const { return running_.empty(); }
+
+  /// Throws if a process fails first, or if it takes minutes.
+  template <class Condition>
+  void await(const char* event, Condition has_happened) {
+    for (const TimePoint limit = TimePoint::clock::now() + 2min; !has_happened();
+         std::this_thread::sleep_for(1ms)) {
+      if (TimePoint::clock::now() > limit) {
+        throw std::runtime_error(fmt::format("a hang before {}", event));
+      }
+      std::erase_if(running_, [](const auto& entry) {
+        int status = 0;
+        const bool ended = waitpid(entry.second, &status, WNOHANG) > 0;
+        return status == 0 ? ended
+                           : throw std::runtime_error(fmt::format("rank {} ended with status {:#x}",
+                                                                  entry.first, status));
+      });
+    }
+  }
+
+ private:
+  static int status_of_playing(Trial& trial, int rank) noexcept {
+    try {
+      play(trial, rank);
+      return 0;
+    } catch (const std::exception& error) {
+      fmt::print(stderr, "rank {}: {}\n", rank, error.what());
+      return 1;
+    }
+  }
+
+  std::map<int, pid_t> running_;
+};
+
+/// Returns how long the slowest survivor's operations took to fail.
+Milliseconds run(Trial& trial) {
+  std::mt19937_64 random(trial.seed);
+  const auto site = LoopbackSocket::reserve();
+  trial.port = site.port();
+  trial.victim = static_cast<int>(random() % ordeal_ranks);
+  Players players(trial);
+  players.await("all were at work", [&] { return trial.at_work == ordeal_ranks; });
+  std::this_thread::sleep_for(1us * (random() % 50'000));
+
+  const TimePoint struck = TimePoint::clock::now();
+  players.signal(trial.victim, trial.signal);
+  if (trial.signal == SIGKILL) {
+    players.forget(trial.victim);
+  }
+  players.await("the survivors had recovered", [&] { return trial.recovered == ordeal_ranks - 1; });
+  const Milliseconds delay = std::ranges::max(trial.failed_at) - struck;
+  if (trial.signal == SIGSTOP) {
+    players.signal(trial.victim, SIGCONT);
+  }
+  players.await("the victim had been told", [&] { return !players.is_running(trial.victim); });
+  trial.victim_has_ended = true;
+  players.await("all had shut down", [&] { return players.all_ended(); });
+  return delay;
+}
+
+void check_that_no_file_is_left(const std::filesystem::path& own_directory) {
+  for (const auto& entry : std::filesystem::directory_iterator("/dev/shm")) {
+    if (entry.path().filename().string().find("antiphon") != std::string::npos) {
+      throw std::runtime_error(entry.path().string() + " was left");
+    }
+  }
+  std::filesystem::remove(own_directory);  // Throws unless it is empty.
+}
+
+void run_trials(std::uint64_t trials, std::chrono::milliseconds heartbeat_timeout) {
+  const auto directory =
+      std::filesystem::temp_directory_path() / fmt::format("ordeal-{}", getpid());
+  std::filesystem::create_directory(directory);
+  std::filesystem::current_path(directory);
+  setenv("TMPDIR", directory.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+  void* const memory =
+      mmap(nullptr, sizeof(Trial), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+  std::map<std::string, std::vector<Milliseconds>> delays;
+  for (std::uint64_t seed = 0; seed < trials; ++seed) {
+    const bool kills = seed % 2 == 0;
+    const auto links = seed / 2 % 3;
+    const std::string kind = fmt::format("{} {}", kills ? "SIGKILL" : "SIGSTOP",
+                                         std::array{"shm", "tcp", "tls"}.at(links));
+    Trial& trial =
+        *new (memory) Trial{.seed = seed,
+                            .transport = links == 0 ? TransportKind::shm : TransportKind::tcp,
+                            .tls = links == 2,
+                            .signal = kills ? SIGKILL : SIGSTOP,
+                            .heartbeat_timeout = kills ? 1min : heartbeat_timeout};
+    try {
+      delays[kind].push_back(run(trial));
+    } catch (const std::exception& error) {
+      throw std::runtime_error(
+          fmt::format("trial {} ({}, rank {}): {}", seed, kind, trial.victim, error.what()));
+    }
+  }
+  check_that_no_file_is_left(directory);
+  for (auto& [kind, times] : delays) {
+    std::ranges::sort(times);
+    fmt::print("{}: {} trials; failed on all survivors in {:.1f} ms (median), {:.1f} ms (worst)\n",
+               kind, times.size(), times[times.size() / 2].count(), times.back().count());
+  }
+}
+
+}  // namespace
+}  // namespace test
+
+int main(int argc, char** argv) try {
+  test::run_trials(argc > 1 ? std::stoull(argv[1]) : 12,
+                   std::chrono::milliseconds(argc > 2 ? std::stoi(argv[2]) : 1000));
+} catch (const std::exception& error) {
+  fmt::print(stderr, "antiphon-ordeal: {}\n", error.what());
+  return 1;
+}

@@ -1,0 +1,148 @@
+#include "tests/ordeal/trial.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <random>
+#include <thread>
+
+namespace test {
+
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+constexpr std::size_t most_elements = 1 << 20;
+constexpr int poison = -7;
+
+void require(bool condition, const std::string& complaint) {
+  if (!condition) {
+    throw std::runtime_error(complaint);
+  }
+}
+
+bool holds_only(std::span<const int> data, int value) {
+  return std::ranges::count(data, value) == std::ssize(data);
+}
+
+/// Rounds of a reduction, a broadcast and a ring of messages, all in flight at once.
+class Work {
+ public:
+  Work(const Runtime& runtime, std::uint64_t seed)
+      : random_(seed),
+        plain_(4 * most_elements),
+        shared_(runtime.allocate<int>(4 * most_elements)) {}
+
+  /// Returns the errors. Each result is checked, and each buffer poisoned, as soon as it is free.
+  std::vector<Error> round(const Group& group) {
+    const std::size_t count = 1 + (random_() % (most_elements >> (random_() % 3 * 9)));
+    const std::span<int> all = random_() % 2 == 0 ? std::span(plain_) : std::span(shared_);
+    const auto buffer = [&](std::size_t index, int value) {
+      const auto part = all.subspan(index * most_elements, count);
+      std::ranges::fill(part, value);
+      return part;
+    };
+    const int base = static_cast<int>(random_() % 1000);
+    const int rank = group.rank();
+    const int size = group.size();
+    const int previous = (rank + size - 1) % size;
+    const std::array parts{buffer(0, base + rank), buffer(1, base + rank), buffer(2, base + rank),
+                           buffer(3, poison)};
+
+    std::vector<Future<std::optional<Error>>> outcomes;
+    const auto watch = [&](auto future, std::span<int> part, int right) {
+      outcomes.push_back(future.then_result([=](const auto& result) -> std::optional<Error> {
+        require(!result || holds_only(part, right), "an operation gave a wrong value");
+        std::ranges::fill(part, poison);
+        if (!result) {
+          group.abort();
+        }
+        return result ? std::nullopt : std::optional(result.error());
+      }));
+    };
+    watch(group.all_reduce(parts[0]), parts[0], (size * base) + (size * (size - 1) / 2));
+    watch(group.keyed(1).broadcast(parts[1], base % size), parts[1], base + (base % size));
+    watch(group.send(parts[2], (rank + 1) % size), parts[2], base + rank);
+    watch(group.recv(parts[3], previous), parts[3], base + previous);
+
+    std::vector<Error> errors;
+    for (const auto& error : when_all(std::move(outcomes)).get()) {
+      if (error) {
+        errors.push_back(*error);
+      }
+    }
+    used_ = parts;
+    return errors;
+  }
+
+  void check_untouched() const {
+    for (const auto part : used_) {
+      require(holds_only(part, poison), "a buffer was written after its future had completed");
+    }
+  }
+
+ private:
+  std::mt19937_64 random_;
+  std::vector<int> plain_;
+  Allocation<int> shared_;
+  std::array<std::span<int>, 4> used_;
+};
+
+void check_exclusion(const Group& world) {
+  const auto shrunk = world.shrink().result();
+  require(!shrunk, "the excluded rank has shrunk its group");
+  require(shrunk.error().code() == ErrorCode::excluded, shrunk.error().what());
+}
+
+void recover(const Trial& trial, const Runtime& runtime, const std::vector<Error>& errors) {
+  for (const Error& error : errors) {
+    require(error.code() == ErrorCode::aborted ||
+                ((error.code() == ErrorCode::peer_lost || error.code() == ErrorCode::peer_left) &&
+                 error.ranks() == std::vector{trial.victim}),
+            error.what());
+  }
+  const Loss loss = runtime.world().next_loss().get();
+  require(loss.rank == trial.victim && loss.exited == (trial.signal == SIGKILL), loss.reason);
+  const Group rest = runtime.world().shrink().get();
+  require(rest.size() == ordeal_ranks - 1 && !runtime.world().translate(trial.victim, rest),
+          "the new group has the wrong members");
+  Work work(runtime, trial.seed + 1);
+  for (int round = 0; round < 3; ++round) {
+    const auto failures = work.round(rest);
+    require(failures.empty(), failures.empty() ? "" : failures.front().what());
+  }
+}
+
+}  // namespace
+
+void play(Trial& trial, int rank) {
+  const Runtime runtime = Runtime::launch({.transport = trial.transport,
+                                           .timeout = std::chrono::minutes(1),
+                                           .heartbeat_timeout = trial.heartbeat_timeout,
+                                           .rank = rank,
+                                           .world_size = ordeal_ranks,
+                                           .master_address = "localhost",
+                                           .master_port = trial.port,
+                                           .secret = std::to_string(trial.seed),
+                                           .tls = trial.tls});
+  Work work(runtime, trial.seed);
+  std::vector<Error> errors = work.round(runtime.world());
+  ++trial.at_work;
+  while (errors.empty()) {
+    work.check_untouched();
+    errors = work.round(runtime.world());
+  }
+  trial.failed_at.at(static_cast<std::size_t>(rank)) = TimePoint::clock::now();
+
+  if (rank == trial.victim) {
+    check_exclusion(runtime.world());
+  } else {
+    recover(trial, runtime, errors);
+    ++trial.recovered;
+    while (!trial.victim_has_ended) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+  work.check_untouched();
+}
+
+}  // namespace test

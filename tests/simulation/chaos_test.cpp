@@ -1,0 +1,208 @@
+#include "tests/simulation/survivor.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <set>
+
+namespace test {
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+constexpr Duration heartbeat_timeout = 2s;
+constexpr Duration operation_timeout = 12s;
+
+/// Survivors, among kills, freezes and a partition at random points.
+class Chaos {
+ public:
+  explicit Chaos(std::uint64_t seed)
+      : size_(2 + static_cast<int>(seed % 6)), simulation_(seed, size_, cluster_for(seed, size_)) {
+    for (int rank = 0; rank < size_; ++rank) {
+      survivors_.emplace_back(simulation_, chronicle_, rank);
+    }
+  }
+
+  void run() {
+    for (int faults = 1 + simulation_.below(3); faults > 0; --faults) {
+      for (int turns = simulation_.below(1 << simulation_.below(9)); turns > 0; --turns) {
+        take_a_turn();
+      }
+      strike();
+    }
+    settle(2 * heartbeat_timeout);
+    // By now every loss is known. One more shrink must leave a group that works.
+    ++last_generation_;
+    settle({});
+    check_the_outcome();
+
+    for (const int rank : frozen_) {
+      simulation_.thaw(rank);
+    }
+    settle({});
+    check_the_errors();
+    for (int rank = 0; const Survivor& survivor : survivors_) {
+      survivor.check_the_past();
+      if (network().dead.contains(rank)) {
+        const Counters counters = simulation_.counters(rank);
+        CHECK_EQ(counters.operations_succeeded + counters.operations_failed,
+                 counters.operations_started);
+      }
+      ++rank;
+    }
+  }
+
+ private:
+  static Cluster cluster_for(std::uint64_t seed, int size) {
+    Cluster cluster = Cluster::drawn_by(seed, size);
+    cluster.settings.heartbeat_timeout = heartbeat_timeout;
+    cluster.settings.timeout = operation_timeout;
+    return cluster;
+  }
+
+  [[nodiscard]] Network& network() const noexcept { return simulation_.network(); }
+
+  void strike() {
+    const int rank = simulation_.below(size_);
+    const Duration length =
+        std::array<Duration, 4>{heartbeat_timeout / 4,
+                                heartbeat_timeout * (90 + simulation_.below(40)) / 100,
+                                2 * heartbeat_timeout, Duration::max()}
+            .at(simulation_.below(4U));
+    const auto end_later = [&](std::function<void()> action) {
+      if (length != Duration::max()) {
+        endings_.emplace(network().time + length, std::move(action));
+      }
+    };
+    const int kind = simulation_.below(3);
+    if (kind == 0 && simulation_.is_running(rank)) {
+      simulation_.freeze(rank);
+      frozen_.insert(rank);
+      end_later([this, rank] { simulation_.thaw(rank); });
+      outage_ += std::min(length, operation_timeout);
+    } else if (kind == 1 && !was_partitioned_ && cut_off_host_of(rank)) {
+      end_later([this] { network().cut_off.clear(); });
+      outage_ += std::min(length, operation_timeout);
+    } else {
+      simulation_.kill(rank);
+    }
+  }
+
+  bool cut_off_host_of(int rank) {
+    std::set<int> side;
+    for (int other = 0; const int host : network().hosts) {
+      if (host % 2 == network().hosts[static_cast<std::size_t>(rank)] % 2) {
+        side.insert(other);
+      }
+      ++other;
+    }
+    was_partitioned_ = std::ssize(side) < size_;
+    network().cut_off = was_partitioned_ ? side : std::set<int>();
+    return was_partitioned_;
+  }
+
+  /// Returns whether any rank is waiting for an operation.
+  bool take_a_turn(TimePoint limit = TimePoint::max()) {
+    while (!endings_.empty() && endings_.begin()->first <= network().time) {
+      endings_.extract(endings_.begin()).mapped()();
+    }
+    bool moved = false;
+    bool is_waiting = false;
+    for (int rank = 0; Survivor & survivor : survivors_) {
+      if (simulation_.is_running(rank++)) {
+        moved = survivor.advance(last_generation_) || moved;
+        is_waiting = is_waiting || survivor.is_waiting();
+      }
+    }
+    limit = endings_.empty() ? limit : std::min(limit, endings_.begin()->first);
+    simulation_.run_a_little(moved ? network().time
+                                   : std::min(limit, network().time + heartbeat_timeout));
+    return moved || is_waiting;
+  }
+
+  /// Runs for at least `length`, and until nobody is waiting.
+  void settle(Duration length) {
+    const TimePoint start = network().time;
+    while (take_a_turn() || network().time < start + length || !endings_.empty()) {
+      BOOST_REQUIRE_MESSAGE(network().time < start + (10 * operation_timeout),
+                            "an operation hangs");
+    }
+  }
+
+  /// Whether anybody may have been taken for lost without being dead.
+  [[nodiscard]] bool had_long_outage() const noexcept { return outage_ > heartbeat_timeout / 2; }
+
+  [[nodiscard]] bool may_be_blamed(int rank) const {
+    return network().dead.contains(rank) ||
+           (had_long_outage() && (was_partitioned_ || frozen_.contains(rank)));
+  }
+
+  void check_the_outcome() {
+    std::vector<int> sound;
+    for (int rank = 0; rank < size_; ++rank) {
+      if (!may_be_blamed(rank)) {
+        sound.push_back(rank);
+      }
+    }
+    // With any silence, it takes a majority of all to be sure of a quorum.
+    if (had_long_outage() && 2 * std::ssize(sound) <= size_) {
+      return;
+    }
+    for (const int rank : sound) {
+      const Survivor& survivor = survivors_[static_cast<std::size_t>(rank)];
+      report(!survivor.has_given_up() && survivor.last_work_succeeded() &&
+                 std::ranges::includes(survivor.members(), sound),
+             {__FILE__, __LINE__}, fmt::format("rank {} did not recover", rank));
+    }
+  }
+
+  [[nodiscard]] bool is_true(int rank, const Error& error, const std::vector<int>& named) const {
+    const auto is_at_fault = [this](int other) { return may_be_blamed(other); };
+    switch (error.code()) {
+      case ErrorCode::peer_lost:
+      case ErrorCode::peer_left: return !named.empty() && std::ranges::all_of(named, is_at_fault);
+      case ErrorCode::aborted:
+        return named.size() == 1 && chronicle_.errors.contains(named.front());
+      case ErrorCode::excluded: return may_be_blamed(rank) || frozen_.size() > 1;
+      case ErrorCode::no_quorum: return had_long_outage();
+      // Only waiting for a rank that has found no quorum, or one's own sleep, takes so long.
+      case ErrorCode::timeout:
+        return std::ranges::any_of(survivors_, &Survivor::has_given_up) || frozen_.contains(rank);
+      default: return false;
+    }
+  }
+
+  void check_the_errors() const {
+    for (const auto& [rank, entry] : chronicle_.errors) {
+      report(is_true(rank, entry.first, entry.second), {__FILE__, __LINE__},
+             fmt::format("rank {} was wrongly told: {}", rank, entry.first.what()));
+    }
+    for (const auto& [rank, loss] : chronicle_.losses) {
+      report(loss.exited ? network().dead.contains(loss.rank)
+                         : may_be_blamed(loss.rank) || may_be_blamed(rank),
+             {__FILE__, __LINE__}, fmt::format("rank {} was wrongly told: {}", rank, loss.reason));
+    }
+  }
+
+  int size_;
+  Simulation simulation_;
+  Chronicle chronicle_;
+  std::deque<Survivor> survivors_;
+  std::size_t last_generation_ = 2;
+
+  std::set<int> frozen_;  ///< At any time.
+  bool was_partitioned_ = false;
+  Duration outage_{};  ///< Of all freezes and partitions together.
+  std::multimap<TimePoint, std::function<void()>> endings_;
+};
+
+BOOST_AUTO_TEST_SUITE(simulated_chaos)
+
+BOOST_AUTO_TEST_CASE(every_future_completes_once_and_truly_and_survivors_agree_on_their_group) {
+  for_each_seed(300, [](std::uint64_t seed) { Chaos(seed).run(); });
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,237 @@
+#include "tests/simulation/property.hpp"
+
+#include <numeric>
+
+namespace test {
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+/// Ranks on a host each, whose heartbeats time out after 10 s.
+struct Hosts : Simulation {
+  explicit Hosts(int size, bool one_host = false) : Simulation(0, size, cluster(size, one_host)) {}
+
+  static Cluster cluster(int size, bool one_host) {
+    Cluster cluster{.hosts = std::vector<int>(one_host ? 0U : static_cast<std::size_t>(size))};
+    std::iota(cluster.hosts.begin(), cluster.hosts.end(), 0);
+    cluster.settings.heartbeat_timeout = 10s;
+    return cluster;
+  }
+
+  template <class Call>
+  auto on(const std::vector<int>& ranks, Call call) {
+    std::vector<decltype(call(world(0)))> futures(ranks.size());
+    std::ranges::transform(ranks, futures.begin(), [&](int rank) { return call(world(rank)); });
+    run_until_quiet();
+    return futures;
+  }
+
+  void link_up() {
+    std::vector<int> all(static_cast<std::size_t>(size()));
+    std::iota(all.begin(), all.end(), 0);
+    on(all, barrier);
+  }
+
+  static Future<void> barrier(const Group& group) { return group.barrier(); }
+  static Future<Group> shrink(const Group& group) { return group.shrink(); }
+};
+
+BOOST_AUTO_TEST_SUITE(simulated_recovery)
+
+BOOST_AUTO_TEST_CASE(a_timeout_names_every_rank_that_never_came_and_what_each_did_last) {
+  Hosts hosts(8);
+  hosts.link_up();
+  auto elsewhere = hosts.world(6).with_name("loader").recv_message(any_source, Tag{3});
+  hosts.run_for(2s);
+  auto waiting = hosts.on({0, 2, 3, 4, 5, 7},
+                          [](const Group& world) { return world.barrier({.timeout = 3s}); });
+  hosts.run_for(3s + 10ms);
+  for (auto& barrier : waiting) {
+    const auto named = CHECK_FAILS(
+        settled(barrier), timeout, "barrier #2 timed out after 3 s", "for ranks 1, 6 to call it",
+        "rank 1 last called barrier() #1, which succeeded 5 s ago",
+        R"(rank 6 last called recv_message(from any rank, tag 3) in "loader", which has been pending for 5 s)");
+    CHECK_EQ(named, std::vector{1, 6});
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_frozen_rank_delays_a_timeout_only_briefly_and_is_named) {
+  Hosts hosts(4);
+  hosts.link_up();
+  hosts.freeze(3);
+  auto waiting =
+      hosts.on({0, 1, 2}, [](const Group& world) { return world.barrier({.timeout = 1s}); });
+  auto unanswered = hosts.world(0).recv_message(3, {}, {.timeout = 1s});
+  hosts.run_for(1060ms);
+  CHECK_FAILS(settled(unanswered), timeout, "rank 3 does not answer");
+  hosts.run_for(450ms);
+  for (auto& barrier : waiting) {
+    CHECK_EQ(CHECK_FAILS(settled(barrier), timeout, "rank 3 does not answer"), std::vector{3});
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_mismatch_is_found_at_once_or_within_two_seconds_if_others_are_late) {
+  Hosts pair(2);
+  int value = 0;
+  auto crossed =
+      pair.on({0, 1}, [&](const Group& world) { return world.broadcast(value, 1 - world.rank()); });
+  CHECK_FAILS(settled(crossed[0]), mismatch, "root 1", "root 0");
+  CHECK(pair.elapsed() < 10ms);
+
+  Hosts hosts(4);
+  hosts.freeze(3);
+  auto early =
+      hosts.on({0, 1}, [&](const Group& world) { return world.broadcast(value, world.rank()); });
+  hosts.run_for(1900ms);
+  for (auto& broadcast : early) {
+    CHECK_FAILS(settled(broadcast), mismatch, "root 0", "root 1", "rank 2 has made no call yet");
+  }
+  auto late = hosts.on({2}, Hosts::barrier);
+  CHECK_FAILS(settled(late[0]), mismatch, "root 0", "root 1");
+}
+
+BOOST_AUTO_TEST_CASE(a_kill_reaches_ranks_that_have_no_link_to_the_dead_and_wait_for_another) {
+  Hosts hosts(16);
+  auto first = hosts.on({0}, Hosts::barrier);
+  hosts.kill(15);
+  hosts.run_for(10ms);
+  CHECK_EQ(CHECK_FAILS(settled(first[0]), peer_lost, "rank 15 was lost"), std::vector{15});
+}
+
+BOOST_AUTO_TEST_CASE(
+    silence_is_found_in_its_time_and_neither_idling_nor_a_pause_of_all_is_silence) {
+  Hosts hosts(4);
+  hosts.link_up();
+  auto loss = hosts.world(0).next_loss();
+  hosts.run_for(5min);
+  for (const auto action : {&Simulation::freeze, &Simulation::thaw}) {
+    for (int rank = 0; rank < 4; ++rank) {
+      (hosts.*action)(rank);
+    }
+    hosts.run_for(5min);
+  }
+  hosts.freeze(3);
+  auto barrier = hosts.world(0).barrier();
+  hosts.run_for(8s);
+  CHECK(!completed(loss) && !completed(barrier));
+  hosts.run_for(4100ms);
+  CHECK(settled(loss).get().rank == 3);
+  CHECK_FAILS(settled(barrier), peer_lost, "rank 3 was lost", "heard nothing from it for 10 s");
+}
+
+BOOST_AUTO_TEST_CASE(each_loss_is_reported_once_to_each_key_and_a_shutdown_is_none) {
+  Hosts hosts(4, /*one_host=*/true);
+  const Group world = hosts.world(0);
+  auto first = world.next_loss();
+  hosts.begin_shutdown(1);
+  hosts.run_until_quiet();
+  CHECK(!completed(first));
+  for (const int rank : {3, 2}) {
+    hosts.kill(rank);
+    hosts.run_until_quiet();
+  }
+  const Loss loss = settled(first).get();
+  CHECK(loss.rank == 3 && loss.exited && loss.reason.starts_with("rank 3 was lost"));
+  auto second = world.next_loss();
+  auto none = world.next_loss();
+  auto again = world.keyed(1).next_loss();
+  CHECK(settled(second).get().rank == 2 && settled(again).get().rank == 3);
+  CHECK_FAILS(settled(none), peer_left, "no other member");
+  CHECK_EQ(hosts.counters(0).ranks_lost, 2U);
+}
+
+BOOST_AUTO_TEST_CASE(one_of_two_carries_on_if_the_other_has_exited_but_not_while_it_is_silent) {
+  Hosts hosts(2, /*one_host=*/true);
+  hosts.freeze(0);
+  auto refused = hosts.world(1).shrink();
+  hosts.run_for(13s);
+  CHECK_EQ(CHECK_FAILS(settled(refused), no_quorum, "1 of the 2"), std::vector{0});
+  hosts.kill(0);
+  hosts.run_until_quiet();
+  auto alone = hosts.on({1}, Hosts::shrink);
+  CHECK_EQ(settled(alone[0]).get().size(), 1);
+}
+
+BOOST_AUTO_TEST_CASE(of_a_partition_only_a_larger_side_carries_on) {
+  for (const int size : {4, 5}) {
+    Hosts hosts(size);
+    hosts.link_up();
+    hosts.network().cut_off = {0, 1};
+    auto few = hosts.on({0, 1}, Hosts::shrink);
+    auto rest = hosts.on(size == 4 ? std::vector{2, 3} : std::vector{2, 3, 4}, Hosts::shrink);
+    hosts.run_for(40s);
+    for (auto& shrunk : few) {
+      CHECK_FAILS(settled(shrunk), no_quorum);
+    }
+    for (auto& shrunk : rest) {
+      const auto result = settled(shrunk).result();
+      CHECK(size == 4 ? !result && result.error().code() == ErrorCode::no_quorum
+                      : result.value().size() == 3);
+    }
+    // Nor does it once the others have finished their work, and gone.
+    hosts.network().cut_off.clear();
+    for (int rank = 2; rank < size; ++rank) {
+      hosts.kill(rank);
+    }
+    hosts.run_until_quiet();
+    CHECK_FAILS(settled(hosts.on({0, 1}, Hosts::shrink)[1]), no_quorum);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(an_excluded_rank_that_wakes_is_ignored_and_told) {
+  for (const bool one_host : {false, true}) {
+    Hosts hosts(3, one_host);
+    hosts.link_up();
+    hosts.freeze(0);
+    auto shrunk = hosts.on({1, 2}, Hosts::shrink);
+    auto served = hosts.world(1).recv_message(any_source);
+    hosts.run_for(13s);
+    CHECK_EQ(settled(shrunk[1]).get().rank(), 1);
+
+    hosts.thaw(0);
+    const int stale = 7;
+    auto sent = hosts.world(0).send(stale, 1);
+    auto barrier = hosts.world(0).barrier();
+    auto own = hosts.world(0).shrink();
+    hosts.run_for(1s);
+    CHECK(!completed(served));
+    CHECK_FAILS(settled(barrier), excluded, "has given up on rank 0");
+    CHECK_FAILS(settled(own), excluded, "heard nothing from it for 10 s");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_shrink_that_times_out_names_who_is_missing_and_can_be_made_again) {
+  Hosts hosts(4);
+  hosts.link_up();
+  hosts.kill(0);
+  auto impatient =
+      hosts.on({1, 2}, [](const Group& world) { return world.shrink({.timeout = 1s}); });
+  hosts.run_for(2s);
+  for (auto& shrunk : impatient) {
+    CHECK_EQ(CHECK_FAILS(settled(shrunk), timeout, "rank 3 last called barrier"), std::vector{3});
+  }
+  for (auto& shrunk : hosts.on({3, 2, 1}, Hosts::shrink)) {
+    CHECK_EQ(settled(shrunk).get().size(), 3);
+  }
+  hosts.kill(2);
+  for (auto& shrunk : hosts.on({3, 1}, Hosts::shrink)) {
+    CHECK_EQ(settled(shrunk).get().size(), 2);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_key_that_failed_long_ago_still_fails) {
+  Hosts hosts(2, /*one_host=*/true);
+  for (std::uint64_t key = 0; key < 1100; ++key) {
+    hosts.world(0).keyed(key).barrier().cancel();
+  }
+  hosts.run_until_quiet();
+  auto oldest = hosts.world(1).keyed(0).barrier();
+  auto newest = hosts.world(1).keyed(1099).barrier();
+  CHECK_FAILS(settled(oldest), cancelled, "long ago");
+  CHECK_FAILS(settled(newest), cancelled, "at rank 0");
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test

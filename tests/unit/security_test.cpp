@@ -1,0 +1,159 @@
+#include "tests/support/check.hpp"
+#include "tests/support/process.hpp"
+#include "tests/support/sockets.hpp"
+#include "transport/tcp/tcp_link.hpp"
+#include "transport/tcp/tls.hpp"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <deque>
+#include <future>
+
+namespace test {
+namespace {
+
+using namespace antiphon;  // NOLINT(google-build-using-namespace)
+
+/// Two links with TLS, and between them a relay that keeps what `near` sends.
+class TappedPair {
+ public:
+  TappedPair(const std::string& near_secret, const std::string& far_secret,
+             int far_takes_near_for = 0) {
+    near.connect(Tls(0, Secret(near_secret)).secure(connect(near_tap_), 1));
+    far.connect(Tls(1, Secret(far_secret)).secure(connect(far_tap_), far_takes_near_for));
+    for (int round = 0; round < 4; ++round) {
+      relay();
+    }
+  }
+
+  void relay(bool flips_a_bit = false) {
+    overheard += pass(near_tap_, far_tap_, flips_a_bit);
+    pass(far_tap_, near_tap_, false);
+    near.on_events(EPOLLIN | EPOLLOUT);
+    far.on_events(EPOLLIN | EPOLLOUT);
+  }
+
+  TcpLink near;
+  TcpLink far;
+  std::string overheard;
+
+ private:
+  static Descriptor connect(Descriptor& tap) {
+    std::array<int, 2> ends{};
+    BOOST_REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
+    tap = Descriptor(ends[0]);
+    return Descriptor(ends[1]);
+  }
+
+  static std::string pass(const Descriptor& from, const Descriptor& to, bool flips_a_bit) {
+    std::string bytes(10'000, '\0');
+    bytes.resize(static_cast<std::size_t>(
+        std::max<ssize_t>(recv(from.get(), bytes.data(), bytes.size(), MSG_DONTWAIT), 0)));
+    if (flips_a_bit) {
+      bytes.back() ^= 1;
+    }
+    CHECK_EQ(send(to.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), std::ssize(bytes));
+    return bytes;
+  }
+
+  Descriptor near_tap_;
+  Descriptor far_tap_;
+};
+
+constexpr std::string_view confidence = "the weights are in the blue drawer";
+
+Frame confidential_frame() { return {{}, std::as_bytes(std::span(confidence))}; }
+
+BOOST_AUTO_TEST_SUITE(security)
+
+BOOST_AUTO_TEST_CASE(tls_hides_the_frames_and_refuses_one_that_was_changed) {
+  TappedPair pair("sesame", "sesame");
+  BOOST_REQUIRE(pair.near.has_room(0));
+  pair.near.send(confidential_frame());
+  pair.relay();
+  BOOST_REQUIRE(pair.far.peek() != nullptr);
+  CHECK(std::ranges::equal(pair.far.peek()->body, confidential_frame().body));
+  CHECK(pair.overheard.size() > confidence.size() &&
+        pair.overheard.find("drawer") == std::string::npos);
+  pair.far.pop();
+
+  pair.near.send(confidential_frame());
+  pair.relay(/*flips_a_bit=*/true);
+  CHECK(pair.far.peek()->body.empty());  // The bit is in the body, which has a record of its own.
+  pair.far.read_body({});
+  BOOST_REQUIRE(pair.far.peek() == nullptr && pair.far.failure() != nullptr);
+  CHECK(pair.far.failure()->reason.ends_with("checks of TLS") && !pair.far.failure()->hung_up);
+}
+
+BOOST_AUTO_TEST_CASE(tls_fails_with_another_secret_or_another_ranks_key) {
+  for (const bool same_secret : {false, true}) {
+    TappedPair pair("sesame", same_secret ? "sesame" : "barley", same_secret ? -1 : 0);
+    for (TcpLink* link : {&pair.near, &pair.far}) {
+      CHECK(!link->has_room(0) && link->peek() == nullptr && link->failure() != nullptr);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(tls_is_refused_where_it_would_protect_nothing) {
+  CHECK_FAILS([] { return Runtime::launch({.transport = TransportKind::mpi, .tls = true}); },
+              invalid_argument, "ANTIPHON_TLS");
+  const auto site = LoopbackSocket::reserve();
+  const auto launch = [&](int rank) {
+    return Runtime::launch({.transport = TransportKind::tcp,
+                            .rank = rank,
+                            .world_size = 2,
+                            .master_address = "localhost",
+                            .master_port = site.port(),
+                            .tls = true});
+  };
+  auto other = std::async(std::launch::async, launch, 1);
+  CHECK_FAILS([&] { return launch(0); }, invalid_argument, "TLS", "ANTIPHON_SECRET");
+  CHECK_FAILS(other, invalid_argument, "TLS");
+}
+
+BOOST_AUTO_TEST_CASE(a_crowd_of_silent_or_garbled_strangers_costs_few_descriptors_and_no_rank) {
+  constexpr std::size_t crowd = 600;
+  run_local(2,
+            [](const Group& world) {
+              std::deque<LoopbackSocket> strangers;
+              if (world.rank() == 0) {
+                const auto sockets = own_sockets();
+                const std::size_t before = open_descriptors();
+                const int port = std::ranges::find(sockets, true, &OwnSocket::listens)->port;
+                for (std::size_t index = 0; index < crowd; ++index) {
+                  strangers.push_back(LoopbackSocket::connect(port));
+                  strangers.back().write(std::string(index % 3 * 9, 'x'));
+                }
+                // Callers are taken in order, so all have been once this one has its answer.
+                const auto last = LoopbackSocket::connect(port);
+                last.write(std::string(64, 'x'));
+                CHECK_EQ(last.read_all().size(), 72U);
+                CHECK(open_descriptors() <= before + crowd + 256 + 4);
+              }
+              CHECK_EQ(world.all_reduce(1).get(), 2);
+            },
+            {.transport = TransportKind::tcp});
+}
+
+BOOST_AUTO_TEST_CASE(a_message_above_the_limit_fails_at_both_ends_and_the_next_one_arrives) {
+  run_local(
+      2,
+      [](const Group& world) {
+        const std::vector<char> half(50'001);
+        if (world.rank() == 0) {
+          CHECK_FAILS(world.send(parts(half, half), 1), resource_exhausted, "at most 100000 bytes");
+          world.send(half, 1).get();
+        } else {
+          CHECK_FAILS(world.recv_message(0), resource_exhausted, "ANTIPHON_MAX_MESSAGE_BYTES");
+          CHECK_EQ(world.recv_message(0).get().tag(), Tag{0});
+        }
+      },
+      {.max_message_bytes = 100'000});
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test
