@@ -18,6 +18,14 @@ target_link_libraries(test_support PUBLIC Boost::unit_test_framework fmt::fmt Th
 # The tests' own code gains nothing from -O3, and takes twice as long to compile with it.
 target_compile_options(test_support PUBLIC $<$<CONFIG:Release>:-O1>)
 
+# For a target whose sources all include check.hpp, so that this hides no forgotten include. Parsing
+# it takes about 40% of a suite's compilation, unless a unity build shares that already.
+function(precompile_check_header target)
+  if(NOT CMAKE_UNITY_BUILD)
+    target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/check.hpp)
+  endif()
+endfunction()
+
 add_subdirectory(simulation)
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT ANTIPHON_SANITIZE MATCHES thread)
   add_subdirectory(fuzz)
@@ -45,6 +53,7 @@ add_executable(
   unit/tcp_test.cpp
   unit/types_test.cpp)
 target_link_libraries(unit_tests PRIVATE antiphon_objects nlohmann_json::nlohmann_json test_support)
+precompile_check_header(unit_tests)
 if(ANTIPHON_SANITIZE MATCHES undefined)
   # UBSan opens a pipe to check a virtual call, and reports the call if it cannot.
   set(exceptions --run_test=!runtime/running_out_of_descriptors_is_an_error_at_whichever_step)
@@ -70,6 +79,7 @@ add_executable(
   conformance/messages_test.cpp
   conformance/recovery_test.cpp)
 target_link_libraries(conformance_tests PRIVATE antiphon::antiphon test_support)
+precompile_check_header(conformance_tests)
 
 function(add_conformance_test name)
   add_test(NAME conformance.${name} COMMAND ${CMAKE_COMMAND} -E env ${ARGN})

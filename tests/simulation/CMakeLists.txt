@@ -6,6 +6,7 @@ add_library(simulated_suites OBJECT collectives_test.cpp costs_test.cpp failures
 target_link_libraries(simulated_suites PUBLIC simulator test_support)
 
 add_executable(simulated_tests chaos_test.cpp recovery_test.cpp survivor.cpp)
+precompile_check_header(simulated_tests)
 target_link_libraries(simulated_tests PRIVATE simulated_suites simulator antiphon_objects test_support)
 foreach(suite IN ITEMS chaos collectives costs failures messages recovery)
   add_test(NAME simulated.${suite} COMMAND simulated_tests --run_test=simulated_${suite})
