@@ -64,6 +64,9 @@ Troupe::~Troupe() {
   for (const auto& transport : wiring_.transports) {
     transport->close(router_.ended_in_order());
   }
+  if (wiring_.after_loss && router_.has_lost_a_peer()) {
+    wiring_.after_loss();
+  }
 }
 
 std::string_view Troupe::transport_to(int peer) noexcept {

@@ -23,7 +23,9 @@ struct Wiring {
   std::vector<std::unique_ptr<Transport>> transports;
   /// Why each peer has the transport that it has.
   std::function<std::string(int peer)> transport_reason;
-  std::shared_ptr<Heap> heap;  ///< Null where there is no shared memory.
+  /// If set, is called at the end when a peer has been lost.
+std::function<void()> after_loss;
+std::shared_ptr<Heap> heap;  ///< Null where there is no shared memory.
   std::shared_ptr<CompletionPool> completion_pool = std::make_shared<CompletionPool>();
   Log log;
   std::optional<Trace> trace;

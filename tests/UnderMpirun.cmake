@@ -29,6 +29,13 @@ foreach(case IN ITEMS own_communicators plain_mpi_init finalize_first bad_launch
                      exit_with_a_live_runtime forked_child_exits)
   add_mpirun_test(host_program.${case} ${mpirun} -n 4 ${mpi_tests} --run_test=host_program/${case})
 endforeach()
+foreach(transport IN ITEMS shm mpi)
+  add_mpirun_test(host_program.survives_a_kill.${transport} ANTIPHON_TRANSPORT=${transport} ${mpirun}
+                  --enable-recovery -n 3 ${mpi_tests} --run_test=host_program/survives_a_kill)
+  set_tests_properties(
+    host_program.survives_a_kill.${transport}
+    PROPERTIES PASS_REGULAR_EXPRESSION "2 survivors.*2 survivors" FAIL_REGULAR_EXPRESSION "error: in|Sanitizer")
+endforeach()
 on_two_hosts(hosts ${mpi_tests} --run_test=host_program/transport_by_host)
 add_mpirun_test(host_program.transport_by_host ${mpirun} ${hosts})
 

@@ -173,6 +173,7 @@ std::shared_ptr<detail::Engine> join(Rendezvous& rendezvous, const RuntimeOption
   wiring.world = std::make_shared<Team>(rank, std::make_shared<std::vector<int>>(census.hosts));
   wiring.settings = census.settings;
   wiring.crowded = census.crowded;
+wiring.after_loss = rendezvous.after_loss();
   wiring.log = Log(rank, census.settings.log_level, options.log, wiring.completion_pool);
   wiring.transports.push_back(std::make_unique<SelfTransport>(rank));
 

@@ -166,6 +166,13 @@ bool Router::ended_in_order() const noexcept {
   });
 }
 
+bool Router::has_lost_a_peer() const noexcept {
+  return std::ranges::any_of(open_, [](const Route* route) {
+    const auto& departure = route->port.departure();
+    return departure && departure->fate != Fate::left && departure->code != ErrorCode::peer_left;
+  });
+}
+
 Duration Router::prepare_to_sleep() noexcept {
   Duration nap = Duration::max();
   for (const auto& transport : transports_) {

@@ -8,6 +8,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <csignal>
 
 namespace test {
 namespace {
@@ -35,6 +36,19 @@ int mpi_sum(int value, MPI_Comm communicator) {
 }
 
 BOOST_AUTO_TEST_SUITE(host_program)
+
+// Under `mpirun --enable-recovery`, which has the status 0 whatever happens.
+BOOST_AUTO_TEST_CASE(survives_a_kill) {
+  const Runtime runtime = Runtime::launch({.heartbeat_timeout = 3s});
+  const antiphon::Group world = runtime.world();
+  world.barrier().wait();
+  if (world.rank() == 0) {
+    static_cast<void>(std::raise(SIGKILL));
+  }
+  CHECK_FAILS(world.barrier(), peer_lost, "rank 0 was lost");
+  const antiphon::Group rest = world.shrink().get();
+  std::printf("%d survivors\n", rest.all_reduce(1).get());
+}
 
 BOOST_AUTO_TEST_CASE(own_communicators) {
   const HostMpi mpi(MPI_THREAD_MULTIPLE);

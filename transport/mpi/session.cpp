@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <utility>
 #include <vector>
+#include <atomic>
 
 namespace antiphon::mpi {
 namespace {
@@ -20,6 +21,7 @@ struct Finalizer {
 
 struct Session {
   std::mutex calls;
+std::atomic<bool> has_lost_a_rank = false;
   std::mutex members;        ///< For the rest. Taken before `calls`.
   pid_t process = getpid();  ///< A forked child inherits the exit handler, but not the rank.
   bool initialised_here = false;
@@ -55,7 +57,7 @@ void finalize_at_exit(int status, void* /*argument*/) {
   // MPI_Finalize waits for all ranks. After a failure, leave at once and let mpirun end the job.
   if (status == 0 && getpid() == session().process && !is_finalised()) {
     run_finalizers();
-    MPI_Finalize();
+    if (!session().has_lost_a_rank) { MPI_Finalize(); }
   }
 }
 
@@ -90,6 +92,8 @@ void ensure_running() {
     on_exit(finalize_at_exit, nullptr);
   }
 }
+
+void forgo_finalize() noexcept { session().has_lost_a_rank = true; }
 
 void require_thread_support() {
   const std::scoped_lock lock(session().members);

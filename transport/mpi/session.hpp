@@ -22,6 +22,9 @@ bool is_running();
 /// cannot be started twice, and another runtime may follow this one.
 void ensure_running();
 
+/// Takes back that promise to finalise. MPI_Finalize would wait for a rank that has been lost.
+void forgo_finalize() noexcept;
+
 /// Throws unless library threads may call MPI, whatever the host program is doing.
 void require_thread_support();
 

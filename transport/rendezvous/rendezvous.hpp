@@ -33,6 +33,9 @@ class Rendezvous {
     return nullptr;
   }
 
+  /// What to call, if anything, when a runtime that met here ends having lost a rank.
+  [[nodiscard]] virtual std::function<void()> after_loss() const { return nullptr; }
+
   /// Runs `step` on every rank, and gathers the strings that it returns, if it returns any. If it
   /// throws on one rank then this throws on all, so that none is left waiting for the next step.
   template <class Step>
