@@ -18,10 +18,12 @@ class Epitaphs {
  public:
   [[nodiscard]] bool empty() const noexcept { return codes_.empty(); }
 
-  /// Returns false, and keeps the first, if `context` has one already.
-  bool add(Context context, const Error& error) {
+  [[nodiscard]] bool contains(Context context) const { return codes_.contains(context); }
+
+  /// Keeps the first, if `context` has one already.
+  void add(Context context, const Error& error) {
     if (!codes_.try_emplace(context, error.code()).second) {
-      return false;
+      return;
     }
     errors_.try_emplace(context, error);
     latest_.push_back(context);
@@ -29,7 +31,6 @@ class Epitaphs {
       errors_.erase(latest_.front());
       latest_.pop_front();
     }
-    return true;
   }
 
   [[nodiscard]] std::optional<Error> find(Context context) const {

@@ -56,7 +56,7 @@ enum class FrameKind : std::uint8_t {
   rally,      ///< `NoteHead`: collectives have begun, so make the links that carry the news.
   obituary,   ///< `NoteHead`: peer `subject` has met the fate `value`, in the way that the body
               ///< says.
-  revoke,     ///< `NoteHead`: context `subject` has been aborted, with the body's error.
+  revoke,     ///< `AbortHead`: a member has called `abort`.
   inquiry,    ///< `InquiryHead`
   testimony,  ///< `InquiryHead`. The body is the sender's last call, and its error if it has one.
 
@@ -135,6 +135,7 @@ struct EnvelopeHead {
   std::uint16_t part_count = 0;
   std::uint32_t id = 0;  ///< Tells apart the sender's messages that are under way. May wrap.
   Context context = 0;
+  Context family = 0;  ///< That of the group, without the key.
   Tag tag;
   Shape first_part;
 };

@@ -18,11 +18,13 @@ Rank::Rank(Router& router, Loop& loop, Ledger& ledger, const std::shared_ptr<con
     : router_(router),
       loop_(loop),
       ledger_(ledger),
+      world_(world),
       senders_(static_cast<std::size_t>(router.size())),
-      receiver_(router, ledger_, sender_to(router.rank())),
+      revocations_(router, ledger),
+      receiver_(router, ledger, sender_to(router.rank()), revocations_.revoked()),
       lanes_(router, ledger, world),
       inquests_(router, loop, std::bind_front(&Rank::time_out, this)),
-      revocations_(router, ledger),
+
       lookout_(router, loop, world, std::bind_front(&Rank::on_lost, this)),
       losses_(router, ledger),
       councils_(router, ledger, lookout_) {
@@ -84,27 +86,33 @@ void Rank::cancel(const AnyOperation& operation) {
   }
 }
 
-void Rank::abort(const Team& team, Context context, const Error& error) {
-  if (!halted_) {
-    revocations_.announce(team, context, error);
-    revoke(context, error);
-  }
+void Rank::on_revoke(const Frame& frame) {
+  const Abort news = read_abort(frame, *world_);
+  abort(*news.team(world_), head_of<AbortHead>(frame).context, news.error,
+        Revocations::Origin::elsewhere);
 }
 
-void Rank::revoke(Context context, const Error& error) {
-  for (const AnyOperation& operation : revocations_.add(context, error)) {
+void Rank::abort(const Team& team, Context context, const Error& error,
+                 Revocations::Origin origin) {
+  if (halted_ || revocations_.revoked().contains(context)) {
+    return;
+  }
+  for (const AnyOperation& operation : revocations_.add(team, context, error, origin)) {
+    if (base_of(operation).answered) {
+      continue;
+    }
     if (const auto* collective = as<CollectiveOperation>(operation)) {
       lanes_.abandon(collective->context, error);
-    } else if (!base_of(operation).answered) {
+    } else {
       interrupt(operation, {.code = error.code(), .what_happened = {}, .verdict = error});
     }
   }
   lanes_.abandon(context, error);
-  receiver_.drop_letters(context);
+  receiver_.drop_revoked_messages();
 }
 
 void Rank::on_alarm() {
-  ledger_.journal().on_alarm();
+  ledger_.journal().flush_trace();
   if (halted_) {
     return;
   }
@@ -208,7 +216,7 @@ void Rank::dispatch(Port& port, const Frame& frame) {
     case goodbye: return on_goodbye(port);
     case obituary: return lookout_.on_obituary(port, frame);
     case rally: return refusal_ ? void() : lookout_.rally();
-    case revoke: return this->revoke(head_of<NoteHead>(frame).subject, error_of(frame.body));
+    case revoke: return on_revoke(frame);
     case inquiry: return testify(port, frame);
     case testimony: return inquests_.on_testimony(peer, frame);
     case summons:
@@ -290,11 +298,11 @@ void Rank::see_off(Port& port) {
 }
 
 void Rank::halt(const Error& error) noexcept {
-  halted_ = true;
+  const bool is_news = !std::exchange(halted_, true) && error.code() != ErrorCode::shutdown;
   refusal_ = refusal_.value_or(error);
   router_.halt();
   ledger_.fail_all(error);
-  if (error.code() != ErrorCode::shutdown) {
+  if (is_news) {
     insist([&] { ledger_.journal().log().warning("this rank has stopped: " + error.reason()); });
   }
 }

@@ -26,7 +26,8 @@ class Rank {
   void post(const AnyOperation& operation);
   void cancel(const AnyOperation& operation);
   /// Fails the operations of `context`, and of its keys, here and on the rest of `team`.
-  void abort(const Team& team, Context context, const Error& error);
+  void abort(const Team& team, Context context, const Error& error,
+             Revocations::Origin origin = Revocations::Origin::here);
   /// Takes the frames at the front of `peer`'s link, up to the next chunk.
   void read_frames(Port& port);
   void on_job_finished(Job& job);
@@ -54,7 +55,7 @@ class Rank {
   void start(const std::shared_ptr<LossOperation>& call) { losses_.post(call); }
   void interrupt(const AnyOperation& operation, const Interruption& why);
   void time_out(const AnyOperation& operation, std::span<const Testimony> testimonies);
-  void revoke(Context context, const Error& error);
+  void on_revoke(const Frame& frame);
   void testify(Port& port, const Frame& inquiry);
 
   [[nodiscard]] static std::optional<int> awaited_peer(const AnyOperation& operation);
@@ -69,11 +70,13 @@ class Rank {
   Router& router_;
   Loop& loop_;
   Ledger& ledger_;
+  std::shared_ptr<const Team> world_;
   std::vector<std::unique_ptr<Sender>> senders_;  ///< Each made on first use.
+  Revocations revocations_;
   Receiver receiver_;
   Lanes lanes_;
   Inquests inquests_;
-  Revocations revocations_;
+
   Lookout lookout_;
   Losses losses_;
   Councils councils_;

@@ -29,6 +29,10 @@ struct Departure {
   ErrorCode code;
   std::string what_happened;  ///< "has shut down"
   Fate fate = Fate::left;
+
+  [[nodiscard]] bool may_be_alive() const noexcept {
+    return fate == Fate::silent || fate == Fate::estranged;
+  }
 };
 
 /// A schedule, with the blocks of scratch memory that it needs.

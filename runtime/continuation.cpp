@@ -239,7 +239,7 @@ void Continuation::forward(const std::shared_ptr<State>& inner) {
     enlist(*inner, waiter);
   }
   if (cancelled) {
-    insist([&] { inner->cancel(); });
+    inner->cancel();
   }
 }
 

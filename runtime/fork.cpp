@@ -33,7 +33,7 @@ void let_go_in_child() noexcept {
   Birthplace::forks.fetch_add(1);
   // The numbers stay taken, since their owners may yet close them.
   const int dummy = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  for (const auto [descriptor, inode] : withheld().sockets) {
+  for (const auto& [descriptor, inode] : withheld().sockets) {
     if (inode_of(descriptor) == inode && dup3(dummy, descriptor, O_CLOEXEC) < 0) {
       close(descriptor);
     }

@@ -19,6 +19,9 @@ std::atomic<void*> reserve = nullptr;
 }  // namespace
 
 void keep_memory_in_reserve() noexcept {
+  if (reserve.load() != nullptr) {
+    return;
+  }
   void* const made =
       mmap(nullptr, reserve_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (void* none = nullptr; made != MAP_FAILED && !reserve.compare_exchange_strong(none, made)) {

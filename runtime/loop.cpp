@@ -111,7 +111,7 @@ void Loop::complete(detail::State& state, std::exception_ptr failure) noexcept {
 void Loop::notify_listeners() noexcept { detail::notify_all(std::exchange(listeners_, {})); }
 
 bool Loop::turn() noexcept {
-  bool progress = true;
+  bool progress = false;
   try {
     progress = scheduler_.run();
     if (source_->poll()) {
@@ -191,6 +191,7 @@ bool Loop::ring_alarm() {
   }
   alarm_.store(TimePoint::max());  // Whoever answers the alarm sets the next.
   source_->on_alarm();
+  keep_memory_in_reserve();
   return true;
 }
 

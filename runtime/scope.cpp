@@ -1,6 +1,8 @@
 #include <antiphon/promise.hpp>
 #include <antiphon/scope.hpp>
 
+#include "runtime/insist.hpp"
+
 #include <algorithm>
 #include <list>
 #include <mutex>
@@ -30,7 +32,7 @@ class Scope::Members : public std::enable_shared_from_this<Members> {
       if (member.state->ready()) {
         note_outcome(member);  // Its watch may not have heard yet.
       } else {
-        states.push_back(member.state);
+        insist([&] { states.push_back(member.state); });
       }
     }
     return states;
@@ -107,8 +109,8 @@ namespace {
 bool wait_regardless(detail::State& state) {
   try {
     state.wait();
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::deadlock) {
+  } catch (...) {
+    if (Error::from(std::current_exception()).code() == ErrorCode::unsupported) {
       return false;  // In a forked child, where nothing uses the buffers.
     }
     while (!state.wait_until(TimePoint::clock::now() + std::chrono::seconds(1))) {

@@ -1,5 +1,6 @@
 #include <antiphon/detail/continuation.hpp>
 #include <antiphon/detail/state.hpp>
+#include <antiphon/promise.hpp>
 
 #include "runtime/host.hpp"
 #include "runtime/insist.hpp"
@@ -111,6 +112,10 @@ bool State::subscribe(std::shared_ptr<Listener> listener) {
 void State::unsubscribe(const Listener& listener) noexcept {
   const std::scoped_lock lock(mutex_);
   std::erase_if(listeners_, [&](const auto& other) { return other.get() == &listener; });
+}
+
+std::exception_ptr promise_failure(ErrorCode code, const char* reason) noexcept {
+  return insist([&] { return std::make_exception_ptr(Error(code, "Promise", reason)); });
 }
 
 void throw_misuse(const char* operation, const char* reason) {

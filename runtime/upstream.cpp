@@ -159,7 +159,8 @@ void Continuation::cancel_chain(State& target) {
       const std::scoped_lock lock(link->mutex_);
       // Remembered for a future that its function has yet to return, and to walk each link once.
       if (!std::exchange(link->cancelled_, true)) {
-        upstream.insert(upstream.end(), link->inputs_.begin(), link->inputs_.end());
+        insist(
+            [&] { upstream.insert(upstream.end(), link->inputs_.begin(), link->inputs_.end()); });
       }
     } else {
       state.interrupt();

@@ -27,7 +27,7 @@ function(precompile_check_header target)
 endfunction()
 
 add_subdirectory(simulation)
-if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT ANTIPHON_SANITIZE MATCHES thread)
+if(ANTIPHON_BUILD_FUZZERS OR (CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT ANTIPHON_SANITIZE))
   add_subdirectory(fuzz)
 endif()
 
@@ -56,7 +56,8 @@ target_link_libraries(unit_tests PRIVATE antiphon_objects nlohmann_json::nlohman
 precompile_check_header(unit_tests)
 if(ANTIPHON_SANITIZE MATCHES undefined)
   # UBSan opens a pipe to check a virtual call, and reports the call if it cannot.
-  set(exceptions --run_test=!runtime/running_out_of_descriptors_is_an_error_at_whichever_step)
+  set(exceptions --run_test=!runtime/running_out_of_descriptors_is_an_error_at_whichever_step
+                 --run_test=!lost_peer/a_rank_without_descriptors_fails_by_itself_and_accuses_nobody)
 endif()
 foreach(suite IN ITEMS backlog channel combinators diagnostics future future_threads heap joining
                        kernels launcher lost_peer reduce_op region runtime schedules security tcp_links

@@ -26,7 +26,7 @@ add_executable(mpi_tests programs/host_program_test.cpp programs/memory_test.cpp
 target_link_libraries(mpi_tests PRIVATE antiphon::antiphon MPI::MPI_CXX test_support)
 set(mpi_tests $<TARGET_FILE:mpi_tests>)
 foreach(case IN ITEMS own_communicators plain_mpi_init finalize_first bad_launches
-                     exit_with_a_live_runtime forked_child_exits)
+                     forked_child_exits)
   add_mpirun_test(host_program.${case} ${mpirun} -n 4 ${mpi_tests} --run_test=host_program/${case})
 endforeach()
 foreach(transport IN ITEMS shm mpi)
@@ -36,6 +36,9 @@ foreach(transport IN ITEMS shm mpi)
     host_program.survives_a_kill.${transport}
     PROPERTIES PASS_REGULAR_EXPRESSION "2 survivors.*2 survivors" FAIL_REGULAR_EXPRESSION "error: in|Sanitizer")
 endforeach()
+set(live_exit ${mpirun} -n 4 ${mpi_tests} --run_test=host_program/exit_with_a_live_runtime)
+add_mpirun_test(host_program.exit_with_a_live_runtime.mpi ANTIPHON_TRANSPORT=mpi ${live_exit})
+add_mpirun_test(host_program.exit_with_a_live_runtime.tls ANTIPHON_TRANSPORT=tcp ANTIPHON_TLS=1 ${live_exit})
 on_two_hosts(hosts ${mpi_tests} --run_test=host_program/transport_by_host)
 add_mpirun_test(host_program.transport_by_host ${mpirun} ${hosts})
 

@@ -17,6 +17,8 @@ unsigned char* unsigned_data(std::string& text) noexcept {
 }  // namespace
 
 std::string random_token() {
+  // This is a launch's first use of OpenSSL. A runtime may still be running when the process exits.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   std::string token(token_bytes, '\0');
   if (RAND_bytes(unsigned_data(token), token_bytes) != 1) {
     throw Error(ErrorCode::system, "", "OpenSSL could not give random bytes");

@@ -10,11 +10,16 @@ namespace antiphon {
 
 /// Tells a peer that this rank has given up on the collectives of `context`, and why. It lists the
 /// members, since the peer must pass it on even if it has made no call there yet.
-inline void send_abort(Port& port, const Team& team, Context context, const Error& error) {
+inline void send_abort(Port& port, const Team& team, Context context, const Error& error,
+                       FrameKind kind = FrameKind::abort) {
   std::vector<std::byte> body;
   append(body, std::as_bytes(team.peers()));
-  append(body, error);
-  port.send(AbortHead{.member_count = static_cast<std::uint32_t>(team.peers().size()),
+  // That this rank has been given up on does not mean that the peer has.
+  append(body, error.code() == ErrorCode::excluded
+                   ? failure(ErrorCode::peer_lost, error.reason(), error.ranks())
+                   : error);
+  port.send(AbortHead{.kind = kind,
+                      .member_count = static_cast<std::uint32_t>(team.peers().size()),
                       .context = context},
             body);
 }
@@ -23,6 +28,10 @@ inline void send_abort(Port& port, const Team& team, Context context, const Erro
 struct Abort {
   std::vector<int> members;
   Error error;
+
+  [[nodiscard]] std::shared_ptr<const Team> team(const std::shared_ptr<const Team>& world) const {
+    return members.empty() ? world : world->with_members(members);
+  }
 };
 
 inline Abort read_abort(const Frame& frame, const Team& world) {

@@ -40,7 +40,7 @@ void Lane::on_abort(int peer, const Abort& abort) {
     return;
   }
   if (!team_) {
-    team_ = abort.members.empty() ? services_.world : services_.world->with_members(abort.members);
+    team_ = abort.team(services_.world);
   }
   if (!first_abort_) {
     first_abort_ = abort.error;
@@ -60,7 +60,7 @@ void Lane::on_loss(int peer) {
   if (!failure_ && team_ && team_->contains(peer)) {
     // The others may not see the loss themselves.
     fail(team_->error_for(peer, *services_.router.port(peer).departure()),
-         turn_ ? Tell::everybody : Tell::neighbours);
+         turn_ && turn_->job ? Tell::everybody : Tell::neighbours);
   }
 }
 

@@ -40,8 +40,15 @@ std::string CallRecord::call() const {
 }
 
 OperationRecord CallRecord::for_users(TimePoint now) const {
-  return {call(), started, ended.value_or(now) - started, !ended,
-          failure ? std::optional(Error(*failure, name, reason)) : std::nullopt};
+  const auto* collective = std::get_if<CollectiveParticulars>(&particulars);
+  return {.call = call(),
+          .operation = name,
+          .key = key,
+          .number = collective != nullptr ? collective->number : 0,
+          .started = started,
+          .duration = ended.value_or(now) - started,
+          .pending = !ended,
+          .error = failure ? std::optional(Error(*failure, name, reason, ranks)) : std::nullopt};
 }
 
 std::ostream& operator<<(std::ostream& out, const OperationRecord& record) {

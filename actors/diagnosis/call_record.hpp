@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 namespace antiphon {
 
@@ -45,6 +46,7 @@ struct CallRecord {
   std::optional<TimePoint> ended;
   std::optional<ErrorCode> failure;
   std::string reason;
+  std::vector<int> ranks;
 
   /// As in `OperationRecord::call`.
   [[nodiscard]] std::string call() const;

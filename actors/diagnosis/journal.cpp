@@ -26,13 +26,14 @@ void Journal::end(const Operation& operation, const Error* failure) noexcept {
 
   const TimePoint now = loop_.clock().now();
   operation.describe_in(record);
-  record.started = operation.entry ? operation.started : now;
+  record.started = operation.entry || trace_ ? operation.started : now;
   record.ended = now;
   record.failure = failure != nullptr ? std::optional(failure->code()) : std::nullopt;
-  record.reason.clear();
+
   try {
     if (failure != nullptr) {
       record.reason = failure->reason();
+      record.ranks = failure->ranks();
     }
     if (trace_ && trace_->add(record)) {
       loop_.set_alarm(now + trace_delay);
@@ -63,7 +64,7 @@ std::vector<OperationRecord> Journal::recent() const {
   return records;
 }
 
-void Journal::on_alarm() {
+void Journal::flush_trace() {
   if (trace_) {
     trace_->flush();
   }
@@ -71,7 +72,7 @@ void Journal::on_alarm() {
 
 void Journal::close() noexcept {
   try {
-    on_alarm();
+    flush_trace();
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the trace ends early
   }
   trace_.reset();

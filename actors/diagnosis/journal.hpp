@@ -21,7 +21,10 @@ class Journal {
   [[nodiscard]] const Log& log() const noexcept { return log_; }
 
   /// `operation` must last until its `end`.
-  void begin(const Operation& operation) noexcept {
+  void begin(Operation& operation) noexcept {
+    if (trace_) {
+      operation.started = loop_.clock().now();  // Otherwise only one that has to wait is timed.
+    }
     ++counters_.operations_started;
     last_pending_ = &operation;
   }
@@ -33,7 +36,7 @@ class Journal {
   /// The operations that have ended, oldest first.
   [[nodiscard]] std::vector<OperationRecord> recent() const;
 
-  void on_alarm();
+  void flush_trace();
   /// Hands over the rest of the trace.
   void close() noexcept;
 

@@ -53,12 +53,9 @@ class Call {
       }
     }
     if (has_work) {
-      if (options.stop_token.stop_possible()) {
-        call->on_stop = std::make_unique<std::optional<OnStop>>();
-      }
       group.engine_->post(std::shared_ptr<Kind>(call, &operation));
-      if (call->on_stop) {
-        call->on_stop->emplace(options.stop_token, Stop{call});
+      if (options.stop_token.stop_possible()) {
+        call->on_stop.emplace(options.stop_token, Stop{call});
       }
     }
     return Access::make<T>(std::move(call));
@@ -99,7 +96,6 @@ class Call {
     }
     std::weak_ptr<State> state;
   };
-  using OnStop = std::stop_callback<Stop>;
 
   /// For a call whose stop was requested before it was made.
   static void stop_early(Operation& /*operation*/) {
@@ -123,8 +119,7 @@ class Call {
     }
 
     Kind operation;
-    /// Allocated before the operation is posted, since nothing may fail afterwards.
-    std::unique_ptr<std::optional<OnStop>> on_stop;
+    std::optional<std::stop_callback<Stop>> on_stop;
   };
 };
 

@@ -101,7 +101,9 @@ std::unique_ptr<Transport> connect_tcp(Rendezvous& rendezvous, const Census& cen
     if (!rendezvous.is_private() && !is_loopback(address)) {
       census.admission.require_secret_for(address);
     }
-    if (census.settings.tls && !rendezvous.is_private() && census.admission.secret.empty()) {
+    // A secret that rank 0 has made up would itself have crossed the network.
+    const bool has_private_token = rendezvous.is_private() && is_loopback(address);
+    if (census.settings.tls && !has_private_token && census.admission.secret.empty()) {
       throw Error(ErrorCode::invalid_argument, "launch",
                   "TLS (ANTIPHON_TLS or `tls`) takes its keys from the job's secret, and there is "
                   "none: give every rank the same ANTIPHON_SECRET or `secret`");
@@ -128,9 +130,12 @@ std::unique_ptr<Transport> connect_tcp(Rendezvous& rendezvous, const Census& cen
       endpoints[index] = {card[0], number_in(card[1])};
     }
     if (listener) {
-      transport = make_tcp_transport(std::move(*listener),
-                                     {rendezvous.rank(), std::move(endpoints), census.secret},
-                                     census.settings.tls, log);
+      // A little less than the heartbeats allow, since the reason that a call gives says more.
+      const Duration patience = std::min<Duration>(
+          census.settings.heartbeat_timeout.length() / 10 * 9, std::chrono::hours(1));
+      transport = make_tcp_transport(
+          std::move(*listener), {rendezvous.rank(), std::move(endpoints), census.secret, patience},
+          census.settings.tls, log);
     }
   });
   return transport;
@@ -173,7 +178,7 @@ std::shared_ptr<detail::Engine> join(Rendezvous& rendezvous, const RuntimeOption
   wiring.world = std::make_shared<Team>(rank, std::make_shared<std::vector<int>>(census.hosts));
   wiring.settings = census.settings;
   wiring.crowded = census.crowded;
-wiring.after_loss = rendezvous.after_loss();
+  wiring.after_loss = rendezvous.after_loss();
   wiring.log = Log(rank, census.settings.log_level, options.log, wiring.completion_pool);
   wiring.transports.push_back(std::make_unique<SelfTransport>(rank));
 

@@ -46,8 +46,9 @@ class Backlog {
   [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
   /// For a pattern with a source.
   [[nodiscard]] bool contains(const Pattern& pattern) const { return queues_.contains(pattern); }
-  /// The first that was added. There must be one.
+  /// The first that was added, or else `end()`.
   [[nodiscard]] Handle front() noexcept { return entries_.begin(); }
+  [[nodiscard]] Handle end() noexcept { return entries_.end(); }
 
   Handle add(const Label& label, T item) {
     const auto entry = entries_.insert(entries_.end(), Entry{label, std::move(item), {}});

@@ -20,8 +20,12 @@ auto from_source(Map& map, int source) {
 
 }  // namespace
 
-Receiver::Receiver(Router& router, Ledger& ledger, const Sender& to_self)
-    : router_(router), ledger_(ledger), to_self_(to_self), credit_(router, posted_) {}
+Receiver::Receiver(Router& router, Ledger& ledger, const Sender& to_self, const Epitaphs& revoked)
+    : router_(router),
+      ledger_(ledger),
+      to_self_(to_self),
+      revoked_(revoked),
+      credit_(router, posted_) {}
 
 void Receiver::post(const Receive& receive) {
   const bool probes = receive->purpose == Purpose::probe;
@@ -83,6 +87,8 @@ void Receiver::on_envelope(int source, const Frame& frame) {
 void Receiver::arrive(const Label& label, const Frame& frame, std::uint64_t cost) {
   if (const Receive receive = first_taker(label, frame)) {
     match(receive, label, frame);
+    credit_.refund(label.source, cost);
+  } else if (!revoked_.empty() && is_revoked(frame)) {
     credit_.refund(label.source, cost);
   } else if (!closed_) {
     const auto entry = backlog_.add(label, {StoredFrame(frame), cost});
@@ -271,9 +277,16 @@ std::optional<Error> Receiver::hopeless(const ReceiveOperation& receive) {
   return silence;
 }
 
-void Receiver::drop_letters(Context context) {
-  while (const auto entry = backlog_.next(context, any_source, any_tag)) {
-    take_from_backlog(*entry);
+bool Receiver::is_revoked(const Frame& envelope) const {
+  const auto head = head_of<EnvelopeHead>(envelope);
+  return revoked_.contains(head.context) || revoked_.contains(head.family);
+}
+
+void Receiver::drop_revoked_messages() {
+  for (auto next = backlog_.front(); next != backlog_.end();) {
+    if (const auto entry = next++; is_revoked(entry->item.frame.frame())) {
+      take_from_backlog(entry);
+    }
   }
 }
 

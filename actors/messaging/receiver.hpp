@@ -1,5 +1,6 @@
 #pragma once
 
+#include "actors/epitaphs.hpp"
 #include "actors/ledger.hpp"
 #include "actors/messaging/backlog.hpp"
 #include "actors/messaging/credit.hpp"
@@ -19,8 +20,8 @@ class Receiver {
  public:
   using Receive = std::shared_ptr<ReceiveOperation>;
 
-  /// `to_self` has the sends of this rank to itself.
-  Receiver(Router& router, Ledger& ledger, const Sender& to_self);
+  /// `to_self` has the sends of this rank to itself, and `revoked` the contexts that were aborted.
+  Receiver(Router& router, Ledger& ledger, const Sender& to_self, const Epitaphs& revoked);
 
   void post(const Receive& receive);
   void interrupt(ReceiveOperation& receive, const Interruption& why);
@@ -38,8 +39,8 @@ class Receiver {
       fail_hopeless();
     }
   }
-  /// Forgets the messages of `context`, which nobody can receive any more.
-  void drop_letters(Context context);
+  /// Gives back the credit of the messages that nobody can receive any more.
+  void drop_revoked_messages();
 
   /// Fails the receives that have no message yet, and keeps no message from now on.
   void close(const Error& error);
@@ -75,12 +76,14 @@ class Receiver {
   void reject(MessageId id, const Error& error);
   Matched unmatch(MessageId id);
   Unmatched take_from_backlog(Backlog<Unmatched>::Handle entry);
+  [[nodiscard]] bool is_revoked(const Frame& envelope) const;
   void fail_hopeless();
   [[nodiscard]] std::optional<Error> hopeless(const ReceiveOperation& receive);
 
   Router& router_;
   Ledger& ledger_;
   const Sender& to_self_;
+  const Epitaphs& revoked_;
   PostedReceives posted_;
   Credit credit_;
   Backlog<Unmatched> backlog_;

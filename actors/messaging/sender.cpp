@@ -75,6 +75,7 @@ void Sender::write_envelope(const SendOperation& send, FrameKind kind, bool olde
                           .part_count = static_cast<std::uint16_t>(send.parts.size()),
                           .id = send.id,
                           .context = send.context,
+                          .family = send.family,
                           .tag = send.tag,
                           .first_part = shape_of(send.parts.front())};
   const bool with_data = kind == FrameKind::letter;

@@ -8,6 +8,24 @@
 
 namespace antiphon {
 
+namespace {
+
+/// Of a peer that has shut down or vanished, the others can see as much for themselves.
+Seat::Report report_of(const Departure* departure) noexcept {
+  if (departure != nullptr && departure->fate == Fate::exited) {
+    return Seat::Report::exited;
+  }
+  return departure != nullptr && departure->may_be_alive() ? Seat::Report::cut_off
+                                                           : Seat::Report::nothing;
+}
+
+/// The chair's reason, which need not be that this rank is excluded too.
+Error relayed(const Error& error) {
+  return failure(ErrorCode::no_quorum, error.reason(), error.ranks());
+}
+
+}  // namespace
+
 void Council::attend(std::shared_ptr<const Team> team) {
   owes_petition_ = true;
   impasse_.reset();
@@ -23,7 +41,9 @@ void Council::on_frame(int peer, const Frame& frame) {
   Bytes body = frame.body;
   const bool is_from_chair = chair_ >= 0 && team_->peer(chair_) == peer;
   if (head.kind == FrameKind::impasse) {
-    impasse_ = is_from_chair ? lack_of_quorum().value_or(error_of(body)) : impasse_;
+    if (is_from_chair) {
+      impasse_ = lack_of_quorum().value_or(relayed(error_of(body)));
+    }
     return;
   }
   Motion motion{head.ballot, take_array<Seat>(body, body.size() / sizeof(Seat))};
@@ -63,7 +83,9 @@ void Council::heed(int peer, const Motion& motion) {
 }
 
 void Council::advance() {
-  if (team_ && !decision_) {
+  if (auto handicap = team_ && !decision_ ? own_handicap() : std::nullopt) {
+    impasse_ = std::move(handicap);
+  } else if (team_ && !decision_) {
     const int before = chair_;
     for (chair_ = 0; has_gone(chair_);) {
       ++chair_;
@@ -72,8 +94,9 @@ void Council::advance() {
       router_.open_all(*team_);  // Or each further chair would have its own time to be silent.
     }
     if (chair_ == team_->rank()) {
-      for (const int peer : chair_ != before ? others_present() : std::vector<int>()) {
-        tell(peer, FrameKind::summons);
+      if (chair_ != before) {
+        std::ranges::for_each(others_present(),
+                              [this](int peer) { tell(peer, FrameKind::summons); });
       }
       preside();
     } else if (std::exchange(owes_petition_, false) || chair_ != before) {
@@ -153,12 +176,7 @@ void Council::tell(int peer, FrameKind kind) {
   std::vector<Seat> seats = has_seats ? accepted_.seats : std::vector<Seat>();
   seats.resize(has_seats ? static_cast<std::size_t>(team_->size()) : 0);
   for (int rank = 0; Seat & seat : seats) {
-    // Of one that has shut down or vanished, the others can see as much for themselves.
-    const Departure* departure = router_.departure_of(team_->peer(rank++));
-    const Fate fate = departure != nullptr ? departure->fate : Fate::left;
-    seat.report = fate == Fate::exited                              ? Seat::Report::exited
-                  : fate == Fate::silent || fate == Fate::estranged ? Seat::Report::cut_off
-                                                                    : Seat::Report::nothing;
+    seat.report = report_of(router_.departure_of(team_->peer(rank++)));
   }
   router_.port(peer).send(CouncilHead{.kind = kind, .council = id_, .ballot = accepted_.ballot},
                           std::as_bytes(std::span(seats)));
@@ -174,6 +192,17 @@ std::vector<int> Council::others_present() const {
   return peers;
 }
 
+// A member that this rank could not call is not at fault, and must not be left out for it.
+std::optional<Error> Council::own_handicap() const {
+  for (int rank = 0; rank < team_->size(); ++rank) {
+    if (const Departure* departure = router_.departure_of(team_->peer(rank));
+        departure != nullptr && departure->code == ErrorCode::resource_exhausted) {
+      return team_->error_for(team_->peer(rank), *departure);
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<Error> Council::lack_of_quorum() const {
   int present = 0;
   std::vector<int> unreachable;
@@ -185,7 +214,7 @@ std::optional<Error> Council::lack_of_quorum() const {
       ++present;
     } else if (departure->fate == Fate::vanished) {
       vanished.push_back(rank);
-    } else if (departure->fate == Fate::silent || departure->fate == Fate::estranged) {
+    } else if (departure->may_be_alive()) {
       unreachable.push_back(rank);
       if (departure->code == ErrorCode::excluded && !exclusion) {
         exclusion = team_->error_for(team_->peer(rank), *departure);

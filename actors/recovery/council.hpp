@@ -62,6 +62,8 @@ class Council {
   [[nodiscard]] std::vector<int> others_present() const;
   [[nodiscard]] std::optional<Error> lack_of_quorum() const;
 
+  [[nodiscard]] std::optional<Error> own_handicap() const;
+
   void preside();
   void put_motion(const std::vector<int>& others);
   void decide(const Motion& motion);

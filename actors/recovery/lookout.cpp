@@ -36,18 +36,19 @@ void Lookout::call_neighbours() {
   }
 }
 
-// After a lapse, a peer that has gone may first have gone on without this rank, and its last word
-// may have found no room. So it does not count as having exited.
+// After a lapse, a peer that has gone may first have gone on with others, and its last word may
+// have found no room. So it does not count as having exited.
 Departure Lookout::departure_by(const LinkFailure& failure) const {
+  const bool has_others = router_.size() > 2;
   switch (failure.code) {
     case ErrorCode::peer_left:
       return {failure.code, "has shut down, or died: " + failure.reason,
-              pulse_.has_ever_lapsed() ? Fate::estranged : Fate::vanished};
+              has_others && pulse_.has_ever_lapsed() ? Fate::estranged : Fate::vanished};
     case ErrorCode::peer_lost:
       return {failure.code, "was lost: " + failure.reason,
-              !failure.hung_up           ? Fate::silent
-              : pulse_.has_just_lapsed() ? Fate::estranged
-                                         : Fate::exited};
+              !failure.hung_up                         ? Fate::silent
+              : has_others && pulse_.has_just_lapsed() ? Fate::estranged
+                                                       : Fate::exited};
     default: return {failure.code, "cannot be called: " + failure.reason, Fate::estranged};
   }
 }
@@ -125,7 +126,8 @@ void Lookout::learn_of_exit(Port& port, const Departure& departure) {
 
 void Lookout::announce(int peer, const Departure& departure) {
   router_.for_each_open_port([&](Port& port) {
-    if (port.peer() != peer && port.peer() != router_.rank() && pulse_.hears(port.peer())) {
+    if (port.peer() != peer && port.peer() != router_.rank() &&
+        (departure.fate == Fate::exited || pulse_.hears(port))) {
       port.send(obituary_of(peer, departure.fate), text_bytes(departure.what_happened));
     }
   });
@@ -137,10 +139,10 @@ void Lookout::sift(Port& port) {
     const Frame* const frame = port.link().peek();
     if (frame == nullptr && end != nullptr) {
       port.bury();
-      // Between hosts, a connection that a long cut has killed would look just the same.
+      // Between hosts, it may have gone on with others, and a cut may have swallowed its last word.
       const Departure departure = departure_by(*end);
       if (port.departure()->fate == Fate::silent && world_->shares_host_with(port.peer()) &&
-          (departure.fate == Fate::exited || departure.fate == Fate::vanished)) {
+          !departure.may_be_alive()) {
         learn_of_exit(port, {ErrorCode::peer_lost, "was lost: " + end->reason, Fate::exited});
       }
     }

@@ -47,8 +47,7 @@ bool Losses::answer(LossOperation& call) {
     if (const int peer = lost_[index]; team.contains(peer)) {
       const Departure& departure = *router_.port(peer).departure();
       told_[call.context] = index + 1;
-      store_value(call, Loss{team.rank_of(peer),
-                             departure.fate == Fate::exited || departure.fate == Fate::vanished,
+      store_value(call, Loss{team.rank_of(peer), !departure.may_be_alive(),
                              team.error_for(peer, departure).reason()});
       ledger_.succeed(call);
       return true;

@@ -22,7 +22,7 @@ class Losses {
   void fail_all(const Error& error);
 
  private:
-  /// Returns whether it has been answered.
+  /// Returns whether it could be: with a loss, or with the error that none can come.
   bool answer(LossOperation& call);
 
   Router& router_;

@@ -18,9 +18,11 @@ class Pulse {
   /// Beats, if it is time. Returns the peers that have now been silent for too long.
   [[nodiscard]] std::vector<int> on_alarm();
 
-  /// Whether `peer` has been heard of late. A rank that hears nobody should be believed by nobody.
-  [[nodiscard]] bool hears(int peer) const noexcept {
-    return watches_[static_cast<std::size_t>(peer)].quiet_beats < beats_per_timeout / 2;
+  /// Whether its peer has been heard of late. A rank that hears nobody should be believed by
+  /// nobody.
+  [[nodiscard]] bool hears(const Port& port) const noexcept {
+    return port.frames_taken() > 0 &&
+           watches_[static_cast<std::size_t>(port.peer())].quiet_beats < beats_per_timeout / 2;
   }
   /// Whether this rank has just been still for so long that others may have given up on it.
   [[nodiscard]] bool has_just_lapsed() const noexcept;

@@ -1,5 +1,7 @@
 #include "actors/recovery/revocations.hpp"
 
+#include "actors/collectives/abort.hpp"
+
 #include <algorithm>
 #include <set>
 
@@ -14,37 +16,31 @@ bool is_exempt(const AnyOperation& operation) noexcept {
 
 }  // namespace
 
-void Revocations::announce(const Team& team, Context context, const Error& error) {
-  for (int rank = 0; rank < team.size() && !revoked_.find(context); ++rank) {
-    tell(team.peer(rank), context, error);
-  }
-}
-
-void Revocations::tell(int peer, Context context, const Error& error) {
-  if (peer != router_.rank()) {
-    std::vector<std::byte> body;
-    append(body, error);
-    router_.port(peer).note(FrameKind::revoke, context, 0, body);
-  }
-}
-
-std::vector<AnyOperation> Revocations::add(Context context, const Error& error) {
-  if (!revoked_.add(context, error)) {
-    return {};
-  }
+std::vector<AnyOperation> Revocations::add(const Team& team, Context context, const Error& error,
+                                           Origin origin) {
+  revoked_.add(context, error);
   ledger_.journal().log().warning(error.reason());
+
+  std::set<int> to_tell;
+  for (int rank = 0; origin == Origin::here && rank < team.size(); ++rank) {
+    to_tell.insert(team.peer(rank));
+  }
+  for (const Step& step : team.agreement_pattern()) {
+    to_tell.insert(team.peer(step.peer));
+  }
   std::vector<AnyOperation> doomed;
-  std::set<int> receivers;
   for (const AnyOperation& operation : ledger_.pending()) {
     if (const Operation& base = base_of(operation);
         (base.context == context || base.family == context) && !is_exempt(operation)) {
       doomed.push_back(operation);
-      // A receiver should hear why before it hears that the message is withdrawn.
-      if (const auto* send = as<SendOperation>(operation);
-          send != nullptr && receivers.insert(send->to).second) {
-        tell(send->to, context, error);
+      if (const auto* send = as<SendOperation>(operation)) {
+        to_tell.insert(send->to);  // It should hear why, before it hears of the withdrawal.
       }
     }
+  }
+  to_tell.erase(router_.rank());
+  for (const int peer : to_tell) {
+    send_abort(router_.port(peer), team, context, error, FrameKind::revoke);
   }
   return doomed;
 }

@@ -9,15 +9,19 @@
 
 namespace antiphon {
 
-/// The groups and keys that a member has aborted.
+/// The groups and keys that a member has aborted. That member tells all others, and in case it dies
+/// meanwhile, each of them tells its neighbours.
 class Revocations {
  public:
+  enum class Origin : bool { here, elsewhere };
+
   Revocations(Router& router, Ledger& ledger) noexcept : router_(router), ledger_(ledger) {}
 
-  /// Tells the other members of `team`, unless `context` has been aborted before.
-  void announce(const Team& team, Context context, const Error& error);
-  /// Returns the pending operations that must now fail.
-  [[nodiscard]] std::vector<AnyOperation> add(Context context, const Error& error);
+  [[nodiscard]] const Epitaphs& revoked() const noexcept { return revoked_; }
+
+  /// For a context that is not yet among them. Returns the pending operations that must now fail.
+  [[nodiscard]] std::vector<AnyOperation> add(const Team& team, Context context, const Error& error,
+                                              Origin origin);
 
   /// Why `operation` may not start, if so.
   [[nodiscard]] std::optional<Error> forbid(const AnyOperation& operation) const {
@@ -26,7 +30,6 @@ class Revocations {
 
  private:
   [[nodiscard]] std::optional<Error> look_up(const AnyOperation& operation) const;
-  void tell(int peer, Context context, const Error& error);
 
   Router& router_;
   Ledger& ledger_;

@@ -100,7 +100,10 @@ bool Job::send_chunk(int peer, std::uint64_t segment, Bytes bytes, bool stay) {
     return chunk.port == &port && chunk.segment == segment;
   });
   if (begun != departing_.end()) {
-    const bool over = !port.is_being_sent(begun->ticket);
+    if (port.severed() && port.is_being_sent(begun->ticket)) {
+      port.link().copy_unsent();  // The peer may never take it.
+    }
+    const bool over = port.severed() || !port.is_being_sent(begun->ticket);
     over ? static_cast<void>(departing_.erase(begun)) : wait_for_room(peer, 0);
     return over;
   }

@@ -14,7 +14,8 @@ namespace antiphon {
 
 /// What a rank has done since its launch.
 struct Counters {
-  /// Not counting the calls that were refused for a bad argument, or that named `no_rank`.
+  /// Not counting the calls that end on the spot: for a bad argument, a stop that was requested
+  /// before a send or receive, `no_rank`, or a runtime that has shut down.
   std::uint64_t operations_started = 0;
   std::uint64_t operations_succeeded = 0;
   std::uint64_t operations_failed = 0;
@@ -38,6 +39,10 @@ struct Counters {
 struct OperationRecord {
   /// "all_reduce(f32[1000], SUM) #17", "recv(from any rank, tag 7) on key 3"
   std::string call;
+  std::string operation;  ///< "all_reduce"
+  std::optional<std::uint64_t> key;
+  /// Counts a group's collectives from 1, alike on every rank. It is 0 on a key, and for the rest.
+  std::uint64_t number = 0;
   TimePoint started;
   /// Until it ended, or until now if it is pending.
   std::chrono::nanoseconds duration{};

@@ -28,7 +28,7 @@ enum class ErrorCode : std::uint8_t {
   system,              ///< The operating system or MPI reported a failure.
   exception,           ///< Stands for an exception of another type, thrown by a continuation.
   aborted,             ///< A member has called `Group::abort`.
-  excluded,            ///< Other ranks have taken this one for lost, and go on without it.
+  excluded,            ///< A rank that the operation needed has taken this one for lost.
   no_quorum,           ///< Too few members can be reached for `Group::shrink`.
 };
 

@@ -87,7 +87,7 @@ class ANTIPHON_API Group {
   /// This group with another default timeout. A receive from several senders still has none.
   [[nodiscard]] Group with_timeout(Timeout timeout) const noexcept;
   /// This group under a name, which its operations bear in errors, the flight record and the trace.
-  /// It has no effect on matching.
+  /// It has no effect on matching. Keyed views keep it, and new groups do not.
   [[nodiscard]] Group with_name(std::string name) const;
 
   /// What `rank` of this group is called in `other`, if it is a member. Throws

@@ -18,7 +18,8 @@ namespace antiphon {
 // NOLINTBEGIN(readability-redundant-member-init)
 
 /// The last argument of every operation. Given both limits, the earlier applies; given neither,
-/// the group's timeout.
+/// the group's timeout. A timeout asks the other ranks what they are doing, and is late by up to
+/// half a second if one does not answer.
 struct CallOptions {
   std::optional<Timeout> timeout{};
   std::optional<TimePoint> deadline{};
@@ -43,7 +44,7 @@ struct RuntimeOptions {
   /// How long shutdown may spend delivering. ANTIPHON_SHUTDOWN_TIMEOUT; 10 seconds.
   std::optional<Timeout> shutdown_timeout{};
   /// How long a rank may be silent before it counts as lost. A thread of the library speaks for it,
-  /// however busy the program is. ANTIPHON_HEARTBEAT_TIMEOUT; 30 seconds.
+  /// however busy the program is. The same on all ranks. ANTIPHON_HEARTBEAT_TIMEOUT; 30 seconds.
   std::optional<Timeout> heartbeat_timeout{};
   /// Up to this size, data travels with its envelope. ANTIPHON_INLINE_BYTES; 4 KiB.
   std::optional<std::size_t> inline_bytes{};
@@ -73,7 +74,8 @@ struct RuntimeOptions {
   /// Lets a job without a secret listen beyond loopback, where anybody could join it.
   /// ANTIPHON_INSECURE; false.
   std::optional<bool> insecure{};
-  /// Joins hosts by TCP with TLS 1.3, keyed by the job's secret. ANTIPHON_TLS; false.
+  /// Joins hosts by TCP with TLS 1.3, keyed by the job's secret. The same on all ranks.
+  /// ANTIPHON_TLS; false.
   std::optional<bool> tls{};
 
   /// Gets the log in order, one entry at a time, on a completion thread. Without it, the log goes

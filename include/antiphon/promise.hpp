@@ -15,6 +15,8 @@ namespace antiphon {
 
 namespace detail {
 
+ANTIPHON_API std::exception_ptr promise_failure(ErrorCode code, const char* reason) noexcept;
+
 template <class T>
 class PromiseState final : public ValueState<T> {
  public:
@@ -23,7 +25,7 @@ class PromiseState final : public ValueState<T> {
 
   void fail_unless_claimed(ErrorCode code, const char* reason) {
     if (claim()) {
-      this->settle(std::make_exception_ptr(Error(code, "Promise", reason)));
+      this->settle(promise_failure(code, reason));
     }
   }
 

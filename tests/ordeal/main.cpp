@@ -17,6 +17,7 @@
 #include <filesystem>
 #include <map>
 #include <random>
+#include <set>
 #include <thread>
 
 namespace test {
@@ -106,13 +107,15 @@ Milliseconds run(Trial& trial) {
   return delay;
 }
 
-void check_that_no_file_is_left(const std::filesystem::path& own_directory) {
+/// Other programs, such as MPI, come and go there too.
+std::set<std::filesystem::path> own_names_in_dev_shm() {
+  std::set<std::filesystem::path> paths;
   for (const auto& entry : std::filesystem::directory_iterator("/dev/shm")) {
     if (entry.path().filename().string().find("antiphon") != std::string::npos) {
-      throw std::runtime_error(entry.path().string() + " was left");
+      paths.insert(entry.path());
     }
   }
-  std::filesystem::remove(own_directory);  // Throws unless it is empty.
+  return paths;
 }
 
 void run_trials(std::uint64_t trials, std::chrono::milliseconds heartbeat_timeout) {
@@ -124,6 +127,7 @@ void run_trials(std::uint64_t trials, std::chrono::milliseconds heartbeat_timeou
   void* const memory =
       mmap(nullptr, sizeof(Trial), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
+  const auto names_before = own_names_in_dev_shm();
   std::map<std::string, std::vector<Milliseconds>> delays;
   for (std::uint64_t seed = 0; seed < trials; ++seed) {
     const bool kills = seed % 2 == 0;
@@ -143,7 +147,10 @@ void run_trials(std::uint64_t trials, std::chrono::milliseconds heartbeat_timeou
           fmt::format("trial {} ({}, rank {}): {}", seed, kind, trial.victim, error.what()));
     }
   }
-  check_that_no_file_is_left(directory);
+  std::filesystem::remove(directory);  // Throws unless it is empty.
+  if (own_names_in_dev_shm() != names_before) {
+    throw std::runtime_error("a file was left in /dev/shm");
+  }
   for (auto& [kind, times] : delays) {
     std::ranges::sort(times);
     fmt::print("{}: {} trials; failed on all survivors in {:.1f} ms (median), {:.1f} ms (worst)\n",

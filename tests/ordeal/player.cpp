@@ -124,6 +124,9 @@ void play(Trial& trial, int rank) {
                                            .master_port = trial.port,
                                            .secret = std::to_string(trial.seed),
                                            .tls = trial.tls});
+  // Nothing but the loss can end this, since it is never aborted, and the victim never calls it.
+  const Group aside = runtime.world().duplicate().get();
+  auto vigil = rank != trial.victim ? aside.barrier() : make_ready_future();
   Work work(runtime, trial.seed);
   std::vector<Error> errors = work.round(runtime.world());
   ++trial.at_work;
@@ -131,11 +134,14 @@ void play(Trial& trial, int rank) {
     work.check_untouched();
     errors = work.round(runtime.world());
   }
+  const auto verdict = vigil.result();
   trial.failed_at.at(static_cast<std::size_t>(rank)) = TimePoint::clock::now();
 
   if (rank == trial.victim) {
     check_exclusion(runtime.world());
   } else {
+    require(!verdict && verdict.error().code() == ErrorCode::peer_lost, "the barrier saw no loss");
+    errors.push_back(verdict.error());
     recover(trial, runtime, errors);
     ++trial.recovered;
     while (!trial.victim_has_ended) {

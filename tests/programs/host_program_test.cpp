@@ -6,9 +6,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <csignal>
 
 namespace test {
 namespace {
@@ -111,7 +111,7 @@ BOOST_AUTO_TEST_CASE(bad_launches) {
 
 BOOST_AUTO_TEST_CASE(exit_with_a_live_runtime) {
   // mpirun fails the job unless every rank finalises MPI.
-  static const Runtime& runtime = *new Runtime(Runtime::launch({.transport = TransportKind::mpi}));
+  static const Runtime& runtime = *new Runtime(Runtime::launch());
   CHECK_EQ(runtime.world().all_reduce(1).get(), 4);
 }
 

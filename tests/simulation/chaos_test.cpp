@@ -82,6 +82,7 @@ class Chaos {
       outage_ += std::min(length, operation_timeout);
     } else if (kind == 1 && !was_partitioned_ && cut_off_host_of(rank)) {
       end_later([this] { network().cut_off.clear(); });
+      partition_lasts_ = length == Duration::max();
       outage_ += std::min(length, operation_timeout);
     } else {
       simulation_.kill(rank);
@@ -132,9 +133,14 @@ class Chaos {
   /// Whether anybody may have been taken for lost without being dead.
   [[nodiscard]] bool had_long_outage() const noexcept { return outage_ > heartbeat_timeout / 2; }
 
+  /// By a rank that is not itself to blame. A cut that heals just as it is found can cost any rank.
   [[nodiscard]] bool may_be_blamed(int rank) const {
+    const std::set<int>& side = network().cut_off;
+    const bool is_outnumbered =
+        2 * std::ssize(side) == size_ || side.contains(rank) == (2 * std::ssize(side) < size_);
+    const bool is_cut_off = was_partitioned_ && (!partition_lasts_ || is_outnumbered);
     return network().dead.contains(rank) ||
-           (had_long_outage() && (was_partitioned_ || frozen_.contains(rank)));
+           (had_long_outage() && (is_cut_off || frozen_.contains(rank)));
   }
 
   void check_the_outcome() {
@@ -157,7 +163,8 @@ class Chaos {
   }
 
   [[nodiscard]] bool is_true(int rank, const Error& error, const std::vector<int>& named) const {
-    const auto is_at_fault = [this](int other) { return may_be_blamed(other); };
+    const bool is_outcast = may_be_blamed(rank) && was_partitioned_;
+    const auto is_at_fault = [&](int other) { return may_be_blamed(other) || is_outcast; };
     switch (error.code()) {
       case ErrorCode::peer_lost:
       case ErrorCode::peer_left: return !named.empty() && std::ranges::all_of(named, is_at_fault);
@@ -192,6 +199,7 @@ class Chaos {
 
   std::set<int> frozen_;  ///< At any time.
   bool was_partitioned_ = false;
+  bool partition_lasts_ = false;
   Duration outage_{};  ///< Of all freezes and partitions together.
   std::multimap<TimePoint, std::function<void()>> endings_;
 };

@@ -219,6 +219,33 @@ BOOST_AUTO_TEST_CASE(a_shrink_that_times_out_names_who_is_missing_and_can_be_mad
   }
 }
 
+BOOST_AUTO_TEST_CASE(an_abort_reaches_all_though_its_rank_can_tell_only_one) {
+  Hosts hosts(4);
+  hosts.link_up();
+  auto unanswered = hosts.world(3).recv_message(any_source);
+  hosts.network().cut_off = {0, 1};
+  hosts.world(0).abort();
+  hosts.run_until_quiet();
+  hosts.network().cut_off = {0};
+  hosts.run_until_quiet();
+  CHECK_FAILS(settled(unanswered), aborted, "rank 0");
+}
+
+BOOST_AUTO_TEST_CASE(the_messages_of_an_aborted_group_and_its_keys_give_their_credit_back) {
+  Hosts hosts(2);
+  const int value = 0;
+  auto waiting = hosts.on({0}, [&](const Group& world) { return world.keyed(1).send(value, 1); });
+  CHECK_EQ(hosts.counters(1).unmatched_messages, 1U);
+  hosts.freeze(1);
+  auto late = hosts.on({0}, [&](const Group& world) { return world.keyed(2).send(value, 1); });
+  hosts.thaw(1);
+  hosts.on({1}, [](const Group& world) {
+    world.abort();
+    return 0;
+  });
+  CHECK_EQ(hosts.counters(1).unmatched_bytes, 0U);
+}
+
 BOOST_AUTO_TEST_CASE(a_key_that_failed_long_ago_still_fails) {
   Hosts hosts(2, /*one_host=*/true);
   for (std::uint64_t key = 0; key < 1100; ++key) {

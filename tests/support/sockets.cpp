@@ -41,7 +41,7 @@ std::optional<OwnSocket> describe_socket(int handle) {
   int listens = 0;
   length = sizeof listens;
   getsockopt(handle, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length);
-  return OwnSocket{host.data(), std::stoi(port.data()), listens != 0};
+  return OwnSocket{host.data(), std::stoi(port.data()), listens != 0, handle};
 }
 
 }  // namespace

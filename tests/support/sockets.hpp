@@ -36,6 +36,7 @@ struct OwnSocket {
   std::string address;
   int port;
   bool listens;
+  int descriptor;
 };
 
 std::vector<OwnSocket> own_sockets();

@@ -73,6 +73,9 @@ BOOST_AUTO_TEST_CASE(the_flight_record_has_the_latest_operations_and_all_that_ar
   CHECK(line_of(records[256])
             .starts_with("recv_message(from any rank, any tag) on key 3 is pending"));
   CHECK(records[256].started <= records[0].started);
+  CHECK(records[0].number == 46 && records[256].key == 3 &&
+        records[256].operation == "recv_message");
+  CHECK_EQ(records[255].error->ranks(), std::vector{0});
 }
 
 BOOST_AUTO_TEST_CASE(the_log_tells_of_events_at_its_level_and_may_call_the_library) {

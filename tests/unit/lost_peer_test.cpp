@@ -1,11 +1,14 @@
 #include "actors/front/join.hpp"
 #include "tests/support/check.hpp"
+#include "tests/support/sockets.hpp"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
+#include <barrier>
 #include <csignal>
 
 namespace test {
@@ -96,6 +99,52 @@ BOOST_AUTO_TEST_SUITE(lost_peer)
 BOOST_AUTO_TEST_CASE(a_killed_process_is_named_by_all_that_needed_it_though_its_child_lives) {
   check_that_a_kill_is_named(TransportKind::shm);
   check_that_a_kill_is_named(TransportKind::tcp);
+}
+
+BOOST_AUTO_TEST_CASE(a_connection_that_is_closed_under_two_living_ranks_is_no_exit) {
+  std::barrier meeting(2);
+  run_local(
+      2,
+      [&](const Group& world) {
+        world.barrier().get();
+        meeting.arrive_and_wait();
+        for (const OwnSocket& own : world.rank() == 0 ? own_sockets() : std::vector<OwnSocket>()) {
+          if (!own.listens) {
+            shutdown(own.descriptor, SHUT_RDWR);
+          }
+        }
+        CHECK(!world.next_loss().get().exited);
+        CHECK_FAILS(world.shrink(), no_quorum);
+        meeting.arrive_and_wait();
+      },
+      options_for(TransportKind::tcp));
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_without_descriptors_fails_by_itself_and_accuses_nobody) {
+  std::barrier meeting(3);
+  rlimit before{};
+  getrlimit(RLIMIT_NOFILE, &before);
+  run_local(
+      3,
+      [&](const Group& world) {
+        meeting.arrive_and_wait();
+        if (world.rank() == 1) {
+          const rlimit none{0, before.rlim_max};
+          setrlimit(RLIMIT_NOFILE, &none);
+          const auto error = error_of(world.recv(0, 2));
+          setrlimit(RLIMIT_NOFILE, &before);
+          check_failure(error, ErrorCode::resource_exhausted, {"too many open files"},
+                        {__FILE__, __LINE__});
+          CHECK_FAILS(world.shrink(), resource_exhausted);
+        }
+        meeting.arrive_and_wait();
+        if (world.rank() != 1) {
+          auto sent = world.send(7, 2 - world.rank());
+          CHECK_EQ(world.recv(0, 2 - world.rank()).get().data, 7);
+        }
+        meeting.arrive_and_wait();
+      },
+      options_for(TransportKind::tcp));
 }
 
 BOOST_AUTO_TEST_CASE(a_forked_child_is_refused_and_takes_nothing_from_its_parent) {

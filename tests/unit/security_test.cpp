@@ -5,11 +5,14 @@
 #include "transport/tcp/tls.hpp"
 
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <deque>
 #include <future>
+#include <latch>
+#include <thread>
 
 namespace test {
 namespace {
@@ -21,8 +24,8 @@ class TappedPair {
  public:
   TappedPair(const std::string& near_secret, const std::string& far_secret,
              int far_takes_near_for = 0) {
-    near.connect(Tls(0, Secret(near_secret)).secure(connect(near_tap_), 1));
-    far.connect(Tls(1, Secret(far_secret)).secure(connect(far_tap_), far_takes_near_for));
+    near.connect(Tls(0, Secret(near_secret)).secure(connect(near_tap_), 1), [] {});
+    far.connect(Tls(1, Secret(far_secret)).secure(connect(far_tap_), far_takes_near_for), [] {});
     for (int round = 0; round < 4; ++round) {
       relay();
     }
@@ -81,10 +84,26 @@ BOOST_AUTO_TEST_CASE(tls_hides_the_frames_and_refuses_one_that_was_changed) {
 
   pair.near.send(confidential_frame());
   pair.relay(/*flips_a_bit=*/true);
+  BOOST_REQUIRE(pair.far.peek() != nullptr);
   CHECK(pair.far.peek()->body.empty());  // The bit is in the body, which has a record of its own.
   pair.far.read_body({});
   BOOST_REQUIRE(pair.far.peek() == nullptr && pair.far.failure() != nullptr);
   CHECK(pair.far.failure()->reason.ends_with("checks of TLS") && !pair.far.failure()->hung_up);
+}
+
+BOOST_AUTO_TEST_CASE(a_frame_that_the_tls_handshake_has_read_ahead_needs_no_event) {
+  std::array<int, 2> ends{};
+  BOOST_REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
+  TcpLink client;
+  TcpLink server;
+  client.connect(Tls(0, Secret("sesame")).secure(Descriptor(ends[0]), 1), [] {});
+  server.connect(Tls(1, Secret("sesame")).secure(Descriptor(ends[1]), 0), [] {});
+  CHECK(server.peek() == nullptr);
+  client.on_events(EPOLLIN);
+  BOOST_REQUIRE(client.has_room(0));
+  client.send(confidential_frame());
+  server.on_events(EPOLLOUT);
+  CHECK(server.peek() != nullptr);
 }
 
 BOOST_AUTO_TEST_CASE(tls_fails_with_another_secret_or_another_ranks_key) {
@@ -114,23 +133,42 @@ BOOST_AUTO_TEST_CASE(tls_is_refused_where_it_would_protect_nothing) {
 }
 
 BOOST_AUTO_TEST_CASE(a_crowd_of_silent_or_garbled_strangers_costs_few_descriptors_and_no_rank) {
-  constexpr std::size_t crowd = 600;
+  constexpr std::size_t crowd = 1800;
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = std::max<rlim_t>(limit.rlim_cur, 4096);
+  BOOST_REQUIRE(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+  std::latch gathered(1);
   run_local(2,
-            [](const Group& world) {
+            [&](const Group& world, Runtime& runtime) {
               std::deque<LoopbackSocket> strangers;
               if (world.rank() == 0) {
-                const auto sockets = own_sockets();
+                auto sockets = own_sockets();
+                std::erase_if(sockets, [](const OwnSocket& own) { return !own.listens; });
                 const std::size_t before = open_descriptors();
-                const int port = std::ranges::find(sockets, true, &OwnSocket::listens)->port;
+
                 for (std::size_t index = 0; index < crowd; ++index) {
-                  strangers.push_back(LoopbackSocket::connect(port));
-                  strangers.back().write(std::string(index % 3 * 9, 'x'));
+                  strangers.push_back(LoopbackSocket::connect(sockets.at(index % 2).port));
+                  strangers.back().write(std::string(index % 3 * 32, 'x'));
                 }
                 // Callers are taken in order, so all have been once this one has its answer.
-                const auto last = LoopbackSocket::connect(port);
-                last.write(std::string(64, 'x'));
-                CHECK_EQ(last.read_all().size(), 72U);
-                CHECK(open_descriptors() <= before + crowd + 256 + 4);
+                for (const OwnSocket& own : sockets) {
+                  const auto last = LoopbackSocket::connect(own.port);
+                  last.write(std::string(64, 'x'));
+                  CHECK_EQ(last.read_all().size(), 72U);
+                }
+                CHECK(open_descriptors() <= before + crowd + 512 + 4);
+                gathered.count_down();
+              }
+              gathered.wait();
+              if (world.rank() == 0) {
+                // It connects to nobody before it is called: the other rank must get through the
+                // crowd.
+                while (runtime.counters().unmatched_messages == 0) {
+                  std::this_thread::yield();
+                }
+              } else {
+                world.send(1, 0).get();
               }
               CHECK_EQ(world.all_reduce(1).get(), 2);
             },

@@ -63,7 +63,7 @@ std::optional<Loan> Lease::lend(Bytes part) const noexcept {
 Heap::Heap()
     : file_(Descriptor::memory_file("antiphon-heap", header_bytes())),
       header_(file_, 0, header_bytes(), Mapping::Access::write),
-      owner_(getpid()),
+
       gaps_{{header_bytes(), max_extent}},
       free_slots_(header().generations.size()) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0U);
@@ -134,7 +134,7 @@ void Heap::give_back(std::size_t offset, std::size_t bytes) {
 }
 
 void Heap::deallocate(void* data) noexcept {
-  if (getpid() != owner_) {
+  if (birthplace_.left_behind()) {
     return;  // A forked child shares these pages, and must not wipe them for its parent.
   }
   std::unique_lock lock(mutex_);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/bytes.hpp"
+#include "runtime/fork.hpp"
 #include "transport/posix.hpp"
 
 #include <sys/types.h>
@@ -84,7 +85,7 @@ class Heap : public std::enable_shared_from_this<Heap> {
 
   Descriptor file_;
   Mapping header_;
-  const pid_t owner_;
+  const Birthplace birthplace_;
   std::mutex mutex_;
   std::map<std::uintptr_t, Block> blocks_;   ///< By address.
   std::map<std::size_t, std::size_t> gaps_;  ///< Sizes by offset. The last has no end.

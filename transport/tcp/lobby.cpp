@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <asio/use_awaitable.hpp>
 
 namespace antiphon::tcp {
 
@@ -44,6 +45,8 @@ void Lobby::drop_oldest() noexcept {
 
 asio::awaitable<Socket> Lobby::accept_next(Acceptor& acceptor) {
   while (true) {
+    // Without descriptors, accepting fails even if nobody is there.
+    co_await acceptor.async_wait(Acceptor::wait_read, asio::use_awaitable);
     try {
       co_return co_await tcp::accept_next(acceptor);
     } catch (const std::system_error& error) {

@@ -22,7 +22,14 @@ namespace {
 constexpr std::chrono::seconds connect_limit{30};
 constexpr std::chrono::milliseconds redial_pause{20};
 /// Longer than the call of the other end, for which this one gives way, can take to fail.
-constexpr auto max_redials = 2 * connect_limit / redial_pause;
+constexpr auto give_way_limit = 2 * connect_limit;
+/// For descriptors to become free, and for a listener to show that it is alive.
+constexpr std::chrono::seconds brief_limit{1};
+
+bool is_hang_up(std::error_code error) noexcept {
+  return error == asio::error::eof || error == asio::error::connection_reset ||
+         error == asio::error::broken_pipe;
+}
 
 }  // namespace
 
@@ -78,14 +85,14 @@ struct Switchboard::Operator {
     int peer = 0;
     const std::string card = co_await tcp::read_exactly(socket, sizeof peer);
     std::memcpy(&peer, card.data(), sizeof peer);
-    self->report({peer, /*incoming=*/true, Descriptor(socket.release()), std::nullopt});
+    self->report({peer, Event::Kind::incoming, Descriptor(socket.release()), std::nullopt});
   }
 
   static asio::awaitable<void> make_call(Self self, int peer, asio::any_io_executor executor) {
     const std::string place = to_string(self->endpoints_[static_cast<std::size_t>(peer)]);
-    Event event{
-        peer, /*incoming=*/false, {}, LinkFailure{fmt::format("it keeps hanging up at {}", place)}};
-    for (int dials = 0; dials < max_redials && self->is_calling(peer); ++dials) {
+    Event event{peer, Event::Kind::outgoing, {}, LinkFailure{"the call to it was given up"}};
+    const TimePoint start = TimePoint::clock::now();
+    while (self->is_calling(peer)) {
       tcp::Socket socket(executor);
       try {
         const bool trusted = co_await dial(*self, socket, peer);
@@ -98,8 +105,9 @@ struct Switchboard::Operator {
         }
         break;
       } catch (const std::system_error& error) {
-        if (auto failure = lasting_failure(error.code(), place)) {
-          event.failure = std::move(failure);
+        auto [failure, patience] = judge(error.code(), place, self->patience_);
+        event.failure = std::move(failure);
+        if (TimePoint::clock::now() - start >= patience) {
           break;
         }
       } catch (const std::exception& error) {
@@ -128,24 +136,47 @@ struct Switchboard::Operator {
     co_return true;
   }
 
-  /// Nothing if the listener has only hung up.
-  static std::optional<LinkFailure> lasting_failure(std::error_code error,
-                                                    const std::string& place) {
-    if (error == asio::error::eof || error == asio::error::connection_reset ||
-        error == asio::error::broken_pipe) {
-      return std::nullopt;
+  /// What a failed call means, and for how long to try again.
+  static std::pair<LinkFailure, Duration> judge(std::error_code error, const std::string& place,
+                                                Duration patience) {
+    if (is_hang_up(error)) {
+      return {{fmt::format("it keeps hanging up at {}", place)}, give_way_limit};
     }
     if (tcp::lacks_descriptors(error)) {
-      return LinkFailure{"this rank has too many open files", ErrorCode::resource_exhausted};
+      return {{"this rank has too many open files", ErrorCode::resource_exhausted},
+              std::min<Duration>(brief_limit, patience)};
     }
     if (error == asio::error::connection_refused) {
-      return LinkFailure{fmt::format("nothing listens at {} any more", place),
-                         ErrorCode::peer_left};
+      return {{fmt::format("nothing listens at {} any more", place), ErrorCode::peer_left}, {}};
     }
-    return LinkFailure{fmt::format("could not connect to {}: {}", place,
-                                   error == asio::error::operation_aborted
-                                       ? fmt::format("no answer in {} s", connect_limit.count())
-                                       : error.message())};
+    const std::string reason = error == asio::error::operation_aborted
+                                   ? fmt::format("no answer in {} s", connect_limit.count())
+                                   : error.message();
+    return {{fmt::format("could not connect to {}: {}", place, reason)}, patience};
+  }
+
+  static asio::awaitable<void> examine(Self self, int peer, asio::any_io_executor executor) {
+    const TimePoint deadline = TimePoint::clock::now() + brief_limit;
+    bool has_gone = false;
+    // A process that is ending may yet accept a connection, and then resets it.
+    for (bool again = true; again && TimePoint::clock::now() < deadline;) {
+      tcp::Socket socket(executor);
+      const tcp::TimeLimit limit(socket, brief_limit);
+      try {
+        co_await tcp::connect_to(socket, self->endpoints_[static_cast<std::size_t>(peer)]);
+        const tcp::Greeting greeting = co_await tcp::respond(socket, self->secret_, peer);
+        has_gone = greeting != tcp::Greeting::trusted;
+        again = false;
+      } catch (const std::system_error& error) {
+        has_gone = error.code() == asio::error::connection_refused;
+        again = is_hang_up(error.code());
+      }
+    }
+    self->report({peer,
+                  Event::Kind::autopsy,
+                  {},
+                  has_gone ? LinkFailure::hang_up()
+                           : LinkFailure{"the connection to it was closed, but it may be alive"}});
   }
 };
 
@@ -154,6 +185,7 @@ Switchboard::Switchboard(TcpListener listener, Directory directory, Log log)
       listener_(std::move(listener)),
       endpoints_(std::move(directory.endpoints)),
       secret_(std::move(directory.secret)),
+      patience_(directory.patience),
       log_(std::move(log)),
       calling_(endpoints_.size()) {}
 
@@ -180,6 +212,12 @@ void Switchboard::call(Poller& poller, int peer) {
   }
   poller.post([self = shared_from_this(), peer](asio::io_context& io) {
     asio::co_spawn(io, Operator::make_call(self, peer, io.get_executor()), asio::detached);
+  });
+}
+
+void Switchboard::examine(Poller& poller, int peer) {
+  poller.post([self = shared_from_this(), peer](asio::io_context& io) {
+    asio::co_spawn(io, Operator::examine(self, peer, io.get_executor()), asio::detached);
   });
 }
 

@@ -31,6 +31,8 @@ struct Directory {
   int rank = 0;
   std::vector<Endpoint> endpoints;  ///< By peer. Those that it does not call have no address.
   Secret secret;
+  /// How long a call is tried again, if the network fails it.
+  std::chrono::nanoseconds patience{};
 };
 
 /// Makes and takes a rank's connections, on the poller, and leaves them for the loop.
@@ -41,10 +43,12 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
  public:
   static constexpr char welcome = '+';
 
-  /// A trusted connection, or why a call has failed.
+  /// A trusted connection, or why a call has failed or a link has ended.
   struct Event {
+    enum class Kind : std::uint8_t { incoming, outgoing, autopsy };
+
     int peer = 0;
-    bool incoming = false;
+    Kind kind = Kind::incoming;
     Descriptor socket;
     std::optional<LinkFailure> failure;
   };
@@ -62,6 +66,9 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
   /// Brings an event, unless `stop_calling` comes first.
   void call(Poller& poller, int peer);
   void stop_calling(int peer);
+  /// The connection to `peer` has been closed or reset, which a firewall can do too. Brings an
+  /// event that says whether the peer's listener has gone as well.
+  void examine(Poller& poller, int peer);
 
   [[nodiscard]] bool has_events() const noexcept { return has_events_.load(); }
   [[nodiscard]] std::vector<Event> take_events();
@@ -76,6 +83,7 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
   TcpListener listener_;
   const std::vector<Endpoint> endpoints_;
   const Secret secret_;
+  const std::chrono::nanoseconds patience_;
   const Log log_;
 
   std::mutex mutex_;

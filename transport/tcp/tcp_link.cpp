@@ -10,7 +10,9 @@
 namespace antiphon {
 
 void TcpLink::on_events(unsigned events) {
-  established_ = stream_->establish();
+  if (!established_) {
+    establish();
+  }
   const bool hung_up = (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
   if (hung_up || (events & EPOLLIN) != 0) {
     reader_.note_readable(hung_up);
@@ -59,8 +61,11 @@ void TcpLink::write() noexcept {
 }
 
 const LinkFailure* TcpLink::failure() const {
-  const auto& failure = call_failure_ ? call_failure_ : reader_.failure();
-  return failure ? &*failure : nullptr;
+  if (verdict_) {
+    return &*verdict_;
+  }
+  const auto& failure = reader_.failure();
+  return failure && !failure->hung_up ? &*failure : nullptr;
 }
 
 }  // namespace antiphon

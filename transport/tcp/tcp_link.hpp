@@ -5,6 +5,7 @@
 #include "transport/tcp/frame_reader.hpp"
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -16,12 +17,14 @@ namespace antiphon {
 /// only a short queue, so a small frame waits for that and for one large frame at most.
 class TcpLink final : public Link {
  public:
-  void connect(std::unique_ptr<ByteStream> stream) noexcept {
+  /// If the stream hangs up, the link calls `on_hang_up` and waits for `fail` to say what it meant.
+  void connect(std::unique_ptr<ByteStream> stream, std::function<void()> on_hang_up) noexcept {
+    on_hang_up_ = std::move(on_hang_up);
     stream_ = std::move(stream);
-    established_ = stream_->establish();
+    establish();
   }
-  void fail(LinkFailure failure) noexcept { call_failure_ = std::move(failure); }
-  [[nodiscard]] bool is_connecting() const noexcept { return !stream_ && !call_failure_; }
+  void fail(LinkFailure failure) noexcept { verdict_ = std::move(failure); }
+  [[nodiscard]] bool is_connecting() const noexcept { return !stream_ && !verdict_; }
 
   /// What `epoll` has said of the socket, edge-triggered.
   void on_events(unsigned events);
@@ -34,18 +37,29 @@ class TcpLink final : public Link {
     return unsent_[0].empty() && unsent_[1].empty() && (!stream_ || stream_->flushed());
   }
 
-  const Frame* peek() override { return stream_ ? reader_.peek(*stream_) : nullptr; }
+  const Frame* peek() override {
+    const Frame* const frame = stream_ ? reader_.peek(*stream_) : nullptr;
+    if (reader_.failure() && reader_.failure()->hung_up && on_hang_up_) {
+      std::exchange(on_hang_up_, nullptr)();
+    }
+    return frame;
+  }
   void pop() override { reader_.pop(); }
   void read_body(MutableBytes place) override { reader_.read_body(place); }
   void forget_place() noexcept override { reader_.forget_place(); }
   [[nodiscard]] const LinkFailure* failure() const override;
 
  private:
+  void establish() noexcept {
+    established_ = stream_->establish();
+    reader_.note_readable(/*hung_up=*/false);  // It may have read ahead, and no event will say so.
+  }
   void write() noexcept;
 
   std::unique_ptr<ByteStream> stream_;
   bool established_ = false;
-  std::optional<LinkFailure> call_failure_;
+  std::function<void()> on_hang_up_;
+  std::optional<LinkFailure> verdict_;
 
   FrameReader reader_;
   std::array<std::byte, sizeof(FrameSizes) + max_head_bytes> preamble_{};

@@ -67,7 +67,11 @@ class TcpTransport final : public Transport {
   void progress() override {
     if (switchboard_->has_events()) {
       for (Switchboard::Event& event : switchboard_->take_events()) {
-        event.incoming ? consider_call(event) : end_call(event);
+        switch (event.kind) {
+          case Switchboard::Event::Kind::incoming: consider_call(event); break;
+          case Switchboard::Event::Kind::outgoing: end_call(event); break;
+          case Switchboard::Event::Kind::autopsy: links_.at(event.peer).fail(*event.failure); break;
+        }
       }
     }
     std::array<epoll_event, 64> events;  // NOLINT(*-member-init)
@@ -131,7 +135,8 @@ class TcpTransport final : public Transport {
       }
       tune_for_frames(call.socket, on_loopback_);
       link.connect(tls_ ? tls_->secure(std::move(call.socket), call.peer)
-                        : std::make_unique<PlainStream>(std::move(call.socket)));
+                        : std::make_unique<PlainStream>(std::move(call.socket)),
+                   [this, peer = call.peer] { switchboard_->examine(*poller_, peer); });
     } catch (const Error& error) {
       call.socket = {};
       link.fail({error.reason(), ErrorCode::resource_exhausted});

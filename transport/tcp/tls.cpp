@@ -46,7 +46,12 @@ class TlsStream final : public ByteStream {
                                               key.size()) == 1 &&
                   SSL_SESSION_set_cipher(key_.get(), cipher) == 1 &&
                   SSL_SESSION_set_protocol_version(key_.get(), TLS1_3_VERSION) == 1);
-    is_client ? SSL_set_connect_state(ssl_.get()) : SSL_set_accept_state(ssl_.get());
+    if (is_client) {
+      SSL_set_verify(ssl_.get(), SSL_VERIFY_PEER, nullptr);  // No certificate is trusted.
+      SSL_set_connect_state(ssl_.get());
+    } else {
+      SSL_set_accept_state(ssl_.get());
+    }
   }
 
   /// OpenSSL's callbacks for a key that has been shared beforehand.

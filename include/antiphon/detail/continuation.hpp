@@ -52,8 +52,10 @@ class ANTIPHON_API Continuation : public Listener,
     [[nodiscard]] static bool too_deep() noexcept;
 
    private:
+    // NOLINTBEGIN(modernize-use-default-member-init): their values are private to upstream.cpp
     Continuation* link_;
     bool blocks_executor_;
+    // NOLINTEND(modernize-use-default-member-init)
   };
 
   /// Interrupts every operation and promise that `target` depends on, now or later.
