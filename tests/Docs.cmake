@@ -1,8 +1,11 @@
-# Makes a test of the guide's C++ snippets, and checks that the README shows hello as it is.
+# Makes a test of the manual's C++ snippets, and checks that the README shows hello as it is.
 
-set(guide ${PROJECT_SOURCE_DIR}/docs/guide.md)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${guide})
-file(READ ${guide} text)
+set(text "")
+foreach(page IN ITEMS guide recovery diagnostics)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/${page}.md)
+  file(READ ${PROJECT_SOURCE_DIR}/docs/${page}.md page_text)
+  string(APPEND text "${page_text}")
+endforeach()
 set(snippets "")
 while(text MATCHES "```cpp\n([^`]*)```(.*)")
   string(APPEND snippets "{\n${CMAKE_MATCH_1}}\n")
@@ -11,6 +14,7 @@ endwhile()
 file(
   CONFIGURE OUTPUT guide.cpp @ONLY CONTENT [[
 #include <antiphon/antiphon.hpp>
+#include <iostream>
 using namespace antiphon;
 using namespace std::chrono_literals;
 int main() {
