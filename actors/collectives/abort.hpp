@@ -14,9 +14,9 @@ inline void send_abort(Port& port, const Team& team, Context context, const Erro
                        FrameKind kind = FrameKind::abort) {
   std::vector<std::byte> body;
   append(body, std::as_bytes(team.peers()));
-  // That this rank has been given up on does not mean that the peer has.
+  // To the peer, it is this rank that has been lost, and not the one that gave up on it.
   append(body, error.code() == ErrorCode::excluded
-                   ? failure(ErrorCode::peer_lost, error.reason(), error.ranks())
+                   ? failure(ErrorCode::peer_lost, error.reason(), {team.alias(team.rank())})
                    : error);
   port.send(AbortHead{.kind = kind,
                       .member_count = static_cast<std::uint32_t>(team.peers().size()),

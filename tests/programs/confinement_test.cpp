@@ -49,7 +49,9 @@ void mixed_operations(const Group& world, std::uint64_t round) {
   auto sent = when_all(view.send(data, next, Tag{1}), world.send(data, next, Tag{round}));
   CHECK_EQ(world.recv_message(any_source, Tag{round}).get().tag(), Tag{round});
   CHECK(sent.result() && dropped.result() && !unwanted.result());
-  CHECK(!world.recv(0, next, Tag{~round}, {.timeout = 0s}).result());
+  if (round % 32 == 0) {  // Deadlines are only looked at every millisecond.
+    CHECK(!world.recv(0, next, Tag{~round}, {.timeout = 0s}).result());
+  }
   (round % 16 == 0 ? world.duplicate().get() : world).barrier().get();
   CHECK_EQ(world.scan(1).get(), world.rank() + 1);
 }
@@ -126,7 +128,7 @@ BOOST_AUTO_TEST_CASE(a_million_operations) {
       return held;
     };
     const auto early = held_after(5000);
-    const auto late = held_after(105'000);
+    const auto late = held_after(120'000);
     BOOST_TEST_MESSAGE("heap " << early.first << " to " << late.first << ", resident "
                                << early.second << " to " << late.second);
     CHECK(runtime.counters().operations_started > 1'000'000);

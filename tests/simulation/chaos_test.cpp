@@ -210,6 +210,11 @@ BOOST_AUTO_TEST_CASE(every_future_completes_once_and_truly_and_survivors_agree_o
   for_each_seed(300, [](std::uint64_t seed) { Chaos(seed).run(); });
 }
 
+BOOST_AUTO_TEST_CASE(an_excluded_rank_does_not_pass_the_blame_to_its_judge) {
+  Chaos(389).run();
+  Chaos(626).run();
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace
