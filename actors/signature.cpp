@@ -35,7 +35,7 @@ std::string data_text(const Signature& signature) {
     case uneven: return shape + " in uneven blocks";
     case negotiated: return to_string(signature.shape.type) + " with counts";
     case coalesced: return shape + " in a list of buffers";
-    case subgroup: return "ranks in an order";
+    case subgroup: return "its list of ranks";
     default: return "";
   }
 }

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <ostream>
 
 namespace antiphon {
@@ -52,12 +53,15 @@ OperationRecord CallRecord::for_users(TimePoint now) const {
 }
 
 std::ostream& operator<<(std::ostream& out, const OperationRecord& record) {
-  out << record.call
-      << (record.pending ? " is pending after "
-          : record.error ? " failed after "
-                         : " took ")
-      << seconds_text(record.duration);
-  return record.error ? out << ": " << record.error->reason() : out;
+  std::string line =
+      fmt::format("{} {} {}{}", record.call,
+                  record.pending ? "is pending after"
+                  : record.error ? "failed after"
+                                 : "took",
+                  seconds_text(record.duration), record.error ? ": " + record.error->reason() : "");
+  // Names and reasons are users' text.
+  std::ranges::replace_if(line, [](unsigned char letter) { return letter < ' '; }, ' ');
+  return out << line;
 }
 
 }  // namespace antiphon

@@ -165,9 +165,10 @@ Future<Group> Group::subgroup(const std::vector<int>& ranks, const CallOptions& 
   // They meet in an order that all have, so that lists that differ only in theirs are a mismatch.
   std::vector<int> sorted = ranks;
   std::ranges::sort(sorted);
-  const Group meeting =
+  Group meeting =
       Call::offspring(*this, team_->with_members(checked_members(sorted, *team_), sorted),
                       hash_of(offspring_context(context_) + 1, sorted));
+  meeting.family_ = family_;  // So that it ends with an abort of this group.
   return found_group<Group>(
       meeting, Flow::broadcast, Signature::Variant::subgroup, {}, hash_of(0, peers), options,
       [meeting, team = team_->with_members(peers)](std::span<const Application> all) {

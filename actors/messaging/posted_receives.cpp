@@ -22,10 +22,14 @@ std::size_t PostedReceives::kind_of(const Pattern& pattern) noexcept {
 }
 
 void PostedReceives::add(const Receive& receive) {
-  receive->serial = ++posted_;
+  const bool is_new = receive->serial == 0;
+  receive->serial = is_new ? ++posted_ : receive->serial;
+  receive->places.clear();
+  const auto is_later = [&](const Receive& other) { return other->serial > receive->serial; };
   for_each_pattern(*receive, [&](const Pattern& pattern) {
     ReceiveQueue& queue = queues_[pattern];
-    receive->places.push_back(queue.insert(queue.end(), receive));
+    const auto place = is_new ? queue.end() : std::ranges::find_if(queue, is_later);
+    receive->places.push_back(queue.insert(place, receive));
     ++kind_counts_[kind_of(pattern)];
   });
 }

@@ -17,6 +17,7 @@ class PostedReceives {
  public:
   using Receive = std::shared_ptr<ReceiveOperation>;
 
+  /// One that has been here before gets its old place.
   void add(const Receive& receive);
   void remove(const ReceiveOperation& receive);
 

@@ -228,14 +228,24 @@ void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {
   }
 }
 
+// One client that gives up or dies halfway must not end a server's receive.
+void Receiver::on_broken_off(const Receive& receive, const Error& error) {
+  if (receive->from.ranks().size() == 1 || closed_) {
+    ledger_.fail(*receive, error);
+  } else {
+    receive->message.reset();
+    post(receive);
+  }
+}
+
 void Receiver::on_withdraw(int source, std::uint32_t id) {
   if (const auto waiting = announced_.find({source, id}); waiting != announced_.end()) {
     take_from_backlog(waiting->second);
   } else if (matched_.contains({source, id})) {
     const Matched matched = unmatch({source, id});
     const int rank = matched.receive->team->rank_of(source);
-    ledger_.fail(
-        *matched.receive,
+    on_broken_off(
+        matched.receive,
         failure(ErrorCode::cancelled,
                 fmt::format(
                     "rank {} gave up sending the message with tag {} that this receive had matched",
@@ -251,7 +261,7 @@ void Receiver::on_silence(int source) {
   }
   while (!idle(source)) {
     const Receive receive = unmatch(from_source(matched_, source).front().first).receive;
-    ledger_.fail(*receive, receive->team->error_for(source, *router_.port(source).departure()));
+    on_broken_off(receive, receive->team->error_for(source, *router_.port(source).departure()));
   }
   fail_hopeless();
 }

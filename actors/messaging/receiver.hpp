@@ -74,6 +74,7 @@ class Receiver {
   void accept(const Receive& receive, const Label& label, const Frame& frame, Landing landing);
   void on_transferred(MessageId id, const std::optional<Error>& error);
   void reject(MessageId id, const Error& error);
+  void on_broken_off(const Receive& receive, const Error& error);
   Matched unmatch(MessageId id);
   Unmatched take_from_backlog(Backlog<Unmatched>::Handle entry);
   [[nodiscard]] bool is_revoked(const Frame& envelope) const;

@@ -11,17 +11,18 @@ namespace antiphon {
 namespace {
 
 /// Of a peer that has shut down or vanished, the others can see as much for themselves.
-Seat::Report report_of(const Departure* departure) noexcept {
+Seat::Report report_of(const Departure* departure, FrameKind kind) noexcept {
+  // That a member has given up on a petitioner is for that member to say. Otherwise a rank that
+  // has been excluded could turn a chair that has not heard of it against all the others.
+  if (departure != nullptr && departure->code == ErrorCode::excluded &&
+      kind == FrameKind::petition) {
+    return Seat::Report::nothing;
+  }
   if (departure != nullptr && departure->fate == Fate::exited) {
     return Seat::Report::exited;
   }
   return departure != nullptr && departure->may_be_alive() ? Seat::Report::cut_off
                                                            : Seat::Report::nothing;
-}
-
-/// The chair's reason, which need not be that this rank is excluded too.
-Error relayed(const Error& error) {
-  return failure(ErrorCode::no_quorum, error.reason(), error.ranks());
 }
 
 }  // namespace
@@ -42,7 +43,7 @@ void Council::on_frame(int peer, const Frame& frame) {
   const bool is_from_chair = chair_ >= 0 && team_->peer(chair_) == peer;
   if (head.kind == FrameKind::impasse) {
     if (is_from_chair) {
-      impasse_ = lack_of_quorum().value_or(relayed(error_of(body)));
+      on_impasse(peer, error_of(body));
     }
     return;
   }
@@ -65,6 +66,16 @@ void Council::on_frame(int peer, const Frame& frame) {
     tell(peer, FrameKind::assent);
   } else if (head.kind == FrameKind::decision && team_) {
     decide(motion);
+  }
+}
+
+// A chair that has been excluded speaks for nobody else, so the next one gets its turn.
+void Council::on_impasse(int chair, const Error& reason) {
+  impasse_ = lack_of_quorum();
+  if (!impasse_ && reason.code() == ErrorCode::excluded) {
+    lookout_.believe(chair, /*exited=*/false, "was lost: others have given up on it");
+  } else if (!impasse_) {
+    impasse_ = reason;
   }
 }
 
@@ -176,7 +187,7 @@ void Council::tell(int peer, FrameKind kind) {
   std::vector<Seat> seats = has_seats ? accepted_.seats : std::vector<Seat>();
   seats.resize(has_seats ? static_cast<std::size_t>(team_->size()) : 0);
   for (int rank = 0; Seat & seat : seats) {
-    seat.report = report_of(router_.departure_of(team_->peer(rank++)));
+    seat.report = report_of(router_.departure_of(team_->peer(rank++)), kind);
   }
   router_.port(peer).send(CouncilHead{.kind = kind, .council = id_, .ballot = accepted_.ballot},
                           std::as_bytes(std::span(seats)));

@@ -67,6 +67,7 @@ class Council {
   void preside();
   void put_motion(const std::vector<int>& others);
   void decide(const Motion& motion);
+  void on_impasse(int chair, const Error& reason);
   void heed(int peer, const Motion& motion);
   /// With the accepted motion, and what this rank knows of those who have gone.
   void tell(int peer, FrameKind kind);

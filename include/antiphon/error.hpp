@@ -18,15 +18,15 @@ enum class ErrorCode : std::uint8_t {
   mismatch,            ///< Ranks made different calls, or a message does not fit its receive.
   timeout,             ///< The deadline passed.
   cancelled,           ///< Cancelled here, or by a rank that the operation needed.
-  peer_left,           ///< A rank that the operation needed has shut down.
+  peer_left,           ///< A rank that it needed has shut down, or had gone before any call.
   peer_lost,           ///< A rank that the operation needed has died, or has fallen silent.
   shutdown,            ///< This runtime has shut down.
   broken_promise,      ///< A `Promise`, or a task given to an executor, was dropped.
   deadlock,            ///< A blocking wait was refused, since it might never have ended.
-  resource_exhausted,  ///< Out of memory, descriptors or threads.
-  unsupported,         ///< Not possible in this build or under this launcher.
+  resource_exhausted,  ///< Out of memory, descriptors or threads, or a message is too large.
+  unsupported,         ///< Not possible in this build, under this launcher or in a forked child.
   system,              ///< The operating system or MPI reported a failure.
-  exception,           ///< Stands for an exception of another type, thrown by a continuation.
+  exception,           ///< Stands for an exception of another type, thrown by a user's code.
   aborted,             ///< A member has called `Group::abort`.
   excluded,            ///< A rank that the operation needed has taken this one for lost.
   no_quorum,           ///< Too few members can be reached for `Group::shrink`.
@@ -47,7 +47,7 @@ class ANTIPHON_API Error : public std::runtime_error {
   /// The name of the call that failed, such as "all_reduce".
   [[nodiscard]] const std::string& operation() const noexcept;
   [[nodiscard]] const std::string& reason() const noexcept;
-  /// The ranks that the reason names.
+  /// The ranks that the reason names, in the group that was called. They need not be at fault.
   [[nodiscard]] const std::vector<int>& ranks() const noexcept;
 
   // Copying cannot throw and leaves the source whole, so there is no need for a move.

@@ -285,7 +285,8 @@ class ANTIPHON_API Group {
 
   /// Completes when `data` is free again. A small message is then on its way; a large one has been
   /// received. Messages to one rank match in the order sent. One that is cancelled or times out
-  /// may still arrive, but only whole, and fails a receive that had already matched it.
+  /// may still arrive, but only whole, and fails a receive from this rank alone that had matched
+  /// it.
   Future<void> send(const ConstBuffer& data, int to, Tag tag = {},
                     const CallOptions& options = {}) const {
     return send_parts({&data, 1}, to, tag, options);
@@ -300,7 +301,8 @@ class ANTIPHON_API Group {
 
   /// Receives a message of `data`'s type and at most its count. Any other message that matches is
   /// consumed, and fails the receive. A receive that is cancelled or times out consumes nothing.
-  /// Only a receive from one rank has the group's timeout by default.
+  /// Only a receive from one rank has the group's timeout by default. One from several goes on
+  /// waiting if a message breaks off, which may have overwritten any part of `data`.
   Future<Status> recv(const Buffer& data, const SourceFilter& from, TagFilter tag = {},
                       const CallOptions& options = {}) const;
   template <Ownable T>

@@ -122,7 +122,7 @@ ON_EVERY_RANK(bad_members_are_named, .ranks = 2) {
   CHECK_FAILS(world.subgroup({rank, size}), invalid_argument, "`ranks` is");
   CHECK_FAILS([&] { return world.translate(size, world); }, invalid_argument, "translate: `rank`");
   if (rank < 2) {
-    CHECK_FAILS(world.subgroup({rank, 1 - rank}), mismatch, "subgroup(ranks in an order");
+    CHECK_FAILS(world.subgroup({rank, 1 - rank}), mismatch, "subgroup(its list of ranks");
   }
   CHECK_FAILS(rank == 0 ? world.duplicate() : world.split(0), mismatch, "duplicate()", "split()");
   meet();

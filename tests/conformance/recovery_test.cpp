@@ -77,6 +77,7 @@ ON_EVERY_RANK(a_group_fails_all_of_it_on_every_member_and_nothing_else) {
   CHECK_FAILS(sent, aborted, reason);
   CHECK_FAILS(summed, aborted, reason);
   CHECK_FAILS(group.barrier(), aborted, reason);
+  CHECK_FAILS(group.subgroup({rank}), aborted, reason);
   CHECK_FAILS(group.keyed(6).send(1, next), aborted, reason);
   CHECK_EQ(world.all_reduce(1).get(), size);
   CHECK_EQ(group.shrink().get().all_reduce(1).get(), size);

@@ -75,17 +75,24 @@ class Chaos {
       }
     };
     const int kind = simulation_.below(3);
+    const auto tell = [&](const char* fault) {
+      BOOST_TEST_MESSAGE(fmt::format("{} rank {} of {}, at {} ms, for {} ms", fault, rank, size_,
+                                     network().time.time_since_epoch() / 1ms, length / 1ms));
+    };
     if (kind == 0 && simulation_.is_running(rank)) {
       simulation_.freeze(rank);
+      tell("froze");
       frozen_.insert(rank);
       end_later([this, rank] { simulation_.thaw(rank); });
       outage_ += std::min(length, operation_timeout);
     } else if (kind == 1 && !was_partitioned_ && cut_off_host_of(rank)) {
       end_later([this] { network().cut_off.clear(); });
+      tell("cut off the side of");
       partition_lasts_ = length == Duration::max();
       outage_ += std::min(length, operation_timeout);
     } else {
       simulation_.kill(rank);
+      tell("killed");
     }
   }
 
@@ -213,6 +220,12 @@ BOOST_AUTO_TEST_CASE(every_future_completes_once_and_truly_and_survivors_agree_o
 BOOST_AUTO_TEST_CASE(an_excluded_rank_does_not_pass_the_blame_to_its_judge) {
   Chaos(389).run();
   Chaos(626).run();
+}
+
+BOOST_AUTO_TEST_CASE(an_excluded_rank_does_not_mislead_another_that_has_just_woken) {
+  for (const std::uint64_t seed : {13'799U, 43'157U, 47'037U, 47'975U}) {
+    Chaos(seed).run();
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -38,6 +38,33 @@ struct Hosts : Simulation {
 
 BOOST_AUTO_TEST_SUITE(simulated_recovery)
 
+BOOST_AUTO_TEST_CASE(a_message_that_breaks_off_leaves_a_server_waiting_for_the_next) {
+  for (const bool dies : {false, true}) {
+    Hosts hosts(3);
+    hosts.link_up();
+    const std::vector<int> sent = numbers(1000, 1);
+    std::vector<int> first(1000);
+    std::vector<int> second(1000);
+    auto broken = hosts.world(1).send(sent, 0);
+    hosts.run_until_quiet();
+    hosts.freeze(1);
+    auto received = hosts.world(0).recv(first, any_source);
+    auto later = hosts.world(0).recv(second, any_source);
+    hosts.run_until_quiet();
+    hosts.freeze(0);
+    hosts.thaw(1);
+    dies ? hosts.kill(1) : broken.cancel();
+    hosts.thaw(0);
+    hosts.run_until_quiet();
+
+    auto whole = hosts.world(2).send(sent, 0);
+    hosts.run_until_quiet();
+    BOOST_REQUIRE(received.ready() && !later.ready());
+    CHECK_EQ(received.get().source, 2);
+    CHECK_EQ(first, sent);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_timeout_names_every_rank_that_never_came_and_what_each_did_last) {
   Hosts hosts(8);
   hosts.link_up();

@@ -71,6 +71,7 @@ void Survivor::note(const Error& error) {
     named.push_back(members().at(static_cast<std::size_t>(rank)));  // NOLINT(*-vector-operation)
   }
   chronicle_.errors.emplace(rank_, std::pair(error, named));
+  BOOST_TEST_MESSAGE("rank " << rank_ << " in generation " << generation_ << ": " << error.what());
 }
 
 void Survivor::finish(Task& task) {

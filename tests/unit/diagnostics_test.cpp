@@ -154,6 +154,14 @@ BOOST_AUTO_TEST_CASE(the_trace_is_json_whatever_the_names_and_replaces_no_file) 
               "ANTIPHON_TRACE", "/dev/null/trace");
 }
 
+BOOST_AUTO_TEST_CASE(a_record_prints_on_one_line_whatever_its_name) {
+  std::ostringstream out;
+  OperationRecord record;
+  record.call = "barrier() in \"two\nlines\"";
+  out << record;
+  CHECK_EQ(out.str(), "barrier() in \"two lines\" took 0 s");
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

@@ -89,8 +89,8 @@ class TcpGuest final : public TcpParty {
     }
     if (greeting == tcp::Greeting::other_secret) {
       throw Error(ErrorCode::invalid_argument, "launch",
-                  fmt::format("{} has another secret than rank {} (ANTIPHON_SECRET or `secret`), "
-                              "or is another job's",
+                  fmt::format("{} has another secret than rank {}, or only one of them has one "
+                              "(ANTIPHON_SECRET or `secret`), or it is another job's",
                               place(), rank()));
     }
     const auto patience = std::chrono::ceil<std::chrono::milliseconds>(

@@ -33,7 +33,7 @@ class TcpHost final : public TcpParty {
     acceptor_.close();
     if (!failure_ && !all_have_come()) {
       if (strangers_ > 0) {
-        remark += fmt::format("{}{} with another secret or job name tried",
+        remark += fmt::format("{}{} caller(s) with another secret or job name tried to join",
                               remark.empty() ? "" : "; ", strangers_);
       }
       fail(absence_of(absent(), place(), deadline_ - start, remark));
