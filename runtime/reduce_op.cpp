@@ -15,7 +15,7 @@
 namespace antiphon {
 namespace {
 
-constexpr auto names = std::to_array<std::string_view>(
+constexpr auto op_names = std::to_array<std::string_view>(
     {"SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM"});
 
 /// The boxed form, version 1. docs/reference.md describes it to users.
@@ -64,8 +64,8 @@ ReduceOp ReduceOp::parse(std::string_view text) {
   if (name == "prod") {
     return PRODUCT;
   }
-  for (std::size_t index = 0; index < names.size(); ++index) {
-    if (name == lowered(names[index])) {
+  for (std::size_t index = 0; index < op_names.size(); ++index) {
+    if (name == lowered(op_names[index])) {
       return static_cast<RedOpType>(index);
     }
   }
@@ -87,7 +87,7 @@ std::vector<std::byte> ReduceOp::box() const {
   if (op_ == RedOpType::CUSTOM) {
     refuse("ReduceOp::box", "`op` is a custom reduction, whose function has no byte form");
   }
-  if (box.op >= names.size()) {
+  if (box.op >= op_names.size()) {
     refuse("ReduceOp::box", fmt::format("`op` is {}, which is no RedOpType", box.op));
   }
   if (!std::holds_alternative<std::monostate>(factor_)) {
@@ -118,7 +118,8 @@ ReduceOp ReduceOp::unbox(std::span<const std::byte> boxed) {
   if (box.reserved == 0 && box.has_factor == 1 && op == PREMUL_SUM) {
     return premul_sum(std::bit_cast<double>(box.factor_bits));
   }
-  if (box.reserved == 0 && box.has_factor == 0 && box.factor_bits == 0 && box.op < names.size()) {
+  if (box.reserved == 0 && box.has_factor == 0 && box.factor_bits == 0 &&
+      box.op < op_names.size()) {
     return op;
   }
   refuse(operation, "`boxed` is damaged");
@@ -126,7 +127,7 @@ ReduceOp ReduceOp::unbox(std::span<const std::byte> boxed) {
 
 std::string_view to_string(RedOpType op) noexcept {
   const auto index = static_cast<std::size_t>(op);
-  return index < names.size() ? names[index] : op == RedOpType::CUSTOM ? "CUSTOM" : "UNKNOWN";
+  return index < op_names.size() ? op_names[index] : op == RedOpType::CUSTOM ? "CUSTOM" : "UNKNOWN";
 }
 
 std::string to_string(const ReduceOp& op) {

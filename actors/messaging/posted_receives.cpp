@@ -22,8 +22,7 @@ std::size_t PostedReceives::kind_of(const Pattern& pattern) noexcept {
 }
 
 void PostedReceives::add(const Receive& receive) {
-  const bool is_new = receive->serial == 0;
-  receive->serial = is_new ? ++posted_ : receive->serial;
+  const bool is_new = receive->serial == posted_;
   receive->places.clear();
   const auto is_later = [&](const Receive& other) { return other->serial > receive->serial; };
   for_each_pattern(*receive, [&](const Pattern& pattern) {

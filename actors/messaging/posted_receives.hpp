@@ -17,7 +17,10 @@ class PostedReceives {
  public:
   using Receive = std::shared_ptr<ReceiveOperation>;
 
-  /// One that has been here before gets its old place.
+  /// Gives a new receive its place in the order, which it keeps whenever it is added.
+  void number(ReceiveOperation& receive) noexcept {
+    receive.serial = receive.serial != 0 ? receive.serial : ++posted_;
+  }
   void add(const Receive& receive);
   void remove(const ReceiveOperation& receive);
 

@@ -28,6 +28,7 @@ Receiver::Receiver(Router& router, Ledger& ledger, const Sender& to_self, const 
       credit_(router, posted_) {}
 
 void Receiver::post(const Receive& receive) {
+  posted_.number(*receive);
   const bool probes = receive->purpose == Purpose::probe;
   if (const auto entry = backlog_.next(receive->context, receive->from, receive->tag, !probes)) {
     const Label label = (*entry)->label;

@@ -237,7 +237,8 @@ std::optional<Error> Council::lack_of_quorum() const {
     unreachable.insert(unreachable.end(), vanished.begin(), vanished.end());
     std::ranges::sort(unreachable);
   }
-  if (present > std::ssize(unreachable)) {
+  // A sleeper must not outvote its judge, before the others have heard the verdict.
+  if (present > std::ssize(unreachable) && !(exclusion && lookout_.was_rightly_excluded())) {
     return std::nullopt;
   }
   return exclusion.value_or(failure(

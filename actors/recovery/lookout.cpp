@@ -68,6 +68,7 @@ void Lookout::on_obituary(Port& from, const Frame& frame) {
          "it reported the loss of a rank that cannot be");
   const auto peer = static_cast<int>(note.subject);
   if (peer == router_.rank()) {
+    was_rightly_excluded_ = was_rightly_excluded_ || pulse_.has_just_lapsed();
     give_up(from, estrangement(peer, text_of(frame.body)));
   } else {
     believe(peer, note.value == static_cast<std::uint64_t>(Fate::exited), text_of(frame.body));

@@ -41,6 +41,9 @@ class Lookout {
   void sift(Port& port);
   void on_alarm();
 
+  /// Whether a peer has given up on this rank when it had indeed been still, and not just cut off.
+  [[nodiscard]] bool was_rightly_excluded() const noexcept { return was_rightly_excluded_; }
+
  private:
   /// An exit that this rank's own link has yet to show, after the peer's last frames.
   struct Rumour {
@@ -62,6 +65,7 @@ class Lookout {
   Pulse pulse_;
   std::map<int, Rumour> rumours_;
   bool rallied_ = false;
+  bool was_rightly_excluded_ = false;
 };
 
 }  // namespace antiphon

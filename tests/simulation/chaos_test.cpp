@@ -222,8 +222,8 @@ BOOST_AUTO_TEST_CASE(an_excluded_rank_does_not_pass_the_blame_to_its_judge) {
   Chaos(626).run();
 }
 
-BOOST_AUTO_TEST_CASE(an_excluded_rank_does_not_mislead_another_that_has_just_woken) {
-  for (const std::uint64_t seed : {13'799U, 43'157U, 47'037U, 47'975U}) {
+BOOST_AUTO_TEST_CASE(an_excluded_rank_that_wakes_misleads_nobody) {
+  for (const std::uint64_t seed : {13'799U, 43'157U, 47'037U, 47'975U, 50'642U, 71'684U}) {
     Chaos(seed).run();
   }
 }

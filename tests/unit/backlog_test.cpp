@@ -27,6 +27,7 @@ PostedReceives::Receive post(PostedReceives& posted, SourceFilter from, TagFilte
   auto receive = std::make_shared<ReceiveOperation>();
   receive->from = std::move(from);
   receive->tag = tag;
+  posted.number(*receive);
   posted.add(receive);
   return receive;
 }
