@@ -10,6 +10,7 @@ option(ANTIPHON_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(ANTIPHON_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(ANTIPHON_BUILD_BENCH "Build antiphon-bench, which needs MPI" ${PROJECT_IS_TOP_LEVEL})
 option(ANTIPHON_BUILD_FUZZERS "Build the fuzzers too, which need Clang and a sanitizer" OFF)
+set(ANTIPHON_CAF_FIRST_TYPE_ID "" CACHE STRING "The first of 64 type IDs to take with CAF 1.x, if not 4000")
 set(ANTIPHON_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -25,7 +26,10 @@ include(GNUInstallDirs)
 include(CompilerOptions)
 
 find_package(Threads REQUIRED)
-find_package(CAF 0.17.6...<0.18 REQUIRED)
+find_package(CAF REQUIRED)
+if(NOT CAF_VERSION MATCHES "^(0\\.17\\.6|1\\.[1-9].*)$")
+  message(FATAL_ERROR "Antiphon needs CAF 0.17.6, or 1.1 or a later 1.x, but ${CAF_INCLUDE_DIR} has ${CAF_VERSION}")
+endif()
 find_package(Asio REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
@@ -63,10 +67,12 @@ add_library(
   actors/front/group.cpp
   actors/front/join.cpp
   actors/front/launch.cpp
+  actors/front/message_stream.cpp
   actors/front/movements.cpp
   actors/front/negotiation.cpp
   actors/front/operands.cpp
   actors/front/point_to_point.cpp
+  actors/front/receives.cpp
   actors/front/recovery.cpp
   actors/front/reductions.cpp
   actors/front/run_local.cpp
@@ -77,6 +83,7 @@ add_library(
   actors/kernels/kernel.cpp
   actors/ledger.cpp
   actors/messaging/credit.cpp
+  actors/messaging/envelopes.cpp
   actors/messaging/landing.cpp
   actors/messaging/posted_receives.cpp
   actors/messaging/receiver.cpp
@@ -90,6 +97,7 @@ add_library(
   actors/recovery/losses.cpp
   actors/recovery/pulse.cpp
   actors/recovery/revocations.cpp
+  actors/routing/frame_queue.cpp
   actors/routing/job.cpp
   actors/routing/port.cpp
   actors/routing/router.cpp
@@ -107,9 +115,11 @@ add_library(
   actors/signature.cpp
   actors/team.cpp
   actors/troupe.cpp
+  runtime/appointment.cpp
   runtime/bytes.cpp
   runtime/completion_pool.cpp
   runtime/continuation.cpp
+  runtime/coroutine.cpp
   runtime/data_type.cpp
   runtime/error.cpp
   runtime/fork.cpp
@@ -166,6 +176,8 @@ endif()
 target_include_directories(antiphon_objects PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_compile_features(antiphon_objects PUBLIC cxx_std_20)
 target_compile_definitions(antiphon_objects PUBLIC ANTIPHON_WITH_MPI=$<BOOL:${ANTIPHON_WITH_MPI}>)
+# Asio is only headers. Under its own name, it would mix with a host program's other version.
+target_compile_definitions(antiphon_objects PUBLIC asio=antiphon_asio)
 set_source_files_properties(actors/front/build_info.cpp
                             PROPERTIES COMPILE_DEFINITIONS ANTIPHON_VERSION="${PROJECT_VERSION}")
 # A result's bits may depend neither on fused multiply-add nor on a parent project's flags.
@@ -187,6 +199,11 @@ add_library(antiphon::antiphon ALIAS antiphon)
 target_include_directories(antiphon PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(antiphon PUBLIC cxx_std_20)
+if(ANTIPHON_CAF_FIRST_TYPE_ID)
+  set(first_type_id ANTIPHON_CAF_FIRST_TYPE_ID=${ANTIPHON_CAF_FIRST_TYPE_ID})
+  target_compile_definitions(antiphon_objects PUBLIC ${first_type_id})
+  target_compile_definitions(antiphon INTERFACE ${first_type_id})
+endif()
 target_link_libraries(antiphon PRIVATE ${dependencies})
 # Its exit handlers, and threads that a blocked continuation keeps alive, must outlast a dlclose.
 target_link_options(antiphon PRIVATE LINKER:-z,nodelete)

@@ -22,6 +22,9 @@ void Ledger::answer(Operation& operation, const Error* error) {
   if (operation.answered) {
     return;
   }
+  if (error != nullptr && operation.excuses(*error)) {
+    error = nullptr;
+  }
   std::exception_ptr failure = error != nullptr ? failure_of(operation, *error) : nullptr;
   operation.answered = true;
   journal_.end(operation, error);

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <antiphon/detail/caf_types.hpp>
+
+#include "actors/messaging/envelopes.hpp"
 #include "actors/operation.hpp"
 
 #include <caf/allowed_unsafe_message_type.hpp>
@@ -19,6 +22,9 @@ struct Post {
 };
 struct Cancel {
   AnyOperation operation;
+};
+struct TakeBack {
+  std::shared_ptr<ReturnedLetter> letter;
 };
 struct Abort {
   std::shared_ptr<const Team> team;
@@ -56,14 +62,30 @@ struct Resume {
 
 }  // namespace antiphon::message
 
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Post)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Cancel)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Abort)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Arrived)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Finished)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Alarm)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Close)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Halt)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Flush)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Advance)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::Resume)
+// clang-format off
+#if CAF_VERSION < 10000
+#define ANTIPHON_MESSAGE(name) CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::name)
+#else
+#define ANTIPHON_MESSAGE(name)                           \
+  CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::name) \
+  CAF_ADD_TYPE_ID(antiphon_private, (antiphon::message::name))
+CAF_BEGIN_TYPE_ID_BLOCK(antiphon_private, antiphon::detail::first_private_type_id)
+#endif
+
+ANTIPHON_MESSAGE(Post)
+ANTIPHON_MESSAGE(Cancel)
+ANTIPHON_MESSAGE(TakeBack)
+ANTIPHON_MESSAGE(Abort)
+ANTIPHON_MESSAGE(Arrived)
+ANTIPHON_MESSAGE(Finished)
+ANTIPHON_MESSAGE(Alarm)
+ANTIPHON_MESSAGE(Close)
+ANTIPHON_MESSAGE(Halt)
+ANTIPHON_MESSAGE(Flush)
+ANTIPHON_MESSAGE(Advance)
+ANTIPHON_MESSAGE(Resume)
+
+#if CAF_VERSION >= 10000
+CAF_END_TYPE_ID_BLOCK(antiphon_private)
+#endif
+// clang-format on

@@ -4,6 +4,7 @@
 #include <antiphon/detail/state.hpp>
 #include <antiphon/envelope.hpp>
 #include <antiphon/error.hpp>
+#include <antiphon/message.hpp>
 #include <antiphon/reduce_op.hpp>
 
 #include "actors/collectives/errand.hpp"
@@ -20,6 +21,8 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
+#include <stop_token>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -45,6 +48,8 @@ struct Operation {
   virtual ~Operation() = default;
 
   [[nodiscard]] virtual Particulars particulars() const noexcept { return {}; }
+  /// Whether `error` is a regular ending. If so, it has stored the value that says that.
+  virtual bool excuses(const Error& /*error*/) noexcept { return false; }
   /// Writes what the call was.
   void describe_in(CallRecord& record) const noexcept {
     record.name = name;
@@ -87,9 +92,20 @@ struct SendOperation final : Operation {
     return SendParticulars{team->rank_of(to), tag, bytes};
   }
 
+  /// Takes a copy of the list.
+  void set_parts(std::span<const ConstBuffer> list) {
+    if (list.size() == 1) {
+      parts = {&(only_part = list.front()), 1};
+    } else {
+      parts = several_parts = {list.begin(), list.end()};
+    }
+  }
+
   int to = 0;  ///< A peer.
   Tag tag;
-  std::vector<ConstBuffer> parts;
+  std::span<const ConstBuffer> parts;
+  ConstBuffer only_part;
+  std::vector<ConstBuffer> several_parts;
   std::size_t bytes = 0;
 
   std::uint32_t id = 0;  ///< The sender's.
@@ -100,7 +116,27 @@ enum class Purpose : std::uint8_t {
   take,     ///< With a buffer its future holds a `Status`, and without, a `Message`.
   probe,    ///< Its future holds an `Envelope`.
   discard,  ///< The same.
+  next,     ///< Its future holds a `Message`, or none at the end of the stream.
+  harvest,  ///< It adds to a `Harvest`, and its future holds nothing.
 };
+
+/// Messages that were there at the same time, for a stream to take in one operation. The stream
+/// must look at them however that operation ends.
+struct Harvest {
+  struct Item {
+    Message message;
+    std::uint64_t arrival;
+  };
+
+  std::vector<Item> items;  ///< With room for `limit`.
+  std::size_t limit = 0;
+};
+
+/// Whether a receive for a stream, which `stop` ends, has failed just because that is over.
+inline bool is_end_of_stream(const Error& error, const std::stop_token& stop) noexcept {
+  return error.code() == ErrorCode::peer_left ||
+         (error.code() == ErrorCode::cancelled && stop.stop_requested());
+}
 
 struct ReceiveOperation final : Operation {
   [[nodiscard]] Particulars particulars() const noexcept override {
@@ -108,15 +144,29 @@ struct ReceiveOperation final : Operation {
     return ReceiveParticulars{peers.empty() ? 0 : team->rank_of(peers.front()), peers.size(), tag};
   }
 
+  bool excuses(const Error& error) noexcept override {
+    const bool is_over = purpose == Purpose::next && is_end_of_stream(error, stream_stop);
+    if (is_over) {
+      static_cast<detail::ValueState<std::optional<Message>>*>(state)->store();
+    }
+    return is_over;
+  }
+
   SourceFilter from = any_source;  ///< Peers. A set is sorted, without repeats.
   TagFilter tag;
   std::optional<Buffer> buffer;
   Purpose purpose = Purpose::take;
+  std::stop_token stream_stop;
+  std::shared_ptr<const void> stream;  ///< Kept alive, since it passes its caller's stop on.
+  Harvest* harvest = nullptr;
 
   // The receiver's. It is waiting in `places`, or has been matched and is reading a message.
   std::uint64_t serial = 0;
   std::vector<ReceiveQueue::iterator> places;
   std::optional<std::pair<int, std::uint32_t>> message;  ///< Its source and id.
+  std::uint64_t arrival = 0;  ///< Of the message that it has got, among all.
+
+  bool given_back = false;  ///< The future's.
 };
 
 struct CollectiveOperation final : Operation {

@@ -56,13 +56,34 @@ void Rank::post(const AnyOperation& operation) {
     ledger_.enter(operation);
     // The frame that it waits for is often there by now, and taking it here saves a message.
     if (const auto peer = base.answered ? std::nullopt : awaited_peer(operation)) {
-      read_frames(router_.port(*peer));
+      take_frames(router_.port(*peer));
     }
+    finish_harvests();
   } catch (...) {
     const Error error = Error::from(std::current_exception());
     halt(error);
     ledger_.fail(base, error);
   }
+}
+
+Loop::Shortcut Rank::send_at_once(SendOperation& send) noexcept {
+  using enum Loop::Shortcut;
+  Sender* const sender = senders_[static_cast<std::size_t>(send.to)].get();
+  if (sender == nullptr || send.to == router_.rank() || refusal_ || revocations_.forbids(send) ||
+      ledger_.journal().is_tracing()) {
+    return declined;
+  }
+  try {
+    if (!sender->send_letter(send)) {
+      return declined;
+    }
+  } catch (...) {
+    halt(Error::from(std::current_exception()));
+    return declined;
+  }
+  ledger_.journal().begin(send);
+  ledger_.journal().end(send, nullptr);
+  return router_.port(send.to).flushed() ? done : unfinished;
 }
 
 std::optional<int> Rank::awaited_peer(const AnyOperation& operation) {
@@ -83,6 +104,13 @@ std::optional<int> Rank::awaited_peer(const AnyOperation& operation) {
 void Rank::cancel(const AnyOperation& operation) {
   if (!base_of(operation).answered) {
     interrupt(operation, {ErrorCode::cancelled, "was cancelled"});
+  }
+}
+
+void Rank::take_back(ReturnedLetter& letter) {
+  if (!halted_) {
+    receiver_.take_back(letter);
+    finish_harvests();
   }
 }
 
@@ -163,6 +191,25 @@ void Rank::on_job_finished(Job& job) {
 }
 
 void Rank::read_frames(Port& port) {
+  take_frames(port);
+  finish_harvests();
+}
+
+// A letter that misses the harvest goes through the backlog, which costs several times as much. So
+// the links are emptied first.
+void Rank::finish_harvests() {
+  for (std::uint64_t before = 0; receiver_.is_harvesting() && before != receiver_.harvested();) {
+    before = receiver_.harvested();
+    router_.for_each_open_port([this](Port& port) {
+      if (receiver_.is_harvesting() && port.peek() != nullptr) {
+        take_frames(port);
+      }
+    });
+  }
+  receiver_.bring_in_harvests();
+}
+
+void Rank::take_frames(Port& port) {
   if (halted_) {
     return;
   }
@@ -281,6 +328,7 @@ void Rank::close(std::shared_ptr<detail::State> closed) {
 }
 
 void Rank::see_to_endings() {
+  receiver_.bring_in_harvests();
   councils_.review();
   receiver_.review_own_messages();
   if (refusal_) {

@@ -24,12 +24,15 @@ class Rank {
   Rank(Router& router, Loop& loop, Ledger& ledger, const std::shared_ptr<const Team>& world);
 
   void post(const AnyOperation& operation);
+  /// Does a send that can be done on the spot, and that has no future yet.
+  [[nodiscard]] Loop::Shortcut send_at_once(SendOperation& send) noexcept;
   void cancel(const AnyOperation& operation);
   /// Fails the operations of `context`, and of its keys, here and on the rest of `team`.
   void abort(const Team& team, Context context, const Error& error,
              Revocations::Origin origin = Revocations::Origin::here);
   /// Takes the frames at the front of `peer`'s link, up to the next chunk.
   void read_frames(Port& port);
+  void take_back(ReturnedLetter& letter);
   void on_job_finished(Job& job);
   void on_alarm();
 
@@ -59,6 +62,8 @@ class Rank {
   void testify(Port& port, const Frame& inquiry);
 
   [[nodiscard]] static std::optional<int> awaited_peer(const AnyOperation& operation);
+  void take_frames(Port& port);
+  void finish_harvests();
   void dispatch(Port& port, const Frame& frame);
   void on_closing(Port& port);
   void on_goodbye(Port& port);

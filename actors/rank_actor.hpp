@@ -17,6 +17,9 @@ class RankActor final : public caf::event_based_actor {
         router_(*router),
         rank_(*router, *loop, *ledger, wiring->world) {}
 
+  /// For the holder of the loop, while this actor has no mail.
+  [[nodiscard]] Rank& rank() noexcept { return rank_; }
+
   caf::behavior make_behavior() override {
     // CAF tries these in order.
     return {
@@ -26,6 +29,9 @@ class RankActor final : public caf::event_based_actor {
         [this](const message::Post& post) { rank_.post(post.operation); },
         [this](const message::Finished& finished) {
           router_.guarded([&] { rank_.on_job_finished(*finished.job); });
+        },
+        [this](const message::TakeBack& returned) {
+          router_.guarded([&] { rank_.take_back(*returned.letter); });
         },
         [this](const message::Cancel& cancel) {
           router_.guarded([&] { rank_.cancel(cancel.operation); });

@@ -4,19 +4,37 @@
 #include "actors/transport_actor.hpp"
 #include "actors/worker.hpp"
 
+#include <caf/actor_cast.hpp>
 #include <caf/actor_system.hpp>
+#if CAF_VERSION >= 10000
+#include <caf/init_global_meta_objects.hpp>
+#endif
 
 #include <utility>
 
 namespace antiphon {
 namespace {
 
+#if CAF_VERSION >= 10000
+/// CAF's table of types may not grow while any actor system runs, a host program's included. So
+/// this is done when the library is loaded.
+[[maybe_unused]] const bool are_types_known = [] {
+  caf::core::init_global_meta_objects();
+  caf::init_global_meta_objects<caf::id_block::antiphon_private>();
+  return true;
+}();
+#endif
+
 template <class Message>
-void send(const caf::actor& receiver, Message message, caf::execution_unit* context) {
+void send(const caf::actor& receiver, Message message) {
   auto element = insist([&] {
+#if CAF_VERSION < 10000
     return caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(message));
+#else
+    return caf::make_mailbox_element(nullptr, caf::make_message_id(), std::move(message));
+#endif
   });
-  receiver->enqueue(std::move(element), context);
+  receiver->enqueue(std::move(element), nullptr);
 }
 
 }  // namespace
@@ -55,8 +73,7 @@ Troupe::~Troupe() {
   };
   send(actors_->rank, message::Halt{insist([] {
          return failure(ErrorCode::shutdown, "it was not over when the shutdown timeout passed");
-       })},
-       scheduler.context());
+       })});
   run_until_idle();
   actors_.reset();  // An actor that nobody can reach any more ends.
   run_until_idle();
@@ -75,11 +92,18 @@ std::string_view Troupe::transport_to(int peer) noexcept {
 
 template <class Message>
 void Troupe::post_to_rank(Message message) {
-  loop_.post([this, message = std::move(message)](caf::execution_unit* context) mutable {
-    send(actors_->rank, std::move(message), context);
-  });
+  loop_.post(
+      [this, message = std::move(message)]() mutable { send(actors_->rank, std::move(message)); });
 }
 
+bool Troupe::send_at_once(SendOperation& send) {
+  auto& actor = static_cast<RankActor&>(*caf::actor_cast<caf::abstract_actor*>(actors_->rank));
+  return loop_.cut_in([&] { return actor.rank().send_at_once(send); });
+}
+
+void Troupe::take_back(std::shared_ptr<ReturnedLetter> letter) {
+  post_to_rank(message::TakeBack{std::move(letter)});
+}
 void Troupe::post(AnyOperation operation) { post_to_rank(message::Post{std::move(operation)}); }
 void Troupe::cancel(AnyOperation operation) { post_to_rank(message::Cancel{std::move(operation)}); }
 void Troupe::abort(std::shared_ptr<const Team> team, Context context, const Error& error) {
@@ -90,33 +114,27 @@ void Troupe::close(std::shared_ptr<detail::State> closed) {
 }
 
 void Troupe::resume(std::weak_ptr<Job> job) {
-  loop_.post([this, job = std::move(job)](caf::execution_unit* context) {
-    send(actors_->worker, message::Resume{job}, context);
-  });
+  loop_.post([this, job = std::move(job)] { send(actors_->worker, message::Resume{job}); });
 }
 
-void Troupe::arrived(int peer) {
-  send(actors_->rank, message::Arrived{peer}, loop_.scheduler().context());
-}
+void Troupe::arrived(int peer) { send(actors_->rank, message::Arrived{peer}); }
 
 void Troupe::finished(std::shared_ptr<Job> job) {
-  send(actors_->rank, message::Finished{std::move(job)}, loop_.scheduler().context());
+  send(actors_->rank, message::Finished{std::move(job)});
 }
 
 void Troupe::alarm() {
-  loop_.scheduler().leave_mail(
-      [this](caf::execution_unit* context) { send(actors_->rank, message::Alarm{}, context); });
+  loop_.scheduler().leave_mail([this] { send(actors_->rank, message::Alarm{}); });
 }
 
 void Troupe::flush(int peer) {
-  send(actors_->transports[router_.transport_of(peer)], message::Flush{peer},
-       loop_.scheduler().context());
+  send(actors_->transports[router_.transport_of(peer)], message::Flush{peer});
 }
 
 void Troupe::advance(std::shared_ptr<Job> job) {
   const auto peer = job->peer();
   send(peer ? actors_->transports[router_.transport_of(*peer)] : actors_->worker,
-       message::Advance{std::move(job)}, loop_.scheduler().context());
+       message::Advance{std::move(job)});
 }
 
 }  // namespace antiphon

@@ -3,6 +3,7 @@
 #include <antiphon/executor.hpp>
 
 #include "actors/ledger.hpp"
+#include "actors/messaging/envelopes.hpp"
 #include "actors/operation.hpp"
 #include "actors/routing/router.hpp"
 #include "runtime/completion_pool.hpp"
@@ -24,8 +25,8 @@ struct Wiring {
   /// Why each peer has the transport that it has.
   std::function<std::string(int peer)> transport_reason;
   /// If set, is called at the end when a peer has been lost.
-std::function<void()> after_loss;
-std::shared_ptr<Heap> heap;  ///< Null where there is no shared memory.
+  std::function<void()> after_loss;
+  std::shared_ptr<Heap> heap;  ///< Null where there is no shared memory.
   std::shared_ptr<CompletionPool> completion_pool = std::make_shared<CompletionPool>();
   Log log;
   std::optional<Trace> trace;
@@ -49,7 +50,10 @@ class Troupe final : private Mail {
 
   // For any thread.
   void post(AnyOperation operation);
+  /// Returns whether `send` is over, without a message. Otherwise it must be posted.
+  [[nodiscard]] bool send_at_once(SendOperation& send);
   void cancel(AnyOperation operation);
+  void take_back(std::shared_ptr<ReturnedLetter> letter);
   void abort(std::shared_ptr<const Team> team, Context context, const Error& error);
   void close(std::shared_ptr<detail::State> closed);
   void resume(std::weak_ptr<Job> job);

@@ -1,6 +1,8 @@
 # Finds the core of the C++ Actor Framework, whose 0.17 packages have no CMake config.
 # Defines CAF::core.
 
+# Set CAF_ROOT to the prefix of another copy.
+
 find_path(CAF_INCLUDE_DIR caf/config.hpp)
 find_library(CAF_CORE_LIBRARY caf_core)
 mark_as_advanced(CAF_INCLUDE_DIR CAF_CORE_LIBRARY)
@@ -8,6 +10,11 @@ mark_as_advanced(CAF_INCLUDE_DIR CAF_CORE_LIBRARY)
 set(CAF_VERSION 0)
 if(CAF_INCLUDE_DIR)
   file(READ ${CAF_INCLUDE_DIR}/caf/config.hpp caf_config)
+  file(GLOB caf_build_config ${CAF_INCLUDE_DIR}/caf/detail/build_config.hpp)
+  if(caf_build_config)
+    file(READ ${caf_build_config} caf_more)
+    string(APPEND caf_config "${caf_more}")
+  endif()
   if(caf_config MATCHES "#define CAF_VERSION ([0-9]+)")
     math(EXPR caf_major "${CMAKE_MATCH_1} / 10000")
     math(EXPR caf_minor "${CMAKE_MATCH_1} / 100 % 100")

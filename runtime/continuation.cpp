@@ -9,6 +9,7 @@
 #include "runtime/waiter.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace antiphon::detail {
@@ -31,8 +32,9 @@ class Continuation::Ticket {
   ~Ticket() {
     if (link_) {
       CompletionPool::of(link_->state().host()).submit([link = link_] {
-        link->execute(nullptr, std::make_exception_ptr(Error(ErrorCode::broken_promise, "via",
-                                                             "the executor dropped the task")));
+        link->execute(/*for_executor=*/true, nullptr,
+                      std::make_exception_ptr(Error(ErrorCode::broken_promise, "via",
+                                                    "the executor dropped the task")));
       });
     }
   }
@@ -49,7 +51,7 @@ class Continuation::Ticket {
       return;
     }
     const bool before = std::exchange(Running::on_executor, true);
-    link->execute(nullptr, nullptr);
+    link->execute(/*for_executor=*/true, nullptr, nullptr);
     Running::on_executor = before;
   }
 
@@ -87,10 +89,10 @@ void notify_all(Listeners listeners) noexcept {
   notifying = before;
 }
 
-void Continuation::start(const Inputs& inputs, Trigger trigger, Executor executor) {
+void Continuation::start(const Inputs& inputs, Trigger trigger, const Executor& executor) {
   inputs_ = inputs;
   trigger_ = trigger;
-  executor_ = std::move(executor);
+  executor_ = executor.reserve();
   missing_ = trigger == Trigger::all || inputs.empty() ? inputs.size() : 1;
   subscribe_to(inputs);
 }
@@ -166,51 +168,84 @@ void Continuation::hand_to_executor(bool may_run_inline) noexcept {
 
 void Continuation::run(Waiter* runner) noexcept {
   if (runner != nullptr) {
-    CompletionPool::of(present_host()).retract(this);
+    const auto host = present_host();
+    CompletionPool::of(host).retract(this);
+    if (host) {
+      host->attend();
+    }
   }
-  execute(runner, nullptr);
+  execute(/*for_executor=*/false, runner, nullptr);
 }
 
-void Continuation::execute(Waiter* runner, std::exception_ptr failure) noexcept {
+void Continuation::execute(bool for_executor, Waiter* runner, std::exception_ptr failure) noexcept {
   std::unique_lock lock(mutex_);
-  const bool ours = phase_ == Phase::runnable;
-  Inputs inputs;
-  if (ours) {
-    phase_ = Phase::running;
-    inputs = std::exchange(inputs_, {});
+  // A task may be left over from an earlier wait of this link, for which it had no executor.
+  if (phase_ != Phase::runnable || for_executor != static_cast<bool>(executor_)) {
+    lock.unlock();
+    if (runner != nullptr) {
+      runner->reopen();
+    }
+    return;
   }
+  phase_ = Phase::running;
+  Inputs inputs = std::exchange(inputs_, {});
   lock.unlock();
-
-  std::shared_ptr<State> inner;
-  if (ours) {
-    if (trigger_ == Trigger::any) {
-      std::ranges::for_each(inputs, [this](auto& input) { input->unsubscribe(*this); });
-    }
-    try {
-      if (forwarding_) {
-        adopt(*inputs.front());
-      } else if (!failure) {
-        const Running running(this);
-        inner = invoke();
-      }
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    // What the function owned is gone by the time anybody sees the outcome.
-    discard();
-    inputs.clear();
+  if (trigger_ == Trigger::any) {
+    std::ranges::for_each(inputs, [this](auto& input) { input->unsubscribe(*this); });
   }
+  proceed(std::move(inputs), runner, std::move(failure));
+}
+
+void Callback::proceed(Inputs inputs, Waiter* runner, std::exception_ptr failure) noexcept {
+  std::shared_ptr<State> inner;
+  try {
+    if (forwards()) {
+      adopt(*inputs.front());
+    } else if (!failure) {
+      const Running running(this, nullptr);
+      inner = invoke();
+    }
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  // What the function owned is gone by the time anybody sees the outcome.
+  discard();
+  inputs.clear();
   if (runner != nullptr) {
     runner->reopen();
   }
-  if (inner) {
-    forward(inner);
-  } else if (ours) {
-    state().settle(std::move(failure));
+  inner ? forward(inner) : state().settle(std::move(failure));
+}
+
+void Continuation::await(const std::shared_ptr<State>& input, const Executor& executor) noexcept {
+  auto [inputs, kept, reserved] =
+      insist([&] { return std::tuple(Inputs{input}, Inputs{input}, executor.reserve()); });
+  const auto self = shared_from_this();
+  std::unique_lock lock(mutex_);
+  std::swap(inputs_, kept);
+  std::swap(executor_, reserved);
+  phase_ = Phase::subscribing;
+  missing_ = 1;
+  const bool cancelled = cancelled_;
+  const auto waiter = waiter_;
+  lock.unlock();
+
+  // From here on the link may be running again, and `input` and `executor` may be gone.
+  subscribe_to(inputs);
+  if (waiter) {
+    enlist(*inputs.front(), waiter);
+  }
+  if (cancelled) {
+    inputs.front()->cancel();
   }
 }
 
-void Continuation::forward(const std::shared_ptr<State>& inner) {
+bool Continuation::is_cancelled() {
+  const std::scoped_lock lock(mutex_);
+  return cancelled_;
+}
+
+void Continuation::forward(const std::shared_ptr<State>& inner) noexcept {
   // A loop written as recursion would leave one forwarding link for each round. Those that nobody
   // else can see drop out here, so that it runs in constant memory.
   auto target = shared_from_this();
@@ -223,24 +258,11 @@ void Continuation::forward(const std::shared_ptr<State>& inner) {
     target = std::move(outer);
   }
 
-  auto [inputs, kept] = insist([&] { return std::pair(Inputs{inner}, Inputs{inner}); });
   std::unique_lock lock(target->mutex_);
-  const Inputs skipped = std::exchange(target->inputs_, std::move(kept));
-  const Executor used = std::exchange(target->executor_, {});
   target->forwarding_ = true;
-  target->phase_ = Phase::subscribing;
-  target->missing_ = 1;
-  cancelled = target->cancelled_ = cancelled || target->cancelled_;
-  const auto waiter = target->waiter_;
+  target->cancelled_ = cancelled || target->cancelled_;
   lock.unlock();
-
-  target->subscribe_to(inputs);
-  if (waiter) {
-    enlist(*inner, waiter);
-  }
-  if (cancelled) {
-    inner->cancel();
-  }
+  target->await(inner, {});
 }
 
 // A forwarding link consumed the only future of its input. If it is the only listener too, then

@@ -18,6 +18,8 @@ class Host {
   /// Drives the loop until `done` or `deadline`, or until it has been idle for a while. In that
   /// last case the background thread has taken over, and the caller should sleep.
   virtual void drive(const std::atomic<bool>& done, TimePoint deadline) = 0;
+  /// Says that a waiting thread is at work, and will soon `drive` or post.
+  virtual void attend() noexcept = 0;
   /// Gives the loop one turn, if it is free.
   virtual void poll() = 0;
   virtual CompletionPool& completion_pool() noexcept = 0;

@@ -217,9 +217,11 @@ void Loop::run_in_background() {
 void Loop::work_unattended(bool only_while_busy) {
   // Never for long at a stretch, since only the poller hears that a peer has died.
   Spinner spinner(background_spin, TimePoint::clock::now() + (10 * tick), crowded_);
-  while (waiters_.load(std::memory_order_relaxed) == 0) {
+  for (int turns = 1; waiters_.load(std::memory_order_relaxed) == 0; ++turns) {
     const bool progress = try_turn();
-    if (!progress && only_while_busy && !busy_.load(std::memory_order_relaxed)) {
+    // A flood of messages is left to the thread that is receiving them.
+    if (only_while_busy && (!progress || turns > turns_after_post) &&
+        !busy_.load(std::memory_order_relaxed)) {
       return;
     }
     if (!spinner.after_turn(progress)) {

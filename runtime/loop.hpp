@@ -8,6 +8,7 @@
 #include "runtime/scheduler.hpp"
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <thread>
 
@@ -54,18 +55,47 @@ class Loop {
   /// Joins the background thread and takes the loop for good.
   void stop() noexcept;
 
-  /// Has `send(context)` mail an actor, now or soon, and takes a few turns if the loop is free.
+  /// Has `send()` mail an actor, now or soon, and takes a few turns if the loop is free.
   template <class Send>
   void post(Send send) {
     if (try_acquire()) {
       const Hold hold(*this);
       scheduler_.deliver_mail();  // This thread's earlier calls may be among it.
-      send(scheduler_.context());
+      send();
       turn();
     } else {
       scheduler_.leave_mail(insist([&] { return Scheduler::Send(std::move(send)); }));
     }
     follow_up();
+  }
+
+  /// What came of a `cut_in`.
+  enum class Shortcut : std::uint8_t { declined, done, unfinished };
+
+  /// Calls `act` in place of an actor, if the loop is free and no actor has mail that it could
+  /// overtake. Returns false if it has not, or `act` has declined. The caller must then `post`.
+  template <class Act>
+  bool cut_in(Act act) {
+    if (!try_acquire()) {
+      return false;
+    }
+    Shortcut outcome = Shortcut::declined;
+    {
+      const Hold hold(*this);
+      if (!scheduler_.has_local_work() && !scheduler_.has_remote_work()) {
+        outcome = act();
+      }
+      // What is unfinished is waiting for room, which it is no use asking for every time.
+      if (outcome == Shortcut::unfinished && unfinished_cuts_++ % cuts_per_turn == 0) {
+        turn();
+      } else if (outcome == Shortcut::done) {
+        unfinished_cuts_ = 0;
+      }
+    }
+    if (outcome == Shortcut::unfinished || scheduler_.has_remote_work()) {
+      follow_up();
+    }
+    return outcome != Shortcut::declined;
   }
 
   /// Waits for the loop, and calls `look` while it holds it.
@@ -84,6 +114,8 @@ class Loop {
 
   /// Takes turns until `done` or `deadline`, or until the loop has been idle for a while.
   void drive(const std::atomic<bool>& done, TimePoint deadline);
+  /// Counts as a wait that has just been served.
+  void attend() noexcept { waited_.store(true, std::memory_order_relaxed); }
   /// Takes one turn if the loop is free.
   void poll();
   /// Does once what the background thread does. Returns whether there was anything to do.
@@ -111,6 +143,8 @@ class Loop {
     Loop& loop_;
   };
 
+  static constexpr unsigned cuts_per_turn = 32;
+
   bool try_acquire() noexcept {
     return !held_.load(std::memory_order_relaxed) && !held_.exchange(true);
   }
@@ -132,6 +166,7 @@ class Loop {
   Poller poller_;
   Source* source_ = nullptr;
   detail::Listeners listeners_;
+  unsigned unfinished_cuts_ = 0;  ///< In a row.
 
   std::atomic<bool> held_ = false;
   std::atomic<bool> unfinished_ = false;  ///< The last turn left actors with mail.

@@ -10,32 +10,38 @@
 
 namespace antiphon {
 
-Message::Message(int source, Tag tag, std::vector<Buffer> shapes)
-    : source_(source), tag_(tag), parts_(std::move(shapes)) {
-  std::size_t total = alignment;
-  for (const Buffer& part : parts_) {
+Message::Message(int source, Tag tag, std::span<const Buffer> shapes)
+    : source_(source), part_count_(static_cast<std::uint32_t>(shapes.size())), tag_(tag) {
+  // No byte more than it takes: the allocator is quickest up to 120.
+  std::size_t data_bytes = 0;
+  for (const Buffer& shape : shapes) {
     std::size_t bytes = 0;
-    if (__builtin_mul_overflow(part.count(), part.type().size(), &bytes) || bytes > PTRDIFF_MAX ||
-        __builtin_add_overflow(total, round_up(bytes, alignment), &total)) {
+    if (__builtin_mul_overflow(shape.count(), shape.type().size(), &bytes) ||
+        __builtin_add_overflow(round_up(data_bytes, alignment), bytes, &data_bytes) ||
+        data_bytes > PTRDIFF_MAX) {
       throw std::bad_alloc();
     }
   }
+  constexpr std::size_t given = __STDCPP_DEFAULT_NEW_ALIGNMENT__;
+  const std::size_t total = round_up(shapes.size_bytes(), given) + (alignment - given) + data_bytes;
   storage_ = std::make_unique_for_overwrite<std::byte[]>(total);
-  std::byte* next = storage_.get() + (-address_of({storage_.get(), total}) % alignment);
-  for (Buffer& part : parts_) {
-    part = Buffer(next, part.count(), part.type());
-    next += round_up(part.size_bytes(), alignment);
+  auto* part = reinterpret_cast<Buffer*>(storage_.get());
+  std::byte* next = storage_.get() + shapes.size_bytes();
+  for (const Buffer& shape : shapes) {
+    next += -address_of({next, 0}) % alignment;
+    std::construct_at(part++, next, shape.count(), shape.type());
+    next += shape.size_bytes();
   }
 }
 
 const Buffer& Message::checked_part(std::size_t index, ElementType type) const {
-  if (index >= parts_.size()) {
+  if (index >= parts().size()) {
     throw Error(ErrorCode::invalid_argument, "Message::part",
                 fmt::format("`index` is {}, but the message from rank {} has {} part(s)", index,
-                            source_, parts_.size()),
+                            source_, parts().size()),
                 {source_});
   }
-  const Buffer& part = parts_[index];
+  const Buffer& part = parts()[index];
   if (part.type() != type) {
     throw Error(ErrorCode::mismatch, "Message::part",
                 fmt::format("rank {} sent part {} as {}[{}], but it is read as {}", source_, index,
@@ -46,7 +52,7 @@ const Buffer& Message::checked_part(std::size_t index, ElementType type) const {
 }
 
 void Message::expect_one_element(std::size_t index) const {
-  if (const std::size_t count = parts_[index].count(); count != 1) {
+  if (const std::size_t count = parts()[index].count(); count != 1) {
     throw Error(ErrorCode::mismatch, "Message::value",
                 fmt::format("rank {} sent {} elements in part {}, not one", source_, count, index),
                 {source_});

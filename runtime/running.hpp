@@ -1,22 +1,32 @@
 #pragma once
 
+#include "runtime/waiter.hpp"
+
 #include <utility>
 
 namespace antiphon::detail {
 
-class Continuation;
-
-/// Marks this thread as being inside a continuation's function.
+/// Marks this thread, which `runner` may have lent, as being inside a link's code.
 class Running {
  public:
-  explicit Running(Continuation* link) noexcept : outer_(std::exchange(innermost, link)) {
+  Running(Continuation* link, Waiter* runner) noexcept
+      : outer_(std::exchange(innermost, link)), outer_runner_(std::exchange(lender, runner)) {
     ++depth;
   }
   Running(const Running&) = delete;
   Running& operator=(const Running&) = delete;
   ~Running() {
+    wind_up(*innermost);
     innermost = outer_;
+    lender = outer_runner_;
     --depth;
+  }
+
+  /// Lets the waiter that is running `link` on this thread, if any, take its next link.
+  static void wind_up(const Continuation& link) noexcept {
+    if (innermost == &link && lender != nullptr) {
+      std::exchange(lender, nullptr)->reopen();
+    }
   }
 
   static inline thread_local Continuation* innermost = nullptr;
@@ -25,7 +35,10 @@ class Running {
   static inline thread_local bool on_executor = false;
 
  private:
+  static inline thread_local Waiter* lender = nullptr;
+
   Continuation* outer_;
+  Waiter* outer_runner_;
 };
 
 }  // namespace antiphon::detail

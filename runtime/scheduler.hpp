@@ -9,28 +9,28 @@
 // NOLINTBEGIN(readability-identifier-naming)
 namespace caf {
 class actor_system;
-class execution_unit;
 class resumable;
 }  // namespace caf
 // NOLINTEND(readability-identifier-naming)
 
 namespace antiphon {
 
-/// A CAF actor system that has no threads: its actors run when the holder of the loop calls `run`.
+class ActorSystem;
+
+/// A CAF actor system that has no workers: its actors run when the holder of the loop calls `run`.
 ///
 /// Only the holder ever calls CAF. Other threads leave their mail here, under a lock that
 /// ThreadSanitizer can see, as it cannot see into an uninstrumented CAF's mailboxes.
 class Scheduler {
  public:
-  /// Mails an actor, in the given context.
-  using Send = std::function<void(caf::execution_unit*)>;
+  /// Mails an actor.
+  using Send = std::function<void()>;
+
   Scheduler();
   ~Scheduler();
 
   /// Calls `spawn` with the actor system. Nobody may be driving the loop.
   void set_up(const std::function<void(caf::actor_system&)>& spawn);
-  /// The context in which the holder of the loop sends messages.
-  [[nodiscard]] caf::execution_unit* context() noexcept { return context_; }
 
   /// For a thread without the loop.
   void leave_mail(Send send);
@@ -48,16 +48,17 @@ class Scheduler {
   /// Ends the actor system, whose actors must have been told to quit.
   void stop() noexcept;
 
+  /// For CAF: `actor`, which now holds one more reference, has mail.
+  void enqueue(caf::resumable* actor);
+
  private:
-  class Coordinator;
-  struct System;
+  void end_system() noexcept;
 
   std::vector<caf::resumable*> local_;  ///< Each actor at most once.
   std::vector<Send> remote_;            ///< At most one for each call of the program's.
   std::mutex remote_mutex_;
   std::atomic<bool> remote_pending_ = false;
-  caf::execution_unit* context_ = nullptr;
-  std::unique_ptr<System> system_;
+  std::unique_ptr<ActorSystem> system_;
 };
 
 }  // namespace antiphon

@@ -59,6 +59,11 @@ class Scope::Members : public std::enable_shared_from_this<Members> {
     std::ranges::for_each(pending(), &detail::State::cancel);
   }
 
+  bool cancelled() {
+    const std::scoped_lock lock(mutex_);
+    return cancelled_;
+  }
+
  private:
   struct Member {
     std::shared_ptr<detail::State> state;
@@ -141,6 +146,7 @@ void Scope::add(const std::shared_ptr<detail::State>& state, bool report_failure
 
 Future<void> Scope::join() { return members_->join(); }
 void Scope::cancel() { members_->cancel(); }
+bool Scope::cancelled() const { return members_->cancelled(); }
 std::size_t Scope::pending() const { return members_->pending().size(); }
 
 }  // namespace antiphon

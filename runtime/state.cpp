@@ -4,6 +4,7 @@
 
 #include "runtime/host.hpp"
 #include "runtime/insist.hpp"
+#include "runtime/running.hpp"
 #include "runtime/waiter.hpp"
 
 namespace antiphon::detail {
@@ -88,6 +89,20 @@ void State::sleep_until(TimePoint deadline) {
 }
 
 void State::cancel() { Continuation::cancel_chain(*this); }
+
+void State::abandon() noexcept {
+  // As on an executor, a wait that might need this thread ends once the operations are over.
+  const bool before = std::exchange(Running::on_executor, true);
+  try {
+    cancel();
+    block(/*lends_thread=*/false);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+  Running::on_executor = before;
+  if (ready()) {
+    give_back(nullptr);
+  }
+}
 
 void State::settle(std::exception_ptr exception) noexcept {
   notify_all(publish(std::move(exception)));

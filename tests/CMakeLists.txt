@@ -37,6 +37,7 @@ add_executable(
   unit/backlog_test.cpp
   unit/channel_test.cpp
   unit/combinators_test.cpp
+  unit/coroutine_test.cpp
   unit/diagnostics_test.cpp
   unit/future_test.cpp
   unit/future_threads_test.cpp
@@ -59,7 +60,7 @@ if(ANTIPHON_SANITIZE MATCHES undefined)
   set(exceptions --run_test=!runtime/running_out_of_descriptors_is_an_error_at_whichever_step
                  --run_test=!lost_peer/a_rank_without_descriptors_fails_by_itself_and_accuses_nobody)
 endif()
-foreach(suite IN ITEMS backlog channel combinators diagnostics future future_threads heap joining
+foreach(suite IN ITEMS backlog channel combinators coroutines diagnostics future future_threads heap joining
                        kernels launcher lost_peer reduce_op region runtime schedules security tcp_links
                        types)
   add_test(NAME unit.${suite} COMMAND unit_tests --run_test=${suite} ${exceptions})
@@ -78,7 +79,8 @@ add_executable(
   conformance/exchanges_test.cpp
   conformance/groups_test.cpp
   conformance/messages_test.cpp
-  conformance/recovery_test.cpp)
+  conformance/recovery_test.cpp
+  conformance/stream_test.cpp)
 target_link_libraries(conformance_tests PRIVATE antiphon::antiphon test_support)
 precompile_check_header(conformance_tests)
 
@@ -112,6 +114,8 @@ foreach(transport IN ITEMS shm tcp)
 endforeach()
 
 add_conformance_test(threads.tls.3 ANTIPHON_TRANSPORT=tcp ANTIPHON_TLS=1 ANTIPHON_TEST_RANKS=3 ${conformance})
+
+add_subdirectory(integration)
 
 # Real kills and freezes.
 add_executable(antiphon-ordeal ordeal/main.cpp ordeal/player.cpp support/sockets.cpp)

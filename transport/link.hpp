@@ -49,7 +49,10 @@ class Link {
   [[nodiscard]] virtual bool has_room(std::size_t body_bytes) = 0;
   /// Takes a frame for which there is room. Its memory is free again on return.
   virtual void send(const Frame& frame) = 0;
-  /// The same, but a link that cannot take the body at once may go on reading it where it lies.
+  /// The same for one of a run of frames, none of which need leave before `end_run`.
+  virtual void send_in_run(const Frame& frame) { send(frame); }
+  virtual void end_run() noexcept {}
+  /// Like `send`, but a link that cannot take the body at once may go on reading it where it lies.
   /// Returns true if so. That ends when it has room again, or at `copy_unsent`.
   [[nodiscard]] virtual bool send_in_place(const Frame& frame) {
     send(frame);

@@ -4,6 +4,7 @@
 #include "actors/collectives/execution.hpp"
 #include "actors/operation.hpp"
 #include "actors/routing/router.hpp"
+#include "transport/stored_frame.hpp"
 
 #include <optional>
 #include <vector>

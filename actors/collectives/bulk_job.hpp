@@ -2,6 +2,7 @@
 
 #include "actors/collectives/execution.hpp"
 #include "actors/routing/job.hpp"
+#include "transport/stored_frame.hpp"
 
 #include <map>
 #include <optional>

@@ -19,6 +19,7 @@ class Journal {
 
   [[nodiscard]] Counters& counters() noexcept { return counters_; }
   [[nodiscard]] const Log& log() const noexcept { return log_; }
+  [[nodiscard]] bool is_tracing() const noexcept { return trace_.has_value(); }
 
   /// `operation` must last until its `end`.
   void begin(Operation& operation) noexcept {

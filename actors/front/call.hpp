@@ -3,6 +3,7 @@
 #include <antiphon/group.hpp>
 
 #include "actors/front/engine.hpp"
+#include "actors/front/receives.hpp"
 #include "actors/operation.hpp"
 
 #include <memory>
@@ -23,11 +24,7 @@ class Call {
     auto call = std::make_shared<Pending<Kind, T>>(group.engine_);
     Kind& operation = call->operation;
     operation.name = name;
-    operation.team = group.team_;
-    operation.context = group.context_;
-    operation.family = group.family_;
-    operation.key = group.key_;
-    operation.label = group.name_;
+    address(operation, group);
     operation.timeout = timeout_for(group, options);
     operation.deadline = options.deadline.value_or(TimePoint::max());
     operation.state = call.get();
@@ -45,7 +42,7 @@ class Call {
       const Error error = Error::from(std::current_exception());
       operation.answered = true;
       operation.errand.reset();
-      call->settle(failure_of(operation, error));
+      call->settle(operation.excuses(error) ? nullptr : failure_of(operation, error));
       if constexpr (std::is_same_v<Kind, CollectiveOperation>) {
         operation.refusal = error;  // It still takes its turn, or the next call would.
       } else {
@@ -71,6 +68,19 @@ class Call {
                                            collective.operands.flow = flow;
                                            fill(collective);
                                          });
+  }
+
+  /// Makes `operation` one of `group`.
+  static void address(Operation& operation, const Group& group) noexcept {
+    operation.team = group.team_;
+    operation.context = group.context_;
+    operation.family = group.family_;
+    operation.key = group.key_;
+    operation.label = group.name_;
+  }
+
+  static const std::shared_ptr<Engine>& engine(const Group& group) noexcept {
+    return group.engine_;
   }
 
   static Timeout timeout_for(const Group& group, const CallOptions& options) noexcept {
@@ -116,6 +126,18 @@ class Call {
 
     void interrupt() override {
       engine_of(operation).cancel(std::shared_ptr<Kind>(this->shared_from_this(), &operation));
+    }
+
+    [[nodiscard]] bool is_receive() const noexcept override { return Receipt<T>; }
+
+    bool give_back([[maybe_unused]] const Buffer* moved) noexcept override {
+      if constexpr (Receipt<T>) {
+        // An owned buffer moves only once its status has been taken.
+        return this->value() != nullptr && (moved != nullptr || !this->is_taken()) &&
+               !std::exchange(operation.given_back, true) &&
+               antiphon::give_back(operation, *this->value(), moved);
+      }
+      return false;
     }
 
     Kind operation;

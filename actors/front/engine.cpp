@@ -56,6 +56,11 @@ std::shared_ptr<void> Engine::allocate(std::size_t bytes) {
   throw refusal();
 }
 
+std::shared_ptr<ValueState<void>> Engine::success() noexcept {
+  return insist(
+      [&] { return std::make_shared<ValueState<void>>(shared_from_this(), State::Ready{}); });
+}
+
 Error Engine::refusal() const {
   return birthplace_.left_behind()
              ? failure(ErrorCode::unsupported,
@@ -71,10 +76,30 @@ void Engine::post(AnyOperation operation) {
   }
 }
 
+bool Engine::send_at_once(SendOperation& send) {
+  const Visit visit{*this};
+  return visit && troupe_->send_at_once(send);
+}
+
 void Engine::cancel(AnyOperation operation) {
   if (const Visit visit{*this}) {
     troupe_->cancel(std::move(operation));
   }
+}
+
+bool Engine::take_back(const Operation& receive, int rank, Tag tag, std::uint64_t arrival,
+                       std::span<const Buffer> parts) noexcept try {
+  const Visit visit{*this};
+  if (visit && rank != no_rank) {
+    const std::vector<ConstBuffer> data(parts.begin(), parts.end());
+    const EnvelopeHead head = envelope_of(receive, tag, data);
+    StoredFrame letter({object_bytes(head), envelope_body(data, /*with_data=*/true)});
+    troupe_->take_back(std::make_shared<ReturnedLetter>(
+        ReturnedLetter{receive.team->peer(rank), arrival, std::move(letter)}));
+  }
+  return static_cast<bool>(visit);
+} catch (const std::bad_alloc&) {
+  return false;
 }
 
 void Engine::abort(std::shared_ptr<const Team> team, Context context, const Error& error) {

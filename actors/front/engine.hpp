@@ -9,6 +9,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -34,10 +35,19 @@ class Engine final : public Host, public Offstage, public std::enable_shared_fro
     return (numbers_given_.fetch_add(1) * max_ranks) + static_cast<std::uint64_t>(world_->rank());
   }
 
+  /// The state of an operation that has succeeded.
+  [[nodiscard]] std::shared_ptr<ValueState<void>> success() noexcept;
+
   /// Throws `Error`.
   [[nodiscard]] std::shared_ptr<void> allocate(std::size_t bytes);
   void post(AnyOperation operation);
+  /// Returns whether `send` is over, without a message. Otherwise it must be posted.
+  [[nodiscard]] bool send_at_once(SendOperation& send);
   void cancel(AnyOperation operation);
+  /// Makes a message that `receive`, or its like, has taken from `rank` unmatched again. Returns
+  /// false if there is no memory for that, or this runtime has shut down.
+  bool take_back(const Operation& receive, int rank, Tag tag, std::uint64_t arrival,
+                 std::span<const Buffer> parts) noexcept;
   void abort(std::shared_ptr<const Team> team, Context context, const Error& error);
 
   [[nodiscard]] Counters counters();
@@ -51,6 +61,7 @@ class Engine final : public Host, public Offstage, public std::enable_shared_fro
     check_process();
     loop_.drive(done, deadline);
   }
+  void attend() noexcept override { loop_.attend(); }
   void poll() override {
     check_process();
     loop_.poll();

@@ -4,6 +4,7 @@
 
 #include "actors/front/arguments.hpp"
 #include "actors/front/call.hpp"
+#include "actors/front/receives.hpp"
 
 #include <utility>
 
@@ -31,21 +32,55 @@ Future<T> start_receive(const Group& group, const char* name, const std::optiona
         if (data) {
           check_buffer("data", *data);
         }
-        auto peers = checked_sources(from, *receive.team);
-        if (!peers) {
+        if (!aim(receive, from, tag)) {
           store_value(receive, nothing_received<T>(tag.tag().value_or(Tag{})));
           receive.answered = true;
           return;
         }
         receive.buffer = data;
         receive.purpose = purpose;
-        receive.tag = tag;
-        receive.from = std::move(*peers);
         // A server may rightly wait for its next request for ever.
         if (receive.from.ranks().size() != 1) {
           receive.timeout = options.timeout.value_or(no_timeout);
         }
       });
+}
+
+void fill_send(SendOperation& send, std::span<const ConstBuffer> parts, int to, Tag tag) {
+  if (to != no_rank) {
+    check_rank("to", to, send.team->size());
+  }
+  if (parts.empty() || parts.size() > Parts::max_count) {
+    refuse_argument("`parts` has {} parts; a message has 1 to {}", parts.size(), Parts::max_count);
+  }
+  for (const ConstBuffer& part : parts) {
+    check_buffer(parts.size() == 1 ? "data" : "parts", part);
+    send.bytes += part.size_bytes();
+  }
+  send.set_parts(parts);
+  send.answered = to == no_rank;
+  send.to = to == no_rank ? to : send.team->peer(to);
+  send.tag = tag;
+}
+
+/// A small send that nothing holds up needs no message, which would cost more than all the rest
+/// of it. Gives an empty future otherwise.
+Future<void> try_to_send_at_once(const Group& group, std::span<const ConstBuffer> parts, int to,
+                                 Tag tag, const CallOptions& options) {
+  const auto& engine = detail::Call::engine(group);
+  if (parts.size() != 1 || to == no_rank || options.stop_token.stop_requested() ||
+      parts.front().size_bytes() >= engine->settings().inline_bytes) {
+    return {};
+  }
+  SendOperation send;
+  send.name = "send";
+  detail::Call::address(send, group);
+  try {
+    fill_send(send, parts, to, tag);
+  } catch (const Error&) {
+    return {};
+  }
+  return engine->send_at_once(send) ? detail::Access::make(engine->success()) : Future<void>();
 }
 
 void check_batch(const Batch& batch, const Team& team) {
@@ -73,23 +108,11 @@ void check_batch(const Batch& batch, const Team& team) {
 
 Future<void> Group::send_parts(std::span<const ConstBuffer> parts, int to, Tag tag,
                                const CallOptions& options) const {
-  return detail::Call::start<SendOperation, void>(*this, "send", options, [&](SendOperation& send) {
-    if (to != no_rank) {
-      check_rank("to", to, size());
-    }
-    if (parts.empty() || parts.size() > Parts::max_count) {
-      refuse_argument("`parts` has {} parts; a message has 1 to {}", parts.size(),
-                      Parts::max_count);
-    }
-    for (const ConstBuffer& part : parts) {
-      check_buffer(parts.size() == 1 ? "data" : "parts", part);
-      send.bytes += part.size_bytes();
-    }
-    send.parts.assign(parts.begin(), parts.end());
-    send.answered = to == no_rank;
-    send.to = to == no_rank ? to : team_->peer(to);
-    send.tag = tag;
-  });
+  if (auto sent = try_to_send_at_once(*this, parts, to, tag, options); sent.valid()) {
+    return sent;
+  }
+  return detail::Call::start<SendOperation, void>(
+      *this, "send", options, [&](SendOperation& send) { fill_send(send, parts, to, tag); });
 }
 
 Future<void> Group::send(Parts parts, int to, Tag tag, const CallOptions& options) const {
@@ -98,7 +121,8 @@ Future<void> Group::send(Parts parts, int to, Tag tag, const CallOptions& option
   }
   const auto owned = std::make_shared<const Parts>(std::move(parts));
   Future<void> sent = send_parts(owned->buffers(), to, tag, options);
-  return insist([&] { return sent.then([owned] {}); });
+  return detail::Access::state(sent)->ready() ? std::move(sent)
+                                              : insist([&] { return sent.then([owned] {}); });
 }
 
 Future<Status> Group::recv(const Buffer& data, const SourceFilter& from, TagFilter tag,

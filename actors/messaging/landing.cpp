@@ -33,34 +33,42 @@ Landing::Landing(const ReceiveOperation& receive, int peer, const EnvelopeHead& 
     return;
   }
 
-  std::vector<Buffer> shapes;
   std::size_t room = limit;
-  for (std::size_t index = 0; index < head.part_count; ++index) {
-    const Shape shape = index == 0 ? head.first_part : take<Shape>(body);
+  const auto checked = [&](const Shape& shape) {
     expect(shape.type.size() > 0, "a message has elements without a size");
-    if (shape.count > room / shape.type.size()) {
+    std::size_t bytes = 0;
+    if (__builtin_mul_overflow(shape.count, shape.type.size(), &bytes) || bytes > room) {
       throw refuse(ErrorCode::resource_exhausted,
                    fmt::format("allocates at most {} bytes for a message "
                                "(ANTIPHON_MAX_MESSAGE_BYTES or `max_message_bytes`)",
                                limit));
     }
-    room -= shape.count * shape.type.size();
-    shapes.emplace_back(nullptr, shape.count, shape.type);
+    room -= bytes;
+    return Buffer(nullptr, shape.count, shape.type);
+  };
+  const Buffer first = checked(head.first_part);
+  std::vector<Buffer> several(head.part_count > 1 ? 1 : 0, first);
+  while (!several.empty() && several.size() < head.part_count) {
+    several.push_back(checked(take<Shape>(body)));
   }
   try {
-    message_.emplace(source, head.tag, std::move(shapes));
+    message_.emplace(source, head.tag,
+                     several.empty() ? std::span(&first, 1) : std::span<const Buffer>(several));
   } catch (const std::bad_alloc&) {
     throw refuse(ErrorCode::resource_exhausted, "has no memory for it");
   }
 }
 
-void Landing::deliver(ReceiveOperation& receive, Ledger& ledger) {
-  if (message_) {
-    store_value(receive, std::move(*message_));
-  } else {
+void Landing::deliver(ReceiveOperation& receive) {
+  if (!message_) {
     store_value(receive, status_);
+  } else if (receive.purpose == Purpose::harvest) {
+    receive.harvest->items.push_back({std::move(*message_), receive.arrival});
+  } else if (receive.purpose == Purpose::next) {
+    store_value(receive, std::move(message_));
+  } else {
+    store_value(receive, std::move(*message_));
   }
-  ledger.succeed(receive);
 }
 
 }  // namespace antiphon

@@ -2,7 +2,7 @@
 
 #include <antiphon/message.hpp>
 
-#include "actors/ledger.hpp"
+#include "actors/operation.hpp"
 #include "actors/protocol.hpp"
 
 #include <span>
@@ -21,8 +21,8 @@ class Landing {
     return message_ ? message_->parts() : std::span(&buffer_, 1);
   }
 
-  /// Answers `receive`, once the data is in the parts.
-  void deliver(ReceiveOperation& receive, Ledger& ledger);
+  /// Gives `receive` the message, once the data is in the parts.
+  void deliver(ReceiveOperation& receive);
 
  private:
   Status status_;

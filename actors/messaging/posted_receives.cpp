@@ -24,6 +24,7 @@ std::size_t PostedReceives::kind_of(const Pattern& pattern) noexcept {
 void PostedReceives::add(const Receive& receive) {
   const bool is_new = receive->serial == posted_;
   receive->places.clear();
+  ++version_;
   const auto is_later = [&](const Receive& other) { return other->serial > receive->serial; };
   for_each_pattern(*receive, [&](const Pattern& pattern) {
     ReceiveQueue& queue = queues_[pattern];
@@ -34,6 +35,7 @@ void PostedReceives::add(const Receive& receive) {
 }
 
 void PostedReceives::remove(const ReceiveOperation& receive) {
+  ++version_;
   auto place = receive.places.begin();
   for_each_pattern(receive, [&](const Pattern& pattern) {
     const auto queue = queues_.find(pattern);

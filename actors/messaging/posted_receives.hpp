@@ -26,6 +26,8 @@ class PostedReceives {
 
   /// The earliest receive that such a message matches, or null.
   [[nodiscard]] Receive first_match(Context context, int source, Tag tag) const;
+  /// Changes whenever `first_match` may.
+  [[nodiscard]] std::uint64_t version() const noexcept { return version_; }
   /// Whether some receive would take a message of `source` for just this filter.
   [[nodiscard]] bool waits_for(Context context, int source, TagFilter tag) const;
 
@@ -41,6 +43,7 @@ class PostedReceives {
   PatternMap<ReceiveQueue> queues_;
   std::array<std::size_t, 4> kind_counts_{};  ///< Saves looking for kinds that nobody uses.
   std::uint64_t posted_ = 0;
+  std::uint64_t version_ = 1;
 };
 
 }  // namespace antiphon

@@ -18,6 +18,13 @@ auto from_source(Map& map, int source) {
   return std::ranges::subrange(map.lower_bound({source, 0}), map.lower_bound({source + 1, 0}));
 }
 
+bool is_letter(const Frame& envelope) { return head_of<FrameKind>(envelope) == FrameKind::letter; }
+
+/// Whether `receive` is a harvest that can take a further letter.
+bool has_room(const ReceiveOperation& receive) noexcept {
+  return receive.harvest != nullptr && receive.harvest->items.size() < receive.harvest->limit;
+}
+
 }  // namespace
 
 Receiver::Receiver(Router& router, Ledger& ledger, const Sender& to_self, const Epitaphs& revoked)
@@ -29,17 +36,52 @@ Receiver::Receiver(Router& router, Ledger& ledger, const Sender& to_self, const 
 
 void Receiver::post(const Receive& receive) {
   posted_.number(*receive);
-  const bool probes = receive->purpose == Purpose::probe;
-  if (const auto entry = backlog_.next(receive->context, receive->from, receive->tag, !probes)) {
-    const Label label = (*entry)->label;
-    probes ? answer_with_envelope(*receive, label.source, (*entry)->item.frame.frame())
-           : match(receive, label, take_from_backlog(*entry).frame.frame());
-  } else if (const auto error = hopeless(*receive)) {
+  if (match_backlog(receive)) {
+    return;
+  }
+  if (const auto error = hopeless(*receive)) {
     ledger_.fail(*receive, *error);
   } else {
     posted_.add(receive);
     credit_.on_posted(*receive);
     watch_senders(router_, *receive);
+  }
+}
+
+bool Receiver::match_backlog(const Receive& receive) {
+  const bool probes = receive->purpose == Purpose::probe;
+  const auto next = [&] {
+    return backlog_.next(receive->context, receive->from, receive->tag, !probes);
+  };
+  auto entry = next();
+  if (!entry) {
+    return false;
+  }
+  const auto frame = [&] { return (*entry)->item.frame.frame(); };
+  if (probes) {
+    answer_with_envelope(*receive, (*entry)->label.source, frame());
+    return true;
+  }
+  while (true) {
+    const Label label = (*entry)->label;
+    if (!land(receive, label, take_from_backlog(*entry).frame.frame())) {
+      return true;
+    }
+    // Looking ends a sender's turn, so it is done only if the message would be taken.
+    const bool goes_on = has_room(*receive);
+    entry = goes_on ? backlog_.next(receive->context, receive->from, receive->tag, false)
+                    : std::nullopt;
+    if (goes_on && !entry) {
+      posted_.add(receive);
+      ripening_.push_back(receive);
+      ++harvested_;
+      return true;
+    }
+    if (!entry || !is_letter(frame())) {
+      ledger_.succeed(*receive);
+      return true;
+    }
+    entry = next();
   }
 }
 
@@ -50,7 +92,8 @@ void Receiver::answer_with_envelope(ReceiveOperation& receive, int source, const
   ledger_.succeed(receive);
 }
 
-// Takes the receive that gets this message, if any, and answers the probes that came before it.
+// Takes the receive that gets this message, if any, and answers the probes that came before it. A
+// harvest stays posted for a letter, and takes any other message only as its first.
 Receiver::Receive Receiver::first_taker(const Label& label, const Frame& frame) {
   // An offer is the first held message of its tag. A receive for any tag must get the first of all.
   const auto head = head_of<EnvelopeHead>(frame);
@@ -58,6 +101,13 @@ Receiver::Receive Receiver::first_taker(const Label& label, const Frame& frame) 
   while (Receive receive = posted_.first_match(label.context, label.source, label.tag)) {
     if (overtakes && !receive->tag.tag()) {
       break;
+    }
+    if (receive->harvest != nullptr && is_letter(frame)) {
+      return receive;
+    }
+    if (receive->harvest != nullptr && !receive->harvest->items.empty()) {
+      bring_in(receive);
+      continue;
     }
     posted_.remove(*receive);
     if (receive->purpose != Purpose::probe) {
@@ -85,14 +135,22 @@ void Receiver::on_envelope(int source, const Frame& frame) {
   }
 }
 
-void Receiver::arrive(const Label& label, const Frame& frame, std::uint64_t cost) {
-  if (const Receive receive = first_taker(label, frame)) {
-    match(receive, label, frame);
+void Receiver::arrive(const Label& label, const Frame& frame, std::uint64_t cost,
+                      StoredFrame* copy) {
+  if (ripening_.size() == 1 && is_letter(frame) &&
+      last_reaped_ ==
+          std::pair(Pattern{label.context, label.source, label.tag}, posted_.version())) {
+    reap(ripening_.front(), label, frame);
+    credit_.refund(label.source, cost);
+  } else if (const Receive receive = first_taker(label, frame)) {
+    receive->harvest != nullptr&& is_letter(frame) ? reap(receive, label, frame)
+                                                   : match(receive, label, frame);
     credit_.refund(label.source, cost);
   } else if (!revoked_.empty() && is_revoked(frame)) {
     credit_.refund(label.source, cost);
   } else if (!closed_) {
-    const auto entry = backlog_.add(label, {StoredFrame(frame), cost});
+    const auto entry =
+        backlog_.add(label, {copy != nullptr ? std::move(*copy) : StoredFrame(frame), cost});
     Counters& counters = ledger_.journal().counters();
     ++counters.unmatched_messages;
     counters.unmatched_bytes += cost;
@@ -100,6 +158,28 @@ void Receiver::arrive(const Label& label, const Frame& frame, std::uint64_t cost
       announced_[{label.source, head.id}] = entry;
     }
   }
+}
+
+void Receiver::reap(const Receive& receive, const Label& label, const Frame& frame) {
+  ++harvested_;
+  last_reaped_ = {{label.context, label.source, label.tag}, posted_.version()};
+  if (!land(receive, label, frame) || !has_room(*receive)) {
+    bring_in(Receive(receive));  // The original may be in `ripening_`.
+  } else if (receive->harvest->items.size() == 1) {
+    ripening_.push_back(receive);
+  }
+}
+
+void Receiver::bring_in(const Receive& harvest) {
+  std::erase(ripening_, harvest);
+  posted_.remove(*harvest);
+  ledger_.succeed(*harvest);  // Unless it has just failed.
+}
+
+void Receiver::take_back(ReturnedLetter& letter) {
+  const Frame frame = letter.frame.frame();
+  const auto head = head_of<EnvelopeHead>(frame);
+  arrive({head.context, letter.source, head.tag, letter.arrival}, frame, 0, &letter.frame);
 }
 
 void Receiver::consider_offer(const Label& label, const Frame& frame) {
@@ -126,13 +206,20 @@ Receiver::Unmatched Receiver::take_from_backlog(Backlog<Unmatched>::Handle entry
 }
 
 void Receiver::match(const Receive& receive, const Label& label, const Frame& frame) {
+  if (land(receive, label, frame)) {
+    ledger_.succeed(*receive);
+  }
+}
+
+bool Receiver::land(const Receive& receive, const Label& label, const Frame& frame) {
   const auto head = head_of<EnvelopeHead>(frame);
+  receive->arrival = label.serial;
   if (receive->purpose == Purpose::discard) {
     if (head.kind != FrameKind::letter) {
       router_.port(label.source).note(FrameKind::done, head.id);
     }
     answer_with_envelope(*receive, label.source, frame);
-    return;
+    return false;
   }
   const auto refuse = [&](const Error& error) {
     if (head.kind != FrameKind::letter) {
@@ -148,9 +235,11 @@ void Receiver::match(const Receive& receive, const Label& label, const Frame& fr
         const Bytes data = take_bytes(body, part.size_bytes());
         part.contiguous() ? copy_bytes(bytes_of(part).data(), data) : Region(part).write(0, data);
       }
-      landing.deliver(*receive, ledger_);
-    } else if (label.source == router_.rank() &&
-               to_self_.overlaps(head.id, Region(landing.parts().front()))) {
+      landing.deliver(*receive);
+      return true;
+    }
+    if (label.source == router_.rank() &&
+        to_self_.overlaps(head.id, Region(landing.parts().front()))) {
       refuse(failure(ErrorCode::invalid_argument,
                      "the `data` of a send to oneself and of its receive overlap"));
     } else {
@@ -161,6 +250,7 @@ void Receiver::match(const Receive& receive, const Label& label, const Frame& fr
   } catch (const ProtocolViolation& violation) {
     refuse(failure(ErrorCode::system, violation.what(), {receive->team->rank_of(label.source)}));
   }
+  return false;
 }
 
 void Receiver::accept(const Receive& receive, const Label& label, const Frame& frame,
@@ -196,7 +286,8 @@ void Receiver::on_transferred(MessageId id, const std::optional<Error>& error) {
     ledger_.fail(*matched.receive, *error);
   } else {
     router_.port(id.first).note(FrameKind::done, id.second);
-    matched.landing.deliver(*matched.receive, ledger_);
+    matched.landing.deliver(*matched.receive);
+    ledger_.succeed(*matched.receive);
   }
 }
 
@@ -206,6 +297,10 @@ void Receiver::reject(MessageId id, const Error& error) {
 }
 
 void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {
+  bring_in_harvests();
+  if (receive.answered) {
+    return;
+  }
   if (!receive.message) {
     posted_.remove(receive);
     ledger_.fail(receive, why.error(fmt::format("{} while waiting for {}", why.what_happened,
@@ -231,7 +326,7 @@ void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {
 
 // One client that gives up or dies halfway must not end a server's receive.
 void Receiver::on_broken_off(const Receive& receive, const Error& error) {
-  if (receive->from.ranks().size() == 1 || closed_) {
+  if ((receive->from.ranks().size() == 1 && receive->purpose == Purpose::take) || closed_) {
     ledger_.fail(*receive, error);
   } else {
     receive->message.reset();
@@ -268,6 +363,7 @@ void Receiver::on_silence(int source) {
 }
 
 void Receiver::fail_hopeless() {
+  bring_in_harvests();
   awaits_own_messages_ = false;
   for (const Receive& receive : posted_.all()) {
     if (const auto reason = hopeless(*receive)) {
@@ -303,6 +399,7 @@ void Receiver::drop_revoked_messages() {
 
 void Receiver::close(const Error& error) {
   closed_ = true;
+  bring_in_harvests();
   for (const Receive& receive : posted_.all()) {
     posted_.remove(*receive);
     ledger_.fail(*receive, error);

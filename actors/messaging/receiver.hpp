@@ -4,14 +4,17 @@
 #include "actors/ledger.hpp"
 #include "actors/messaging/backlog.hpp"
 #include "actors/messaging/credit.hpp"
+#include "actors/messaging/envelopes.hpp"
 #include "actors/messaging/landing.hpp"
 #include "actors/messaging/posted_receives.hpp"
 #include "actors/messaging/sender.hpp"
 #include "actors/routing/job.hpp"
+#include "transport/stored_frame.hpp"
 
 #include <map>
 #include <memory>
 #include <utility>
+#include <vector>
 
 namespace antiphon {
 
@@ -25,6 +28,19 @@ class Receiver {
 
   void post(const Receive& receive);
   void interrupt(ReceiveOperation& receive, const Interruption& why);
+
+  /// Makes a message unmatched again, in its old place.
+  void take_back(ReturnedLetter& letter);
+
+  /// Whether a harvest has a message and room for more. It must soon be brought in.
+  [[nodiscard]] bool is_harvesting() const noexcept { return !ripening_.empty(); }
+  /// Grows with each letter that such a harvest takes, and is never 0 then.
+  [[nodiscard]] std::uint64_t harvested() const noexcept { return harvested_; }
+  void bring_in_harvests() {
+    while (is_harvesting()) {
+      bring_in(Receive(ripening_.back()));
+    }
+  }
 
   void on_envelope(int source, const Frame& frame);
   void on_withdraw(int source, std::uint32_t id);
@@ -65,10 +81,20 @@ class Receiver {
 
   using MessageId = std::pair<int, std::uint32_t>;
 
-  void arrive(const Label& label, const Frame& frame, std::uint64_t cost);
+  /// `copy` may have a copy of `frame` to keep.
+  void arrive(const Label& label, const Frame& frame, std::uint64_t cost,
+              StoredFrame* copy = nullptr);
   [[nodiscard]] Receive first_taker(const Label& label, const Frame& frame);
   void answer_with_envelope(ReceiveOperation& receive, int source, const Frame& frame);
 
+  /// Returns whether it has matched `receive` with what is waiting.
+  bool match_backlog(const Receive& receive);
+  void bring_in(const Receive& harvest);
+  /// Adds a letter to a harvest that is posted.
+  void reap(const Receive& receive, const Label& label, const Frame& frame);
+  /// Returns whether the data is already there. Otherwise `receive` has failed, or will be
+  /// answered.
+  [[nodiscard]] bool land(const Receive& receive, const Label& label, const Frame& frame);
   void consider_offer(const Label& label, const Frame& frame);
   void match(const Receive& receive, const Label& label, const Frame& frame);
   void accept(const Receive& receive, const Label& label, const Frame& frame, Landing landing);
@@ -90,6 +116,11 @@ class Receiver {
   Backlog<Unmatched> backlog_;
   std::map<MessageId, Backlog<Unmatched>::Handle> announced_;  ///< The backlog's large messages.
   std::map<MessageId, Matched> matched_;
+  std::vector<Receive> ripening_;  ///< The posted harvests that have a message.
+  std::uint64_t harvested_ = 0;
+  /// The last letter that the newest of those took, and `posted_`'s version then. The next one is
+  /// most often just like it.
+  std::pair<Pattern, std::uint64_t> last_reaped_;
   std::uint64_t arrivals_ = 0;
   std::uint64_t streams_ = 0;
   bool any_silent_ = false;

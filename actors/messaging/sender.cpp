@@ -1,5 +1,6 @@
 #include "actors/messaging/sender.hpp"
 
+#include "actors/messaging/envelopes.hpp"
 #include "actors/messaging/transfer.hpp"
 
 #include <fmt/core.h>
@@ -9,8 +10,6 @@
 
 namespace antiphon {
 namespace {
-
-Shape shape_of(const ConstBuffer& part) noexcept { return {part.count(), part.type()}; }
 
 std::size_t body_bytes(const SendOperation& send, bool with_data) noexcept {
   return ((send.parts.size() - 1) * sizeof(Shape)) + (with_data ? send.bytes : 0);
@@ -41,7 +40,19 @@ Error Sender::departure_error(const SendOperation& send) const {
   return send.team->error_for(port_.peer(), *port_.departure());
 }
 
+bool Sender::send_letter(const SendOperation& send) {
+  const bool can = kind_for(send) == FrameKind::letter && !port_.departure() && can_announce(send);
+  if (can) {
+    write_envelope(send, FrameKind::letter);
+  }
+  return can;
+}
+
 void Sender::post(const Send& send) {
+  if (send_letter(*send)) {
+    ledger_.succeed(*send);
+    return;
+  }
   if (port_.departure()) {
     ledger_.fail(*send, departure_error(*send));
     return;
@@ -50,13 +61,9 @@ void Sender::post(const Send& send) {
     send->id = static_cast<std::uint32_t>(++posted_);
   } while (!pending_.empty() && pending_.contains(send->id));
 
-  if (held_.empty() && !offered_ && has_credit_for(*send)) {
-    write_envelope(*send, kind_for(*send));
-    if (kind_for(*send) == FrameKind::letter) {
-      ledger_.succeed(*send);
-    } else {
-      pending_.try_emplace(send->id, Pending{send, std::nullopt, nullptr});
-    }
+  if (can_announce(*send)) {
+    write_envelope(*send, FrameKind::announcement);
+    pending_.try_emplace(send->id, Pending{send, std::nullopt, nullptr});
     return;
   }
   const auto held = held_.add({send->context, port_.peer(), send->tag, posted_}, send->id);
@@ -70,32 +77,15 @@ void Sender::post(const Send& send) {
 }
 
 void Sender::write_envelope(const SendOperation& send, FrameKind kind, bool oldest) {
-  const EnvelopeHead head{.kind = kind,
-                          .oldest = static_cast<std::uint8_t>(oldest),
-                          .part_count = static_cast<std::uint16_t>(send.parts.size()),
-                          .id = send.id,
-                          .context = send.context,
-                          .family = send.family,
-                          .tag = send.tag,
-                          .first_part = shape_of(send.parts.front())};
+  EnvelopeHead head = envelope_of(send, send.tag, send.parts);
+  head.kind = kind;
+  head.oldest = static_cast<std::uint8_t>(oldest);
+  head.id = send.id;
   const bool with_data = kind == FrameKind::letter;
   if (send.parts.size() == 1 && send.parts.front().contiguous()) {
     port_.send(head, with_data ? bytes_of(send.parts.front()) : Bytes());
   } else {
-    std::vector<std::byte> body(body_bytes(send, with_data));
-    MutableBytes rest = body;
-    const auto put = [&rest](const ConstBuffer& part) {
-      Region(part).read(0, rest.first(part.size_bytes()));
-      rest = rest.subspan(part.size_bytes());
-    };
-    for (const ConstBuffer& part : std::span(send.parts).subspan(1)) {
-      const Shape shape = shape_of(part);
-      put(shape);
-    }
-    for (const ConstBuffer& part : std::span(send.parts).first(with_data ? send.parts.size() : 0)) {
-      put(part);
-    }
-    port_.send(head, body);
+    port_.send(head, envelope_body(send.parts, with_data));
   }
   if (kind != FrameKind::offer) {
     credit_spent_ += cost_of(send);

@@ -25,6 +25,8 @@ class Sender {
   Sender(Router& router, Ledger& ledger, int peer);
 
   void post(const Send& send);
+  /// Sends a letter that need not wait for credit, and returns whether `send` was one.
+  bool send_letter(const SendOperation& send);
   void interrupt(SendOperation& send, const Interruption& why);
   void on_note(const NoteHead& note, Bytes body);
 
@@ -53,6 +55,9 @@ class Sender {
   [[nodiscard]] FrameKind kind_for(const SendOperation& send) const noexcept;
   [[nodiscard]] std::uint64_t cost_of(const SendOperation& send) const noexcept;
   [[nodiscard]] bool has_credit_for(const SendOperation& send) const noexcept;
+  [[nodiscard]] bool can_announce(const SendOperation& send) const noexcept {
+    return held_.empty() && !offered_ && has_credit_for(send);
+  }
 
   [[nodiscard]] Error departure_error(const SendOperation& send) const;
 

@@ -28,6 +28,10 @@ class Revocations {
     return revoked_.empty() ? std::nullopt : look_up(operation);
   }
 
+  [[nodiscard]] bool forbids(const SendOperation& send) const {
+    return !revoked_.empty() && (revoked_.contains(send.context) || revoked_.contains(send.family));
+  }
+
  private:
   [[nodiscard]] std::optional<Error> look_up(const AnyOperation& operation) const;
 

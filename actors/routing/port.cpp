@@ -11,7 +11,7 @@ void Port::send_frame(const Frame& frame) {
   if (direct_ && outbox_.empty() && link_->has_room(frame.body.size())) {
     write(frame);
   } else {
-    outbox_.emplace_back(frame);
+    outbox_.push_back(frame);
   }
 }
 
@@ -30,9 +30,14 @@ std::optional<std::uint64_t> Port::send_chunk(const ChunkHead& head, Bytes body,
 }
 
 void Port::flush() {
-  while (can_flush()) {
-    write(outbox_.front().frame());
-    outbox_.pop_front();
+  const std::size_t waiting = outbox_.size();
+  for (; can_flush(); outbox_.pop_front()) {
+    const Frame frame = outbox_.front();
+    count_written(frame);
+    link_->send_in_run(frame);
+  }
+  if (outbox_.size() != waiting) {
+    link_->end_run();
   }
 }
 
@@ -86,8 +91,8 @@ void Port::sever(const std::optional<Frame>& last_word) {
 }
 
 bool Port::closed() const {
-  return severed_ || (said_goodbye_ && heard_goodbye_ &&
-                      ((outbox_.empty() && link_->flushed()) || link_->failure() != nullptr));
+  return severed_ ||
+         (said_goodbye_ && heard_goodbye_ && (flushed() || link_->failure() != nullptr));
 }
 
 }  // namespace antiphon

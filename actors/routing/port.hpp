@@ -3,12 +3,11 @@
 #include <antiphon/diagnostics.hpp>
 
 #include "actors/protocol.hpp"
+#include "actors/routing/frame_queue.hpp"
 #include "actors/team.hpp"
 #include "transport/link.hpp"
-#include "transport/stored_frame.hpp"
 
 #include <cstdint>
-#include <list>
 #include <optional>
 
 namespace antiphon {
@@ -46,8 +45,10 @@ class Port {
     return ticket == frames_written_ && !link_->flushed();
   }
 
+  /// Whether all that was sent has left this process.
+  [[nodiscard]] bool flushed() const { return outbox_.empty() && link_->flushed(); }
   [[nodiscard]] bool can_flush() {
-    return !outbox_.empty() && link_->has_room(outbox_.front().frame().body.size());
+    return !outbox_.empty() && link_->has_room(outbox_.front().body.size());
   }
   void flush();
 
@@ -122,7 +123,7 @@ class Port {
   bool buried_ = false;
   std::uint64_t frames_written_ = 0;  ///< To the link.
   std::uint64_t frames_taken_ = 0;
-  std::list<StoredFrame> outbox_;
+  FrameQueue outbox_;
   std::optional<Departure> departure_;
   const void* reader_ = nullptr;  ///< Who asked for the body at the front.
 };

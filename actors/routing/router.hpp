@@ -91,8 +91,8 @@ class Router final : public Loop::Source {
   void halt() noexcept;
   /// Whether every peer has said goodbye.
   [[nodiscard]] bool ended_in_order() const noexcept;
-/// Whether one is known to have gone without shutting down, or to have given up on this rank.
-[[nodiscard]] bool has_lost_a_peer() const noexcept;
+  /// Whether one is known to have gone without shutting down, or to have given up on this rank.
+  [[nodiscard]] bool has_lost_a_peer() const noexcept;
 
   bool poll() override;
   [[nodiscard]] bool busy() const noexcept override { return !jobs_.empty(); }

@@ -1,6 +1,7 @@
 #pragma once
 
-// The whole public API, but for the opt-in headers that need a third party's (antiphon/mpi.hpp).
+// The whole public API, but for the opt-in headers that need a third party's: antiphon/asio.hpp,
+// antiphon/caf.hpp and antiphon/mpi.hpp.
 
 // IWYU pragma: begin_exports
 #include <antiphon/allocation.hpp>
@@ -8,6 +9,7 @@
 #include <antiphon/blocks.hpp>
 #include <antiphon/buffer.hpp>
 #include <antiphon/build_info.hpp>
+#include <antiphon/coroutine.hpp>
 #include <antiphon/data_type.hpp>
 #include <antiphon/diagnostics.hpp>
 #include <antiphon/envelope.hpp>
@@ -18,6 +20,7 @@
 #include <antiphon/half.hpp>
 #include <antiphon/loss.hpp>
 #include <antiphon/message.hpp>
+#include <antiphon/message_stream.hpp>
 #include <antiphon/options.hpp>
 #include <antiphon/parts.hpp>
 #include <antiphon/promise.hpp>

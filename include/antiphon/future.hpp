@@ -52,12 +52,17 @@ struct Access {
     }
     return future.state_;
   }
+
+  template <class T>
+  static const Executor& executor(const Future<T>& future) noexcept {
+    return future.executor_;
+  }
 };
 
 /// The state that a continuation produces. `function` takes no argument, and returns a `T` or a
 /// future of one.
 template <class T, class Function>
-class ChainLink final : public ValueState<T>, public Continuation {
+class ChainLink : public ValueState<T>, public Callback {
  public:
   ChainLink(std::shared_ptr<Host> host, Function function)
       : ValueState<T>(std::move(host)), function_(std::move(function)) {}
@@ -92,13 +97,7 @@ template <class Function>
 auto after(const Continuation::Inputs& inputs, Continuation::Trigger trigger,
            const Executor& executor, Function function) {
   using T = Unwrapped<std::invoke_result_t<Function&>>;
-  using Link = ChainLink<T, Function>;
-  std::shared_ptr<Link> link;
-  if constexpr (std::is_trivially_destructible_v<Stored<T>>) {
-    link = std::make_shared<Link>(first_host(inputs), std::move(function));
-  } else {
-    link.reset(new Link(first_host(inputs), std::move(function)), &Continuation::destroy);
-  }
+  auto link = make_link<ChainLink<T, Function>, T>(first_host(inputs), std::move(function));
   link->start(inputs, trigger, executor);
   return Access::make<T>(std::move(link), executor);
 }

@@ -3,11 +3,13 @@
 #include <antiphon/batch.hpp>
 #include <antiphon/blocks.hpp>
 #include <antiphon/buffer.hpp>
+#include <antiphon/detail/owning.hpp>
 #include <antiphon/envelope.hpp>
 #include <antiphon/export.hpp>
 #include <antiphon/future.hpp>
 #include <antiphon/loss.hpp>
 #include <antiphon/message.hpp>
+#include <antiphon/message_stream.hpp>
 #include <antiphon/options.hpp>
 #include <antiphon/parts.hpp>
 #include <antiphon/reduce_op.hpp>
@@ -38,24 +40,6 @@ inline constexpr bool is_argument<CallOptions> = true;
 template <class T>
 concept ReducedInput =
     std::convertible_to<T, ConstBuffer> && !std::convertible_to<T, std::string_view>;
-
-/// Starts an operation on `data`, which it keeps until the operation has completed.
-template <class T, class Start>
-auto owning(T data, Start start) {
-  const auto owned = std::make_shared<T>(std::move(data));
-  auto done = start(*owned);
-  try {
-    if constexpr (std::same_as<decltype(done), Future<Status>>) {
-      return done.then([owned](Status status) { return Received<T>{status, std::move(*owned)}; });
-    } else {
-      return done.then([owned] { return std::move(*owned); });
-    }
-  } catch (...) {
-    done.cancel();  // Out of memory, and `owned` is about to go.
-    done.wait();
-    throw;
-  }
-}
 
 }  // namespace detail
 
@@ -322,6 +306,11 @@ class ANTIPHON_API Group {
   /// Receives a message of any size, types and number of parts.
   Future<Message> recv_message(const SourceFilter& from, TagFilter tag = {},
                                const CallOptions& options = {}) const;
+
+  /// The messages that such receives would get, one after another. A request of the `stop_token`
+  /// stops the stream, and a limit applies to each wait for a message; by default there is none.
+  [[nodiscard]] MessageStream recv_stream(const SourceFilter& from, TagFilter tag = {},
+                                          const CallOptions& options = {}) const;
 
   /// Completes when a message is there that such a receive would match, and leaves it there. A
   /// receive from its source, with its tag, then gets it, unless another receive is quicker.

@@ -5,9 +5,9 @@
 #include <antiphon/export.hpp>
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
-#include <vector>
 
 namespace antiphon {
 
@@ -22,12 +22,14 @@ class ANTIPHON_API Message {
 
   Message() = default;
   /// Allocates, uninitialised, a part of the type and count of each of `shapes`.
-  Message(int source, Tag tag, std::vector<Buffer> shapes);
+  Message(int source, Tag tag, std::span<const Buffer> shapes);
 
   [[nodiscard]] int source() const noexcept { return source_; }
   [[nodiscard]] Tag tag() const noexcept { return tag_; }
   /// The parts, with their types erased.
-  [[nodiscard]] std::span<const Buffer> parts() const& noexcept { return parts_; }
+  [[nodiscard]] std::span<const Buffer> parts() const& noexcept {
+    return {reinterpret_cast<const Buffer*>(storage_.get()), storage_ ? part_count_ : 0};
+  }
 
   template <Element T>
   [[nodiscard]] std::span<T> part(std::size_t index = 0) & {
@@ -62,9 +64,9 @@ class ANTIPHON_API Message {
   void expect_one_element(std::size_t index) const;
 
   int source_ = 0;
+  std::uint32_t part_count_ = 0;
   Tag tag_;
-  std::vector<Buffer> parts_;
-  std::unique_ptr<std::byte[]> storage_;
+  std::unique_ptr<std::byte[]> storage_;  ///< A `Buffer` for each part, and then their data.
 };
 
 }  // namespace antiphon

@@ -37,6 +37,8 @@ class ANTIPHON_API Scope {
   Future<void> join();
   /// Cancels what is pending, and whatever is added from now on.
   void cancel();
+  /// Whether `cancel` has been called, or a spawned future has failed.
+  [[nodiscard]] bool cancelled() const;
   [[nodiscard]] std::size_t pending() const;
 
  private:

@@ -72,10 +72,11 @@ BOOST_FIXTURE_TEST_CASE(a_writer_without_room_is_told_when_there_is_some, Pair) 
     while (left.has_room(size)) {
       left.write({std::span(bytes).first(8), std::span(bytes).first(size)});
     }
-    CHECK(right.peek() != nullptr && right.pop());
+    int told = 0;
     while (right.peek() != nullptr) {
-      CHECK(!right.pop());
+      told += right.pop() ? 1 : 0;
     }
+    CHECK_EQ(told, 1);
     CHECK(left.has_room(size));
   }
 }

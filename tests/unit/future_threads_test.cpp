@@ -1,7 +1,6 @@
 #include "tests/support/check.hpp"
+#include "tests/support/queue.hpp"
 
-#include <condition_variable>
-#include <deque>
 #include <functional>
 #include <future>
 #include <latch>
@@ -14,29 +13,6 @@ namespace {
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
 std::thread::id this_thread() { return std::this_thread::get_id(); }
-
-/// An executor whose tasks the test runs.
-class Queue {
- public:
-  void execute(std::function<void()> task) {
-    const std::scoped_lock lock(mutex_);
-    tasks_.push_back(std::move(task));
-    added_.notify_one();
-  }
-
-  std::function<void()> take() {
-    std::unique_lock lock(mutex_);
-    added_.wait(lock, [this] { return !tasks_.empty(); });
-    auto task = std::move(tasks_.front());
-    tasks_.pop_front();
-    return task;
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable added_;
-  std::deque<std::function<void()>> tasks_;
-};
 
 BOOST_AUTO_TEST_SUITE(future_threads)
 

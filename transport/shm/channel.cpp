@@ -15,6 +15,19 @@ constexpr unsigned all_slots = 2 * Ring::slot_count;
 /// An end that only reads gives back what it has beyond this, which leaves the writer the rest.
 constexpr std::size_t max_slots_kept = Ring::slot_count + 2;
 
+// Each cell, and each report, moves a cache line between the cores. Neither end should wait for
+// that in a run of small frames (`antiphon-bench --scenarios server_rate`).
+constexpr std::size_t cells_per_report = 32;
+constexpr std::size_t prefetch_distance = 4;
+
+void prefetch_for_writing(const void* line) noexcept {
+#ifdef __x86_64__
+  asm volatile("prefetchw (%0)" : : "r"(line));  // The builtin would need -mprfchw.
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 constexpr unsigned as_other_end_numbers(unsigned slot) noexcept {
   return (slot + (all_slots / 2)) % all_slots;
 }
@@ -89,7 +102,12 @@ bool Channel::has_room(std::size_t body_bytes) noexcept {
   return fits_now();
 }
 
-void Channel::write(const Frame& frame) noexcept {
+void Channel::fence() noexcept {
+  outgoing_.cells[(written_ - 1) % Ring::cell_count].stamp.store(
+      static_cast<std::uint32_t>(written_));
+}
+
+void Channel::write_loosely(const Frame& frame) noexcept {
   assert(frame.head.size() <= max_head_bytes && frame.body.size() <= max_body_bytes);
   assert(fits(frame.body.size()));
   Ring::Cell& cell = outgoing_.cells[written_ % Ring::cell_count];
@@ -107,25 +125,31 @@ void Channel::write(const Frame& frame) noexcept {
   // The cell comes last and all at once: the reader is polling it, and takes its line back
   // between any two writes that are far apart.
   copy_bytes(cell.contents.data(), frame.head);
-  cell.head_bytes = frame.head.size() & 0xFFU;
-  cell.slot = slot & 0xFU;
-  cell.body_bytes = frame.body.size() & 0xF'FFFFU;
-  cell.stamp.store(static_cast<std::uint32_t>(++written_));
+  cell.layout = {.head_bytes = static_cast<std::uint32_t>(frame.head.size()) & 0xFFU,
+                 .slot = slot & 0xFU,
+                 .body_bytes = static_cast<std::uint32_t>(frame.body.size()) & 0xF'FFFFU};
+  cell.stamp.store(static_cast<std::uint32_t>(++written_), std::memory_order_release);
+  prefetch_for_writing(&outgoing_.cells[(written_ + prefetch_distance) % Ring::cell_count]);
 }
 
 void Channel::open(const Ring::Cell& cell) noexcept {
   // Whatever a faulty peer wrote, the frame stays inside the rings.
-  const std::size_t head_bytes = std::min<std::size_t>(cell.head_bytes, max_head_bytes);
-  const std::size_t body_bytes = std::min<std::size_t>(cell.body_bytes, max_body_bytes);
+  const std::size_t head_bytes = std::min<std::size_t>(cell.layout.head_bytes, max_head_bytes);
+  const std::size_t body_bytes = std::min<std::size_t>(cell.layout.body_bytes, max_body_bytes);
   frame_.head = {cell.contents.data(), head_bytes};
   if (fits_cell(head_bytes, body_bytes)) {
     frame_.body = {cell.contents.data() + round_up(head_bytes, 8), body_bytes};
   } else if (body_bytes <= max_medium_bytes) {
     frame_.body = {next_medium_body(incoming_, read_position_, body_bytes), body_bytes};
   } else {
-    frame_.body = {slot_data(frame_slot_.emplace(as_other_end_numbers(cell.slot))), body_bytes};
+    frame_.body = {slot_data(frame_slot_.emplace(as_other_end_numbers(cell.layout.slot))),
+                   body_bytes};
   }
   has_frame_ = true;
+  // Not the very next, which the writer may be about to fill.
+  if (follows_closely_) {
+    __builtin_prefetch(&incoming_.cells[(read_ + prefetch_distance) % Ring::cell_count]);
+  }
 }
 
 bool Channel::pop() noexcept {
@@ -138,7 +162,11 @@ bool Channel::pop() noexcept {
       incoming_.returned_slots.fetch_or(1U << as_other_end_numbers(slots_.front()));
     }
   }
-  incoming_.frames_read.store(++read_);
+  // Frames that take only a cell are reported in batches, which leaves the writer enough of them.
+  if (++read_ % cells_per_report != 0 && fits_cell(frame_.head.size(), frame_.body.size())) {
+    return false;
+  }
+  incoming_.frames_read.store(read_);
   return incoming_.writer_wants_room.load() && incoming_.writer_wants_room.exchange(false);
 }
 

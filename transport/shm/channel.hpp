@@ -17,11 +17,15 @@ struct Ring {
   static constexpr std::size_t medium_capacity = 128 * kibibyte;
   static constexpr std::size_t slot_count = 6;
 
-  struct alignas(2 * cache_line_bytes) Cell {
-    std::atomic<std::uint32_t> stamp;  ///< The frame's number, counted from 1; written last.
+  struct Layout {
     std::uint32_t head_bytes : 8;
     std::uint32_t slot : 4;  ///< As the writer numbers them.
     std::uint32_t body_bytes : 20;
+  };
+
+  struct alignas(2 * cache_line_bytes) Cell {
+    std::atomic<std::uint32_t> stamp;  ///< The frame's number, counted from 1; written last.
+    Layout layout;                     ///< Written whole, since reading it would wait for the line.
     std::array<std::byte, max_head_bytes> contents;
   };
 
@@ -51,13 +55,20 @@ class Channel {
 
   /// A no also asks the other end for word of more room.
   [[nodiscard]] bool has_room(std::size_t body_bytes) noexcept;
-  void write(const Frame& frame) noexcept;
+  void write(const Frame& frame) noexcept {
+    write_loosely(frame);
+    fence();
+  }
+  /// The same, but the reader may fall asleep without seeing it, until `fence`.
+  void write_loosely(const Frame& frame) noexcept;
+  void fence() noexcept;
 
   [[nodiscard]] const Frame* peek() noexcept {
     const Ring::Cell& cell = incoming_.cells[read_ % Ring::cell_count];
     if (!has_frame_ && cell.stamp.load() == static_cast<std::uint32_t>(read_ + 1)) {
       open(cell);
     }
+    follows_closely_ = has_frame_;
     return has_frame_ ? &frame_ : nullptr;
   }
 
@@ -84,6 +95,7 @@ class Channel {
   std::uint64_t read_ = 0;
   std::uint64_t read_position_ = 0;
   bool has_frame_ = false;
+  bool follows_closely_ = false;  ///< The last look found a frame too.
   Frame frame_;
   std::optional<unsigned> frame_slot_;
 };

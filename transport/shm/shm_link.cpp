@@ -19,6 +19,11 @@ void ShmLink::send(const Frame& frame) {
   wake_peer();
 }
 
+void ShmLink::end_run() noexcept {
+  channel_.fence();
+  wake_peer();
+}
+
 void ShmLink::pop() {
   if (channel_.pop()) {
     wake_peer();

@@ -46,6 +46,8 @@ class ShmLink final : public Link {
 
   bool has_room(std::size_t body_bytes) override { return channel_.has_room(body_bytes); }
   void send(const Frame& frame) override;
+  void send_in_run(const Frame& frame) override { channel_.write_loosely(frame); }
+  void end_run() noexcept override;
   const Frame* peek() override { return channel_.peek(); }
   void pop() override;
   [[nodiscard]] const LinkFailure* failure() const override;

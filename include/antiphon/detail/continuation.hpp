@@ -9,14 +9,15 @@
 #include <exception>
 #include <memory>
 #include <mutex>
-
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace antiphon::detail {
 
 class Waiter;
 
-/// One link of a chain: it waits for input states, runs a function once, and settles its own.
+/// One link of a chain: it waits for input states, runs a user's code, and settles its own.
 ///
 /// Links never call each other. Each becomes a task when its inputs are ready, so neither running
 /// a chain, nor failing, cancelling or destroying it, recurses.
@@ -27,7 +28,7 @@ class ANTIPHON_API Continuation : public Listener,
   enum class Trigger : std::uint8_t { all, any };
 
   /// Begins to wait. With an executor, the function will run there.
-  void start(const Inputs& inputs, Trigger trigger, Executor executor);
+  void start(const Inputs& inputs, Trigger trigger, const Executor& executor);
 
   /// Runs the link, unless another thread got to it first. `runner` is the waiter that is
   /// lending its thread, if any.
@@ -67,12 +68,18 @@ class ANTIPHON_API Continuation : public Listener,
 
  protected:
   virtual State& state() noexcept = 0;
-  /// Runs the function. Stores the value and returns null, or returns a state to take it from.
-  virtual std::shared_ptr<State> invoke() = 0;
-  /// Takes the value of the state that `invoke` returned, now ready.
-  virtual void adopt(State& inner) = 0;
-  /// Destroys the function, and with it what it captured.
-  virtual void discard() noexcept = 0;
+  /// Runs the user's code, now that `inputs` are ready. `failure` says that the executor has
+  /// dropped the task. `runner`, if any, must be reopened as soon as that code is over.
+  virtual void proceed(Inputs inputs, Waiter* runner, std::exception_ptr failure) noexcept = 0;
+
+  // For a link that is running, or has not been started.
+
+  /// Proceeds again once `input` is ready.
+  void await(const std::shared_ptr<State>& input, const Executor& executor) noexcept;
+  /// The same, only to pass on the outcome of `inner`. A link further down may do so instead.
+  void forward(const std::shared_ptr<State>& inner) noexcept;
+  [[nodiscard]] bool forwards() const noexcept { return forwarding_; }
+  [[nodiscard]] bool is_cancelled();
 
  private:
   class Ticket;
@@ -82,8 +89,7 @@ class ANTIPHON_API Continuation : public Listener,
   void subscribe_to(const Inputs& inputs);
   void dispatch_if_ready(std::unique_lock<std::mutex> lock) noexcept;
   void hand_to_executor(bool may_run_inline) noexcept;
-  void execute(Waiter* runner, std::exception_ptr failure) noexcept;
-  void forward(const std::shared_ptr<State>& inner);
+  void execute(bool for_executor, Waiter* runner, std::exception_ptr failure) noexcept;
   std::shared_ptr<Continuation> release_sole_forwarder();
   bool is_forwarding();
   std::shared_ptr<Host> present_host();
@@ -101,5 +107,29 @@ class ANTIPHON_API Continuation : public Listener,
   Executor executor_;
   std::shared_ptr<Waiter> waiter_;
 };
+
+/// A link that calls a function once.
+class ANTIPHON_API Callback : public Continuation {
+ protected:
+  /// Runs the function. Stores the value and returns null, or returns a state to take it from.
+  virtual std::shared_ptr<State> invoke() = 0;
+  /// Takes the value of the state that `invoke` returned, now ready.
+  virtual void adopt(State& inner) = 0;
+  /// Destroys the function, and with it what it captured.
+  virtual void discard() noexcept = 0;
+
+ private:
+  void proceed(Inputs inputs, Waiter* runner, std::exception_ptr failure) noexcept final;
+};
+
+/// Makes a link whose value is a `T`.
+template <class Link, class T, class... Arguments>
+std::shared_ptr<Link> make_link(Arguments&&... arguments) {
+  if constexpr (std::is_trivially_destructible_v<Stored<T>>) {
+    return std::make_shared<Link>(std::forward<Arguments>(arguments)...);
+  } else {
+    return {new Link(std::forward<Arguments>(arguments)...), &Continuation::destroy};
+  }
+}
 
 }  // namespace antiphon::detail

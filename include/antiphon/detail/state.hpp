@@ -1,5 +1,6 @@
 #pragma once
 
+#include <antiphon/buffer.hpp>
 #include <antiphon/export.hpp>
 #include <antiphon/result.hpp>
 #include <antiphon/timeout.hpp>
@@ -9,6 +10,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -35,6 +37,10 @@ class ANTIPHON_API State {
  public:
   /// `host` is the runtime whose loop and completion threads serve this state, if any.
   explicit State(std::shared_ptr<Host> host = nullptr) noexcept : host_(std::move(host)) {}
+  /// The same for one that has succeeded already.
+  struct Ready {};
+  State(std::shared_ptr<Host> host, Ready /*tag*/) noexcept
+      : ready_(true), host_(std::move(host)) {}
   virtual ~State();
 
   [[nodiscard]] bool ready() const noexcept { return ready_.load(std::memory_order_acquire); }
@@ -50,6 +56,15 @@ class ANTIPHON_API State {
   bool wait_until(TimePoint deadline);
   /// Interrupts whatever this state is waiting for, now or later.
   void cancel();
+  /// For an outcome that nobody will see. Cancels, waits until no buffer is in use, and gives back
+  /// a message that has been received. It may be called on an executor.
+  void abandon() noexcept;
+
+  /// Whether a failure of this state consumes nothing, and `give_back` can undo its success.
+  [[nodiscard]] virtual bool is_receive() const noexcept { return false; }
+  /// Makes the message of a ready state, whose value nobody has seen, unmatched again, and returns
+  /// whether it has. `moved` is where the receive's buffer is by now, if it has moved.
+  virtual bool give_back(const Buffer* /*moved*/) noexcept { return false; }
 
   /// Makes the state ready and tells the listeners.
   void settle(std::exception_ptr exception) noexcept;
@@ -105,9 +120,15 @@ class ValueState : public State {
       if (!value_ || (!std::is_trivially_copyable_v<T> && taken_.exchange(true))) {
         throw_misuse("Future", "its value has already been taken");
       }
+      taken_.store(true, std::memory_order_relaxed);
       return std::move(*value_);
     }
   }
+
+ protected:
+  [[nodiscard]] bool is_taken() const noexcept { return taken_.load(std::memory_order_relaxed); }
+  /// The value of a ready state, or null after a failure.
+  [[nodiscard]] Stored<T>* value() noexcept { return !exception() && value_ ? &*value_ : nullptr; }
 
  private:
   std::optional<Stored<T>> value_;

@@ -1,0 +1,237 @@
+#include <antiphon/coroutine.hpp>
+#include <antiphon/group.hpp>
+#include <antiphon/message_stream.hpp>
+#include <antiphon/promise.hpp>
+#include <antiphon/scope.hpp>
+
+#include "actors/front/call.hpp"
+#include "actors/front/receives.hpp"
+
+#include <algorithm>
+#include <span>
+#include <stop_token>
+#include <utility>
+
+namespace antiphon {
+
+/// The receives of one stream.
+class detail::Inflow : public std::enable_shared_from_this<Inflow> {
+ public:
+  Inflow(const Group& group, SourceFilter from, TagFilter tag, const CallOptions& options)
+      : group_(group),
+        from_(std::move(from)),
+        tag_(tag),
+        options_{options.timeout.value_or(no_timeout), options.deadline, stop_.get_token()},
+        on_outer_stop_(options.stop_token, [this] { stop(); }) {}
+
+  Future<std::optional<Message>> next() const {
+    return receive<std::optional<Message>>(Purpose::next, nullptr);
+  }
+
+  /// Completes once `harvest` has a message, or more if they are there.
+  Future<void> reap(Harvest& harvest) const { return receive<void>(Purpose::harvest, &harvest); }
+
+  /// Returns false if the message is lost instead.
+  [[nodiscard]] bool give_back(const Harvest::Item& item) const {
+    Operation place;
+    Call::address(place, group_);
+    return engine()->take_back(place, item.message.source(), item.message.tag(), item.arrival,
+                               item.message.parts());
+  }
+
+  void stop() noexcept { stop_.request_stop(); }
+  [[nodiscard]] const std::stop_token& stop_token() const noexcept { return options_.stop_token; }
+  [[nodiscard]] const std::shared_ptr<Engine>& engine() const noexcept {
+    return Call::engine(group_);
+  }
+
+  static constexpr const char* name = "recv_stream";
+
+ private:
+  template <class T>
+  Future<T> receive(Purpose purpose, Harvest* harvest) const {
+    return Call::start<ReceiveOperation, T>(group_, name, options_, [&](ReceiveOperation& each) {
+      each.purpose = purpose;
+      each.harvest = harvest;
+      each.stream_stop = stop_token();
+      each.stream = shared_from_this();
+      if (!aim(each, from_, tag_)) {
+        throw failure(ErrorCode::peer_left, "it has no sender");
+      }
+    });
+  }
+
+  Group group_;
+  SourceFilter from_;
+  TagFilter tag_;
+  std::stop_source stop_;
+  CallOptions options_;
+  std::stop_callback<std::function<void()>> on_outer_stop_;
+};
+
+namespace {
+
+using detail::Inflow;
+using States = detail::Continuation::Inputs;
+
+/// Enough to empty the links of a few senders, and still a fraction of a millisecond on the loop
+/// (`antiphon-bench --scenarios server_rate`).
+constexpr std::size_t max_harvest = 1024;
+
+/// Awaiting it lets others run, moves to the executor or to a thread that has come to wait, and
+/// throws if the coroutine has been cancelled. Under load, nothing else might ever suspend.
+class Breather {
+ public:
+  Breather(const Inflow& inflow, Executor executor)
+      : now_(inflow.engine()->success()), executor_(std::move(executor)) {}
+
+  static bool await_ready() noexcept { return false; }
+  void await_suspend(std::coroutine_handle<detail::CoroutinePromise<void>> coroutine) noexcept {
+    link_ = &coroutine.promise().link();
+    link_->suspend(coroutine, now_, executor_);
+  }
+  void await_resume() const {
+    link_->check_resumption();
+    if (link_->is_cancelled()) {
+      throw Error(ErrorCode::cancelled, Inflow::name, "its for_each was cancelled");
+    }
+  }
+
+ private:
+  std::shared_ptr<detail::State> now_;
+  Executor executor_;
+  detail::Resumption* link_ = nullptr;
+};
+
+/// One call of `for_each`.
+class Server {
+ public:
+  /// `places` is how many messages may be in the handler's hands.
+  Server(std::shared_ptr<Inflow> inflow, detail::ErasedHandler handler, std::size_t places)
+      : inflow_(std::move(inflow)), handler_(std::move(handler)), places_(places) {
+    harvest_.items.reserve(std::min(places, max_harvest));
+  }
+
+  static Future<void> run(std::unique_ptr<Server> self, Executor executor) {
+    Breather breather(*self->inflow_, std::move(executor));
+    try {
+      while (true) {
+        co_await breather;
+        const std::size_t places = self->free_places();
+        if (self->scope_.cancelled()) {
+          break;
+        }
+        // Named, since GCC 12 would evaluate both branches inside a co_await.
+        const Future<void> progress = places == 0 ? self->any_place() : self->reap(places);
+        co_await progress;
+        self->hand_out();
+      }
+    } catch (...) {
+      self->note_ending(std::current_exception());
+    }
+    self->give_back_the_rest();
+    co_await self->scope_.join();
+    if (self->failure_) {
+      std::rethrow_exception(self->failure_);
+    }
+  }
+
+ private:
+  std::size_t free_places() {
+    if (in_flight_.size() >= std::min(places_ / 2, tidy_at_)) {
+      std::erase_if(in_flight_, [this](const auto& state) {
+        const bool is_over = state->ready();
+        if (is_over && state->exception()) {
+          scope_.cancel();  // It may not have heard yet.
+        }
+        return is_over;
+      });
+      tidy_at_ = (2 * in_flight_.size()) + max_harvest;
+    }
+    return places_ - in_flight_.size();
+  }
+
+  Future<void> any_place() const {
+    // With one, a thread that waits can run its continuations too.
+    using enum detail::Continuation::Trigger;
+    return detail::after(in_flight_, in_flight_.size() == 1 ? all : any, {}, [] {});
+  }
+
+  Future<void> reap(std::size_t places) {
+    harvest_.items.clear();
+    harvest_.limit = std::min(places, max_harvest);
+    handed_out_ = 0;
+    return scope_.track(inflow_->reap(harvest_));
+  }
+
+  void hand_out() {
+    while (handed_out_ < harvest_.items.size() && (in_flight_.empty() || !scope_.cancelled())) {
+      if (inflow_->stop_token().stop_requested()) {
+        throw failure(ErrorCode::cancelled, "was stopped");
+      }
+      try {
+        if (auto state = handler_(std::move(harvest_.items[handed_out_++].message), scope_)) {
+          in_flight_.push_back(std::move(state));
+        }
+      } catch (...) {
+        Promise<void> thrown;
+        thrown.set_exception(std::current_exception());
+        scope_.spawn(thrown.get_future());
+        return;
+      }
+    }
+  }
+
+  void note_ending(const std::exception_ptr& cause) {
+    if (!is_end_of_stream(Error::from(cause), inflow_->stop_token())) {
+      failure_ = cause;
+    }
+  }
+
+  void give_back_the_rest() {
+    for (const Harvest::Item& item : std::span(harvest_.items).subspan(handed_out_)) {
+      if (!inflow_->give_back(item) && !failure_) {
+        failure_ = std::make_exception_ptr(
+            Error(ErrorCode::resource_exhausted, Inflow::name,
+                  "a message that was not handled has been lost: out of memory, or shut down"));
+      }
+    }
+  }
+
+  std::shared_ptr<Inflow> inflow_;
+  detail::ErasedHandler handler_;
+  std::size_t places_;
+  Harvest harvest_;
+  std::size_t handed_out_ = 0;
+  States in_flight_;  ///< Some may have completed.
+  std::size_t tidy_at_ = max_harvest;
+  std::exception_ptr failure_;  ///< The stream's own. A handler's goes to the scope.
+  Scope scope_;
+};
+
+}  // namespace
+
+MessageStream Group::recv_stream(const SourceFilter& from, TagFilter tag,
+                                 const CallOptions& options) const {
+  return MessageStream(std::make_shared<Inflow>(*this, from, tag, options));
+}
+
+MessageStream::MessageStream(std::shared_ptr<Inflow> inflow) noexcept
+    : inflow_(std::move(inflow)) {}
+
+Future<std::optional<Message>> MessageStream::next() const { return inflow_->next(); }
+
+void MessageStream::stop() const { inflow_->stop(); }
+
+Future<void> MessageStream::serve(detail::ErasedHandler handler, bool is_plain,
+                                  const ForEachOptions& options) const {
+  if (options.max_in_flight == 0) {
+    return make_failed_future(Error(ErrorCode::invalid_argument, "for_each",
+                                    "`max_in_flight` is 0; expected at least 1"));
+  }
+  return Server::run(std::make_unique<Server>(inflow_, std::move(handler),
+                                              is_plain ? max_harvest : options.max_in_flight),
+                     options.executor);
+}
+
+}  // namespace antiphon

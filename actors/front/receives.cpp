@@ -1,0 +1,39 @@
+#include "actors/front/receives.hpp"
+
+#include "actors/front/arguments.hpp"
+#include "actors/front/engine.hpp"
+
+#include <utility>
+
+namespace antiphon {
+
+bool aim(ReceiveOperation& receive, const SourceFilter& from, TagFilter tag) {
+  auto peers = checked_sources(from, *receive.team);
+  if (peers) {
+    receive.from = std::move(*peers);
+    receive.tag = tag;
+  }
+  return peers.has_value();
+}
+
+bool give_back(const ReceiveOperation& receive, const Status& status,
+               const Buffer* moved) noexcept {
+  const Buffer whole = moved != nullptr ? *moved : receive.buffer.value_or(Buffer());
+  const Buffer data =
+      Buffer(whole.data(), status.count, whole.type()).with_stride(whole.stride(), whole.width());
+  return detail::engine_of(receive).take_back(receive, status.source, status.tag, receive.arrival,
+                                              {&data, 1});
+}
+
+bool give_back(const ReceiveOperation& receive, const Message& message,
+               const Buffer* /*moved*/) noexcept {
+  return detail::engine_of(receive).take_back(receive, message.source(), message.tag(),
+                                              receive.arrival, message.parts());
+}
+
+bool give_back(const ReceiveOperation& receive, const std::optional<Message>& message,
+               const Buffer* moved) noexcept {
+  return message && give_back(receive, *message, moved);
+}
+
+}  // namespace antiphon

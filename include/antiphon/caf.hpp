@@ -1,0 +1,143 @@
+#pragma once
+
+// Results as messages, for a program's own CAF actors. It needs CAF 0.17.6 or 1.x: the same copy
+// as the library was built with.
+
+#include <antiphon/antiphon.hpp>
+#include <antiphon/detail/caf_types.hpp>
+
+#include <caf/actor.hpp>
+#include <caf/actor_cast.hpp>
+#include <caf/allowed_unsafe_message_type.hpp>
+#include <caf/attachable.hpp>
+#include <caf/send.hpp>
+#if CAF_VERSION >= 10000
+#include <caf/anon_mail.hpp>
+#endif
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace antiphon {
+
+/// A `Result` in a form that CAF can carry within a process: copies of it share one value.
+template <class T = void>
+class SharedResult {
+ public:
+  /// For CAF. It holds nothing.
+  SharedResult() = default;
+  explicit SharedResult(Result<T> result)
+      : result_(std::make_shared<Result<T>>(std::move(result))) {}
+
+  Result<T>& operator*() const {
+    if (!result_) {
+      detail::throw_misuse("SharedResult", "it is empty: default-constructed or moved from");
+    }
+    return *result_;
+  }
+  Result<T>* operator->() const { return &**this; }
+
+ private:
+  std::shared_ptr<Result<T>> result_;
+};
+
+namespace detail {
+
+/// Keeps an actor alive until its result has come, and lets go of it if it exits first. So no
+/// handle outlives the actor system.
+template <class Handle>
+class Addressee {
+ public:
+  Addressee(Handle actor, std::weak_ptr<State> awaited)
+      : actor_(std::move(actor)), awaited_(std::move(awaited)) {}
+
+  static void watch(const std::shared_ptr<Addressee>& self, const Handle& actor) {
+    caf::actor_cast<caf::abstract_actor*>(actor)->attach(std::make_unique<Watch>(self));
+  }
+
+  template <class... Parts>
+  void deliver(Parts&&... parts) {
+    const std::scoped_lock lock(mutex_);
+    if (const Handle actor = std::exchange(actor_, Handle())) {
+#if CAF_VERSION < 10000
+      caf::anon_send(actor, std::forward<Parts>(parts)...);
+#else
+      caf::anon_mail(std::forward<Parts>(parts)...).send(actor);
+#endif
+      caf::actor_cast<caf::abstract_actor*>(actor)->detach(
+          {caf::attachable::token::anonymous, this});
+    }
+  }
+
+ private:
+  class Watch final : public caf::attachable {
+   public:
+    explicit Watch(std::shared_ptr<Addressee> addressee) : addressee_(std::move(addressee)) {}
+
+   private:
+    void actor_exited(const caf::error& /*reason*/, ActorContext* /*context*/) override {
+      addressee_->forsake();
+    }
+    bool matches(const token& what) override { return what.ptr == addressee_.get(); }
+
+    std::shared_ptr<Addressee> addressee_;
+  };
+
+  void forsake() {
+    std::unique_lock lock(mutex_);
+    actor_ = Handle();
+    lock.unlock();
+    if (const auto state = awaited_.lock()) {
+      state->cancel();
+    }
+  }
+
+  // Recursive, since dropping the last handle ends the actor on the spot.
+  std::recursive_mutex mutex_;
+  Handle actor_;
+  std::weak_ptr<State> awaited_;
+};
+
+}  // namespace detail
+
+/// Once `future` has completed, well or badly, sends `actor` the message
+/// `(labels..., SharedResult<T>)`. The actor stays alive until then. If it exits first, the future
+/// is cancelled, but not waited for: move buffers into the operation, or keep a `Scope` with them.
+template <class T, class Handle, class... Labels>
+void send_result(Future<T> future, const Handle& actor, Labels... labels) {
+  if (!actor) {
+    detail::throw_misuse("send_result", "`actor` is null");
+  }
+  using Addressee = detail::Addressee<Handle>;
+  const auto addressee = std::make_shared<Addressee>(actor, detail::Access::state(future));
+  Addressee::watch(addressee, actor);
+  static_cast<void>(future.via({}).then_result(
+      [addressee, ... labels = std::move(labels)](Result<T> result) mutable {
+        addressee->deliver(std::move(labels)..., SharedResult<T>(std::move(result)));
+      }));
+}
+
+}  // namespace antiphon
+
+template <class T>
+struct caf::allowed_unsafe_message_type<antiphon::SharedResult<T>> : std::true_type {};
+
+#if CAF_VERSION >= 10000
+// Give `caf::id_block::antiphon` to CAF_MAIN, and add any other `SharedResult` to a block of yours.
+// clang-format off
+CAF_BEGIN_TYPE_ID_BLOCK(antiphon, ::antiphon::detail::first_public_type_id)
+  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<void>))
+  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<::antiphon::Status>))
+  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<::antiphon::Envelope>))
+  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<::antiphon::Message>))
+  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<std::optional<::antiphon::Message>>))
+  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<std::vector<::antiphon::Status>>))
+  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<::antiphon::Group>))
+  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<std::optional<::antiphon::Group>>))
+  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<::antiphon::Loss>))
+CAF_END_TYPE_ID_BLOCK(antiphon)
+// clang-format on
+#endif

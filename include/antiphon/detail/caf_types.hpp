@@ -1,0 +1,28 @@
+#pragma once
+
+// What the library and a program's use of antiphon/caf.hpp must agree on.
+
+#include <caf/config.hpp>
+#include <caf/fwd.hpp>
+
+#if CAF_VERSION >= 10000
+#include <caf/type_id.hpp>
+#endif
+
+/// With CAF 1.x, the library takes 64 type IDs from this one on. Set it when configuring.
+#ifndef ANTIPHON_CAF_FIRST_TYPE_ID
+#define ANTIPHON_CAF_FIRST_TYPE_ID 4000
+#endif
+
+namespace antiphon::detail {
+
+inline constexpr int first_public_type_id = ANTIPHON_CAF_FIRST_TYPE_ID;
+inline constexpr int first_private_type_id = first_public_type_id + 32;
+
+#if CAF_VERSION < 10000
+using ActorContext = caf::execution_unit;
+#else
+using ActorContext = caf::scheduler;
+#endif
+
+}  // namespace antiphon::detail

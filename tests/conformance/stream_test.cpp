@@ -1,0 +1,146 @@
+#include "tests/conformance/conformance.hpp"
+#include "tests/support/queue.hpp"
+
+#include <deque>
+#include <stdexcept>
+#include <thread>
+
+namespace test {
+namespace {
+
+/// Sends 0 to `count` - 1, and returns once they are all there.
+void send_to_self(const Group& world, int count) {
+  for (int number = 0; number < count; ++number) {
+    static_cast<void>(world.send(int{number}, world.rank()));
+  }
+  auto last = world.send(0, world.rank(), Tag{99});
+  world.recv(0, world.rank(), Tag{99}).get();
+}
+
+/// What is left must be `first` to `count` - 1, in order.
+void check_the_rest(const Group& world, int first, int count) {
+  for (int number = first; number < count; ++number) {
+    CHECK_EQ(world.recv(-1, world.rank()).get().data, number);
+  }
+}
+
+BOOST_AUTO_TEST_SUITE(streams)
+
+ON_EVERY_RANK(give_each_senders_messages_in_order_and_end_when_all_have_left, .ranks = 2,
+              .backlog_bytes = 20'000) {
+  constexpr int count = 600;
+  const auto length = [](int number) { return number % 200 == 7 ? large : small; };
+  if (rank != 0) {
+    for (int number = 0; number < count; ++number) {
+      world.send(numbers(length(number), number), 0, Tag{number}).get();
+    }
+    return;
+  }
+  std::vector<int> seen(static_cast<std::size_t>(size));
+  const MessageStream stream = world.recv_stream(any_source, any_tag);
+  const auto check = [&](const Message& message) {
+    const int number = seen.at(static_cast<std::size_t>(message.source()))++;
+    CHECK(message.tag() == Tag{number} &&
+          std::ranges::equal(message.part<int>(), numbers(length(number), number)));
+  };
+  check(stream.next().get().value());
+  stream.for_each(check).get();
+  CHECK_EQ(std::ranges::count(seen, count), size - 1);
+  CHECK(!stream.next().get());
+}
+
+ON_EVERY_RANK(stop_cleanly_and_leave_what_was_not_handed_out) {
+  send_to_self(world, 20);
+  const MessageStream stream = world.recv_stream(rank);
+  int handled = 0;
+  stream
+      .for_each([&](const Message&) {
+        if (++handled == 5) {
+          stream.stop();
+        }
+      })
+      .get();
+  CHECK_EQ(handled, 5);
+  CHECK(!stream.next().get());
+  check_the_rest(world, 5, 20);
+
+  std::stop_source source;
+  const MessageStream idle = world.recv_stream(rank, any_tag, {.stop_token = source.get_token()});
+  auto message = world.recv_stream(rank, any_tag, {.stop_token = source.get_token()}).next();
+  auto served = idle.for_each([](const Message&) { CHECK(false); });
+  source.request_stop();
+  CHECK(!message.get() && served.result().ok());
+}
+
+ON_EVERY_RANK(take_no_message_while_all_places_are_in_use) {
+  send_to_self(world, 10);
+  Queue queue;
+  std::deque<Promise<int>> answers;
+  const MessageStream stream = world.recv_stream(rank);
+  auto served = stream.for_each([&](const Message&) { return answers.emplace_back().get_future(); },
+                                {.max_in_flight = 3, .executor = queue});
+  const auto run_until = [&](auto condition) {
+    while (!condition()) {
+      queue.take()();
+    }
+  };
+  run_until([&] { return answers.size() >= 3; });
+  CHECK(answers.size() == 3 && runtime.counters().unmatched_messages == 7);
+  answers[1].set_value(0);
+  run_until([&] { return answers.size() >= 4; });
+  CHECK(answers.size() == 4 && runtime.counters().unmatched_messages == 6);
+
+  stream.stop();
+  answers[0].set_value(0);
+  answers[2].set_value(0);
+  CHECK(!served.ready());
+  answers[3].set_value(0);
+  run_until([&] { return served.ready(); });
+  served.get();
+  check_the_rest(world, 4, 10);
+}
+
+ON_EVERY_RANK(end_at_a_handlers_failure_and_can_be_used_again) {
+  send_to_self(world, 10);
+  const MessageStream stream = world.recv_stream(rank);
+  auto thrown = stream.for_each([](const Message& message) {
+    if (message.value<int>() == 2) {
+      throw std::domain_error("two");
+    }
+  });
+  CHECK_EQ(thrown.result().error().reason(), "two");
+
+  Promise<void> never;
+  auto failed = stream.for_each(
+      [&](const Message& message) {
+        return message.value<int>() == 3 ? never.get_future()
+                                         : world.send(message.parts().front(), size);
+      },
+      {.max_in_flight = 2});
+  CHECK_FAILS(failed, invalid_argument, "`to`");
+  CHECK(!never.set_value());
+  check_the_rest(world, 5, 10);
+}
+
+ON_EVERY_RANK(can_be_cancelled_however_busy_they_are) {
+  send_to_self(world, 1);
+  auto served =
+      world.recv_stream(rank).for_each([&](const Message&) { return world.send(0, rank); });
+  served.cancel();
+  CHECK_FAILS(served, cancelled);
+}
+
+ON_EVERY_RANK(report_timeouts_and_bad_arguments) {
+  const auto ignore = [](const Message&) {};
+  const MessageStream stream = world.recv_stream(rank, Tag{4}, {.timeout = 1ms});
+  CHECK_FAILS(stream.next(), timeout, "tag 4");
+  CHECK_FAILS(stream.for_each(ignore), timeout, "tag 4");
+  CHECK_FAILS(stream.for_each(ignore, {.max_in_flight = 0}), invalid_argument, "max_in_flight");
+  CHECK_FAILS(world.recv_stream(size).for_each(ignore), invalid_argument, "`from`");
+  CHECK(!world.recv_stream(no_rank).next().get());
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test

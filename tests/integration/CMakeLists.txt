@@ -1,0 +1,21 @@
+# The opt-in headers. One program has them all, as a user's might.
+
+add_library(asio_suite OBJECT asio_test.cpp)
+target_link_libraries(asio_suite PRIVATE antiphon::antiphon Asio::asio test_support)
+
+add_executable(integration_tests caf_test.cpp)
+target_link_libraries(integration_tests PRIVATE antiphon::antiphon asio_suite CAF::core test_support)
+set(suites asio caf)
+
+# The same code again: the linter and the sanitizers would find nothing new.
+if(NOT CMAKE_UNITY_BUILD)
+  add_library(boost_asio_suite OBJECT asio_test.cpp)
+  target_compile_definitions(boost_asio_suite PRIVATE ANTIPHON_BOOST_ASIO=1)
+  target_link_libraries(boost_asio_suite PRIVATE antiphon::antiphon test_support)
+  target_link_libraries(integration_tests PRIVATE boost_asio_suite)
+  list(APPEND suites boost_asio)
+endif()
+
+foreach(suite IN LISTS suites)
+  add_test(NAME integration.${suite} COMMAND integration_tests --run_test=with_${suite})
+endforeach()
