@@ -1,7 +1,8 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_executable(antiphon-bench main.cpp measure.cpp messages.cpp movements.cpp operations.cpp
-                              reductions.cpp report.cpp workspace.cpp)
+add_executable(
+  antiphon-bench background.cpp main.cpp measure.cpp messages.cpp movements.cpp operations.cpp
+                 reductions.cpp report.cpp scenarios.cpp serving.cpp workspace.cpp)
 target_link_libraries(antiphon-bench PRIVATE antiphon::antiphon CLI11::CLI11 fmt::fmt MPI::MPI_CXX
                                              nlohmann_json::nlohmann_json)

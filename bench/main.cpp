@@ -22,6 +22,7 @@ using antiphon::DataType;
 
 struct Options {
   std::vector<std::string> operations;
+  std::vector<std::string> scenarios;
   std::vector<std::size_t> sizes{8,         64,      1 << 10, 4 << 10,  16 << 10, 64 << 10,
                                  256 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20, 128 << 20};
   std::string type = "f32";
@@ -53,6 +54,13 @@ void describe(CLI::App& app, Options& options) {
   app.add_option("--ops", options.operations)
       ->delimiter(',')
       ->check(CLI::IsMember(std::vector(options.operations)));
+  std::vector<std::string> known;
+  std::ranges::transform(scenarios(), std::back_inserter(known),
+                         [](const Scenario& each) { return std::string(each.name); });
+  auto* chosen = app.add_option("--scenarios", options.scenarios,
+                                "Run these, and then only the --ops that are named")
+                     ->delimiter(',')
+                     ->check(CLI::IsMember(known));
   app.add_option("--sizes", options.sizes,
                  "Bytes in a buffer, with all its blocks, such as 8,64K,16M")
       ->delimiter(',')
@@ -70,7 +78,8 @@ void describe(CLI::App& app, Options& options) {
   auto* only =
       app.add_option("--only", options.only,
                      "Measure one side. Links over MPI need `antiphon`, which asks MPI for threads")
-          ->check(CLI::IsMember({"antiphon", "mpi"}));
+          ->check(CLI::IsMember({"antiphon", "mpi"}))
+          ->excludes(chosen);
   app.add_option("--baseline", options.baseline, "Show MPI's times from this JSON file")
       ->check(CLI::ExistingFile)
       ->needs(only);
@@ -107,6 +116,9 @@ void check(Options& options, int rank, int ranks) {
   }
   if (rank == 0 && !options.json.empty() && !std::ofstream(options.json, std::ios::app)) {
     throw std::runtime_error(fmt::format("--json {}: cannot be written", options.json.string()));
+  }
+  if (ranks == 1 && !options.scenarios.empty()) {
+    throw std::runtime_error("--scenarios need at least two ranks");
   }
   std::erase_if(options.operations, [&](const std::string& name) {
     const char* const need = ranks == 1 && named(name).is_round_trip ? "two ranks"
@@ -148,6 +160,12 @@ bool run(const Options& options, bool reports) {
     report.print_header();
   }
 
+  for (const std::string& name : options.scenarios) {
+    const Scenario& scenario = *std::ranges::find(scenarios(), name, &Scenario::name);
+    if (const auto figures = scenario.run(runtime->world(), method); reports) {
+      report.add(scenario, figures);
+    }
+  }
   long wrong = 0;
   for (const std::string& name : options.operations) {
     const Operation& operation = named(name);
@@ -181,6 +199,9 @@ int main(int argc, char** argv) try {
   CLI::App app("Times Antiphon beside Open MPI, and checks every result. Run it under mpirun.");
   bench::describe(app, options);
   CLI11_PARSE(app, argc, argv);
+  if (!options.scenarios.empty() && app.count("--ops") == 0) {
+    options.operations.clear();
+  }
 
   int granted = 0;
   MPI_Init_thread(nullptr, nullptr,

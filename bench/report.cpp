@@ -61,13 +61,28 @@ void Report::print_header() const {
   const Conditions& run = conditions_;
   fmt::print("# {} rank(s), {}, {} buffers, transport {}; beside {} at {}\n", run.ranks, run.type,
              run.buffers, run.transport, run.mpi_version, run.mpi_thread_level);
+}
+
+void Report::print_columns() {
   fmt::print("# Median times. A ratio above 1 means that Antiphon is so many times as fast.\n");
   fmt::print(columns, "# operation", "size", "time", "algbw", "busbw", "MPI", "ratio", "MPI_I+wait",
              "ratio", "wrong");
   fmt::print(columns, "#", "", "(us)", "(GB/s)", "(GB/s)", "(us)", "", "(us)", "", "");
 }
 
+void Report::add(const Scenario& scenario, const std::vector<Figure>& figures) {
+  for (const Figure& figure : figures) {
+    figures_.emplace_back(scenario.name, figure);
+    fmt::print("{:<20}{:<38}{:>10} {}\n", scenario.name, figure.name, text_of(figure.value),
+               figure.unit);
+  }
+  std::fflush(stdout);
+}
+
 void Report::add(const Operation& operation, Row row) {
+  if (lines_.empty()) {
+    print_columns();
+  }
   for (const Row& earlier : baseline_) {
     if (earlier.operation == row.operation && earlier.bytes == row.bytes) {
       row.mpi_blocking = earlier.mpi_blocking;
@@ -105,6 +120,13 @@ void Report::write_json(const std::filesystem::path& file) const {
                        {"mpi_nonblocking_us", json_of(row.mpi_nonblocking)},
                        {"wrong", row.wrong}});
   }
+  Json figures = Json::array();
+  for (const auto& [scenario, figure] : figures_) {
+    figures.push_back({{"scenario", scenario},
+                       {"name", figure.name},
+                       {"value", figure.value},
+                       {"unit", figure.unit}});
+  }
   const Json run{{"ranks", conditions_.ranks},
                  {"type", conditions_.type},
                  {"buffers", conditions_.buffers},
@@ -112,7 +134,8 @@ void Report::write_json(const std::filesystem::path& file) const {
                  {"mpi_version", conditions_.mpi_version},
                  {"mpi_thread_level", conditions_.mpi_thread_level},
                  {"waiting_percent_of_core", json_of(waiting_percent_)},
-                 {"results", results}};
+                 {"results", results},
+                 {"figures", figures}};
   if (!(std::ofstream(file) << run.dump(2) << '\n' << std::flush)) {
     throw std::runtime_error(fmt::format("--json {}: cannot be written", file.string()));
   }

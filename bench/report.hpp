@@ -1,6 +1,7 @@
 #pragma once
 
 #include "measure.hpp"
+#include "scenarios.hpp"
 
 #include <filesystem>
 #include <optional>
@@ -29,10 +30,13 @@ class Report {
 
   void print_header() const;
   void add(const Operation& operation, Row row);
+  void add(const Scenario& scenario, const std::vector<Figure>& figures);
   void add_waiting(double percent);
   void write_json(const std::filesystem::path& file) const;
 
  private:
+  static void print_columns();
+
   struct Line {
     Row row;
     /// Antiphon's, in GB/s.
@@ -43,6 +47,7 @@ class Report {
   Conditions conditions_;
   std::vector<Row> baseline_;
   std::vector<Line> lines_;
+  std::vector<std::pair<std::string_view, Figure>> figures_;  ///< With their scenarios.
   std::optional<double> waiting_percent_;
 };
 

@@ -1,0 +1,156 @@
+// What a large all-reduce does while the program is doing something else.
+
+#include "scenarios.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+#include <thread>
+
+namespace bench {
+namespace {
+
+using antiphon::Group;
+using Clock = std::chrono::steady_clock;
+
+/// An all-reduce of ones, by either library, which can be started and left alone.
+class Load {
+ public:
+  Load(const Group& world, bool is_mpi, std::size_t bytes)
+      : world_(world), is_mpi_(is_mpi), data_(bytes / sizeof(float)) {}
+
+  [[nodiscard]] const char* name() const noexcept { return is_mpi_ ? "MPI" : "Antiphon"; }
+  void prepare() { std::ranges::fill(data_, 1.0F); }
+
+  void start() {
+    if (is_mpi_) {
+      MPI_Iallreduce(MPI_IN_PLACE, data_.data(), static_cast<int>(data_.size()), MPI_FLOAT, MPI_SUM,
+                     MPI_COMM_WORLD, &request_);
+    } else {
+      future_ = world_.all_reduce(data_);
+    }
+  }
+
+  /// Either library may do a little work in this call.
+  bool is_done() {
+    int done = 0;
+    if (is_mpi_) {
+      MPI_Test(&request_, &done, MPI_STATUS_IGNORE);
+    }
+    return is_mpi_ ? done != 0 : future_.ready();
+  }
+
+  void wait() {
+    is_mpi_ ? static_cast<void>(MPI_Wait(&request_, MPI_STATUS_IGNORE)) : future_.get();
+  }
+
+  void check(const char* scenario) const {
+    require(std::ranges::count(data_, static_cast<float>(world_.size())) == std::ssize(data_),
+            scenario);
+  }
+
+  /// Rank 0 sends `word` to rank 1, which sends it back.
+  void echo(int& word) const {
+    const int peer = 1 - world_.rank();
+    for (const bool sends : {peer == 1, peer == 0}) {
+      if (!is_mpi_) {
+        sends ? world_.send(word, peer).get() : static_cast<void>(world_.recv(word, peer).get());
+      } else if (sends) {
+        MPI_Send(&word, 1, MPI_INT, peer, 0, MPI_COMM_WORLD);
+      } else {
+        MPI_Recv(&word, 1, MPI_INT, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      }
+    }
+  }
+
+ private:
+  Group world_;
+  bool is_mpi_;
+  std::vector<float> data_;
+  antiphon::Future<void> future_;
+  MPI_Request request_ = MPI_REQUEST_NULL;
+};
+
+double slowest(double own) {
+  MPI_Allreduce(MPI_IN_PLACE, &own, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  return own;
+}
+
+/// The median seconds of `load` when it is waited for.
+double length_of(Load& load, int rounds) {
+  std::vector<double> lengths(static_cast<std::size_t>(rounds) + 2);
+  for (double& length : lengths) {
+    load.prepare();
+    length = slowest(seconds_of([&] {
+      load.start();
+      load.wait();
+    }));
+  }
+  return quantile(lengths, 0.5);
+}
+
+}  // namespace
+
+std::vector<Figure> overlap(const Group& world, const Method& method) {
+  std::vector<Figure> figures;
+  for (const bool is_mpi : {false, true}) {
+    Load load(world, is_mpi, std::size_t{16} << 20U);
+    const double length = length_of(load, rounds_for(method));
+    std::vector<double> rests(static_cast<std::size_t>(11 * rounds_for(method)));
+    double complete = 0;
+    for (double& rest : rests) {
+      load.prepare();
+      bool was_done = false;
+      seconds_of([&] {
+        load.start();
+        std::this_thread::sleep_for(std::chrono::duration<double>(2 * length));
+        const auto woken = Clock::now();
+        was_done = load.is_done();
+        load.wait();
+        rest = std::chrono::duration<double>(Clock::now() - woken).count();
+      });
+      rest = slowest(rest);
+      complete += 1 - slowest(was_done ? 0 : 1);
+      load.check("overlap");
+    }
+    figures.push_back({fmt::format("{}, waited for", load.name()), 1e6 * length, "us"});
+    figures.push_back({fmt::format("{}, complete on waking", load.name()),
+                       100 * complete / static_cast<double>(rests.size()), "% of calls"});
+    figures.push_back(
+        {fmt::format("{}, left on waking", load.name()), 1e6 * quantile(rests, 0.5), "us"});
+  }
+  return figures;
+}
+
+std::vector<Figure> latency_under_load(const Group& world, const Method& method) {
+  std::vector<Figure> figures;
+  for (const bool is_mpi : {false, true}) {
+    Load load(world, is_mpi, std::size_t{128} << 20U);
+    std::vector<double> times;
+    for (int round = 0; round < rounds_for(method); ++round) {
+      load.prepare();
+      seconds_of([&] {
+        load.start();
+        for (int goes_on = world.rank() < 2 ? 1 : 0; goes_on != 0;) {
+          const auto start = Clock::now();
+          load.echo(goes_on = world.rank() == 0 && load.is_done() ? 0 : 1);
+          times.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
+        }
+        load.wait();
+      });
+      load.check("latency_under_load");
+    }
+    if (world.rank() == 0) {
+      figures.push_back(
+          {fmt::format("{}, round trips", load.name()), static_cast<double>(times.size()), ""});
+      figures.push_back({fmt::format("{}, median", load.name()), quantile(times, 0.5), "us"});
+      figures.push_back(
+          {fmt::format("{}, 99th percentile", load.name()), quantile(times, 0.99), "us"});
+      figures.push_back({fmt::format("{}, worst", load.name()), std::ranges::max(times), "us"});
+    }
+  }
+  return figures;
+}
+
+}  // namespace bench
