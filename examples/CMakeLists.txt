@@ -10,3 +10,21 @@ target_link_libraries(fashion_mnist PUBLIC Eigen3::Eigen PRIVATE fmt::fmt ZLIB::
 
 add_executable(train train.cpp)
 target_link_libraries(train PRIVATE antiphon::antiphon CLI11::CLI11 fashion_mnist fmt::fmt)
+
+add_executable(parameter_server parameter_server/main.cpp)
+target_link_libraries(parameter_server PRIVATE antiphon::antiphon CLI11::CLI11 fashion_mnist fmt::fmt)
+
+foreach(name IN ITEMS halo pipeline)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE antiphon::antiphon Eigen3::Eigen)
+endforeach()
+
+add_executable(service service/server.cpp)
+target_link_libraries(service PRIVATE antiphon::antiphon Asio::asio Threads::Threads)
+add_executable(service_client service/client.cpp)
+target_link_libraries(service_client PRIVATE Asio::asio Threads::Threads)
+
+# Only the network's arithmetic gains from -O3, and the rest takes half as long again to compile.
+foreach(name IN ITEMS halo parameter_server pipeline service service_client train)
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()

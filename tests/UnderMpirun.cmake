@@ -58,10 +58,24 @@ if(TARGET hello)
   set_tests_properties(examples.hello PROPERTIES PASS_REGULAR_EXPRESSION
                                                  "^3 ranks, whose numbers add up to 3\n$")
   add_mpirun_test(examples.train ${mpirun} -n 3 $<TARGET_FILE:train> --epochs 2)
+  add_mpirun_test(examples.halo ${mpirun} -n 6 $<TARGET_FILE:halo>)
+  add_mpirun_test(examples.pipeline ${mpirun} -n 3 $<TARGET_FILE:pipeline>)
+  add_test(NAME examples.service
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/service.sh $<TARGET_FILE:service_client> env ${mpirun} -n 3
+                   $<TARGET_FILE:service>)
+  # With recovery, mpirun's status says nothing.
+  add_mpirun_test(examples.parameter_server ${mpirun} --enable-recovery -n 5
+                  $<TARGET_FILE:parameter_server> --servers 2 --kill 4)
+  set_tests_properties(
+    examples.parameter_server
+    PROPERTIES PASS_REGULAR_EXPRESSION "has finished.*has finished.*has finished.*has finished"
+               FAIL_REGULAR_EXPRESSION "FAILED|worker 4|parameter_server: ")
 endif()
 
 if(TARGET antiphon-bench)
   # It fails if any result is wrong. Its times are not looked at.
   add_mpirun_test(bench ${mpirun} -n 3 $<TARGET_FILE:antiphon-bench> --sizes 4,100K --seconds 0
                   --json bench.json)
+  add_mpirun_test(bench.scenarios ${mpirun} -n 3 $<TARGET_FILE:antiphon-bench> --seconds 0 --json
+                  scenarios.json --scenarios server_rate,match_cost,overlap,latency_under_load)
 endif()

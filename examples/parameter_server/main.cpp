@@ -1,0 +1,140 @@
+// Trains on Fashion-MNIST with sharded parameter servers and bounded staleness:
+//
+//     mpirun --enable-recovery -n 5 build/release/bin/parameter_server --servers 2 --kill 4
+//
+// The first ranks are servers, and the others workers. No worker gets more than `--staleness` steps
+// ahead of the slowest. With `--kill`, one dies halfway, and the rest go on.
+
+#include "../fashion_mnist/network.hpp"
+#include "server.hpp"
+
+#include <fmt/core.h>
+#include <CLI/CLI.hpp>
+
+#include <csignal>
+#include <cstdio>
+#include <numeric>
+#include <random>
+
+namespace parameter_server {
+namespace {
+
+using antiphon::Future;
+using antiphon::Group;
+using fashion_mnist::Network;
+
+constexpr std::size_t batch_size = 100;
+constexpr float learning_rate = 0.08F;
+constexpr double required_accuracy = 84;
+
+struct Options {
+  std::filesystem::path data = "/usr/share/datasets/fashion-mnist";
+  int servers = 2;
+  int steps = 500;
+  int staleness = 2;
+  int victim = -1;
+};
+
+std::span<float> shard_of(std::span<float> all, int server, int servers) {
+  const auto edge = [&](int index) {
+    return all.size() * static_cast<std::size_t>(index) / static_cast<std::size_t>(servers);
+  };
+  return all.first(edge(server + 1)).subspan(edge(server));
+}
+
+/// Fetches weights that have at least `steps` pushes of every living worker, and gives the fewest.
+Future<int> pull(Network& network, int steps, const Group& world, int servers) {
+  std::vector<Future<int>> shards;
+  for (int server = 0; server < servers; ++server) {
+    const std::span shard = shard_of(network.parameters(), server, servers);
+    shards.push_back(world.send(int{steps}, server, pull_tag)
+                         .then([=] { return world.recv_message(server, pull_tag); })
+                         .then([=](const antiphon::Message& reply) {
+                           std::ranges::copy(reply.part<float>(1), shard.begin());
+                           return reply.value<int>(0);
+                         }));
+  }
+  return when_all(std::move(shards)).then([](const std::vector<int>& counts) {
+    return std::ranges::min(counts);
+  });
+}
+
+Future<void> push(std::span<float> change, const Group& world, int servers) {
+  std::vector<Future<void>> shards;
+  for (int server = 0; server < servers; ++server) {
+    shards.push_back(world.send(shard_of(change, server, servers), server,
+                                push_tag));  // NOLINT(*-vector-operation)
+  }
+  return when_all(std::move(shards));
+}
+
+bool work(Network& network, const Group& world, const Options& options) {
+  const fashion_mnist::Dataset training(options.data, "train");
+  std::mt19937 random(static_cast<unsigned>(world.rank()));
+  std::vector<std::size_t> batch(batch_size);
+  std::vector<float> change(Network::parameter_count);
+  int lead = 0;
+  for (int step = 0; step < options.steps; ++step) {
+    if (world.rank() == options.victim && step == options.steps / 2) {
+      std::raise(SIGKILL);
+    }
+    lead = std::max(lead,
+                    step - pull(network, step - options.staleness, world, options.servers).get());
+    std::ranges::generate(batch, [&] { return random() % training.size(); });
+    network.backward(training.batch(batch), change, [](std::span<float>) {});
+    const float left = 1 - (static_cast<float>(step) / static_cast<float>(options.steps));
+    std::ranges::for_each(change, [&](float& each) { each *= -learning_rate * left / batch_size; });
+    push(change, world, options.servers).get();
+  }
+
+  pull(network, options.steps, world, options.servers).get();
+  const fashion_mnist::Dataset test(options.data, "t10k");
+  batch.resize(test.size());
+  std::iota(batch.begin(), batch.end(), 0);
+  const double accuracy =
+      100.0 * network.count_correct(test.batch(batch)) / static_cast<double>(test.size());
+  const bool is_good = accuracy >= required_accuracy && lead <= options.staleness;
+  fmt::print("worker {} {}: test accuracy {:.1f}%, never more than {} steps ahead\n", world.rank(),
+             is_good ? "has finished" : "has FAILED", accuracy, lead);
+  return is_good;
+}
+
+bool run(const Options& options) {
+  const auto runtime = antiphon::Runtime::launch();
+  const Group world = runtime.world();
+  if (world.size() <= options.servers) {
+    throw std::runtime_error(
+        fmt::format("{} servers need more than {} ranks", options.servers, world.size()));
+  }
+  Network network(/*seed=*/1);
+  if (world.rank() >= options.servers) {
+    return work(network, world, options);
+  }
+  std::vector<int> workers(static_cast<std::size_t>(world.size() - options.servers));
+  std::iota(workers.begin(), workers.end(), options.servers);
+  Server(world, workers, shard_of(network.parameters(), world.rank(), options.servers))
+      .serve()
+      .get();
+  fmt::print("server {} has finished\n", world.rank());
+  return true;
+}
+
+}  // namespace
+}  // namespace parameter_server
+
+int main(int argc, char** argv) try {
+  parameter_server::Options options;
+  CLI::App app("Trains a small network on Fashion-MNIST, with parameter servers.");
+  app.option_defaults()->always_capture_default();
+  app.add_option("--data", options.data, "The folder with the four gzipped IDX files");
+  app.add_option("--servers", options.servers)->check(CLI::Range(1, 1000).description(""));
+  app.add_option("--steps", options.steps, "Of each worker")
+      ->check(CLI::PositiveNumber.description(""));
+  app.add_option("--staleness", options.staleness)->check(CLI::Range(0, 1000).description(""));
+  app.add_option("--kill", options.victim, "The rank of a worker that dies halfway");
+  CLI11_PARSE(app, argc, argv);
+  return parameter_server::run(options) ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "parameter_server: %s\n", error.what());
+  return 1;
+}
