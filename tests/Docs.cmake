@@ -1,7 +1,7 @@
 # Makes a test of the manual's C++ snippets, and checks that the README shows hello as it is.
 
 set(text "")
-foreach(page IN ITEMS guide recovery diagnostics)
+foreach(page IN ITEMS guide services recovery diagnostics)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/${page}.md)
   file(READ ${PROJECT_SOURCE_DIR}/docs/${page}.md page_text)
   string(APPEND text "${page_text}")
@@ -13,11 +13,18 @@ while(text MATCHES "```cpp\n([^`]*)```(.*)")
 endwhile()
 file(
   CONFIGURE OUTPUT guide.cpp @ONLY CONTENT [[
-#include <antiphon/antiphon.hpp>
+#include <antiphon/asio.hpp>
+#include <antiphon/caf.hpp>
+#include <asio.hpp>
+#include <asio/experimental/awaitable_operators.hpp>
+#include <caf/all.hpp>
 #include <iostream>
 using namespace antiphon;
 using namespace std::chrono_literals;
 int main() {
+#if CAF_VERSION >= 10000
+  caf::init_global_meta_objects<caf::id_block::antiphon>();
+#endif
   run_local(3, [](Group world, Runtime& runtime) {
 @snippets@
   });
@@ -25,7 +32,7 @@ int main() {
 ]])
 add_executable(guide ${CMAKE_CURRENT_BINARY_DIR}/guide.cpp)
 target_compile_options(guide PRIVATE -Wno-unused -O0)
-target_link_libraries(guide PRIVATE antiphon::antiphon)
+target_link_libraries(guide PRIVATE antiphon::antiphon Asio::asio CAF::core)
 set_target_properties(guide PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_test(NAME docs.guide COMMAND guide)
 
