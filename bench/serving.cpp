@@ -128,11 +128,10 @@ std::vector<Figure> server_rate(const Group& world, const Method& method) {
       contender.rates.push_back(static_cast<double>(each * (world.size() - 1)) / seconds / 1e6);
     }
   }
-  std::vector<Figure> figures;
-  for (const Contender& contender : contenders) {
-    figures.push_back({contender.name, quantile(contender.rates, 0.5),
-                       "million messages/s"});  // NOLINT(*-vector-operation)
-  }
+  std::vector<Figure> figures(contenders.size());
+  std::ranges::transform(contenders, figures.begin(), [](const Contender& contender) {
+    return Figure{contender.name, quantile(contender.rates, 0.5), "million messages/s"};
+  });
   figures.push_back({"recv_stream, to the faster of MPI's",
                      figures[0].value / std::max(figures[2].value, figures[3].value), "x"});
   return figures;

@@ -80,12 +80,11 @@ constexpr std::size_t max_harvest = 1024;
 
 /// Awaiting it lets others run, moves to the executor or to a thread that has come to wait, and
 /// throws if the coroutine has been cancelled. Under load, nothing else might ever suspend.
-class Breather {
+class Breather : public std::suspend_always {
  public:
   Breather(const Inflow& inflow, Executor executor)
       : now_(inflow.engine()->success()), executor_(std::move(executor)) {}
 
-  static bool await_ready() noexcept { return false; }
   void await_suspend(std::coroutine_handle<detail::CoroutinePromise<void>> coroutine) noexcept {
     link_ = &coroutine.promise().link();
     link_->suspend(coroutine, now_, executor_);
@@ -106,10 +105,13 @@ class Breather {
 /// One call of `for_each`.
 class Server {
  public:
-  /// `places` is how many messages may be in the handler's hands.
-  Server(std::shared_ptr<Inflow> inflow, detail::ErasedHandler handler, std::size_t places)
-      : inflow_(std::move(inflow)), handler_(std::move(handler)), places_(places) {
-    harvest_.items.reserve(std::min(places, max_harvest));
+  Server(std::shared_ptr<Inflow> inflow, detail::ErasedHandler handler, bool is_plain,
+         std::size_t max_in_flight)
+      : inflow_(std::move(inflow)),
+        handler_(std::move(handler)),
+        is_plain_(is_plain),
+        places_(is_plain ? max_harvest : max_in_flight) {
+    harvest_.items.reserve(std::min(places_, max_harvest));
   }
 
   static Future<void> run(std::unique_ptr<Server> self, Executor executor) {
@@ -137,11 +139,17 @@ class Server {
   }
 
  private:
+  /// A handler's future, and the message that it may be using.
+  struct Flight {
+    std::shared_ptr<detail::State> state;
+    std::unique_ptr<Message> message;
+  };
+
   std::size_t free_places() {
     if (in_flight_.size() >= std::min(places_ / 2, tidy_at_)) {
-      std::erase_if(in_flight_, [this](const auto& state) {
-        const bool is_over = state->ready();
-        if (is_over && state->exception()) {
+      std::erase_if(in_flight_, [this](const Flight& flight) {
+        const bool is_over = flight.state->ready();
+        if (is_over && flight.state->exception()) {
           scope_.cancel();  // It may not have heard yet.
         }
         return is_over;
@@ -154,7 +162,9 @@ class Server {
   Future<void> any_place() const {
     // With one, a thread that waits can run its continuations too.
     using enum detail::Continuation::Trigger;
-    return detail::after(in_flight_, in_flight_.size() == 1 ? all : any, {}, [] {});
+    States states(in_flight_.size());
+    std::ranges::transform(in_flight_, states.begin(), &Flight::state);
+    return detail::after(states, states.size() == 1 ? all : any, {}, [] {});
   }
 
   Future<void> reap(std::size_t places) {
@@ -170,9 +180,7 @@ class Server {
         throw failure(ErrorCode::cancelled, "was stopped");
       }
       try {
-        if (auto state = handler_(std::move(harvest_.items[handed_out_++].message), scope_)) {
-          in_flight_.push_back(std::move(state));
-        }
+        handle(harvest_.items[handed_out_++].message);
       } catch (...) {
         Promise<void> thrown;
         thrown.set_exception(std::current_exception());
@@ -180,6 +188,17 @@ class Server {
         return;
       }
     }
+  }
+
+  void handle(Message& message) {
+    if (is_plain_) {
+      handler_(message, scope_);
+      return;
+    }
+    // The place comes first: once the handler has begun, the message must not go.
+    Flight& flight = in_flight_.emplace_back(
+        Flight{inflow_->engine()->success(), std::make_unique<Message>(std::move(message))});
+    flight.state = handler_(*flight.message, scope_);
   }
 
   void note_ending(const std::exception_ptr& cause) {
@@ -200,10 +219,11 @@ class Server {
 
   std::shared_ptr<Inflow> inflow_;
   detail::ErasedHandler handler_;
-  std::size_t places_;
+  bool is_plain_;
+  std::size_t places_;  ///< How many messages may be in the handler's hands.
   Harvest harvest_;
   std::size_t handed_out_ = 0;
-  States in_flight_;  ///< Some may have completed.
+  std::vector<Flight> in_flight_;  ///< Some may have completed.
   std::size_t tidy_at_ = max_harvest;
   std::exception_ptr failure_;  ///< The stream's own. A handler's goes to the scope.
   Scope scope_;
@@ -229,9 +249,9 @@ Future<void> MessageStream::serve(detail::ErasedHandler handler, bool is_plain,
     return make_failed_future(Error(ErrorCode::invalid_argument, "for_each",
                                     "`max_in_flight` is 0; expected at least 1"));
   }
-  return Server::run(std::make_unique<Server>(inflow_, std::move(handler),
-                                              is_plain ? max_harvest : options.max_in_flight),
-                     options.executor);
+  return Server::run(
+      std::make_unique<Server>(inflow_, std::move(handler), is_plain, options.max_in_flight),
+      options.executor);
 }
 
 }  // namespace antiphon

@@ -8,11 +8,11 @@
 
 namespace antiphon {
 
-Router::Router(int rank, int size, const Settings& settings,
+Router::Router(int rank, int size, Settings settings,
                std::span<const std::unique_ptr<Transport>> transports, Heap* heap, Mail& mail,
                Counters& counters)
     : rank_(rank),
-      settings_(settings),
+      settings_(std::move(settings)),
       transports_(transports),
       heap_(heap),
       mail_(mail),

@@ -24,7 +24,7 @@ namespace antiphon {
 class Router final : public Loop::Source {
  public:
   /// Each rank is served by the first of `transports` that has a link to it.
-  Router(int rank, int size, const Settings& settings,
+  Router(int rank, int size, Settings settings,
          std::span<const std::unique_ptr<Transport>> transports, Heap* heap, Mail& mail,
          Counters& counters);
 

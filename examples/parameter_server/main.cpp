@@ -60,15 +60,23 @@ Future<int> pull(Network& network, int steps, const Group& world, int servers) {
 }
 
 Future<void> push(std::span<float> change, const Group& world, int servers) {
-  std::vector<Future<void>> shards;
-  for (int server = 0; server < servers; ++server) {
-    shards.push_back(world.send(shard_of(change, server, servers), server,
-                                push_tag));  // NOLINT(*-vector-operation)
+  std::vector<Future<void>> shards(static_cast<std::size_t>(servers));
+  for (int server = 0; Future<void> & sent : shards) {
+    sent = world.send(shard_of(change, server, servers), server, push_tag);
+    ++server;
   }
   return when_all(std::move(shards));
 }
 
-bool work(Network& network, const Group& world, const Options& options) {
+double accuracy_of(const Network& network, const Options& options) {
+  const fashion_mnist::Dataset test(options.data, "t10k");
+  std::vector<std::size_t> all(test.size());
+  std::iota(all.begin(), all.end(), 0);
+  return 100.0 * network.count_correct(test.batch(all)) / static_cast<double>(test.size());
+}
+
+/// Returns by how many steps this worker was ever ahead of the weights that it used.
+int train(Network& network, const Group& world, const Options& options) {
   const fashion_mnist::Dataset training(options.data, "train");
   std::mt19937 random(static_cast<unsigned>(world.rank()));
   std::vector<std::size_t> batch(batch_size);
@@ -78,21 +86,22 @@ bool work(Network& network, const Group& world, const Options& options) {
     if (world.rank() == options.victim && step == options.steps / 2) {
       std::raise(SIGKILL);
     }
-    lead = std::max(lead,
-                    step - pull(network, step - options.staleness, world, options.servers).get());
+    const int slowest = pull(network, step - options.staleness, world, options.servers).get();
+    lead = std::max(lead, step - slowest);
+
     std::ranges::generate(batch, [&] { return random() % training.size(); });
     network.backward(training.batch(batch), change, [](std::span<float>) {});
     const float left = 1 - (static_cast<float>(step) / static_cast<float>(options.steps));
     std::ranges::for_each(change, [&](float& each) { each *= -learning_rate * left / batch_size; });
     push(change, world, options.servers).get();
   }
+  return lead;
+}
 
+bool work(Network& network, const Group& world, const Options& options) {
+  const int lead = train(network, world, options);
   pull(network, options.steps, world, options.servers).get();
-  const fashion_mnist::Dataset test(options.data, "t10k");
-  batch.resize(test.size());
-  std::iota(batch.begin(), batch.end(), 0);
-  const double accuracy =
-      100.0 * network.count_correct(test.batch(batch)) / static_cast<double>(test.size());
+  const double accuracy = accuracy_of(network, options);
   const bool is_good = accuracy >= required_accuracy && lead <= options.staleness;
   fmt::print("worker {} {}: test accuracy {:.1f}%, never more than {} steps ahead\n", world.rank(),
              is_good ? "has finished" : "has FAILED", accuracy, lead);

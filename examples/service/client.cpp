@@ -27,6 +27,7 @@ constexpr int cancelled = 42;
 int limit_of(int request) { return 1000 + (200 * request); }
 
 std::string line_for(int request) {
+  // The two that must fail would succeed if that took until their delay is over.
   // The delays make the last rank take the requests in another order than the others.
   const std::string times = request == stalled     ? " 500 3000"
                             : request == cancelled ? " 60000 3000"
@@ -75,11 +76,11 @@ Connection send(const std::string& port, const std::string& line) {
 int main(int argc, char** argv) try {
   const std::string port =
       argc == 2 ? argv[1] : throw std::runtime_error("give it the service's port");
-  std::vector<std::future<bool>> replies;
-  for (int request = 0; request < requests; ++request) {
-    replies.push_back(std::async(std::launch::async, await_reply,
-                                 request,  // NOLINT(*-vector-operation)
-                                 send(port, line_for(request)), Clock::now()));
+  std::vector<std::future<bool>> replies(requests);
+  for (int request = 0; auto& reply : replies) {
+    reply = std::async(std::launch::async, await_reply, request, send(port, line_for(request)),
+                       Clock::now());
+    ++request;
   }
   std::string word;
   send(port, "stop\n") >> word;

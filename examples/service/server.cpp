@@ -26,6 +26,7 @@ using asio::awaitable;
 using asio::use_awaitable;
 using asio::ip::tcp;
 using std::chrono::milliseconds;
+using asio::experimental::awaitable_operators::operator||;
 
 constexpr int max_limit = 1'000'000;
 constexpr int max_milliseconds = 600'000;
@@ -77,26 +78,32 @@ awaitable<std::string> read_line(tcp::socket* socket, std::string* unread) try {
   co_return "";
 }
 
+/// Gives the job to all ranks, and cancels it on all if the client says anything more.
+awaitable<std::string> run(Group world, Job job, tcp::socket* socket, std::string* unread) {
+  for (int rank = 1; rank < world.size(); ++rank) {
+    co_await async_get(world.send(job, rank));
+  }
+  const auto first = co_await (compute(world, job) || read_line(socket, unread));
+  co_return first.index() == 0 ? std::get<0>(first) : "error cancelled by the client";
+}
+
+bool parse(const std::string& line, Job& job) {
+  return std::istringstream(line) >> job.limit >> job.deadline_ms >> job.delay_ms &&
+         job.limit <= max_limit && std::max(job.deadline_ms, job.delay_ms) <= max_milliseconds;
+}
+
 awaitable<void> answer(Group world, std::uint64_t id, tcp::socket socket, tcp::acceptor* acceptor) {
-  using namespace asio::experimental::awaitable_operators;  // NOLINT(google-build-using-namespace)
   std::string unread;
   asio::steady_timer patience(socket.get_executor(), max_silence);  // Or it could hold up a stop.
   const auto said = co_await (read_line(&socket, &unread) || patience.async_wait(use_awaitable));
   const std::string line = said.index() == 0 ? std::get<0>(said) : "";
+
   std::string reply = "error expected LIMIT DEADLINE_MS DELAY_MS";
-  Job job{.id = id};
-  if (line == "stop") {
+  if (Job job{.id = id}; parse(line, job)) {
+    reply = co_await run(world, job, &socket, &unread);
+  } else if (line == "stop") {
     acceptor->close();
     reply = "ok";
-  } else if (std::istringstream(line) >> job.limit >> job.deadline_ms >> job.delay_ms &&
-             job.limit <= max_limit &&
-             std::max(job.deadline_ms, job.delay_ms) <= max_milliseconds) {
-    for (int rank = 1; rank < world.size(); ++rank) {
-      co_await async_get(world.send(job, rank));
-    }
-    // The loser is cancelled: a collective, on every rank.
-    const auto first = co_await (compute(world, job) || read_line(&socket, &unread));
-    reply = first.index() == 0 ? std::get<0>(first) : "error cancelled by the client";
   }
   reply += '\n';
   co_await asio::async_write(socket, asio::buffer(reply), use_awaitable);
@@ -117,11 +124,10 @@ awaitable<void> listen(Group world, tcp::acceptor* acceptor) {
 }
 
 /// The others take jobs, until rank 0 has shut down.
-awaitable<void> assist(Group world) {
+awaitable<void> assist(Group world, asio::io_context* io) {
   const antiphon::MessageStream jobs = world.recv_stream(0);
-  const auto executor = co_await asio::this_coro::executor;
   while (const auto message = co_await async_get(jobs.next())) {
-    co_spawn(executor, compute(world, message->value<Job>()), asio::detached);
+    co_spawn(*io, compute(world, message->value<Job>()), asio::detached);
   }
 }
 
@@ -136,8 +142,8 @@ int main(int argc, char** argv) try {
     const auto port = static_cast<std::uint16_t>(argc > 1 ? std::stoi(argv[1]) : 0);
     acceptor = tcp::acceptor(io, {asio::ip::address_v4::loopback(), port});
   }
-  auto served =
-      co_spawn(io, world.rank() == 0 ? listen(world, &acceptor) : assist(world), asio::use_future);
+  auto served = co_spawn(io, world.rank() == 0 ? listen(world, &acceptor) : assist(world, &io),
+                         asio::use_future);
   io.run();  // Pending futures count as work, so this returns when all is done.
   served.get();
   std::cout << "rank " + std::to_string(world.rank()) + " has stopped\n";

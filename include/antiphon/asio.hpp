@@ -10,8 +10,7 @@
 
 #include <utility>
 
-namespace antiphon {
-inline namespace ANTIPHON_ASIO_FLAVOUR {
+namespace antiphon::inline ANTIPHON_ASIO_FLAVOUR {
 
 /// Makes `future` an asynchronous operation of Asio's, for any completion token.
 ///
@@ -44,5 +43,4 @@ template <class T>
 }
 #endif
 
-}  // namespace ANTIPHON_ASIO_FLAVOUR
-}  // namespace antiphon
+}  // namespace antiphon::inline ANTIPHON_ASIO_FLAVOUR

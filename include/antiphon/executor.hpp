@@ -56,7 +56,7 @@ class Executor {
 
   /// Copies one of Asio's executors, once antiphon/asio.hpp has been included.
   template <class Handle, class Venue = typename detail::VenueFor<Handle>::type>
-  Executor(Handle handle) : venue_(std::make_shared<Venue>(std::move(handle))) {}
+  Executor(const Handle& handle) : venue_(std::make_shared<Venue>(handle)) {}
 
   /// Copies any other handle whose `execute(task)` is const.
   template <detail::ExecutorHandle Handle>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <antiphon/detail/option.hpp>
 #include <antiphon/executor.hpp>
 #include <antiphon/export.hpp>
 #include <antiphon/future.hpp>
@@ -20,17 +21,21 @@ namespace detail {
 
 class Inflow;
 
-template <class T>
-inline constexpr bool is_future = false;
-template <class T>
-inline constexpr bool is_future<Future<T>> = true;
-
-template <class Handler>
-concept MessageHandler = std::is_void_v<std::invoke_result_t<Handler&, Message>> ||
-                         is_future<std::invoke_result_t<Handler&, Message>>;
-
 /// Spawns the handler's future in the scope, and returns its state, if it has one.
-using ErasedHandler = std::function<std::shared_ptr<State>(Message, Scope&)>;
+using ErasedHandler = std::function<std::shared_ptr<State>(Message&, Scope&)>;
+
+/// One that takes its message by value gets it so.
+template <class Handler>
+decltype(auto) handle(Handler& handler, Message& message) {
+  if constexpr (std::invocable<Handler&, Message&>) {
+    return handler(message);
+  } else {
+    static_assert(std::is_void_v<std::invoke_result_t<Handler&, Message>>,
+                  "a handler that returns a future takes its Message by reference, which then "
+                  "lasts as long as that future is pending");
+    handler(std::move(message));
+  }
+}
 
 }  // namespace detail
 
@@ -39,7 +44,7 @@ struct ForEachOptions {
   /// How many of the handler's futures may be pending at once.
   std::size_t max_in_flight = 1;
   /// Where the handler runs. By default, where a continuation would.
-  Executor executor{};
+  detail::Option<Executor> executor{};
 };
 // NOLINTEND(readability-redundant-member-init)
 
@@ -62,21 +67,22 @@ class ANTIPHON_API MessageStream {
   /// was too large.
   Future<std::optional<Message>> next() const;
 
-  /// Calls `handler(Message)` for each message, in order, one call at a time, and never inside this
-  /// one. It returns nothing or a future. Completes once the stream has ended and all those futures
-  /// have completed. A handler's failure, or `cancel`, ends it early and cancels them; the
-  /// stream itself can then be used again.
-  template <detail::MessageHandler Handler>
+  /// Calls `handler(Message&)` for each message, in order, one call at a time, and never inside
+  /// this one. It returns nothing, or a future, which the message then outlives. Completes once the
+  /// stream has ended and all those futures have completed. A handler's failure, or `cancel`, ends
+  /// it early and cancels them; the stream itself can then be used again.
+  template <class Handler>
   Future<void> for_each(Handler handler, const ForEachOptions& options = {}) const {
-    constexpr bool is_plain = std::is_void_v<std::invoke_result_t<Handler&, Message>>;
+    constexpr bool is_plain =
+        std::is_void_v<decltype(detail::handle(handler, std::declval<Message&>()))>;
     return serve(
-        [own = std::make_shared<Handler>(std::move(handler))](Message message,
+        [own = std::make_shared<Handler>(std::move(handler))](Message& message,
                                                               [[maybe_unused]] Scope& scope) {
           std::shared_ptr<detail::State> state;
           if constexpr (is_plain) {
-            (*own)(std::move(message));
+            detail::handle(*own, message);
           } else {
-            auto future = (*own)(std::move(message));
+            auto future = detail::handle(*own, message);
             state = detail::Access::state(future);
             scope.spawn(std::move(future));
           }

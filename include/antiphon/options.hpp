@@ -1,5 +1,6 @@
 #pragma once
 
+#include <antiphon/detail/option.hpp>
 #include <antiphon/diagnostics.hpp>
 #include <antiphon/store.hpp>
 #include <antiphon/timeout.hpp>
@@ -24,7 +25,7 @@ struct CallOptions {
   std::optional<Timeout> timeout{};
   std::optional<TimePoint> deadline{};
   /// A request to stop cancels the operation.
-  std::stop_token stop_token{};
+  detail::Option<std::stop_token> stop_token{};
 };
 
 enum class TransportKind : std::uint8_t {

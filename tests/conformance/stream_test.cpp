@@ -122,6 +122,24 @@ ON_EVERY_RANK(end_at_a_handlers_failure_and_can_be_used_again) {
   check_the_rest(world, 5, 10);
 }
 
+ON_EVERY_RANK(keep_each_message_until_its_handlers_future_has_completed) {
+  const MessageStream stream = world.recv_stream(any_source, Tag{1});
+  auto served = stream.for_each(
+      [&](const Message& request) {
+        return world.send(request.part<int>(), request.source(), Tag{2});
+      },
+      {.max_in_flight = 4});
+  for (int number = 0; number < 4; ++number) {
+    world.send(numbers(large, number), next, Tag{1}).get();
+  }
+  for (int number = 0; number < 4; ++number) {
+    CHECK(world.recv(std::vector<int>(large), next, Tag{2}).get().data == numbers(large, number));
+  }
+  meet();
+  stream.stop();
+  served.get();
+}
+
 ON_EVERY_RANK(can_be_cancelled_however_busy_they_are) {
   send_to_self(world, 1);
   auto served =

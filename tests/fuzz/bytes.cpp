@@ -74,10 +74,7 @@ void read_shared_cells(Bytes input) {
   const Bytes all = std::as_bytes(std::span(*rings));
   for (std::uint32_t stamp = 1; input.size() >= sizeof stamp; ++stamp) {
     Ring::Cell& cell = rings->back().cells.at((stamp - 1) % Ring::cell_count);
-    const auto sizes = take<std::uint32_t>(input);
-    cell.head_bytes = sizes & 0xFFU;
-    cell.slot = (sizes >> 8U) & 0xFU;
-    cell.body_bytes = (sizes >> 12U) & 0xF'FFFFU;
+    cell.layout = take<Ring::Layout>(input);
     cell.stamp = stamp;
     const Frame& frame = *channel.peek();
     must_hold(contains(all, frame.head) && contains(all, frame.body));

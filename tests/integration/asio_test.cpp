@@ -208,7 +208,7 @@ BOOST_AUTO_TEST_CASE(a_slot_cancels_a_receive_by_any_type_and_the_rest_by_termin
 
 BOOST_AUTO_TEST_CASE(a_receive_that_is_cancelled_after_it_has_completed_gives_its_message_back) {
   for (const std::size_t count : {3U, 70'001U}) {
-    std::vector<int> buffer(2 * count + 4);
+    std::vector<int> buffer(2 * (count + 2));
     auto sent = when_all(world.send(numbers(count, 1), 0, Tag{5}));
     auto later = world.send(9, 0, Tag{6});
     const auto undo = [&](auto future) {
@@ -229,9 +229,8 @@ BOOST_AUTO_TEST_CASE(a_receive_that_is_cancelled_after_it_has_completed_gives_it
   }
 }
 
-net::awaitable<void> receive_against_a_timer(Group world, int count) {
+net::awaitable<void> receive_against_a_timer(Group world, int count, net::steady_timer timer) {
   using namespace net::experimental::awaitable_operators;  // NOLINT(google-build-using-namespace)
-  net::steady_timer timer(co_await net::this_coro::executor);
   for (int expected = 0, tries = 0; expected < count; ++tries) {
     int number = -1;
     timer.expires_after(20us * (tries % 8));
@@ -257,7 +256,7 @@ BOOST_AUTO_TEST_CASE(a_race_with_a_timer_loses_no_message) {
     constexpr int count = 2000;
     if (pair.rank() == 0) {
       net::io_context own;
-      net::co_spawn(own, receive_against_a_timer(pair, count), rethrow);
+      net::co_spawn(own, receive_against_a_timer(pair, count, net::steady_timer(own)), rethrow);
       own.run();
     }
     for (int number = 0; pair.rank() == 1 && number < count; ++number) {

@@ -15,7 +15,8 @@ thread_local std::size_t failing_allocation = 0;
 
 // NOLINTBEGIN(*-no-malloc, readability-inconsistent-declaration-parameter-name)
 [[gnu::noinline]] void* operator new(std::size_t bytes) {
-  const bool fails = failing_allocation > 0 && --failing_allocation == 0;
+  const bool fails = failing_allocation == 1;
+  failing_allocation -= failing_allocation > 0 ? 1 : 0;
   if (void* memory = fails ? nullptr : std::malloc(bytes)) {
     return memory;
   }

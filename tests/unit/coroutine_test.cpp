@@ -23,11 +23,13 @@ Future<std::thread::id> thread_after(Future<void> first, Future<void> second) {
 /// The least that another library's coroutine can be.
 struct Foreign {
   struct promise_type {  // NOLINT(readability-identifier-naming)
-    static Foreign get_return_object() noexcept { return {}; }
-    static std::suspend_never initial_suspend() noexcept { return {}; }
-    static std::suspend_never final_suspend() noexcept { return {}; }
-    static void return_void() noexcept {}
-    static void unhandled_exception() noexcept { CHECK(false); }
+    // NOLINTBEGIN(readability-convert-member-functions-to-static)
+    Foreign get_return_object() noexcept { return {}; }
+    std::suspend_never initial_suspend() noexcept { return {}; }
+    std::suspend_never final_suspend() noexcept { return {}; }
+    void return_void() noexcept {}
+    void unhandled_exception() noexcept { CHECK(false); }
+    // NOLINTEND(readability-convert-member-functions-to-static)
   };
 };
 
@@ -165,22 +167,23 @@ BOOST_AUTO_TEST_CASE(a_long_loop_of_operations_takes_no_memory_and_no_stack) {
   });
 }
 
-Future<ErrorCode> wait_with_options(Group world, std::stop_token token) {
-  try {
-    co_await world.recv(0, 0, Tag{}, {.timeout = 1h, .stop_token = token});
-  } catch (const Error& error) {
-    co_return error.code();
+Future<void> use_options(Group world, std::stop_token token, Executor executor) {
+  const MessageStream stream = world.recv_stream(no_rank);
+  const auto ignore = [](const Message&) {};
+  for (int round = 0; round < 5; ++round) {
+    co_await world.barrier({.timeout = 1h, .stop_token = token});
+    co_await stream.for_each(ignore, {.executor = executor});
   }
-  co_return ErrorCode::system;
 }
 
 BOOST_AUTO_TEST_CASE(options_can_be_written_inside_a_co_await) {
   const Runtime runtime = Runtime::launch();
-  std::stop_source source;
-  auto code = wait_with_options(runtime.world(), source.get_token());
-  source.request_stop();
-  CHECK(code.get() == ErrorCode::cancelled);
-  CHECK(source.get_token().stop_requested());
+  const std::stop_source source;
+  auto held = std::make_shared<int>();
+  const std::weak_ptr<int> watched = held;
+  const Executor executor([held = std::move(held)](const Executor::Task& task) { task(); });
+  use_options(runtime.world(), source.get_token(), executor).get();
+  CHECK(!watched.expired() && source.get_token().stop_possible());
 }
 
 BOOST_AUTO_TEST_SUITE_END()

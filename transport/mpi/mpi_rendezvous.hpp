@@ -18,7 +18,7 @@ class MpiRendezvous final : public Rendezvous {
   std::vector<std::string> all_gather(const std::string& own) override;
   void check_mpi_links() const override { mpi::require_thread_support(); }
   std::unique_ptr<Transport> connect_mpi(const std::vector<int>& peers) override;
-[[nodiscard]] std::function<void()> after_loss() const override { return mpi::forgo_finalize; }
+  [[nodiscard]] std::function<void()> after_loss() const override { return mpi::forgo_finalize; }
 
  private:
   struct Memory;

@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <utility>
 #include <vector>
-#include <atomic>
 
 namespace antiphon::mpi {
 namespace {
@@ -21,7 +21,7 @@ struct Finalizer {
 
 struct Session {
   std::mutex calls;
-std::atomic<bool> has_lost_a_rank = false;
+  std::atomic<bool> has_lost_a_rank = false;
   std::mutex members;        ///< For the rest. Taken before `calls`.
   pid_t process = getpid();  ///< A forked child inherits the exit handler, but not the rank.
   bool initialised_here = false;
@@ -57,7 +57,9 @@ void finalize_at_exit(int status, void* /*argument*/) {
   // MPI_Finalize waits for all ranks. After a failure, leave at once and let mpirun end the job.
   if (status == 0 && getpid() == session().process && !is_finalised()) {
     run_finalizers();
-    if (!session().has_lost_a_rank) { MPI_Finalize(); }
+    if (!session().has_lost_a_rank) {
+      MPI_Finalize();
+    }
   }
 }
 

@@ -54,12 +54,13 @@ struct Switchboard::Operator {
 
   static asio::awaitable<void> take_calls(Self self, tcp::Acceptor acceptor) {
     tcp::Lobby lobby;
-    for (bool has_warned = false;;) {
+    bool has_warned = false;
+    while (true) {
       try {
         tcp::Socket socket = co_await lobby.accept_next(acceptor);
         asio::co_spawn(acceptor.get_executor(), take_call(self, lobby, std::move(socket)),
                        asio::detached);
-        has_warned = false;
+        has_warned = false;  // NOLINT(clang-analyzer-deadcode.DeadStores): it overlooks exceptions
         continue;
       } catch (const std::system_error& error) {
         if (!tcp::lacks_descriptors(error.code())) {

@@ -23,7 +23,7 @@ concept AsioExecutor =
 /// own operations.
 class DiaryService final : public net::execution_context::service {
  public:
-  static inline net::execution_context::id id;
+  static inline net::execution_context::id id;  // NOLINT(bugprone-throwing-static-initialization)
 
   explicit DiaryService(net::execution_context& context) : service(context) {}
 
