@@ -63,13 +63,13 @@ struct Resume {
 }  // namespace antiphon::message
 
 // clang-format off
-#if CAF_VERSION < 10000
+#if CAF_MAJOR_VERSION == 0
 #define ANTIPHON_MESSAGE(name) CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::name)
 #else
 #define ANTIPHON_MESSAGE(name)                           \
   CAF_ALLOW_UNSAFE_MESSAGE_TYPE(antiphon::message::name) \
   CAF_ADD_TYPE_ID(antiphon_private, (antiphon::message::name))
-CAF_BEGIN_TYPE_ID_BLOCK(antiphon_private, antiphon::detail::first_private_type_id)
+CAF_BEGIN_TYPE_ID_BLOCK(antiphon_private, ::antiphon::detail::first_private_type_id)
 #endif
 
 ANTIPHON_MESSAGE(Post)
@@ -85,7 +85,7 @@ ANTIPHON_MESSAGE(Flush)
 ANTIPHON_MESSAGE(Advance)
 ANTIPHON_MESSAGE(Resume)
 
-#if CAF_VERSION >= 10000
+#if CAF_MAJOR_VERSION > 0
 CAF_END_TYPE_ID_BLOCK(antiphon_private)
 #endif
 // clang-format on

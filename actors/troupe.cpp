@@ -6,7 +6,7 @@
 
 #include <caf/actor_cast.hpp>
 #include <caf/actor_system.hpp>
-#if CAF_VERSION >= 10000
+#if CAF_MAJOR_VERSION > 0
 #include <caf/init_global_meta_objects.hpp>
 #endif
 
@@ -15,7 +15,7 @@
 namespace antiphon {
 namespace {
 
-#if CAF_VERSION >= 10000
+#if CAF_MAJOR_VERSION > 0
 /// CAF's table of types may not grow while any actor system runs, a host program's included. So
 /// this is done when the library is loaded.
 [[maybe_unused]] const bool are_types_known = [] {
@@ -28,7 +28,7 @@ namespace {
 template <class Message>
 void send(const caf::actor& receiver, Message message) {
   auto element = insist([&] {
-#if CAF_VERSION < 10000
+#if CAF_MAJOR_VERSION == 0
     return caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(message));
 #else
     return caf::make_mailbox_element(nullptr, caf::make_message_id(), std::move(message));

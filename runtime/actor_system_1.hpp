@@ -2,6 +2,7 @@
 
 #include "runtime/scheduler.hpp"
 
+#include <caf/action.hpp>
 #include <caf/actor_clock.hpp>
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>

@@ -5,7 +5,7 @@
 
 #include <caf/config.hpp>
 
-#if CAF_VERSION < 10000
+#if CAF_MAJOR_VERSION == 0
 #include "runtime/actor_system_0_17.hpp"
 #else
 #include "runtime/actor_system_1.hpp"

@@ -22,7 +22,7 @@ file(
 using namespace antiphon;
 using namespace std::chrono_literals;
 int main() {
-#if CAF_VERSION >= 10000
+#if CAF_MAJOR_VERSION > 0
   caf::init_global_meta_objects<caf::id_block::antiphon>();
 #endif
   run_local(3, [](Group world, Runtime& runtime) {

@@ -2,6 +2,7 @@
 
 #include "actors/operation.hpp"
 #include "actors/protocol.hpp"
+#include "runtime/settings.hpp"
 
 #include <fmt/core.h>
 
@@ -49,8 +50,10 @@ std::vector<std::byte> Dispute::encode() const {
 Dispute Dispute::decode(Bytes bytes) {
   Dispute dispute;
   const auto preamble = take<Preamble>(bytes);
+  expect(preamble.factions <= max_factions, "a dispute has too many sides");
   for (std::uint32_t index = 0; index < preamble.factions; ++index) {
-    dispute.factions_.push_back(take<Faction>(bytes));
+    const int size = dispute.factions_.emplace_back(take<Faction>(bytes)).size;
+    expect(size > 0 && size <= max_ranks, "a side of a dispute has an impossible size");
   }
   if (preamble.refuser >= 0) {
     dispute.refuser_ = preamble.refuser;

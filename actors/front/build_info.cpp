@@ -30,10 +30,6 @@ std::string mpi_version() {
 #endif
 }
 
-std::string dotted(int version, int major_unit) {
-  return fmt::format("{}.{}.{}", version / major_unit, version % major_unit / 100, version % 100);
-}
-
 }  // namespace
 
 std::vector<std::pair<std::string, std::string>> build_info() {
@@ -45,8 +41,9 @@ std::vector<std::pair<std::string, std::string>> build_info() {
       {"devices", "cpu"},
       {"kernels", hwy::TargetName(targets & -targets)},  // The lowest bit is the best.
       {"MPI", mpi_version()},
-      {"CAF", dotted(CAF_VERSION, 10'000)},
-      {"Asio", dotted(ASIO_VERSION, 100'000)},
+      {"CAF", fmt::format("{}.{}.{}", CAF_MAJOR_VERSION, CAF_MINOR_VERSION, CAF_PATCH_VERSION)},
+      {"Asio", fmt::format("{}.{}.{}", ASIO_VERSION / 100'000, ASIO_VERSION / 100 % 1000,
+                           ASIO_VERSION % 100)},
       {"OpenSSL", OpenSSL_version(OPENSSL_VERSION_STRING)},
   };
 }

@@ -11,7 +11,7 @@
 #include <caf/allowed_unsafe_message_type.hpp>
 #include <caf/attachable.hpp>
 #include <caf/send.hpp>
-#if CAF_VERSION >= 10000
+#if CAF_MAJOR_VERSION > 0
 #include <caf/anon_mail.hpp>
 #endif
 
@@ -62,7 +62,7 @@ class Addressee {
   void deliver(Parts&&... parts) {
     const std::scoped_lock lock(mutex_);
     if (const Handle actor = std::exchange(actor_, Handle())) {
-#if CAF_VERSION < 10000
+#if CAF_MAJOR_VERSION == 0
       caf::anon_send(actor, std::forward<Parts>(parts)...);
 #else
       caf::anon_mail(std::forward<Parts>(parts)...).send(actor);
@@ -125,19 +125,19 @@ void send_result(Future<T> future, const Handle& actor, Labels... labels) {
 template <class T>
 struct caf::allowed_unsafe_message_type<antiphon::SharedResult<T>> : std::true_type {};
 
-#if CAF_VERSION >= 10000
+#if CAF_MAJOR_VERSION > 0
 // Give `caf::id_block::antiphon` to CAF_MAIN, and add any other `SharedResult` to a block of yours.
 // clang-format off
 CAF_BEGIN_TYPE_ID_BLOCK(antiphon, ::antiphon::detail::first_public_type_id)
-  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<void>))
-  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<::antiphon::Status>))
-  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<::antiphon::Envelope>))
-  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<::antiphon::Message>))
-  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<std::optional<::antiphon::Message>>))
-  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<std::vector<::antiphon::Status>>))
-  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<::antiphon::Group>))
-  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<std::optional<::antiphon::Group>>))
-  CAF_ADD_TYPE_ID(antiphon, (::antiphon::SharedResult<::antiphon::Loss>))
+  CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<void>))
+  CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<antiphon::Status>))
+  CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<antiphon::Envelope>))
+  CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<antiphon::Message>))
+  CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<std::optional<antiphon::Message>>))
+  CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<std::vector<antiphon::Status>>))
+  CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<antiphon::Group>))
+  CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<std::optional<antiphon::Group>>))
+  CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<antiphon::Loss>))
 CAF_END_TYPE_ID_BLOCK(antiphon)
 // clang-format on
 #endif

@@ -8,7 +8,7 @@ function(add_fuzzer name runs)
   add_executable(fuzz-${name})
   target_link_libraries(fuzz-${name} PRIVATE fuzz_${name} simulator antiphon_objects)
   target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
-  add_test(NAME fuzz.${name} COMMAND fuzz-${name} -seed=1 -runs=${runs} -len_control=0 -verbosity=0 ${ARGN})
+  add_test(NAME fuzz.${name} COMMAND fuzz-${name} -seed=1 -runs=${runs} -len_control=0 -verbosity=0 -print_funcs=0 ${ARGN})
 endfunction()
 
 if(ANTIPHON_BUILD_FUZZERS)

@@ -5,7 +5,11 @@ target_link_libraries(asio_suite PRIVATE antiphon::antiphon Asio::asio test_supp
 
 add_executable(integration_tests caf_test.cpp)
 target_link_libraries(integration_tests PRIVATE antiphon::antiphon asio_suite CAF::core test_support)
-set(suites asio caf)
+set(suites asio)
+# ThreadSanitizer cannot see into the mailboxes of a CAF that was built without it.
+if(NOT ANTIPHON_SANITIZE MATCHES thread)
+  list(APPEND suites caf)
+endif()
 
 # The same code again: the linter and the sanitizers would find nothing new.
 if(NOT CMAKE_UNITY_BUILD)

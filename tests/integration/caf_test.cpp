@@ -10,7 +10,7 @@
 
 #include <future>
 
-#if CAF_VERSION >= 10000
+#if CAF_MAJOR_VERSION > 0
 #include <caf/init_global_meta_objects.hpp>
 
 CAF_BEGIN_TYPE_ID_BLOCK(host_program, first_custom_type_id)
@@ -25,15 +25,21 @@ using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
 /// What CAF_MAIN would do.
 caf::actor_system_config& prepared(caf::actor_system_config& config) {
-#if CAF_VERSION >= 10000
+#if CAF_MAJOR_VERSION > 0
   caf::init_global_meta_objects<caf::id_block::antiphon>();
   caf::init_global_meta_objects<caf::id_block::host_program>();
 #endif
   return config;
 }
 
+/// CAF 0.17 follows a null pointer when it starts a function without arguments, which UBSan
+/// reports.
+struct Unused {};
+
 /// A program's own actor system, on CAF's own scheduler. Its end waits for every actor.
 struct HostSystem {
+  auto spawn(auto function) { return system.spawn(function, Unused()); }
+
   caf::actor_system_config config;
   caf::actor_system system{prepared(config)};
 };
@@ -77,7 +83,7 @@ BOOST_AUTO_TEST_CASE(labels_tell_results_apart_and_failures_come_too) {
   std::promise<int> sum;
   std::promise<ErrorCode> code;
   HostSystem host;
-  const caf::actor actor = host.system.spawn([&] {
+  const caf::actor actor = host.spawn([&](Unused) {
     return caf::behavior{
         [&](const std::string& label, const SharedResult<int>& result) {
           label == "sum" ? sum.set_value(result->value()) : code.set_value(result->error().code());
@@ -92,14 +98,14 @@ BOOST_AUTO_TEST_CASE(labels_tell_results_apart_and_failures_come_too) {
 }
 
 BOOST_AUTO_TEST_CASE(a_typed_actor_receives_them_too) {
-#if CAF_VERSION < 10000
+#if CAF_MAJOR_VERSION == 0
   using Listener = caf::typed_actor<caf::reacts_to<SharedResult<void>>>;
 #else
   using Listener = caf::typed_actor<caf::result<void>(SharedResult<void>)>;
 #endif
   std::promise<bool> heard;
   HostSystem host;
-  const Listener listener = host.system.spawn([&]() -> Listener::behavior_type {
+  const Listener listener = host.spawn([&](Unused) -> Listener::behavior_type {
     return {[&](const SharedResult<void>& result) { heard.set_value(result->ok()); }};
   });
   send_result(make_ready_future(), listener);
@@ -114,7 +120,7 @@ BOOST_AUTO_TEST_CASE(an_actor_that_exits_cancels_its_futures_and_frees_its_syste
   {
     HostSystem host;
     const caf::actor actor =
-        host.system.spawn([] { return caf::behavior{[](const SharedResult<void>&) {}}; });
+        host.spawn([](Unused) { return caf::behavior{[](const SharedResult<void>&) {}}; });
     send_result(
         runtime.world().recv_message(any_source).then_result([&](const Result<Message>& result) {
           code.set_value(result.error().code());

@@ -10,12 +10,14 @@ namespace {
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
 constexpr int million = 1'000'000;
+/// More than any stack holds. The sanitizers' frames are larger, and a million would take a minute.
+constexpr int many_links = ANTIPHON_SANITIZED != 0 ? million / 10 : million;
 
 Error timeout_error() { return {ErrorCode::timeout, "test", "too slow", {3}}; }
 
-/// `future`, a million links further on.
+/// `future`, a long chain further on.
 Future<int> long_chain(Future<int> future) {
-  for (int link = 0; link < million; ++link) {
+  for (int link = 0; link < many_links; ++link) {
     future = future.then([](int value) { return value + 1; });
   }
   return future;
@@ -197,14 +199,14 @@ BOOST_AUTO_TEST_CASE(cancel_leaves_a_finished_future_alone) {
   CHECK_EQ(future.get(), 2);
 }
 
-BOOST_AUTO_TEST_CASE(a_chain_of_a_million_runs_without_recursion) {
+BOOST_AUTO_TEST_CASE(a_long_chain_runs_without_recursion) {
   Promise<int> promise;
   auto chain = long_chain(promise.get_future());
   promise.set_value(0);
-  CHECK_EQ(chain.get(), million);
+  CHECK_EQ(chain.get(), many_links);
 }
 
-BOOST_AUTO_TEST_CASE(a_chain_of_a_million_is_cancelled_without_recursion) {
+BOOST_AUTO_TEST_CASE(a_long_chain_is_cancelled_without_recursion) {
   Promise<int> promise;
   auto chain = long_chain(promise.get_future());
   chain.cancel();

@@ -5,7 +5,7 @@
 #include <caf/config.hpp>
 #include <caf/fwd.hpp>
 
-#if CAF_VERSION >= 10000
+#if CAF_MAJOR_VERSION > 0
 #include <caf/type_id.hpp>
 #endif
 
@@ -19,7 +19,7 @@ namespace antiphon::detail {
 inline constexpr int first_public_type_id = ANTIPHON_CAF_FIRST_TYPE_ID;
 inline constexpr int first_private_type_id = first_public_type_id + 32;
 
-#if CAF_VERSION < 10000
+#if CAF_MAJOR_VERSION == 0
 using ActorContext = caf::execution_unit;
 #else
 using ActorContext = caf::scheduler;

@@ -32,10 +32,11 @@ class OwningReceive final : public ChainLink<Received<T>, Function> {
 
 template <class T>
 Future<T> hand_back(Future<void>& done, const std::shared_ptr<T>& owned) {
-  if (const auto& state = Access::state(done); state->ready() && !state->exception()) {
-    auto value = std::make_shared<ValueState<T>>(state->host(), State::Ready{});
-    value->store(std::move(*owned));
-    return Access::make(std::move(value));
+  if (const auto& state = Access::state(done); state->ready()) {
+    auto outcome = std::make_shared<ValueState<T>>(state->host());
+    outcome->store(std::move(*owned));
+    outcome->settle(state->exception());
+    return Access::make(std::move(outcome));
   }
   return done.then([owned] { return std::move(*owned); });
 }
