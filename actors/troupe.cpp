@@ -31,7 +31,8 @@ void send(const caf::actor& receiver, Message message) {
 #if CAF_MAJOR_VERSION == 0
     return caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(message));
 #else
-    return caf::make_mailbox_element(nullptr, caf::make_message_id(), std::move(message));
+    // A copy, since this allocates again after it has taken the message.
+    return caf::make_mailbox_element(nullptr, caf::make_message_id(), Message(message));
 #endif
   });
   receiver->enqueue(std::move(element), nullptr);
