@@ -14,7 +14,8 @@ add_library(
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(test_support PRIVATE -ffp-contract=off)
-target_compile_definitions(test_support PUBLIC ANTIPHON_SANITIZED=$<BOOL:${ANTIPHON_SANITIZE}>)
+string(LENGTH "${ANTIPHON_SANITIZE}" sanitized)
+target_compile_definitions(test_support PUBLIC ANTIPHON_SANITIZED=$<BOOL:${sanitized}>)
 target_link_libraries(test_support PUBLIC Boost::unit_test_framework fmt::fmt Threads::Threads)
 # The tests' own code gains nothing from -O3, and takes twice as long to compile with it.
 target_compile_options(test_support PUBLIC $<$<CONFIG:Release>:-O1>)
