@@ -28,6 +28,9 @@ function(add_mutant name source right wrong suite)
   if(broken STREQUAL text)
     message(FATAL_ERROR "${source} no longer has `${right}`; break it in another way")
   endif()
+  # The original becomes an object of its own, to be left out.
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/${source} TARGET_DIRECTORY antiphon_objects
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   file(CONFIGURE OUTPUT ${name}.cpp CONTENT "@broken@" @ONLY)
   add_executable(${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp
                          $<FILTER:$<TARGET_OBJECTS:antiphon_objects>,EXCLUDE,${source}>)
@@ -38,7 +41,7 @@ function(add_mutant name source right wrong suite)
                                                     "error.*ANTIPHON_TEST_SEED=[0-9]+")
 endfunction()
 
-# A unity build has no single object to leave out.
+# The linter and the sanitizers would find nothing new.
 if(NOT CMAKE_UNITY_BUILD)
   # A message goes to the latest receive that would take it.
   add_mutant(broken_matcher actors/messaging/posted_receives.cpp "serial < (*first)->serial"
