@@ -120,17 +120,7 @@ enum class Purpose : std::uint8_t {
   harvest,  ///< It adds to a `Harvest`, and its future holds nothing.
 };
 
-/// Messages that were there at the same time, for a stream to take in one operation. The stream
-/// must look at them however that operation ends.
-struct Harvest {
-  struct Item {
-    Message message;
-    std::uint64_t arrival;
-  };
-
-  std::vector<Item> items;  ///< With room for `limit`.
-  std::size_t limit = 0;
-};
+class Harvest;
 
 /// Whether a receive for a stream, which `stop` ends, has failed just because that is over.
 inline bool is_end_of_stream(const Error& error, const std::stop_token& stop) noexcept {

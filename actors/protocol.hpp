@@ -25,7 +25,7 @@
 namespace antiphon {
 
 /// Ranks refuse to join unless they have the same.
-inline constexpr int protocol_version = 3;
+inline constexpr int protocol_version = 4;
 
 enum class FrameKind : std::uint8_t {
   chunk,  ///< `ChunkHead`
@@ -33,7 +33,8 @@ enum class FrameKind : std::uint8_t {
   abort,  ///< `AbortHead`
 
   // From a sender of messages.
-  letter,        ///< `EnvelopeHead`. The data follows the shapes.
+  letter,     ///< `EnvelopeHead`. The data follows the shapes.
+  postcards,  ///< `EnvelopeHead`. Letters of one part that differ only in their data, end to end.
   announcement,  ///< `EnvelopeHead`. The data waits for an `accept`.
   offer,         ///< `EnvelopeHead`. An announcement beyond the credit, to take or to `decline`.
   withdraw,      ///< `NoteHead`: message `subject` will not come after all.
@@ -139,6 +140,10 @@ struct EnvelopeHead {
   Tag tag;
   Shape first_part;
 };
+
+/// The most that one frame has. Beyond this, the frame's own cost no longer shows
+/// (`antiphon-bench --scenarios server_rate`).
+inline constexpr std::size_t max_postcards = 64;
 
 struct NoteHead {
   FrameKind kind = FrameKind::goodbye;

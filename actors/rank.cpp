@@ -7,8 +7,8 @@
 namespace antiphon {
 namespace {
 
-/// How many frames one peer may have handled before the others get a turn.
-constexpr int frames_per_turn = 32;
+/// How many frames, and messages in them, one peer may have handled before the others get a turn.
+constexpr std::uint64_t turn_length = 64;
 
 Departure own_departure() { return {ErrorCode::shutdown, "the runtime has shut down"}; }
 
@@ -21,10 +21,9 @@ Rank::Rank(Router& router, Loop& loop, Ledger& ledger, const std::shared_ptr<con
       world_(world),
       senders_(static_cast<std::size_t>(router.size())),
       revocations_(router, ledger),
-      receiver_(router, ledger, sender_to(router.rank()), revocations_.revoked()),
+      receiver_(router, ledger, sender_to(router.rank()), revocations_),
       lanes_(router, ledger, world),
       inquests_(router, loop, std::bind_front(&Rank::time_out, this)),
-
       lookout_(router, loop, world, std::bind_front(&Rank::on_lost, this)),
       losses_(router, ledger),
       councils_(router, ledger, lookout_) {
@@ -66,24 +65,25 @@ void Rank::post(const AnyOperation& operation) {
   }
 }
 
-Loop::Shortcut Rank::send_at_once(SendOperation& send) noexcept {
+Loop::Shortcut Rank::send_at_once(const Postcard& postcard) noexcept {
   using enum Loop::Shortcut;
-  Sender* const sender = senders_[static_cast<std::size_t>(send.to)].get();
-  if (sender == nullptr || send.to == router_.rank() || refusal_ || revocations_.forbids(send) ||
-      ledger_.journal().is_tracing()) {
+  const EnvelopeHead& head = postcard.head;
+  Sender* const sender = senders_[static_cast<std::size_t>(postcard.to)].get();
+  if (sender == nullptr || postcard.to == router_.rank() || refusal_ ||
+      revocations_.covers(head.context, head.family) || ledger_.journal().is_tracing()) {
     return declined;
   }
   try {
-    if (!sender->send_letter(send)) {
+    if (!sender->send_at_once(postcard)) {
       return declined;
     }
   } catch (...) {
     halt(Error::from(std::current_exception()));
     return declined;
   }
-  ledger_.journal().begin(send);
-  ledger_.journal().end(send, nullptr);
-  return router_.port(send.to).flushed() ? done : unfinished;
+  ledger_.journal().note_send({postcard.rank, head.tag, postcard.data.size()}, *postcard.key,
+                              *postcard.label);
+  return router_.port(postcard.to).flushed() ? done : unfinished;
 }
 
 std::optional<int> Rank::awaited_peer(const AnyOperation& operation) {
@@ -190,41 +190,42 @@ void Rank::on_job_finished(Job& job) {
   }
 }
 
-void Rank::read_frames(Port& port) {
-  take_frames(port);
-  finish_harvests();
-}
+void Rank::read_frames(Port& port) { finish_harvests(take_frames(port) ? nullptr : &port); }
 
 // A letter that misses the harvest goes through the backlog, which costs several times as much. So
-// the links are emptied first.
-void Rank::finish_harvests() {
-  for (std::uint64_t before = 0; receiver_.is_harvesting() && before != receiver_.harvested();) {
-    before = receiver_.harvested();
-    router_.for_each_open_port([this](Port& port) {
-      if (receiver_.is_harvesting() && port.peek() != nullptr) {
-        take_frames(port);
+// the links are emptied first, but only once: a reader on a writer's heels slows both.
+void Rank::finish_harvests(const Port* emptied) {
+  for (bool has_more = true; has_more && receiver_.is_harvesting(); emptied = nullptr) {
+    const std::uint64_t before = receiver_.harvested();
+    has_more = false;
+    router_.for_each_open_port([&](Port& port) {
+      if (&port != emptied && receiver_.is_harvesting() && port.peek() != nullptr) {
+        has_more = take_frames(port) || has_more;
       }
     });
+    has_more = has_more && receiver_.harvested() != before;
   }
   receiver_.bring_in_harvests();
 }
 
-void Rank::take_frames(Port& port) {
+bool Rank::take_frames(Port& port) {
   if (halted_) {
-    return;
+    return false;
   }
   if (port.severed()) {
     lookout_.sift(port);
   }
+  const auto taken = [&] { return port.frames_taken() + receiver_.arrivals(); };
+  const std::uint64_t end = taken() + turn_length;
   try {
     // In this order: a frame that was sent before the failure is there once the failure shows.
     const LinkFailure* const broken = port.link().failure();
-    for (int count = 0; count < frames_per_turn && !port.heard_goodbye(); ++count) {
+    while (taken() < end && !port.heard_goodbye()) {
       const Frame* frame = port.peek();
       if (frame == nullptr && broken != nullptr) {
         lookout_.on_link_failure(port, *broken);
       }
-      if (frame == nullptr || router_.is_for_a_job(*frame)) {
+      if (frame == nullptr || router_.is_for_a_job(*frame) || router_.is_reading_paused()) {
         break;
       }
       dispatch(port, *frame);
@@ -236,6 +237,7 @@ void Rank::take_frames(Port& port) {
   councils_.review();
   receiver_.review_own_messages();
   see_off(port);
+  return taken() >= end;
 }
 
 void Rank::dispatch(Port& port, const Frame& frame) {
@@ -247,6 +249,7 @@ void Rank::dispatch(Port& port, const Frame& frame) {
     case letter:
     case announcement:
     case offer: return receiver_.on_envelope(peer, frame);
+    case postcards: return receiver_.on_postcards(peer, frame);
     case withdraw:
       return receiver_.on_withdraw(peer,
                                    static_cast<std::uint32_t>(head_of<NoteHead>(frame).subject));

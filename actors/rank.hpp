@@ -24,8 +24,7 @@ class Rank {
   Rank(Router& router, Loop& loop, Ledger& ledger, const std::shared_ptr<const Team>& world);
 
   void post(const AnyOperation& operation);
-  /// Does a send that can be done on the spot, and that has no future yet.
-  [[nodiscard]] Loop::Shortcut send_at_once(SendOperation& send) noexcept;
+  [[nodiscard]] Loop::Shortcut send_at_once(const Postcard& postcard) noexcept;
   void cancel(const AnyOperation& operation);
   /// Fails the operations of `context`, and of its keys, here and on the rest of `team`.
   void abort(const Team& team, Context context, const Error& error,
@@ -62,8 +61,9 @@ class Rank {
   void testify(Port& port, const Frame& inquiry);
 
   [[nodiscard]] static std::optional<int> awaited_peer(const AnyOperation& operation);
-  void take_frames(Port& port);
-  void finish_harvests();
+  /// Returns whether it has used up its turn, and so may have more.
+  bool take_frames(Port& port);
+  void finish_harvests(const Port* emptied = nullptr);
   void dispatch(Port& port, const Frame& frame);
   void on_closing(Port& port);
   void on_goodbye(Port& port);
@@ -81,7 +81,6 @@ class Rank {
   Receiver receiver_;
   Lanes lanes_;
   Inquests inquests_;
-
   Lookout lookout_;
   Losses losses_;
   Councils councils_;

@@ -63,6 +63,7 @@ Troupe::Troupe(Loop& loop, Ledger& ledger, Wiring wiring)
       actors_->transports.push_back(system.spawn<TransportActor>(&router_));
     }
   });
+  rank_ = &static_cast<RankActor*>(caf::actor_cast<caf::abstract_actor*>(actors_->rank))->rank();
   loop.attach(router_);
 }
 
@@ -97,9 +98,8 @@ void Troupe::post_to_rank(Message message) {
       [this, message = std::move(message)]() mutable { send(actors_->rank, std::move(message)); });
 }
 
-bool Troupe::send_at_once(SendOperation& send) {
-  auto& actor = static_cast<RankActor&>(*caf::actor_cast<caf::abstract_actor*>(actors_->rank));
-  return loop_.cut_in([&] { return actor.rank().send_at_once(send); });
+bool Troupe::send_at_once(const Postcard& postcard) {
+  return loop_.cut_in([&] { return rank_->send_at_once(postcard); });
 }
 
 void Troupe::take_back(std::shared_ptr<ReturnedLetter> letter) {

@@ -16,6 +16,8 @@
 
 namespace antiphon {
 
+class Rank;
+
 /// What a rank has once the job's ranks have found each other.
 struct Wiring {
   std::shared_ptr<const Team> world;
@@ -50,8 +52,8 @@ class Troupe final : private Mail {
 
   // For any thread.
   void post(AnyOperation operation);
-  /// Returns whether `send` is over, without a message. Otherwise it must be posted.
-  [[nodiscard]] bool send_at_once(SendOperation& send);
+  /// Returns whether it is on its way. Otherwise it must be posted as an operation.
+  [[nodiscard]] bool send_at_once(const Postcard& postcard);
   void cancel(AnyOperation operation);
   void take_back(std::shared_ptr<ReturnedLetter> letter);
   void abort(std::shared_ptr<const Team> team, Context context, const Error& error);
@@ -74,6 +76,7 @@ class Troupe final : private Mail {
   Wiring wiring_;
   Router router_;
   std::unique_ptr<Actors> actors_;
+  Rank* rank_ = nullptr;  ///< The rank actor's.
 };
 
 }  // namespace antiphon

@@ -3,6 +3,7 @@
 #include <antiphon/timeout.hpp>
 
 #include <chrono>
+#include <ctime>
 
 namespace antiphon {
 
@@ -13,6 +14,12 @@ class Clock {
  public:
   virtual ~Clock() = default;
   [[nodiscard]] virtual TimePoint now() const noexcept { return TimePoint::clock::now(); }
+  /// The time of the kernel's last tick, a few milliseconds ago at most. It is quicker to read.
+  [[nodiscard]] virtual TimePoint roughly_now() const noexcept {
+    timespec time{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return TimePoint(std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec));
+  }
 };
 
 }  // namespace antiphon

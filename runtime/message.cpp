@@ -34,7 +34,7 @@ Message::Message(int source, Tag tag, std::span<const Buffer> shapes)
   }
 }
 
-const Buffer& Message::checked_part(std::size_t index, ElementType type) const {
+void Message::refuse_as_part(std::size_t index, ElementType type) const {
   if (index >= parts().size()) {
     throw Error(ErrorCode::invalid_argument, "Message::part",
                 fmt::format("`index` is {}, but the message from rank {} has {} part(s)", index,
@@ -42,21 +42,17 @@ const Buffer& Message::checked_part(std::size_t index, ElementType type) const {
                 {source_});
   }
   const Buffer& part = parts()[index];
-  if (part.type() != type) {
-    throw Error(ErrorCode::mismatch, "Message::part",
-                fmt::format("rank {} sent part {} as {}[{}], but it is read as {}", source_, index,
-                            to_string(part.type()), part.count(), to_string(type)),
-                {source_});
-  }
-  return part;
+  throw Error(ErrorCode::mismatch, "Message::part",
+              fmt::format("rank {} sent part {} as {}[{}], but it is read as {}", source_, index,
+                          to_string(part.type()), part.count(), to_string(type)),
+              {source_});
 }
 
-void Message::expect_one_element(std::size_t index) const {
-  if (const std::size_t count = parts()[index].count(); count != 1) {
-    throw Error(ErrorCode::mismatch, "Message::value",
-                fmt::format("rank {} sent {} elements in part {}, not one", source_, count, index),
-                {source_});
-  }
+void Message::refuse_as_value(std::size_t index) const {
+  throw Error(ErrorCode::mismatch, "Message::value",
+              fmt::format("rank {} sent {} elements in part {}, not one", source_,
+                          parts()[index].count(), index),
+              {source_});
 }
 
 std::ostream& operator<<(std::ostream& out, Tag tag) { return out << tag.value; }

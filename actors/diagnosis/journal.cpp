@@ -24,7 +24,7 @@ void Journal::end(const Operation& operation, const Error* failure) noexcept {
     last_ended_ = &displaced_;
   }
 
-  const TimePoint now = loop_.clock().now();
+  const TimePoint now = last_ending_ = loop_.clock().now();
   operation.describe_in(record);
   record.started = operation.entry || trace_ ? operation.started : now;
   record.ended = now;
@@ -40,6 +40,22 @@ void Journal::end(const Operation& operation, const Error* failure) noexcept {
     }
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the answer matters more
   }
+}
+
+void Journal::note_send(const SendParticulars& send, const std::optional<std::uint64_t>& key,
+                        const std::shared_ptr<const std::string>& label) noexcept {
+  ++counters_.operations_started;
+  ++counters_.operations_succeeded;
+  CallRecord& record = ring_[ended_++ % capacity];
+  last_pending_ = nullptr;
+  last_ended_ = &record;
+  last_ending_ = std::max(last_ending_, loop_.clock().roughly_now());
+  record.name = "send";
+  record.particulars = send;
+  record.key = key;
+  record.label = label;
+  record.ended = record.started = last_ending_;
+  record.failure.reset();
 }
 
 std::string Journal::last_call() const {

@@ -32,6 +32,11 @@ class Journal {
   /// `failure` is null after a success.
   void end(const Operation& operation, const Error* failure) noexcept;
 
+  /// Both, for a send that was over at once. It is timed roughly, since an exact reading of the
+  /// clock would take as long as the send.
+  void note_send(const SendParticulars& send, const std::optional<std::uint64_t>& key,
+                 const std::shared_ptr<const std::string>& label) noexcept;
+
   /// "last called barrier() #4, which succeeded 2 s ago"
   [[nodiscard]] std::string last_call() const;
   /// The operations that have ended, oldest first.
@@ -51,6 +56,7 @@ class Journal {
 
   std::vector<CallRecord> ring_{capacity};
   std::uint64_t ended_ = 0;
+  TimePoint last_ending_;
 
   // The latest call to begin is pending, or is in the ring, or has been copied out of it.
   const Operation* last_pending_ = nullptr;

@@ -76,9 +76,9 @@ void Engine::post(AnyOperation operation) {
   }
 }
 
-bool Engine::send_at_once(SendOperation& send) {
+bool Engine::send_at_once(const Postcard& postcard) {
   const Visit visit{*this};
-  return visit && troupe_->send_at_once(send);
+  return visit && troupe_->send_at_once(postcard);
 }
 
 void Engine::cancel(AnyOperation operation) {
@@ -92,7 +92,8 @@ bool Engine::take_back(const Operation& receive, int rank, Tag tag, std::uint64_
   const Visit visit{*this};
   if (visit && rank != no_rank) {
     const std::vector<ConstBuffer> data(parts.begin(), parts.end());
-    const EnvelopeHead head = envelope_of(receive, tag, data);
+    const EnvelopeHead head =
+        envelope_of(FrameKind::letter, receive.context, receive.family, tag, data);
     StoredFrame letter({object_bytes(head), envelope_body(data, /*with_data=*/true)});
     troupe_->take_back(std::make_shared<ReturnedLetter>(
         ReturnedLetter{receive.team->peer(rank), arrival, std::move(letter)}));

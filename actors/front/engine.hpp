@@ -41,8 +41,8 @@ class Engine final : public Host, public Offstage, public std::enable_shared_fro
   /// Throws `Error`.
   [[nodiscard]] std::shared_ptr<void> allocate(std::size_t bytes);
   void post(AnyOperation operation);
-  /// Returns whether `send` is over, without a message. Otherwise it must be posted.
-  [[nodiscard]] bool send_at_once(SendOperation& send);
+  /// Returns whether it is on its way. Otherwise it must be posted as an operation.
+  [[nodiscard]] bool send_at_once(const Postcard& postcard);
   void cancel(AnyOperation operation);
   /// Makes a message that `receive`, or its like, has taken from `rank` unmatched again. Returns
   /// false if there is no memory for that, or this runtime has shut down.

@@ -92,7 +92,10 @@ std::uint64_t hash_of(std::uint64_t hash, const std::vector<int>& ranks) noexcep
 }  // namespace
 
 Group::Group(std::shared_ptr<detail::Engine> engine) noexcept
-    : engine_(std::move(engine)), team_(engine_->world()), timeout_(engine_->settings().timeout) {}
+    : engine_(std::move(engine)),
+      team_(engine_->world()),
+      success_(engine_->success()),
+      timeout_(engine_->settings().timeout) {}
 
 int Group::rank() const noexcept { return team_->rank(); }
 int Group::size() const noexcept { return team_->size(); }

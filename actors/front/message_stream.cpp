@@ -5,7 +5,9 @@
 #include <antiphon/scope.hpp>
 
 #include "actors/front/call.hpp"
+#include "actors/front/places.hpp"
 #include "actors/front/receives.hpp"
+#include "actors/messaging/harvest.hpp"
 
 #include <algorithm>
 #include <span>
@@ -72,7 +74,6 @@ class detail::Inflow : public std::enable_shared_from_this<Inflow> {
 namespace {
 
 using detail::Inflow;
-using States = detail::Continuation::Inputs;
 
 /// Enough to empty the links of a few senders, and still a fraction of a millisecond on the loop
 /// (`antiphon-bench --scenarios server_rate`).
@@ -110,16 +111,16 @@ class Server {
       : inflow_(std::move(inflow)),
         handler_(std::move(handler)),
         is_plain_(is_plain),
-        places_(is_plain ? max_harvest : max_in_flight) {
-    harvest_.items.reserve(std::min(places_, max_harvest));
-  }
+        is_serial_(max_in_flight == 1),
+        places_(std::make_shared<Places>(is_plain ? max_harvest : max_in_flight)),
+        harvest_(std::min(places_->free(), max_harvest)) {}
 
   static Future<void> run(std::unique_ptr<Server> self, Executor executor) {
     Breather breather(*self->inflow_, std::move(executor));
     try {
       while (true) {
         co_await breather;
-        const std::size_t places = self->free_places();
+        const std::size_t places = self->places_->free();
         if (self->scope_.cancelled()) {
           break;
         }
@@ -139,48 +140,27 @@ class Server {
   }
 
  private:
-  /// A handler's future, and the message that it may be using.
-  struct Flight {
-    std::shared_ptr<detail::State> state;
-    std::unique_ptr<Message> message;
-  };
-
-  std::size_t free_places() {
-    if (in_flight_.size() >= std::min(places_ / 2, tidy_at_)) {
-      std::erase_if(in_flight_, [this](const Flight& flight) {
-        const bool is_over = flight.state->ready();
-        if (is_over && flight.state->exception()) {
-          scope_.cancel();  // It may not have heard yet.
-        }
-        return is_over;
-      });
-      tidy_at_ = (2 * in_flight_.size()) + max_harvest;
-    }
-    return places_ - in_flight_.size();
-  }
-
-  Future<void> any_place() const {
-    // With one, a thread that waits can run its continuations too.
-    using enum detail::Continuation::Trigger;
-    States states(in_flight_.size());
-    std::ranges::transform(in_flight_, states.begin(), &Flight::state);
-    return detail::after(states, states.size() == 1 ? all : any, {}, [] {});
+  Future<void> any_place() {
+    // By waiting for the handler's own future, a thread that waits can run its continuations too.
+    return is_serial_ ? detail::after({latest_}, detail::Continuation::Trigger::all, {}, [] {})
+                      : places_->vacancy();
   }
 
   Future<void> reap(std::size_t places) {
-    harvest_.items.clear();
-    harvest_.limit = std::min(places, max_harvest);
+    latest_.reset();
+    harvest_.restart(places);
     handed_out_ = 0;
     return scope_.track(inflow_->reap(harvest_));
   }
 
   void hand_out() {
-    while (handed_out_ < harvest_.items.size() && (in_flight_.empty() || !scope_.cancelled())) {
+    const auto items = harvest_.items();
+    while (handed_out_ < items.size() && (is_plain_ || !scope_.cancelled())) {
       if (inflow_->stop_token().stop_requested()) {
         throw failure(ErrorCode::cancelled, "was stopped");
       }
       try {
-        handle(harvest_.items[handed_out_++].message);
+        handle(items[handed_out_++].message);
       } catch (...) {
         Promise<void> thrown;
         thrown.set_exception(std::current_exception());
@@ -196,9 +176,15 @@ class Server {
       return;
     }
     // The place comes first: once the handler has begun, the message must not go.
-    Flight& flight = in_flight_.emplace_back(
-        Flight{inflow_->engine()->success(), std::make_unique<Message>(std::move(message))});
-    flight.state = handler_(*flight.message, scope_);
+    const auto occupant = insist([&] { return std::make_shared<Places::Occupant>(places_); });
+    occupant->message() = std::move(message);
+    latest_ = handler_(occupant->message(), scope_);
+    if (!insist([&] { return latest_->subscribe(occupant); })) {
+      if (latest_->exception()) {
+        scope_.cancel();  // It may not have heard yet.
+      }
+      occupant->notify();
+    }
   }
 
   void note_ending(const std::exception_ptr& cause) {
@@ -208,7 +194,7 @@ class Server {
   }
 
   void give_back_the_rest() {
-    for (const Harvest::Item& item : std::span(harvest_.items).subspan(handed_out_)) {
+    for (const Harvest::Item& item : harvest_.items().subspan(handed_out_)) {
       if (!inflow_->give_back(item) && !failure_) {
         failure_ = std::make_exception_ptr(
             Error(ErrorCode::resource_exhausted, Inflow::name,
@@ -220,12 +206,12 @@ class Server {
   std::shared_ptr<Inflow> inflow_;
   detail::ErasedHandler handler_;
   bool is_plain_;
-  std::size_t places_;  ///< How many messages may be in the handler's hands.
+  bool is_serial_;
+  std::shared_ptr<Places> places_;
   Harvest harvest_;
   std::size_t handed_out_ = 0;
-  std::vector<Flight> in_flight_;  ///< Some may have completed.
-  std::size_t tidy_at_ = max_harvest;
-  std::exception_ptr failure_;  ///< The stream's own. A handler's goes to the scope.
+  std::shared_ptr<detail::State> latest_;  ///< The handler's latest future.
+  std::exception_ptr failure_;             ///< The stream's own. A handler's goes to the scope.
   Scope scope_;
 };
 

@@ -63,24 +63,11 @@ void fill_send(SendOperation& send, std::span<const ConstBuffer> parts, int to, 
   send.tag = tag;
 }
 
-/// A small send that nothing holds up needs no message, which would cost more than all the rest
-/// of it. Gives an empty future otherwise.
-Future<void> try_to_send_at_once(const Group& group, std::span<const ConstBuffer> parts, int to,
-                                 Tag tag, const CallOptions& options) {
-  const auto& engine = detail::Call::engine(group);
-  if (parts.size() != 1 || to == no_rank || options.stop_token.stop_requested() ||
-      parts.front().size_bytes() >= engine->settings().inline_bytes) {
-    return {};
-  }
-  SendOperation send;
-  send.name = "send";
-  detail::Call::address(send, group);
-  try {
-    fill_send(send, parts, to, tag);
-  } catch (const Error&) {
-    return {};
-  }
-  return engine->send_at_once(send) ? detail::Access::make(engine->success()) : Future<void>();
+/// Whether `data` is valid, and can travel with its envelope just as it lies.
+bool fits_postcard(const ConstBuffer& data, std::size_t inline_bytes) noexcept {
+  return data.count() <= inline_bytes && data.size_bytes() <= inline_bytes &&
+         data.size_bytes() > 0 && data.data() != nullptr && data.stride() == 1 &&
+         data.width() == 1 && data.device().type == DeviceType::cpu;
 }
 
 void check_batch(const Batch& batch, const Team& team) {
@@ -108,8 +95,13 @@ void check_batch(const Batch& batch, const Team& team) {
 
 Future<void> Group::send_parts(std::span<const ConstBuffer> parts, int to, Tag tag,
                                const CallOptions& options) const {
-  if (auto sent = try_to_send_at_once(*this, parts, to, tag, options); sent.valid()) {
-    return sent;
+  // A small send that nothing holds up needs no message, which would cost more than all the rest.
+  if (parts.size() == 1 && fits_postcard(parts.front(), engine_->settings().inline_bytes) &&
+      to >= 0 && to < team_->size() && !options.stop_token.stop_requested() &&
+      engine_->send_at_once({team_->peer(to),
+                             envelope_of(FrameKind::postcards, context_, family_, tag, parts),
+                             bytes_of(parts.front()), to, &key_, &name_})) {
+    return detail::Access::make(success_);
   }
   return detail::Call::start<SendOperation, void>(
       *this, "send", options, [&](SendOperation& send) { fill_send(send, parts, to, tag); });

@@ -12,18 +12,10 @@ Credit::Credit(Router& router, const PostedReceives& posted)
       budget_(router.settings().backlog_bytes),
       accounts_(static_cast<std::size_t>(router.size())) {}
 
-void Credit::refund(int source, std::uint64_t cost) {
-  Account& own = account(source);
-  own.refunded += cost;
-  const bool unblocks = own.refunded + budget_ >= own.needed && stalled_.contains(source);
-  if (unblocks || own.refunded - own.announced > budget_ / 4) {
-    grant(source);
-  }
-}
-
 void Credit::grant(int source) {
   Account& own = account(source);
   own.announced = own.refunded;
+  own.needed = 0;
   stalled_.erase(source);
   router_.port(source).note(FrameKind::credit, 0, own.refunded + budget_);
 }

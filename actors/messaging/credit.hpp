@@ -24,7 +24,14 @@ class Credit {
     expect(own.spent <= own.announced + budget_, "it sent more messages than it had credit for");
   }
   /// An envelope of `source` that cost so much has left the backlog, or never entered it.
-  void refund(int source, std::uint64_t cost);
+  void refund(int source, std::uint64_t cost) {
+    Account& own = account(source);
+    own.refunded += cost;
+    if (own.refunded - own.announced > budget_ / 4 ||
+        (own.refunded + budget_ >= own.needed && own.needed > 0)) {
+      grant(source);
+    }
+  }
   /// `source` holds a message back until its limit is `needed`.
   void on_stalled(int source, std::uint64_t needed);
   /// `receive` found no message, and now waits.

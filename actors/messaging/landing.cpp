@@ -1,5 +1,7 @@
 #include "actors/messaging/landing.hpp"
 
+#include "actors/messaging/harvest.hpp"
+
 #include <fmt/core.h>
 
 #include <new>
@@ -63,7 +65,7 @@ void Landing::deliver(ReceiveOperation& receive) {
   if (!message_) {
     store_value(receive, status_);
   } else if (receive.purpose == Purpose::harvest) {
-    receive.harvest->items.push_back({std::move(*message_), receive.arrival});
+    receive.harvest->add(std::move(*message_), receive.arrival);
   } else if (receive.purpose == Purpose::next) {
     store_value(receive, std::move(message_));
   } else {

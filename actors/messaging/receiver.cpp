@@ -2,6 +2,7 @@
 
 #include <antiphon/parts.hpp>
 
+#include "actors/messaging/harvest.hpp"
 #include "actors/messaging/sources.hpp"
 #include "actors/messaging/transfer.hpp"
 
@@ -22,16 +23,17 @@ bool is_letter(const Frame& envelope) { return head_of<FrameKind>(envelope) == F
 
 /// Whether `receive` is a harvest that can take a further letter.
 bool has_room(const ReceiveOperation& receive) noexcept {
-  return receive.harvest != nullptr && receive.harvest->items.size() < receive.harvest->limit;
+  return receive.harvest != nullptr && receive.harvest->room() > 0;
 }
 
 }  // namespace
 
-Receiver::Receiver(Router& router, Ledger& ledger, const Sender& to_self, const Epitaphs& revoked)
+Receiver::Receiver(Router& router, Ledger& ledger, const Sender& to_self,
+                   const Revocations& revocations)
     : router_(router),
       ledger_(ledger),
       to_self_(to_self),
-      revoked_(revoked),
+      revocations_(revocations),
       credit_(router, posted_) {}
 
 void Receiver::post(const Receive& receive) {
@@ -57,14 +59,13 @@ bool Receiver::match_backlog(const Receive& receive) {
   if (!entry) {
     return false;
   }
-  const auto frame = [&] { return (*entry)->item.frame.frame(); };
+  const auto frame = [&] { return (*entry)->item.front(); };
   if (probes) {
     answer_with_envelope(*receive, (*entry)->label.source, frame());
     return true;
   }
   while (true) {
-    const Label label = (*entry)->label;
-    if (!land(receive, label, take_from_backlog(*entry).frame.frame())) {
+    if (!land_from_backlog(receive, *entry)) {
       return true;
     }
     // Looking ends a sender's turn, so it is done only if the message would be taken.
@@ -78,6 +79,9 @@ bool Receiver::match_backlog(const Receive& receive) {
       return true;
     }
     if (!entry || !is_letter(frame())) {
+      if (receive->harvest != nullptr) {
+        router_.pause_reading();
+      }
       ledger_.succeed(*receive);
       return true;
     }
@@ -105,7 +109,7 @@ Receiver::Receive Receiver::first_taker(const Label& label, const Frame& frame) 
     if (receive->harvest != nullptr && is_letter(frame)) {
       return receive;
     }
-    if (receive->harvest != nullptr && !receive->harvest->items.empty()) {
+    if (receive->harvest != nullptr && !receive->harvest->items().empty()) {
       bring_in(receive);
       continue;
     }
@@ -135,42 +139,85 @@ void Receiver::on_envelope(int source, const Frame& frame) {
   }
 }
 
-void Receiver::arrive(const Label& label, const Frame& frame, std::uint64_t cost,
-                      StoredFrame* copy) {
-  if (ripening_.size() == 1 && is_letter(frame) &&
-      last_reaped_ ==
-          std::pair(Pattern{label.context, label.source, label.tag}, posted_.version())) {
-    reap(ripening_.front(), label, frame);
-    credit_.refund(label.source, cost);
-  } else if (const Receive receive = first_taker(label, frame)) {
-    receive->harvest != nullptr&& is_letter(frame) ? reap(receive, label, frame)
-                                                   : match(receive, label, frame);
-    credit_.refund(label.source, cost);
-  } else if (!revoked_.empty() && is_revoked(frame)) {
-    credit_.refund(label.source, cost);
-  } else if (!closed_) {
-    const auto entry =
-        backlog_.add(label, {copy != nullptr ? std::move(*copy) : StoredFrame(frame), cost});
-    Counters& counters = ledger_.journal().counters();
-    ++counters.unmatched_messages;
-    counters.unmatched_bytes += cost;
-    if (const auto head = head_of<EnvelopeHead>(frame); head.kind != FrameKind::letter) {
-      announced_[{label.source, head.id}] = entry;
+void Receiver::on_postcards(int source, const Frame& frame) {
+  auto head = head_of<EnvelopeHead>(frame);
+  head.kind = FrameKind::letter;
+  const std::size_t bytes = head.first_part.count * head.first_part.type.size();
+  expect(head.part_count == 1 && bytes > 0 && frame.body.size() % bytes == 0,
+         "postcards are not of the size that they claim");
+  const std::uint64_t cost = envelope_cost(bytes);
+  const std::size_t count = frame.body.size() / bytes;
+  credit_.charge(source, count * cost);
+  Label label{head.context, source, head.tag, arrivals_ + 1};
+  arrivals_ += count;
+  for (Bytes rest = frame.body; !rest.empty();) {
+    std::size_t taken = reap_in_place(label, head.first_part, rest);
+    if (taken == 0 && !dispose_of(label, {object_bytes(head), rest.first(bytes)})) {
+      return keep(label, {StoredFrame({object_bytes(head), rest}), cost, rest.size() / bytes});
     }
+    taken = std::max<std::size_t>(taken, 1);
+    label.serial += taken;
+    rest = rest.subspan(taken * bytes);
+    credit_.refund(source, taken * cost);
   }
+}
+
+void Receiver::arrive(const Label& label, const Frame& frame, std::uint64_t cost) {
+  dispose_of(label, frame) ? credit_.refund(label.source, cost)
+                           : keep(label, {StoredFrame(frame), cost});
+}
+
+bool Receiver::dispose_of(const Label& label, const Frame& frame) {
+  const Receive receive = first_taker(label, frame);
+  if (receive) {
+    const bool stays_posted = receive->harvest != nullptr && is_letter(frame);
+    stays_posted ? reap(receive, label, frame) : match(receive, label, frame);
+  }
+  return receive || is_revoked(frame);
+}
+
+void Receiver::keep(const Label& label, Unmatched unmatched) {
+  if (closed_) {
+    return;
+  }
+  const auto entry = backlog_.add(label, std::move(unmatched));
+  const Unmatched& kept = entry->item;
+  Counters& counters = ledger_.journal().counters();
+  counters.unmatched_messages += kept.count();
+  counters.unmatched_bytes += kept.count() * kept.cost();
+  if (const auto head = head_of<EnvelopeHead>(kept.front()); head.kind != FrameKind::letter) {
+    announced_[{label.source, head.id}] = entry;
+  }
+}
+
+std::size_t Receiver::reap_in_place(const Label& first, const Shape& shape, Bytes data) {
+  if (ripening_.size() != 1 || last_reaped_.second != posted_.version() ||
+      last_reaped_.first != Pattern{first.context, first.source, first.tag}) {
+    return 0;  // Another receive might come first.
+  }
+  const ReceiveOperation& receive = *ripening_.front();
+  const std::size_t count = receive.harvest->add_in_place(receive.team->rank_of(first.source),
+                                                          first.tag, shape, data, first.serial);
+  harvested_ += count;
+  if (receive.harvest->room() == 0) {
+    bring_in(Receive(ripening_.front()));
+  }
+  return count;
 }
 
 void Receiver::reap(const Receive& receive, const Label& label, const Frame& frame) {
   ++harvested_;
   last_reaped_ = {{label.context, label.source, label.tag}, posted_.version()};
   if (!land(receive, label, frame) || !has_room(*receive)) {
-    bring_in(Receive(receive));  // The original may be in `ripening_`.
-  } else if (receive->harvest->items.size() == 1) {
+    bring_in(receive);
+  } else if (receive->harvest->items().size() == 1) {
     ripening_.push_back(receive);
   }
 }
 
 void Receiver::bring_in(const Receive& harvest) {
+  // The stream will soon be back, and what is read until then would have to be stored.
+  router_.pause_reading();
   std::erase(ripening_, harvest);
   posted_.remove(*harvest);
   ledger_.succeed(*harvest);  // Unless it has just failed.
@@ -179,7 +226,7 @@ void Receiver::bring_in(const Receive& harvest) {
 void Receiver::take_back(ReturnedLetter& letter) {
   const Frame frame = letter.frame.frame();
   const auto head = head_of<EnvelopeHead>(frame);
-  arrive({head.context, letter.source, head.tag, letter.arrival}, frame, 0, &letter.frame);
+  arrive({head.context, letter.source, head.tag, letter.arrival}, frame, 0);
 }
 
 void Receiver::consider_offer(const Label& label, const Frame& frame) {
@@ -191,18 +238,37 @@ void Receiver::consider_offer(const Label& label, const Frame& frame) {
   credit_.on_offer_answered(label.source, label.context, label.tag);
 }
 
-Receiver::Unmatched Receiver::take_from_backlog(Backlog<Unmatched>::Handle entry) {
+bool Receiver::land_from_backlog(const Receive& receive, Backlog<Unmatched>::Handle entry) {
+  const Label& label = entry->label;
+  const Unmatched& waiting = entry->item;
+  std::size_t reaped = 0;
+  if (receive->harvest != nullptr && waiting.count() > 1) {
+    reaped = receive->harvest->add_in_place(receive->team->rank_of(label.source), label.tag,
+                                            head_of<EnvelopeHead>(waiting.front()).first_part,
+                                            waiting.bodies(), label.serial);
+  }
+  const bool has_landed = reaped > 0 || land(receive, label, waiting.front());
+  drop_from_backlog(entry, std::max<std::size_t>(reaped, 1));
+  return has_landed;
+}
+
+void Receiver::drop_from_backlog(Backlog<Unmatched>::Handle entry, std::size_t count) {
   const int source = entry->label.source;
-  Unmatched message = backlog_.remove(entry);
+  const std::uint64_t cost = count * entry->item.cost();
   Counters& counters = ledger_.journal().counters();
-  --counters.unmatched_messages;
-  counters.unmatched_bytes -= message.cost;
-  if (const auto head = head_of<EnvelopeHead>(message.frame.frame());
+  counters.unmatched_messages -= count;
+  counters.unmatched_bytes -= cost;
+  if (const auto head = head_of<EnvelopeHead>(entry->item.front());
       head.kind != FrameKind::letter) {
     announced_.erase({source, head.id});
   }
-  credit_.refund(source, message.cost);
-  return message;
+  if (count < entry->item.count()) {
+    entry->item.drop_front(count);
+    entry->label.serial += count;
+  } else {
+    backlog_.remove(entry);
+  }
+  credit_.refund(source, cost);
 }
 
 void Receiver::match(const Receive& receive, const Label& label, const Frame& frame) {
@@ -336,7 +402,7 @@ void Receiver::on_broken_off(const Receive& receive, const Error& error) {
 
 void Receiver::on_withdraw(int source, std::uint32_t id) {
   if (const auto waiting = announced_.find({source, id}); waiting != announced_.end()) {
-    take_from_backlog(waiting->second);
+    drop_from_backlog(waiting->second);
   } else if (matched_.contains({source, id})) {
     const Matched matched = unmatch({source, id});
     const int rank = matched.receive->team->rank_of(source);
@@ -353,7 +419,7 @@ void Receiver::on_withdraw(int source, std::uint32_t id) {
 void Receiver::on_silence(int source) {
   any_silent_ = true;
   while (!from_source(announced_, source).empty()) {
-    take_from_backlog(from_source(announced_, source).front().second);
+    drop_from_backlog(from_source(announced_, source).front().second);
   }
   while (!idle(source)) {
     const Receive receive = unmatch(from_source(matched_, source).front().first).receive;
@@ -386,13 +452,13 @@ std::optional<Error> Receiver::hopeless(const ReceiveOperation& receive) {
 
 bool Receiver::is_revoked(const Frame& envelope) const {
   const auto head = head_of<EnvelopeHead>(envelope);
-  return revoked_.contains(head.context) || revoked_.contains(head.family);
+  return revocations_.covers(head.context, head.family);
 }
 
 void Receiver::drop_revoked_messages() {
   for (auto next = backlog_.front(); next != backlog_.end();) {
-    if (const auto entry = next++; is_revoked(entry->item.frame.frame())) {
-      take_from_backlog(entry);
+    if (const auto entry = next++; is_revoked(entry->item.front())) {
+      drop_from_backlog(entry, entry->item.count());
     }
   }
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "actors/epitaphs.hpp"
 #include "actors/ledger.hpp"
 #include "actors/messaging/backlog.hpp"
 #include "actors/messaging/credit.hpp"
@@ -8,6 +7,7 @@
 #include "actors/messaging/landing.hpp"
 #include "actors/messaging/posted_receives.hpp"
 #include "actors/messaging/sender.hpp"
+#include "actors/recovery/revocations.hpp"
 #include "actors/routing/job.hpp"
 #include "transport/stored_frame.hpp"
 
@@ -15,6 +15,7 @@
 #include <memory>
 #include <utility>
 #include <vector>
+#include "actors/messaging/unmatched.hpp"
 
 namespace antiphon {
 
@@ -23,8 +24,8 @@ class Receiver {
  public:
   using Receive = std::shared_ptr<ReceiveOperation>;
 
-  /// `to_self` has the sends of this rank to itself, and `revoked` the contexts that were aborted.
-  Receiver(Router& router, Ledger& ledger, const Sender& to_self, const Epitaphs& revoked);
+  /// `to_self` has the sends of this rank to itself.
+  Receiver(Router& router, Ledger& ledger, const Sender& to_self, const Revocations& revocations);
 
   void post(const Receive& receive);
   void interrupt(ReceiveOperation& receive, const Interruption& why);
@@ -43,6 +44,9 @@ class Receiver {
   }
 
   void on_envelope(int source, const Frame& frame);
+  void on_postcards(int source, const Frame& frame);
+  /// Counts the envelopes that have come.
+  [[nodiscard]] std::uint64_t arrivals() const noexcept { return arrivals_; }
   void on_withdraw(int source, std::uint32_t id);
   void on_stalled(int source, std::uint64_t needed) { credit_.on_stalled(source, needed); }
 
@@ -64,12 +68,6 @@ class Receiver {
   [[nodiscard]] bool idle(int source) const;
 
  private:
-  /// An envelope, with the credit that it still ties up.
-  struct Unmatched {
-    StoredFrame frame;
-    std::uint64_t cost;
-  };
-
   /// A large message that has met its receive.
   struct Matched {
     Receive receive;
@@ -81,9 +79,13 @@ class Receiver {
 
   using MessageId = std::pair<int, std::uint32_t>;
 
-  /// `copy` may have a copy of `frame` to keep.
-  void arrive(const Label& label, const Frame& frame, std::uint64_t cost,
-              StoredFrame* copy = nullptr);
+  void arrive(const Label& label, const Frame& frame, std::uint64_t cost);
+  /// Returns false if the envelope has to wait for a receive.
+  [[nodiscard]] bool dispose_of(const Label& label, const Frame& frame);
+  void keep(const Label& label, Unmatched unmatched);
+  /// Takes a shortcut for the postcards in `data`, if a harvest has just taken one like them.
+  /// Returns how many have gone that way.
+  [[nodiscard]] std::size_t reap_in_place(const Label& first, const Shape& shape, Bytes data);
   [[nodiscard]] Receive first_taker(const Label& label, const Frame& frame);
   void answer_with_envelope(ReceiveOperation& receive, int source, const Frame& frame);
 
@@ -102,7 +104,9 @@ class Receiver {
   void reject(MessageId id, const Error& error);
   void on_broken_off(const Receive& receive, const Error& error);
   Matched unmatch(MessageId id);
-  Unmatched take_from_backlog(Backlog<Unmatched>::Handle entry);
+  /// Like `land`, for the first of `entry`, or as many as a harvest can take quickly.
+  [[nodiscard]] bool land_from_backlog(const Receive& receive, Backlog<Unmatched>::Handle entry);
+  void drop_from_backlog(Backlog<Unmatched>::Handle entry, std::size_t count = 1);
   [[nodiscard]] bool is_revoked(const Frame& envelope) const;
   void fail_hopeless();
   [[nodiscard]] std::optional<Error> hopeless(const ReceiveOperation& receive);
@@ -110,7 +114,7 @@ class Receiver {
   Router& router_;
   Ledger& ledger_;
   const Sender& to_self_;
-  const Epitaphs& revoked_;
+  const Revocations& revocations_;
   PostedReceives posted_;
   Credit credit_;
   Backlog<Unmatched> backlog_;

@@ -1,6 +1,5 @@
 #include "actors/messaging/sender.hpp"
 
-#include "actors/messaging/envelopes.hpp"
 #include "actors/messaging/transfer.hpp"
 
 #include <fmt/core.h>
@@ -9,13 +8,6 @@
 #include <utility>
 
 namespace antiphon {
-namespace {
-
-std::size_t body_bytes(const SendOperation& send, bool with_data) noexcept {
-  return ((send.parts.size() - 1) * sizeof(Shape)) + (with_data ? send.bytes : 0);
-}
-
-}  // namespace
 
 Sender::Sender(Router& router, Ledger& ledger, int peer)
     : router_(router),
@@ -29,39 +21,42 @@ FrameKind Sender::kind_for(const SendOperation& send) const noexcept {
 }
 
 std::uint64_t Sender::cost_of(const SendOperation& send) const noexcept {
-  return envelope_cost(body_bytes(send, kind_for(send) == FrameKind::letter));
-}
-
-bool Sender::has_credit_for(const SendOperation& send) const noexcept {
-  return credit_spent_ + cost_of(send) <= credit_limit_;
+  const bool with_data = kind_for(send) == FrameKind::letter;
+  return envelope_cost(envelope_body_bytes(send.parts.size(), with_data ? send.bytes : 0));
 }
 
 Error Sender::departure_error(const SendOperation& send) const {
   return send.team->error_for(port_.peer(), *port_.departure());
 }
 
-bool Sender::send_letter(const SendOperation& send) {
-  const bool can = kind_for(send) == FrameKind::letter && !port_.departure() && can_announce(send);
-  if (can) {
-    write_envelope(send, FrameKind::letter);
+bool Sender::send_at_once(const Postcard& postcard) {
+  const std::uint64_t cost = envelope_cost(postcard.data.size());
+  if (port_.departure() || !can_announce(cost)) {
+    return false;
   }
-  return can;
+  port_.send_or_join(
+      postcard.head, postcard.data,
+      std::min(max_postcards * postcard.data.size(), router_.settings().inline_bytes));
+  credit_spent_ += cost;
+  return true;
 }
 
 void Sender::post(const Send& send) {
-  if (send_letter(*send)) {
-    ledger_.succeed(*send);
-    return;
-  }
   if (port_.departure()) {
     ledger_.fail(*send, departure_error(*send));
+    return;
+  }
+  const bool goes_now = can_announce(cost_of(*send));
+  if (goes_now && kind_for(*send) == FrameKind::letter) {
+    write_envelope(*send, FrameKind::letter);
+    ledger_.succeed(*send);
     return;
   }
   do {  // NOLINT(*-avoid-do-while)
     send->id = static_cast<std::uint32_t>(++posted_);
   } while (!pending_.empty() && pending_.contains(send->id));
 
-  if (can_announce(*send)) {
+  if (goes_now) {
     write_envelope(*send, FrameKind::announcement);
     pending_.try_emplace(send->id, Pending{send, std::nullopt, nullptr});
     return;
@@ -77,8 +72,7 @@ void Sender::post(const Send& send) {
 }
 
 void Sender::write_envelope(const SendOperation& send, FrameKind kind, bool oldest) {
-  EnvelopeHead head = envelope_of(send, send.tag, send.parts);
-  head.kind = kind;
+  EnvelopeHead head = envelope_of(kind, send.context, send.family, send.tag, send.parts);
   head.oldest = static_cast<std::uint8_t>(oldest);
   head.id = send.id;
   const bool with_data = kind == FrameKind::letter;
@@ -96,7 +90,7 @@ void Sender::release_held() {
   // An offered message keeps its place until the answer, and so do those behind it.
   while (!held_.empty() && !offered_) {
     Pending& next = pending_.at(held_.front()->item);
-    if (!has_credit_for(*next.send)) {
+    if (!has_credit_for(cost_of(*next.send))) {
       if (!std::exchange(stalled_, true)) {
         ++ledger_.journal().counters().send_stalls;
         port_.note(FrameKind::stalled, 0, credit_spent_ + cost_of(*next.send));

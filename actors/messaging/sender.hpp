@@ -2,6 +2,7 @@
 
 #include "actors/ledger.hpp"
 #include "actors/messaging/backlog.hpp"
+#include "actors/messaging/envelopes.hpp"
 #include "actors/routing/job.hpp"
 
 #include <list>
@@ -25,8 +26,8 @@ class Sender {
   Sender(Router& router, Ledger& ledger, int peer);
 
   void post(const Send& send);
-  /// Sends a letter that need not wait for credit, and returns whether `send` was one.
-  bool send_letter(const SendOperation& send);
+  /// Sends it if it need not wait, and returns whether so.
+  bool send_at_once(const Postcard& postcard);
   void interrupt(SendOperation& send, const Interruption& why);
   void on_note(const NoteHead& note, Bytes body);
 
@@ -54,9 +55,11 @@ class Sender {
 
   [[nodiscard]] FrameKind kind_for(const SendOperation& send) const noexcept;
   [[nodiscard]] std::uint64_t cost_of(const SendOperation& send) const noexcept;
-  [[nodiscard]] bool has_credit_for(const SendOperation& send) const noexcept;
-  [[nodiscard]] bool can_announce(const SendOperation& send) const noexcept {
-    return held_.empty() && !offered_ && has_credit_for(send);
+  [[nodiscard]] bool has_credit_for(std::uint64_t cost) const noexcept {
+    return credit_spent_ + cost <= credit_limit_;
+  }
+  [[nodiscard]] bool can_announce(std::uint64_t cost) const noexcept {
+    return held_.empty() && !offered_ && has_credit_for(cost);
   }
 
   [[nodiscard]] Error departure_error(const SendOperation& send) const;

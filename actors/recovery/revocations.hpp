@@ -28,8 +28,9 @@ class Revocations {
     return revoked_.empty() ? std::nullopt : look_up(operation);
   }
 
-  [[nodiscard]] bool forbids(const SendOperation& send) const {
-    return !revoked_.empty() && (revoked_.contains(send.context) || revoked_.contains(send.family));
+  /// Whether `context`, or the group that it belongs to, is among them.
+  [[nodiscard]] bool covers(Context context, Context family) const {
+    return !revoked_.empty() && (revoked_.contains(context) || revoked_.contains(family));
   }
 
  private:

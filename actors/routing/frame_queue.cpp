@@ -43,8 +43,28 @@ void FrameQueue::push_back(const Frame& frame) {
   std::memcpy(place, &sizes, sizeof sizes);
   copy_bytes(place + sizeof sizes, frame.head);
   copy_bytes(place + sizes.body_offset(), frame.body);
+  block.last = block.end;
   block.end += sizes.total();
   ++size_;
+}
+
+bool FrameQueue::extend_back(const Frame& frame, std::size_t max_bytes) noexcept {
+  if (empty()) {
+    return false;
+  }
+  Block& block = blocks_.back();
+  std::byte* const place = &block.bytes[block.last];
+  const Sizes before = Sizes::at(place);
+  const Sizes after{before.head, static_cast<std::uint32_t>(before.body + frame.body.size())};
+  if (after.body > max_bytes || block.last + after.total() > block.capacity ||
+      before.head != frame.head.size() ||
+      std::memcmp(place + sizeof before, frame.head.data(), before.head) != 0) {
+    return false;
+  }
+  copy_bytes(place + before.body_offset() + before.body, frame.body);
+  std::memcpy(place, &after, sizeof after);
+  block.end = block.last + after.total();
+  return true;
 }
 
 Frame FrameQueue::front() const noexcept {

@@ -16,6 +16,9 @@ class FrameQueue {
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
   void push_back(const Frame& frame);
+  /// Adds the body of `frame` to that of the last, if the heads are equal and the result has at
+  /// most `max_bytes`. Returns whether it has, which it may not for reasons of its own.
+  [[nodiscard]] bool extend_back(const Frame& frame, std::size_t max_bytes) noexcept;
   [[nodiscard]] Frame front() const noexcept;
   void pop_front() noexcept;
   void clear() noexcept;
@@ -25,6 +28,7 @@ class FrameQueue {
     std::unique_ptr<std::byte[]> bytes;
     std::size_t capacity = 0;
     std::size_t begin = 0;
+    std::size_t last = 0;  ///< Where the last frame begins.
     std::size_t end = 0;
   };
 

@@ -33,6 +33,15 @@ class Port {
     send(NoteHead{.kind = kind, .subject = subject, .value = value}, body);
   }
 
+  /// The same, but if it has to wait behind a frame with an equal head, the two become one with up
+  /// to `max_bytes` of body. So the further a peer falls behind, the less each costs it.
+  template <class Head>
+  void send_or_join(const Head& head, Bytes body, std::size_t max_bytes) {
+    if (said_goodbye_ || !outbox_.extend_back({object_bytes(head), body}, max_bytes)) {
+      send(head, body);
+    }
+  }
+
   /// Chunks never wait here, and give way to all that does.
   [[nodiscard]] bool has_room_for_chunk(std::size_t body_bytes) {
     return said_goodbye_ || (outbox_.empty() && link_->has_room(body_bytes));

@@ -11,6 +11,12 @@
 
 namespace antiphon {
 
+class Message;
+
+namespace detail {
+inline void readdress(Message& message, int source, Tag tag) noexcept;
+}
+
 /// A received message that owns its parts. It may outlive its runtime.
 ///
 /// Reading a part as another type than it was sent throws `ErrorCode::mismatch`; reading one
@@ -48,25 +54,37 @@ class ANTIPHON_API Message {
   template <Element T>
   [[nodiscard]] T value(std::size_t index = 0) const {
     const auto elements = typed<const T>(index);
-    expect_one_element(index);
+    if (elements.size() != 1) {
+      refuse_as_value(index);
+    }
     return elements.front();
   }
 
  private:
+  friend void detail::readdress(Message& message, int source, Tag tag) noexcept;
+
   template <class T>
   [[nodiscard]] std::span<T> typed(std::size_t index) const {
     static_assert(alignof(T) <= alignment);
-    const Buffer& part = checked_part(index, ElementType::of<T>());
+    if (index >= parts().size() || parts()[index].type() != ElementType::of<T>()) {
+      refuse_as_part(index, ElementType::of<T>());
+    }
+    const Buffer& part = parts()[index];
     return {static_cast<T*>(part.data()), part.count()};
   }
 
-  [[nodiscard]] const Buffer& checked_part(std::size_t index, ElementType type) const;
-  void expect_one_element(std::size_t index) const;
+  [[noreturn]] void refuse_as_part(std::size_t index, ElementType type) const;
+  [[noreturn]] void refuse_as_value(std::size_t index) const;
 
   int source_ = 0;
   std::uint32_t part_count_ = 0;
   Tag tag_;
   std::unique_ptr<std::byte[]> storage_;  ///< A `Buffer` for each part, and then their data.
 };
+
+inline void detail::readdress(Message& message, int source, Tag tag) noexcept {
+  message.source_ = source;
+  message.tag_ = tag;
+}
 
 }  // namespace antiphon

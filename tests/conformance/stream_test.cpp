@@ -49,6 +49,81 @@ ON_EVERY_RANK(give_each_senders_messages_in_order_and_end_when_all_have_left, .r
   CHECK(!stream.next().get());
 }
 
+// Such floods fill the links, so that letters travel, wait and are taken many at a time.
+ON_EVERY_RANK(take_floods_whole_and_in_order_beside_plain_receives, .ranks = 2) {
+  constexpr int count = 6000;
+  const auto data_of = [](int number) { return numbers(1 + (number / 1500 % 2), number); };
+  const auto tag_of = [](int number) { return Tag{number / 700}; };
+  if (rank != 0) {
+    for (int number = 0; number < count; ++number) {
+      world.send(data_of(number), 0, tag_of(number)).get();
+    }
+    meet();
+    return;
+  }
+  std::vector<int> seen(static_cast<std::size_t>(size));
+  int left = count * (size - 1);
+  int wrong = 0;
+  const auto check = [&](const Message& message) {
+    const int number = seen.at(static_cast<std::size_t>(message.source()))++;
+    wrong +=
+        message.tag() != tag_of(number) || !std::ranges::equal(message.part<int>(), data_of(number))
+            ? 1
+            : 0;
+    --left;
+  };
+  Message kept;
+  while (left > 0) {
+    const MessageStream stream = world.recv_stream(any_source, any_tag);
+    stream
+        .for_each([&](Message& message) {
+          check(message);
+          if (left % 100 == 1) {
+            kept = std::move(message);
+          } else if (left % 2500 == 0) {
+            stream.stop();  // Most likely in the middle of a frame.
+          }
+        })
+        .get();
+    if (left > 0) {
+      check(world.recv_message(any_source, any_tag).get());
+    }
+  }
+  CHECK_EQ(wrong, 0);
+  CHECK(runtime.counters().unmatched_messages == 0 && runtime.counters().unmatched_bytes == 0);
+  meet();
+}
+
+ON_EVERY_RANK(hear_each_sender_through_anothers_flood, .ranks = 3) {
+  if (rank == 0) {
+    const MessageStream stream = world.recv_stream(any_source);
+    int from_others = size - 2;
+    stream
+        .for_each([&](const Message& message) {
+          if (message.source() != 1 && --from_others == 0) {
+            stream.stop();
+          }
+          return make_ready_future();
+        })
+        .get();
+    CHECK_EQ(from_others, 0);
+    world.abort("enough");
+  } else if (rank == 1) {
+    const auto flood = [&] {
+      for (int sent = 0;; ++sent) {
+        world.send(0, 0).get();
+        for (int other = 2; sent == 1000 && other < size; ++other) {
+          world.send(0, other).get();
+        }
+      }
+    };
+    CHECK_FAILS(flood, aborted, "enough");
+  } else {
+    world.recv(0, 1).get();
+    world.send(0, 0).wait();
+  }
+}
+
 ON_EVERY_RANK(stop_cleanly_and_leave_what_was_not_handed_out) {
   send_to_self(world, 20);
   const MessageStream stream = world.recv_stream(rank);

@@ -40,6 +40,7 @@ struct Network final : antiphon::Clock {
   Network(std::uint64_t seed, std::vector<int> host_of_rank);
 
   [[nodiscard]] antiphon::TimePoint now() const noexcept override { return time; }
+  [[nodiscard]] antiphon::TimePoint roughly_now() const noexcept override { return time; }
   Pipe& pipe(int from, int to);
   [[nodiscard]] bool is_cut(int from, int to) const {
     return cut_off.contains(from) != cut_off.contains(to);
