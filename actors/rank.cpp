@@ -225,7 +225,7 @@ bool Rank::take_frames(Port& port) {
       if (frame == nullptr && broken != nullptr) {
         lookout_.on_link_failure(port, *broken);
       }
-      if (frame == nullptr || router_.is_for_a_job(*frame) || router_.is_reading_paused()) {
+      if (frame == nullptr || router_.is_for_a_job(*frame)) {
         break;
       }
       dispatch(port, *frame);

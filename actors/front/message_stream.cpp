@@ -143,7 +143,7 @@ class Server {
   Future<void> any_place() {
     // By waiting for the handler's own future, a thread that waits can run its continuations too.
     return is_serial_ ? detail::after({latest_}, detail::Continuation::Trigger::all, {}, [] {})
-                      : places_->vacancy();
+                      : places_->vacancy(inflow_->engine());
   }
 
   Future<void> reap(std::size_t places) {

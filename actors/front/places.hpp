@@ -1,12 +1,12 @@
 #pragma once
 
+#include <antiphon/future.hpp>
 #include <antiphon/message.hpp>
-#include <antiphon/promise.hpp>
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <utility>
 
 namespace antiphon {
@@ -21,17 +21,16 @@ class Places {
     return free_;
   }
 
-  /// Completes once one is free. For one caller at a time.
-  Future<void> vacancy() {
-    Promise<void> promise;
-    Future<void> future = promise.get_future();
+  /// Completes once one is free, or it is cancelled. For one caller at a time.
+  Future<void> vacancy(std::shared_ptr<detail::Host> host) {
+    const auto vacancy = std::make_shared<Vacancy>(std::move(host));
     const std::scoped_lock lock(mutex_);
     if (free_ > 0) {
-      promise.set_value();
+      vacancy->announce();
     } else {
-      vacancy_ = std::move(promise);
+      vacancy_ = vacancy;
     }
-    return future;
+    return detail::Access::make<void>(vacancy);
   }
 
   /// Keeps a message and a place until it hears that the handler's future has completed.
@@ -48,10 +47,10 @@ class Places {
       message_ = {};
       std::unique_lock lock(places_->mutex_);
       ++places_->free_;
-      auto vacancy = std::exchange(places_->vacancy_, std::nullopt);
+      const auto vacancy = std::exchange(places_->vacancy_, nullptr);
       lock.unlock();
       if (vacancy) {
-        vacancy->set_value();
+        vacancy->announce();
       }
     }
 
@@ -61,9 +60,26 @@ class Places {
   };
 
  private:
+  /// Like an operation's state, not a promise's, which a thread of an executor may not wait for.
+  class Vacancy final : public detail::ValueState<void> {
+   public:
+    using ValueState::ValueState;
+
+    void announce() noexcept {
+      if (!announced_.exchange(true)) {
+        settle(nullptr);
+      }
+    }
+
+   private:
+    void interrupt() override { announce(); }
+
+    std::atomic<bool> announced_ = false;
+  };
+
   std::mutex mutex_;
   std::size_t free_;
-  std::optional<Promise<void>> vacancy_;
+  std::shared_ptr<Vacancy> vacancy_;
 };
 
 }  // namespace antiphon

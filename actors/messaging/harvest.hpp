@@ -48,8 +48,7 @@ class Harvest {
     items_[size_++] = {std::move(message), arrival};
   }
 
-  /// Adds messages of one `shape`, whose data stands end to end, for as long as the memory that is
-  /// in
+  /// Adds messages of one `shape`, whose data stands end to end, for as long as the memory in
   /// their places fits them. Returns how many.
   std::size_t add_in_place(int source, Tag tag, const Shape& shape, Bytes data,
                            std::uint64_t first_arrival) noexcept {

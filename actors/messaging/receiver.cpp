@@ -79,9 +79,6 @@ bool Receiver::match_backlog(const Receive& receive) {
       return true;
     }
     if (!entry || !is_letter(frame())) {
-      if (receive->harvest != nullptr) {
-        router_.pause_reading();
-      }
       ledger_.succeed(*receive);
       return true;
     }
@@ -216,8 +213,6 @@ void Receiver::reap(const Receive& receive, const Label& label, const Frame& fra
 }
 
 void Receiver::bring_in(const Receive& harvest) {
-  // The stream will soon be back, and what is read until then would have to be stored.
-  router_.pause_reading();
   std::erase(ripening_, harvest);
   posted_.remove(*harvest);
   ledger_.succeed(*harvest);  // Unless it has just failed.

@@ -7,6 +7,7 @@
 #include "actors/messaging/landing.hpp"
 #include "actors/messaging/posted_receives.hpp"
 #include "actors/messaging/sender.hpp"
+#include "actors/messaging/unmatched.hpp"
 #include "actors/recovery/revocations.hpp"
 #include "actors/routing/job.hpp"
 #include "transport/stored_frame.hpp"
@@ -15,7 +16,6 @@
 #include <memory>
 #include <utility>
 #include <vector>
-#include "actors/messaging/unmatched.hpp"
 
 namespace antiphon {
 

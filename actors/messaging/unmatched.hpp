@@ -26,7 +26,13 @@ class Unmatched {
   [[nodiscard]] Frame front() const noexcept {
     return {frame_.frame().head, bodies().first(bytes_each_)};
   }
-  void drop_front(std::size_t count) noexcept { count_ -= count; }
+  void drop_front(std::size_t count) {
+    count_ -= count;
+    // Credit bounds the backlog's memory only if what has been refunded is freed.
+    if (frame_.frame().body.size() > count_ * cost_) {
+      frame_ = StoredFrame({frame_.frame().head, bodies()});
+    }
+  }
 
  private:
   StoredFrame frame_;

@@ -3,6 +3,7 @@
 #include "actors/routing/job.hpp"
 
 #include <algorithm>
+
 #include <utility>
 
 namespace antiphon {
@@ -41,8 +42,7 @@ bool Router::poll() {
   if (halted_) {
     return wind_down();
   }
-  const bool paused = std::exchange(paused_, false);
-  bool mailed = paused || !yielded_.empty();  // Nobody may sleep on a poll that has not looked.
+  bool mailed = !yielded_.empty();
   for (const auto& transport : transports_) {
     transport->progress();
     while (const auto caller = transport->next_caller()) {
@@ -54,13 +54,9 @@ bool Router::poll() {
     job->wake();
   }
   yielded_.clear();
-  if (paused) {
-    // Or a peer whose frames always bring a pause about would keep the others from being heard.
-    std::ranges::rotate(open_, open_.begin() + 1);
-  }
   for (Route* route : open_) {
     mailed = poll_outgoing(*route) || mailed;
-    mailed = poll_incoming(*route, paused) || mailed;
+    mailed = poll_incoming(*route) || mailed;
   }
   if (on_closed_ && std::ranges::all_of(open_, &Port::closed, &Route::port)) {
     std::exchange(on_closed_, nullptr)();
@@ -108,7 +104,7 @@ bool Router::poll_outgoing(Route& route) {
   return true;
 }
 
-bool Router::poll_incoming(Route& route, bool paused) {
+bool Router::poll_incoming(Route& route) {
   Port& port = route.port;
   const Frame* frame = port.peek();
   if (frame == nullptr &&
@@ -117,7 +113,7 @@ bool Router::poll_incoming(Route& route, bool paused) {
   }
   if (Job* job = frame != nullptr ? job_for(*frame) : nullptr) {
     job->chunk_on(port);
-  } else if (!paused) {
+  } else {
     mail_arrived(route);
   }
   return true;

@@ -70,10 +70,6 @@ class Router final : public Loop::Source {
   Port& answer_arrived(int peer);
   void answer_flush(int peer);
 
-  /// Leaves the frames that are for the rank actor on their links until the next poll is over.
-  void pause_reading() noexcept { paused_ = true; }
-  [[nodiscard]] bool is_reading_paused() const noexcept { return paused_; }
-
   /// Whether `frame` is a chunk whose transfer has not been abandoned.
   [[nodiscard]] bool is_for_a_job(const Frame& frame) const { return job_for(frame) != nullptr; }
 
@@ -129,7 +125,7 @@ class Router final : public Loop::Source {
   void mail_arrived(Route& route);
   bool wind_down();
   bool poll_outgoing(Route& route);
-  bool poll_incoming(Route& route, bool paused);
+  bool poll_incoming(Route& route);
 
   int rank_;
   Settings settings_;
@@ -141,7 +137,6 @@ class Router final : public Loop::Source {
   std::vector<std::unique_ptr<Route>> routes_;  ///< By peer.
   std::vector<Route*> open_;
   bool halted_ = false;
-  bool paused_ = false;
   std::function<void()> on_closed_;
   std::function<void(const Error&)> on_broken_;
 

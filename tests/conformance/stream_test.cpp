@@ -175,6 +175,42 @@ ON_EVERY_RANK(take_no_message_while_all_places_are_in_use) {
   check_the_rest(world, 4, 10);
 }
 
+ON_EVERY_RANK(whose_places_are_all_in_use_can_be_waited_for_on_an_executor_and_cancelled) {
+  send_to_self(world, 2);
+  Promise<void> saturated;
+  int handled = 0;
+  auto served = world.recv_stream(rank).for_each(
+      [&](const Message&) {
+        auto answer =
+            world.recv(0, rank, Tag{1}).recover([](const Error&) { return Received<int>(); });
+        if (++handled == 2) {
+          saturated.set_value();
+        }
+        return answer;
+      },
+      {.max_in_flight = 2});
+  saturated.get_future().get();
+  served.cancel();
+  CHECK_FAILS(served, cancelled, "for_each");
+
+  send_to_self(world, 4);
+  const MessageStream stream = world.recv_stream(rank);
+  const auto handle = [&](const Message& message) {
+    if (message.value<int>() == 3) {
+      stream.stop();
+    }
+    return world.recv(0, rank, Tag{1});
+  };
+  Queue queue;
+  auto waited = make_ready_future().via(queue).then(
+      [&] { stream.for_each(handle, {.max_in_flight = 2}).get(); });
+  const std::jthread executor(queue.take());
+  for (int answer = 0; answer < 4; ++answer) {
+    world.send(0, rank, Tag{1}).get();
+  }
+  CHECK(waited.result().ok());
+}
+
 ON_EVERY_RANK(end_at_a_handlers_failure_and_can_be_used_again) {
   send_to_self(world, 10);
   const MessageStream stream = world.recv_stream(rank);
