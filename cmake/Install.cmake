@@ -3,6 +3,8 @@ include(CMakePackageConfigHelpers)
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/antiphon)
 get_target_property(library_type antiphon TYPE)
 
+# So that it still finds a CAF that is not the system's.
+set_target_properties(antiphon PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS antiphon EXPORT antiphon-targets)
 if(ANTIPHON_WITH_MPI)
   install(DIRECTORY include/antiphon TYPE INCLUDE)
