@@ -32,6 +32,7 @@ if(NOT CAF_VERSION MATCHES "^(0\\.17\\.6|1\\.[1-9].*)$")
   message(FATAL_ERROR "Antiphon needs CAF 0.17.6, or 1.1 or a later 1.x, but ${CAF_INCLUDE_DIR} has ${CAF_VERSION}")
 endif()
 find_package(Asio REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
@@ -49,13 +50,14 @@ include(Sources)
 target_include_directories(antiphon_objects PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_compile_features(antiphon_objects PUBLIC cxx_std_20)
 target_compile_definitions(antiphon_objects PUBLIC ANTIPHON_WITH_MPI=$<BOOL:${ANTIPHON_WITH_MPI}>)
-# Asio is only headers. Under its own name, it would mix with a host program's other version.
-target_compile_definitions(antiphon_objects PUBLIC asio=antiphon_asio)
+# These are only headers. Under their own names, they would mix with a host program's other versions.
+target_compile_definitions(antiphon_objects PUBLIC asio=antiphon_asio PRIVATE Eigen=antiphon_eigen)
 target_compile_definitions(antiphon_objects PRIVATE ANTIPHON_VERSION="${PROJECT_VERSION}")
 # A result's bits may depend neither on fused multiply-add nor on a parent project's flags.
 target_compile_options(antiphon_objects PRIVATE -fno-fast-math -ffp-contract=off
                                                 -fno-semantic-interposition)
-target_link_libraries(antiphon_objects PUBLIC ${dependencies} PRIVATE Asio::asio nlohmann_json::nlohmann_json)
+target_link_libraries(antiphon_objects PUBLIC ${dependencies} PRIVATE Asio::asio Eigen3::Eigen
+                                                                     nlohmann_json::nlohmann_json)
 set_target_properties(
   antiphon_objects
   PROPERTIES POSITION_INDEPENDENT_CODE ON

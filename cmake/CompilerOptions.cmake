@@ -8,6 +8,9 @@ add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wnon-virtual-dtor)
 # GCC 12 reports what cannot happen inside std::string and std::optional when it optimises.
 add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
 
+# It also takes every source of a group for a header, in which a coroutine may have no local types.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+
 if(ANTIPHON_SANITIZE)
   add_compile_options(-fsanitize=${ANTIPHON_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

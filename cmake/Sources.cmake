@@ -89,8 +89,27 @@ add_source_group(
   actors/recovery/pulse.cpp
   actors/recovery/revocations.cpp)
 add_source_group(
+  hooks
+  actors/hooks/device_array.cpp
+  actors/hooks/exact.cpp
+  actors/hooks/grad_bucket.cpp
+  actors/hooks/halves.cpp
+  actors/hooks/int8.cpp
+  actors/hooks/parse.cpp
+  actors/hooks/post_local_sgd.cpp
+  actors/hooks/power_sgd.cpp
+  actors/hooks/top_k.cpp
+  actors/kernels/elementwise.cpp
+  actors/reducer/bucket.cpp
+  actors/reducer/checkpoint.cpp
+  actors/reducer/gradient_reducer.cpp
+  actors/reducer/layout.cpp
+  actors/reducer/muster.cpp
+  actors/reducer/reducer.cpp)
+add_source_group(
   runtime
   runtime/appointment.cpp
+  runtime/archive.cpp
   runtime/completion_pool.cpp
   runtime/continuation.cpp
   runtime/coroutine.cpp
@@ -148,4 +167,7 @@ if(ANTIPHON_WITH_MPI)
 endif()
 
 # Highway compiles these by including them again for each instruction set.
-target_sources(antiphon_objects PRIVATE actors/kernels/cpu/reduce.cpp runtime/bytes.cpp)
+target_sources(antiphon_objects PRIVATE actors/kernels/cpu/compression.cpp actors/kernels/cpu/elementwise.cpp
+                                        actors/kernels/cpu/reduce.cpp runtime/bytes.cpp)
+# And this one alone sees Eigen.
+target_sources(antiphon_objects PRIVATE actors/kernels/cpu/low_rank.cpp)

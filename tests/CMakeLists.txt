@@ -6,6 +6,7 @@ configure_file(.clang-tidy .clang-tidy COPYONLY)
 add_library(
   test_support OBJECT
   support/check.cpp
+  support/hook_formulas.cpp
   support/main.cpp
   support/process.cpp
   support/random_collective.cpp
@@ -44,6 +45,8 @@ add_executable(
   unit/future_test.cpp
   unit/future_threads_test.cpp
   unit/heap_test.cpp
+  unit/hook_kernels_test.cpp
+  unit/hooks_test.cpp
   unit/joining_test.cpp
   unit/kernels_test.cpp
   unit/launcher_test.cpp
@@ -56,15 +59,17 @@ add_executable(
   unit/tcp_test.cpp
   unit/types_test.cpp)
 target_link_libraries(unit_tests PRIVATE antiphon_objects nlohmann_json::nlohmann_json test_support)
+target_compile_definitions(unit_tests PRIVATE ANTIPHON_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_compile_options(unit_tests PRIVATE -ffp-contract=off)
 precompile_check_header(unit_tests)
 if(ANTIPHON_SANITIZE MATCHES undefined)
   # UBSan opens a pipe to check a virtual call, and reports the call if it cannot.
   set(exceptions --run_test=!runtime/running_out_of_descriptors_is_an_error_at_whichever_step
                  --run_test=!lost_peer/a_rank_without_descriptors_fails_by_itself_and_accuses_nobody)
 endif()
-foreach(suite IN ITEMS backlog channel combinators coroutines diagnostics future future_threads heap joining
-                       kernels launcher lost_peer reduce_op region runtime schedules security tcp_links
-                       types)
+foreach(suite IN ITEMS backlog channel combinators coroutines diagnostics future future_threads heap
+                       hook_kernels hook_names hook_states joining kernels launcher lost_peer reduce_op
+                       region runtime schedules security tcp_links types)
   add_test(NAME unit.${suite} COMMAND unit_tests --run_test=${suite} ${exceptions})
 endforeach()
 
@@ -80,8 +85,10 @@ add_executable(
   conformance/ending_test.cpp
   conformance/exchanges_test.cpp
   conformance/groups_test.cpp
+  conformance/hooks_test.cpp
   conformance/messages_test.cpp
   conformance/recovery_test.cpp
+  conformance/reducer_test.cpp
   conformance/stream_test.cpp)
 target_link_libraries(conformance_tests PRIVATE antiphon::antiphon test_support)
 precompile_check_header(conformance_tests)
@@ -126,6 +133,10 @@ target_link_libraries(antiphon-ordeal PRIVATE antiphon::antiphon fmt::fmt)
 add_test(NAME ordeal COMMAND antiphon-ordeal 6 2000)
 
 if(NOT ANTIPHON_SANITIZE)
+  add_executable(hook_memory_test programs/hook_memory_test.cpp)
+  target_link_libraries(hook_memory_test PRIVATE antiphon::antiphon test_support)
+  add_test(NAME memory.hooks COMMAND hook_memory_test)
+
   add_executable(confined_tests programs/confinement_test.cpp)
   target_link_libraries(confined_tests PRIVATE antiphon::antiphon test_support)
   foreach(case IN ITEMS small_dev_shm no_address_space idle_waiters a_million_operations)

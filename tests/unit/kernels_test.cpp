@@ -3,8 +3,7 @@
 #include "runtime/bytes.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/reference.hpp"
-
-#include <hwy/targets.h>
+#include "tests/support/targets.hpp"
 
 #include <algorithm>
 #include <cfenv>
@@ -15,16 +14,6 @@ namespace test {
 namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
-
-/// Calls `body` with each instruction set that this processor has, as if it were the best.
-template <class Body>
-void on_each_target(Body body) {
-  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
-    BOOST_TEST_CONTEXT(hwy::TargetName(target)) { body(); }
-  }
-  hwy::SetSupportedTargetsForTest(0);
-}
 
 /// Some numbers in the middle of a reduction, at an odd address.
 class Operand {

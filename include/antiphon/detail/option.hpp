@@ -1,7 +1,9 @@
 #pragma once
 
 #include <concepts>
+#include <initializer_list>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 namespace antiphon::detail {
@@ -14,11 +16,15 @@ template <class T>
 class Option : public T {
  public:
   Option() = default;
+  template <class List = T>
+  Option(std::initializer_list<typename List::View> buffers) : T(buffers) {}
   template <std::convertible_to<T> Value>
   Option(Value&& value)
       : T(std::forward<Value>(value)) {}  // NOLINT(bugprone-forwarding-reference-overload)
-  Option(const Option& other) noexcept : T(static_cast<const T&>(other)) {}
-  Option& operator=(const Option& other) noexcept {  // NOLINT(bugprone-unhandled-self-assignment)
+  Option(const Option& other) noexcept(std::is_nothrow_copy_constructible_v<T>)
+      : T(static_cast<const T&>(other)) {}
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment)
+  Option& operator=(const Option& other) noexcept(std::is_nothrow_copy_assignable_v<T>) {
     T::operator=(other);
     return *this;
   }

@@ -1,0 +1,82 @@
+// The hooks that round to 16 bits.
+
+#include <antiphon/coroutine.hpp>
+#include <antiphon/hooks.hpp>
+
+#include "actors/hooks/feedback.hpp"
+#include "actors/kernels/compression.hpp"
+
+#include <fmt/core.h>
+
+#include <optional>
+
+namespace antiphon {
+namespace {
+
+struct HalvesState final : HookState {
+  void serialize(Archive& archive) override {
+    archive(feedback);
+    if (inner) {
+      archive(*inner);
+    }
+  }
+
+  Feedback feedback;
+  DeviceArray rounded;
+  std::unique_ptr<HookState> inner;
+};
+
+class HalvesHook final : public CommHook {
+ public:
+  HalvesHook(DataType type, std::optional<Hook> inner) noexcept
+      : type_(type), inner_(std::move(inner)) {}
+
+  Future<void> run(GradBucket bucket) const override {
+    HalvesState& own = state(bucket);
+    const Feedback::Floats floats = own.feedback.open(bucket.buffer());
+    const Buffer rounded = own.rounded.like(bucket.buffer(), type_);
+    // Dividing first lets a gradient through that is too great for f16, if its share of the mean is
+    // not.
+    round_with_feedback(rounded, floats.error, floats.gradient, inner_ ? 1 : bucket.group().size());
+    const Future<void> averaged = inner_ ? (*inner_)->run(bucket.with(rounded, own.inner.get()))
+                                         : bucket.group().all_reduce(rounded);
+    co_await averaged;
+    kernels::cast(floats.gradient, rounded);
+    own.feedback.close(bucket.buffer());
+  }
+
+  Future<void> after_update(GradBucket bucket) const override {
+    HalvesState& own = state(bucket);
+    return inner_ ? (*inner_)->after_update(
+                        bucket.with(own.rounded.like(bucket.buffer(), type_), own.inner.get()))
+                  : CommHook::after_update(bucket);
+  }
+
+  std::string name() const override {
+    return inner_ ? fmt::format("{}({})", to_string(type_), (*inner_)->name())
+                  : std::string(to_string(type_));
+  }
+
+  std::unique_ptr<HookState> make_state() const override {
+    auto own = std::make_unique<HalvesState>();
+    own->inner = inner_ ? (*inner_)->make_state() : nullptr;
+    return own;
+  }
+
+ private:
+  static HalvesState& state(const GradBucket& bucket) {
+    return detail::state_of<HalvesState>(bucket);
+  }
+
+  DataType type_;
+  std::optional<Hook> inner_;
+};
+
+}  // namespace
+
+Hook hooks::f16() { return HalvesHook(DataType::f16, std::nullopt); }
+Hook hooks::bf16() { return HalvesHook(DataType::bf16, std::nullopt); }
+Hook hooks::f16(Hook inner) { return HalvesHook(DataType::f16, std::move(inner)); }
+Hook hooks::bf16(Hook inner) { return HalvesHook(DataType::bf16, std::move(inner)); }
+
+}  // namespace antiphon

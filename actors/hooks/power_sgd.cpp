@@ -1,0 +1,151 @@
+#include <antiphon/coroutine.hpp>
+#include <antiphon/hooks.hpp>
+
+#include "actors/context.hpp"
+#include "actors/hooks/feedback.hpp"
+#include "actors/hooks/slice.hpp"
+#include "actors/kernels/low_rank.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace antiphon {
+namespace {
+
+/// Where one gradient lies in its bucket, and its factors among those of the others.
+struct Placement {
+  std::size_t first = 0;
+  std::size_t count = 0;
+  std::size_t rows = 0;  ///< 0 if it travels whole, in the place of a P.
+  std::size_t first_of_p = 0;
+  std::size_t first_of_q = 0;
+};
+
+struct PowerSgdState {
+  void serialize(Archive& archive) { archive(feedback, qs); }
+
+  Feedback feedback;
+  std::vector<float> qs;  ///< Zeros at first, which are drawn anew like any useless column.
+  std::vector<float> ps;
+  std::vector<Placement> placements;
+  DeviceArray halves;
+};
+
+class PowerSgdHook final : public CppCommHook<PowerSgdState> {
+ public:
+  explicit PowerSgdHook(const hooks::PowerSgdOptions& options) noexcept : options_(options) {}
+
+  Future<void> run(GradBucket bucket) const override {
+    return bucket.step() < options_.start ? hooks::all_reduce()->run(bucket) : compress(bucket);
+  }
+
+  std::string name() const override {
+    return fmt::format("powersgd(rank={}, start={}, seed={})", options_.rank, options_.start,
+                       options_.seed);
+  }
+
+ private:
+  Future<void> compress(GradBucket bucket) const {
+    PowerSgdState& own = state(bucket);
+    if (own.placements.empty()) {
+      lay_out(own, bucket.parameters());
+    }
+    const Feedback::Floats floats = own.feedback.open(bucket.buffer());
+    const std::uint64_t step_seed = mix(mix(options_.seed, bucket.index()), bucket.step());
+    const auto seed_for = [&](const Placement& placement) {
+      return mix(step_seed, placement.first);
+    };
+    const auto p_of_whole = [&](const Placement& placement) {
+      return std::span(own.ps).subspan(placement.first_of_p, placement.count);
+    };
+
+    for (const Placement& placement : own.placements) {
+      const auto gradient = floats.gradient.subspan(placement.first, placement.count);
+      if (placement.rows == 0) {
+        std::ranges::copy(gradient, p_of_whole(placement).begin());
+      } else {
+        const LowRank matrix = matrix_at(placement, own, floats.error);
+        kernels::add(matrix.m, gradient);
+        matrix.find_p(seed_for(placement));
+      }
+    }
+    co_await average(own.ps, bucket);
+
+    for (const Placement& placement : own.placements) {
+      if (placement.rows > 0) {
+        matrix_at(placement, own, floats.error).find_q(~seed_for(placement));
+      }
+    }
+    if (!own.qs.empty()) {
+      co_await average(own.qs, bucket);
+    }
+
+    for (const Placement& placement : own.placements) {
+      const auto result = floats.gradient.subspan(placement.first, placement.count);
+      if (placement.rows == 0) {
+        std::ranges::copy(p_of_whole(placement), result.begin());
+      } else {
+        matrix_at(placement, own, floats.error).split_off(result);
+      }
+    }
+    own.feedback.close(bucket.buffer());
+  }
+
+  void lay_out(PowerSgdState& own, std::span<const Parameter> parameters) const {
+    Placement next;
+    for (const Parameter& parameter : parameters) {
+      next.count = parameter.weights.count();
+      const std::size_t rows =
+          parameter.shape.size() > 1 && next.count > 0 ? parameter.shape.front() : 1;
+      const std::size_t columns = next.count / rows;
+      const bool shrinks = options_.rank <= next.count / (2 * (rows + columns));
+      next.rows = shrinks ? rows : 0;
+      own.placements.push_back(next);
+      next.first += next.count;
+      next.first_of_p += shrinks ? rows * options_.rank : next.count;
+      next.first_of_q += shrinks ? columns * options_.rank : 0;
+    }
+    own.ps.resize(next.first_of_p);
+    own.qs.resize(next.first_of_q);
+  }
+
+  [[nodiscard]] LowRank matrix_at(const Placement& placement, PowerSgdState& own,
+                                  std::span<float> error) const {
+    const std::size_t columns = placement.count / placement.rows;
+    return {.rows = placement.rows,
+            .columns = columns,
+            .m = error.subspan(placement.first, placement.count),
+            .p = std::span(own.ps).subspan(placement.first_of_p, placement.rows * options_.rank),
+            .q = std::span(own.qs).subspan(placement.first_of_q, columns * options_.rank)};
+  }
+
+  /// They travel in 16 bits if the bucket has those.
+  static Future<void> average(std::span<float> factors, GradBucket bucket) {
+    const Buffer& buffer = bucket.buffer();
+    if (!has_16_bits(buffer)) {
+      co_return co_await bucket.group().all_reduce(factors, ReduceOp::AVG);
+    }
+    PowerSgdState& own = state(bucket);
+    const std::size_t most = std::max(own.ps.size(), own.qs.size());
+    const Buffer halves = slice(own.halves.like(buffer, buffer.type(), most), 0, factors.size());
+    kernels::cast(halves, factors);
+    co_await bucket.group().all_reduce(halves, ReduceOp::AVG);
+    kernels::cast(factors, halves);
+  }
+
+  hooks::PowerSgdOptions options_;
+};
+
+}  // namespace
+
+Hook hooks::power_sgd(const PowerSgdOptions& options) {
+  if (options.rank == 0) {
+    throw Error(ErrorCode::invalid_argument, "hooks::power_sgd",
+                "`rank` is 0; expected at least 1");
+  }
+  return PowerSgdHook(options);
+}
+
+}  // namespace antiphon

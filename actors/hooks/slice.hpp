@@ -1,0 +1,15 @@
+#pragma once
+
+#include <antiphon/buffer.hpp>
+
+#include <cstddef>
+
+namespace antiphon {
+
+/// `count` elements of a contiguous buffer, from `first` on.
+inline Buffer slice(const Buffer& whole, std::size_t first, std::size_t count) noexcept {
+  return {static_cast<std::byte*>(whole.data()) + (first * whole.type().size()), count,
+          whole.type(), whole.device(), whole.stream()};
+}
+
+}  // namespace antiphon

@@ -1,0 +1,66 @@
+#include "actors/reducer/muster.hpp"
+
+#include <antiphon/coroutine.hpp>
+
+#include "actors/context.hpp"
+#include "actors/reducer/layout.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+namespace antiphon {
+namespace {
+
+struct Attendance {
+  std::uint64_t steps;
+  std::uint64_t trained;
+  std::uint64_t length;  ///< Of the description.
+  std::uint64_t digest;
+};
+
+std::uint64_t digest_of(std::string_view text) noexcept {
+  std::uint64_t digest = 0;
+  for (const char letter : text) {
+    digest = mix(digest, static_cast<unsigned char>(letter));
+  }
+  return digest;
+}
+
+Future<std::string> description_at(int rank, std::size_t length, Group group,
+                                   std::string_view own) {
+  std::string text(own);
+  text.resize(length);
+  co_await group.broadcast(text, rank);
+  co_return text;
+}
+
+}  // namespace
+
+Future<std::uint64_t> muster(Group group, std::string_view description, Progress own,
+                             BufferList state) {
+  std::vector<Attendance> all(static_cast<std::size_t>(group.size()),
+                              {own.steps, own.trained, description.size(), digest_of(description)});
+  co_await group.all_gather(all);
+  const auto rank_of = [&](auto place) { return static_cast<int>(place - all.begin()); };
+
+  const auto odd = std::ranges::find_if(
+      all, [&](const Attendance& each) { return each.digest != all.front().digest; });
+  if (odd != all.end()) {
+    const std::string usual = co_await description_at(0, all.front().length, group, description);
+    const std::string other =
+        co_await description_at(rank_of(odd), odd->length, group, description);
+    const auto lines = first_difference(usual, other);
+    throw Error(
+        ErrorCode::mismatch, "GradientReducer",
+        fmt::format("rank 0 has {}, but rank {} has {}", lines.first, rank_of(odd), lines.second),
+        {0, rank_of(odd)});
+  }
+  co_await group.broadcast_coalesced(
+      state, rank_of(std::ranges::max_element(all, {}, &Attendance::trained)));
+  co_return std::ranges::max(all, {}, &Attendance::steps).steps;
+}
+
+}  // namespace antiphon

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <antiphon/gradient_reducer.hpp>
+#include <antiphon/scope.hpp>
+
+#include "actors/reducer/bucket.hpp"
+#include "actors/reducer/layout.hpp"
+#include "actors/reducer/muster.hpp"
+#include "actors/reducer/tally.hpp"
+
+#include <array>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace antiphon::detail {
+
+/// What a `GradientReducer` is.
+///
+/// A step has two small collectives of its own, beside those of the hooks. The roll call, at its
+/// first mark, tells ranks that have joined that there is a step. The closing vote keeps every rank
+/// from succeeding until all hooks have. A rank on which anything fails aborts the step's group.
+/// Steps take turns on two groups, so that this spares the ranks that are still ending the last.
+class Reducer {
+ public:
+  /// `group` is for this reducer alone.
+  Reducer(const Group& group, std::vector<Parameter> parameters, const ReducerOptions& options);
+  Reducer(const Reducer&) = delete;
+  Reducer& operator=(const Reducer&) = delete;
+  ~Reducer();
+
+  /// The collective part of making it.
+  Future<void> start();
+
+  [[nodiscard]] const Buffer& gradient(std::size_t parameter) const;
+  void zero_gradients();
+  void mark(const char* operation, std::size_t parameter, bool is_used);
+  void begin_no_sync();
+  void end_no_sync() noexcept;
+
+  Future<StepSummary> finish_step();
+  Future<void> after_update();
+  Future<void> join();
+  Future<void> regroup(const Group& group);
+
+  [[nodiscard]] std::uint64_t steps() const;
+  [[nodiscard]] std::size_t bucket_count() const noexcept { return buckets_.size(); }
+  [[nodiscard]] std::vector<std::byte> save_state() const;
+  void load_state(std::span<const std::byte> saved);
+
+ private:
+  enum class Phase : std::uint8_t {
+    idle,
+    marking,  ///< A step has begun.
+    busy,  ///< One of the futures is pending. Until it ends, its coroutine alone changes anything.
+  };
+  using States = std::vector<std::unique_ptr<HookState>>;
+
+  /// Runs `work(was_marking)` as the one pending future, and makes its failure the reducer's.
+  template <class T, class Work>
+  Future<T> exclusively(const char* operation, bool may_be_marking, Work work);
+  template <class T, class Work>
+  Future<T> see_through(Work work, bool was_marking);
+
+  Future<StepSummary> complete_step(bool was_marking);
+  Future<void> shadow_steps();
+  Future<void> move_to(Group group, bool was_marking);
+
+  /// Compares the ranks' models, and makes their weights and steps the same.
+  Future<void> synchronise();
+  void begin_closing();
+  /// For the holder of the lock.
+  void change_groups() noexcept;
+
+  void call_roll(bool has_data);
+  /// The future has the number of ranks with data.
+  Future<int> hear_roll();
+  void count_in(std::size_t parameter);
+  Future<void> reduce(std::size_t index);
+  Future<StepSummary> close_step(int ranks_with_data);
+  Future<void> show_update();
+
+  void fail(const std::exception_ptr& failure, const std::string& context = {});
+  void fail_locked(const std::exception_ptr& failure, const std::string& context = {});
+  void throw_if_failed() const;
+  [[nodiscard]] std::unique_lock<std::mutex> lock_between_steps(const char* operation) const;
+  void check_index(const char* operation, std::size_t parameter) const;
+  void clear_gradients();
+  [[nodiscard]] States fresh_states() const;
+  void adopt(States states) noexcept;
+  [[nodiscard]] std::string owner() const;
+
+  const Layout layout_;
+  const ReducerOptions options_;
+  std::vector<Bucket> buckets_;
+
+  mutable std::mutex mutex_;
+  Group group_;
+  Group other_group_ = group_;
+  bool is_closing_ = false;  ///< Other ranks may have gone on to the other group.
+  Phase phase_ = Phase::idle;
+  int no_sync_depth_ = 0;
+  std::exception_ptr failure_;
+  Progress progress_;
+  Tally tally_{layout_};
+  bool has_data_ = true;
+  std::array<std::uint64_t, 2> roll_{};  ///< Summed over the ranks: `has_data_`, and the steps.
+  Future<void> roll_call_;
+
+  // Last, so that they end first.
+  std::optional<Scope> step_{std::in_place};  ///< The roll call and the hooks.
+  Scope calls_;
+};
+
+}  // namespace antiphon::detail

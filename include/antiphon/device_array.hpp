@@ -1,0 +1,30 @@
+#pragma once
+
+#include <antiphon/archive.hpp>
+#include <antiphon/buffer.hpp>
+#include <antiphon/export.hpp>
+
+#include <cstddef>
+#include <vector>
+
+namespace antiphon {
+
+/// Memory that a hook keeps from step to step, on whichever device its bucket is.
+class ANTIPHON_API DeviceArray {
+ public:
+  /// `count` elements of `type`, on the device and stream of `model`. They are zeros at first, and
+  /// whenever the type or count is another than last time; otherwise this allocates nothing.
+  [[nodiscard]] Buffer like(const ConstBuffer& model, ElementType type, std::size_t count);
+  [[nodiscard]] Buffer like(const ConstBuffer& model, ElementType type) {
+    return like(model, type, model.count());
+  }
+  [[nodiscard]] Buffer like(const ConstBuffer& model) { return like(model, model.type()); }
+
+  void serialize(Archive& archive) { archive(type_, bytes_); }
+
+ private:
+  ElementType type_;
+  std::vector<std::byte> bytes_;
+};
+
+}  // namespace antiphon

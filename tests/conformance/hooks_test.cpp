@@ -1,0 +1,145 @@
+#include "tests/conformance/conformance.hpp"
+#include "tests/support/hook_formulas.hpp"
+
+#include <cmath>
+#include <limits>
+
+namespace test {
+namespace {
+
+std::vector<Floats> gradients_at(int step, int ranks, std::size_t count) {
+  std::vector<Floats> all(static_cast<std::size_t>(ranks));
+  std::ranges::generate(all,
+                        [&, rank = 0]() mutable { return noise(count, (100 * step) + rank++); });
+  return all;
+}
+
+const Floats& of(int rank, const std::vector<Floats>& all) {
+  return all.at(static_cast<std::size_t>(rank));
+}
+
+BOOST_AUTO_TEST_SUITE(built_in_hooks)
+
+ON_EVERY_RANK(give_the_bits_of_their_formulas) {
+  const std::vector<std::pair<const char*, Formula>> formulas{
+      {"allreduce", mean_of},
+      {"noop", [this](const std::vector<Floats>& all) { return of(rank, all); }},
+      {"f16", halves_formula(to_f16)},
+      {"bf16", halves_formula(to_bf16)},
+      {"int8", int8_formula()},
+      {"topk(fraction=0.07)", top_k_formula(210)},
+      {"f16(allreduce)", wrapped_formula(to_f16, mean_of)},
+      {"bf16(int8)", wrapped_formula(to_bf16, int8_formula())},
+      {"powersgd(start=3)", mean_of}};
+  for (const auto& [name, formula] : formulas) {
+    Model model(world, {{47, 63}, {0}, {39}}, {.hook = name});
+    for (int step = 0; step < 3; ++step) {
+      const auto all = gradients_at(step, size, 3000);
+      report(model.step(of(rank, all)) == formula(all), {__FILE__, __LINE__}, name);
+    }
+  }
+}
+
+ON_EVERY_RANK(powersgd_projects_the_mean_and_its_error_from_a_warm_start) {
+  for (const auto& [name, tolerance] :
+       {std::pair{"powersgd(rank=3)", 1e-4}, {"f16(powersgd(rank=3))", 2e-2}}) {
+    // The bucket begins with the last parameter, which would not shrink twofold.
+    constexpr std::ptrdiff_t whole = 6 * 7;
+    Model model(world, {{30, 5, 8}, {6, 7}}, {.hook = name});
+    Floats owed(1200);
+    Floats before;
+    for (int step = 0; step < 4; ++step) {
+      const auto all = gradients_at(step, size, model.count());
+      const Floats mean = mean_of(all);
+      const Floats result = model.step(of(rank, all));
+      CHECK(world.broadcast(Floats(result), 0).get() == result);
+      CHECK(distance({result.begin(), result.begin() + whole},
+                     {mean.begin(), mean.begin() + whole}) < tolerance / 10);
+
+      const Floats matrix(result.begin() + whole, result.end());
+      std::ranges::transform(owed, std::span(mean).subspan(whole), owed.begin(), std::plus());
+      if (step == 0) {
+        // From whatever start, what is left is orthogonal to the result, and smaller.
+        const double left = distance(matrix, owed);
+        const double taken = distance(Floats(1200), matrix) / distance(owed, matrix);
+        CHECK(left < 0.96 && std::abs((left * left * (1 + (taken * taken))) - 1) < tolerance);
+      } else {
+        CHECK(distance(matrix, power_step(owed, before, 30, 3)) < tolerance);
+      }
+      std::ranges::transform(owed, matrix, owed.begin(), std::minus());
+      before = matrix;
+    }
+  }
+}
+
+ON_EVERY_RANK(post_local_sgd_averages_gradients_at_first_and_then_weights) {
+  for (const int subgroup : {1, 2}) {
+    Model model(world, {{small}},
+                {.hook = hooks::post_local_sgd({.start = 2, .period = 3, .subgroup = subgroup})});
+    std::vector<Floats> weights(static_cast<std::size_t>(size), model.weights[0]);
+    for (int step = 0; step < 8; ++step) {
+      const auto all = gradients_at(step, size, small);
+      for (int each = 0; Floats & own : weights) {
+        const int width = step < 2 ? size : subgroup;
+        const int first = each++ / width * width;
+        const Floats gradient =
+            mean_of({all.begin() + first, all.begin() + std::min(first + width, size)});
+        std::ranges::transform(own, gradient, own.begin(), std::minus());
+      }
+      if (step == 4 || step == 7) {
+        weights.assign(weights.size(), mean_of(weights));
+      }
+      std::ranges::transform(model.weights[0], model.step(of(rank, all)), model.weights[0].begin(),
+                             std::minus());
+      model.reducer.after_update().get();
+      CHECK_EQ(model.weights[0], of(rank, weights));
+    }
+  }
+
+  Model model(world, {{1}}, {.hook = "postlocalsgd(period=1)"});
+  if (rank == last) {
+    model.step({1});
+    model.weights[0] = {5};
+    model.reducer.after_update().get();
+    CHECK_EQ(model.weights[0][0], 5);  // Those that have joined do not count.
+  }
+  model.reducer.join().get();
+  model.step({1});
+  model.backward({1});
+  const auto forgotten = model.reducer.finish_step().result();
+  CHECK(!forgotten.ok() && forgotten.error().reason().find("after_update") != std::string::npos);
+  meet();
+}
+
+ON_EVERY_RANK(f16_does_not_overflow_where_the_mean_fits) {
+  Model model(world, {{2}}, {.hook = "f16"});
+  const Floats result = model.step({40000, rank == 0 ? 60000.0F * static_cast<float>(size) : 0});
+  CHECK(size == 3 || result[0] == 40000);  // A third of it is no f16.
+  CHECK(std::abs(result[0] - 40000) <= 32 && result[1] == 60000);
+}
+
+ON_EVERY_RANK(take_zero_and_empty_gradients_and_show_an_overflow_without_keeping_it) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  for (const char* name : {"allreduce", "f16", "bf16", "int8", "topk(fraction=0.2)", "powersgd",
+                           "f16(powersgd)", "bf16(topk(fraction=0.2))"}) {
+    const auto check = [&](bool passed, int line) { report(passed, {__FILE__, line}, name); };
+    Model model(world, {{20, 20}, {0, 3}}, {.hook = name, .first_bucket_bytes = 0});
+    const Floats zeros(400);
+    check(model.step(zeros) == zeros, __LINE__);
+    for (const float poison : {-infinity, std::nanf("")}) {
+      Floats gradient = noise(400, rank);
+      gradient[77] = rank == last ? poison : 0;
+      check(!std::isfinite(model.step(gradient)[77]), __LINE__);
+      check(model.step(zeros) == zeros, __LINE__);
+    }
+    // Of low rank and sparse, so that every hook can carry it.
+    Floats plain(400);
+    std::fill_n(plain.begin() + 60, 20, 0.5F);
+    check(distance(model.step(plain), plain) < 0.01, __LINE__);
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <hwy/targets.h>
+#include <boost/test/unit_test.hpp>
+
+#include <cstdint>
+
+namespace test {
+
+/// Calls `body` with each instruction set that this processor has, as if it were the best.
+template <class Body>
+void on_each_target(Body body) {
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    BOOST_TEST_CONTEXT(hwy::TargetName(target)) { body(); }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+}  // namespace test
