@@ -1,5 +1,4 @@
 find_package(CLI11 REQUIRED)
-find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(ZLIB REQUIRED)
 
 add_executable(hello hello.cpp)
@@ -7,6 +6,12 @@ target_link_libraries(hello PRIVATE antiphon::antiphon)
 
 add_library(fashion_mnist STATIC fashion_mnist/dataset.cpp fashion_mnist/network.cpp)
 target_link_libraries(fashion_mnist PUBLIC Eigen3::Eigen PRIVATE fmt::fmt ZLIB::ZLIB)
+
+# Eigen chooses its instructions when it is compiled, and these programs run where they are built.
+include(CheckSourceRuns)
+check_source_runs(CXX [[int main() { return !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")); }]]
+                  ANTIPHON_HOST_HAS_AVX2)
+target_compile_options(fashion_mnist PUBLIC "$<$<BOOL:${ANTIPHON_HOST_HAS_AVX2}>:-mavx2;-mfma>")
 
 add_executable(train train.cpp)
 target_link_libraries(train PRIVATE antiphon::antiphon CLI11::CLI11 fashion_mnist fmt::fmt)

@@ -9,56 +9,62 @@ namespace {
 
 using Eigen::MatrixXf;
 
-/// One layer's share of a flat array: the weights, then a last column of biases.
+template <class Float>
+std::array<std::span<Float>, Network::shapes.size()> split(std::span<Float> flat) noexcept {
+  std::array<std::span<Float>, Network::shapes.size()> tensors;
+  for (std::size_t index = 0; const Network::Shape& shape : Network::shapes) {
+    tensors[index++] = flat.first(shape.rows * shape.columns);
+    flat = flat.subspan(shape.rows * shape.columns);
+  }
+  return tensors;
+}
+
+/// The weights and biases of one layer, or their gradients.
 template <class Float>
 struct Layer {
   using Matrix = Eigen::Map<std::conditional_t<std::is_const_v<Float>, const MatrixXf, MatrixXf>>;
 
-  [[nodiscard]] Matrix weights() const { return {flat.data(), outputs, inputs}; }
-  [[nodiscard]] Matrix biases() const { return {flat.data() + (outputs * inputs), outputs, 1}; }
+  Layer(const std::array<std::span<Float>, Network::shapes.size()>& tensors, std::size_t index)
+      : biases(tensors[(2 * index) + 1].data(), std::ssize(tensors[(2 * index) + 1]), 1),
+        weights(tensors[2 * index].data(), biases.rows(),
+                std::ssize(tensors[2 * index]) / biases.rows()) {}
 
   [[nodiscard]] MatrixXf apply(const MatrixXf& input) const {
-    return (weights() * input).colwise() + biases().col(0);
+    return (weights * input).colwise() + biases.col(0);
   }
 
-  void set_gradient(const MatrixXf& input, const MatrixXf& output_gradient) const {
-    weights().noalias() = output_gradient * input.transpose();
-    biases() = output_gradient.rowwise().sum();
+  void set_gradient(const MatrixXf& input, const MatrixXf& output_gradient) {
+    weights.noalias() = output_gradient * input.transpose();
+    biases = output_gradient.rowwise().sum();
   }
 
-  std::span<Float> flat;
-  Eigen::Index inputs;
-  Eigen::Index outputs;
+  Matrix biases;
+  Matrix weights;
 };
 
-constexpr std::size_t first_layer_count = std::size_t{pixels + 1} * Network::hidden;
-
-template <class Float>
-Layer<Float> first_layer(std::span<Float> all) {
-  return {all.first(first_layer_count), pixels, Network::hidden};
-}
-
-template <class Float>
-Layer<Float> second_layer(std::span<Float> all) {
-  return {all.subspan(first_layer_count), Network::hidden, classes};
+Eigen::Map<Eigen::ArrayXf> array_of(std::span<float> values) {
+  return {values.data(), std::ssize(values)};
 }
 
 }  // namespace
 
-Network::Network(unsigned seed)
-    : parameters_(parameter_count), velocity_(Eigen::ArrayXf::Zero(parameter_count)) {
+Network::Tensors Network::tensors_of(std::span<float> flat) noexcept { return split(flat); }
+
+Network::Network(unsigned seed) : parameters_(parameter_count), velocity_(parameter_count) {
   std::mt19937 random(seed);
-  for (const Layer<float>& layer : {first_layer(parameters()), second_layer(parameters())}) {
-    std::normal_distribution<float> normal(0, std::sqrt(2 / static_cast<float>(layer.inputs)));
-    layer.weights() = layer.weights().unaryExpr([&](float) { return normal(random); });
+  for (const std::size_t index : {0U, 1U}) {
+    Layer layer(split(parameters()), index);
+    std::normal_distribution<float> normal(0,
+                                           std::sqrt(2 / static_cast<float>(layer.weights.cols())));
+    layer.weights = layer.weights.unaryExpr([&](float) { return normal(random); });
   }
 }
 
-float Network::backward(const Batch& batch, std::span<float> gradient,
-                        const OnGradient& on_gradient) const {
-  const std::span all(parameters_);
-  const MatrixXf features = first_layer(all).apply(batch.images).cwiseMax(0);
-  MatrixXf error = second_layer(all).apply(features);
+float Network::backward(const Batch& batch, float factor, const Tensors& gradient,
+                        const std::function<void(std::size_t)>& on_gradient) const {
+  const auto all = split(std::span(parameters_));
+  const MatrixXf features = Layer(all, 0).apply(batch.images).cwiseMax(0);
+  MatrixXf error = Layer(all, 1).apply(features);
 
   // Each column of scores becomes its softmax, less one at the right class.
   float loss = 0;
@@ -71,17 +77,21 @@ float Network::backward(const Batch& batch, std::span<float> gradient,
     scores[label] -= 1;
   }
 
-  second_layer(gradient).set_gradient(features, error);
-  on_gradient(second_layer(gradient).flat);
-  const MatrixXf passed_back = second_layer(all).weights().transpose() * error;
-  first_layer(gradient).set_gradient(batch.images, (features.array() > 0).select(passed_back, 0));
-  on_gradient(first_layer(gradient).flat);
+  error *= factor;
+
+  Layer(gradient, 1).set_gradient(features, error);
+  on_gradient(3);
+  on_gradient(2);
+  const MatrixXf passed_back = Layer(all, 1).weights.transpose() * error;
+  Layer(gradient, 0).set_gradient(batch.images, (features.array() > 0).select(passed_back, 0));
+  on_gradient(1);
+  on_gradient(0);
   return loss;
 }
 
 int Network::count_correct(const Batch& batch) const {
-  const std::span all(parameters_);
-  const MatrixXf scores = second_layer(all).apply(first_layer(all).apply(batch.images).cwiseMax(0));
+  const auto all = split(std::span(parameters_));
+  const MatrixXf scores = Layer(all, 1).apply(Layer(all, 0).apply(batch.images).cwiseMax(0));
   int correct = 0;
   for (Eigen::Index column = 0; const int label : batch.labels) {
     Eigen::Index best = 0;
@@ -91,13 +101,16 @@ int Network::count_correct(const Batch& batch) const {
   return correct;
 }
 
-void Network::descend(std::span<const float> gradient, float learning_rate) {
+void Network::descend(const Tensors& gradient, float learning_rate) {
   constexpr float momentum = 0.9F;
   constexpr float weight_decay = 1e-4F;
-  Eigen::Map<Eigen::ArrayXf> weights(parameters_.data(), parameter_count);
-  velocity_ = momentum * velocity_ + weight_decay * weights +
-              Eigen::Map<const Eigen::ArrayXf>(gradient.data(), parameter_count);
-  weights -= learning_rate * velocity_;
+  for (std::size_t index = 0; index < shapes.size(); ++index) {
+    auto weights = array_of(split(parameters())[index]);
+    auto velocity = array_of(split(std::span(velocity_))[index]);
+    const auto slope = array_of(gradient[index]) + weight_decay * weights;
+    velocity = momentum * velocity + slope;
+    weights -= learning_rate * (slope + momentum * velocity);
+  }
 }
 
 }  // namespace fashion_mnist

@@ -2,6 +2,7 @@
 
 #include "dataset.hpp"
 
+#include <array>
 #include <cstddef>
 #include <functional>
 #include <span>
@@ -9,30 +10,40 @@
 
 namespace fashion_mnist {
 
-/// A classifier with one hidden layer. Its parameters are one flat array, and so is a gradient.
+/// A classifier with one hidden layer. Its parameters are one flat array, of four tensors.
 class Network {
  public:
-  static constexpr int hidden = 256;
+  static constexpr std::size_t hidden = 256;
+
+  struct Shape {
+    const char* name;
+    std::size_t rows;
+    std::size_t columns;
+  };
+  static constexpr std::array shapes{
+      Shape{"hidden.weights", pixels, hidden}, Shape{"hidden.biases", 1, hidden},
+      Shape{"output.weights", hidden, classes}, Shape{"output.biases", 1, classes}};
   static constexpr std::size_t parameter_count = ((pixels + 1) * hidden) + ((hidden + 1) * classes);
 
-  /// Hears of each layer's part of the gradient as soon as it is complete.
-  using OnGradient = std::function<void(std::span<float>)>;
+  using Tensors = std::array<std::span<float>, shapes.size()>;
+  [[nodiscard]] static Tensors tensors_of(std::span<float> flat) noexcept;
 
   explicit Network(unsigned seed);
 
   [[nodiscard]] std::span<float> parameters() noexcept { return parameters_; }
 
-  /// Writes the gradient of the batch's summed cross-entropy into `gradient`, and returns that sum.
-  float backward(const Batch& batch, std::span<float> gradient,
-                 const OnGradient& on_gradient) const;
+  /// Writes the gradient of `factor` times the batch's summed cross-entropy, and returns that sum.
+  /// `on_gradient` hears of each tensor as soon as it is complete.
+  float backward(const Batch& batch, float factor, const Tensors& gradient,
+                 const std::function<void(std::size_t)>& on_gradient) const;
   /// How many of the batch it classifies rightly.
   [[nodiscard]] int count_correct(const Batch& batch) const;
-  /// One step of gradient descent with momentum.
-  void descend(std::span<const float> gradient, float learning_rate);
+  /// One step of gradient descent with Nesterov's momentum.
+  void descend(const Tensors& gradient, float learning_rate);
 
  private:
   std::vector<float> parameters_;
-  Eigen::ArrayXf velocity_;
+  std::vector<float> velocity_;
 };
 
 }  // namespace fashion_mnist

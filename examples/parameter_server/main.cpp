@@ -90,9 +90,9 @@ int train(Network& network, const Group& world, const Options& options) {
     lead = std::max(lead, step - slowest);
 
     std::ranges::generate(batch, [&] { return random() % training.size(); });
-    network.backward(training.batch(batch), change, [](std::span<float>) {});
     const float left = 1 - (static_cast<float>(step) / static_cast<float>(options.steps));
-    std::ranges::for_each(change, [&](float& each) { each *= -learning_rate * left / batch_size; });
+    network.backward(training.batch(batch), -learning_rate * left / batch_size,
+                     Network::tensors_of(change), [](std::size_t) {});
     push(change, world, options.servers).get();
   }
   return lead;
