@@ -11,7 +11,8 @@ std::span<const Scenario> scenarios() {
   static constexpr auto all = std::to_array<Scenario>({{"server_rate", server_rate},
                                                        {"match_cost", match_cost},
                                                        {"overlap", overlap},
-                                                       {"latency_under_load", latency_under_load}});
+                                                       {"latency_under_load", latency_under_load},
+                                                       {"conversion", conversion}});
   return all;
 }
 

@@ -32,6 +32,9 @@ std::vector<Figure> match_cost(const antiphon::Group& world, const Method& metho
 std::vector<Figure> overlap(const antiphon::Group& world, const Method& method);
 std::vector<Figure> latency_under_load(const antiphon::Group& world, const Method& method);
 
+// In conversion.cpp.
+std::vector<Figure> conversion(const antiphon::Group& world, const Method& method);
+
 /// How often each contender has its turn: once, if no time was asked for.
 int rounds_for(const Method& method) noexcept;
 /// The value that the share `fraction` of `values` does not exceed.

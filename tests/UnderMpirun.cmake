@@ -57,7 +57,11 @@ if(TARGET hello)
   add_mpirun_test(examples.hello ${mpirun} -n 3 $<TARGET_FILE:hello>)
   set_tests_properties(examples.hello PROPERTIES PASS_REGULAR_EXPRESSION
                                                  "^3 ranks, whose numbers add up to 3\n$")
-  add_mpirun_test(examples.train ${mpirun} -n 3 $<TARGET_FILE:train> --epochs 2)
+  foreach(hook IN ITEMS allreduce powersgd)
+    add_mpirun_test(examples.train.${hook} ${mpirun} -n 3 $<TARGET_FILE:train> --epochs 2 --hook ${hook})
+    set_tests_properties(examples.train.${hook} PROPERTIES PASS_REGULAR_EXPRESSION "identical on all 3"
+                                                           FAIL_REGULAR_EXPRESSION "below the required")
+  endforeach()
   add_mpirun_test(examples.halo ${mpirun} -n 6 $<TARGET_FILE:halo>)
   add_mpirun_test(examples.pipeline ${mpirun} -n 3 $<TARGET_FILE:pipeline>)
   add_test(NAME examples.service
@@ -77,5 +81,5 @@ if(TARGET antiphon-bench)
   add_mpirun_test(bench ${mpirun} -n 3 $<TARGET_FILE:antiphon-bench> --sizes 4,100K --seconds 0
                   --json bench.json)
   add_mpirun_test(bench.scenarios ${mpirun} -n 3 $<TARGET_FILE:antiphon-bench> --seconds 0 --json
-                  scenarios.json --scenarios server_rate,match_cost,overlap,latency_under_load)
+                  scenarios.json --scenarios server_rate,match_cost,overlap,latency_under_load,conversion)
 endif()

@@ -4,7 +4,8 @@
 #
 #   two_hosts.sh 4|6|name "a a b b" PROGRAM [ARGUMENT...]
 #
-# With `name`, the ranks meet at a host name, which on its own host means 127.0.1.1.
+# With `name`, the ranks meet at a host name, which on its own host means 127.0.1.1. CABLE_RATE, such
+# as 1gbit, limits what the cable carries each way.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -42,6 +43,7 @@ set_up() {
   else
     "$@" ip address add "fd00::$number/64" dev cable nodad || skip "there is no IPv6 here"
   fi
+  [[ -z ${CABLE_RATE-} ]] || "$@" tc qdisc add dev cable root tbf rate "$CABLE_RATE" burst 16kb latency 100ms
   "$@" ip link set decoy up
   "$@" ip link set cable up
 }
