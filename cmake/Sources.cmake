@@ -105,7 +105,8 @@ add_source_group(
   actors/reducer/gradient_reducer.cpp
   actors/reducer/layout.cpp
   actors/reducer/muster.cpp
-  actors/reducer/reducer.cpp)
+  actors/reducer/reducer.cpp
+  actors/reducer/step.cpp)
 add_source_group(
   runtime
   runtime/appointment.cpp

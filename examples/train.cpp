@@ -61,6 +61,7 @@ std::span<const std::size_t> share_of(std::span<const std::size_t> all, const Gr
 GradientReducer reducer_for(Network& network, const Options& options, const Group& world) {
   const Network::Tensors tensors = Network::tensors_of(network.parameters());
   std::vector<antiphon::Parameter> parameters;
+  parameters.reserve(tensors.size());
   for (const auto& [name, rows, columns] : Network::shapes) {
     parameters.push_back({name, tensors[parameters.size()], {rows, columns}});
   }

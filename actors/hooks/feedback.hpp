@@ -25,23 +25,20 @@ class Feedback {
     if (gradient_ != bucket) {
       kernels::cast(gradient_, bucket);
     }
-    error_ = owed_.like(bucket, DataType::f32, bucket.count() + padding);
-    return {span_of<float>(gradient_), span_of<float>(error_)};
+    return {span_of<float>(gradient_),
+            span_of<float>(owed_.like(bucket, DataType::f32, bucket.count() + padding))};
   }
 
-  /// Puts the result into the bucket, and returns whether it is finite. If not, a loss scaler will
-  /// skip the step, and the error is dropped: it is of that step, and of a scale that is about to
-  /// change.
-  bool close(const Buffer& bucket) {
+  /// Puts the result into the bucket.
+  void close(const Buffer& bucket) const {
     if (gradient_ != bucket) {
       kernels::cast(bucket, gradient_);
     }
-    const bool is_finite = kernels::all_finite(bucket);
-    if (!is_finite) {
-      kernels::zero(error_);
-    }
-    return is_finite;
   }
+
+  /// After an overflow: the error is of a step that will be skipped, and of a loss scale that will
+  /// change.
+  void forget() { owed_.clear(); }
 
   void serialize(Archive& archive) { archive(owed_); }
 
@@ -49,7 +46,6 @@ class Feedback {
   DeviceArray owed_;
   DeviceArray converted_;
   Buffer gradient_;
-  Buffer error_;
 };
 
 }  // namespace antiphon

@@ -38,18 +38,22 @@ class HalvesHook final : public CommHook {
     // Dividing first lets a gradient through that is too great for f16, if its share of the mean is
     // not.
     round_with_feedback(rounded, floats.error, floats.gradient, inner_ ? 1 : bucket.group().size());
-    const Future<void> averaged = inner_ ? (*inner_)->run(bucket.with(rounded, own.inner.get()))
-                                         : bucket.group().all_reduce(rounded);
+    const Future<void> averaged =
+        inner_ ? (*inner_)->run(inner_view(bucket)) : bucket.group().all_reduce(rounded);
     co_await averaged;
     kernels::cast(floats.gradient, rounded);
     own.feedback.close(bucket.buffer());
   }
 
   Future<void> after_update(GradBucket bucket) const override {
-    HalvesState& own = state(bucket);
-    return inner_ ? (*inner_)->after_update(
-                        bucket.with(own.rounded.like(bucket.buffer(), type_), own.inner.get()))
-                  : CommHook::after_update(bucket);
+    return inner_ ? (*inner_)->after_update(inner_view(bucket)) : CommHook::after_update(bucket);
+  }
+
+  void on_overflow(const GradBucket& bucket) const override {
+    state(bucket).feedback.forget();
+    if (inner_) {
+      (*inner_)->on_overflow(inner_view(bucket));
+    }
   }
 
   std::string name() const override {
@@ -66,6 +70,11 @@ class HalvesHook final : public CommHook {
  private:
   static HalvesState& state(const GradBucket& bucket) {
     return detail::state_of<HalvesState>(bucket);
+  }
+
+  [[nodiscard]] GradBucket inner_view(const GradBucket& bucket) const {
+    HalvesState& own = state(bucket);
+    return bucket.with(own.rounded.like(bucket.buffer(), type_), own.inner.get());
   }
 
   DataType type_;

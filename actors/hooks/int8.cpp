@@ -52,9 +52,12 @@ class Int8Hook final : public CppCommHook<Int8State> {
 
     kernels::zero(floats.gradient);
     add_dequantised(floats.gradient, own.all_shares, 1);
-    if (!own.feedback.close(bucket.buffer())) {
-      kernels::zero(mean);
-    }
+    own.feedback.close(bucket.buffer());
+  }
+
+  void on_overflow(const GradBucket& bucket) const override {
+    state(bucket).feedback.forget();
+    state(bucket).share_error.clear();
   }
 
   std::string name() const override { return "int8"; }

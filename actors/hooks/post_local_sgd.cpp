@@ -1,5 +1,8 @@
 #include <antiphon/coroutine.hpp>
+#include <antiphon/device_array.hpp>
 #include <antiphon/hooks.hpp>
+#include <antiphon/kernels.hpp>
+#include <antiphon/when.hpp>
 
 #include <fmt/core.h>
 
@@ -14,6 +17,8 @@ struct PostLocalState {
   void serialize(Archive& archive) { archive(weights_are_due); }
 
   std::uint8_t weights_are_due = 0;
+  /// By parameter. In place, a collective that failed would leave partial sums in the weights.
+  std::vector<DeviceArray> means;
 };
 
 class PostLocalSgdHook final : public CppCommHook<PostLocalState> {
@@ -41,7 +46,8 @@ class PostLocalSgdHook final : public CppCommHook<PostLocalState> {
   }
 
   Future<void> after_update(GradBucket bucket) const override {
-    if (std::exchange(state(bucket).weights_are_due, 0) == 0) {
+    PostLocalState& own = state(bucket);
+    if (std::exchange(own.weights_are_due, 0) == 0) {
       co_return;
     }
     int trainers = bucket.has_data() ? 1 : 0;
@@ -49,17 +55,18 @@ class PostLocalSgdHook final : public CppCommHook<PostLocalState> {
     const ReduceOp mean = trainers == bucket.group().size()
                               ? ReduceOp(ReduceOp::AVG)
                               : ReduceOp::premul_sum(bucket.has_data() ? 1.0 / trainers : 0.0);
-    // One call for each type: gradients of one type may belong to weights of several.
-    for (const DataType type : {DataType::f16, DataType::bf16, DataType::f32, DataType::f64}) {
-      std::vector<Buffer> weights;
-      for (const Parameter& parameter : bucket.parameters()) {
-        if (parameter.weights.type() == type) {
-          weights.push_back(parameter.weights);
-        }
-      }
-      if (!weights.empty()) {
-        co_await bucket.group().all_reduce_coalesced(weights, mean);
-      }
+    const std::span parameters = bucket.parameters();
+    own.means.resize(parameters.size());
+    std::vector<Future<void>> averaged;
+    averaged.reserve(parameters.size());
+    for (std::size_t index = 0; const Parameter& parameter : parameters) {
+      averaged.push_back(bucket.group().all_reduce(own.means[index++].like(parameter.weights),
+                                                   parameter.weights, mean));
+    }
+    const Future<void> all = when_all(std::move(averaged));
+    co_await all;
+    for (std::size_t index = 0; const Parameter& parameter : parameters) {
+      kernels::cast(parameter.weights, own.means[index++].like(parameter.weights));
     }
   }
 

@@ -41,6 +41,8 @@ class PowerSgdHook final : public CppCommHook<PowerSgdState> {
     return bucket.step() < options_.start ? hooks::all_reduce()->run(bucket) : compress(bucket);
   }
 
+  void on_overflow(const GradBucket& bucket) const override { state(bucket).feedback.forget(); }
+
   std::string name() const override {
     return fmt::format("powersgd(rank={}, start={}, seed={})", options_.rank, options_.start,
                        options_.seed);

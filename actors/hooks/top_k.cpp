@@ -67,6 +67,8 @@ class TopKHook final : public CppCommHook<TopKState> {
     own.feedback.close(buffer);
   }
 
+  void on_overflow(const GradBucket& bucket) const override { state(bucket).feedback.forget(); }
+
   std::string name() const override { return fmt::format("topk(fraction={})", fraction_); }
 
  private:

@@ -97,7 +97,12 @@ void kernels::zero(const Buffer& data) {
 
 bool kernels::all_finite(const ConstBuffer& data) {
   check_operand("kernels::all_finite", "data", data);
-  return cpu_elementwise_kernels().all_finite(data);
+  return cpu_elementwise_kernels().greatest_bits(data) < bits_of_infinity(data.type().data_type());
+}
+
+bool kernels::all_zero(const ConstBuffer& data) {
+  check_operand("kernels::all_zero", "data", data);
+  return cpu_elementwise_kernels().greatest_bits(data) == 0;
 }
 
 }  // namespace antiphon

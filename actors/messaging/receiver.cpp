@@ -143,7 +143,7 @@ void Receiver::on_postcards(int source, const Frame& frame) {
   expect(head.part_count == 1 && bytes > 0 && frame.body.size() % bytes == 0,
          "postcards are not of the size that they claim");
   const std::uint64_t cost = envelope_cost(bytes);
-  const std::size_t count = frame.body.size() / bytes;
+  const std::size_t count = frame.body.size() / bytes;  // NOLINT(*DivideZero): `expect` throws
   credit_.charge(source, count * cost);
   Label label{head.context, source, head.tag, arrivals_ + 1};
   arrivals_ += count;

@@ -39,9 +39,9 @@ const Buffer& Bucket::gradient(std::size_t parameter) const noexcept {
   return parameters_[place].gradient ? *parameters_[place].gradient : slots_[place];
 }
 
-void Bucket::gather(std::span<const std::uint8_t> used) const {
+void Bucket::gather(std::span<const Findings> findings) const {
   for (std::size_t place = 0; place < slots_.size(); ++place) {
-    if (used[members_[place]] == 0) {
+    if (findings[members_[place]] != is_used) {
       kernels::zero(slots_[place]);
     } else if (const auto& elsewhere = parameters_[place].gradient) {
       copy_bytes(bytes_of(slots_[place]).data(), bytes_of(*elsewhere));
@@ -49,8 +49,14 @@ void Bucket::gather(std::span<const std::uint8_t> used) const {
   }
 }
 
-void Bucket::scatter() const {
+void Bucket::scatter(std::span<Findings> findings) const {
   for (std::size_t place = 0; place < slots_.size(); ++place) {
+    Findings& found = findings[members_[place]];
+    if (!kernels::all_finite(slots_[place])) {
+      found = is_used | has_overflowed;
+    } else if (found != is_used && !kernels::all_zero(slots_[place])) {
+      found = is_used;
+    }
     if (const auto& elsewhere = parameters_[place].gradient) {
       copy_bytes(bytes_of(*elsewhere).data(), bytes_of(slots_[place]));
     }

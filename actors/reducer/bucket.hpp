@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/reducer/layout.hpp"
+#include "actors/reducer/tally.hpp"
 
 #include <cstddef>
 #include <cstdint>
@@ -20,9 +21,10 @@ class Bucket {
   /// Where the program has the gradient of `parameter`, which is among this bucket's.
   [[nodiscard]] const Buffer& gradient(std::size_t parameter) const noexcept;
 
-  /// Brings in the gradients that live elsewhere, and zeros for those that are not `used`.
-  void gather(std::span<const std::uint8_t> used) const;
-  void scatter() const;
+  /// Brings in the gradients that live elsewhere, and zeros for those that are not used.
+  void gather(std::span<const Findings> findings) const;
+  /// Hands the hook's results back, and adds what they show to `findings`.
+  void scatter(std::span<Findings> findings) const;
 
   [[nodiscard]] GradBucket view(const Group& group, std::uint64_t step, bool has_data) const;
 

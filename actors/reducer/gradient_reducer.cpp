@@ -41,10 +41,10 @@ Buffer GradientReducer::gradient(std::size_t parameter) const {
 void GradientReducer::zero_gradients() { reducer().zero_gradients(); }
 
 void GradientReducer::mark_ready(std::size_t parameter) {
-  reducer().mark("GradientReducer::mark_ready", parameter, /*is_used=*/true);
+  reducer().mark("GradientReducer::mark_ready", parameter, /*was_used=*/true);
 }
 void GradientReducer::mark_unused(std::size_t parameter) {
-  reducer().mark("GradientReducer::mark_unused", parameter, /*is_used=*/false);
+  reducer().mark("GradientReducer::mark_unused", parameter, /*was_used=*/false);
 }
 
 GradientReducer::NoSync GradientReducer::no_sync() { return NoSync(reducer()); }
@@ -55,6 +55,7 @@ GradientReducer::NoSync::~NoSync() { reducer_.end_no_sync(); }
 
 Future<StepSummary> GradientReducer::finish_step() { return reducer().finish_step(); }
 Future<void> GradientReducer::after_update() { return reducer().after_update(); }
+void GradientReducer::abort(std::string_view reason) { reducer().abort(reason); }
 Future<void> GradientReducer::join() { return reducer().join(); }
 Future<void> GradientReducer::regroup(const Group& group) { return reducer().regroup(group); }
 

@@ -15,27 +15,7 @@
 namespace antiphon::detail {
 namespace {
 
-constexpr const char* group_name = "gradients";
-constexpr const char* a_future_is_pending = "an earlier future of this reducer is still pending";
 constexpr const char* a_step_has_begun = "a step has begun, and `finish_step` has not been called";
-
-Error misuse(const char* operation, std::string reason) {
-  return {ErrorCode::invalid_argument, operation, std::move(reason)};
-}
-
-Error never_marked(const Layout& layout, std::span<const std::size_t> parameters) {
-  constexpr std::size_t max_named = 8;
-  std::string names;
-  for (const std::size_t parameter : parameters.first(std::min(parameters.size(), max_named))) {
-    names += (names.empty() ? "" : ", ") + layout.title_of(parameter);
-  }
-  if (parameters.size() > max_named) {
-    names += fmt::format(" and {} more", parameters.size() - max_named);
-  }
-  return misuse(
-      "GradientReducer::finish_step",
-      fmt::format("no gradient was marked for {}; see `mark_unused` and `allow_unused`", names));
-}
 
 /// Completes when nothing in `scope` is pending, whatever has failed.
 Future<void> drained(Scope& scope) {
@@ -46,9 +26,7 @@ Future<void> drained(Scope& scope) {
 
 Reducer::Reducer(const Group& group, std::vector<Parameter> parameters,
                  const ReducerOptions& options)
-    : layout_(std::move(parameters), options),
-      options_(options),
-      group_(group.with_name(group_name)) {
+    : layout_(std::move(parameters), options), options_(options), groups_(group, group) {
   for (std::size_t index = 0; index < layout_.buckets().size(); ++index) {
     buckets_.emplace_back(layout_, index,
                           Call::engine(group)->allocate(Bucket::bytes_for(layout_, index)));
@@ -58,7 +36,7 @@ Reducer::Reducer(const Group& group, std::vector<Parameter> parameters,
 
 Reducer::~Reducer() {
   const std::scoped_lock lock(mutex_);
-  if (phase_ != Phase::idle) {
+  if (phase_ != Phase::idle || (has_started_ && std::uncaught_exceptions() > 0)) {
     fail_locked(std::make_exception_ptr(Error(ErrorCode::cancelled, "GradientReducer",
                                               "it was destroyed in the middle of its work")));
   }
@@ -67,12 +45,32 @@ Reducer::~Reducer() {
 // Between steps.
 
 Future<void> Reducer::start() {
-  const Group other = co_await group_.duplicate();
+  const Group first = groups_.current();
+  const Group second = co_await first.duplicate();
   {
     const std::scoped_lock lock(mutex_);
-    other_group_ = other.with_name(group_name);
+    groups_ = {first, second};
   }
+  watch(0);
+  watch(1);
   co_await synchronise();
+  has_started_ = true;
+}
+
+void Reducer::watch(std::size_t turn) {
+  const Group group =
+      groups_[turn].with_name("gradients, to hear of an abort").with_timeout(no_timeout);
+  watches_->spawn(
+      group.discard(group.rank()).then_result([this, turn](const Result<Envelope>& result) {
+        const std::scoped_lock lock(mutex_);
+        // Otherwise the next roll call will tell.
+        if (phase_ != Phase::idle && turn == groups_.turn() &&
+            result.error().code() == ErrorCode::aborted) {
+          fail_locked(
+              std::make_exception_ptr(Error(ErrorCode::aborted, "GradientReducer",
+                                            result.error().reason(), result.error().ranks())));
+        }
+      }));
 }
 
 Future<void> Reducer::synchronise() {
@@ -87,21 +85,16 @@ Future<void> Reducer::synchronise() {
     state.push_back(extra);
     description += fmt::format("extra state of {}[{}]\n", to_string(extra.type()), extra.count());
   }
-  const Future<std::uint64_t> mustered = muster(group_, description, progress_, state);
+  const Future<std::uint64_t> mustered = muster(groups_.current(), description, progress_, state);
   const std::uint64_t steps = co_await mustered;
   const std::scoped_lock lock(mutex_);
   progress_ = {steps, steps};
-  change_groups();
+  groups_.end_turn();
 }
 
 void Reducer::begin_closing() {
   const std::scoped_lock lock(mutex_);
-  is_closing_ = true;
-}
-
-void Reducer::change_groups() noexcept {
-  std::swap(group_, other_group_);
-  is_closing_ = false;
+  groups_.begin_closing();
 }
 
 const Buffer& Reducer::gradient(std::size_t parameter) const {
@@ -159,8 +152,8 @@ void Reducer::load_state(std::span<const std::byte> saved) {
 }
 
 std::string Reducer::owner() const {
-  return fmt::format("rank {} of {}\nthe hook {}\n{}", group_.rank(), group_.size(),
-                     options_.hook->name(), layout_.description());
+  return fmt::format("rank {} of {}\nthe hook {}\n{}", groups_.current().rank(),
+                     groups_.current().size(), options_.hook->name(), layout_.description());
 }
 
 Reducer::States Reducer::fresh_states() const {
@@ -175,107 +168,11 @@ void Reducer::adopt(States states) noexcept {
   }
 }
 
-// A step.
-
-void Reducer::mark(const char* operation, std::size_t parameter, bool is_used) {
-  check_index(operation, parameter);
-  const std::scoped_lock lock(mutex_);
-  if (failure_) {
-    return;
-  }
-  try {
-    if (phase_ == Phase::busy) {
-      throw misuse(operation, fmt::format("{} was marked, but {}", layout_.title_of(parameter),
-                                          a_future_is_pending));
-    }
-    if (tally_.is_marked(parameter)) {
-      throw misuse(operation,
-                   fmt::format("{} was marked twice in one step; to accumulate, use `no_sync`",
-                               layout_.title_of(parameter)));
-    }
-    if (is_used) {
-      tally_.note_use(parameter);
-    }
-    if (no_sync_depth_ == 0) {
-      if (std::exchange(phase_, Phase::marking) == Phase::idle) {
-        call_roll(/*has_data=*/true);
-      }
-      count_in(parameter);
-    }
-  } catch (...) {
-    fail_locked(std::current_exception());
-    throw;
-  }
-}
-
-void Reducer::call_roll(bool has_data) {
-  has_data_ = has_data;
-  roll_ = {has_data ? 1U : 0U, progress_.steps};
-  roll_call_ = step_->track(group_.all_reduce(roll_));
-}
-
-Future<int> Reducer::hear_roll() {
-  co_await roll_call_;
-  if (roll_[1] != progress_.steps * static_cast<std::uint64_t>(group_.size())) {
-    throw Error(
-        ErrorCode::mismatch, "GradientReducer",
-        fmt::format(
-            "rank {} has made {} steps, but another has not; all must load states of the same step",
-            group_.rank(), progress_.steps),
-        {group_.rank()});
-  }
-  co_return static_cast<int>(roll_[0]);
-}
-
-void Reducer::count_in(std::size_t parameter) {
-  if (const auto full = tally_.mark(parameter)) {
-    // As a continuation, the hook holds up neither the backward pass nor the loop.
-    Future<void> now = Access::make(Call::engine(group_)->success());
-    step_->spawn(now.then([this, index = *full] { return reduce(index); }));
-  }
-}
-
-Future<void> Reducer::reduce(std::size_t index) try {
-  const Bucket& bucket = buckets_[index];
-  bucket.gather(tally_.used());
-  const Future<void> averaged = options_.hook->run(bucket.view(group_, progress_.steps, has_data_));
-  co_await averaged;
-  bucket.scatter();
-} catch (...) {
-  fail(std::current_exception(), fmt::format("the hook failed on bucket {}: ", index));
-  throw;
-}
+// The calls that return a future.
 
 Future<StepSummary> Reducer::finish_step() {
   return exclusively<StepSummary>("GradientReducer::finish_step", /*may_be_marking=*/true,
                                   [this](bool was_marking) { return complete_step(was_marking); });
-}
-
-Future<StepSummary> Reducer::complete_step(bool was_marking) {
-  throw_if_failed();
-  const std::vector<std::size_t> unmarked = tally_.unmarked();
-  if (!unmarked.empty() && !options_.allow_unused) {
-    throw never_marked(layout_, unmarked);
-  }
-  if (!was_marking) {
-    call_roll(/*has_data=*/true);
-  }
-  std::ranges::for_each(unmarked, [this](std::size_t parameter) { count_in(parameter); });
-  const int ranks_with_data = co_await hear_roll();
-  co_return co_await close_step(ranks_with_data);
-}
-
-Future<StepSummary> Reducer::close_step(int ranks_with_data) {
-  co_await step_->join();
-  std::vector<std::uint8_t> used(tally_.used().begin(), tally_.used().end());
-  begin_closing();
-  co_await group_.all_reduce(used, ReduceOp::BOR);
-  tally_.reset();
-  const std::scoped_lock lock(mutex_);
-  change_groups();
-  ++progress_.steps;
-  progress_.trained = has_data_ ? progress_.steps : progress_.trained;
-  co_return StepSummary{ranks_with_data, std::vector<bool>(used.begin(), used.end())};
 }
 
 Future<void> Reducer::after_update() {
@@ -283,54 +180,23 @@ Future<void> Reducer::after_update() {
                            [this](bool) { return show_update(); });
 }
 
-Future<void> Reducer::show_update() {
-  throw_if_failed();
-  for (std::size_t index = 0; progress_.steps > 0 && index < buckets_.size(); ++index) {
-    const Future<void> seen =
-        options_.hook->after_update(buckets_[index].view(group_, progress_.steps - 1, has_data_));
-    co_await seen;
-  }
-}
-
-// Changes of membership.
-
 Future<void> Reducer::join() {
   return exclusively<void>("GradientReducer::join", /*may_be_marking=*/false,
                            [this](bool) { return shadow_steps(); });
 }
 
-Future<void> Reducer::shadow_steps() {
-  throw_if_failed();
-  tally_.reset();
-  while (true) {
-    call_roll(/*has_data=*/false);
-    const int ranks_with_data = co_await hear_roll();
-    if (ranks_with_data == 0) {
-      break;
-    }
-    for (const std::size_t parameter : tally_.unmarked()) {
-      count_in(parameter);
-    }
-    co_await close_step(ranks_with_data);
-    co_await show_update();
-  }
-  co_await synchronise();
-  has_data_ = true;
-  clear_gradients();
-}
-
 Future<void> Reducer::regroup(const Group& group) {
   return exclusively<void>("GradientReducer::regroup", /*may_be_marking=*/true,
-                           [this, group](bool was_marking) { return move_to(group, was_marking); });
+                           [this, group](bool) { return move_to(group); });
 }
 
-Future<void> Reducer::move_to(Group group, bool was_marking) {
-  if (was_marking) {
-    fail(std::make_exception_ptr(
-        Error(ErrorCode::cancelled, "GradientReducer::regroup", "it gave up a step")));
-  }
+Future<void> Reducer::move_to(Group group) {
+  abort("it is regrouping");  // Others may be in a step.
   const Future<Group> duplicate =
       group.duplicate();  // Now, to keep its place among the group's calls.
+  watches_->cancel();
+  co_await drained(*watches_);
+  watches_.emplace();
   co_await drained(*step_);
   {
     const std::scoped_lock lock(mutex_);
@@ -340,7 +206,7 @@ Future<void> Reducer::move_to(Group group, bool was_marking) {
   const Group own = co_await duplicate;
   {
     const std::scoped_lock lock(mutex_);
-    group_ = own.with_name(group_name);
+    groups_ = {own, own};
   }
   adopt(fresh_states());
   has_data_ = true;
@@ -383,6 +249,11 @@ Future<T> Reducer::see_through(Work work, bool was_marking) {
   std::rethrow_exception(failure_);
 }
 
+void Reducer::abort(std::string_view reason) {
+  fail(std::make_exception_ptr(Error(ErrorCode::aborted, "GradientReducer",
+                                     reason.empty() ? "it was aborted" : std::string(reason))));
+}
+
 void Reducer::fail(const std::exception_ptr& failure, const std::string& context) {
   const std::scoped_lock lock(mutex_);
   fail_locked(failure, context);
@@ -391,11 +262,7 @@ void Reducer::fail(const std::exception_ptr& failure, const std::string& context
 void Reducer::fail_locked(const std::exception_ptr& failure, const std::string& context) {
   if (!failure_) {
     failure_ = failure;
-    const std::string reason = context + Error::from(failure).what();
-    group_.abort(reason);
-    if (is_closing_) {
-      other_group_.abort(reason);
-    }
+    groups_.abort(context + Error::from(failure).what());
     step_->cancel();
   }
 }

@@ -4,6 +4,7 @@
 #include <antiphon/scope.hpp>
 
 #include "actors/reducer/bucket.hpp"
+#include "actors/reducer/group_pair.hpp"
 #include "actors/reducer/layout.hpp"
 #include "actors/reducer/muster.hpp"
 #include "actors/reducer/tally.hpp"
@@ -19,12 +20,18 @@
 
 namespace antiphon::detail {
 
-/// What a `GradientReducer` is.
+inline constexpr const char* a_future_is_pending =
+    "an earlier future of this reducer is still pending";
+
+inline Error misuse(const char* operation, std::string reason) {
+  return {ErrorCode::invalid_argument, operation, std::move(reason)};
+}
+
+/// What a `GradientReducer` is. The course of a step is in step.cpp.
 ///
 /// A step has two small collectives of its own, beside those of the hooks. The roll call, at its
 /// first mark, tells ranks that have joined that there is a step. The closing vote keeps every rank
 /// from succeeding until all hooks have. A rank on which anything fails aborts the step's group.
-/// Steps take turns on two groups, so that this spares the ranks that are still ending the last.
 class Reducer {
  public:
   /// `group` is for this reducer alone.
@@ -38,12 +45,13 @@ class Reducer {
 
   [[nodiscard]] const Buffer& gradient(std::size_t parameter) const;
   void zero_gradients();
-  void mark(const char* operation, std::size_t parameter, bool is_used);
+  void mark(const char* operation, std::size_t parameter, bool was_used);
   void begin_no_sync();
   void end_no_sync() noexcept;
 
   Future<StepSummary> finish_step();
   Future<void> after_update();
+  void abort(std::string_view reason);
   Future<void> join();
   Future<void> regroup(const Group& group);
 
@@ -68,13 +76,13 @@ class Reducer {
 
   Future<StepSummary> complete_step(bool was_marking);
   Future<void> shadow_steps();
-  Future<void> move_to(Group group, bool was_marking);
+  Future<void> move_to(Group group);
 
   /// Compares the ranks' models, and makes their weights and steps the same.
   Future<void> synchronise();
   void begin_closing();
-  /// For the holder of the lock.
-  void change_groups() noexcept;
+  /// Notices an abort of one of the groups, even if the hooks are waiting for something else.
+  void watch(std::size_t turn);
 
   void call_roll(bool has_data);
   /// The future has the number of ranks with data.
@@ -99,9 +107,8 @@ class Reducer {
   std::vector<Bucket> buckets_;
 
   mutable std::mutex mutex_;
-  Group group_;
-  Group other_group_ = group_;
-  bool is_closing_ = false;  ///< Other ranks may have gone on to the other group.
+  GroupPair groups_;
+  bool has_started_ = false;
   Phase phase_ = Phase::idle;
   int no_sync_depth_ = 0;
   std::exception_ptr failure_;
@@ -113,6 +120,7 @@ class Reducer {
 
   // Last, so that they end first.
   std::optional<Scope> step_{std::in_place};  ///< The roll call and the hooks.
+  std::optional<Scope> watches_{std::in_place};
   Scope calls_;
 };
 

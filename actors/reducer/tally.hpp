@@ -11,25 +11,30 @@
 
 namespace antiphon {
 
+/// What the ranks tell each other of a gradient at the end of a step: the bits below.
+using Findings = std::uint8_t;
+inline constexpr Findings is_used = 1;
+inline constexpr Findings has_overflowed = 2;
+
 /// Which gradients have been marked since the last step.
 class Tally {
  public:
   explicit Tally(const Layout& layout)
       : layout_(layout),
         marked_(layout.parameters().size()),
-        used_(marked_.size()),
+        findings_(marked_.size()),
         missing_(layout.buckets().size()) {
     reset();
   }
 
   void reset() noexcept {
     std::fill(marked_.begin(), marked_.end(), false);  // NOLINT(modernize-use-ranges): not for bits
-    std::ranges::fill(used_, 0);
+    std::ranges::fill(findings_, 0);
     std::ranges::transform(layout_.buckets(), missing_.begin(), std::ranges::size);
   }
 
   /// The gradient holds something, which is no mark.
-  void note_use(std::size_t parameter) noexcept { used_[parameter] = 1; }
+  void note_use(std::size_t parameter) noexcept { findings_[parameter] = is_used; }
   /// Returns the bucket that this has filled, if any.
   [[nodiscard]] std::optional<std::size_t> mark(std::size_t parameter) noexcept {
     marked_[parameter] = true;
@@ -48,13 +53,14 @@ class Tally {
     return parameters;
   }
 
-  /// A byte for each, so that a full bucket can read its own while others are being marked.
-  [[nodiscard]] std::span<const std::uint8_t> used() const noexcept { return used_; }
+  /// A byte for each parameter, so that a full bucket can work on its own while others are being
+  /// marked.
+  [[nodiscard]] std::span<Findings> findings() noexcept { return findings_; }
 
  private:
   const Layout& layout_;
   std::vector<bool> marked_;
-  std::vector<std::uint8_t> used_;
+  std::vector<Findings> findings_;
   std::vector<std::size_t> missing_;  ///< By bucket.
 };
 

@@ -28,6 +28,11 @@ class ANTIPHON_API CommHook {
   /// Called for each bucket by `GradientReducer::after_update`. Only here may a hook write weights.
   virtual Future<void> after_update(GradBucket bucket) const;
 
+  /// Called for each bucket, on every rank, at the end of a step that has left an infinity or NaN
+  /// in any.
+  /// The program will skip that step, so what the state has kept of it should go.
+  virtual void on_overflow(const GradBucket& /*bucket*/) const {}
+
   /// Ranks, and saved states, whose hooks' names differ are refused.
   [[nodiscard]] virtual std::string name() const { return "custom"; }
   /// The state that a bucket starts with, if any.
@@ -47,24 +52,26 @@ Kind& state_of(const GradBucket& bucket) {
 
 }  // namespace detail
 
-/// A hook with a `State` for each bucket, which starts as `State()`. It is saved and loaded as
-/// `Archive` says.
+/// A hook with a `State` for each bucket, which is saved and loaded as `Archive` says.
 template <std::default_initializable State>
 class CppCommHook : public CommHook {
  public:
   [[nodiscard]] std::unique_ptr<HookState> make_state() const override {
-    return std::make_unique<Box>();
+    return std::make_unique<Box>(initial_state());
   }
 
  protected:
+  [[nodiscard]] virtual State initial_state() const { return State(); }
+
   [[nodiscard]] static State& state(const GradBucket& bucket) {
     return detail::state_of<Box>(bucket).value;
   }
 
  private:
   struct Box final : HookState {
+    explicit Box(State initial) : value(std::move(initial)) {}
     void serialize(Archive& archive) override { archive(value); }
-    State value{};
+    State value;
   };
 };
 

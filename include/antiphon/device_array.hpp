@@ -5,13 +5,18 @@
 #include <antiphon/export.hpp>
 
 #include <cstddef>
-#include <vector>
+#include <memory>
 
 namespace antiphon {
 
 /// Memory that a hook keeps from step to step, on whichever device its bucket is.
 class ANTIPHON_API DeviceArray {
  public:
+  DeviceArray() noexcept;
+  DeviceArray(DeviceArray&&) noexcept;
+  DeviceArray& operator=(DeviceArray&&) noexcept;
+  ~DeviceArray();
+
   /// `count` elements of `type`, on the device and stream of `model`. They are zeros at first, and
   /// whenever the type or count is another than last time; otherwise this allocates nothing.
   [[nodiscard]] Buffer like(const ConstBuffer& model, ElementType type, std::size_t count);
@@ -20,11 +25,15 @@ class ANTIPHON_API DeviceArray {
   }
   [[nodiscard]] Buffer like(const ConstBuffer& model) { return like(model, model.type()); }
 
-  void serialize(Archive& archive) { archive(type_, bytes_); }
+  /// Sets the elements that it has, if any, to zeros.
+  void clear();
+  void serialize(Archive& archive);
 
  private:
-  ElementType type_;
-  std::vector<std::byte> bytes_;
+  struct Memory;
+  Memory& memory();
+
+  std::unique_ptr<Memory> memory_;
 };
 
 }  // namespace antiphon

@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace antiphon {
@@ -23,7 +24,7 @@ class Reducer;
 
 // NOLINTBEGIN(readability-redundant-member-init): as in options.hpp
 
-/// The same on every rank.
+/// But for `allow_unused`, the same on every rank.
 struct ReducerOptions {
   detail::Option<Hook> hook{};
   /// A bucket is closed once it has so many bytes. The first is small, to go out early.
@@ -41,9 +42,11 @@ struct ReducerOptions {
 struct StepSummary {
   /// Those that have not called `join`. The mean is over all ranks even so.
   int ranks_with_data = 0;
-  /// For each parameter, whether any rank had a gradient for it. An optimiser should skip the
-  /// others.
+  /// For each parameter, whether any rank had a gradient for it, or a lossy hook has made up for an
+  /// earlier one. An optimiser should skip the others.
   std::vector<bool> used;
+  /// Whether any rank's results have an infinity or NaN. A loss scaler then skips the update.
+  bool overflowed = false;
 };
 
 /// Averages a model's gradients over the ranks of a group, in buckets, while the backward pass goes
@@ -64,7 +67,9 @@ class ANTIPHON_API GradientReducer {
 
   GradientReducer(GradientReducer&&) noexcept;
   GradientReducer& operator=(GradientReducer&&) noexcept;
-  /// Fails a step that is under way, and waits until its hooks have let go of the buffers.
+  /// Fails a step that is under way, or the others' next if an exception is in flight, and waits
+  /// until
+  /// the hooks have let go of the buffers.
   ~GradientReducer();
 
   /// Where a parameter's gradient is, for as long as the reducer lives. In a bucket, it starts as
@@ -88,9 +93,12 @@ class ANTIPHON_API GradientReducer {
   /// Ends the backward pass. Completes when every gradient holds the hook's result, and every
   /// rank's hooks have succeeded. Fails, naming the parameters, if some were never marked.
   Future<StepSummary> finish_step();
-  /// Lets the hook see the weights once the optimiser has changed them. Of the built-in hooks, only
-  /// post-local SGD needs this; for the others it is over at once.
+  /// Lets the hook see the weights once the optimiser has changed them, or has skipped the step. Of
+  /// the
+  /// built-in hooks, only post-local SGD needs this; for the others it is over at once.
   Future<void> after_update();
+  /// Fails this step, or between steps the next, on every rank: for one that cannot go on with it.
+  void abort(std::string_view reason = {});
 
   /// While one of these lives, marks send nothing and may repeat, so that gradients can accumulate.
   class NoSync {

@@ -11,7 +11,7 @@
 ///
 /// The lossy ones compute in f32, and have error feedback: what a step could not send is added to
 /// the next step's gradient. An infinity or NaN on any rank leaves one in that bucket on every
-/// rank, and clears the bucket's feedback.
+/// rank, and clears the feedback of all buckets.
 namespace antiphon::hooks {
 
 /// "allreduce": the exact mean.

@@ -23,5 +23,6 @@ ANTIPHON_API void add(const Buffer& sum, const ConstBuffer& term, double factor 
 ANTIPHON_API void zero(const Buffer& data);
 /// Whether no element is infinite or NaN.
 [[nodiscard]] ANTIPHON_API bool all_finite(const ConstBuffer& data);
+[[nodiscard]] ANTIPHON_API bool all_zero(const ConstBuffer& data);
 
 }  // namespace antiphon::kernels

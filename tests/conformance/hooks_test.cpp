@@ -44,7 +44,7 @@ ON_EVERY_RANK(powersgd_projects_the_mean_and_its_error_from_a_warm_start) {
   for (const auto& [name, tolerance] :
        {std::pair{"powersgd(rank=3)", 1e-4}, {"f16(powersgd(rank=3))", 2e-2}}) {
     // The bucket begins with the last parameter, which would not shrink twofold.
-    constexpr std::ptrdiff_t whole = 6 * 7;
+    constexpr std::ptrdiff_t whole = 42;
     Model model(world, {{30, 5, 8}, {6, 7}}, {.hook = name});
     Floats owed(1200);
     Floats before;
@@ -111,6 +111,32 @@ ON_EVERY_RANK(post_local_sgd_averages_gradients_at_first_and_then_weights) {
   meet();
 }
 
+ON_EVERY_RANK(post_local_sgd_shares_an_overflow_and_keeps_the_weights_if_it_fails, .ranks = 2) {
+  Model model(world, {{large}}, {.hook = "postlocalsgd(period=1)"});
+  model.backward(Floats(large, rank == last ? std::nanf("") : 0));
+  CHECK(model.reducer.finish_step().get().overflowed);
+  meet();
+  auto averaged = model.reducer.after_update();
+  if (rank == last) {
+    while (runtime.counters().bytes_received < 2 * large && !averaged.ready()) {
+    }
+    averaged.cancel();
+  }
+  averaged.wait();
+  CHECK(model.weights[0] == Floats(large, 1));
+  meet();
+}
+
+ON_EVERY_RANK(say_that_a_parameter_is_used_while_they_make_up_for_it) {
+  Model model(world, {{4}, {4}}, {.hook = "topk(fraction=0.25)", .allow_unused = true});
+  std::ranges::fill(model.reducer.gradient<float>(0), static_cast<float>(size));
+  model.reducer.mark_ready(0);
+  for (const bool is_owed : {true, true, false}) {
+    const StepSummary summary = model.reducer.finish_step().get();
+    CHECK(summary.used == std::vector{is_owed, false} && !summary.overflowed);
+  }
+}
+
 ON_EVERY_RANK(f16_does_not_overflow_where_the_mean_fits) {
   Model model(world, {{2}}, {.hook = "f16"});
   const Floats result = model.step({40000, rank == 0 ? 60000.0F * static_cast<float>(size) : 0});
@@ -123,17 +149,20 @@ ON_EVERY_RANK(take_zero_and_empty_gradients_and_show_an_overflow_without_keeping
   for (const char* name : {"allreduce", "f16", "bf16", "int8", "topk(fraction=0.2)", "powersgd",
                            "f16(powersgd)", "bf16(topk(fraction=0.2))"}) {
     const auto check = [&](bool passed, int line) { report(passed, {__FILE__, line}, name); };
-    Model model(world, {{20, 20}, {0, 3}}, {.hook = name, .first_bucket_bytes = 0});
-    const Floats zeros(400);
+    Model model(world, {{20, 20}, {20, 20}, {0, 3}},
+                {.hook = name, .first_bucket_bytes = 0, .bucket_bytes = 0});
+    const Floats zeros(800);
     check(model.step(zeros) == zeros, __LINE__);
     for (const float poison : {-infinity, std::nanf("")}) {
-      Floats gradient = noise(400, rank);
+      Floats gradient = noise(800, rank);  // The other bucket, too, must keep nothing of it.
       gradient[77] = rank == last ? poison : 0;
-      check(!std::isfinite(model.step(gradient)[77]), __LINE__);
+      model.backward(gradient);
+      check(model.reducer.finish_step().get().overflowed && !std::isfinite(model.gradients()[77]),
+            __LINE__);
       check(model.step(zeros) == zeros, __LINE__);
     }
     // Of low rank and sparse, so that every hook can carry it.
-    Floats plain(400);
+    Floats plain(800);
     std::fill_n(plain.begin() + 60, 20, 0.5F);
     check(distance(model.step(plain), plain) < 0.01, __LINE__);
   }

@@ -14,18 +14,21 @@ ReducerOptions apart(const Hook& hook = {}) {
   return {.hook = hook, .first_bucket_bytes = 0, .bucket_bytes = 0};
 }
 
+float odd_number(int rank) { return static_cast<float>((2 * rank) + 1); }
+
+Floats filled(std::size_t count, float value) {
+  Floats values(count, value);
+  return values;
+}
+
 /// A gradient whose mean over `size` ranks is `mean_of(size)`.
-Floats of_rank(int rank, std::size_t count) {
-  return Floats(count, static_cast<float>(2 * rank + 1));
-}  // NOLINT(modernize-return-braced-init-list)
-Floats mean_of(int size, std::size_t count) {
-  return Floats(count, static_cast<float>(size));
-}  // NOLINT(modernize-return-braced-init-list)
+Floats of_rank(int rank, std::size_t count) { return filled(count, odd_number(rank)); }
+Floats mean_of(int size, std::size_t count) { return filled(count, static_cast<float>(size)); }
 
 BOOST_AUTO_TEST_SUITE(reducers)
 
 ON_EVERY_RANK(start_from_rank_0s_weights_and_average_each_type_wherever_the_gradient_lives) {
-  const auto own = static_cast<float>(2 * rank + 1);
+  const float own = odd_number(rank);
   Floats a(large, own);
   std::vector<double> b(small, own);
   std::vector<BFloat16> c(6, BFloat16(own));
@@ -74,7 +77,7 @@ ON_EVERY_RANK(send_each_bucket_once_it_is_full_in_any_order_from_any_thread) {
   const auto mark = [&](int first) {
     for (int turn = first; turn < count; turn += 2) {
       const auto parameter = static_cast<std::size_t>((turn + rank) % count);
-      std::ranges::fill(model.reducer.gradient<float>(parameter), 2 * rank + 1);
+      std::ranges::fill(model.reducer.gradient<float>(parameter), odd_number(rank));
       model.reducer.mark_ready(parameter);
     }
   };
@@ -180,7 +183,7 @@ ON_EVERY_RANK(fail_everywhere_naming_a_gradient_that_is_marked_twice_or_never) {
   check_failure("parameter 1 (\"p1\") was marked twice");
 
   rank == last ? reducer.mark_ready(1) : model.backward(Floats(6));
-  check_failure("no gradient was marked for parameter 0 (\"p0\"), parameter 2 (\"p2\")");
+  check_failure(R"(no gradient was marked for parameter 0 ("p0"), parameter 2 ("p2"))");
 }
 
 ON_EVERY_RANK(fail_everywhere_when_a_hook_throws_before_or_after_its_collective) {
@@ -204,6 +207,58 @@ ON_EVERY_RANK(fail_everywhere_when_a_hook_throws_before_or_after_its_collective)
       meet();
     }
   }
+}
+
+ON_EVERY_RANK(fail_promptly_where_the_hooks_are_waiting_for_something_else, .ranks = 2) {
+  Promise<void> never;
+  const auto hook = [&](const GradBucket&) -> Future<void> {
+    co_await world.barrier();
+    if (rank == last) {
+      throw std::domain_error("no good");
+    }
+    co_await never.get_future();
+  };
+  Model model(world, {{1}}, {.hook = hook});
+  model.backward({1});
+  CHECK(model.reducer.finish_step().result().error().reason().ends_with("no good"));
+  meet();
+}
+
+ON_EVERY_RANK(tell_the_others_when_a_rank_gives_up_between_steps, .ranks = 2) {
+  Model model(world, {{1}});
+  for (const char* words : {"out of data", "regrouping"}) {
+    if (rank != last) {
+      model.backward({1});
+      CHECK_FAILS(model.reducer.finish_step(), aborted, words);
+    } else if (words[0] == 'o') {
+      model.reducer.abort(words);
+    }
+    model.reducer.regroup(world).get();
+  }
+  try {
+    Model doomed(world, {{1}});
+    if (rank == last) {
+      throw std::domain_error("no good");
+    }
+    doomed.backward({1});
+    CHECK_FAILS(doomed.reducer.finish_step(), aborted, "destroyed");
+  } catch (const std::domain_error&) {
+    CHECK_EQ(rank, last);
+  }
+  meet();
+}
+
+ON_EVERY_RANK(work_in_a_coroutine_with_options_in_braces) {
+  const auto train = [](Group group) -> Future<float> {
+    Floats weights(4);
+    const std::vector<Parameter> parameters{{"w", weights}};
+    GradientReducer reducer = co_await GradientReducer::create(group, parameters, {.hook = "bf16"});
+    reducer.gradient<float>(0)[3] = static_cast<float>(group.size());
+    reducer.mark_ready(0);
+    co_await reducer.finish_step();
+    co_return reducer.gradient<float>(0)[3];
+  };
+  CHECK_EQ(train(world).get(), static_cast<float>(size));
 }
 
 ON_EVERY_RANK(can_be_cancelled_or_destroyed_in_the_middle_of_a_step) {

@@ -20,6 +20,7 @@ namespace test {
 namespace {
 
 /// What a steady step allocates: its futures, operations and coroutines, whatever the model's size.
+/// On one rank, since between several a collective may take working memory of its own.
 BOOST_AUTO_TEST_CASE(a_steady_step_allocates_nothing_for_its_data) {
   antiphon::run_local(1, [](const antiphon::Group& world) {
     for (const char* hook :

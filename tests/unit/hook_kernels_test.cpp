@@ -75,7 +75,9 @@ void check_type() {
     CHECK(!kernels::all_finite(sum));
     value = T(60000);
   }
-  CHECK(kernels::all_finite(sum));
+  CHECK(kernels::all_finite(sum) && !kernels::all_zero(sum));
+  kernels::scale(sum, -0.0);
+  CHECK(kernels::all_zero(sum));
 }
 
 std::vector<std::uint32_t> greatest(const Floats& values, std::size_t count) {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <type_traits>
+#include <limits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "actors/kernels/cpu/elementwise.cpp"
@@ -129,40 +129,40 @@ void add(const Buffer& sum, const ConstBuffer& term, double factor) {
   }
 }
 
-/// Whether no element has all the bits of `exponent`.
+/// `Bits` is the signed integer of an element's size.
 template <class Bits>
-bool none_has(Bits exponent, const ConstBuffer& data) {
+std::uint64_t greatest_as(const ConstBuffer& data) {
+  constexpr Bits magnitude = std::numeric_limits<Bits>::max();
   const hn::ScalableTag<Bits> d;
+  const std::size_t lanes = hn::Lanes(d);
   const auto* const elements = static_cast<const Bits*>(data.data());
-  const auto mask = hn::Set(d, exponent);
-  auto found = hn::Zero(d);
+  auto greatest = hn::Zero(d);
+  const auto include = [&](const Bits* from) HWY_ATTR {
+    greatest = hn::Max(greatest, hn::And(hn::LoadU(d, from), hn::Set(d, magnitude)));
+  };
   std::size_t done = 0;
-  for (; done + hn::Lanes(d) <= data.count(); done += hn::Lanes(d)) {
-    found = hn::Or(found,
-                   hn::VecFromMask(d, hn::Eq(hn::And(hn::LoadU(d, elements + done), mask), mask)));
+  for (; done + lanes <= data.count(); done += lanes) {
+    include(elements + done);
   }
-  bool is_clear = hn::AllTrue(d, hn::Eq(found, hn::Zero(d)));
-  for (; done < data.count(); ++done) {
-    Bits bits = 0;
-    std::memcpy(&bits, elements + done, sizeof bits);
-    is_clear = is_clear && (bits & exponent) != exponent;
-  }
-  return is_clear;
+  std::array<Bits, hn::MaxLanes(d)> tail{};
+  copy_bytes(reinterpret_cast<std::byte*>(tail.data()),
+             bytes_of(data).subspan(done * sizeof(Bits)));
+  include(tail.data());
+  hn::StoreU(greatest, d, tail.data());
+  return static_cast<std::uint64_t>(std::ranges::max(tail));
 }
 
-bool all_finite(const ConstBuffer& data) {
-  switch (data.type().data_type()) {
-    case DataType::f16: return none_has<std::uint16_t>(0x7C00, data);
-    case DataType::bf16: return none_has<std::uint16_t>(0x7F80, data);
-    case DataType::f32: return none_has<std::uint32_t>(0x7F80'0000, data);
-    default: return none_has<std::uint64_t>(0x7FF0'0000'0000'0000, data);
-  }
+std::uint64_t greatest_bits(const ConstBuffer& data) {
+  const std::size_t size = data.type().size();
+  return size == 2   ? greatest_as<std::int16_t>(data)
+         : size == 4 ? greatest_as<std::int32_t>(data)
+                     : greatest_as<std::int64_t>(data);
 }
 
 }  // namespace
 
 const ElementwiseKernels* select_elementwise() {
-  static constexpr ElementwiseKernels functions{cast, add, all_finite};
+  static constexpr ElementwiseKernels functions{cast, add, greatest_bits};
   return &functions;
 }
 

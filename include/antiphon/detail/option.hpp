@@ -19,6 +19,8 @@ class Option : public T {
   template <class List = T>
   Option(std::initializer_list<typename List::View> buffers) : T(buffers) {}
   template <std::convertible_to<T> Value>
+    requires(
+        !std::same_as<std::remove_cvref_t<Value>, Option>)  // A move would rob the original too.
   Option(Value&& value)
       : T(std::forward<Value>(value)) {}  // NOLINT(bugprone-forwarding-reference-overload)
   Option(const Option& other) noexcept(std::is_nothrow_copy_constructible_v<T>)
