@@ -67,12 +67,16 @@ struct Halves {
     const hn::Rebind<Stored, D> narrow;
     hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(hn::RebindToSigned<D>(), bits)), narrow, to);
   }
-  /// `bits / 2^Shift`, to nearest, ties to even.
+  /// `bits`, such that dropping the last `Shift` rounds to nearest, ties to even.
   template <int Shift, class V>
-  static HWY_INLINE V shift_rounding(V bits) {
+  static HWY_INLINE V bias_for_rounding(V bits) {
     const hn::DFromV<V> du;
     const V odd = hn::And(hn::ShiftRight<Shift>(bits), hn::Set(du, 1));
-    return hn::ShiftRight<Shift>(hn::Add(hn::Add(bits, odd), hn::Set(du, (1U << (Shift - 1)) - 1)));
+    return hn::Add(hn::Add(bits, odd), hn::Set(du, (1U << (Shift - 1)) - 1));
+  }
+  template <int Shift, class V>
+  static HWY_INLINE V shift_rounding(V bits) {
+    return hn::ShiftRight<Shift>(bias_for_rounding<Shift>(bits));
   }
 };
 
@@ -132,6 +136,22 @@ struct F16 : Halves {
   }
 #endif
 };
+
+/// Stores `a`, and `b` behind it. For bf16, one shuffle then serves both.
+template <class Format, class D>
+HWY_INLINE void store_pair(D d, hn::Vec<D> a, hn::Vec<D> b, typename Format::Stored* to) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (std::is_same_v<Format, Bf16>) {
+    const hn::RebindToUnsigned<D> du;
+    const hn::Repartition<std::uint16_t, D> halves;
+    const auto first = hn::BitCast(halves, Bf16::bias_for_rounding<16>(hn::BitCast(du, a)));
+    const auto second = hn::BitCast(halves, Bf16::bias_for_rounding<16>(hn::BitCast(du, b)));
+    return hn::StoreU(hn::ConcatOdd(halves, second, first), halves, to);
+  }
+#endif
+  Format::store(d, a, to);
+  Format::store(d, b, to + hn::Lanes(d));
+}
 
 }  // namespace antiphon::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -40,10 +40,8 @@ HWY_INLINE void transform(std::byte* out_bytes, const std::byte* a_bytes, const 
       v2 = canonical(d, v2);
       v3 = canonical(d, v3);
     }
-    Out::store(d, v0, out + done);
-    Out::store(d, v1, out + done + lanes);
-    Out::store(d, v2, out + done + (2 * lanes));
-    Out::store(d, v3, out + done + (3 * lanes));
+    store_pair<Out>(d, v0, v1, out + done);
+    store_pair<Out>(d, v2, v3, out + done + (2 * lanes));
   }
   for (; done < count; done += lanes) {
     const std::size_t rest = std::min(lanes, count - done);
