@@ -30,7 +30,7 @@ set title "time of a step, ms"
 unset logscale x
 set xrange [0:*]
 set xtics 2
-set key bottom right reverse Left samplen 1
+set key center right reverse Left samplen 1
 plot table using 7:0:(0):7:($0 - 0.35):0 with boxxyerror linecolor rgb blue title "shared memory", \
      table using 8:0:(0):8:0:($0 + 0.35) with boxxyerror linecolor rgb orange title "1 Gbit/s"
 unset multiplot

@@ -29,13 +29,17 @@ foreach(case IN ITEMS own_communicators plain_mpi_init finalize_first bad_launch
                      forked_child_exits)
   add_mpirun_test(host_program.${case} ${mpirun} -n 4 ${mpi_tests} --run_test=host_program/${case})
 endforeach()
-foreach(transport IN ITEMS shm mpi)
-  add_mpirun_test(host_program.survives_a_kill.${transport} ANTIPHON_TRANSPORT=${transport} ${mpirun}
-                  --enable-recovery -n 3 ${mpi_tests} --run_test=host_program/survives_a_kill)
+function(add_kill_test case transport)
+  add_mpirun_test(host_program.${case}.${transport} ANTIPHON_TRANSPORT=${transport} ${mpirun}
+                  --enable-recovery -n 3 ${mpi_tests} --run_test=host_program/${case})
   set_tests_properties(
-    host_program.survives_a_kill.${transport}
+    host_program.${case}.${transport}
     PROPERTIES PASS_REGULAR_EXPRESSION "2 survivors.*2 survivors" FAIL_REGULAR_EXPRESSION "error: in|Sanitizer")
-endforeach()
+endfunction()
+add_kill_test(survives_a_kill shm)
+add_kill_test(survives_a_kill mpi)
+add_kill_test(trains_through_a_kill shm)
+add_kill_test(trains_through_a_kill tcp)
 set(live_exit ${mpirun} -n 4 ${mpi_tests} --run_test=host_program/exit_with_a_live_runtime)
 add_mpirun_test(host_program.exit_with_a_live_runtime.mpi ANTIPHON_TRANSPORT=mpi ${live_exit})
 add_mpirun_test(host_program.exit_with_a_live_runtime.tls ANTIPHON_TRANSPORT=tcp ANTIPHON_TLS=1 ${live_exit})

@@ -77,8 +77,9 @@ void Layout::check_overlaps() const {
     extents.emplace_back(bytes_of(parameter.gradient.value_or(Buffer())), index++);
   }
   std::erase_if(extents, [](const auto& extent) { return extent.first.empty(); });
-  std::ranges::stable_sort(extents, {},
-                           [](const auto& extent) { return address_of(extent.first); });
+  std::ranges::sort(extents, {}, [](const auto& extent) {
+    return std::pair(address_of(extent.first), extent.second);
+  });
   const auto first = std::ranges::adjacent_find(
       extents, [](const auto& a, const auto& b) { return overlap(a.first, b.first); });
   if (first != extents.end()) {

@@ -192,8 +192,8 @@ Future<void> Reducer::regroup(const Group& group) {
 
 Future<void> Reducer::move_to(Group group) {
   abort("it is regrouping");  // Others may be in a step.
-  const Future<Group> duplicate =
-      group.duplicate();  // Now, to keep its place among the group's calls.
+  // Now, to keep its place among the group's calls.
+  const Future<Group> duplicate = group.duplicate();
   watches_->cancel();
   co_await drained(*watches_);
   watches_.emplace();
@@ -260,11 +260,10 @@ void Reducer::fail(const std::exception_ptr& failure, const std::string& context
 }
 
 void Reducer::fail_locked(const std::exception_ptr& failure, const std::string& context) {
-  if (!failure_) {
-    failure_ = failure;
-    groups_.abort(context + Error::from(failure).what());
-    step_->cancel();
-  }
+  failure_ = failure_ ? failure_ : failure;
+  // Even after an earlier failure, since the groups may have changed. A second abort does nothing.
+  groups_.abort(context + Error::from(failure_).what());
+  step_->cancel();
 }
 
 void Reducer::throw_if_failed() const {

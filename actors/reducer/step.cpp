@@ -68,13 +68,13 @@ void Reducer::call_roll(bool has_data) {
 
 Future<int> Reducer::hear_roll() {
   co_await roll_call_;
+  const int rank = groups_.current().rank();
   if (roll_[1] != progress_.steps * static_cast<std::uint64_t>(groups_.current().size())) {
-    throw Error(
-        ErrorCode::mismatch, "GradientReducer",
-        fmt::format(
-            "rank {} has made {} steps, but another has not; all must load states of the same step",
-            groups_.current().rank(), progress_.steps),
-        {groups_.current().rank()});
+    throw Error(ErrorCode::mismatch, "GradientReducer",
+                fmt::format("rank {} has made {} steps, but another has not; "
+                            "all must load states of the same step",
+                            rank, progress_.steps),
+                {rank});
   }
   co_return static_cast<int>(roll_[0]);
 }
@@ -138,8 +138,8 @@ Future<StepSummary> Reducer::close_step(int ranks_with_data) {
 Future<void> Reducer::show_update() {
   throw_if_failed();
   for (std::size_t index = 0; progress_.steps > 0 && index < buckets_.size(); ++index) {
-    const Future<void> seen = options_.hook->after_update(
-        buckets_[index].view(groups_.current(), progress_.steps - 1, has_data_));
+    const Future<void> seen = step_->track(options_.hook->after_update(
+        buckets_[index].view(groups_.current(), progress_.steps - 1, has_data_)));
     co_await seen;
   }
 }

@@ -29,8 +29,7 @@ class ANTIPHON_API CommHook {
   virtual Future<void> after_update(GradBucket bucket) const;
 
   /// Called for each bucket, on every rank, at the end of a step that has left an infinity or NaN
-  /// in any.
-  /// The program will skip that step, so what the state has kept of it should go.
+  /// in any. The program will skip that step, so what the state has kept of it should go.
   virtual void on_overflow(const GradBucket& /*bucket*/) const {}
 
   /// Ranks, and saved states, whose hooks' names differ are refused.

@@ -49,8 +49,7 @@ struct StepSummary {
   bool overflowed = false;
 };
 
-/// Averages a model's gradients over the ranks of a group, in buckets, while the backward pass goes
-/// on.
+/// Averages a model's gradients over the ranks of a group, in buckets, during the backward pass.
 ///
 /// A parameter is known by its place in the list. A gradient is the program's, to write or add to,
 /// until it is marked; then it is the reducer's until the step's future has completed. All members
@@ -68,8 +67,7 @@ class ANTIPHON_API GradientReducer {
   GradientReducer(GradientReducer&&) noexcept;
   GradientReducer& operator=(GradientReducer&&) noexcept;
   /// Fails a step that is under way, or the others' next if an exception is in flight, and waits
-  /// until
-  /// the hooks have let go of the buffers.
+  /// until the hooks have let go of the buffers.
   ~GradientReducer();
 
   /// Where a parameter's gradient is, for as long as the reducer lives. In a bucket, it starts as
@@ -94,8 +92,7 @@ class ANTIPHON_API GradientReducer {
   /// rank's hooks have succeeded. Fails, naming the parameters, if some were never marked.
   Future<StepSummary> finish_step();
   /// Lets the hook see the weights once the optimiser has changed them, or has skipped the step. Of
-  /// the
-  /// built-in hooks, only post-local SGD needs this; for the others it is over at once.
+  /// the built-in hooks, only post-local SGD needs this; for the others it is over at once.
   Future<void> after_update();
   /// Fails this step, or between steps the next, on every rank: for one that cannot go on with it.
   void abort(std::string_view reason = {});

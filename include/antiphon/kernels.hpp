@@ -7,8 +7,7 @@
 ///
 /// A buffer is contiguous, and holds f16, bf16, f32 or f64. Two of one call have the same count and
 /// device, and are the same memory of the same type, or do not overlap. Anything else throws
-/// `ErrorCode::invalid_argument`. On the host, a call is done when it returns, and allocates
-/// nothing.
+/// `ErrorCode::invalid_argument`. On the host, a call is done on return, and allocates nothing.
 ///
 /// Arithmetic is in f32, or in f64 where a buffer has that, and rounds to nearest even; from f64 to
 /// 16 bits it rounds to f32 first. The bits depend neither on the processor nor on its mode.

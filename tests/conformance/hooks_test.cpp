@@ -101,7 +101,7 @@ ON_EVERY_RANK(post_local_sgd_averages_gradients_at_first_and_then_weights) {
     model.step({1});
     model.weights[0] = {5};
     model.reducer.after_update().get();
-    CHECK_EQ(model.weights[0][0], 5);  // Those that have joined do not count.
+    CHECK_EQ(model.weights[0][0], 5.0F);  // Those that have joined do not count.
   }
   model.reducer.join().get();
   model.step({1});

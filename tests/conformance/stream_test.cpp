@@ -52,7 +52,7 @@ ON_EVERY_RANK(give_each_senders_messages_in_order_and_end_when_all_have_left, .r
 // Such floods fill the links, so that letters travel, wait and are taken many at a time.
 ON_EVERY_RANK(take_floods_whole_and_in_order_beside_plain_receives, .ranks = 2) {
   constexpr int count = 6000;
-  const auto data_of = [](int number) { return numbers(1 + (number / 1500 % 2), number); };
+  const auto data_of = [](int number) { return numbers(number / 1500 % 2 == 0 ? 1 : 2, number); };
   const auto tag_of = [](int number) { return Tag{number / 700}; };
   if (rank != 0) {
     for (int number = 0; number < count; ++number) {

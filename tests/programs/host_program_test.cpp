@@ -1,6 +1,6 @@
 #include <antiphon/mpi.hpp>
 
-#include "tests/support/check.hpp"
+#include "tests/support/model.hpp"
 #include "tests/support/process.hpp"
 
 #include <sys/wait.h>
@@ -48,6 +48,29 @@ BOOST_AUTO_TEST_CASE(survives_a_kill) {
   CHECK_FAILS(world.barrier(), peer_lost, "rank 0 was lost");
   const antiphon::Group rest = world.shrink().get();
   std::printf("%d survivors\n", rest.all_reduce(1).get());
+}
+
+// The same. The victim dies inside a hook, after one bucket has gone out.
+BOOST_AUTO_TEST_CASE(trains_through_a_kill) {
+  const Runtime runtime = Runtime::launch({.heartbeat_timeout = 3s});
+  antiphon::Group group = runtime.world();
+  const auto hook = [is_victim = group.rank() == 0](const antiphon::GradBucket& bucket) {
+    if (is_victim && bucket.step() == 3 && bucket.is_last()) {
+      static_cast<void>(std::raise(SIGKILL));
+    }
+    return bucket.group().all_reduce(bucket.buffer(), antiphon::ReduceOp::AVG);
+  };
+  Model model(group, {{100'000}, {100'000}}, {.hook = hook, .first_bucket_bytes = 0});
+  while (model.reducer.steps() < 6) {
+    try {
+      model.weights[0].back() += model.step(Floats(200'000, 2)).back();
+    } catch (const antiphon::Error&) {
+      group = group.shrink().get();
+      model.reducer.regroup(group).get();
+    }
+  }
+  CHECK_EQ(model.weights[0].back(), 1 + (6 * 2.0F));
+  std::printf("%d survivors\n", group.size());
 }
 
 BOOST_AUTO_TEST_CASE(own_communicators) {

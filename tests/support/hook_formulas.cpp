@@ -135,8 +135,8 @@ Formula top_k_formula(std::size_t count) {
     feed_back(errors, gradients, [&](Floats& error) {
       std::vector<std::size_t> order(error.size());
       std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(order, std::greater(),
-                               [&](std::size_t place) { return std::abs(error[place]); });
+      std::ranges::sort(
+          order, {}, [&](std::size_t place) { return std::pair(-std::abs(error[place]), place); });
       Floats taken(error.size());
       for (const std::size_t place : std::span(order).first(count)) {
         taken[place] = std::exchange(error[place], 0) / ranks;

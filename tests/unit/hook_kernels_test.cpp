@@ -162,8 +162,9 @@ BOOST_AUTO_TEST_CASE(select_exactly_the_greatest_whatever_a_sample_says) {
       for (const std::size_t count : {1U, 200U, 20'000U}) {
         std::vector<std::uint32_t> order(values.size());
         std::iota(order.begin(), order.end(), 0);
-        std::ranges::stable_sort(order, std::greater(),
-                                 [&](std::uint32_t place) { return std::abs(values[place]); });
+        std::ranges::sort(order, {}, [&](std::uint32_t place) {
+          return std::pair(-std::abs(values[place]), place);
+        });
         order.resize(count);
         std::ranges::sort(order);
         CHECK(greatest(values, count) == order);
