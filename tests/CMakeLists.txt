@@ -20,6 +20,10 @@ target_compile_definitions(test_support PUBLIC ANTIPHON_SANITIZED=$<BOOL:${sanit
 target_link_libraries(test_support PUBLIC Boost::unit_test_framework fmt::fmt Threads::Threads)
 # The tests' own code gains nothing from -O3, and takes twice as long to compile with it.
 target_compile_options(test_support PUBLIC $<$<CONFIG:Release>:-O1>)
+# Under a sanitizer even -O1 costs a suite more than it saves. The library and the references keep it.
+if(ANTIPHON_SANITIZE)
+  target_compile_options(test_support INTERFACE -O0)
+endif()
 
 # For a target whose sources all include check.hpp, so that this hides no forgotten include. Parsing
 # it takes about 40% of a suite's compilation, unless a unity build shares that already.

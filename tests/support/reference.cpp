@@ -77,7 +77,8 @@ T combine(RedOpType op, T a, T b) {
 template <class T>
 T reduce_number(Reduction reduction, const std::vector<Data>& inputs, std::size_t offset) {
   using Sum = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-  std::vector<Sum> level;
+  thread_local std::vector<Sum> level;  // An allocation for each number would be most of a test.
+  level.clear();
   for (int rank = 0; const Data& input : inputs) {
     T element{};
     std::memcpy(&element, &input[offset], sizeof element);
@@ -128,8 +129,9 @@ T random_number(std::mt19937_64& random) {
                                       Limits::max(),
                                       Limits::infinity(),
                                       Limits::quiet_NaN()};
-    const Real magnitude = bits % 32 == 0 ? special[random() % special.size()]
-                                          : std::uniform_real_distribution<Real>(0, 4)(random);
+    const Real magnitude = bits % 32 == 0
+                               ? special[random() % special.size()]
+                               : static_cast<Real>(random() >> 11U) * Real(0x1p-51);  // To 4.
     number = T(random() % 2 == 0 ? magnitude : -magnitude);
   }
   return number;
