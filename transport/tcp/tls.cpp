@@ -29,10 +29,12 @@ void check_openssl(bool succeeded) {
 /// and body leave in one call, and a closed connection raises no SIGPIPE.
 class TlsStream final : public ByteStream {
  public:
-  TlsStream(Descriptor socket, SSL_CTX* context, const std::string& key, bool is_client)
+  TlsStream(Descriptor socket, SSL_CTX* context, const std::string& key, bool is_client,
+            std::size_t bytes_per_key)
       : plain_(std::move(socket)),
         ssl_(SSL_new(context), SSL_free),
-        key_(SSL_SESSION_new(), SSL_SESSION_free) {
+        key_(SSL_SESSION_new(), SSL_SESSION_free),
+        bytes_per_key_(bytes_per_key) {
     check_openssl(ssl_ && key_);
     SSL_set0_rbio(ssl_.get(), BIO_new_socket(plain_.socket(), BIO_NOCLOSE));
     SSL_set0_wbio(ssl_.get(), BIO_new(BIO_s_mem()));
@@ -101,8 +103,7 @@ class TlsStream final : public ByteStream {
     while (flushed() && sent.error == 0 && !(pieces[0].empty() && pieces[1].empty())) {
       for (Bytes& piece : pieces) {
         const Bytes batch = piece.first(std::min(piece.size(), batch_bytes));
-        if (std::size_t bytes = 0;
-            !batch.empty() && SSL_write_ex(ssl_.get(), batch.data(), batch.size(), &bytes) != 1) {
+        if (!batch.empty() && !encrypt(batch)) {
           ERR_clear_error();
           return {total, false, EPROTO};
         }
@@ -124,6 +125,19 @@ class TlsStream final : public ByteStream {
   }
 
  private:
+  bool encrypt(Bytes batch) noexcept {
+    // OpenSSL never changes a key by itself. The peer follows without having to answer.
+    if (bytes_under_key_ >= bytes_per_key_) {
+      bytes_under_key_ = 0;
+      if (SSL_key_update(ssl_.get(), SSL_KEY_UPDATE_NOT_REQUESTED) != 1) {
+        return false;
+      }
+    }
+    bytes_under_key_ += batch.size();
+    std::size_t bytes = 0;
+    return SSL_write_ex(ssl_.get(), batch.data(), batch.size(), &bytes) == 1;
+  }
+
   bool decrypt(MutableBytes place, std::size_t& bytes) noexcept {
     const int result = SSL_read_ex(ssl_.get(), place.data(), place.size(), &bytes);
     if (result != 1) {
@@ -162,6 +176,8 @@ class TlsStream final : public ByteStream {
   PlainStream plain_;
   std::unique_ptr<SSL, void (*)(SSL*)> ssl_;
   std::unique_ptr<SSL_SESSION, void (*)(SSL_SESSION*)> key_;
+  std::size_t bytes_per_key_;
+  std::size_t bytes_under_key_ = 0;
   std::unique_ptr<std::byte[]> ciphertext_ =
       std::make_unique_for_overwrite<std::byte[]>(ciphertext_bytes);
   Bytes unsent_;
@@ -172,8 +188,11 @@ class TlsStream final : public ByteStream {
 
 }  // namespace
 
-Tls::Tls(int rank, Secret secret)
-    : rank_(rank), secret_(std::move(secret)), context_(SSL_CTX_new(TLS_method()), SSL_CTX_free) {
+Tls::Tls(int rank, Secret secret, std::size_t bytes_per_key)
+    : rank_(rank),
+      secret_(std::move(secret)),
+      bytes_per_key_(bytes_per_key),
+      context_(SSL_CTX_new(TLS_method()), SSL_CTX_free) {
   SSL_CTX* const context = context_.get();
   check_openssl(context != nullptr && SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1 &&
                 SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") == 1 &&
@@ -190,7 +209,8 @@ Tls::Tls(int rank, Secret secret)
 std::unique_ptr<ByteStream> Tls::secure(Descriptor socket, int peer) const {
   const std::string key = secret_.prove(
       fmt::format("tls between {} and {}", std::min(rank_, peer), std::max(rank_, peer)));
-  return std::make_unique<TlsStream>(std::move(socket), context_.get(), key, rank_ < peer);
+  return std::make_unique<TlsStream>(std::move(socket), context_.get(), key, rank_ < peer,
+                                     bytes_per_key_);
 }
 
 }  // namespace antiphon
