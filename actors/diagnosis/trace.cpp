@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -26,8 +27,13 @@ std::string json_string(std::string_view text) {
 
 /// One that no other runtime has, and that replaces nothing.
 Descriptor create_trace_file(const std::string& directory, int rank) {
-  std::error_code shown_by_open;
-  std::filesystem::create_directories(directory, shown_by_open);
+  std::error_code error;
+  std::filesystem::create_directories(directory, error);
+  if (error) {
+    errno = error.value();
+    throw_system_error(
+        fmt::format("make the folder {} (ANTIPHON_TRACE or `trace_directory`)", directory));
+  }
   for (int serial = 0;; ++serial) {
     const std::string path = fmt::format("{}/antiphon-{}-{}.json", directory, rank, serial);
     Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
@@ -52,7 +58,7 @@ class TraceFile {
   }
   TraceFile(const TraceFile&) = delete;
   TraceFile& operator=(const TraceFile&) = delete;
-  ~TraceFile() { static_cast<void>(::write(file_.get(), "]\n", 2) == 2); }
+  ~TraceFile() { static_cast<void>(write_some("]\n")); }
 
   void append(const std::vector<std::vector<CallRecord>>& batches, std::size_t dropped) noexcept {
     try {
@@ -93,19 +99,33 @@ class TraceFile {
                  record.failure ? R"("error":)" + json_string(record.reason) : "");
   }
 
+  /// As `::write`, except that `ulimit -f` is an error, not a signal that ends the process.
+  ssize_t write_some(std::string_view text) noexcept {
+    if (rlimit limit{};
+        getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes_ + text.size() > limit.rlim_cur) {
+      errno = EFBIG;
+      return -1;
+    }
+    const ssize_t written = ::write(file_.get(), text.data(), text.size());
+    bytes_ += written > 0 ? static_cast<std::size_t>(written) : 0;
+    return written;
+  }
+
   void write(std::string_view text) {
     while (file_ && !text.empty()) {
-      const ssize_t written = ::write(file_.get(), text.data(), text.size());
+      const ssize_t written = write_some(text);
       if (written >= 0) {
         text.remove_prefix(static_cast<std::size_t>(written));
       } else if (errno != EINTR) {
-        log_.warning("the trace ends here: " + std::system_category().message(errno));
+        const std::string reason = std::system_category().message(errno);
+        log_.warning("the trace ends here, since its file cannot be written: " + reason);
         file_ = {};
       }
     }
   }
 
   Descriptor file_;
+  std::size_t bytes_ = 0;
   int rank_;
   Log log_;
   /// So that the files of several hosts line up.
