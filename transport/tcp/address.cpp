@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <functional>
 #include <memory>
 #include <sstream>
 #include <vector>
@@ -24,7 +25,13 @@ struct InterfaceAddress {
   asio::ip::address address;
 };
 
-/// Those of the interfaces that are up, IPv4 first. A link-local one means nothing to a peer.
+/// Whether it is in 169.254.0.0/16, which no router forwards.
+bool is_link_local_v4(const InterfaceAddress& own) {
+  return own.address.is_v4() && own.address.to_v4().to_uint() >> 16U == 0xA9FEU;
+}
+
+/// Those of the interfaces that are up: IPv4, then IPv6, then link-local IPv4. A link-local IPv6
+/// address is left out, since it means nothing to a peer.
 std::vector<InterfaceAddress> local_addresses() {
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) {
@@ -46,20 +53,31 @@ std::vector<InterfaceAddress> local_addresses() {
       }
     }
   }
+  std::ranges::stable_partition(found, std::not_fn(is_link_local_v4));
   return found;
 }
 
-std::string interface_of_default_route() {
-  std::ifstream routes("/proc/thread-self/net/route");
-  for (std::string line; std::getline(routes, line);) {
+/// The interfaces that have a default route, those for IPv4 first.
+std::vector<std::string> interfaces_of_default_routes() {
+  std::vector<std::string> interfaces;
+  std::ifstream routes_v4("/proc/thread-self/net/route");
+  for (std::string line; std::getline(routes_v4, line);) {
     std::string interface;
     std::string destination;
     std::istringstream(line) >> interface >> destination;
     if (destination == "00000000") {
-      return interface;
+      interfaces.push_back(interface);
     }
   }
-  return {};
+  std::ifstream routes_v6("/proc/thread-self/net/ipv6_route");
+  const std::string any_destination = std::string(32, '0') + " 00 ";
+  for (std::string line; std::getline(routes_v6, line);) {
+    // The interface is last. Routes that reject packets name the loopback interface.
+    if (line.starts_with(any_destination) && !line.ends_with(" lo")) {
+      interfaces.push_back(line.substr(line.rfind(' ') + 1));
+    }
+  }
+  return interfaces;
 }
 
 }  // namespace
@@ -76,12 +94,19 @@ std::optional<std::string> parse_address(const std::string& text) {
   asio::error_code error;
   const auto address =
       asio::ip::make_address(bracketed ? text.substr(1, text.size() - 2) : text, error);
-  if (error) {
+  if (error || text.find('\0') != std::string::npos) {
     return std::nullopt;
   }
   return address.is_v6() && address.to_v6().is_v4_mapped()
              ? asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).to_string()
              : address.to_string();
+}
+
+bool is_host_name(std::string_view text) noexcept {
+  constexpr std::string_view allowed =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_";
+  return text.find_first_not_of(allowed) == std::string_view::npos &&
+         text.find_first_not_of("0123456789.") != std::string_view::npos;
 }
 
 bool is_loopback(const std::string& address) {
@@ -95,15 +120,22 @@ bool is_local(const std::string& address) {
          });
 }
 
+std::string describe_local_addresses() {
+  std::string text;
+  for (const auto& [interface, address] : local_addresses()) {
+    text += fmt::format("{}{} ({})", text.empty() ? "" : ", ", interface, address.to_string());
+  }
+  return text;
+}
+
 std::string address_of_interface(const std::string& name) {
-  std::string known;
   for (const auto& [interface, address] : local_addresses()) {
     if (interface == name || address.to_string() == parse_address(name)) {
       return address.to_string();
     }
-    known += fmt::format("{}{} ({})", known.empty() ? "" : ", ", interface, address.to_string());
   }
-  refuse_setting("ANTIPHON_INTERFACE or `network_interface`", name, "one of " + known);
+  refuse_setting("ANTIPHON_INTERFACE or `network_interface`", name,
+                 "one of " + describe_local_addresses());
 }
 
 std::string default_address() {
@@ -113,9 +145,13 @@ std::string default_address() {
     throw Error(ErrorCode::system, "launch",
                 "ranks on other hosts cannot reach this one, which has only loopback addresses");
   }
-  const auto routed =
-      std::ranges::find(candidates, interface_of_default_route(), &InterfaceAddress::interface);
-  return (routed != candidates.end() ? *routed : candidates.front()).address.to_string();
+  for (const std::string& interface : interfaces_of_default_routes()) {
+    const auto routed = std::ranges::find(candidates, interface, &InterfaceAddress::interface);
+    if (routed != candidates.end() && !is_link_local_v4(*routed)) {
+      return routed->address.to_string();
+    }
+  }
+  return candidates.front().address.to_string();
 }
 
 }  // namespace antiphon
