@@ -166,6 +166,7 @@ add_source_group(
   transport/posix.cpp
   transport/rendezvous/applicant.cpp
   transport/rendezvous/fields.cpp
+  transport/rendezvous/host_list.cpp
   transport/rendezvous/launcher.cpp
   transport/rendezvous/rendezvous.cpp
   transport/rendezvous/store_rendezvous.cpp
@@ -187,6 +188,8 @@ add_source_group(
   transport/tcp/frame_reader.cpp
   transport/tcp/handshake.cpp
   transport/tcp/lobby.cpp
+  transport/tcp/peer_user.cpp
+  transport/tcp/reachability.cpp
   transport/tcp/sockets.cpp
   transport/tcp/switchboard.cpp
   transport/tcp/tcp_link.cpp

@@ -6,9 +6,11 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace antiphon {
 
@@ -18,6 +20,13 @@ inline constexpr std::size_t max_body_bytes = 128 * kibibyte;
 inline constexpr std::size_t max_inline_bytes = max_body_bytes / 2;
 /// The list of a group's members must fit a frame.
 inline constexpr int max_ranks = 16'384;
+
+/// Which TCP links are encrypted.
+enum class TlsMode : std::uint8_t {
+  automatic,  ///< Those that leave the host, if the job has a secret.
+  off,
+  required,  ///< All, and no data may take another way between hosts.
+};
 
 /// `RuntimeOptions` with every field decided.
 struct Settings {
@@ -34,10 +43,10 @@ struct Settings {
   std::size_t inline_bytes = 4 * kibibyte;
   std::size_t backlog_bytes = 4 * mebibyte;
   std::size_t max_message_bytes = 16 * kibibyte * mebibyte;
-  bool tls = false;
+  TlsMode tls = TlsMode::automatic;
   bool nccl = true;
   std::string nccl_library{};  // NOLINT(readability-redundant-member-init)
-  LogLevel log_level = LogLevel::off;
+  LogLevel log_level = LogLevel::warning;
   std::string trace_directory{};  // NOLINT(readability-redundant-member-init)
   /// The most data in one chunk of a large operation. In antiphon-bench, half as much is slower
   /// and twice as much no faster. Only tests change it.
@@ -57,6 +66,8 @@ struct Admission {
   /// Throws unless it may listen or meet at `address`, which is not on loopback.
   void require_secret_for(std::string_view address) const;
   [[nodiscard]] bool may_leave_loopback() const noexcept { return insecure || !secret.empty(); }
+  /// Whether ranks must belong to one user, since there is no secret to keep others out.
+  [[nodiscard]] bool same_user_only() const noexcept { return !insecure && secret.empty(); }
 
   Timeout timeout = no_timeout;
   std::string job_name;
@@ -68,7 +79,10 @@ struct Admission {
 [[noreturn]] void refuse_setting(std::string_view name, std::string_view value,
                                  std::string_view expected);
 
-/// An environment variable, unless it is unset or empty.
+/// An environment variable without the white space around it, unless that leaves nothing.
 std::optional<std::string> environment(const char* name);
+
+/// A sentence for each variable that begins with ANTIPHON_, but that the library does not read.
+[[nodiscard]] std::vector<std::string> describe_unknown_variables();
 
 }  // namespace antiphon

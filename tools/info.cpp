@@ -64,7 +64,8 @@ int main(int argc, char** argv) try {
     const bool asks = std::string_view(argv[1]) == "--help" || std::string_view(argv[1]) == "-h";
     std::fputs(
         "antiphon-info takes no arguments. Alone, it shows the build's features. Under a\n"
-        "launcher, it also tries every link, and shows each pair's transport and why.\n",
+        "launcher, it also tries every link, and shows each pair's transport, the reason for it,\n"
+        "and whether the link is encrypted.\n",
         asks ? stdout : stderr);
     return asks ? 0 : 2;
   }

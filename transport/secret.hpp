@@ -28,4 +28,11 @@ class Secret {
   std::string key_;
 };
 
+/// What one end of a TCP connection requires of the other.
+struct Credentials {
+  Secret secret;
+  /// The other end must also be a process of this user, on this host.
+  bool same_user_only = false;
+};
+
 }  // namespace antiphon

@@ -71,6 +71,56 @@ void check_all_equal(const std::vector<std::string>& values, Describe describe) 
   }
 }
 
+/// "protocol=7", of a card's settings.
+std::string_view protocol_of(std::string_view settings) {
+  return settings.substr(0, settings.find(' '));
+}
+
+/// Only a store or MPI lets another user's process come this far.
+void check_one_user_per_host(const std::vector<Census::Entry>& ranks) {
+  std::map<std::pair<std::string, std::string>, int> first_on_host;
+  for (int rank = 0; const Census::Entry& entry : ranks) {
+    const Whereabouts& where = entry.whereabouts;
+    const int first = first_on_host.try_emplace({where.machine, where.network}, rank).first->second;
+    if (where.user != ranks[static_cast<std::size_t>(first)].whereabouts.user) {
+      throw Error(
+          ErrorCode::invalid_argument, "launch",
+          fmt::format("rank {} belongs to another user than rank {}. Ranks of several users "
+                      "need the same ANTIPHON_SECRET or `secret`, or else "
+                      "ANTIPHON_INSECURE=1 or `insecure`",
+                      rank, first),
+          {first, rank});
+    }
+    ++rank;
+  }
+}
+
+/// Throws unless all ranks may be in one job, and have the same `census.secret`.
+void check_admission(Rendezvous& rendezvous, const Census& census) {
+  const Secret& secret = census.secret;
+  const int own = rendezvous.rank();
+  // Each rank has its own proof, so that echoing one back proves nothing.
+  const auto statement = [](int rank) { return fmt::format("census of rank {}", rank); };
+  const auto proofs = rendezvous.together([&] {
+    if (census.admission.same_user_only()) {
+      check_one_user_per_host(census.ranks);
+    }
+    return secret.prove(statement(own));
+  });
+  for (int rank = 0; const std::string& proof : proofs) {
+    if (!secret.verifies(statement(rank), proof)) {
+      const auto [lower, higher] = std::minmax(own, rank);
+      throw Error(
+          ErrorCode::mismatch, "launch",
+          fmt::format("ranks {} and {} have different secrets (ANTIPHON_SECRET or `secret`), "
+                      "or what they told each other was altered on the way",
+                      lower, higher),
+          {lower, higher});
+    }
+    ++rank;
+  }
+}
+
 bool is_crowded(const std::vector<Fields>& cards, const std::string& machine) {
   cpu_set_t all{};
   int ranks = 0;
@@ -94,15 +144,25 @@ Census Census::take(Rendezvous& rendezvous, const RuntimeOptions& options) {
         fmt::format("the job has {} ranks, and the most is {}", rendezvous.size(), max_ranks));
   }
   Census census;
-  const auto packed = rendezvous.together([&] {
+  std::string own;
+  Fields packed = rendezvous.together([&] {
     census.settings = Settings::resolve(options);
     census.admission = Admission::resolve(options);
-    return pack(own_card(rendezvous, census.settings));
+    own = pack(own_card(rendezvous, census.settings));
+    return own;
   });
+  // From memory, so that altering a card for every rank alike still gives different secrets.
+  packed.at(static_cast<std::size_t>(rendezvous.rank())) = own;
   Fields settings(packed.size());
   std::ranges::transform(packed, settings.begin(),
                          [](const auto& card) { return unpack(card, 1).front(); });
   check_all_equal(settings, [](int rank, const auto& first, const auto& theirs) {
+    if (protocol_of(first) != protocol_of(theirs)) {
+      return fmt::format(
+          "the ranks' releases of Antiphon and their protocol versions differ: rank 0 has {}, but "
+          "rank {} has {}",
+          protocol_of(first), rank, protocol_of(theirs));
+    }
     return fmt::format("the ranks' settings differ: rank 0 has {}, but rank {} has {}", first, rank,
                        theirs);
   });
@@ -119,14 +179,11 @@ Census Census::take(Rendezvous& rendezvous, const RuntimeOptions& options) {
   census.crowded =
       is_crowded(cards, cards[static_cast<std::size_t>(rendezvous.rank())][machine_field]);
 
-  // Where the rendezvous is private, rank 0's token is secret enough by itself.
-  census.secret = Secret(cards.front()[token_field] + census.admission.secret);
-  check_all_equal(rendezvous.together([&] { return census.secret.prove("census"); }),
-                  [](int rank, const auto&, const auto&) {
-                    return fmt::format(
-                        "ranks 0 and {} have different secrets (ANTIPHON_SECRET or `secret`)",
-                        rank);
-                  });
+  // The cards include rank 0's token, which is secret enough where the rendezvous is private.
+  census.secret = Secret(Secret(census.admission.secret).prove(pack(packed)));
+  census.has_secret = rendezvous.is_private() || !census.admission.secret.empty();
+  census.met_at_store = options.store != nullptr;
+  check_admission(rendezvous, census);
   return census;
 }
 

@@ -29,7 +29,12 @@ struct Census {
   /// Whether the ranks on this machine outnumber the processors that they may run on.
   bool crowded = false;
   /// Of this launch alone, so that no rank of another can be mistaken for a peer.
+  /// It depends on all that the ranks told each other, so only ranks that heard the same share it.
   Secret secret;
+  /// Whether the user gave a secret, or rank 0 could make one up and pass it privately.
+  bool has_secret = false;
+  /// Whether the ranks met at a store, from which other users may have read rank 0's secret.
+  bool met_at_store = false;
 };
 
 }  // namespace antiphon

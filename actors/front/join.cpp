@@ -13,9 +13,9 @@
 namespace antiphon {
 namespace {
 
-/// Links to the ranks that shared memory does not reach, or null if there are none.
-std::unique_ptr<Transport> connect_network(Rendezvous& rendezvous, const Census& census,
-                                           const Reasons& reasons, const Log& log) {
+/// Links to the ranks that shared memory does not reach.
+NetworkLinks connect_network(Rendezvous& rendezvous, const Census& census, const Reasons& reasons,
+                             const Log& log) {
   std::vector<int> peers;
   for (int peer = 0; peer < rendezvous.size(); ++peer) {
     if (peer != reasons.rank && !reasons.shares_memory[static_cast<std::size_t>(peer)]) {
@@ -33,12 +33,12 @@ std::unique_ptr<Transport> connect_network(Rendezvous& rendezvous, const Census&
             peers);
       }
     });
-    return nullptr;
+    return {};
   }
   if (reasons.network_is_tcp()) {
     return connect_tcp(rendezvous, census, peers, log);
   }
-  return peers.empty() ? nullptr : rendezvous.connect_mpi(peers);
+  return {peers.empty() ? nullptr : rendezvous.connect_mpi(peers), {}};
 }
 
 }  // namespace
@@ -52,14 +52,19 @@ std::shared_ptr<detail::Engine> join(Rendezvous& rendezvous, const RuntimeOption
   wiring.crowded = census.crowded;
   wiring.after_loss = rendezvous.after_loss();
   wiring.log = Log(rank, census.settings.log_level, options.log, wiring.completion_pool);
+  for (std::string& sentence : describe_unknown_variables()) {
+    wiring.log.warning(std::move(sentence));
+  }
   wiring.transports.push_back(std::make_unique<SelfTransport>(rank));
 
   Reasons reasons{rank,
                   census.settings.transport,
                   census.settings.tls,
+                  census.has_secret,
                   census.ranks,
                   {},
-                  std::vector<bool>(census.ranks.size())};
+                  std::vector<bool>(census.ranks.size()),
+                  {}};
   if (reasons.choice == TransportKind::automatic || reasons.choice == TransportKind::shm) {
     SharedMemory shared = connect_shared_memory(rendezvous, census.hosts, census.secret);
     reasons.shm_problems = std::move(shared.problems);
@@ -71,9 +76,11 @@ std::shared_ptr<detail::Engine> join(Rendezvous& rendezvous, const RuntimeOption
       wiring.transports.push_back(std::move(shared.transport));
     }
   }
-  if (auto network = connect_network(rendezvous, census, reasons, wiring.log)) {
-    wiring.transports.push_back(std::move(network));
+  NetworkLinks network = connect_network(rendezvous, census, reasons, wiring.log);
+  if (network.transport) {
+    wiring.transports.push_back(std::move(network.transport));
   }
+  reasons.encrypted = std::move(network.encrypted);
   if (reasons.network_is_tcp()) {
     wiring.settings.network_chunk_bytes = max_tcp_body_bytes;
   }

@@ -1,6 +1,7 @@
 #include "actors/front/join_tcp.hpp"
 
 #include "transport/rendezvous/fields.hpp"
+#include "transport/tcp/reachability.hpp"
 #include "transport/tcp/tcp_transport.hpp"
 
 #include <fmt/core.h>
@@ -35,14 +36,97 @@ std::string choose_address(const Census& census, int rank) {
   return guide != census.ranks.end() ? guide->local_address : default_address();
 }
 
+const Whereabouts& whereabouts_of(const Census& census, int rank) {
+  return census.ranks[static_cast<std::size_t>(rank)].whereabouts;
+}
+
+/// Gives the same answer at both ends. The addresses count too, because machines that were cloned
+/// from a running one have the same `Whereabouts`.
+bool is_encrypted(const Census& census, bool shares_loopback, const std::string& own,
+                  const std::string& theirs) {
+  if (census.settings.tls != TlsMode::automatic) {
+    return census.settings.tls == TlsMode::required;
+  }
+  const bool stays_on_host =
+      shares_loopback && (own == theirs || is_loopback(own) || is_loopback(theirs));
+  return census.has_secret && !stays_on_host;
+}
+
+/// If this rank reached rank 0 through NAT, the ranks of that host advertise an address that may
+/// lead nowhere from here. They are then called at the address that did.
+void allow_for_nat(Rendezvous& rendezvous, const Census& census, std::vector<Endpoint>& endpoints) {
+  const std::string called = rendezvous.master_address();
+  const Endpoint advertised = endpoints.front();
+  const Whereabouts& master = whereabouts_of(census, 0);
+  if (called.empty() || advertised.address.empty() ||
+      called == census.ranks.front().local_address ||
+      master.shares_loopback_with(whereabouts_of(census, rendezvous.rank()))) {
+    return;
+  }
+  const Endpoint translated{called, advertised.port};
+  const auto reachable = tcp::first_reachable({advertised, translated});
+  if (!reachable) {
+    throw Error(
+        ErrorCode::system, "launch",
+        fmt::format(
+            "rank {} met rank 0 at {}, but cannot connect to it at {} or {}: "
+            "MASTER_ADDR must be an address at which every port of rank 0's host can be reached",
+            rendezvous.rank(), called, to_string(advertised), to_string(translated)),
+        {0});
+  }
+  for (int peer = 0; Endpoint & endpoint : endpoints) {
+    if (endpoint.address == advertised.address &&
+        master.shares_loopback_with(whereabouts_of(census, peer))) {
+      endpoint.address = reachable->address;
+    }
+    ++peer;
+  }
+}
+
+/// `cards` has the address and port of each rank that listens.
+Directory make_directory(Rendezvous& rendezvous, const Census& census, const Fields& cards,
+                         const std::vector<int>& peers, const std::string& own_address) {
+  const int rank = rendezvous.rank();
+  Directory directory{
+      .rank = rank,
+      .endpoints = std::vector<Endpoint>(cards.size()),
+      .encrypted = std::vector<bool>(cards.size()),
+      // The secret covers all that decides on encryption, so two ends that differ cannot connect.
+      .credentials = {Secret(census.secret.prove(pack(cards))),
+                      census.met_at_store && census.admission.same_user_only() &&
+                          is_loopback(own_address)},
+      // A little less than the heartbeats allow, since the reason that a call gives says more.
+      .patience = std::min<Duration>(census.settings.heartbeat_timeout.length() / 10 * 9,
+                                     std::chrono::hours(1))};
+  for (const int peer : peers) {
+    const auto index = static_cast<std::size_t>(peer);
+    const Fields card = unpack(cards[index], 2);
+    const bool shares_loopback =
+        whereabouts_of(census, rank).shares_loopback_with(whereabouts_of(census, peer));
+    if (is_loopback(card[0]) && !shares_loopback) {
+      throw Error(
+          ErrorCode::invalid_argument, "launch",
+          fmt::format("rank {} listens on loopback (ANTIPHON_INTERFACE or `network_interface`), "
+                      "where rank {} cannot reach it",
+                      peer, rank),
+          {peer});
+    }
+    directory.endpoints[index] = {card[0], number_in(card[1])};
+    directory.encrypted[index] = is_encrypted(census, shares_loopback, own_address, card[0]);
+  }
+  allow_for_nat(rendezvous, census, directory.endpoints);
+  return directory;
+}
+
 }  // namespace
 
-std::unique_ptr<Transport> connect_tcp(Rendezvous& rendezvous, const Census& census,
-                                       const std::vector<int>& peers, const Log& log) {
+NetworkLinks connect_tcp(Rendezvous& rendezvous, const Census& census,
+                         const std::vector<int>& peers, const Log& log) {
   std::optional<TcpListener> listener;
-  const auto cards = rendezvous.together([&] {
+  std::string own_card;
+  Fields cards = rendezvous.together([&] {
     if (peers.empty()) {
-      return std::string();
+      return own_card;
     }
     const std::string address = choose_address(census, rendezvous.rank());
     if (!rendezvous.is_private() && !is_loopback(address)) {
@@ -50,42 +134,28 @@ std::unique_ptr<Transport> connect_tcp(Rendezvous& rendezvous, const Census& cen
     }
     // A secret that rank 0 has made up would itself have crossed the network.
     const bool has_private_token = rendezvous.is_private() && is_loopback(address);
-    if (census.settings.tls && !has_private_token && census.admission.secret.empty()) {
+    if (census.settings.tls == TlsMode::required && !has_private_token &&
+        census.admission.secret.empty()) {
       throw Error(ErrorCode::invalid_argument, "launch",
                   "TLS (ANTIPHON_TLS or `tls`) takes its keys from the job's secret, and there is "
                   "none: give every rank the same ANTIPHON_SECRET or `secret`");
     }
     listener.emplace(address);
-    return pack(Fields{address, std::to_string(listener->endpoint.port)});
+    own_card = pack(Fields{address, std::to_string(listener->endpoint.port)});
+    return own_card;
   });
-  std::unique_ptr<Transport> transport;
+  // From memory, so that altering a card for every rank alike still gives different secrets.
+  cards.at(static_cast<std::size_t>(rendezvous.rank())) = own_card;
+  NetworkLinks links;
   rendezvous.together([&] {
-    std::vector<Endpoint> endpoints(cards.size());
-    for (const int peer : peers) {
-      const auto index = static_cast<std::size_t>(peer);
-      const Fields card = unpack(cards[index], 2);
-      const Whereabouts& own =
-          census.ranks[static_cast<std::size_t>(rendezvous.rank())].whereabouts;
-      if (is_loopback(card[0]) && !own.shares_loopback_with(census.ranks[index].whereabouts)) {
-        throw Error(
-            ErrorCode::invalid_argument, "launch",
-            fmt::format("rank {} listens on loopback (ANTIPHON_INTERFACE or `network_interface`), "
-                        "where rank {} cannot reach it",
-                        peer, rendezvous.rank()),
-            {peer});
-      }
-      endpoints[index] = {card[0], number_in(card[1])};
-    }
     if (listener) {
-      // A little less than the heartbeats allow, since the reason that a call gives says more.
-      const Duration patience = std::min<Duration>(
-          census.settings.heartbeat_timeout.length() / 10 * 9, std::chrono::hours(1));
-      transport = make_tcp_transport(
-          std::move(*listener), {rendezvous.rank(), std::move(endpoints), census.secret, patience},
-          census.settings.tls, log);
+      Directory directory =
+          make_directory(rendezvous, census, cards, peers, listener->endpoint.address);
+      links.encrypted = directory.encrypted;
+      links.transport = make_tcp_transport(std::move(*listener), std::move(directory), log);
     }
   });
-  return transport;
+  return links;
 }
 
 }  // namespace antiphon

@@ -9,8 +9,13 @@
 
 namespace antiphon {
 
-/// Every rank calls it. Returns null if this one has no `peers`.
-std::unique_ptr<Transport> connect_tcp(Rendezvous& rendezvous, const Census& census,
-                                       const std::vector<int>& peers, const Log& log);
+struct NetworkLinks {
+  std::unique_ptr<Transport> transport;  ///< Null if this rank has no peers that need it.
+  std::vector<bool> encrypted;           ///< By peer. Empty unless the links are TCP.
+};
+
+/// Every rank calls it.
+NetworkLinks connect_tcp(Rendezvous& rendezvous, const Census& census,
+                         const std::vector<int>& peers, const Log& log);
 
 }  // namespace antiphon

@@ -30,8 +30,11 @@ std::unique_ptr<Rendezvous> find_others(const Placement& placement, const Runtim
         placement.size,
         placement.address ? "MASTER_PORT (or `master_port`)" : "MASTER_ADDR (or `master_address`)");
   }
-  return meet_over_tcp(
-      {self, {*placement.address, *placement.port}, placement.one_host, admission});
+  return meet_over_tcp({self,
+                        {*placement.address, *placement.port},
+                        placement.one_host,
+                        admission,
+                        placement.other_hosts});
 }
 
 Runtime launch_as(const Placement& placement, const RuntimeOptions& options) {
@@ -49,10 +52,16 @@ Runtime launch_as(const Placement& placement, const RuntimeOptions& options) {
   if (!has_own_venue && !is_placed_otherwise &&
       (placement.launcher == Placement::Launcher::open_mpi || mpi::is_running())) {
     mpi::ensure_running();
-    return launch(MPI_COMM_WORLD, options);
+    // An MPI that does not know the launcher starts alone. The launcher's variables may then do.
+    const bool can_meet_without_mpi = placement.launcher != Placement::Launcher::open_mpi &&
+                                      placement.size > 1 && placement.address && placement.port;
+    if (!mpi::is_alone() || !can_meet_without_mpi) {
+      return launch(MPI_COMM_WORLD, options);
+    }
   }
 #endif
   if (placement.size == 1) {
+    check_is_alone(placement, /*has_mpi=*/false);
     ThreadRendezvous::Table table(1);
     ThreadRendezvous alone(table, 0);
     return Runtime(join(alone, options));
@@ -67,7 +76,12 @@ Runtime Runtime::launch(const RuntimeOptions& options) {
     return launch_as(find_placement(options), options);
   } catch (...) {
     const Error error = Error::from(std::current_exception());
-    throw Error(error.code(), "launch", error.reason(), error.ranks());
+    // A mistyped variable may be the cause, and a launch that fails has no log.
+    std::string reason = error.reason();
+    for (const std::string& sentence : describe_unknown_variables()) {
+      reason += "; " + sentence;
+    }
+    throw Error(error.code(), "launch", reason, error.ranks());
   }
 }
 

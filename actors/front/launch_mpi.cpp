@@ -3,12 +3,16 @@
 #include "actors/front/engine.hpp"
 #include "actors/front/join.hpp"
 #include "transport/mpi/mpi_rendezvous.hpp"
+#include "transport/rendezvous/launcher.hpp"
 
 namespace antiphon {
 Runtime launch(MPI_Comm communicator, const RuntimeOptions& options) {
   if (!mpi::is_running()) {
     throw Error(ErrorCode::invalid_argument, "launch",
                 "`communicator` cannot be used before MPI has been initialised");
+  }
+  if (communicator == MPI_COMM_WORLD && mpi::is_alone()) {
+    check_is_alone(find_placement({}), /*has_mpi=*/true);
   }
   Timeout timeout = Settings().timeout;
   try {

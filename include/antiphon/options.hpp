@@ -37,6 +37,7 @@ enum class TransportKind : std::uint8_t {
 };
 
 /// A field that is left empty comes from the environment variable named, else from its default.
+/// Timeouts must be positive, except that `shutdown_timeout` may be zero.
 struct RuntimeOptions {
   /// ANTIPHON_TRANSPORT; automatic.
   std::optional<TransportKind> transport{};
@@ -59,7 +60,8 @@ struct RuntimeOptions {
   /// This process's place in the job, both or neither. By default, the launcher's variables.
   std::optional<int> rank{};
   std::optional<int> world_size{};
-  /// Where rank 0 waits for the others. MASTER_ADDR, or what the launcher implies.
+  /// The name or IP address of rank 0's host, without a port. MASTER_ADDR, or what the launcher
+  /// implies.
   std::optional<std::string> master_address{};
   /// ANTIPHON_MASTER_PORT, else MASTER_PORT, or what the launcher implies.
   std::optional<int> master_port{};
@@ -70,17 +72,21 @@ struct RuntimeOptions {
 
   /// The interface, or the address, at which TCP peers find this rank. ANTIPHON_INTERFACE.
   std::optional<std::string> network_interface{};
-  /// What every connection must prove that it knows. ANTIPHON_SECRET.
+  /// What every connection must prove that it knows. Without one, the ranks on a host must belong
+  /// to one user. ANTIPHON_SECRET.
   std::optional<std::string> secret{};
-  /// Lets a job without a secret listen beyond loopback, where anybody could join it.
+  /// Lets a job without a secret listen beyond loopback, and lets anybody who can reach it join.
   /// ANTIPHON_INSECURE; false.
   std::optional<bool> insecure{};
-  /// Joins hosts by TCP with TLS 1.3, keyed by the job's secret. The same on all ranks.
-  /// ANTIPHON_TLS; false.
+  /// Which TCP links use TLS 1.3, keyed by the job's secret. The same on all ranks. ANTIPHON_TLS.
+  /// - Unset: those that leave the host, if the job has a secret, given or made up by rank 0. MPI
+  ///   and NCCL are used as they are, and the library does not encrypt their traffic.
+  /// - true: all. Hosts are then joined by TCP instead of MPI, and `nccl` is off by default.
+  /// - false: none.
   std::optional<bool> tls{};
 
   /// Lets NCCL carry operations on GPUs, where it can. Its connections are neither authenticated
-  /// nor encrypted. ANTIPHON_NCCL; true, unless `tls` is.
+  /// nor encrypted. ANTIPHON_NCCL; true, unless `tls` is true.
   std::optional<bool> nccl{};
   /// The file to load it from. ANTIPHON_NCCL_LIBRARY; the one that the process has, else
   /// libnccl.so.2.
@@ -89,7 +95,7 @@ struct RuntimeOptions {
   /// Gets the log in order, one entry at a time, on a completion thread. Without it, the log goes
   /// to stderr.
   std::function<void(const LogEntry&)> log{};
-  /// The least that is logged. ANTIPHON_LOG; `info` with a `log` function, and else `off`.
+  /// The least that is logged. ANTIPHON_LOG; `info` with a `log` function, and else `warning`.
   std::optional<LogLevel> log_level{};
   /// Where each rank writes a timeline of its operations, for Perfetto. ANTIPHON_TRACE; nowhere.
   std::optional<std::string> trace_directory{};

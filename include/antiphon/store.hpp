@@ -8,8 +8,8 @@
 namespace antiphon {
 
 /// A key-value store that all ranks of a job can reach, through which they find each other: pass
-/// one in `RuntimeOptions::store`. The job's secret travels through it, so only the job should be
-/// able to read it.
+/// one in `RuntimeOptions::store`. Rank 0 makes up a secret that travels through it. If strangers
+/// can read the store, set `RuntimeOptions::secret` too, which never does.
 ///
 /// It is called only during `launch`, on that thread, and what it throws fails `launch`. Whatever
 /// serves it must last until every rank's `launch` has returned. Keys are text that begins with

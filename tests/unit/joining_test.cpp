@@ -2,6 +2,7 @@
 #include "tests/support/sockets.hpp"
 #include "transport/rendezvous/store_rendezvous.hpp"
 #include "transport/rendezvous/tcp_rendezvous.hpp"
+#include "transport/rendezvous/whereabouts.hpp"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -33,11 +34,34 @@ class MemoryStore final : public Store {
   std::map<std::string, std::string> values_;
 };
 
+/// Hands out values in which `from` has become `to`, as a faulty or hostile network might.
+class AlteringStore final : public Store {
+ public:
+  AlteringStore(std::string from, std::string to) : from_(std::move(from)), to_(std::move(to)) {}
+
+  bool insert(const std::string& key, const std::string& value) override {
+    return values_.insert(key, value);
+  }
+  std::optional<std::string> get(const std::string& key) override {
+    auto value = values_.get(key);
+    for (std::size_t at = 0; value && (at = value->find(from_)) != std::string::npos;) {
+      value->replace(at, from_.size(), to_);
+    }
+    return value;
+  }
+
+ private:
+  MemoryStore values_;
+  std::string from_;
+  std::string to_;
+};
+
 /// Where the ranks of a test meet: at a free port, or at a store.
 class Site {
  public:
   explicit Site(bool has_store = false)
       : store_(has_store ? std::make_shared<MemoryStore>() : nullptr) {}
+  explicit Site(std::shared_ptr<Store> store) : store_(std::move(store)) {}
 
   [[nodiscard]] const LoopbackSocket& socket() const { return socket_; }
   [[nodiscard]] Store& store() const { return *store_; }
@@ -48,6 +72,7 @@ class Site {
     options.world_size = size;
     options.master_address = options.master_address.value_or("localhost");
     options.master_port = socket_.port();
+    options.network_interface = "lo";  // With a secret, rank 0 would listen on every address.
     options.store = store_;
     return std::async(std::launch::async, [options] {
       const Runtime runtime = Runtime::launch(options);
@@ -180,6 +205,20 @@ BOOST_AUTO_TEST_CASE(secrets_that_differ_are_named_at_a_store_too) {
   const Site site(/*has_store=*/true);
   for (auto& rank : std::array{site.start(0, 2, {.secret = "sesame"}), site.start(1, 2)}) {
     CHECK_FAILS(rank, mismatch, "different secrets");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(altering_what_decides_on_encryption_fails_the_launch) {
+  const std::string machine = Whereabouts::of_this_process().machine;
+  using Case = std::array<std::string, 3>;
+  for (const auto& [from, to, error] :
+       {Case{"tls=auto", "tls=0   ", "settings differ"},
+        Case{machine, std::string(machine.size(), 'x'), "altered on the way"}}) {
+    const Site site(std::make_shared<AlteringStore>(from, to));
+    const RuntimeOptions options{.transport = TransportKind::tcp, .secret = "sesame"};
+    for (auto& rank : std::array{site.start(0, 2, options), site.start(1, 2, options)}) {
+      CHECK_FAILS(rank, mismatch, error);
+    }
   }
 }
 

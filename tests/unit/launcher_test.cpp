@@ -1,5 +1,6 @@
 #include "tests/support/check.hpp"
 #include "tests/support/process.hpp"
+#include "transport/rendezvous/host_list.hpp"
 #include "transport/rendezvous/launcher.hpp"
 
 #include <list>
@@ -64,9 +65,14 @@ BOOST_AUTO_TEST_CASE(under_slurm_the_ranks_meet_on_the_first_node_at_a_port_of_t
   variables.back().second = "1";
   CHECK(placement_under(variables).port != first.port);
 
-  CHECK_EQ(first_host_of("a,b[1-2]"), "a");
-  CHECK_EQ(first_host_of("rack[2,4]-n[7-9].ib,x"), "rack2-n7.ib");
-  CHECK_EQ(first_host_of("broken[1"), "broken");
+  using Names = std::vector<std::string>;
+  CHECK_EQ(first.other_hosts, Names{"gpu04", "gpu05", "gpu09", "cpu1"});
+  CHECK_EQ(expand_host_list("rack[2,4]-n[9-10].ib,x"),
+           Names{"rack2-n9.ib", "rack2-n10.ib", "rack4-n9.ib", "rack4-n10.ib", "x"});
+  for (const char* malformed :
+       {"n[1", "n[2-1]", "n[a]", "n[]", "a,,b", "n[0-18446744073709551615]"}) {
+    CHECK_EQ(expand_host_list(malformed), Names{});
+  }
 }
 
 BOOST_AUTO_TEST_CASE(half_a_placement_is_not_mistaken_for_a_job_of_one) {

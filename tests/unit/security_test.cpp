@@ -115,6 +115,48 @@ BOOST_AUTO_TEST_CASE(tls_fails_with_another_secret_or_another_ranks_key) {
   }
 }
 
+/// How many of the TLS records in `wire` have the size of a KeyUpdate message.
+int count_key_updates(std::string_view wire) {
+  constexpr std::size_t header_bytes = 5;
+  constexpr std::size_t key_update_bytes = 5 + 1 + 16;  // The message, its type, and the tag.
+  int count = 0;
+  while (wire.size() >= header_bytes) {
+    const std::size_t bytes =
+        (static_cast<unsigned char>(wire[3]) * 256U) + static_cast<unsigned char>(wire[4]);
+    count += bytes == key_update_bytes ? 1 : 0;
+    wire.remove_prefix(std::min(wire.size(), header_bytes + bytes));
+  }
+  return count;
+}
+
+BOOST_AUTO_TEST_CASE(tls_renews_its_keys_in_both_directions_and_loses_no_byte) {
+  std::array<int, 2> ends{};
+  BOOST_REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
+  const std::array streams{Tls(0, Secret("sesame"), 3000).secure(Descriptor(ends[0]), 1),
+                           Tls(1, Secret("sesame"), 3000).secure(Descriptor(ends[1]), 0)};
+  for (int round = 0; round < 3; ++round) {
+    streams[0]->establish();
+    streams[1]->establish();
+  }
+  for (const std::size_t sender : {0U, 1U}) {
+    std::vector<std::byte> sent;
+    for (int piece = 0; piece < 10; ++piece) {
+      const std::vector bytes(1000, static_cast<std::byte>(piece));
+      CHECK_EQ(streams[sender]->write({Bytes(bytes), Bytes()}).bytes, bytes.size());
+      sent.insert(sent.end(), bytes.begin(), bytes.end());
+    }
+    std::string wire(20'000, '\0');
+    const ssize_t waiting = recv(ends[1 - sender], wire.data(), wire.size(), MSG_PEEK);
+    BOOST_REQUIRE(waiting > 0);
+    wire.resize(static_cast<std::size_t>(waiting));
+    CHECK_EQ(count_key_updates(wire), 3);
+    std::vector<std::byte> received(sent.size());
+    CHECK_EQ(streams[1 - sender]->read({MutableBytes(received), MutableBytes()}).bytes,
+             sent.size());
+    CHECK(received == sent);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(tls_is_refused_where_it_would_protect_nothing) {
   CHECK_FAILS([] { return Runtime::launch({.transport = TransportKind::mpi, .tls = true}); },
               invalid_argument, "ANTIPHON_TLS");

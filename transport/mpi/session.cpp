@@ -96,6 +96,13 @@ void ensure_running() {
   }
 }
 
+bool is_alone() {
+  const std::scoped_lock lock(call_mutex());
+  int size = 0;
+  check(MPI_Comm_size(MPI_COMM_WORLD, &size), "MPI_Comm_size");
+  return size == 1;
+}
+
 void forgo_finalize() noexcept { session().has_lost_a_rank = true; }
 
 void require_thread_support() {

@@ -23,6 +23,9 @@ bool is_running();
 /// cannot be started twice, and another runtime may follow this one.
 void ensure_running();
 
+/// Whether MPI_COMM_WORLD has only this process. MPI must be running.
+bool is_alone();
+
 /// Takes back that promise to finalise. MPI_Finalize would wait for a rank that has been lost.
 void forgo_finalize() noexcept;
 

@@ -46,7 +46,7 @@ std::optional<Error> Applicant::conflict_with(const Applicant& other) const {
                  {rank, other.rank});
   };
   if (protocol != other.protocol) {
-    return differ("protocol versions", protocol, other.protocol);
+    return differ("releases of Antiphon and their protocol versions", protocol, other.protocol);
   }
   return size != other.size ? std::optional(differ("world sizes", size, other.size)) : std::nullopt;
 }

@@ -4,6 +4,7 @@
 
 #include "runtime/settings.hpp"
 #include "runtime/text.hpp"
+#include "transport/rendezvous/host_list.hpp"
 
 #include <fmt/core.h>
 
@@ -55,9 +56,19 @@ struct Row {
   std::optional<bool> one_host;
 };
 
+/// Whether `srun` started this process. A batch script and the shell of `salloc` have the variables
+/// of their whole allocation, but are one process.
+bool is_in_slurm_step() {
+  const auto step = first_set({"SLURM_STEP_ID", "SLURM_STEPID"});
+  if (!step) {
+    return environment("ENVIRONMENT") != "BATCH";
+  }
+  // Slurm gives those the highest 32-bit numbers, and prints them with or without a sign.
+  return parse_number<std::int32_t>(step->value).value_or(-1) >= 0;
+}
+
 Row slurm_row() {
-  // A batch script has the variables of its whole allocation, but is one process.
-  if (environment("ENVIRONMENT") == "BATCH" && !first_set({"SLURM_STEP_ID", "SLURM_STEPID"})) {
+  if (!is_in_slurm_step()) {
     return {};
   }
   const auto size = first_set({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"});
@@ -75,6 +86,27 @@ Row row_of(Placement::Launcher launcher, const char* rank, const char* size,
           here ? std::optional(here == environment(size)) : std::nullopt};
 }
 
+/// PMIX_RANK, unless it comes from Slurm, which has a row of its own, or from an Open MPI that has
+/// started alone, which sets the variable for itself.
+std::optional<Named> pmix_rank() {
+  const bool is_from_prterun = environment("PRTE_LAUNCHED").has_value();
+  const bool is_from_mpi = environment("OMPI_MCA_ess") == "singleton";
+  return is_from_prterun || !(is_from_mpi || slurm_row().rank) ? first_set({"PMIX_RANK"})
+                                                               : std::nullopt;
+}
+
+/// For `mpiexec -pmi-port` and `prterun`. The user can give the size that they leave out.
+Row rank_only_row() {
+  const auto rank = environment("PMI_ID") ? first_set({"PMI_ID"}) : pmix_rank();
+  if (!rank) {
+    return {};
+  }
+  if (const auto size = first_set({"WORLD_SIZE"})) {
+    return {Placement::Launcher::variables, rank, size, {}};
+  }
+  return {Placement::Launcher::rank_only, rank, Named{"", "1"}, {}};
+}
+
 Row first_row(const RuntimeOptions& options) {
   using Launcher = Placement::Launcher;
   const std::initializer_list<Row> rows{
@@ -86,6 +118,7 @@ Row first_row(const RuntimeOptions& options) {
       row_of(Launcher::open_mpi, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
              "OMPI_COMM_WORLD_LOCAL_SIZE"),
       row_of(Launcher::mpich, "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
+      rank_only_row(),
       slurm_row()};
   const bool is_explicit = options.rank || options.world_size;
   const auto considered = std::span(rows).first(is_explicit ? 1 : rows.size());
@@ -144,20 +177,41 @@ std::optional<int> port_for(const RuntimeOptions& options, const Placement& plac
   return 20'000 + static_cast<int>(hash % 9000);
 }
 
+/// Under Slurm, rank 0 is on one of the step's nodes. `srun -m arbitrary` and heterogeneous steps
+/// need not put it on the first, and no variable says which it is.
+void add_slurm_nodes(Placement& placement) {
+  const auto nodes = first_set({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"});
+  if (!nodes) {
+    return;
+  }
+  const std::vector<std::string> hosts = expand_host_list(nodes->value);
+  if (hosts.empty()) {
+    refuse_setting(nodes->name, nodes->value, "a list of hosts, such as gpu[03-05],cpu1");
+  }
+  placement.address = hosts.front();
+  placement.other_hosts.assign(hosts.begin() + 1, hosts.end());
+  if (hosts.size() == 1) {
+    placement.one_host = true;
+  }
+}
+
 }  // namespace
 
-std::string first_host_of(std::string_view node_list) {
-  std::string host;
-  while (true) {
-    const std::size_t stop = node_list.find_first_of(",[");
-    host += node_list.substr(0, stop);
-    const std::size_t close = node_list.find(']');
-    if (stop == std::string_view::npos || node_list[stop] == ',' ||
-        close == std::string_view::npos || close < stop) {
-      return host;
-    }
-    host += node_list.substr(stop + 1, node_list.find_first_of(",-]", stop) - stop - 1);
-    node_list.remove_prefix(close + 1);
+void check_is_alone(const Placement& placement, bool has_mpi) {
+  const std::string mpi = "MPI_COMM_WORLD has the size 1, so this MPI may not know the launcher";
+  if (placement.launcher == Placement::Launcher::rank_only) {
+    throw Error(ErrorCode::invalid_argument, "launch",
+                fmt::format("{}, but that launcher does not give the world size{}: set WORLD_SIZE, "
+                            "MASTER_ADDR and MASTER_PORT, or use the mpirun of the MPI that "
+                            "Antiphon was built with",
+                            placement.origin, has_mpi ? ", and " + mpi : ""));
+  }
+  if (placement.size > 1) {
+    throw Error(
+        ErrorCode::mismatch, "launch",
+        fmt::format("{}, but {}: use the mpirun of the MPI that Antiphon was built with, or "
+                    "set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT",
+                    placement.origin, mpi));
   }
 }
 
@@ -168,19 +222,23 @@ Placement find_placement(const RuntimeOptions& options) {
     return placement;
   }
   placement.launcher = row.launcher;
+  const Named& origin = row.launcher == Placement::Launcher::rank_only ? *row.rank : *row.size;
+  placement.origin = fmt::format("{} is {}", origin.name, origin.value);
+  if (row.launcher == Placement::Launcher::rank_only) {
+    return placement;
+  }
   placement.size = row.size->within(1, max_ranks);
   placement.rank = row.rank->within(0, placement.size - 1);
   placement.one_host = row.one_host;
   placement.job_name = job_name_under(row.launcher);
   placement.port = port_for(options, placement);
-  placement.address = options.master_address ? options.master_address : environment("MASTER_ADDR");
+  const std::string given(trimmed(options.master_address.value_or("")));
+  placement.address = given.empty() ? environment("MASTER_ADDR") : given;
   // Slurm may set MPICH's variables too.
   const bool may_be_slurm =
       row.launcher == Placement::Launcher::mpich || row.launcher == Placement::Launcher::slurm;
-  if (const auto nodes = first_set({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"});
-      !placement.address && nodes && may_be_slurm) {
-    placement.address = first_host_of(nodes->value);
-    placement.one_host = placement.address == nodes->value ? true : placement.one_host;
+  if (!placement.address && may_be_slurm) {
+    add_slurm_nodes(placement);
   }
   if (!placement.address && placement.one_host == true) {
     placement.address = "localhost";

@@ -25,6 +25,8 @@ class Rendezvous {
   [[nodiscard]] virtual bool is_private() const noexcept { return true; }
   /// The IP address by which this rank reached the others, if it knows of one.
   [[nodiscard]] virtual std::string local_address() { return {}; }
+  /// The IP address at which this rank reached rank 0, if it called rank 0 directly.
+  [[nodiscard]] virtual std::string master_address() { return {}; }
 
   /// Throws an `Error` that says why, unless this rank can have links over MPI.
   virtual void check_mpi_links() const;

@@ -33,7 +33,7 @@ class TcpHost final : public TcpParty {
     acceptor_.close();
     if (!failure_ && !all_have_come()) {
       if (strangers_ > 0) {
-        remark += fmt::format("{}{} caller(s) with another secret or job name tried to join",
+        remark += fmt::format("{}{} caller(s) with another secret, user or job name tried to join",
                               remark.empty() ? "" : "; ", strangers_);
       }
       fail(absence_of(absent(), place(), deadline_ - start, remark));
@@ -97,21 +97,30 @@ class TcpHost final : public TcpParty {
         asio::co_spawn(io(), admit(std::move(socket)), asio::detached);
       }
     } catch (const std::system_error& error) {
-      if (acceptor_.is_open() && tcp::lacks_descriptors(error.code())) {
-        fail({ErrorCode::resource_exhausted,
-              "launch",
-              fmt::format("rank 0 has too many open files to meet {} ranks (ulimit -n)", size()),
-              {0}});
-      }
+      fail_if_out_of_descriptors(error);
+    }
+  }
+
+  void fail_if_out_of_descriptors(const std::system_error& error) {
+    if (acceptor_.is_open() && tcp::lacks_descriptors(error.code())) {
+      fail({ErrorCode::resource_exhausted,
+            "launch",
+            fmt::format("rank 0 has too many open files to meet {} ranks (ulimit -n)", size()),
+            {0}});
     }
   }
 
   // Whatever goes wrong here only ends this connection.
   asio::awaitable<void> admit(tcp::Socket socket) {
     const tcp::TimeLimit limit(socket, handshake_limit);
-    const bool trusted = co_await lobby_.challenge(socket, secret(), 0);
-    if (!trusted) {
-      ++strangers_;
+    try {
+      const tcp::Greeting greeting = co_await lobby_.challenge(socket, credentials(), 0);
+      if (greeting != tcp::Greeting::trusted) {
+        ++strangers_;
+        co_return;
+      }
+    } catch (const std::system_error& error) {
+      fail_if_out_of_descriptors(error);
       co_return;
     }
     const std::string note = co_await read_note(socket);

@@ -17,7 +17,8 @@ namespace antiphon {
 class TcpParty : public Rendezvous {
  public:
   explicit TcpParty(Meeting meeting)
-      : meeting_(std::move(meeting)), secret_(meeting_.admission.secret) {}
+      : meeting_(std::move(meeting)),
+        credentials_{Secret(meeting_.admission.secret), meeting_.admission.same_user_only()} {}
 
   [[nodiscard]] int rank() const noexcept override { return meeting_.self.rank; }
   [[nodiscard]] int size() const noexcept override { return meeting_.self.size; }
@@ -33,7 +34,7 @@ class TcpParty : public Rendezvous {
   static std::string note_of(std::string_view text);
 
   [[nodiscard]] const Meeting& meeting() const noexcept { return meeting_; }
-  [[nodiscard]] const Secret& secret() const noexcept { return secret_; }
+  [[nodiscard]] const Credentials& credentials() const noexcept { return credentials_; }
   [[nodiscard]] asio::io_context& io() noexcept { return io_; }
   [[nodiscard]] TimePoint next_deadline(std::chrono::seconds extra = {}) const noexcept {
     return meeting_.admission.timeout.after(TimePoint::clock::now() + extra);
@@ -45,7 +46,7 @@ class TcpParty : public Rendezvous {
 
  private:
   Meeting meeting_;
-  Secret secret_;
+  Credentials credentials_;
   asio::io_context io_{1};
 };
 

@@ -22,15 +22,40 @@ struct Venue {
   std::string remark;
 };
 
+/// The ranks were given a loopback address. Those of other hosts may have been given a real one.
+Venue venue_for_loopback(const Meeting& meeting, const std::string& loopback) {
+  const Admission& admission = meeting.admission;
+  if (meeting.one_host == true) {
+    return {loopback, loopback, {}};
+  }
+  if (admission.secret.empty()) {
+    return {
+        loopback, loopback,
+        "only ranks of this host can, since rank 0 listens on loopback. For several hosts, give "
+        "every rank the same ANTIPHON_SECRET, and an address of rank 0's host as MASTER_ADDR"};
+  }
+  const bool keeps_to_loopback =
+      admission.network_interface == "lo" || is_loopback(admission.network_interface);
+  if (keeps_to_loopback) {
+    return {loopback, loopback, {}};
+  }
+  return {loopback, {}, "ranks on other hosts need an address of rank 0's host as MASTER_ADDR"};
+}
+
 Venue choose_venue(const Meeting& meeting) {
   const std::string& given = meeting.master.address;
   const auto literal = parse_address(given);
+  if (!literal && !is_host_name(given)) {
+    refuse_setting(
+        "MASTER_ADDR or `master_address`", given,
+        "only a host name or an IP address; the port goes in MASTER_PORT or `master_port`");
+  }
   if (literal && is_loopback(*literal)) {
-    return {*literal, *literal, {}};
+    return venue_for_loopback(meeting, *literal);
   }
   const std::string loopback = "127.0.0.1";
   if (meeting.one_host == true || lowered(given) == "localhost") {
-    return {loopback, loopback, {}};
+    return venue_for_loopback(meeting, loopback);
   }
   if (literal) {
     meeting.admission.require_secret_for(*literal);
@@ -48,6 +73,26 @@ Venue choose_venue(const Meeting& meeting) {
     meeting.admission.require_secret_for(given);
   }
   return {loopback, loopback, "only ranks of this host can, since the job has no ANTIPHON_SECRET"};
+}
+
+/// The address to listen on may be one that NAT or a load balancer leads to this host.
+std::unique_ptr<Rendezvous> host_at(const Meeting& meeting, const Venue& venue) {
+  try {
+    return host_meeting(meeting, venue.listened, venue.remark);
+  } catch (const std::system_error& error) {
+    if (error.code().value() != EADDRNOTAVAIL) {
+      throw;
+    }
+  }
+  const std::string problem = fmt::format(
+      "{} (MASTER_ADDR or `master_address`) is not an address of rank 0's host, which has {}",
+      venue.listened, describe_local_addresses());
+  if (meeting.admission.secret.empty()) {
+    throw Error(ErrorCode::system, "launch",
+                fmt::format("could not listen at {}: {}; give rank 0 one of those",
+                            to_string(meeting.master), problem));
+  }
+  return host_meeting(meeting, {}, problem);
 }
 
 /// The port is taken. If that is by another rank 0 of this job, both are told so.
@@ -72,11 +117,14 @@ std::unique_ptr<Rendezvous> meet_over_tcp(const Meeting& meeting) try {
   const Venue venue = choose_venue(meeting);
   Meeting there = meeting;
   there.master.address = venue.called;
+  if (is_loopback(venue.called)) {
+    there.other_hosts.clear();
+  }
   if (meeting.self.rank != 0) {
     return attend_meeting(there);
   }
   try {
-    return host_meeting(there, venue.listened, venue.remark);
+    return host_at(there, venue);
   } catch (const std::system_error& error) {
     if (error.code() != asio::error::address_in_use) {
       throw;

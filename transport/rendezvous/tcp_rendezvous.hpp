@@ -7,6 +7,8 @@
 
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 namespace antiphon {
 
@@ -16,6 +18,8 @@ struct Meeting {
   Endpoint master;  ///< Its address may be a name.
   std::optional<bool> one_host;
   Admission admission;
+  /// Further hosts on which rank 0 may be, if the launcher does not say which one it is on.
+  std::vector<std::string> other_hosts{};  // NOLINT(readability-redundant-member-init)
 };
 
 /// Blocks until all ranks have come, in any order. Throws `Error`.

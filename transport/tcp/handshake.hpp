@@ -16,11 +16,11 @@
 
 namespace antiphon::tcp {
 
-/// What the caller makes of the listener.
-enum class Greeting : std::uint8_t { trusted, other_secret, other_program };
+/// What one end makes of the other.
+enum class Greeting : std::uint8_t { trusted, other_secret, other_user, other_program };
 
-/// The listener's part. Returns whether the caller knows `secret`, and meant to call `listener`.
-asio::awaitable<bool> challenge(Socket& socket, const Secret& secret, int listener);
-asio::awaitable<Greeting> respond(Socket& socket, const Secret& secret, int listener);
+/// The listener's part. It trusts a caller that has the credentials, and meant to call `listener`.
+asio::awaitable<Greeting> challenge(Socket& socket, const Credentials& credentials, int listener);
+asio::awaitable<Greeting> respond(Socket& socket, const Credentials& credentials, int listener);
 
 }  // namespace antiphon::tcp

@@ -61,12 +61,13 @@ asio::awaitable<Socket> Lobby::accept_next(Acceptor& acceptor) {
   }
 }
 
-asio::awaitable<bool> Lobby::challenge(Socket& socket, const Secret& secret, int listener) {
+asio::awaitable<Greeting> Lobby::challenge(Socket& socket, const Credentials& credentials,
+                                           int listener) {
   if (places_->size() >= capacity_) {
     drop_oldest();
   }
   const Place place(places_, socket);
-  co_return co_await tcp::challenge(socket, secret, listener);
+  co_return co_await tcp::challenge(socket, credentials, listener);
 }
 
 }  // namespace antiphon::tcp

@@ -19,7 +19,7 @@ class Lobby {
   /// Throws once the acceptor has been closed or shut down, and for want of descriptors.
   asio::awaitable<Socket> accept_next(Acceptor& acceptor);
   /// `tcp::challenge`, while holding a place.
-  asio::awaitable<bool> challenge(Socket& socket, const Secret& secret, int listener);
+  asio::awaitable<Greeting> challenge(Socket& socket, const Credentials& credentials, int listener);
 
  private:
   using Places = std::list<Socket*>;

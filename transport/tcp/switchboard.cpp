@@ -77,10 +77,14 @@ struct Switchboard::Operator {
   // Whatever goes wrong here only ends this connection.
   static asio::awaitable<void> take_call(Self self, tcp::Lobby lobby, tcp::Socket socket) {
     const tcp::TimeLimit limit(socket, connect_limit);
-    const bool trusted = co_await lobby.challenge(socket, self->secret_, self->rank_);
-    if (!trusted) {
-      self->log_.warning(fmt::format("turned away {}, which does not know the job's secret",
-                                     socket.remote_endpoint().address().to_string()));
+    const std::string caller = socket.remote_endpoint().address().to_string();
+    const tcp::Greeting greeting =
+        co_await lobby.challenge(socket, self->credentials_, self->rank_);
+    if (greeting != tcp::Greeting::trusted) {
+      self->log_.warning(fmt::format("turned away {}, which {}", caller,
+                                     greeting == tcp::Greeting::other_user
+                                         ? "belongs to another user"
+                                         : "does not know the job's secret"));
       co_return;
     }
     int peer = 0;
@@ -127,7 +131,7 @@ struct Switchboard::Operator {
       const tcp::TimeLimit limit(socket, connect_limit);
       co_await tcp::connect_to(socket, self.endpoints_[static_cast<std::size_t>(peer)]);
     }
-    const tcp::Greeting greeting = co_await tcp::respond(socket, self.secret_, peer);
+    const tcp::Greeting greeting = co_await tcp::respond(socket, self.credentials_, peer);
     if (greeting != tcp::Greeting::trusted) {
       co_return false;
     }
@@ -153,7 +157,10 @@ struct Switchboard::Operator {
     const std::string reason = error == asio::error::operation_aborted
                                    ? fmt::format("no answer in {} s", connect_limit.count())
                                    : error.message();
-    return {{fmt::format("could not connect to {}: {}", place, reason)}, patience};
+    return {{fmt::format("could not connect to {}: {} (ANTIPHON_INTERFACE or `network_interface` "
+                         "chooses a rank's address)",
+                         place, reason)},
+            patience};
   }
 
   static asio::awaitable<void> examine(Self self, int peer, asio::any_io_executor executor) {
@@ -165,7 +172,7 @@ struct Switchboard::Operator {
       const tcp::TimeLimit limit(socket, brief_limit);
       try {
         co_await tcp::connect_to(socket, self->endpoints_[static_cast<std::size_t>(peer)]);
-        const tcp::Greeting greeting = co_await tcp::respond(socket, self->secret_, peer);
+        const tcp::Greeting greeting = co_await tcp::respond(socket, self->credentials_, peer);
         has_gone = greeting != tcp::Greeting::trusted;
         again = false;
       } catch (const std::system_error& error) {
@@ -185,7 +192,7 @@ Switchboard::Switchboard(TcpListener listener, Directory directory, Log log)
     : rank_(directory.rank),
       listener_(std::move(listener)),
       endpoints_(std::move(directory.endpoints)),
-      secret_(std::move(directory.secret)),
+      credentials_(std::move(directory.credentials)),
       patience_(directory.patience),
       log_(std::move(log)),
       calling_(endpoints_.size()) {}

@@ -30,7 +30,8 @@ struct TcpListener {
 struct Directory {
   int rank = 0;
   std::vector<Endpoint> endpoints;  ///< By peer. Those that it does not call have no address.
-  Secret secret;
+  std::vector<bool> encrypted;      ///< By peer. Both ends of a link must say the same.
+  Credentials credentials;
   /// How long a call is tried again, if the network fails it.
   std::chrono::nanoseconds patience{};
 };
@@ -82,7 +83,7 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
   const int rank_;
   TcpListener listener_;
   const std::vector<Endpoint> endpoints_;
-  const Secret secret_;
+  const Credentials credentials_;
   const std::chrono::nanoseconds patience_;
   const Log log_;
 

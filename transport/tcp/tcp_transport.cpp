@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <utility>
@@ -20,10 +21,13 @@ namespace {
 /// sleep.
 class TcpTransport final : public Transport {
  public:
-  TcpTransport(TcpListener listener, Directory directory, bool uses_tls, Log log)
+  TcpTransport(TcpListener listener, Directory directory, Log log)
       : rank_(directory.rank),
         on_loopback_(is_loopback(listener.endpoint.address)),
-        tls_(uses_tls ? std::optional(Tls(rank_, directory.secret)) : std::nullopt),
+        encrypted_(directory.encrypted),
+        tls_(std::ranges::count(encrypted_, true) > 0
+                 ? std::optional(Tls(rank_, directory.credentials.secret))
+                 : std::nullopt),
         switchboard_(std::make_shared<Switchboard>(std::move(listener), std::move(directory),
                                                    std::move(log))),
         sockets_(make_set()),
@@ -134,8 +138,9 @@ class TcpTransport final : public Transport {
         throw_system_error("watch the connection to it");
       }
       tune_for_frames(call.socket, on_loopback_);
-      link.connect(tls_ ? tls_->secure(std::move(call.socket), call.peer)
-                        : std::make_unique<PlainStream>(std::move(call.socket)),
+      link.connect(encrypted_[static_cast<std::size_t>(call.peer)]
+                       ? tls_->secure(std::move(call.socket), call.peer)
+                       : std::make_unique<PlainStream>(std::move(call.socket)),
                    [this, peer = call.peer] { switchboard_->examine(*poller_, peer); });
     } catch (const Error& error) {
       call.socket = {};
@@ -146,6 +151,7 @@ class TcpTransport final : public Transport {
   int rank_;
 
   bool on_loopback_;
+  std::vector<bool> encrypted_;
   std::optional<Tls> tls_;
 
   std::shared_ptr<Switchboard> switchboard_;
@@ -158,10 +164,8 @@ class TcpTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_tcp_transport(TcpListener listener, Directory directory,
-                                              bool uses_tls, Log log) {
-  return std::make_unique<TcpTransport>(std::move(listener), std::move(directory), uses_tls,
-                                        std::move(log));
+std::unique_ptr<Transport> make_tcp_transport(TcpListener listener, Directory directory, Log log) {
+  return std::make_unique<TcpTransport>(std::move(listener), std::move(directory), std::move(log));
 }
 
 }  // namespace antiphon

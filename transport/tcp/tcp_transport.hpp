@@ -10,7 +10,6 @@ namespace antiphon {
 
 /// Links over TCP, each made when either end first needs it. It serves every rank that has an
 /// address in the directory, and carries bodies of up to `max_tcp_body_bytes`.
-std::unique_ptr<Transport> make_tcp_transport(TcpListener listener, Directory directory,
-                                              bool uses_tls, Log log);
+std::unique_ptr<Transport> make_tcp_transport(TcpListener listener, Directory directory, Log log);
 
 }  // namespace antiphon
