@@ -77,6 +77,7 @@ add_source_group(
   actors/collectives/post_mortem.cpp
   actors/collectives/prelude.cpp
   actors/collectives/workspace.cpp
+  actors/kernels/cpu/integer_average.cpp
   actors/kernels/identity.cpp
   actors/kernels/kernel.cpp
   actors/schedules/all_reduce.cpp

@@ -57,4 +57,16 @@ Number::Number(double value) noexcept : real(value) {
 
 Number::Number(const ConstBuffer& buffer) noexcept : Number(read(buffer)) {}
 
+Number Number::of(const ReduceOp::Factor& factor) {
+  return std::visit(
+      []<class T>(const T& value) {
+        if constexpr (std::same_as<T, std::monostate>) {
+          return Number(1.0);
+        } else {
+          return Number(ConstBuffer(value));
+        }
+      },
+      factor);
+}
+
 }  // namespace antiphon

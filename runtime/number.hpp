@@ -1,6 +1,7 @@
 #pragma once
 
 #include <antiphon/buffer.hpp>
+#include <antiphon/reduce_op.hpp>
 
 #include <cstdint>
 #include <optional>
@@ -12,6 +13,11 @@ struct Number {
   explicit Number(double value) noexcept;
   /// Reads the first element of a host buffer for which `is_real` holds.
   explicit Number(const ConstBuffer& buffer) noexcept;
+  /// For a factor that is a number or such a buffer. No factor counts as 1.
+  [[nodiscard]] static Number of(const ReduceOp::Factor& factor);
+
+  /// Whether `real` is not rounded.
+  [[nodiscard]] bool fits_double() const noexcept { return Number(real).whole == whole; }
 
   double real = 0;
   /// The value modulo 2^64, if it is a whole number that a 64-bit integer can hold.

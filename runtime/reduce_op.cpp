@@ -37,12 +37,14 @@ static_assert(std::endian::native == std::endian::little, "boxes and frames are 
 }
 
 /// The factor as a box holds it.
-double boxable_value(const ConstBuffer& factor) {
-  if (!holds_one_number(factor) || factor.device().type != DeviceType::cpu) {
+double boxable_value(const ReduceOp::Factor& factor) {
+  if (const auto* buffer = std::get_if<ConstBuffer>(&factor);
+      buffer != nullptr &&
+      (!holds_one_number(*buffer) || buffer->device().type != DeviceType::cpu)) {
     refuse("ReduceOp::box", "`factor` is not one real number in host memory");
   }
-  const Number number(factor);
-  if (is_integer(factor.type().data_type()) && Number(number.real).whole != number.whole) {
+  const Number number = Number::of(factor);
+  if (!number.fits_double()) {
     refuse("ReduceOp::box", "`factor` is an integer that a double cannot hold exactly");
   }
   return number.real;
@@ -53,6 +55,15 @@ double boxable_value(const ConstBuffer& factor) {
 ReduceOp ReduceOp::premul_sum(double factor) noexcept {
   ReduceOp op(PREMUL_SUM);
   op.factor_ = factor;
+  return op;
+}
+
+ReduceOp ReduceOp::premul_sum_by_integer(const Factor& integer) noexcept {
+  const Number number = Number::of(integer);
+  ReduceOp op = premul_sum(number.real);
+  if (!number.fits_double()) {
+    op.factor_ = integer;
+  }
   return op;
 }
 
@@ -71,8 +82,14 @@ ReduceOp ReduceOp::parse(std::string_view text) {
   }
   if (constexpr std::string_view opening = "premul_sum(";
       name.starts_with(opening) && name.ends_with(')')) {
-    if (const auto factor =
-            parse_number<double>(name.substr(opening.size(), name.size() - opening.size() - 1))) {
+    const std::string number = name.substr(opening.size(), name.size() - opening.size() - 1);
+    if (const auto factor = parse_number<std::uint64_t>(number)) {
+      return premul_sum(*factor);
+    }
+    if (const auto factor = parse_number<std::int64_t>(number); factor && *factor < 0) {
+      return premul_sum(*factor);
+    }
+    if (const auto factor = parse_number<double>(number)) {
       return premul_sum(*factor);
     }
   }
@@ -91,10 +108,8 @@ std::vector<std::byte> ReduceOp::box() const {
     refuse("ReduceOp::box", fmt::format("`op` is {}, which is no RedOpType", box.op));
   }
   if (!std::holds_alternative<std::monostate>(factor_)) {
-    const auto* buffer = std::get_if<ConstBuffer>(&factor_);
     box.has_factor = 1;
-    box.factor_bits = std::bit_cast<std::uint64_t>(buffer != nullptr ? boxable_value(*buffer)
-                                                                     : std::get<double>(factor_));
+    box.factor_bits = std::bit_cast<std::uint64_t>(boxable_value(factor_));
   }
   const Bytes bytes = object_bytes(box);
   return {bytes.begin(), bytes.end()};
@@ -132,6 +147,12 @@ std::string_view to_string(RedOpType op) noexcept {
 
 std::string to_string(const ReduceOp& op) {
   if (const auto* number = std::get_if<double>(&op.factor())) {
+    return fmt::format("PREMUL_SUM({})", *number);
+  }
+  if (const auto* number = std::get_if<std::int64_t>(&op.factor())) {
+    return fmt::format("PREMUL_SUM({})", *number);
+  }
+  if (const auto* number = std::get_if<std::uint64_t>(&op.factor())) {
     return fmt::format("PREMUL_SUM({})", *number);
   }
   if (const auto* buffer = std::get_if<ConstBuffer>(&op.factor())) {

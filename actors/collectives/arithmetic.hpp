@@ -22,7 +22,7 @@ struct Arithmetic {
   DataType type = DataType::byte;
   RedOpType op = RedOpType::SUM;
   Number factor{1.0};
-  int divisor = 1;
+  Scaling scaling;
   std::uint64_t identity = 0;  ///< From `identity_pattern`.
   /// The bytes of a unit, in each `Form`. A unit is a real number, an element of a custom
   /// reduction, or else a byte.
@@ -37,9 +37,9 @@ struct Arithmetic {
 
   void combine(Output out, Input a, Input b, std::size_t count) const {
     if (const Gpu* gpu = processor.gpu()) {
-      gpu->kernels().combine(processor.stream(), type, op, out, a, b, count);
+      gpu->kernels().combine(processor.stream(), type, op, out, a, b, count, scaling.scale);
     } else {
-      kernel->combine(out.form, a.form, b.form)(out.data, a.data, b.data, count);
+      kernel->combine(out.form, a.form, b.form)(out.data, a.data, b.data, count, scaling.scale);
     }
   }
 
@@ -53,9 +53,9 @@ struct Arithmetic {
 
   void finish(std::byte* output, Input from, std::size_t count) const {
     if (const Gpu* gpu = processor.gpu()) {
-      gpu->kernels().finish(processor.stream(), type, output, from, count, divisor);
+      gpu->kernels().finish(processor.stream(), type, op, output, from, count, scaling.divisor);
     } else {
-      kernel->finish(from.form)(output, from.data, count, divisor);
+      kernel->finish(from.form)(output, from.data, count, scaling.divisor);
     }
   }
 

@@ -162,7 +162,7 @@ bool Execution::take_in(const Step& step, const Range& range, Wire& wire) {
 bool Execution::combine_and_refill(const Step& step, const Range& range, Wire& wire) {
   const Step& send = steps_.front();
   const Range later = workspace_.range_of(send, range.segment + workspace_.window());
-  const bool divides = arithmetic_.divisor != 1;
+  const bool divides = arithmetic_.scaling.divisor != 1;
   if (later.count != range.count ||
       (divides && arithmetic_.bytes(Form::partial) != arithmetic_.bytes(Form::element))) {
     return false;
@@ -175,7 +175,7 @@ bool Execution::combine_and_refill(const Step& step, const Range& range, Wire& w
   const Bytes own = workspace_.read(step.from, range);
   workspace_.write(step.to, range, [&](MutableBytes to) {
     arithmetic_.kernel->combine_and_refill(to.data(), own.data(), theirs.data(), next.data(),
-                                           range.count);
+                                           range.count, arithmetic_.scaling.scale);
     if (divides) {
       arithmetic_.finish(to.data(), {to.data(), Form::partial}, range.count);
     }
@@ -235,7 +235,7 @@ void Execution::combine(const Step& step, const Range& range, Bytes other) {
                         {other.data(), form_of(step.other.space)}, range.count);
   };
   workspace_.write(step.to, range, [&](MutableBytes to) {
-    if (step.to.space == Space::partial || arithmetic_.divisor == 1) {
+    if (step.to.space == Space::partial || arithmetic_.scaling.divisor == 1) {
       combine_into(form_of(step.to.space), to);
       return;
     }

@@ -91,8 +91,7 @@ std::size_t frame_bytes_for(const CollectiveOperation& collective, bool lends, L
 
 Number factor_of(const ReduceOp::Factor& given, DataType type) {
   const DefaultFloatMode float_mode;
-  const auto* buffer = std::get_if<ConstBuffer>(&given);
-  const Number factor = buffer != nullptr ? Number(*buffer) : Number(std::get<double>(given));
+  const Number factor = Number::of(given);
   if (is_integer(type) && !factor.whole) {
     throw failure(ErrorCode::invalid_argument,
                   fmt::format("`op` has the factor {}, but {} data needs a whole number",
@@ -122,7 +121,9 @@ Arithmetic arithmetic_for(const std::shared_ptr<CollectiveOperation>& collective
       arithmetic.identity = identity_pattern(type, op);
     }
     if (op == RedOpType::AVG) {
-      arithmetic.divisor = contributors(operands.flow, *collective->team);
+      const Team& team = *collective->team;
+      arithmetic.scaling =
+          Scaling::of_average(type, contributors(operands.flow, team), team.size());
     } else if (op == RedOpType::PREMUL_SUM) {
       arithmetic.factor = factor_of(collective->factor, type);
     }
@@ -144,8 +145,11 @@ bool is_small(const CollectiveOperation& collective, const Settings& settings) n
   if (!collective.key && doubling_stays_ahead(operands.flow, collective.team->size(), is_near)) {
     patience = settings.doubling_patience;
   }
+  // The partial results must fit a frame. Only those of this average take over twice the room.
+  const bool quadruples =
+      collective.signature.reduction == RedOpType::AVG && operands.type.size() == 1;
   return elements * operands.type.size() <=
-         std::min(settings.inline_bytes * patience, max_inline_bytes);
+         std::min(settings.inline_bytes * patience, max_inline_bytes / (quadruples ? 2 : 1));
 }
 
 bool may_lend(const CollectiveOperation& collective) noexcept {

@@ -31,11 +31,11 @@ class GpuKernels : public HookKernels {
   using Output = Numbers<std::byte>;
 
   virtual void combine(Stream stream, DataType type, RedOpType op, Output out, Input a, Input b,
-                       std::size_t count) const = 0;
+                       std::size_t count, double scale) const = 0;
   virtual void prepare(Stream stream, DataType type, std::byte* partial, const std::byte* input,
                        std::size_t count, const Number& factor) const = 0;
-  virtual void finish(Stream stream, DataType type, std::byte* output, Input from,
-                      std::size_t count, int divisor) const = 0;
+  virtual void finish(Stream stream, DataType type, RedOpType op, std::byte* output, Input from,
+                      std::size_t count, double divisor) const = 0;
 
   /// Fills `bytes` with `pattern`, again and again.
   virtual void fill(Stream stream, MutableBytes bytes, std::uint64_t pattern) const = 0;

@@ -1,10 +1,19 @@
 #include "actors/kernels/kernel.hpp"
 
+#include "actors/kernels/cpu/integer_average.hpp"
 #include "actors/kernels/cpu/reduce.hpp"
 
+#include <bit>
 #include <cassert>
 
 namespace antiphon {
+
+Scaling Scaling::of_average(DataType type, int contributors, int group_size) noexcept {
+  // A single value is never combined, and so is never scaled.
+  const bool scales = !is_integer(type) && contributors > 1;
+  const double scale = 1.0 / std::bit_ceil(static_cast<unsigned>(group_size));
+  return {scale, scales ? contributors * scale : contributors};
+}
 
 bool is_defined(RedOpType op, DataType type) noexcept {
   const bool boolean = type == DataType::boolean;
@@ -26,7 +35,8 @@ bool is_defined(RedOpType op, DataType type) noexcept {
 
 const Kernel& find_kernel(DataType type, RedOpType op) {
   assert(is_defined(op, type));
-  return cpu_kernel(type, op);
+  return op == RedOpType::AVG && is_integer(type) ? integer_average_kernel(type)
+                                                  : cpu_kernel(type, op);
 }
 
 }  // namespace antiphon

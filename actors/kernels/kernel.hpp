@@ -11,8 +11,9 @@
 
 namespace antiphon {
 
-/// The two forms that numbers take during a reduction. They differ only for f16 and bf16, whose
-/// partial results are f32.
+/// The two forms that numbers take during a reduction. The partial results of f16 and bf16 are f32.
+/// Those of an average cannot overflow: integers are widened, and floating-point numbers are
+/// multiplied by a `scale`, which is a power of two and so changes no other bits.
 enum class Form : std::uint8_t { element, partial };
 
 /// The functions of one reduction, for one type on the host.
@@ -21,14 +22,17 @@ enum class Form : std::uint8_t { element, partial };
 /// is the same memory as an input of its own form, or overlaps none. Every combination is
 /// commutative bit for bit, and leaves any NaN as the canonical one.
 struct Kernel {
+  /// An average of floating-point numbers multiplies each operand of the form `element` by `scale`.
+  /// Other reductions ignore it.
   using Combine = void (*)(std::byte* out, const std::byte* a, const std::byte* b,
-                           std::size_t count);
+                           std::size_t count, double scale);
   /// Combines elements, and replaces `b` by `next` as it goes.
   using CombineAndRefill = void (*)(std::byte* out, const std::byte* a, std::byte* b,
-                                    const std::byte* next, std::size_t count);
+                                    const std::byte* next, std::size_t count, double scale);
   using Prepare = void (*)(std::byte* partial, const std::byte* input, std::size_t count,
                            const Number& factor);
-  using Finish = void (*)(std::byte* output, const std::byte* from, std::size_t count, int divisor);
+  using Finish = void (*)(std::byte* output, const std::byte* from, std::size_t count,
+                          double divisor);
 
   [[nodiscard]] Combine combine(Form out, Form a, Form b) const noexcept {
     return combiners[(4 * index(out)) + (2 * index(a)) + index(b)];
@@ -43,6 +47,15 @@ struct Kernel {
   CombineAndRefill combine_and_refill;
   Prepare prepare;
   std::array<Finish, 2> finishers;
+};
+
+/// The numbers with which a reduction calls its kernel.
+struct Scaling {
+  /// For an average of `contributors` values, in a group of `group_size` ranks.
+  [[nodiscard]] static Scaling of_average(DataType type, int contributors, int group_size) noexcept;
+
+  double scale = 1;    ///< For `Kernel::Combine`.
+  double divisor = 1;  ///< For `Kernel::Finish`.
 };
 
 /// The bitwise reduction that does for booleans what `op` does.

@@ -222,7 +222,10 @@ bool nccl_can_carry(const CollectiveOperation& collective) noexcept {
   // For a lone rank, NCCL up to 2.29.3 leaves the last elements of some counts unscaled.
   const bool can_scale =
       collective.team->size() > 1 || (op != RedOpType::AVG && op != RedOpType::PREMUL_SUM);
-  return flow != Flow::scan && flow != Flow::exclusive_scan && nccl_type_of(type) &&
+  // NCCL's sum within an average of integers wraps, and its MIN and MAX drop a NaN.
+  const bool is_right =
+      is_floating(type) ? op != RedOpType::MIN && op != RedOpType::MAX : op != RedOpType::AVG;
+  return is_right && flow != Flow::scan && flow != Flow::exclusive_scan && nccl_type_of(type) &&
          nccl_op_of(op, type) && can_read_factor && can_scale &&
          !(is_floating(type) && collective.is_reproducible);
 }

@@ -12,6 +12,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -66,13 +67,21 @@ class ANTIPHON_API ReduceOp {
   static constexpr RedOpType PREMUL_SUM = RedOpType::PREMUL_SUM;
   // NOLINTEND(readability-identifier-naming)
 
-  /// Nothing, a number, or a borrowed buffer of one element.
-  using Factor = std::variant<std::monostate, double, ConstBuffer>;
+  /// Nothing, a number, or a borrowed buffer of one element. A number is a `double`, unless it is
+  /// an integer that a `double` cannot hold exactly.
+  using Factor = std::variant<std::monostate, double, ConstBuffer, std::int64_t, std::uint64_t>;
 
   constexpr ReduceOp(RedOpType op = RedOpType::SUM) noexcept : op_(op) {}
 
   /// The sum over ranks of `factor` times the data. Each rank brings its own factor.
   [[nodiscard]] static ReduceOp premul_sum(double factor) noexcept;
+
+  /// The same with an integer, which is exact for integer data however large it is.
+  template <std::integral T>
+  [[nodiscard]] static ReduceOp premul_sum(T factor) noexcept {
+    using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
+    return premul_sum_by_integer(Factor(std::in_place_type<Wide>, factor));
+  }
 
   /// The same with a buffer of one real number, which is read when an operation starts and must
   /// live until it completes. An operation refuses any other buffer.
@@ -114,7 +123,8 @@ class ANTIPHON_API ReduceOp {
   [[nodiscard]] static ReduceOp parse(std::string_view text);
 
   /// A byte form that every later release opens. A buffer factor is boxed as its present value.
-  /// Throws `ErrorCode::invalid_argument` for a custom reduction.
+  /// Throws `ErrorCode::invalid_argument` for a custom reduction, and for an integer factor that a
+  /// `double` cannot hold exactly.
   [[nodiscard]] std::vector<std::byte> box() const;
   /// Throws `ErrorCode::invalid_argument` unless `boxed` is just what `box` gave.
   [[nodiscard]] static ReduceOp unbox(std::span<const std::byte> boxed);
@@ -134,6 +144,8 @@ class ANTIPHON_API ReduceOp {
   friend constexpr bool operator==(const ReduceOp& a, RedOpType b) noexcept { return a.op_ == b; }
 
  private:
+  static ReduceOp premul_sum_by_integer(const Factor& integer) noexcept;
+
   RedOpType op_;
   Factor factor_;
   std::shared_ptr<const detail::CustomReduction> custom_;

@@ -53,7 +53,10 @@ Data small_numbers(DataType type, std::size_t count, int rank) {
 
 bool nccl_has(Reduction reduction, int ranks) {
   const bool scales = reduction.op == RedOpType::AVG || reduction.op == RedOpType::PREMUL_SUM;
-  return reduction.type != DataType::i16 && reduction.type != DataType::u16 &&
+  const bool is_wrong = reduction.type >= DataType::f16
+                            ? reduction.op == RedOpType::MIN || reduction.op == RedOpType::MAX
+                            : reduction.op == RedOpType::AVG;
+  return !is_wrong && reduction.type != DataType::i16 && reduction.type != DataType::u16 &&
          (scales ? ranks > 1 : reduction.op < RedOpType::BAND);
 }
 
@@ -99,7 +102,7 @@ ON_EVERY_RANK(a_host_that_finds_a_gpu_in_the_group_starts_again_from_its_input, 
   }
 }
 
-ON_EVERY_RANK(nccl_carries_every_reduction_that_it_has) {
+ON_EVERY_RANK(nccl_carries_every_reduction_that_it_gets_right) {
   // To scale by a third would round.
   const Group group =
       world.split(rank / static_cast<int>(std::bit_floor(static_cast<unsigned>(size)))).get();

@@ -148,13 +148,13 @@ std::optional<Data> RandomCollective::result_for(int rank) const {
     case Kind::broadcast: return block_of(root_, 0);
     case Kind::all_reduce: return reduce(reduction_, inputs_);
     case Kind::reduce: return is_root ? std::optional(reduce(reduction_, inputs_)) : std::nullopt;
-    case Kind::scan: return reduce(reduction_, first_ranks(rank + 1, 0));
+    case Kind::scan: return reduce(reduction_, first_ranks(rank + 1, 0), size_);
     case Kind::exclusive_scan:
       if (rank == 0 && reduction_.op == RedOpType::CUSTOM) {
         return std::nullopt;
       }
       return rank == 0 ? identity(reduction_, counts_[0][0])
-                       : reduce(reduction_, first_ranks(rank, 0));
+                       : reduce(reduction_, first_ranks(rank, 0), size_);
     case Kind::reduce_scatter: return reduce(reduction_, first_ranks(size_, rank));
     case Kind::all_gather: return joined(0);
     case Kind::gather: return is_root ? std::optional(joined(0)) : std::nullopt;

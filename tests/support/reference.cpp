@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -74,8 +75,26 @@ T combine(RedOpType op, T a, T b) {
   }
 }
 
+template <std::integral T>
+T exact_average(const std::vector<Data>& inputs, std::size_t offset) {
+  __int128_t sum = 0;
+  for (const Data& input : inputs) {
+    T element{};
+    std::memcpy(&element, &input[offset], sizeof element);
+    sum += element;
+  }
+  return static_cast<T>(sum / std::ssize(inputs));
+}
+
+/// An average of floating-point numbers sums the inputs divided by `headroom`.
 template <class T>
-T reduce_number(Reduction reduction, const std::vector<Data>& inputs, std::size_t offset) {
+T reduce_number(Reduction reduction, const std::vector<Data>& inputs, std::size_t offset,
+                unsigned headroom) {
+  if constexpr (std::integral<T>) {
+    if (reduction.op == RedOpType::AVG) {
+      return exact_average<T>(inputs, offset);
+    }
+  }
   using Sum = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
   thread_local std::vector<Sum> level;  // An allocation for each number would be most of a test.
   level.clear();
@@ -89,6 +108,9 @@ T reduce_number(Reduction reduction, const std::vector<Data>& inputs, std::size_
                                             : static_cast<Sum>(factor);
       value = combine(RedOpType::PRODUCT, value, typed);
     }
+    if constexpr (std::floating_point<Sum>) {
+      value /= static_cast<Sum>(reduction.op == RedOpType::AVG ? headroom : 1);
+    }
     level.push_back(value);
   }
   for (std::size_t count = level.size(); count > 1; count = (count + 1) / 2) {
@@ -99,12 +121,10 @@ T reduce_number(Reduction reduction, const std::vector<Data>& inputs, std::size_
     }
   }
   Sum total = level.front();
-  if (reduction.op == RedOpType::AVG) {
-    using Wide = std::conditional_t<std::signed_integral<Sum>, std::int64_t, std::uint64_t>;
-    using Divisor = std::conditional_t<std::integral<Sum>, Wide, Sum>;
-    total = static_cast<Sum>(total / static_cast<Divisor>(inputs.size()));
-  }
   if constexpr (std::floating_point<Sum>) {
+    if (reduction.op == RedOpType::AVG) {
+      total /= static_cast<Sum>(inputs.size()) / static_cast<Sum>(headroom);
+    }
     total = std::isnan(total) ? std::numeric_limits<Sum>::quiet_NaN() : total;
   }
   return T(total);
@@ -188,11 +208,14 @@ antiphon::ReduceOp op_of(int rank, Reduction reduction) {
              : reduction.op;
 }
 
-Data reduce(Reduction reduction, const std::vector<Data>& inputs) {
+Data reduce(Reduction reduction, const std::vector<Data>& inputs, int group_size) {
+  const auto ranks =
+      std::max(static_cast<unsigned>(inputs.size()), static_cast<unsigned>(group_size));
+  const unsigned headroom = inputs.size() > 1 ? std::bit_ceil(ranks) : 1;
   return with_type(reduction.type, [&]<class T>(T) {
     Data result(inputs.front().size());
     for (std::size_t offset = 0; offset < result.size(); offset += sizeof(T)) {
-      const T number = reduce_number<T>(reduction, inputs, offset);
+      const T number = reduce_number<T>(reduction, inputs, offset, headroom);
       std::memcpy(&result[offset], &number, sizeof number);
     }
     return result;

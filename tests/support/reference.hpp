@@ -32,8 +32,9 @@ double factor_of(int rank, antiphon::DataType type);
 /// What `rank` passes for `reduction`.
 antiphon::ReduceOp op_of(int rank, Reduction reduction);
 
-/// The reduction of `inputs`, one for each rank, by the pairwise tree.
-Data reduce(Reduction reduction, const std::vector<Data>& inputs);
+/// The reduction of `inputs`, one for each rank, by the pairwise tree. For a scan, whose group has
+/// further ranks, give `group_size`: an average of subnormal numbers depends on it.
+Data reduce(Reduction reduction, const std::vector<Data>& inputs, int group_size = 0);
 
 /// The reduction of no inputs, for one that is not custom.
 Data identity(Reduction reduction, std::size_t count);

@@ -40,8 +40,9 @@ void check_refill(const Kernel& kernel, const Data& own, const Data& theirs) {
   Operand result(own);
   Operand slot(theirs);
   kernel.combine(Form::element, Form::element, Form::element)(expected.data(), expected.data(),
-                                                              slot.data(), count);
-  kernel.combine_and_refill(result.data(), result.data(), slot.data(), Operand(own).data(), count);
+                                                              slot.data(), count, 0.5);
+  kernel.combine_and_refill(result.data(), result.data(), slot.data(), Operand(own).data(), count,
+                            0.5);
   CHECK(result.bytes() == expected.bytes() && slot.bytes() == own);
 }
 
@@ -49,8 +50,13 @@ void check_refill(const Kernel& kernel, const Data& own, const Data& theirs) {
 Data reduce_by_kernel(Reduction reduction, const std::vector<Data>& inputs, bool swapped) {
   const Kernel& kernel = find_kernel(reduction.type, reduction.op);
   const std::size_t count = inputs.front().size() / kernel.sizes[Kernel::index(Form::element)];
-  const int divisor = reduction.op == RedOpType::AVG ? static_cast<int>(inputs.size()) : 1;
-  check_refill(kernel, inputs.front(), inputs.back());
+  const auto ranks = static_cast<int>(inputs.size());
+  const auto [scale, divisor] = reduction.op == RedOpType::AVG
+                                    ? Scaling::of_average(reduction.type, ranks, ranks)
+                                    : Scaling();
+  if (reduction.op != RedOpType::AVG || !is_integer(reduction.type)) {
+    check_refill(kernel, inputs.front(), inputs.back());
+  }
   std::vector<Operand> level(inputs.begin(), inputs.end());
   for (int rank = 0; reduction.op == RedOpType::PREMUL_SUM && rank < std::ssize(level); ++rank) {
     Operand& input = level[static_cast<std::size_t>(rank)];
@@ -64,7 +70,7 @@ Data reduce_by_kernel(Reduction reduction, const std::vector<Data>& inputs, bool
       Operand& a = level[swapped ? left + 1 : left];
       Operand& b = level[swapped ? left : left + 1];
       Operand out(kernel, form, count);
-      kernel.combine(form, a.form(), b.form())(out.data(), a.data(), b.data(), count);
+      kernel.combine(form, a.form(), b.form())(out.data(), a.data(), b.data(), count, scale);
       level[left] = out;
       level.erase(level.begin() + static_cast<std::ptrdiff_t>(left) + 1);
     }

@@ -90,21 +90,36 @@ struct Scale {
   }
 };
 
-struct Divide {
-  int divisor;
+/// The sum within an average, which scales each operand that is an element.
+template <Form A, Form B>
+struct ScaledSum {
+  double scale;
 
   template <class V>
   HWY_INLINE V operator()(V a, V b) const {
-    using Lane = hn::TFromV<V>;
-    if constexpr (is_float<V>) {
-      return hn::Div(a, hn::Set(hn::DFromV<V>(), static_cast<Lane>(divisor)));
-    } else {
-      using Wide = std::conditional_t<std::is_signed_v<Lane>, std::int64_t, std::uint64_t>;
-      return lane_by_lane(a, b,
-                          [by = static_cast<Wide>(divisor)](Wide sum, Wide) { return sum / by; });
-    }
+    const V factor = hn::Set(hn::DFromV<V>(), static_cast<hn::TFromV<V>>(scale));
+    return hn::Add(A == Form::element ? hn::Mul(a, factor) : a,
+                   B == Form::element ? hn::Mul(b, factor) : b);
   }
 };
+
+struct Divide {
+  double divisor;
+
+  template <class V>
+  HWY_INLINE V operator()(V a, V /*b*/) const {
+    return hn::Div(a, hn::Set(hn::DFromV<V>(), static_cast<hn::TFromV<V>>(divisor)));
+  }
+};
+
+template <class Op>
+HWY_INLINE Op with_scale(double scale) {
+  if constexpr (std::is_empty_v<Op>) {
+    return {};
+  } else {
+    return {scale};
+  }
+}
 
 /// A `transform` whose output another core may have read.
 template <class Out, class A, class B, class Op>
@@ -118,19 +133,21 @@ HWY_INLINE void transform_ahead(std::byte* out, const std::byte* a, const std::b
 }
 
 template <class Op, class Out, class A, class B>
-void combine(std::byte* out, const std::byte* a, const std::byte* b, std::size_t count) {
-  transform_ahead<Out, A, B>(out, a, b, count, Op());
+void combine(std::byte* out, const std::byte* a, const std::byte* b, std::size_t count,
+             double scale) {
+  transform_ahead<Out, A, B>(out, a, b, count, with_scale<Op>(scale));
 }
 
 template <class Op, class Format>
 void combine_and_refill(std::byte* out, const std::byte* a, std::byte* b, const std::byte* next,
-                        std::size_t count) {
+                        std::size_t count, double scale) {
   constexpr std::size_t element = sizeof(typename Format::Stored);
   const hn::ScalableTag<std::uint8_t> d;
   const std::size_t stride = 4 * hn::Lanes(hn::ScalableTag<typename Format::Lane>());
   auto* const to = reinterpret_cast<std::uint8_t*>(b);
   const auto* const from = reinterpret_cast<const std::uint8_t*>(next);
-  transform<Format, Format, Format>(out, a, b, count, Op(), [&](std::size_t first) HWY_ATTR {
+  const Op op = with_scale<Op>(scale);
+  transform<Format, Format, Format>(out, a, b, count, op, [&](std::size_t first) HWY_ATTR {
     // A loop with conversions is too long for the processor to reach the next lines in time.
     if constexpr (element < sizeof(typename Format::Lane)) {
       prefetch_ahead({b, count * element}, first * element, stride * element);
@@ -153,12 +170,13 @@ void prepare(std::byte* partial, const std::byte* input, std::size_t count, cons
 }
 
 template <class Format, class From>
-void finish(std::byte* output, const std::byte* from, std::size_t count, int divisor) {
-  if (divisor == 1) {
-    transform_ahead<Format, From, From>(output, from, from, count, Same());
-  } else {
-    transform<Format, From, From>(output, from, from, count, Divide{divisor});
+void finish(std::byte* output, const std::byte* from, std::size_t count, double divisor) {
+  if constexpr (std::is_floating_point_v<typename Format::Lane>) {
+    if (divisor != 1) {
+      return transform<Format, From, From>(output, from, from, count, Divide{divisor});
+    }
   }
+  transform_ahead<Format, From, From>(output, from, from, count, Same());
 }
 
 /// `Operand` is `Format`, or the unsigned type whose arithmetic gives the same bits.
@@ -179,8 +197,31 @@ const Kernel* kernel() {
   return &functions;
 }
 
+template <class E>
+const Kernel* average_kernel() {
+  using P = Plain<typename E::Lane>;
+  using EE = ScaledSum<Form::element, Form::element>;
+  using EP = ScaledSum<Form::element, Form::partial>;
+  using PE = ScaledSum<Form::partial, Form::element>;
+  static constexpr Kernel functions{
+      .sizes = {sizeof(typename E::Stored), sizeof(typename P::Stored)},
+      .combiners = {combine<EE, E, E, E>, combine<EP, E, E, P>, combine<PE, E, P, E>,
+                    combine<Sum, E, P, P>, combine<EE, P, E, E>, combine<EP, P, E, P>,
+                    combine<PE, P, P, E>, combine<Sum, P, P, P>},
+      .combine_and_refill = combine_and_refill<EE, E>,
+      .prepare = nullptr,
+      .finishers = {finish<E, E>, finish<E, P>},
+  };
+  return &functions;
+}
+
 template <class Format, class Operand = Format>
 const Kernel* arithmetic_kernel(RedOpType op) {
+  if constexpr (std::is_floating_point_v<typename Format::Lane>) {
+    if (op == RedOpType::AVG) {
+      return average_kernel<Format>();
+    }
+  }
   switch (op) {
     case RedOpType::PRODUCT: return kernel<Product, Format, Operand>();
     case RedOpType::MIN: return kernel<Extreme<true>, Format>();

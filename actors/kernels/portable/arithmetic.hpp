@@ -67,6 +67,21 @@ struct Plain {
   }
 };
 
+/// Holds the sum of 32,768 integers of the type `T`.
+template <class T>
+using WideSum = std::conditional_t<sizeof(T) <= 2, std::int32_t,
+                                   std::conditional_t<sizeof(T) == 4, std::int64_t, __int128_t>>;
+
+/// An integer that is summed without wrapping.
+template <class T>
+struct Widened {
+  using Stored = T;
+  using Lane = WideSum<T>;
+
+  ANTIPHON_PORTABLE static Lane load(T stored) { return Lane{stored}; }
+  ANTIPHON_PORTABLE static T store(Lane value) { return static_cast<T>(value); }
+};
+
 /// A GPU has instructions for this, which round alike.
 struct F16 {
   using Stored = std::uint16_t;
@@ -165,13 +180,18 @@ struct PlusTimes {
   Lane factor;
 };
 
+template <class Lane>
+struct ScaledSum {
+  ANTIPHON_PORTABLE Lane operator()(Lane a, Lane b) const { return (a * a_scale) + (b * b_scale); }
+  Lane a_scale;
+  Lane b_scale;
+};
+
+template <class Lane>
 struct DividedBy {
-  template <class T>
-  ANTIPHON_PORTABLE T operator()(T sum) const {
-    using Wide = std::conditional_t<sizeof(T) < sizeof(int), int, T>;
-    return static_cast<T>(Wide{sum} / static_cast<Wide>(divisor));
-  }
-  int divisor;
+  explicit DividedBy(double by) : divisor(static_cast<Lane>(by)) {}
+  ANTIPHON_PORTABLE Lane operator()(Lane sum) const { return static_cast<Lane>(sum / divisor); }
+  Lane divisor;
 };
 
 }  // namespace antiphon::portable

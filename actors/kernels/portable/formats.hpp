@@ -26,7 +26,7 @@ void with_floats(DataType type, Visit visit) {
 }
 
 template <class Visit>
-void with_format(DataType type, Visit visit) {
+void with_integers(DataType type, Visit visit) {
   switch (type) {
     case DataType::i8: return visit(Plain<std::int8_t>());
     case DataType::i16: return visit(Plain<std::int16_t>());
@@ -36,12 +36,28 @@ void with_format(DataType type, Visit visit) {
     case DataType::u8: return visit(Plain<std::uint8_t>());
     case DataType::u16: return visit(Plain<std::uint16_t>());
     case DataType::u32: return visit(Plain<std::uint32_t>());
-    case DataType::u64: return visit(Plain<std::uint64_t>());
-    default: return with_floats(type, visit);
+    default: return visit(Plain<std::uint64_t>());
   }
 }
 
-/// Calls `visit(format, operation)`, for a reduction that is defined.
+template <class Visit>
+void with_format(DataType type, Visit visit) {
+  type < DataType::f16 ? with_integers(type, visit) : with_floats(type, visit);
+}
+
+/// Calls `visit(format)` with the format in which an average reads and writes its elements.
+template <class Visit>
+void with_average_format(DataType type, Visit visit) {
+  with_format(type, [&]<class Format>(Format format) {
+    if constexpr (std::is_integral_v<typename Format::Lane>) {
+      visit(Widened<typename Format::Lane>());
+    } else {
+      visit(format);
+    }
+  });
+}
+
+/// Calls `visit(format, operation)`, for a reduction that is defined and is not an average.
 template <class Visit>
 void with_reduction(DataType type, RedOpType op, Visit visit) {
   if (type == DataType::boolean) {

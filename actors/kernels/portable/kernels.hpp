@@ -22,20 +22,32 @@ class Kernels final : public GpuKernels {
   explicit Kernels(Gpu& gpu) : gpu_(gpu), platform_(gpu) {}
 
   void combine(Stream stream, DataType type, RedOpType op, Output out, Input a, Input b,
-               std::size_t count) const override {
+               std::size_t count, double scale) const override {
     if (a.form < b.form) {
       std::swap(a, b);  // Every combination is commutative, so that saves some kernels.
     }
-    with_reduction(type, op, [&]<class E, class Op>(E, Op) {
+    const auto combine_by = [&]<class E, class Op>(E, Op function) {
       using P = Plain<typename E::Lane>;
       const auto zip = [&]<class Out>(Out) {
         b.form == Form::partial
-            ? launch_zip<Out, P, P>(stream, out.data, a.data, b.data, count, Op())
+            ? launch_zip<Out, P, P>(stream, out.data, a.data, b.data, count, function)
         : a.form == Form::partial
-            ? launch_zip<Out, P, E>(stream, out.data, a.data, b.data, count, Op())
-            : launch_zip<Out, E, E>(stream, out.data, a.data, b.data, count, Op());
+            ? launch_zip<Out, P, E>(stream, out.data, a.data, b.data, count, function)
+            : launch_zip<Out, E, E>(stream, out.data, a.data, b.data, count, function);
       };
       out.form == Form::partial ? zip(P()) : zip(E());
+    };
+    if (op != RedOpType::AVG) {
+      with_reduction(type, op, combine_by);
+      return;
+    }
+    with_average_format(type, [&]<class E>(E format) {
+      using Lane = typename E::Lane;
+      const auto scale_of = [scale](Form form) {
+        return static_cast<Lane>(std::is_floating_point_v<Lane> && form == Form::element ? scale
+                                                                                         : 1);
+      };
+      combine_by(format, ScaledSum<Lane>{scale_of(a.form), scale_of(b.form)});
     });
   }
 
@@ -50,14 +62,15 @@ class Kernels final : public GpuKernels {
     });
   }
 
-  void finish(Stream stream, DataType type, std::byte* output, Input from, std::size_t count,
-              int divisor) const override {
-    with_format(type, [&]<class E>(E) {
+  void finish(Stream stream, DataType type, RedOpType op, std::byte* output, Input from,
+              std::size_t count, double divisor) const override {
+    const auto divide = [&]<class E>(E) {
       using P = Plain<typename E::Lane>;
-      from.form == Form::partial
-          ? launch_map<E, P>(stream, output, from.data, count, DividedBy{divisor})
-          : launch_map<E, E>(stream, output, from.data, count, DividedBy{divisor});
-    });
+      const DividedBy<typename E::Lane> function(divisor);
+      from.form == Form::partial ? launch_map<E, P>(stream, output, from.data, count, function)
+                                 : launch_map<E, E>(stream, output, from.data, count, function);
+    };
+    op == RedOpType::AVG ? with_average_format(type, divide) : with_format(type, divide);
   }
 
   void fill(Stream stream, MutableBytes bytes, std::uint64_t pattern) const override {
