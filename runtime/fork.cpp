@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -20,16 +22,43 @@ std::optional<ino_t> inode_of(int socket) noexcept {
                                                                  : std::nullopt;
 }
 
+struct SharedMapping {
+  std::size_t bytes = 0;
+  void* copy = MAP_FAILED;  ///< Exists only during a `fork`.
+};
+
 struct Withheld {
   std::mutex mutex;
   /// By descriptor. The inode shows whether that number still means the same socket.
   std::map<int, ino_t> sockets;
+  std::map<void*, SharedMapping> mappings;  ///< By address.
 };
 
 Withheld& withheld();
 
-// It makes only calls that are safe in the child of a process with threads.
-void let_go_in_child() noexcept {
+// The parent makes the copies, since it may change the memory as soon as `fork` has returned.
+void before_fork() noexcept {
+  withheld().mutex.lock();
+  for (auto& [address, mapping] : withheld().mappings) {
+    mapping.copy =
+        mmap(nullptr, mapping.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping.copy != MAP_FAILED) {
+      std::memcpy(mapping.copy, address, mapping.bytes);
+    }
+  }
+}
+
+void after_fork_in_parent() noexcept {
+  for (const auto& [address, mapping] : withheld().mappings) {
+    if (mapping.copy != MAP_FAILED) {
+      munmap(mapping.copy, mapping.bytes);
+    }
+  }
+  withheld().mutex.unlock();
+}
+
+// It takes no lock that another thread of the parent may have held. glibc resets malloc's.
+void after_fork_in_child() noexcept {
   Birthplace::forks.fetch_add(1);
   // The numbers stay taken, since their owners may yet close them.
   const int dummy = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -39,6 +68,14 @@ void let_go_in_child() noexcept {
     }
   }
   close(dummy);
+  for (const auto& [address, mapping] : withheld().mappings) {
+    if (mapping.copy == MAP_FAILED ||
+        mremap(mapping.copy, mapping.bytes, mapping.bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
+               address) == MAP_FAILED) {
+      mprotect(address, mapping.bytes, PROT_READ);  // At least it cannot change the parent's.
+    }
+  }
+  withheld().mappings.clear();
   withheld().mutex.unlock();
 }
 
@@ -46,8 +83,7 @@ void let_go_in_child() noexcept {
 Withheld& withheld() {
   static Withheld& instance = *[] {
     auto* const made = new Withheld;
-    pthread_atfork([] { withheld().mutex.lock(); }, [] { withheld().mutex.unlock(); },
-                   let_go_in_child);
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     return made;
   }();
   return instance;
@@ -62,6 +98,16 @@ void withhold_from_children(int socket) {
     const std::scoped_lock lock(withheld().mutex);
     withheld().sockets[socket] = *inode;
   }
+}
+
+void copy_for_children(void* mapping, std::size_t bytes) {
+  const std::scoped_lock lock(withheld().mutex);
+  withheld().mappings[mapping] = {bytes};
+}
+
+void stop_copying_for_children(void* mapping) noexcept {
+  const std::scoped_lock lock(withheld().mutex);
+  withheld().mappings.erase(mapping);
 }
 
 }  // namespace antiphon

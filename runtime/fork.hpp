@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 
 // A forked child has copies of a runtime's memory and descriptors, but none of its threads, and is
 // not the rank.
@@ -26,5 +27,10 @@ class Birthplace {
 /// Has every forked child let go of `socket` at once. Peers learn of a rank's death when its
 /// sockets close, which a child's copies would prevent. There is nothing to undo on closing it.
 void withhold_from_children(int socket);
+
+/// Makes a shared mapping behave like private memory in a `fork`: the child gets a copy of it, at
+/// the same address. Call `stop_copying_for_children` before unmapping it.
+void copy_for_children(void* mapping, std::size_t bytes);
+void stop_copying_for_children(void* mapping) noexcept;
 
 }  // namespace antiphon

@@ -94,7 +94,10 @@ std::shared_ptr<void> Heap::allocate(std::size_t bytes) {
     give_back(offset, bytes);
     throw;
   }
-  return {data, [self = shared_from_this()](void* block) { self->deallocate(block); }};
+  std::shared_ptr<void> block(data,
+                              [self = shared_from_this()](void* each) { self->deallocate(each); });
+  copy_for_children(data, bytes);
+  return block;
 }
 
 std::shared_ptr<void> allocate_privately(std::size_t bytes) {
@@ -138,8 +141,9 @@ void Heap::give_back(std::size_t offset, std::size_t bytes) {
 
 void Heap::deallocate(void* data) noexcept {
   if (birthplace_.left_behind()) {
-    return;  // A forked child shares these pages, and must not wipe them for its parent.
+    return;  // The file is the parent's, whose pages a forked child must not wipe.
   }
+  stop_copying_for_children(data);
   std::unique_lock lock(mutex_);
   const auto node = blocks_.extract(reinterpret_cast<std::uintptr_t>(data));
   lock.unlock();
