@@ -25,7 +25,6 @@ struct Session {
   std::atomic<bool> has_lost_a_rank = false;
   std::mutex members;        ///< For the rest. Taken before `calls`.
   pid_t process = getpid();  ///< A forked child inherits the exit handler, but not the rank.
-  bool initialised_here = false;
   bool watching_finalize = false;
   std::vector<Finalizer> finalizers;
   std::vector<std::shared_ptr<const void>> kept;
@@ -90,8 +89,8 @@ void ensure_running() {
   const std::scoped_lock lock(session().members);
   if (!is_running()) {
     int granted = 0;
-    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted), "MPI_Init_thread");
-    session().initialised_here = true;
+    // The program may go on to make MPI calls of its own, as mpi4py does when it is imported later.
+    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &granted), "MPI_Init_thread");
     on_exit(finalize_at_exit, nullptr);
   }
 }
@@ -106,15 +105,12 @@ bool is_alone() {
 void forgo_finalize() noexcept { session().has_lost_a_rank = true; }
 
 void require_thread_support() {
-  const std::scoped_lock lock(session().members);
-  const bool ours = session().initialised_here;
   int granted = 0;
   check(MPI_Query_thread(&granted), "MPI_Query_thread");
-  if (granted < (ours ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE)) {
+  if (granted < MPI_THREAD_MULTIPLE) {
     throw Error(ErrorCode::unsupported, "launch",
-                ours ? "links over MPI need MPI_THREAD_SERIALIZED, which this MPI does not grant"
-                     : "links over MPI need MPI_THREAD_MULTIPLE beside the program's own MPI "
-                       "calls: ask MPI_Init_thread for it");
+                "links over MPI need MPI_THREAD_MULTIPLE beside the program's own MPI "
+                "calls: ask MPI_Init_thread for it");
   }
 }
 

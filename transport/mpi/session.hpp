@@ -9,8 +9,8 @@
 /// The process's one MPI, as all runtimes share it.
 namespace antiphon::mpi {
 
-/// Held around every MPI call but those that start, query and end MPI itself: MPI_THREAD_SERIALIZED
-/// allows one at a time in the whole process.
+/// Held around every MPI call but those that start, query and end MPI itself. A program that
+/// initialised MPI may have a thread level that allows one call at a time in the whole process.
 std::mutex& call_mutex() noexcept;
 
 /// Throws an `Error` unless `result` is MPI_SUCCESS.
