@@ -29,7 +29,7 @@ void Ledger::answer(Operation& operation, const Error* error) {
   if (operation.answered) {
     return;
   }
-  if (error != nullptr && operation.excuses(*error)) {
+  if (error != nullptr && (operation.has_result || operation.excuses(*error))) {
     error = nullptr;
   }
   std::exception_ptr failure = error != nullptr ? failure_of(operation, *error) : nullptr;

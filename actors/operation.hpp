@@ -16,6 +16,7 @@
 #include "actors/signature.hpp"
 #include "actors/team.hpp"
 #include "runtime/insist.hpp"
+#include "runtime/unhandled.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -54,6 +55,10 @@ struct Operation {
   [[nodiscard]] virtual Particulars particulars() const noexcept { return {}; }
   /// Whether `error` is a regular ending. If so, it has stored the value that says that.
   virtual bool excuses(const Error& /*error*/) noexcept { return false; }
+  /// Whether a healthy program can get `error`. It then counts as no failure, and is not logged.
+  [[nodiscard]] virtual bool expects(const Error& error) const noexcept {
+    return error.code() == ErrorCode::cancelled;
+  }
   /// Writes what the call was.
   void describe_in(CallRecord& record) const noexcept {
     record.name = name;
@@ -89,6 +94,10 @@ struct Operation {
   // For `Custody`, which counts the ledger among the custodians.
   std::atomic<int> custodians = 1;
   std::exception_ptr held_back;
+
+  // For `succeed_when_sent`.
+  int unsent_ports = 0;
+  bool has_result = false;  ///< It only waits for those ports, and can no longer fail.
 
   // The ledger's.
   bool answered = false;
@@ -157,6 +166,21 @@ struct ReceiveOperation final : Operation {
     return is_over;
   }
 
+  [[nodiscard]] bool is_of_stream() const noexcept {
+    return purpose == Purpose::next || purpose == Purpose::harvest;
+  }
+
+  [[nodiscard]] bool expects(const Error& error) const noexcept override {
+    switch (error.code()) {
+      case ErrorCode::cancelled:
+      case ErrorCode::shutdown: return true;
+      case ErrorCode::peer_left:
+        return is_of_stream() || from.ranks().size() != 1 || purpose == Purpose::discard;
+      case ErrorCode::timeout: return purpose == Purpose::discard;
+      default: return false;
+    }
+  }
+
   SourceFilter from = any_source;  ///< Peers. A set is sorted, without repeats.
   TagFilter tag;
   std::optional<Buffer> buffer;
@@ -208,7 +232,12 @@ struct ShrinkOperation final : Operation {
 };
 
 /// Its future holds a `LostRank`.
-struct LossOperation final : Operation {};
+struct LossOperation final : Operation {
+  [[nodiscard]] bool expects(const Error& error) const noexcept override {
+    return error.code() == ErrorCode::cancelled || error.code() == ErrorCode::shutdown ||
+           error.code() == ErrorCode::peer_left;
+  }
+};
 
 /// Gives the future of `operation`, which is one of a `T`, its value.
 template <class T>
@@ -226,8 +255,9 @@ inline Error failure(ErrorCode code, std::string reason, std::vector<int> ranks 
 inline std::exception_ptr failure_of(const Operation& operation, const Error& error) {
   return insist([&] {
     const std::string place = operation.label ? "in \"" + *operation.label + "\": " : "";
-    return std::make_exception_ptr(
-        Error(error.code(), operation.name, place + error.reason(), error.ranks()));
+    const Error named(error.code(), operation.name, place + error.reason(), error.ranks());
+    return operation.expects(error) ? std::make_exception_ptr(ExpectedError(named))
+                                    : std::make_exception_ptr(named);
   });
 }
 

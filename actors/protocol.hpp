@@ -24,12 +24,13 @@
 namespace antiphon {
 
 /// Ranks refuse to join unless they have the same.
-inline constexpr int protocol_version = 6;
+inline constexpr int protocol_version = 7;
 
 enum class FrameKind : std::uint8_t {
-  chunk,  ///< `ChunkHead`
-  vote,   ///< `VoteHead`
-  abort,  ///< `AbortHead`
+  chunk,          ///< `ChunkHead`
+  vote,           ///< `VoteHead`
+  abort,          ///< `AbortHead`
+  member_exited,  ///< `AbortHead`: finish the present collective if possible, and fail the rest.
 
   // From a sender of messages.
   letter,     ///< `EnvelopeHead`. The data follows the shapes.
@@ -49,6 +50,7 @@ enum class FrameKind : std::uint8_t {
   want,      ///< `NoteHead`: a receive is waiting in context `subject` for the tag `value`.
   want_any,  ///< `NoteHead`: the same, for any tag.
 
+  // In both, `value` is the sender's `Ending`.
   closing,  ///< `NoteHead`: this rank posts nothing more, but still delivers what it has sent.
   goodbye,  ///< `NoteHead`: the last frame on this link.
 

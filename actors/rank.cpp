@@ -15,6 +15,8 @@ bool is_held_up(const AnyOperation& operation) noexcept {
   return gpu && !gpu->is_reached();
 }
 
+Ending ending_in(const Frame& frame) { return static_cast<Ending>(head_of<NoteHead>(frame).value); }
+
 Departure own_departure() { return {ErrorCode::shutdown, "the runtime has shut down"}; }
 
 }  // namespace
@@ -72,25 +74,24 @@ void Rank::post(const AnyOperation& operation) {
   }
 }
 
-Loop::Shortcut Rank::send_at_once(const Postcard& postcard) noexcept {
-  using enum Loop::Shortcut;
+bool Rank::send_at_once(const Postcard& postcard) noexcept {
   const EnvelopeHead& head = postcard.head;
   Sender* const sender = senders_[static_cast<std::size_t>(postcard.to)].get();
   if (sender == nullptr || postcard.to == router_.rank() || refusal_ ||
       revocations_.covers(head.context, head.family) || ledger_.journal().is_tracing()) {
-    return declined;
+    return false;
   }
   try {
     if (!sender->send_at_once(postcard)) {
-      return declined;
+      return false;
     }
   } catch (...) {
     halt(Error::from(std::current_exception()));
-    return declined;
+    return false;
   }
   ledger_.journal().note_send({postcard.rank, head.tag, postcard.data.size()}, head.family,
                               *postcard.key, *postcard.label);
-  return router_.port(postcard.to).flushed() ? done : unfinished;
+  return true;
 }
 
 std::optional<int> Rank::awaited_peer(const AnyOperation& operation) {
@@ -191,7 +192,9 @@ void Rank::testify(Port& port, const Frame& inquiry) {
 }
 
 void Rank::interrupt(const AnyOperation& operation, const Interruption& why) {
-  if (auto* send = as<SendOperation>(operation)) {
+  if (Operation& base = base_of(operation); base.has_result) {
+    ledger_.succeed(base);
+  } else if (auto* send = as<SendOperation>(operation)) {
     sender_to(send->to).interrupt(*send, why);
   } else if (auto* receive = as<ReceiveOperation>(operation)) {
     receiver_.interrupt(*receive, why);
@@ -256,6 +259,7 @@ bool Rank::take_frames(Port& port) {
   } catch (const ProtocolViolation& violation) {
     lookout_.on_link_failure(port, {violation.what()});
   }
+  port.end_send_waits();
   councils_.review();
   receiver_.review_own_messages();
   see_off(port);
@@ -268,6 +272,7 @@ void Rank::dispatch(Port& port, const Frame& frame) {
   switch (head_of<FrameKind>(frame)) {
     case vote: return lanes_.on_vote(peer, frame);
     case abort: return lanes_.on_abort(peer, frame);
+    case member_exited: return lanes_.on_member_exited(frame);
     case letter:
     case announcement:
     case offer: return receiver_.on_envelope(peer, frame);
@@ -284,8 +289,8 @@ void Rank::dispatch(Port& port, const Frame& frame) {
     case credit:
     case want:
     case want_any: return sender_to(peer).on_note(head_of<NoteHead>(frame), frame.body);
-    case closing: return on_closing(port);
-    case goodbye: return on_goodbye(port);
+    case closing: return on_closing(port, ending_in(frame));
+    case goodbye: return on_goodbye(port, ending_in(frame));
     case obituary: return lookout_.on_obituary(port, frame);
     case rally: return refusal_ ? void() : lookout_.rally();
     case revoke: return on_revoke(frame);
@@ -307,10 +312,9 @@ void Rank::dispatch(Port& port, const Frame& frame) {
   throw ProtocolViolation("it sent a frame of no known kind");
 }
 
-void Rank::on_closing(Port& port) {
+void Rank::on_closing(Port& port, Ending ending) {
   const int peer = port.peer();
-  port.note_departure(peer == router_.rank() ? own_departure()
-                                             : Departure{ErrorCode::peer_left, "has shut down"});
+  port.note_departure(peer == router_.rank() ? own_departure() : Departure::by(ending));
   sender_to(peer).fail_unaccepted();
   lanes_.on_departure(peer);
   councils_.note_departure();
@@ -319,10 +323,13 @@ void Rank::on_closing(Port& port) {
   }
 }
 
-void Rank::on_goodbye(Port& port) {
+void Rank::on_goodbye(Port& port, Ending ending) {
   // A rank that has not begun to close says goodbye only in answer to this one's.
   if (!port.departure()) {
     port.note_departure(own_departure());
+  } else if (ending != Ending::normal && port.departure()->code == ErrorCode::peer_left) {
+    port.note_departure(Departure::by(ending));  // It has failed since it began to close.
+    losses_.on_departure(port.peer());
   }
   port.hear_goodbye();
   port.say_goodbye();
@@ -343,13 +350,18 @@ void Rank::on_lost(Port& port) {
   receiver_.on_silence(peer);
 }
 
-void Rank::close(std::shared_ptr<detail::State> closed) {
+void Rank::close(std::shared_ptr<detail::State> closed, Ending ending) {
   if (halted_) {
     loop_.complete(*closed, nullptr);
     return;
   }
   const Error error = shutdown_error();
   refusal_ = error;
+  router_.set_ending(ending);
+  // A peer without a link could not tell this ending from another: see `Lookout::departure_by`.
+  if (ending != Ending::normal || !router_.has_met_all()) {
+    router_.open_all(*world_);
+  }
   lanes_.fail_all(error);
   receiver_.close(error);
   councils_.close(error);
@@ -379,6 +391,13 @@ void Rank::see_off(Port& port) {
 void Rank::halt(const Error& error) noexcept {
   const bool is_news = !std::exchange(halted_, true) && error.code() != ErrorCode::shutdown;
   refusal_ = refusal_.value_or(error);
+  router_.set_ending(is_news ? Ending::runtime_failed : Ending::normal);
+  router_.for_each_open_port([this](Port& port) {
+    if (const auto& sender = senders_[static_cast<std::size_t>(port.peer())];
+        sender && !sender->idle()) {
+      port.set_ending(Ending::undelivered);
+    }
+  });
   router_.halt();
   ledger_.fail_all(error);
   if (is_news) {

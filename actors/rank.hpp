@@ -26,7 +26,7 @@ class Rank {
        std::shared_ptr<CompletionPool> pool);
 
   void post(const AnyOperation& operation);
-  [[nodiscard]] Loop::Shortcut send_at_once(const Postcard& postcard) noexcept;
+  [[nodiscard]] bool send_at_once(const Postcard& postcard) noexcept;
   void cancel(const AnyOperation& operation);
   /// Fails the operations of `context`, and of its keys, here and on the rest of `team`.
   void abort(const Team& team, Context context, const Error& error,
@@ -38,7 +38,7 @@ class Rank {
   void on_alarm();
 
   /// Begins to shut down. `closed` completes once every peer has had all that it is owed.
-  void close(std::shared_ptr<detail::State> closed);
+  void close(std::shared_ptr<detail::State> closed, Ending ending);
   /// Fails all that is pending and all that comes later, at once.
   void halt(const Error& error) noexcept;
 
@@ -67,8 +67,8 @@ class Rank {
   bool take_frames(Port& port);
   void finish_harvests(const Port* emptied = nullptr);
   void dispatch(Port& port, const Frame& frame);
-  void on_closing(Port& port);
-  void on_goodbye(Port& port);
+  void on_closing(Port& port, Ending ending);
+  void on_goodbye(Port& port, Ending ending);
   void on_lost(Port& port);
   void see_to_endings();
   void see_off(Port& port);

@@ -148,6 +148,7 @@ add_source_group(
   runtime/gpu.cpp
   runtime/half.cpp
   runtime/insist.cpp
+  runtime/live_hosts.cpp
   runtime/log.cpp
   runtime/loop.cpp
   runtime/message.cpp
@@ -160,6 +161,7 @@ add_source_group(
   runtime/shared_library.cpp
   runtime/state.cpp
   runtime/thread.cpp
+  runtime/unhandled.cpp
   runtime/upstream.cpp
   runtime/waiter.cpp)
 add_source_group(

@@ -67,6 +67,7 @@ std::shared_ptr<Host> first_host(const Continuation::Inputs& inputs) noexcept {
 
 void throw_first_cause(const Continuation::Inputs& inputs) {
   std::exception_ptr cancellation;
+  std::ranges::for_each(inputs, &State::mark_observed);  // The first cause stands for all.
   for (const auto& input : inputs) {
     if (const std::exception_ptr& failure = input->exception()) {
       if (Error::from(failure).code() != ErrorCode::cancelled) {
@@ -93,7 +94,7 @@ void Continuation::start(const Inputs& inputs, Trigger trigger, const Executor& 
   inputs_ = inputs;
   trigger_ = trigger;
   executor_ = executor.reserve();
-  missing_ = trigger == Trigger::all || inputs.empty() ? inputs.size() : 1;
+  missing_ = trigger != Trigger::any || inputs.empty() ? inputs.size() : 1;
   subscribe_to(inputs);
 }
 
@@ -189,9 +190,17 @@ void Continuation::execute(bool for_executor, Waiter* runner, std::exception_ptr
   }
   phase_ = Phase::running;
   Inputs inputs = std::exchange(inputs_, {});
+  // A function that will not run must not consume a message.
+  const bool skips = !forwarding_ && (failure || cancellation_ == Cancellation::withdraw);
   lock.unlock();
   if (trigger_ == Trigger::any) {
     std::ranges::for_each(inputs, [this](auto& input) { input->unsubscribe(*this); });
+  } else if (trigger_ == Trigger::value && skips && inputs.front()->give_back(nullptr) &&
+             !failure) {
+    failure = insist([] {
+      return std::make_exception_ptr(
+          Error(ErrorCode::cancelled, "then", "was cancelled, and has given its message back"));
+    });
   }
   proceed(std::move(inputs), runner, std::move(failure));
 }
@@ -226,7 +235,7 @@ void Continuation::await(const std::shared_ptr<State>& input, const Executor& ex
   std::swap(executor_, reserved);
   phase_ = Phase::subscribing;
   missing_ = 1;
-  const bool cancelled = cancelled_;
+  const Cancellation cancellation = cancellation_;
   const auto waiter = waiter_;
   lock.unlock();
 
@@ -235,24 +244,24 @@ void Continuation::await(const std::shared_ptr<State>& input, const Executor& ex
   if (waiter) {
     enlist(*inputs.front(), waiter);
   }
-  if (cancelled) {
-    inputs.front()->cancel();
+  if (cancellation != Cancellation::none) {
+    cancel_chain(*inputs.front(), cancellation);
   }
 }
 
 bool Continuation::is_cancelled() {
   const std::scoped_lock lock(mutex_);
-  return cancelled_;
+  return cancellation_ != Cancellation::none;
 }
 
 void Continuation::forward(const std::shared_ptr<State>& inner) noexcept {
   // A loop written as recursion would leave one forwarding link for each round. Those that nobody
   // else can see drop out here, so that it runs in constant memory.
   auto target = shared_from_this();
-  bool cancelled = false;
+  Cancellation cancellation = Cancellation::none;
   while (auto outer = target->release_sole_forwarder()) {
     std::unique_lock lock(target->mutex_);
-    cancelled = cancelled || target->cancelled_;
+    cancellation = std::max(cancellation, target->cancellation_);
     const Inputs skipped = std::exchange(target->inputs_, {});
     lock.unlock();
     target = std::move(outer);
@@ -260,7 +269,7 @@ void Continuation::forward(const std::shared_ptr<State>& inner) noexcept {
 
   std::unique_lock lock(target->mutex_);
   target->forwarding_ = true;
-  target->cancelled_ = cancelled || target->cancelled_;
+  target->cancellation_ = std::max(cancellation, target->cancellation_);
   lock.unlock();
   target->await(inner, {});
 }

@@ -15,8 +15,20 @@ struct Error::Details {
   std::vector<int> ranks;
 };
 
+namespace {
+
+/// `what()` is a C string, which a NUL would cut short.
+std::string without_nul(std::string text) {
+  for (std::size_t at = 0; (at = text.find('\0', at)) != std::string::npos;) {
+    text.replace(at, 1, "\\x00");
+  }
+  return text;
+}
+
+}  // namespace
+
 Error::Error(ErrorCode code, std::string operation, std::string reason, std::vector<int> ranks)
-    : std::runtime_error(operation.empty() ? reason : operation + ": " + reason),
+    : std::runtime_error(without_nul(operation.empty() ? reason : operation + ": " + reason)),
       details_(std::make_shared<const Details>(
           Details{code, std::move(operation), std::move(reason), std::move(ranks)})) {}
 

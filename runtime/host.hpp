@@ -3,6 +3,7 @@
 #include <antiphon/timeout.hpp>
 
 #include <atomic>
+#include <string>
 
 namespace antiphon {
 class CompletionPool;
@@ -23,6 +24,10 @@ class Host {
   /// Gives the loop one turn, if it is free.
   virtual void poll() = 0;
   virtual CompletionPool& completion_pool() noexcept = 0;
+  /// Writes a warning to the runtime's log, from any thread.
+  virtual void warn(std::string text) = 0;
+  /// The process is exiting normally. Delivers what was sent, and says goodbye to the peers.
+  virtual void finish_at_exit() noexcept = 0;
 };
 
 }  // namespace antiphon::detail

@@ -2,7 +2,7 @@
 
 #include "runtime/spool.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <ostream>
@@ -16,6 +16,17 @@ constexpr std::size_t max_waiting_entries = 1024;
 std::string line_of(const LogEntry& entry) {
   return fmt::format("antiphon: rank {}: {}{}", entry.rank,
                      entry.level == LogLevel::warning ? "warning: " : "", entry.text);
+}
+
+/// `text` with control characters and invalid UTF-8 escaped, as in a string literal.
+std::string escaped(std::string_view text) {
+  std::string result = fmt::format("{:?}", text);
+  result = result.substr(1, result.size() - 2);
+  // Without the enclosing quotation marks, the inner ones need no backslash.
+  for (std::size_t at = 0; (at = result.find('"', at)) != std::string::npos;) {
+    result.erase(at - 1, 1);
+  }
+  return result;
 }
 
 // In one write, so that the lines of ranks that share a terminal stay whole.
@@ -48,10 +59,14 @@ Log::Log(int rank, LogLevel level, std::function<void(const LogEntry&)> function
   spool_ = std::make_shared<Spool<LogEntry>>(std::move(pool), max_waiting_entries, sink);
 }
 
-void Log::write(LogLevel level, std::string text) const {
+void Log::write(LogLevel level, std::string_view text) const {
   if (level >= level_) {
-    spool_->push({level, rank_, std::move(text)});
+    spool_->push({level, rank_, escaped(text)});
   }
+}
+
+void warn_on_stderr(int rank, std::string_view text) {
+  print_to_stderr({LogLevel::warning, rank, escaped(text)});
 }
 
 }  // namespace antiphon

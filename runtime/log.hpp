@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 
 namespace antiphon {
 
@@ -21,15 +22,18 @@ class Log {
   Log(int rank, LogLevel level, std::function<void(const LogEntry&)> function,
       std::shared_ptr<CompletionPool> pool);
 
-  void info(std::string text) const { write(LogLevel::info, std::move(text)); }
-  void warning(std::string text) const { write(LogLevel::warning, std::move(text)); }
+  void info(std::string_view text) const { write(LogLevel::info, text); }
+  void warning(std::string_view text) const { write(LogLevel::warning, text); }
 
  private:
-  void write(LogLevel level, std::string text) const;
+  void write(LogLevel level, std::string_view text) const;
 
   int rank_ = 0;
   LogLevel level_ = LogLevel::off;
   std::shared_ptr<Spool<LogEntry>> spool_;
 };
+
+/// Prints a warning at once, where no runtime's log is left to take it.
+void warn_on_stderr(int rank, std::string_view text);
 
 }  // namespace antiphon

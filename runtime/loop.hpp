@@ -69,33 +69,23 @@ class Loop {
     follow_up();
   }
 
-  /// What came of a `cut_in`.
-  enum class Shortcut : std::uint8_t { declined, done, unfinished };
-
   /// Calls `act` in place of an actor, if the loop is free and no actor has mail that it could
-  /// overtake. Returns false if it has not, or `act` has declined. The caller must then `post`.
+  /// overtake. Returns false if it has not, or `act` has returned false. The caller must then
+  /// `post`.
   template <class Act>
   bool cut_in(Act act) {
     if (!try_acquire()) {
       return false;
     }
-    Shortcut outcome = Shortcut::declined;
+    bool done = false;
     {
       const Hold hold(*this);
-      if (!scheduler_.has_local_work() && !scheduler_.has_remote_work()) {
-        outcome = act();
-      }
-      // What is unfinished is waiting for room, which it is no use asking for every time.
-      if (outcome == Shortcut::unfinished && unfinished_cuts_++ % cuts_per_turn == 0) {
-        turn();
-      } else if (outcome == Shortcut::done) {
-        unfinished_cuts_ = 0;
-      }
+      done = !scheduler_.has_local_work() && !scheduler_.has_remote_work() && act();
     }
-    if (outcome == Shortcut::unfinished || scheduler_.has_remote_work()) {
+    if (scheduler_.has_remote_work()) {
       follow_up();
     }
-    return outcome != Shortcut::declined;
+    return done;
   }
 
   /// Waits for the loop, and calls `look` while it holds it.
@@ -143,8 +133,6 @@ class Loop {
     Loop& loop_;
   };
 
-  static constexpr unsigned cuts_per_turn = 32;
-
   bool try_acquire() noexcept {
     return !held_.load(std::memory_order_relaxed) && !held_.exchange(true);
   }
@@ -166,7 +154,6 @@ class Loop {
   Poller poller_;
   Source* source_ = nullptr;
   detail::Listeners listeners_;
-  unsigned unfinished_cuts_ = 0;  ///< In a row.
 
   std::atomic<bool> held_ = false;
   std::atomic<bool> unfinished_ = false;  ///< The last turn left actors with mail.

@@ -47,7 +47,7 @@ class Scope::Members : public std::enable_shared_from_this<Members> {
     }
     Promise<void> outcome;
     const std::scoped_lock lock(mutex_);
-    failure_ ? outcome.set_exception(failure_) : outcome.set_value();
+    failed_ ? outcome.set_exception(failed_->exception()) : outcome.set_value();
     return outcome.get_future();
   }
 
@@ -89,21 +89,26 @@ class Scope::Members : public std::enable_shared_from_this<Members> {
     note_outcome(*place);
     removed.splice(removed.end(), members_, place);
     // Otherwise a member that never ends, such as a server's loop, would hide the failure.
-    if (failure_ && !std::exchange(cancelled_, true)) {
+    if (failed_ && !std::exchange(cancelled_, true)) {
       lock.unlock();
       cancel();
     }
   }
 
   void note_outcome(const Member& member) noexcept {
-    if (member.reports_failure && !failure_) {
-      failure_ = member.state->exception();
+    if (!member.reports_failure || !member.state->failed() || member.state == failed_) {
+      return;
+    }
+    if (failed_) {
+      member.state->mark_observed();  // The first failure stands for all.
+    } else {
+      failed_ = member.state;
     }
   }
 
   std::mutex mutex_;
   std::list<Member> members_;
-  std::exception_ptr failure_;
+  std::shared_ptr<detail::State> failed_;  ///< The first spawned future to fail.
   bool cancelled_ = false;
 };
 

@@ -4,6 +4,7 @@
 
 #include "runtime/bytes.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -36,6 +37,12 @@ struct Settings {
   /// The fields that must be the same on every rank, as text for comparing and for errors.
   [[nodiscard]] std::string common() const;
 
+  /// The most data that a message sends with its envelope. A message that some rank would refuse to
+  /// allocate waits for its receive instead, so that its sender hears of the refusal.
+  [[nodiscard]] std::size_t letter_bytes() const noexcept {
+    return std::min(inline_bytes, least_max_message_bytes);
+  }
+
   TransportKind transport = TransportKind::automatic;
   Timeout timeout = std::chrono::minutes(10);
   Timeout shutdown_timeout = std::chrono::seconds(10);
@@ -43,6 +50,7 @@ struct Settings {
   std::size_t inline_bytes = 4 * kibibyte;
   std::size_t backlog_bytes = 4 * mebibyte;
   std::size_t max_message_bytes = 16 * kibibyte * mebibyte;
+  std::size_t least_max_message_bytes = max_message_bytes;  ///< Of all ranks.
   TlsMode tls = TlsMode::automatic;
   bool nccl = true;
   std::string nccl_library{};  // NOLINT(readability-redundant-member-init)

@@ -5,6 +5,7 @@
 #include "runtime/host.hpp"
 #include "runtime/insist.hpp"
 #include "runtime/running.hpp"
+#include "runtime/unhandled.hpp"
 #include "runtime/waiter.hpp"
 
 namespace antiphon::detail {
@@ -29,7 +30,11 @@ class Subscription {
 
 }  // namespace
 
-State::~State() = default;
+State::~State() {
+  if (exception_ && !observed_.load(std::memory_order_relaxed)) {
+    warn_of_unhandled(exception_, host_.get());
+  }
+}
 
 bool State::poll() {
   if (!ready() && host_) {
@@ -88,20 +93,19 @@ void State::sleep_until(TimePoint deadline) {
   }
 }
 
-void State::cancel() { Continuation::cancel_chain(*this); }
+void State::cancel() { Continuation::cancel_chain(*this, Continuation::Cancellation::cancel); }
 
-void State::abandon() noexcept {
+void State::withdraw() { Continuation::cancel_chain(*this, Continuation::Cancellation::withdraw); }
+
+void State::withdraw_and_wait() noexcept {
   // As on an executor, a wait that might need this thread ends once the operations are over.
   const bool before = std::exchange(Running::on_executor, true);
   try {
-    cancel();
+    withdraw();
     block(/*lends_thread=*/false);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }
   Running::on_executor = before;
-  if (ready()) {
-    give_back(nullptr);
-  }
 }
 
 void State::settle(std::exception_ptr exception) noexcept {

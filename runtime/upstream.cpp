@@ -75,7 +75,7 @@ void Continuation::enlist_one(const std::shared_ptr<Waiter>& waiter, Inputs& ups
   }
   const auto earlier = std::exchange(waiter_, waiter);
   // The waiter of a race stays out of its runners: a slow loser would keep it from the winner.
-  if (trigger_ == Trigger::all || waiter->blocks_executor()) {
+  if (trigger_ != Trigger::any || waiter->blocks_executor()) {
     upstream.insert(upstream.end(), inputs_.begin(), inputs_.end());
   }
 
@@ -123,7 +123,7 @@ bool Continuation::depends_on(State& target, const Continuation& link) {
       return;
     }
     const std::scoped_lock lock(producer->mutex_);
-    if (producer->trigger_ == Trigger::all) {  // A race can end without any given runner.
+    if (producer->trigger_ != Trigger::any) {  // A race can end without any given runner.
       upstream.insert(upstream.end(), producer->inputs_.begin(), producer->inputs_.end());
     }
     if (producer->blocked_on_ != nullptr) {
@@ -153,12 +153,13 @@ Continuation::Inputs Continuation::cancel_operations(State& target) {
   return operations;
 }
 
-void Continuation::cancel_chain(State& target) {
-  walk_upstream(target, [](State& state, Inputs& upstream) {
+void Continuation::cancel_chain(State& target, Cancellation kind) {
+  walk_upstream(target, [kind](State& state, Inputs& upstream) {
     if (Continuation* link = state.producer()) {
       const std::scoped_lock lock(link->mutex_);
       // Remembered for a future that its function has yet to return, and to walk each link once.
-      if (!std::exchange(link->cancelled_, true)) {
+      if (link->cancellation_ < kind) {
+        link->cancellation_ = kind;
         insist(
             [&] { upstream.insert(upstream.end(), link->inputs_.begin(), link->inputs_.end()); });
       }

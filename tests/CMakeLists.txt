@@ -99,8 +99,10 @@ add_library(
   conformance/blocks_test.cpp
   conformance/collectives_test.cpp
   conformance/custom_reduction_test.cpp
+  conformance/deadlines_test.cpp
   conformance/ending_test.cpp
   conformance/exchanges_test.cpp
+  conformance/extreme_values_test.cpp
   conformance/groups_test.cpp
   conformance/hooks_test.cpp
   conformance/messages_test.cpp
@@ -146,6 +148,13 @@ add_conformance_test(threads.tls.2 ANTIPHON_TRANSPORT=tcp ANTIPHON_TLS=1 ANTIPHO
 
 add_subdirectory(gpu)
 add_subdirectory(integration)
+add_subdirectory(starting)
+
+add_executable(program_tests programs/exit_test.cpp programs/slow_link_test.cpp programs/warnings_test.cpp)
+target_link_libraries(program_tests PRIVATE antiphon::antiphon test_support)
+foreach(suite IN ITEMS exits warnings)
+  add_test(NAME programs.${suite} COMMAND program_tests --run_test=${suite})
+endforeach()
 
 # Real kills and freezes.
 add_executable(antiphon-ordeal ordeal/main.cpp ordeal/player.cpp support/sockets.cpp)
@@ -174,6 +183,8 @@ endfunction()
 add_two_hosts_test(conformance.namespaces.ipv4 4 "a a b b" ${conformance})
 if(NOT ANTIPHON_SANITIZE)
   add_two_hosts_test(conformance.namespaces.ipv6 6 "a b a b" ${conformance})
+  add_two_hosts_test(programs.slow_link 4 "a b" $<TARGET_FILE:program_tests> --run_test=slow_link)
+  set_tests_properties(programs.slow_link PROPERTIES ENVIRONMENT CABLE_RATE=2mbit)
 endif()
 add_two_hosts_test(info.namespaces name "a a b b" $<TARGET_FILE:antiphon-info>)
 set_tests_properties(

@@ -6,6 +6,7 @@
 #include "runtime/settings.hpp"
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 namespace antiphon {
@@ -59,8 +60,12 @@ class Link {
     return false;
   }
   virtual void copy_unsent() noexcept {}
-  /// Whether all that was sent would arrive even if this rank left now.
+  /// Whether it holds no frame that it has yet to send.
   [[nodiscard]] virtual bool flushed() const { return true; }
+  /// How many of the newest frames have not left this process, including any that never will.
+  [[nodiscard]] virtual std::uint64_t unsent_frames() const { return 0; }
+  /// Whether a frame has always left this process when `send` returns.
+  [[nodiscard]] virtual bool sends_at_once() const noexcept { return true; }
 
   /// The oldest frame that has arrived, or null. It stays where it is until `pop`.
   [[nodiscard]] virtual const Frame* peek() = 0;
@@ -74,6 +79,12 @@ class Link {
   virtual void read_body(MutableBytes /*place*/) {}
   /// Stops writing to that place. The frame is then good only to be dropped.
   virtual void forget_place() noexcept {}
+
+  /// Grows while a frame is arriving, on a link where that can take long.
+  [[nodiscard]] virtual std::uint64_t bytes_received() const noexcept { return 0; }
+  /// Whether frames can still be on their way when the peer's process has ended, and `failure` is
+  /// sure to be set after the last of them.
+  [[nodiscard]] virtual bool reports_end_in_order() const noexcept { return false; }
 
   /// Why no frame will arrive beyond those that are there already; null while more can.
   [[nodiscard]] virtual const LinkFailure* failure() const { return nullptr; }

@@ -2,6 +2,7 @@
 
 #include "actors/collectives/post_mortem.hpp"
 #include "actors/messaging/download.hpp"
+#include "actors/succeed_when_sent.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -50,18 +51,28 @@ void Lane::on_vote(int peer, const Frame& frame) {
   }
 }
 
-void Lane::on_abort(int peer, const Abort& abort) {
-  if (failure_) {
-    return;
-  }
+void Lane::note_abort(const Abort& abort) {
   if (!team_) {
     team_ = abort.team(services_.world);
   }
   if (!first_abort_) {
     first_abort_ = abort.error;
   }
-  quitters_.insert(peer);
-  on_departure(peer);
+}
+
+void Lane::on_abort(int peer, const Abort& abort) {
+  if (!failure_) {
+    note_abort(abort);
+    quitters_.insert(peer);
+    on_departure(peer);
+  }
+}
+
+void Lane::on_member_exited(const Abort& news) {
+  if (!failure_) {
+    note_abort(news);
+    run();
+  }
 }
 
 void Lane::on_departure(int peer) {
@@ -72,10 +83,25 @@ void Lane::on_departure(int peer) {
 }
 
 void Lane::on_loss(int peer) {
-  if (!failure_ && team_ && team_->contains(peer)) {
+  if (failure_ || !team_ || !team_->contains(peer)) {
+    return;
+  }
+  const Departure& departure = *services_.router.port(peer).departure();
+  const Error error = team_->error_for(peer, departure);
+  if (departure.may_be_alive()) {
     // The others may not see the loss themselves.
-    fail(team_->error_for(peer, *services_.router.port(peer).departure()),
-         turn_ && turn_->job ? Tell::everybody : Tell::neighbours);
+    fail(error, turn_ && turn_->job ? Tell::everybody : Tell::neighbours);
+    return;
+  }
+  // It may have finished the present collective before it exited. If not, some member needs a frame
+  // from it or has not made the call, and that member fails the collective for all.
+  first_abort_ = first_abort_.value_or(error);
+  on_departure(peer);
+  if (!failure_) {
+    team_->for_each_peer(Tell::neighbours, [&](int neighbour) {
+      send_abort(services_.router.port(neighbour), *team_, context_, error,
+                 FrameKind::member_exited);
+    });
   }
 }
 
@@ -246,9 +272,16 @@ void Lane::end_turn(const std::optional<Error>& error) {
   prelude_.reset();
   CollectiveOperation& collective = *queue_.front();
   if (error || !has_sequel(collective)) {
-    error ? services_.ledger.fail(collective, *error) : services_.ledger.succeed(collective);
+    error ? services_.ledger.fail(collective, *error) : succeed(queue_.front());
     queue_.pop_front();
   }
+}
+
+void Lane::succeed(const Collective& collective) {
+  if (collective->team->size() == services_.router.size()) {
+    services_.router.note_all_met();
+  }
+  succeed_when_sent(services_.ledger, collective, services_.router);
 }
 
 bool Lane::has_sequel(CollectiveOperation& collective) {
@@ -270,7 +303,7 @@ void Lane::on_landed(const Collective& collective, const std::optional<Error>& e
   const bool had_left =
       launched_.remove_if([&](const Launched& each) { return each.collective == collective; }) > 0;
   if (had_left) {
-    error ? services_.ledger.fail(*collective, *error) : services_.ledger.succeed(*collective);
+    error ? services_.ledger.fail(*collective, *error) : succeed(collective);
   }
   if (error && !failure_) {
     fail(*error, Tell::neighbours);
@@ -357,7 +390,9 @@ void Lane::fail(const Error& error, Tell whom) {
   }
   votes_.clear();
   if (team_ && cause.code() != ErrorCode::shutdown && cause.code() != ErrorCode::aborted) {
-    services_.ledger.journal().log().warning("a group or key has failed: " + cause.reason());
+    const Log& log = services_.ledger.journal().log();
+    const std::string news = "a group or key has failed: " + cause.reason();
+    cause.code() == ErrorCode::cancelled ? log.info(news) : log.warning(news);
   }
   if (whom != Tell::nobody) {
     team_->for_each_peer(

@@ -54,6 +54,8 @@ class Lane {
   void on_departure(int peer);
   /// `peer` may have stopped at any point.
   void on_loss(int peer);
+  /// Another member has seen a member exit. Only the collective in progress can still succeed.
+  void on_member_exited(const Abort& news);
   /// Fails everything, for a reason that the others will hear of in another way.
   void abandon(const Error& error);
 
@@ -84,6 +86,7 @@ class Lane {
     std::shared_ptr<Launch> launch;
   };
 
+  void note_abort(const Abort& abort);
   void run();
   /// Returns false if the collective at the front must wait.
   bool get_ready(const Collective& collective);
@@ -95,6 +98,7 @@ class Lane {
   void end_prelude_turn();
   void leave_turn() noexcept;
   void end_turn(const std::optional<Error>& error);
+  void succeed(const Collective& collective);
   bool has_sequel(CollectiveOperation& collective);
   void on_job_finished(const std::optional<Error>& error);
   void on_landed(const Collective& collective, const std::optional<Error>& error);

@@ -58,6 +58,11 @@ void Lanes::on_abort(int peer, const Frame& frame) {
   with_lane(head_of<AbortHead>(frame).context, [&](Lane& lane) { lane.on_abort(peer, abort); });
 }
 
+void Lanes::on_member_exited(const Frame& frame) {
+  const Abort news = read_abort(frame, *services_.world);
+  with_lane(head_of<AbortHead>(frame).context, [&](Lane& lane) { lane.on_member_exited(news); });
+}
+
 void Lanes::on_departure(int peer) {
   services_.departed.push_back(peer);
   with_each_lane([peer](Lane& lane) { lane.on_departure(peer); });

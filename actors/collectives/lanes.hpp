@@ -18,6 +18,7 @@ class Lanes {
 
   void on_vote(int peer, const Frame& frame);
   void on_abort(int peer, const Frame& frame);
+  void on_member_exited(const Frame& frame);
   /// `peer` has begun to shut down. Collectives in which it has done its part can still succeed.
   void on_departure(int peer);
   /// Fails the collectives of every group that `peer` belongs to, now and later.

@@ -21,7 +21,8 @@ bool was_answered(const CallRecord& record) noexcept {
 }  // namespace
 
 void Journal::end(const Operation& operation, const Error* failure) noexcept {
-  ++(failure != nullptr ? counters_.operations_failed : counters_.operations_succeeded);
+  const bool has_failed = failure != nullptr && !operation.expects(*failure);
+  ++(has_failed ? counters_.operations_failed : counters_.operations_succeeded);
   CallRecord& record = ring_[ended_++ % capacity];
   if (&operation == last_pending_) {
     last_pending_ = nullptr;

@@ -33,7 +33,9 @@ class Call {
     try {
       fill(operation);
       if (options.stop_token.stop_requested()) {
-        stop_early(operation);
+        stop_early(operation, ErrorCode::cancelled, "was cancelled");
+      } else if (must_not_start_late<Kind> && !operation.answered && is_overdue(group, options)) {
+        stop_early(operation, ErrorCode::timeout, "timed out");
       }
       if (operation.answered) {
         has_work = false;
@@ -90,6 +92,12 @@ class Call {
     return options.timeout.value_or(options.deadline ? no_timeout : group.timeout_);
   }
 
+  /// Whether the deadline of a call has passed before the call is made.
+  static bool is_overdue(const Group& group, const CallOptions& options) noexcept {
+    return timeout_for(group, options).length() <= Duration::zero() ||
+           (options.deadline && *options.deadline <= group.engine_->loop().clock().now());
+  }
+
   /// A new group, with the runtime and the timeout of `parent`.
   static Group offspring(const Group& parent, std::shared_ptr<const Team> team, Context context) {
     Group group = parent;
@@ -110,14 +118,19 @@ class Call {
     std::weak_ptr<State> state;
   };
 
-  /// For a call whose stop was requested before it was made.
-  static void stop_early(Operation& /*operation*/) {
-    throw failure(ErrorCode::cancelled, "was cancelled before it began");
+  /// These send data. An overdue receive may still take a message that is waiting.
+  template <class Kind>
+  static constexpr bool must_not_start_late =
+      std::is_same_v<Kind, SendOperation> || std::is_same_v<Kind, CollectiveOperation>;
+
+  /// For a call that was cancelled or overdue before it was made.
+  static void stop_early(Operation& /*operation*/, ErrorCode code, const std::string& what) {
+    throw failure(code, what + " before it began");
   }
-  static void stop_early(CollectiveOperation& collective) {
+  static void stop_early(CollectiveOperation& collective, ErrorCode code, const std::string& what) {
     const int rank = collective.team->alias(collective.team->rank());
-    collective.interruption = failure(ErrorCode::cancelled,
-                                      std::string(collective.name) + " was cancelled at rank " +
+    collective.interruption = failure(code,
+                                      std::string(collective.name) + " " + what + " at rank " +
                                           std::to_string(rank) + " before it began",
                                       {rank});
   }

@@ -1,6 +1,7 @@
 #include "actors/front/census.hpp"
 
 #include "actors/protocol.hpp"
+#include "runtime/text.hpp"
 #include "transport/rendezvous/fields.hpp"
 #include "transport/tcp/address.hpp"
 
@@ -25,6 +26,7 @@ enum CardField : std::uint8_t {
   mpi_field,
   processors_field,
   token_field,
+  max_message_field,
   card_fields,
 };
 
@@ -58,7 +60,8 @@ Fields own_card(Rendezvous& rendezvous, const Settings& settings) {
           *address,
           mpi_problem,
           text_of(object_bytes(processors)),
-          rendezvous.rank() == 0 ? random_token() : ""};
+          rendezvous.rank() == 0 ? random_token() : "",
+          std::to_string(settings.max_message_bytes)};
 }
 
 /// Throws unless all ranks have the same value.
@@ -174,6 +177,9 @@ Census Census::take(Rendezvous& rendezvous, const RuntimeOptions& options) {
     const Whereabouts where{card[machine_field], card[network_field], card[user_field],
                             card[label_field]};
     census.ranks.push_back({where, card[address_field], card[mpi_field]});
+    census.settings.least_max_message_bytes =
+        std::min(census.settings.least_max_message_bytes,
+                 parse_number<std::size_t>(card[max_message_field]).value_or(0));
     census.hosts.push_back(numbers.try_emplace(where, numbers.size()).first->second);
   }
   census.crowded =

@@ -2,6 +2,7 @@
 
 #include "actors/ledger.hpp"
 #include "actors/rank.hpp"
+#include "runtime/live_hosts.hpp"
 #include "transport/nccl/library.hpp"
 
 #include <algorithm>
@@ -169,13 +170,45 @@ void Engine::resume(std::weak_ptr<Job> job) {
   }
 }
 
-std::shared_ptr<State> Engine::begin_shutdown() {
+void Engine::warn(std::string text) {
+  if (birthplace_.left_behind()) {
+    return;  // The parent reports it.
+  }
+  if (!has_shut_down_.load()) {
+    journal_.log().warning(text);
+  } else if (settings_.log_level != LogLevel::off) {
+    warn_on_stderr(world_->rank(), text);
+  }
+}
+
+std::shared_ptr<State> Engine::begin_shutdown(Ending ending) {
   auto closed = std::make_shared<State>(shared_from_this());
-  troupe_->close(closed);
+  troupe_->close(closed, ending);
   return closed;
 }
 
-void Engine::shutdown(Timeout timeout) noexcept {
+void Engine::close_links(TimePoint deadline, Ending ending) noexcept {
+  try {
+    if (!sealed_.load()) {
+      // Never without a limit: such a wait may be refused inside a continuation.
+      begin_shutdown(ending)->wait_until(
+          std::min(deadline, TimePoint::clock::now() + std::chrono::years(1)));
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // What could not be delivered fails in `tear_down`, which is how its owner hears of it.
+  }
+}
+
+// Unlike `shutdown`, it never waits for the loop without a limit: `exit` may have been called by a
+// signal handler on the thread that holds the loop.
+void Engine::finish_at_exit() noexcept {
+  if (const std::unique_lock lock{shutdown_mutex_, std::try_to_lock}) {
+    close_links(settings_.shutdown_timeout.after(TimePoint::clock::now()), Ending::normal);
+    completion_pool_->stop(TimePoint::clock::now() + continuation_grace);
+  }
+}
+
+void Engine::shutdown(Timeout timeout, Ending ending) noexcept {
   const auto self = shared_from_this();
   if (birthplace_.left_behind()) {
     // In a forked child the threads are gone, and the links are still the parent's.
@@ -185,24 +218,18 @@ void Engine::shutdown(Timeout timeout) noexcept {
   const TimePoint deadline = timeout.after(TimePoint::clock::now());
   {
     const std::scoped_lock lock(shutdown_mutex_);  // A second caller waits for the first.
-    try {
-      if (!sealed_.load()) {
-        // Never without a limit: such a wait may be refused inside a continuation.
-        begin_shutdown()->wait_until(
-            std::min(deadline, TimePoint::clock::now() + std::chrono::years(1)));
-      }
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-      // What could not be delivered fails below, which is how its owner hears of it.
-    }
+    close_links(deadline, ending);
     tear_down();
   }
   completion_pool_->stop(std::max(deadline, TimePoint::clock::now() + continuation_grace));
+  has_shut_down_.store(true);
 }
 
 void Engine::tear_down() noexcept {
   if (sealed_.exchange(true)) {
     return;
   }
+  remove_live_host(*this);
   while (visits_.load() > 0) {
     std::this_thread::yield();
   }

@@ -58,8 +58,8 @@ class Engine final : public Host, public Offstage, public std::enable_shared_fro
   [[nodiscard]] std::vector<OperationRecord> flight_record();
 
   /// Refuses new operations and starts to close the links. The state says when they are closed.
-  std::shared_ptr<State> begin_shutdown();
-  void shutdown(Timeout timeout) noexcept;
+  std::shared_ptr<State> begin_shutdown(Ending ending = Ending::normal);
+  void shutdown(Timeout timeout, Ending ending = Ending::normal) noexcept;
 
   void drive(const std::atomic<bool>& done, TimePoint deadline) override {
     check_process();
@@ -71,6 +71,8 @@ class Engine final : public Host, public Offstage, public std::enable_shared_fro
     loop_.poll();
   }
   CompletionPool& completion_pool() noexcept override { return *completion_pool_; }
+  void warn(std::string text) override;
+  void finish_at_exit() noexcept override;
   void run_users_code(std::function<void()> task) override;
   void resume(std::weak_ptr<Job> job) override;
 
@@ -87,6 +89,7 @@ class Engine final : public Host, public Offstage, public std::enable_shared_fro
   [[nodiscard]] Error refusal() const;
   template <class Look>
   void inspect(Look look);
+  void close_links(TimePoint deadline, Ending ending) noexcept;
   void tear_down() noexcept;
 
   std::shared_ptr<const Team> world_;
@@ -108,7 +111,8 @@ class Engine final : public Host, public Offstage, public std::enable_shared_fro
   std::optional<std::shared_ptr<const nccl::Library>> nccl_;
 
   std::mutex shutdown_mutex_;
-  std::atomic<bool> sealed_ = false;  ///< No new visit may begin.
+  std::atomic<bool> sealed_ = false;         ///< No new visit may begin.
+  std::atomic<bool> has_shut_down_ = false;  ///< The program's `log` function may be gone.
   std::atomic<int> visits_ = 0;
 };
 

@@ -52,8 +52,8 @@ std::shared_ptr<detail::Engine> join(Rendezvous& rendezvous, const RuntimeOption
   wiring.crowded = census.crowded;
   wiring.after_loss = rendezvous.after_loss();
   wiring.log = Log(rank, census.settings.log_level, options.log, wiring.completion_pool);
-  for (std::string& sentence : describe_unknown_variables()) {
-    wiring.log.warning(std::move(sentence));
+  for (const std::string& sentence : describe_unknown_variables()) {
+    wiring.log.warning(sentence);
   }
   wiring.transports.push_back(std::make_unique<SelfTransport>(rank));
 

@@ -46,8 +46,9 @@ Future<void> start_rooted(const Group& group, Flow flow, const ConstBuffer& own,
 }  // namespace
 
 Future<void> Group::refuse(const Error& error) const {
-  static_cast<void>(detail::Call::collective(*this, Flow::barrier, Signature::Variant::plain, {},
-                                             [&](CollectiveOperation&) { throw error; }));
+  const auto turn = detail::Call::collective(*this, Flow::barrier, Signature::Variant::plain, {},
+                                             [&](CollectiveOperation&) { throw error; });
+  detail::Access::state(turn)->mark_observed();
   return make_failed_future(error);
 }
 

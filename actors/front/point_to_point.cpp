@@ -97,8 +97,9 @@ Future<void> Group::send_parts(std::span<const ConstBuffer> parts, int to, Tag t
                                const CallOptions& options) const {
   // A small send that nothing holds up needs no message, which would cost more than all the rest.
   const bool is_postcard =
-      parts.size() == 1 && fits_postcard(parts.front(), engine_->settings().inline_bytes);
-  const bool may_begin = to >= 0 && to < team_->size() && !options.stop_token.stop_requested();
+      parts.size() == 1 && fits_postcard(parts.front(), engine_->settings().letter_bytes());
+  const bool may_begin = to >= 0 && to < team_->size() && !options.stop_token.stop_requested() &&
+                         !detail::Call::is_overdue(*this, options);
   if (is_postcard && may_begin &&
       engine_->send_at_once({team_->peer(to),
                              envelope_of(FrameKind::postcards, context_, family_, tag, parts),

@@ -2,13 +2,17 @@
 
 #include "actors/front/arguments.hpp"
 #include "actors/front/engine.hpp"
+#include "runtime/live_hosts.hpp"
 
 #include <fmt/core.h>
 
 #include <utility>
 
 namespace antiphon {
-Runtime::Runtime(std::shared_ptr<detail::Engine> engine) noexcept : engine_(std::move(engine)) {}
+
+Runtime::Runtime(std::shared_ptr<detail::Engine> engine) noexcept : engine_(std::move(engine)) {
+  insist([this] { add_live_host(engine_); });
+}
 
 Runtime& Runtime::operator=(Runtime&& other) noexcept {
   Runtime taken = std::move(other);
@@ -60,7 +64,14 @@ void Runtime::shutdown() noexcept {
 
 void Runtime::shutdown(Timeout timeout) noexcept {
   if (engine_) {
-    engine_->shutdown(timeout);
+    const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_launch_;
+    engine_->shutdown(timeout, is_unwinding ? Ending::program_failed : Ending::normal);
+  }
+}
+
+void Runtime::shutdown_as_failed() noexcept {
+  if (engine_) {
+    engine_->shutdown(engine_->settings().shutdown_timeout, Ending::program_failed);
   }
 }
 

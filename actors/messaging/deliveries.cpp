@@ -6,6 +6,7 @@
 #include "actors/nccl/cargo.hpp"
 #include "actors/nccl/launches.hpp"
 #include "actors/routing/router.hpp"
+#include "actors/succeed_when_sent.hpp"
 
 #include <fmt/core.h>
 
@@ -78,7 +79,8 @@ void Deliveries::on_transferred(MessageId id, const std::optional<Error>& error)
   if (!error) {
     reply(id, FrameKind::done);
     delivery.landing.deliver(*receive);
-    ledger_.succeed(*receive);
+    id.first == letters ? ledger_.succeed(*receive)
+                        : succeed_when_sent(ledger_, receive, router_.port(id.first));
   } else if (delivery.launch != nullptr) {
     on_launch_failed(id, std::move(delivery), *error);
   } else {

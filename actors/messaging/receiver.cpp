@@ -4,6 +4,7 @@
 
 #include "actors/messaging/harvest.hpp"
 #include "actors/messaging/sources.hpp"
+#include "actors/succeed_when_sent.hpp"
 
 #include <fmt/core.h>
 
@@ -17,6 +18,12 @@ bool is_letter(const Frame& envelope) { return head_of<FrameKind>(envelope) == F
 /// Whether `receive` is a harvest that can take a further letter.
 bool has_room(const ReceiveOperation& receive) noexcept {
   return receive.harvest != nullptr && receive.harvest->room() > 0;
+}
+
+void store_envelope(ReceiveOperation& receive, int source, const Frame& frame) {
+  const auto head = head_of<EnvelopeHead>(frame);
+  const Status status{receive.team->rank_of(source), head.tag, head.first_part.count};
+  store_value(receive, Envelope{status, head.first_part.type, head.part_count});
 }
 
 }  // namespace
@@ -56,12 +63,17 @@ bool Receiver::match_backlog(const Receive& receive) {
   }
   const auto frame = [&] { return (*entry)->item.front(); };
   if (probes) {
-    answer_with_envelope(*receive, (*entry)->label.source, frame());
+    store_envelope(*receive, (*entry)->label.source, frame());
+    ledger_.succeed(*receive);
     return true;
   }
-  while (true) {
-    if (!land_from_backlog(receive, *entry)) {
+  for (; entry; entry = next()) {
+    const Match outcome = land_from_backlog(receive, *entry);
+    if (outcome == Match::handled) {
       return true;
+    }
+    if (outcome == Match::skipped) {
+      continue;
     }
     // Looking ends a sender's turn, so it is done only if the message would be taken.
     const bool goes_on = has_room(*receive);
@@ -77,15 +89,8 @@ bool Receiver::match_backlog(const Receive& receive) {
       ledger_.succeed(*receive);
       return true;
     }
-    entry = next();
   }
-}
-
-void Receiver::answer_with_envelope(ReceiveOperation& receive, int source, const Frame& frame) {
-  const auto head = head_of<EnvelopeHead>(frame);
-  const Status status{receive.team->rank_of(source), head.tag, head.first_part.count};
-  store_value(receive, Envelope{status, head.first_part.type, head.part_count});
-  ledger_.succeed(receive);
+  return false;
 }
 
 // Takes the receive that gets this message, if any, and answers the probes that came before it. A
@@ -109,7 +114,8 @@ Receiver::Receive Receiver::first_taker(const Label& label, const Frame& frame) 
     if (receive->purpose != Purpose::probe) {
       return receive;
     }
-    answer_with_envelope(*receive, label.source, frame);
+    store_envelope(*receive, label.source, frame);
+    ledger_.succeed(*receive);
   }
   return nullptr;
 }
@@ -200,7 +206,7 @@ std::size_t Receiver::reap_in_place(const Label& first, const Shape& shape, Byte
 void Receiver::reap(const Receive& receive, const Label& label, const Frame& frame) {
   ++harvested_;
   last_reaped_ = {{label.context, label.source, label.tag}, posted_.version()};
-  if (!land(receive, label, frame) || !has_room(*receive)) {
+  if (land(receive, label, frame) != Match::copied || !has_room(*receive)) {
     bring_in(receive);
   } else if (receive->harvest->items().size() == 1) {
     ripening_.push_back(receive);
@@ -228,7 +234,8 @@ void Receiver::consider_offer(const Label& label, const Frame& frame) {
   credit_.on_offer_answered(label.source, label.context, label.tag);
 }
 
-bool Receiver::land_from_backlog(const Receive& receive, Backlog<Unmatched>::Handle entry) {
+Receiver::Match Receiver::land_from_backlog(const Receive& receive,
+                                            Backlog<Unmatched>::Handle entry) {
   const Label& label = entry->label;
   const Unmatched& waiting = entry->item;
   std::size_t reaped = 0;
@@ -237,9 +244,9 @@ bool Receiver::land_from_backlog(const Receive& receive, Backlog<Unmatched>::Han
                                             head_of<EnvelopeHead>(waiting.front()).first_part,
                                             waiting.bodies(), label.serial);
   }
-  const bool has_landed = reaped > 0 || land(receive, label, waiting.front());
+  const Match outcome = reaped > 0 ? Match::copied : land(receive, label, waiting.front());
   drop_from_backlog(entry, std::max<std::size_t>(reaped, 1));
-  return has_landed;
+  return outcome;
 }
 
 void Receiver::drop_from_backlog(Backlog<Unmatched>::Handle entry, std::size_t count) {
@@ -262,20 +269,25 @@ void Receiver::drop_from_backlog(Backlog<Unmatched>::Handle entry, std::size_t c
 }
 
 void Receiver::match(const Receive& receive, const Label& label, const Frame& frame) {
-  if (land(receive, label, frame)) {
-    ledger_.succeed(*receive);
+  switch (land(receive, label, frame)) {
+    case Match::copied: return ledger_.succeed(*receive);
+    case Match::skipped: return post(receive);
+    case Match::handled: break;
   }
 }
 
-bool Receiver::land(const Receive& receive, const Label& label, const Frame& frame) {
+Receiver::Match Receiver::land(const Receive& receive, const Label& label, const Frame& frame) {
   const auto head = head_of<EnvelopeHead>(frame);
   receive->arrival = label.serial;
   if (receive->purpose == Purpose::discard) {
-    if (head.kind != FrameKind::letter) {
+    store_envelope(*receive, label.source, frame);
+    if (head.kind == FrameKind::letter) {
+      ledger_.succeed(*receive);
+    } else {
       router_.port(label.source).note(FrameKind::done, head.id);
+      succeed_when_sent(ledger_, receive, router_.port(label.source));
     }
-    answer_with_envelope(*receive, label.source, frame);
-    return false;
+    return Match::handled;
   }
   const auto refuse = [&](const Error& error) {
     if (head.kind != FrameKind::letter) {
@@ -292,7 +304,7 @@ bool Receiver::land(const Receive& receive, const Label& label, const Frame& fra
         part.contiguous() ? copy_bytes(bytes_of(part).data(), data) : Region(part).write(0, data);
       }
       landing.deliver(*receive);
-      return true;
+      return Match::copied;
     }
     if (head.kind != FrameKind::letter && label.source == router_.rank() &&
         to_self_.overlaps(head.id, Region(landing.parts().front()))) {
@@ -302,11 +314,16 @@ bool Receiver::land(const Receive& receive, const Label& label, const Frame& fra
       deliveries_.begin({receive, label, StoredFrame(frame), std::move(landing)});
     }
   } catch (const Error& error) {
+    if (receive->is_of_stream() && head.kind != FrameKind::letter) {
+      deliveries_.reject({label.source, head.id}, error);
+      ledger_.journal().log().warning("a stream has refused a message: " + error.reason());
+      return Match::skipped;
+    }
     refuse(error);
   } catch (const ProtocolViolation& violation) {
     refuse(failure(ErrorCode::system, violation.what(), {receive->team->rank_of(label.source)}));
   }
-  return false;
+  return Match::handled;
 }
 
 void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {

@@ -70,6 +70,13 @@ class Receiver {
   [[nodiscard]] bool idle(int source) const { return !deliveries_.has_any_from(source); }
 
  private:
+  /// What became of a message that was given to a receive.
+  enum class Match : std::uint8_t {
+    copied,   ///< The data is there, and the caller answers the receive.
+    handled,  ///< The receive has been answered, or will be.
+    skipped,  ///< A stream cannot allocate it. Its send has failed, and the receive needs another.
+  };
+
   void arrive(const Label& label, const Frame& frame, std::uint64_t cost);
   /// Returns false if the envelope has to wait for a receive.
   [[nodiscard]] bool dispose_of(const Label& label, const Frame& frame);
@@ -78,23 +85,20 @@ class Receiver {
   /// Returns how many have gone that way.
   [[nodiscard]] std::size_t reap_in_place(const Label& first, const Shape& shape, Bytes data);
   [[nodiscard]] Receive first_taker(const Label& label, const Frame& frame);
-  void answer_with_envelope(ReceiveOperation& receive, int source, const Frame& frame);
 
   /// Returns whether it has matched `receive` with what is waiting.
   bool match_backlog(const Receive& receive);
   void bring_in(const Receive& harvest);
   /// Adds a letter to a harvest that is posted.
   void reap(const Receive& receive, const Label& label, const Frame& frame);
-  /// Returns whether the data is already there. Otherwise `receive` has failed, or will be
-  /// answered.
-  [[nodiscard]] bool land(const Receive& receive, const Label& label, const Frame& frame);
+  [[nodiscard]] Match land(const Receive& receive, const Label& label, const Frame& frame);
   void consider_offer(const Label& label, const Frame& frame);
   void match(const Receive& receive, const Label& label, const Frame& frame);
   void on_undone(const Deliveries::Delivery& undone);
   void on_broken_off(const Receive& receive, const Error& error);
 
   /// Like `land`, for the first of `entry`, or as many as a harvest can take quickly.
-  [[nodiscard]] bool land_from_backlog(const Receive& receive, Backlog<Unmatched>::Handle entry);
+  [[nodiscard]] Match land_from_backlog(const Receive& receive, Backlog<Unmatched>::Handle entry);
   void drop_from_backlog(Backlog<Unmatched>::Handle entry, std::size_t count = 1);
   [[nodiscard]] bool is_revoked(const Frame& envelope) const;
   void fail_hopeless();

@@ -5,6 +5,7 @@
 #include "actors/messaging/transfer.hpp"
 #include "actors/nccl/cargo.hpp"
 #include "actors/nccl/launches.hpp"
+#include "actors/succeed_when_sent.hpp"
 
 #include <fmt/core.h>
 
@@ -22,8 +23,8 @@ Sender::Sender(Router& router, Ledger& ledger, Launches& launches, int peer)
       credit_limit_(router.settings().backlog_bytes) {}
 
 FrameKind Sender::kind_for(const SendOperation& send) const noexcept {
-  return send.bytes <= router_.settings().inline_bytes ? FrameKind::letter
-                                                       : FrameKind::announcement;
+  return send.bytes <= router_.settings().letter_bytes() ? FrameKind::letter
+                                                         : FrameKind::announcement;
 }
 
 std::uint64_t Sender::gpu_of(const SendOperation& send) const noexcept {
@@ -45,12 +46,11 @@ Error Sender::departure_error(const SendOperation& send) const {
 
 bool Sender::send_at_once(const Postcard& postcard) {
   const std::uint64_t cost = envelope_cost(postcard.data.size());
-  if (port_.departure() || !can_announce(cost) || quay_.holds(postcard.head.context)) {
+  if (port_.departure() || !can_announce(cost) || quay_.holds(postcard.head.context) ||
+      !port_.can_send_at_once(postcard.data.size())) {
     return false;
   }
-  port_.send_or_join(
-      postcard.head, postcard.data,
-      std::min(max_postcards * postcard.data.size(), router_.settings().inline_bytes));
+  port_.send(postcard.head, postcard.data);
   credit_spent_ += cost;
   return true;
 }
@@ -67,7 +67,7 @@ void Sender::embark(const Send& send) {
   const bool goes_now = can_announce(cost_of(*send));
   if (goes_now && kind_for(*send) == FrameKind::letter) {
     write_envelope(*send, FrameKind::letter);
-    ledger_.succeed(*send);
+    succeed_when_sent(ledger_, send, port_);
     return;
   }
   do {  // NOLINT(*-avoid-do-while)
@@ -96,10 +96,15 @@ void Sender::write_envelope(const SendOperation& send, FrameKind kind, bool olde
   const bool with_data = kind == FrameKind::letter;
   if (const std::uint64_t gpu = gpu_of(send); gpu != 0) {
     port_.send(head, object_bytes(gpu));
-  } else if (send.parts.size() == 1 && send.parts.front().contiguous()) {
-    port_.send(head, with_data ? bytes_of(send.parts.front()) : Bytes());
-  } else {
+  } else if (send.parts.size() != 1 || !send.parts.front().contiguous()) {
     port_.send(head, envelope_body(send.parts, with_data));
+  } else if (with_data && send.bytes > 0) {
+    head.kind = FrameKind::postcards;
+    head.id = 0;
+    port_.send_or_join(head, bytes_of(send.parts.front()),
+                       std::min(max_postcards * send.bytes, router_.settings().inline_bytes));
+  } else {
+    port_.send(head);
   }
   if (kind != FrameKind::offer) {
     credit_spent_ += cost_of(send);
@@ -122,7 +127,7 @@ void Sender::release_held() {
     next.held.reset();
     write_envelope(*next.send, kind_for(*next.send));
     if (kind_for(*next.send) == FrameKind::letter) {
-      finish(next.send->id, std::nullopt);
+      succeed_when_sent(ledger_, pending_.extract(next.send->id).mapped().send, port_);
     }
   }
 }
@@ -270,6 +275,10 @@ void Sender::interrupt(SendOperation& send, const Interruption& why) {
                                  why.what_happened, awaited),
                      {to}, *send.team);
   };
+  if (send.unsent_ports > 0) {
+    ledger_.fail(send, error_for(fmt::format("the link to rank {} to take it", to)));
+    return;
+  }
   if (quay_.holds(send.context) &&
       quay_.fail(send, error_for("its data, or that of an earlier one, to leave the GPU"))) {
     return;

@@ -1,5 +1,7 @@
 #include "actors/recovery/councils.hpp"
 
+#include "actors/succeed_when_sent.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -44,7 +46,7 @@ void Councils::advance(Session& session) {
   const auto impasse = session.council.take_impasse();
   if (const auto& members = session.council.decision(); members && !session.calls.empty()) {
     std::deque<Call> calls = std::exchange(session.calls, {});
-    hand_over(*members, *calls.front());
+    hand_over(*members, calls.front());
     for (calls.pop_front(); !calls.empty(); calls.pop_front()) {
       post(calls.front());
     }
@@ -55,7 +57,8 @@ void Councils::advance(Session& session) {
   }
 }
 
-void Councils::hand_over(const std::vector<int>& members, ShrinkOperation& call) {
+void Councils::hand_over(const std::vector<int>& members, const Call& shrink) {
+  ShrinkOperation& call = *shrink;
   if (std::ranges::find(members, router_.rank()) == members.end()) {
     ledger_.fail(call,
                  failure(ErrorCode::excluded, "the others have made a group without this rank"));
@@ -67,7 +70,7 @@ void Councils::hand_over(const std::vector<int>& members, ShrinkOperation& call)
   call.found(call.team->with_members(members), offspring_context(call.council));
   ledger_.journal().log().info(
       fmt::format("a group of {} ranks has shrunk to {}", call.team->size(), members.size()));
-  ledger_.succeed(call);
+  succeed_when_sent(ledger_, shrink, router_);
 }
 
 void Councils::interrupt(ShrinkOperation& call, const Interruption& why) {

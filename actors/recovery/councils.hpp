@@ -42,7 +42,7 @@ class Councils {
 
   Session& session(Context id);
   void advance(Session& session);
-  void hand_over(const std::vector<int>& members, ShrinkOperation& call);
+  void hand_over(const std::vector<int>& members, const Call& shrink);
   void review_all();
 
   Router& router_;

@@ -24,7 +24,7 @@ void Losses::on_departure(int peer) {
   const Departure& departure = *router_.port(peer).departure();
   const Log& log = ledger_.journal().log();
   const std::string news = fmt::format("rank {} {}", peer, departure.what_happened);
-  if (departure.fate == Fate::left) {
+  if (departure.code == ErrorCode::peer_left) {
     log.info(news);
   } else if (std::ranges::find(lost_, peer) == lost_.end()) {
     lost_.push_back(peer);

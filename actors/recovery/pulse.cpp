@@ -38,8 +38,8 @@ std::vector<int> Pulse::on_alarm() {
       if (port.frames_posted() == watch.frames_posted) {
         port.note(FrameKind::heartbeat);
       }
-      const bool heard = port.frames_taken() != watch.frames_taken;
-      watch = {port.frames_taken(), port.frames_posted(), heard ? 0 : watch.quiet_beats + 1};
+      const bool heard = port.received() != watch.received;
+      watch = {port.received(), port.frames_posted(), heard ? 0 : watch.quiet_beats + 1};
       if (watch.quiet_beats > beats_per_timeout) {
         silent.push_back(port.peer());
       }

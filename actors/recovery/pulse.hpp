@@ -34,7 +34,7 @@ class Pulse {
   static constexpr int beats_per_timeout = 10;
 
   struct Watch {
-    std::uint64_t frames_taken = 0;
+    std::uint64_t received = 0;
     std::uint64_t frames_posted = 0;
     int quiet_beats = 0;
   };

@@ -3,6 +3,12 @@
 #include <utility>
 
 namespace antiphon {
+namespace {
+
+/// More frames than any link carries.
+constexpr std::uint64_t never = std::uint64_t{1} << 63U;
+
+}  // namespace
 
 void Port::send_frame(const Frame& frame) {
   if (said_goodbye_) {
@@ -41,6 +47,14 @@ void Port::flush() {
   }
 }
 
+void Port::end_send_waits() {
+  while (can_end_send_wait()) {
+    const SendWait wait = std::move(send_waits_.front());
+    send_waits_.pop_front();
+    wait.on_sent(has_sent(wait.frames));
+  }
+}
+
 const Frame* Port::read_body(const void* reader, MutableBytes place) {
   const Frame* frame = heard_goodbye_ ? nullptr : link_->peek();
   if (frame == nullptr || frame->unread_bytes == 0) {
@@ -70,17 +84,20 @@ void Port::forget_place(const void* reader) noexcept {
 
 void Port::say_closing() {
   if (!said_closing_) {
-    note(FrameKind::closing);
+    note(FrameKind::closing, 0, static_cast<std::uint64_t>(ending_));
     said_closing_ = true;
   }
 }
 
 void Port::say_goodbye() {
-  note(FrameKind::goodbye);
+  note(FrameKind::goodbye, 0, static_cast<std::uint64_t>(ending_));
   said_goodbye_ = true;
 }
 
 void Port::sever(const std::optional<Frame>& last_word) {
+  for (SendWait& wait : send_waits_) {
+    wait.frames = has_sent(wait.frames) ? 0 : never;
+  }
   outbox_.clear();
   if (last_word) {
     send_frame(*last_word);

@@ -8,6 +8,8 @@
 #include "transport/link.hpp"
 
 #include <cstdint>
+#include <deque>
+#include <functional>
 #include <optional>
 
 namespace antiphon {
@@ -54,7 +56,27 @@ class Port {
     return ticket == frames_written_ && !link_->flushed();
   }
 
-  /// Whether all that was sent has left this process.
+  /// Whether a frame that is posted now would have left this process on return.
+  [[nodiscard]] bool can_send_at_once(std::size_t body_bytes) {
+    return direct_ && link_->sends_at_once() && has_sent_all() && link_->has_room(body_bytes);
+  }
+  /// Whether every frame has left this process, and every `when_sent` has had its call.
+  [[nodiscard]] bool has_sent_all() const {
+    return outbox_.empty() && send_waits_.empty() && link_->unsent_frames() == 0;
+  }
+  /// Has `end_send_waits` call `on_sent(true)` once the frames posted so far have left this
+  /// process, or `on_sent(false)` once they never will. Calls keep their order.
+  void when_sent(std::function<void(bool)> on_sent) {
+    send_waits_.push_back({frames_posted(), std::move(on_sent)});
+  }
+  [[nodiscard]] bool can_end_send_wait() const {
+    return !send_waits_.empty() && (has_sent(send_waits_.front().frames) || closed());
+  }
+  void end_send_waits();
+  /// Whether a `when_sent` depends on the kernel's own queue, whose progress wakes nobody.
+  [[nodiscard]] bool awaits_kernel() const { return !send_waits_.empty() && flushed(); }
+
+  /// Whether no frame is waiting to be sent.
   [[nodiscard]] bool flushed() const { return outbox_.empty() && link_->flushed(); }
   [[nodiscard]] bool can_flush() {
     return !outbox_.empty() && link_->has_room(outbox_.front().body.size());
@@ -76,6 +98,11 @@ class Port {
   void pop();
   [[nodiscard]] std::uint64_t frames_taken() const noexcept { return frames_taken_; }
 
+  /// Grows whenever anything comes from the peer, even a part of a frame.
+  [[nodiscard]] std::uint64_t received() const noexcept {
+    return frames_taken_ + link_->bytes_received();
+  }
+
   /// Frames that have been given to the link, or are waiting for it.
   [[nodiscard]] std::uint64_t frames_posted() const noexcept {
     return frames_written_ + outbox_.size();
@@ -89,6 +116,10 @@ class Port {
   [[nodiscard]] const std::optional<Departure>& departure() const noexcept { return departure_; }
   void note_departure(Departure departure) { departure_ = std::move(departure); }
 
+  /// Sets what `say_closing` and `say_goodbye` tell the peer. The first failure counts.
+  void set_ending(Ending ending) noexcept {
+    ending_ = ending_ == Ending::normal ? ending : ending_;
+  }
   /// Says that this rank will post nothing more, if that has not been done.
   void say_closing();
   /// Sends the last frame, if that has not been done. Later ones are dropped.
@@ -110,6 +141,14 @@ class Port {
   [[nodiscard]] bool closed() const;
 
  private:
+  struct SendWait {
+    std::uint64_t frames;  ///< `frames_posted` when it began.
+    std::function<void(bool)> on_sent;
+  };
+
+  [[nodiscard]] bool has_sent(std::uint64_t frames) const {
+    return frames == 0 || frames + link_->unsent_frames() <= frames_written_;
+  }
   void send_frame(const Frame& frame);
   void count_written(const Frame& frame) noexcept {
     ++frames_written_;
@@ -125,6 +164,7 @@ class Port {
   Link* link_;
   Counters* counters_;
   bool direct_;
+  Ending ending_ = Ending::normal;
   bool said_closing_ = false;
   bool said_goodbye_ = false;
   bool heard_goodbye_ = false;
@@ -133,6 +173,7 @@ class Port {
   std::uint64_t frames_written_ = 0;  ///< To the link.
   std::uint64_t frames_taken_ = 0;
   FrameQueue outbox_;
+  std::deque<SendWait> send_waits_;
   std::optional<Departure> departure_;
   const void* reader_ = nullptr;  ///< Who asked for the body at the front.
 };

@@ -34,7 +34,13 @@ Router::Route& Router::open(int peer) {
   auto& route = routes_[static_cast<std::size_t>(peer)];
   route = std::make_unique<Route>(Route{Port(peer, link, /*direct=*/settings_.inline_bytes > 0,
                                              peer == rank_ ? uncounted_ : counters_)});
+  route->port.set_ending(ending_);
   return *open_.emplace_back(route.get());
+}
+
+void Router::set_ending(Ending ending) noexcept {
+  ending_ = ending_ == Ending::normal ? ending : ending_;
+  for_each_open_port([ending](Port& port) { port.set_ending(ending); });
 }
 
 bool Router::poll() {
@@ -60,6 +66,10 @@ bool Router::poll() {
   for (Route* route : open_) {
     mailed = poll_outgoing(*route) || mailed;
     mailed = poll_incoming(*route) || mailed;
+    if (route->port.can_end_send_wait()) {
+      mail_arrived(*route);
+      mailed = true;
+    }
   }
   if (on_closed_ && std::ranges::all_of(open_, &Port::closed, &Route::port)) {
     std::exchange(on_closed_, nullptr)();
@@ -178,12 +188,16 @@ bool Router::ended_in_order() const noexcept {
 bool Router::has_lost_a_peer() const noexcept {
   return std::ranges::any_of(open_, [](const Route* route) {
     const auto& departure = route->port.departure();
-    return departure && departure->fate != Fate::left && departure->code != ErrorCode::peer_left;
+    return departure && departure->fate != Fate::left && departure->fate != Fate::failed &&
+           departure->code != ErrorCode::peer_left;
   });
 }
 
 Duration Router::prepare_to_sleep() noexcept {
   Duration nap = on_gpus_.empty() ? Duration::max() : gpu_backoff_.nap();
+  if (std::ranges::any_of(open_, &Port::awaits_kernel, &Route::port)) {
+    nap = std::min<Duration>(nap, std::chrono::milliseconds(1));
+  }
   for (const auto& transport : transports_) {
     nap = std::min(nap, transport->prepare_to_sleep());
   }

@@ -51,11 +51,20 @@ namespace detail {
 template <class Handle>
 class Addressee {
  public:
-  Addressee(Handle actor, std::weak_ptr<State> awaited)
-      : actor_(std::move(actor)), awaited_(std::move(awaited)) {}
+  explicit Addressee(Handle actor) : actor_(std::move(actor)) {}
 
   static void watch(const std::shared_ptr<Addressee>& self, const Handle& actor) {
     caf::actor_cast<caf::abstract_actor*>(actor)->attach(std::make_unique<Watch>(self));
+  }
+
+  /// Withdraws `awaited` when the actor exits, or now if it has exited.
+  void withdraw_on_exit(const std::shared_ptr<State>& awaited) {
+    std::unique_lock lock(mutex_);
+    awaited_ = awaited;
+    if (!actor_) {
+      lock.unlock();
+      awaited->withdraw();
+    }
   }
 
   template <class... Parts>
@@ -89,9 +98,10 @@ class Addressee {
   void forsake() {
     std::unique_lock lock(mutex_);
     actor_ = Handle();
+    const auto state = awaited_.lock();
     lock.unlock();
-    if (const auto state = awaited_.lock()) {
-      state->cancel();
+    if (state) {
+      state->withdraw();
     }
   }
 
@@ -112,12 +122,13 @@ void send_result(Future<T> future, const Handle& actor, Labels... labels) {
     detail::throw_misuse("send_result", "`actor` is null");
   }
   using Addressee = detail::Addressee<Handle>;
-  const auto addressee = std::make_shared<Addressee>(actor, detail::Access::state(future));
+  const auto addressee = std::make_shared<Addressee>(actor);
   Addressee::watch(addressee, actor);
-  static_cast<void>(future.via({}).then_result(
+  const Future<void> sent = future.via({}).then_result(
       [addressee, ... labels = std::move(labels)](Result<T> result) mutable {
         addressee->deliver(std::move(labels)..., SharedResult<T>(std::move(result)));
-      }));
+      });
+  addressee->withdraw_on_exit(detail::Access::state(sent));
 }
 
 }  // namespace antiphon

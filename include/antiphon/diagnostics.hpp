@@ -15,8 +15,11 @@ namespace antiphon {
 /// What a rank has done since its launch.
 struct Counters {
   /// Not counting the calls that end on the spot: for a bad argument, a stop that was requested
-  /// before a send or receive, `no_rank`, or a runtime that has shut down.
+  /// before a send or receive, a send whose deadline had passed, `no_rank`, or a runtime that has
+  /// shut down.
   std::uint64_t operations_started = 0;
+  /// The operations that ended without a fault. That includes a cancellation, and the normal end of
+  /// a stream.
   std::uint64_t operations_succeeded = 0;
   std::uint64_t operations_failed = 0;
 
@@ -58,14 +61,14 @@ ANTIPHON_API std::ostream& operator<<(std::ostream& out, const OperationRecord& 
 
 enum class LogLevel : std::uint8_t {
   info,     ///< The launch, ranks that leave, and groups that shrink.
-  warning,  ///< Lost ranks, failed groups and keys, and connections that were turned away.
+  warning,  ///< Lost ranks, failed groups, unhandled failures, and refused connections.
   off,
 };
 
 struct LogEntry {
   LogLevel level = LogLevel::info;
-  int rank = 0;  ///< In the world, of the runtime that speaks.
-  std::string text;
+  int rank = 0;      ///< In the world, of the runtime that speaks.
+  std::string text;  ///< One line of UTF-8. Control characters and invalid bytes are escaped.
 };
 
 /// "antiphon: rank 0: warning: rank 2 was lost: ..."

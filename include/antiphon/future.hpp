@@ -35,6 +35,10 @@ struct Unwrap<Future<T>> {
 template <class R>
 using Unwrapped = typename Unwrap<std::remove_cvref_t<R>>::type;
 
+/// A `Future`, or a reference to one.
+template <class F>
+concept AnyFuture = std::same_as<std::remove_reference_t<F>, Future<Unwrapped<F>>>;
+
 template <class Function, class T>
 concept TakesValue = !std::is_void_v<T> && std::invocable<Function&, T>;
 
@@ -110,7 +114,8 @@ Result<T> take_result(ValueState<T>& state) {
 }  // namespace detail
 
 /// The outcome of an operation or a continuation. It completes exactly once, whether or not
-/// anybody waits, and dropping it cancels nothing.
+/// anybody waits, and dropping it cancels nothing. If it fails and the program never takes the
+/// failure, by `get`, `result` or a continuation, the log gets a warning.
 ///
 /// The value is taken once: by `get`, `result` or a continuation. (`void` and trivially copyable
 /// values, and failures, can be taken again.) The const members may be called from any threads
@@ -180,29 +185,28 @@ class [[nodiscard]] Future {
   }
 
   /// Passes a value on, and replaces a failure by `function(const Error&)`, which returns a `T`
-  /// or a future of one, or throws; a bare `throw;` passes the failure on. So does returning
-  /// nothing where a value is needed.
+  /// or a future of one, or throws; a bare `throw;` passes the failure on. If `function` returns
+  /// nothing or a `Future<void>`, the value is dropped and the result is a `Future<void>`.
   template <std::invocable<const Error&> Function>
-  Future<T> recover(Function function) {
+  auto recover(Function function) {
     using Returned = std::invoke_result_t<Function&, const Error&>;
-    using Outcome = std::conditional_t<std::same_as<Returned, Future<T>>, Future<T>, T>;
+    using Value = std::conditional_t<std::is_void_v<detail::Unwrapped<Returned>>, void, T>;
+    using Outcome = std::conditional_t<std::same_as<Returned, Future<Value>>, Future<Value>, Value>;
     return chain([input = state(), function = std::move(function)]() mutable -> Outcome {
       if (const std::exception_ptr& failure = input->exception()) {
         try {
           std::rethrow_exception(failure);
         } catch (...) {
-          if constexpr (std::is_void_v<Returned> && !std::is_void_v<T>) {
-            function(Error::from(failure));
-            throw;
-          } else {
-            return function(Error::from(failure));
-          }
+          return function(Error::from(failure));
         }
       }
       if constexpr (std::same_as<Outcome, Future<T>>) {
         return detail::Access::make(input);
+      } else if constexpr (std::same_as<Outcome, Future<void>>) {
+        return detail::Access::make(
+            std::make_shared<detail::ValueState<void>>(input->host(), detail::State::Ready{}));
       } else {
-        return static_cast<T>(input->take());
+        return static_cast<Value>(input->take());
       }
     });
   }
@@ -231,7 +235,7 @@ class [[nodiscard]] Future {
 
   template <class Function>
   auto chain(Function function) {
-    return detail::after({state_}, detail::Continuation::Trigger::all, executor_,
+    return detail::after({state_}, detail::Continuation::Trigger::value, executor_,
                          std::move(function));
   }
 

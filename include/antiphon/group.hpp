@@ -277,10 +277,10 @@ class ANTIPHON_API Group {
 
   // Messages. A peer may be `no_rank`.
 
-  /// Completes when `data` is free again. A small message is then on its way; a large one has been
-  /// received. Messages to one rank match in the order sent. One that is cancelled or times out
-  /// may still arrive, but only whole, and fails a receive from this rank alone that had matched
-  /// it.
+  /// Succeeds when a small message has left this process, or a large one has been received.
+  /// Messages to one rank match in the order sent. If the deadline has passed already, nothing is
+  /// sent. A message that is cancelled or times out later may still arrive, but only whole, and
+  /// fails a receive from this rank alone that had matched it.
   Future<void> send(const ConstBuffer& data, int to, Tag tag = {},
                     const CallOptions& options = {}) const {
     return send_parts({&data, 1}, to, tag, options);

@@ -53,7 +53,8 @@ struct ForEachOptions {
 /// It takes messages only when the program is ready for them. The others stay in their senders'
 /// backlogs, so a slow server slows its senders, and whatever it has not handed out can still be
 /// received after it has ended. It ends after `stop`, and once every sender has shut down. If all
-/// have gone but some were lost, it fails with `ErrorCode::peer_lost` instead.
+/// have gone but some were lost or failed, it fails with `ErrorCode::peer_lost` instead. A message
+/// that is too large to allocate fails its send and is logged, and the stream goes on.
 class ANTIPHON_API MessageStream {
  public:
   /// For the library; programs call `Group::recv_stream`.
@@ -63,8 +64,7 @@ class ANTIPHON_API MessageStream {
   MessageStream& operator=(const MessageStream&) = default;
   ~MessageStream() = default;
 
-  /// The next message, or none at the end. A call that fails consumes nothing, unless its message
-  /// was too large.
+  /// The next message, or none at the end. A call that fails consumes nothing.
   Future<std::optional<Message>> next() const;
 
   /// Calls `handler(Message&)` for each message, in order, one call at a time, and never inside

@@ -29,6 +29,14 @@ class PromiseState final : public ValueState<T> {
     }
   }
 
+  /// For a promise that is dropped. If its future is gone too, there is nothing to warn about.
+  void break_promise(bool has_future) {
+    if (!has_future && !this->ready()) {
+      this->mark_observed();
+    }
+    fail_unless_claimed(ErrorCode::broken_promise, "dropped without a value");
+  }
+
  private:
   void interrupt() override { fail_unless_claimed(ErrorCode::cancelled, "cancelled"); }
 
@@ -56,7 +64,7 @@ class Promise {
   }
   ~Promise() {
     if (state_) {
-      state_->fail_unless_claimed(ErrorCode::broken_promise, "dropped without a value");
+      state_->break_promise(/*has_future=*/state_.use_count() > 1);
     }
   }
 

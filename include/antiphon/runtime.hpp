@@ -7,6 +7,7 @@
 #include <antiphon/options.hpp>
 
 #include <cstddef>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <string>
@@ -37,7 +38,7 @@ class ANTIPHON_API Runtime {
 
   /// `count` zeroed elements that ranks on this host read without a copy, whenever an operation
   /// is given them or a part of them. It takes whole pages and system calls: allocate once, and
-  /// reuse. Throws `ErrorCode::resource_exhausted`.
+  /// reuse. `fork` copies it for the child. Throws `ErrorCode::resource_exhausted`.
   template <Element T>
   [[nodiscard]] Allocation<T> allocate(std::size_t count) const {
     return {allocate_bytes(count, sizeof(T)), count};
@@ -58,15 +59,21 @@ class ANTIPHON_API Runtime {
   /// shutdown timeout, fails what is left, lets the continuations run, and joins every thread.
   /// Later operations fail with `ErrorCode::shutdown`. A second call waits for the first. It
   /// waits at most 0.5 s beyond the timeout for a continuation that blocks, or for a GPU's stream
-  /// that is stuck; an operation behind such a stream stays pending.
+  /// that is stuck; an operation behind such a stream stays pending. While an exception unwinds the
+  /// stack, it acts as `shutdown_as_failed`.
   void shutdown() noexcept;
   void shutdown(Timeout timeout) noexcept;
+  /// Shuts down, and tells the other ranks that this rank has failed. They still get the messages
+  /// that it has sent. After those, their operations and streams that need this rank fail with
+  /// `ErrorCode::peer_lost`.
+  void shutdown_as_failed() noexcept;
 
  private:
   [[nodiscard]] const std::shared_ptr<detail::Engine>& engine() const;
   [[nodiscard]] std::shared_ptr<void> allocate_bytes(std::size_t count, std::size_t size) const;
 
   std::shared_ptr<detail::Engine> engine_;
+  int exceptions_at_launch_ = std::uncaught_exceptions();
 };
 
 /// Runs `body` as each of `size` ranks, on threads of this process, and returns when all have

@@ -27,7 +27,8 @@ class ANTIPHON_API Scope {
     return future;
   }
 
-  /// Tracks `future` and drops its value. Its failure cancels the scope, and goes to `join`.
+  /// Tracks `future` and drops its value. Its failure cancels the scope, and goes to `join`, or
+  /// to the log if `join` is never called.
   template <class T>
   void spawn(Future<T> future) {
     add(detail::Access::state(future), /*report_failure=*/true);

@@ -7,16 +7,16 @@ namespace antiphon {
 using TimePoint = std::chrono::steady_clock::time_point;
 
 /// A length of time, from any `std::chrono::duration`. It saturates instead of overflowing, so
-/// `hours::max()` means "never". A negative length means "already over".
+/// `hours::max()` means "never". A negative length, or NaN, means "already over".
 class Timeout {
  public:
   template <class Rep, class Period>
   constexpr Timeout(std::chrono::duration<Rep, Period> length) noexcept {
     constexpr std::chrono::duration<double> century = std::chrono::years(100);
     const std::chrono::duration<double> seconds = length;
-    if (seconds >= century) {
+    if (seconds.count() >= century.count()) {  // Between durations, `>=` holds for NaN.
       length_ = std::chrono::nanoseconds::max();
-    } else if (seconds.count() > 0) {
+    } else if (seconds.count() >= 0) {
       length_ = std::chrono::ceil<std::chrono::nanoseconds>(length);
     }
   }
@@ -31,7 +31,7 @@ class Timeout {
   friend constexpr bool operator==(Timeout, Timeout) = default;
 
  private:
-  std::chrono::nanoseconds length_{};
+  std::chrono::nanoseconds length_{-1};
 };
 
 inline constexpr Timeout no_timeout = std::chrono::nanoseconds::max();

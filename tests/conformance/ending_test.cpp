@@ -184,6 +184,8 @@ ON_EVERY_RANK(gives_up_at_its_deadline, .ranks = 2) {
     runtime.shutdown(20ms);
     CHECK(unreceived.ready());
     CHECK_FAILS(unreceived, shutdown, "shutdown timeout");
+  } else if (rank == 1) {
+    CHECK_FAILS(world.recv(0, 0, Tag{2}), peer_lost, "rank 0 has failed", "shutdown timed out");
   } else {
     CHECK_FAILS(world.recv(0, 0, Tag{2}), peer_left, "rank 0 has shut down");
   }

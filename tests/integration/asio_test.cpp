@@ -251,19 +251,78 @@ net::awaitable<void> receive_against_a_timer(Group world, int count, net::steady
   }
 }
 
+net::awaitable<void> decode_against_a_timer(Group world, int count, net::steady_timer timer) {
+  using namespace net::experimental::awaitable_operators;  // NOLINT(google-build-using-namespace)
+  int decoded = 0;
+  const auto decode = [&decoded](const Message& message) {
+    std::this_thread::sleep_for(30us);
+    ++decoded;
+    return message.value<int>();
+  };
+  for (int expected = 0, tries = 0; expected < count; ++tries) {
+    Future<int> chain = world.recv_message(any_source).then(decode);
+    int number = -1;
+    timer.expires_after(20us * (tries % 8));
+    if (tries % 3 == 0) {
+      const auto first = co_await (timer.async_wait(net::use_awaitable) ||
+                                   async_get(std::move(chain), net::use_awaitable));
+      number = first.index() == 1 ? std::get<1>(first) : -1;
+    } else if (tries % 3 == 1) {
+      const auto first =
+          co_await (async_get(std::move(chain)) || timer.async_wait(net::use_awaitable));
+      number = first.index() == 0 ? std::get<0>(first) : -1;
+    } else {
+      co_await (async_get(chain) || timer.async_wait(net::use_awaitable));
+      const Result<int> result = chain.result();
+      number = result ? result.value() : -1;
+    }
+    if (number >= 0) {
+      CHECK_EQ(number, expected);
+      expected = number + 1;
+    }
+  }
+  CHECK_EQ(decoded, count);
+}
+
 BOOST_AUTO_TEST_CASE(a_race_with_a_timer_loses_no_message) {
-  run_local(2, [](const Group& pair) {
-    constexpr int count = 2000;
-    if (pair.rank() == 0) {
-      net::io_context own;
-      net::co_spawn(own, receive_against_a_timer(pair, count, net::steady_timer(own)), rethrow);
-      own.run();
-    }
-    for (int number = 0; pair.rank() == 1 && number < count; ++number) {
-      pair.send(number, 0).get();
-      std::this_thread::sleep_for(1us * (number % 100));
-    }
-  });
+  for (const auto receive : {receive_against_a_timer, decode_against_a_timer}) {
+    run_local(2, [receive](const Group& pair) {
+      constexpr int count = 2000;
+      if (pair.rank() == 0) {
+        net::io_context own;
+        net::co_spawn(own, receive(pair, count, net::steady_timer(own)), rethrow);
+        own.run();
+      }
+      for (int number = 0; pair.rank() == 1 && number < count; ++number) {
+        pair.send(number, 0).get();
+        std::this_thread::sleep_for(1us * (number % 100));
+      }
+    });
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_continuation_that_has_not_started_leaves_its_message_receivable) {
+  world.send(4, 0).get();
+  auto received = world.recv_message(0);
+  received.wait();
+  auto chain = received.via(io.get_executor()).then([] { CHECK(false); }).then([] { return 1; });
+  CHECK_FAILS(
+      [&] { rethrow(outcome_after(net::cancellation_type::terminal, std::move(chain), io)); },
+      cancelled);
+  CHECK_EQ(world.recv(0, 0).get().data, 4);
+}
+
+net::awaitable<void> fail_against_a_timer(Group world, net::steady_timer timer) {
+  using namespace net::experimental::awaitable_operators;  // NOLINT(google-build-using-namespace)
+  co_await (async_get(world.recv_message(7)) || timer.async_wait(net::use_awaitable));
+}
+
+BOOST_AUTO_TEST_CASE(a_failure_in_a_race_with_a_timer_does_not_look_like_a_timeout) {
+  for (const auto limit : {0h, 1h}) {
+    net::co_spawn(io, fail_against_a_timer(world, net::steady_timer(io, limit)), rethrow);
+    io.restart();
+    CHECK_FAILS([&] { io.run(); }, invalid_argument, "`from` is 7");
+  }
 }
 
 #endif

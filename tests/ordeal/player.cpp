@@ -122,6 +122,7 @@ void play(Trial& trial, int rank) {
                                            .world_size = ordeal_ranks,
                                            .master_address = "localhost",
                                            .master_port = trial.port,
+                                           .network_interface = "lo",
                                            .secret = std::to_string(trial.seed),
                                            .tls = trial.tls});
   // Nothing but the loss can end this, since it is never aborted, and the victim never calls it.

@@ -192,11 +192,9 @@ BOOST_AUTO_TEST_CASE(a_stalled_sender_goes_on_as_soon_as_there_is_room) {
   Simulation simulation(0, 2, cluster_for(3));
   const int value = 7;
   auto last = simulation.world(1).send(value, 0);
-  while (completed(last)) {
+  for (simulation.run_until_quiet(); completed(last); simulation.run_until_quiet()) {
     last = simulation.world(1).send(value, 0);
   }
-  simulation.run_until_quiet();
-  CHECK(!completed(last));
   auto received = simulation.world(0).recv_message(1);
   simulation.run_until_quiet();
   CHECK(completed(last) && completed(received));

@@ -75,6 +75,7 @@ class SimulatedLink final : public Link {
   }
 
   [[nodiscard]] bool flushed() const override { return !borrowed_; }
+  [[nodiscard]] std::uint64_t unsent_frames() const override { return borrowed_ ? 1 : 0; }
 
   const Frame* peek() override {
     if (incoming_.frames.empty() || incoming_.frames.front().arrival > network_.time ||

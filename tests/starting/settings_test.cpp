@@ -74,6 +74,7 @@ BOOST_AUTO_TEST_CASE(a_time_that_has_no_meaning_is_refused_by_its_name) {
     CHECK_FAILS(launch_with({.launch_timeout = time}), invalid_argument, "`launch_timeout`");
     CHECK_FAILS(launch_with({.heartbeat_timeout = time}), invalid_argument, "`heartbeat_timeout`");
   }
+  CHECK_FAILS(launch_with({.shutdown_timeout = -1s}), invalid_argument, "`shutdown_timeout`");
   for (const char* name : {"ANTIPHON_TIMEOUT", "ANTIPHON_LAUNCH_TIMEOUT",
                            "ANTIPHON_HEARTBEAT_TIMEOUT", "ANTIPHON_SHUTDOWN_TIMEOUT"}) {
     for (const char* time : {"-1", "nan", "-inf", "1,5"}) {

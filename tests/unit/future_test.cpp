@@ -119,7 +119,22 @@ BOOST_AUTO_TEST_CASE(recover_can_pass_on_the_very_exception_that_it_got) {
     return make_ready_future().then([]() -> int { throw std::out_of_range("far out"); });
   };
   BOOST_CHECK_THROW(failing().recover([](const Error&) { throw; }).get(), std::out_of_range);
-  BOOST_CHECK_THROW(failing().recover([](const Error&) {}).get(), std::out_of_range);
+}
+
+BOOST_AUTO_TEST_CASE(recover_with_a_handler_that_returns_nothing_ends_the_failure) {
+  int handled = 0;
+  const auto plain = [&](const Error&) { ++handled; };
+  const auto asynchronous = [&](const Error&) {
+    return make_ready_future().then([&] { ++handled; });
+  };
+  std::vector<Future<void>> futures;
+  futures.push_back(make_ready_future(1).recover(plain));
+  futures.push_back(make_ready_future(1).recover(asynchronous));
+  when_all(std::move(futures)).get();
+  CHECK_EQ(handled, 0);
+  make_failed_future<int>(timeout_error()).recover(plain).get();
+  make_failed_future<int>(timeout_error()).recover(asynchronous).get();
+  CHECK_EQ(handled, 2);
 }
 
 BOOST_AUTO_TEST_CASE(a_continuation_may_take_its_value_by_reference) {

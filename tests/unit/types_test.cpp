@@ -99,7 +99,8 @@ BOOST_AUTO_TEST_CASE(bf16_rounds_to_nearest_even) { check_every_number<BFloat16>
 BOOST_AUTO_TEST_CASE(a_timeout_saturates) {
   CHECK(Timeout(std::chrono::hours::max()) == no_timeout);
   CHECK(no_timeout.after(TimePoint::clock::now()) == TimePoint::max());
-  CHECK(Timeout(std::chrono::hours::min()).length() == 0s);
+  CHECK(Timeout(std::chrono::hours::min()).length() < 0s);
+  CHECK(Timeout(std::numeric_limits<double>::quiet_NaN() * 1s).length() < 0s);
   CHECK(Timeout(0.5s).length() == 500ms);
 }
 

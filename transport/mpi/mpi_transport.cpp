@@ -98,6 +98,8 @@ class MpiLink final : public Link {
   }
 
   [[nodiscard]] bool flushed() const override { return sending_.empty(); }
+  [[nodiscard]] std::uint64_t unsent_frames() const override { return sending_.size(); }
+  [[nodiscard]] bool sends_at_once() const noexcept override { return false; }
 
   const Frame* peek() override { return arrived_ > 0 ? &receiving_.front().frame : nullptr; }
 

@@ -1,9 +1,12 @@
 #include "transport/tcp/byte_stream.hpp"
 
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <string_view>
 
@@ -37,9 +40,17 @@ ByteStream::Outcome PlainStream::read(std::array<MutableBytes, 2> places) noexce
 }
 
 ByteStream::Outcome PlainStream::write(std::array<Bytes, 2> pieces) noexcept {
-  return move_bytes(pieces, [this](msghdr& message) {
+  const Outcome outcome = move_bytes(pieces, [this](msghdr& message) {
     return sendmsg(socket(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
   });
+  bytes_written_ += outcome.bytes;
+  return outcome;
+}
+
+std::uint64_t PlainStream::bytes_transmitted() const noexcept {
+  unsigned queued = 0;
+  ioctl(socket(), SIOCOUTQNSD, &queued);
+  return bytes_written_ - std::min<std::uint64_t>(queued, bytes_written_);
 }
 
 void PlainStream::shut_down() noexcept { shutdown(socket(), SHUT_RDWR); }

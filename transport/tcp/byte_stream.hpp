@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <utility>
 
 namespace antiphon {
@@ -29,6 +30,9 @@ class ByteStream {
   virtual Outcome write(std::array<Bytes, 2> pieces) noexcept = 0;
   /// Whether the kernel has all that `write` has taken. If not, a later `write` goes on.
   [[nodiscard]] virtual bool flushed() const noexcept { return true; }
+  /// How many bytes the kernel has been given, and how many of those it has put on the network.
+  [[nodiscard]] virtual std::uint64_t bytes_written() const noexcept { return 0; }
+  [[nodiscard]] virtual std::uint64_t bytes_transmitted() const noexcept { return 0; }
   /// Fails both directions, which the socket then announces.
   virtual void shut_down() noexcept = 0;
 };
@@ -42,10 +46,13 @@ class PlainStream final : public ByteStream {
 
   Outcome read(std::array<MutableBytes, 2> places) noexcept override;
   Outcome write(std::array<Bytes, 2> pieces) noexcept override;
+  [[nodiscard]] std::uint64_t bytes_written() const noexcept override { return bytes_written_; }
+  [[nodiscard]] std::uint64_t bytes_transmitted() const noexcept override;
   void shut_down() noexcept override;
 
  private:
   Descriptor socket_;
+  std::uint64_t bytes_written_ = 0;
 };
 
 /// Sets up a connection for frames: a short queue in the kernel, and on loopback no pacing.

@@ -93,6 +93,7 @@ std::size_t FrameReader::receive(ByteStream& stream, MutableBytes place, std::si
   // The socket's end is announced together with the data before it.
   readable_ = !blocked || (hung_up_ && received > 0);
   if (received > 0 || blocked) {
+    bytes_received_ += received;
     end_ += received - std::min(received, place.size());
     return std::min(received, place.size());
   }

@@ -41,6 +41,7 @@ class FrameReader {
   void read_body(MutableBytes place);
   void forget_place() noexcept;
 
+  [[nodiscard]] std::uint64_t bytes_received() const noexcept { return bytes_received_; }
   /// Set once no more frames can come.
   [[nodiscard]] const std::optional<LinkFailure>& failure() const noexcept { return failure_; }
 
@@ -56,6 +57,7 @@ class FrameReader {
   bool readable_ = false;
   bool hung_up_ = false;
   int error_ = 0;
+  std::uint64_t bytes_received_ = 0;
   std::optional<LinkFailure> failure_;
 
   Bounce ahead_;  ///< Bytes from `begin_` to `end_` have been read, and not yet parsed.

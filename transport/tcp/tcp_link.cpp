@@ -1,5 +1,7 @@
 #include "transport/tcp/tcp_link.hpp"
 
+#include "runtime/insist.hpp"
+
 #include <sys/epoll.h>
 
 #include <algorithm>
@@ -8,6 +10,13 @@
 #include <string_view>
 
 namespace antiphon {
+namespace {
+
+/// A kernel transmits a smaller frame at once as a rule: TCP's first congestion window holds it.
+/// Asking would add a system call to every small operation.
+constexpr std::size_t large_frame_bytes = 8 * kibibyte;
+
+}  // namespace
 
 void TcpLink::on_events(unsigned events) {
   if (!established_) {
@@ -35,6 +44,7 @@ bool TcpLink::send_in_place(const Frame& frame) {
   std::memcpy(preamble_.data(), &sizes, sizeof sizes);
   copy_bytes(&preamble_[sizeof sizes], frame.head);
   unsent_ = {std::span(preamble_).first(sizeof sizes + frame.head.size()), frame.body};
+  is_writing_large_frame_ = frame.body.size() >= large_frame_bytes;
   write();
   return !unsent_[1].empty();
 }
@@ -52,11 +62,24 @@ void TcpLink::write() noexcept {
     reader_.note_error(error);
     stream_->shut_down();
     unsent_ = {};
+    ++dropped_frames_;
   }
   for (Bytes& part : unsent_) {
     const std::size_t gone = std::min(taken, part.size());
     part = part.subspan(gone);
     taken -= gone;
+  }
+  if (error == 0 && flushed() && (is_writing_large_frame_ || !queued_frame_ends_.empty())) {
+    insist([this] { queued_frame_ends_.push_back(stream_->bytes_written()); });
+    forget_transmitted_frames();
+  }
+}
+
+void TcpLink::forget_transmitted_frames() const noexcept {
+  if (!queued_frame_ends_.empty()) {
+    queued_frame_ends_.erase(
+        queued_frame_ends_.begin(),
+        std::ranges::upper_bound(queued_frame_ends_, stream_->bytes_transmitted()));
   }
 }
 

@@ -5,6 +5,7 @@
 #include "transport/tcp/frame_reader.hpp"
 
 #include <array>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -36,6 +37,11 @@ class TcpLink final : public Link {
   [[nodiscard]] bool flushed() const override {
     return unsent_[0].empty() && unsent_[1].empty() && (!stream_ || stream_->flushed());
   }
+  [[nodiscard]] std::uint64_t unsent_frames() const override {
+    forget_transmitted_frames();
+    return dropped_frames_ + queued_frame_ends_.size() + (flushed() ? 0 : 1);
+  }
+  [[nodiscard]] bool sends_at_once() const noexcept override { return false; }
 
   const Frame* peek() override {
     const Frame* const frame = stream_ ? reader_.peek(*stream_) : nullptr;
@@ -47,6 +53,10 @@ class TcpLink final : public Link {
   void pop() override { reader_.pop(); }
   void read_body(MutableBytes place) override { reader_.read_body(place); }
   void forget_place() noexcept override { reader_.forget_place(); }
+  [[nodiscard]] std::uint64_t bytes_received() const noexcept override {
+    return reader_.bytes_received();
+  }
+  [[nodiscard]] bool reports_end_in_order() const noexcept override { return true; }
   [[nodiscard]] const LinkFailure* failure() const override;
 
  private:
@@ -55,6 +65,7 @@ class TcpLink final : public Link {
     reader_.note_readable(/*hung_up=*/false);  // It may have read ahead, and no event will say so.
   }
   void write() noexcept;
+  void forget_transmitted_frames() const noexcept;
 
   std::unique_ptr<ByteStream> stream_;
   bool established_ = false;
@@ -64,6 +75,11 @@ class TcpLink final : public Link {
   FrameReader reader_;
   std::array<std::byte, sizeof(FrameSizes) + max_head_bytes> preamble_{};
   std::array<Bytes, 2> unsent_;  ///< The rest of one frame: of its preamble, and of its body.
+  bool is_writing_large_frame_ = false;
+  /// Where the frames that the kernel may still hold end, in `ByteStream::bytes_written`. A kernel
+  /// drops them if the process ends and the peer then sends anything.
+  mutable std::deque<std::uint64_t> queued_frame_ends_;
+  std::uint64_t dropped_frames_ = 0;  ///< Since the connection broke.
   Bounce copy_;
 };
 

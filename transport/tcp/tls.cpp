@@ -118,6 +118,12 @@ class TlsStream final : public ByteStream {
   }
 
   [[nodiscard]] bool flushed() const noexcept override { return unsent_.empty(); }
+  [[nodiscard]] std::uint64_t bytes_written() const noexcept override {
+    return plain_.bytes_written();
+  }
+  [[nodiscard]] std::uint64_t bytes_transmitted() const noexcept override {
+    return plain_.bytes_transmitted();
+  }
 
   void shut_down() noexcept override {
     plain_.shut_down();

@@ -28,25 +28,31 @@ struct Signature<void> {
 };
 
 /// A future that is on its way to a handler. Asio drops an operation that it has yet to start, such
-/// as the loser of a race, so dropping this abandons the future.
+/// as the loser of a race, so dropping this withdraws the future and waits for it.
 template <class T>
 class Claim {
  public:
-  explicit Claim(const Future<T>& future) : state_(Access::state(future)) {}
+  /// `is_kept` says that the caller keeps the future, and can read it after a cancellation.
+  Claim(const Future<T>& future, bool is_kept) : state_(Access::state(future)), is_kept_(is_kept) {}
   Claim(Claim&&) noexcept = default;
   Claim(const Claim&) = delete;
   Claim& operator=(const Claim&) = delete;
   ~Claim() {
     if (state_) {
-      state_->abandon();
+      state_->withdraw_and_wait();
+      if (state_->ready() && !is_kept_) {
+        state_->give_back(nullptr);
+      }
     }
   }
 
+  [[nodiscard]] bool is_kept() const noexcept { return is_kept_; }
   [[nodiscard]] const std::shared_ptr<ValueState<T>>& state() const noexcept { return state_; }
   [[nodiscard]] std::shared_ptr<ValueState<T>> release() noexcept { return std::move(state_); }
 
  private:
   std::shared_ptr<ValueState<T>> state_;
+  bool is_kept_;
 };
 
 /// Takes the outcome of a future to a handler, on its executor.
@@ -103,14 +109,17 @@ class Delivery final : public Appointment, public Listener {
     Load load = std::move(*load_);
     load_.reset();
     const auto state = load.claim.release();
-    std::exception_ptr failure = state->exception();
 #ifdef ANTIPHON_ASIO_HAS_CANCELLATION
     net::get_associated_cancellation_slot(load.handler).clear();
 #endif
-    // Whoever has cancelled will not look at the value.
-    if (cancelled_.load() && state->give_back(nullptr)) {
-      failure = std::make_exception_ptr(Error(ErrorCode::cancelled, "async_get",
-                                              "was cancelled, and has given its message back"));
+    // Whoever has cancelled may discard what the handler gets.
+    std::exception_ptr failure;
+    if (cancelled_.load() && load.claim.is_kept()) {
+      failure = cancellation("was cancelled, and has left the outcome in its future");
+    } else if (cancelled_.load() && state->give_back(nullptr)) {
+      failure = cancellation("was cancelled, and has given its message back");
+    } else {
+      failure = state->exception();
     }
     if constexpr (std::is_void_v<T>) {
       std::move(load.handler)(std::move(failure));
@@ -118,6 +127,10 @@ class Delivery final : public Appointment, public Listener {
       Passed<T> value = take(*state, failure);
       std::move(load.handler)(std::move(failure), std::move(value));
     }
+  }
+
+  static std::exception_ptr cancellation(const char* reason) {
+    return std::make_exception_ptr(Error(ErrorCode::cancelled, "async_get", reason));
   }
 
   static auto take(ValueState<T>& state, std::exception_ptr& failure) {
@@ -142,7 +155,7 @@ class Delivery final : public Appointment, public Listener {
                                                                : net::cancellation_type::terminal;
             if (delivery && state && (type & honoured) != net::cancellation_type::none) {
               delivery->cancelled_.store(true);
-              state->cancel();
+              state->withdraw();
             }
           });
     }
@@ -167,5 +180,11 @@ struct Initiation {
 
   Executor fallback;
 };
+
+template <class Executor, class T, class Token>
+auto initiate(const Executor& executor, Claim<T> claim, Token&& token) {
+  return net::async_initiate<Token, typename Signature<T>::type>(Initiation<Executor>{executor},
+                                                                 token, std::move(claim));
+}
 
 }  // namespace antiphon::detail::ANTIPHON_ASIO_FLAVOUR

@@ -32,6 +32,9 @@
 #endif
 #ifdef BOOST_ASIO_HAS_CO_AWAIT
 #define ANTIPHON_ASIO_HAS_CO_AWAIT 1
+#ifdef ANTIPHON_ASIO_HAS_CANCELLATION
+#include <boost/asio/experimental/awaitable_operators.hpp>
+#endif
 #endif
 #define ANTIPHON_ASIO_FLAVOUR with_boost_asio
 #define ANTIPHON_ASIO_NAMESPACE ::boost::asio
@@ -54,6 +57,9 @@
 #endif
 #ifdef ASIO_HAS_CO_AWAIT
 #define ANTIPHON_ASIO_HAS_CO_AWAIT 1
+#ifdef ANTIPHON_ASIO_HAS_CANCELLATION
+#include <asio/experimental/awaitable_operators.hpp>
+#endif
 #endif
 #define ANTIPHON_ASIO_FLAVOUR with_asio
 #define ANTIPHON_ASIO_NAMESPACE ::asio

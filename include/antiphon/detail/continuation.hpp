@@ -25,7 +25,13 @@ class ANTIPHON_API Continuation : public Listener,
                                   public std::enable_shared_from_this<Continuation> {
  public:
   using Inputs = std::vector<std::shared_ptr<State>>;
-  enum class Trigger : std::uint8_t { all, any };
+  enum class Trigger : std::uint8_t {
+    all,    ///< It runs when all inputs are ready.
+    value,  ///< The same, for one input whose value it consumes, as `Future::then` does.
+    any,    ///< It runs when one input is ready.
+  };
+  /// What has been asked of a link: nothing, `State::cancel` or `State::withdraw`.
+  enum class Cancellation : std::uint8_t { none, cancel, withdraw };
 
   /// Begins to wait. With an executor, the function will run there.
   void start(const Inputs& inputs, Trigger trigger, const Executor& executor);
@@ -60,7 +66,7 @@ class ANTIPHON_API Continuation : public Listener,
   };
 
   /// Interrupts every operation and promise that `target` depends on, now or later.
-  static void cancel_chain(State& target);
+  static void cancel_chain(State& target, Cancellation kind);
   /// Cancels the operations that `target` is waiting for now, and returns them.
   static Inputs cancel_operations(State& target);
   /// The deleter of a link whose value has a destructor, which is a user's code.
@@ -68,8 +74,8 @@ class ANTIPHON_API Continuation : public Listener,
 
  protected:
   virtual State& state() noexcept = 0;
-  /// Runs the user's code, now that `inputs` are ready. `failure` says that the executor has
-  /// dropped the task. `runner`, if any, must be reopened as soon as that code is over.
+  /// Runs the user's code, now that `inputs` are ready. `failure` says why the code must
+  /// be skipped instead. `runner`, if any, must be reopened as soon as that code is over.
   virtual void proceed(Inputs inputs, Waiter* runner, std::exception_ptr failure) noexcept = 0;
 
   // For a link that is running, or has not been started.
@@ -101,7 +107,7 @@ class ANTIPHON_API Continuation : public Listener,
   std::size_t missing_ = 0;
   Trigger trigger_ = Trigger::all;
   Phase phase_ = Phase::subscribing;
-  bool cancelled_ = false;
+  Cancellation cancellation_ = Cancellation::none;
   bool forwarding_ = false;      ///< The function has returned a future.
   State* blocked_on_ = nullptr;  ///< Has a lock of its own, which all links share.
   Executor executor_;

@@ -47,7 +47,7 @@ Future<Received<T>> hand_back(Future<Status>& done, const std::shared_ptr<T>& ow
   auto function = [receive, owned] { return Received<T>{receive->take(), std::move(*owned)}; };
   auto link =
       make_link<OwningReceive<T, decltype(function)>, Received<T>>(receive, std::move(function));
-  link->start({receive}, Continuation::Trigger::all, {});
+  link->start({receive}, Continuation::Trigger::value, {});
   return Access::make<Received<T>>(std::move(link));
 }
 

@@ -44,11 +44,21 @@ class ANTIPHON_API State {
   struct Ready {};
   State(std::shared_ptr<Host> host, Ready /*tag*/) noexcept
       : ready_(true), host_(std::move(host)) {}
+  /// Logs a warning if the state has failed and nobody has called `exception`.
   virtual ~State();
 
   [[nodiscard]] bool ready() const noexcept { return ready_.load(std::memory_order_acquire); }
-  /// Null after a success. Only for a ready state.
-  [[nodiscard]] const std::exception_ptr& exception() const noexcept { return exception_; }
+  /// Null after a success. Only for a ready state. The caller must handle a failure or pass it on.
+  [[nodiscard]] const std::exception_ptr& exception() const noexcept {
+    if (exception_) {
+      mark_observed();
+    }
+    return exception_;
+  }
+  /// Only for a ready state. Unlike `exception`, it leaves the failure unobserved.
+  [[nodiscard]] bool failed() const noexcept { return exception_ != nullptr; }
+  /// Suppresses the destructor's warning.
+  void mark_observed() const noexcept { observed_.store(true, std::memory_order_relaxed); }
   [[nodiscard]] const std::shared_ptr<Host>& host() const noexcept { return host_; }
 
   /// Like `ready`, after giving the loop a turn.
@@ -59,9 +69,11 @@ class ANTIPHON_API State {
   bool wait_until(TimePoint deadline);
   /// Interrupts whatever this state is waiting for, now or later.
   void cancel();
-  /// For an outcome that nobody will see. Cancels, waits until no buffer is in use, and gives back
-  /// a message that has been received. It may be called on an executor.
-  void abandon() noexcept;
+  /// Like `cancel`, for a caller that may never see the value. A continuation that has not started,
+  /// and whose input is a received message, is skipped, and the message can be received again.
+  void withdraw();
+  /// Withdraws, and waits until no buffer is in use. It may be called on an executor.
+  void withdraw_and_wait() noexcept;
 
   /// Whether a failure of this state consumes nothing, and `give_back` can undo its success.
   [[nodiscard]] virtual bool is_receive() const noexcept { return false; }
@@ -95,6 +107,7 @@ class ANTIPHON_API State {
   void sleep_until(TimePoint deadline);
 
   std::atomic<bool> ready_ = false;
+  mutable std::atomic<bool> observed_ = false;
   std::exception_ptr exception_;
   std::shared_ptr<Host> host_;
   std::mutex mutex_;
@@ -134,7 +147,7 @@ class ValueState : public State {
  protected:
   [[nodiscard]] bool is_taken() const noexcept { return taken_.load(std::memory_order_relaxed); }
   /// The value of a ready state, or null after a failure.
-  [[nodiscard]] Stored<T>* value() noexcept { return !exception() && value_ ? &*value_ : nullptr; }
+  [[nodiscard]] Stored<T>* value() noexcept { return !failed() && value_ ? &*value_ : nullptr; }
 
  private:
   std::optional<Stored<T>> value_;

@@ -1,0 +1,109 @@
+#pragma once
+
+// `async_get(future) || timer`. Asio's own operator discards the outcome of the operand that
+// finishes second, which may hold a message. These overloads return that outcome instead.
+
+#include <antiphon/detail/asio_delivery.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <variant>
+
+namespace antiphon::detail::ANTIPHON_ASIO_FLAVOUR {
+
+#if defined(ANTIPHON_ASIO_HAS_CO_AWAIT) && defined(ANTIPHON_ASIO_HAS_CANCELLATION)
+
+/// What `co_await async_get(future)` gives for a `Future<T>`.
+template <class T>
+using Awaited = std::conditional_t<std::is_void_v<T>, void, Passed<Stored<T>>>;
+
+/// Asio's awaitable for a future, together with that future's state.
+template <class T>
+struct [[nodiscard]] FutureAwaitable : net::awaitable<Awaited<T>> {
+  FutureAwaitable(net::awaitable<Awaited<T>> operation, std::shared_ptr<ValueState<T>> awaited)
+      : net::awaitable<Awaited<T>>(std::move(operation)), state(std::move(awaited)) {}
+
+  std::shared_ptr<ValueState<T>> state;
+};
+
+/// Awaits `operation`, and stores its value or its exception. It never fails, so a failure ends a
+/// race as a success does.
+template <class T>
+net::awaitable<void> store_outcome(net::awaitable<T> operation, std::optional<Stored<T>>* value,
+                                   std::exception_ptr* failure) {
+  try {
+    if constexpr (std::is_void_v<T>) {
+      co_await std::move(operation);
+      value->emplace();
+    } else {
+      value->emplace(co_await std::move(operation));
+    }
+  } catch (...) {
+    *failure = std::current_exception();
+  }
+}
+
+/// Runs the race. `Index` is the place of the future's value in `Variant`.
+template <std::size_t Index, class Variant, class T>
+net::awaitable<Variant> race_against(FutureAwaitable<T> operation, net::awaitable<void> timer) {
+  const auto state = std::move(operation.state);
+  std::optional<Stored<Awaited<T>>> value;
+  std::exception_ptr failure;
+  auto race = net::experimental::awaitable_operators::operator||(
+      store_outcome<Awaited<T>>(std::move(operation), &value, &failure), std::move(timer));
+  const auto winner = co_await std::move(race);
+  if (winner.index() == 0 && failure) {
+    std::rethrow_exception(failure);
+  }
+  // Asio may not have started the operation at all. A plain receive has then given its message
+  // back, and any other outcome is still in the state.
+  if (!value && state->ready()) {
+    if (!state->failed() && !state->is_receive()) {
+      value.emplace(state->take());
+    } else if (state->failed() && Error::from(state->exception()).code() != ErrorCode::cancelled) {
+      std::rethrow_exception(state->exception());
+    }
+  }
+  if (value) {
+    co_return Variant(std::in_place_index<Index>, std::move(*value));
+  }
+  co_return Variant(std::in_place_index<1 - Index>);
+}
+
+template <class T, std::same_as<net::awaitable<void>> Timer>
+auto operator||(FutureAwaitable<T> operation, Timer timer) {
+  return race_against<0, std::variant<Stored<Awaited<T>>, std::monostate>>(std::move(operation),
+                                                                           std::move(timer));
+}
+
+template <class T, std::same_as<net::awaitable<void>> Timer>
+auto operator||(Timer timer, FutureAwaitable<T> operation) {
+  return race_against<1, std::variant<std::monostate, Stored<Awaited<T>>>>(std::move(operation),
+                                                                           std::move(timer));
+}
+
+#endif
+
+/// `initiate`, for a future that the caller has moved in.
+template <class Executor, class T, class Token>
+auto initiate_owned(const Executor& executor, const Future<T>& future, Token&& token) {
+  const auto start = [&] {
+    return initiate(executor, Claim<T>(future, /*is_kept=*/false), std::forward<Token>(token));
+  };
+#if defined(ANTIPHON_ASIO_HAS_CO_AWAIT) && defined(ANTIPHON_ASIO_HAS_CANCELLATION)
+  if constexpr (std::same_as<decltype(start()), net::awaitable<Awaited<T>>>) {
+    return FutureAwaitable<T>(start(), Access::state(future));
+  } else {
+    return start();
+  }
+#else
+  return start();
+#endif
+}
+
+}  // namespace antiphon::detail::ANTIPHON_ASIO_FLAVOUR
