@@ -25,6 +25,9 @@ class NoopHook final : public CommHook {
 // NOLINTNEXTLINE(performance-unnecessary-value-param): an override may be a coroutine
 Future<void> CommHook::after_update(GradBucket /*bucket*/) const { return make_ready_future(); }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): an override may be a coroutine
+Future<void> CommHook::before_broadcast(GradBucket /*bucket*/) const { return make_ready_future(); }
+
 const CommHook& Hook::operator*() const noexcept {
   static const AllReduceHook all_reduce;
   return hook_ ? *hook_ : all_reduce;

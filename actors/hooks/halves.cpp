@@ -21,7 +21,7 @@ struct HalvesState final : HookState {
     }
   }
 
-  Feedback feedback;
+  Feedback feedback{1};  // A rounding error needs no headroom.
   DeviceArray rounded;
   std::unique_ptr<HookState> inner;
 };
@@ -33,7 +33,7 @@ class HalvesHook final : public CommHook {
 
   Future<void> run(GradBucket bucket) const override {
     HalvesState& own = state(bucket);
-    const Feedback::Floats floats = own.feedback.open(bucket.buffer());
+    const Feedback::Floats floats = own.feedback.open(bucket);
     const Buffer rounded = own.rounded.like(bucket.buffer(), type_);
     // Dividing first lets a gradient through that is too great for f16, if its share of the mean is
     // not.
@@ -48,6 +48,15 @@ class HalvesHook final : public CommHook {
 
   Future<void> after_update(GradBucket bucket) const override {
     return inner_ ? (*inner_)->after_update(inner_view(bucket)) : CommHook::after_update(bucket);
+  }
+
+  Future<void> before_broadcast(GradBucket bucket) const override {
+    return inner_ ? (*inner_)->before_broadcast(inner_view(bucket))
+                  : CommHook::before_broadcast(bucket);
+  }
+
+  bool has_local_weights(const GradBucket& bucket) const override {
+    return inner_ && (*inner_)->has_local_weights(inner_view(bucket));
   }
 
   void on_overflow(const GradBucket& bucket) const override {

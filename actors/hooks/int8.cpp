@@ -38,12 +38,15 @@ class Int8Hook final : public CppCommHook<Int8State> {
     const Buffer all_shares = own.all_shares.like(buffer, type, ranks * share);
     const Buffer own_share_of_each = own.own_share_of_each.like(all_shares);
 
-    const Feedback::Floats floats = own.feedback.open(buffer, padded - buffer.count());
-    kernels::add(slice(floats.error, 0, buffer.count()), floats.gradient);
+    const Feedback::Floats floats = own.feedback.open(bucket, padded - buffer.count());
+    kernels::add(slice(floats.error, 0, buffer.count()), floats.gradient, headroom_factor);
     device.quantise(all_shares, floats.error);
     co_await group.all_to_all(own_share_of_each, all_shares);
 
     const Buffer mean = own.share_error.like(buffer, DataType::f32, padded / ranks);
+    if (floats.rescaled_by != 1) {
+      kernels::scale(mean, floats.rescaled_by);
+    }
     for (int rank = 0; rank < group.size(); ++rank) {
       device.add_dequantised(mean, share_of(own_share_of_each, rank), group.size());
     }

@@ -3,13 +3,13 @@
 
 #include "actors/gpu/processor.hpp"
 #include "actors/hooks/feedback.hpp"
+#include "actors/hooks/half_transfer.hpp"
 #include "actors/hooks/slice.hpp"
 #include "actors/kernels/hook_kernels.hpp"
 #include "runtime/hash.hpp"
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <vector>
 
 namespace antiphon {
@@ -25,6 +25,8 @@ struct Placement {
 };
 
 struct PowerSgdState {
+  static constexpr std::uint32_t version = 2;
+
   void serialize(Archive& archive) {
     std::vector<float> saved = loaded_right_factors;
     if (!placements.empty()) {
@@ -32,6 +34,9 @@ struct PowerSgdState {
       read_and_wait(right_factors, bytes_of(Buffer(saved)));
     }
     archive(feedback, archive.is_loading() ? loaded_right_factors : saved);
+    if (archive.version() >= 2) {
+      archive(left_transfer, right_transfer);
+    }
   }
 
   Feedback feedback;
@@ -41,7 +46,8 @@ struct PowerSgdState {
   Buffer left_factors;
   Buffer right_factors;  ///< Zeros at first, which are drawn anew like any useless column.
   std::vector<Placement> placements;
-  DeviceArray halves;
+  HalfTransfer left_transfer;
+  HalfTransfer right_transfer;
 };
 
 class PowerSgdHook final : public CppCommHook<PowerSgdState> {
@@ -66,7 +72,7 @@ class PowerSgdHook final : public CppCommHook<PowerSgdState> {
       lay_out(own, bucket);
     }
     const HookKernels& device = kernels_for(bucket.buffer());
-    const Feedback::Floats floats = own.feedback.open(bucket.buffer());
+    const Feedback::Floats floats = own.feedback.open(bucket);
     const std::uint64_t step_seed = mix(mix(options_.seed, bucket.index()), bucket.step());
     const auto seed_for = [&](const Placement& placement) {
       return mix(step_seed, placement.first);
@@ -78,14 +84,14 @@ class PowerSgdHook final : public CppCommHook<PowerSgdState> {
     for (const Placement& placement : own.placements) {
       const Buffer gradient = slice(floats.gradient, placement.first, placement.count);
       if (placement.rows == 0) {
-        device.copy(p_of_whole(placement), gradient);
+        kernels::cast(p_of_whole(placement), gradient, headroom_factor);
       } else {
         const LowRank matrix = matrix_at(placement, own, floats.error);
-        kernels::add(matrix.m, gradient);
+        kernels::add(matrix.m, gradient, headroom_factor);
         device.find_p(matrix, seed_for(placement));
       }
     }
-    co_await average(own.left_factors, bucket);
+    co_await average(own.left_factors, own.left_transfer, bucket);
 
     for (const Placement& placement : own.placements) {
       if (placement.rows > 0) {
@@ -93,7 +99,7 @@ class PowerSgdHook final : public CppCommHook<PowerSgdState> {
       }
     }
     if (own.right_factors.count() > 0) {
-      co_await average(own.right_factors, bucket);
+      co_await average(own.right_factors, own.right_transfer, bucket);
     }
 
     for (const Placement& placement : own.placements) {
@@ -139,18 +145,12 @@ class PowerSgdHook final : public CppCommHook<PowerSgdState> {
             .q = slice(own.right_factors, placement.first_of_q, columns * options_.rank)};
   }
 
-  /// They travel in 16 bits if the bucket has those.
-  static Future<void> average(Buffer factors, GradBucket bucket) {
-    const Buffer& buffer = bucket.buffer();
-    if (!has_16_bits(buffer)) {
-      co_return co_await bucket.group().all_reduce(factors, ReduceOp::AVG);
-    }
-    PowerSgdState& own = state(bucket);
-    const std::size_t most = std::max(own.left_factors.count(), own.right_factors.count());
-    const Buffer halves = slice(own.halves.like(buffer, buffer.type(), most), 0, factors.count());
-    kernels::cast(halves, factors);
-    co_await bucket.group().all_reduce(halves, ReduceOp::AVG);
-    kernels::cast(factors, halves);
+  static Future<void> average(const Buffer& factors, HalfTransfer& transfer,
+                              const GradBucket& bucket) {
+    return transfer.run(factors, bucket.buffer().type(),
+                        [group = bucket.group()](const Buffer& sent) {
+                          return group.all_reduce(sent, ReduceOp::AVG);
+                        });
   }
 
   hooks::PowerSgdOptions options_;

@@ -3,6 +3,7 @@
 #include <antiphon/when.hpp>
 
 #include "actors/hooks/feedback.hpp"
+#include "actors/hooks/half_transfer.hpp"
 #include "actors/hooks/slice.hpp"
 #include "actors/kernels/float_mode.hpp"
 #include "actors/kernels/hook_kernels.hpp"
@@ -16,14 +17,21 @@ namespace antiphon {
 namespace {
 
 struct TopKState {
-  void serialize(Archive& archive) { archive(feedback); }
+  static constexpr std::uint32_t version = 2;
+
+  void serialize(Archive& archive) {
+    archive(feedback);
+    if (archive.version() >= 2) {
+      archive(transfer);
+    }
+  }
 
   Feedback feedback;
   DeviceArray candidates;
   // What all ranks have chosen, in rank order. One that has too few fills up with zeros at place 0.
   DeviceArray places;
   DeviceArray values;
-  DeviceArray sent;  ///< The values as they travel: in 16 bits, if the bucket has those.
+  HalfTransfer transfer;
 };
 
 class TopKHook final : public CppCommHook<TopKState> {
@@ -41,23 +49,23 @@ class TopKHook final : public CppCommHook<TopKState> {
     };
     const Buffer places = own.places.like(buffer, DataType::u32, all);
     const Buffer values = own.values.like(buffer, DataType::f32, all);
-    const Buffer sent = own.sent.like(values, has_16_bits(buffer) ? buffer.type() : DataType::f32);
     const Buffer own_places = choice_of(places, group.rank());
     const Buffer own_values = choice_of(values, group.rank());
 
     const HookKernels& device = kernels_for(buffer);
-    const Feedback::Floats floats = own.feedback.open(buffer);
-    kernels::add(floats.error, floats.gradient);
+    const Feedback::Floats floats = own.feedback.open(bucket);
+    kernels::add(floats.error, floats.gradient, headroom_factor);
     device.select_greatest(own_places, own_values, floats.error,
                            own.candidates.like(buffer, DataType::u32));
-    kernels::cast(choice_of(sent, group.rank()), own_values);
 
+    const auto gather_values = [key = group.keyed(0)](const Buffer& sent) {
+      return key.all_gather(sent);
+    };
     Future<void> places_gathered = group.all_gather(places);
-    Future<void> values_gathered = group.keyed(0).all_gather(sent);
+    Future<void> values_gathered = own.transfer.run(values, buffer.type(), gather_values);
     const Future<void> gathered = when_all(std::move(places_gathered), std::move(values_gathered));
     co_await gathered;
 
-    kernels::cast(values, sent);
     device.scatter_add(floats.error, own_places, own_values, -1);
     kernels::zero(floats.gradient);
     for (int rank = 0; rank < group.size(); ++rank) {

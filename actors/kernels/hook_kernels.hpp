@@ -3,6 +3,7 @@
 #include <antiphon/buffer.hpp>
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -11,6 +12,20 @@ namespace antiphon {
 
 constexpr bool is_floating(ElementType type) noexcept {
   return type.data_type() >= DataType::f16 && type.data_type() <= DataType::f64;
+}
+
+/// The largest finite f32 that a floating-point `type` can hold.
+constexpr float largest_finite(DataType type) noexcept {
+  return type == DataType::f16    ? 0x1.ffcp15F
+         : type == DataType::bf16 ? 0x1.fep127F
+                                  : 0x1.fffffep127F;
+}
+
+/// The largest f16 or bf16 of which `count` can be added without an overflow.
+inline float largest_term(DataType type, float count) noexcept {
+  const std::uint32_t kept_bits = type == DataType::f16 ? 0xFFFF'E000 : 0xFFFF'0000;
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(largest_finite(type) / count) &
+                              kept_bits);
 }
 
 /// Stands for `scale * levels[i]`. The greatest magnitude has the level 127; if that is not finite,
@@ -60,8 +75,16 @@ class HookKernels {
 
   /// Rounds `(gradient + error) / divisor` into `rounded`, of f16 or bf16. What that misses of
   /// `gradient + error` is the new `error`, unless it is not finite.
+  ///
+  /// The error causes no overflow. If `gradient` fits the type, the result is limited to
+  /// `largest_term`; if only `gradient / divisor` fits, to `largest_finite`.
   virtual void round_with_feedback(const Buffer& rounded, const Buffer& error,
                                    const ConstBuffer& gradient, int divisor) const = 0;
+
+  /// Limits the finite `values` to ±`limit`, adds what that cuts off to `excess`, and then
+  /// multiplies the values by `factor`.
+  virtual void saturate(const Buffer& values, const Buffer& excess, float limit,
+                        float factor) const = 0;
 
   /// Fills `QuantisedBlock`s from as many `values`, which keep what that misses of them.
   virtual void quantise(const Buffer& blocks, const Buffer& values) const = 0;

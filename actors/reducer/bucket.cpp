@@ -28,7 +28,7 @@ Bucket::Bucket(const Layout& layout, std::size_t index, const Group& group)
     count += parameters_.emplace_back(layout.parameters()[member]).weights.count();
   }
   allocate(gradient_model(parameters_.front()), count, group);
-  slots_ = view(group, 0, /*has_data=*/true).gradients();
+  slots_ = view(group, 0, /*has_data=*/true, /*loss_scale=*/1).gradients();
 }
 
 void Bucket::allocate(const Buffer& model, std::size_t count, const Group& group) {
@@ -95,7 +95,8 @@ void Bucket::scatter(std::span<Findings> findings) const {
   await_work();
 }
 
-GradBucket Bucket::view(const Group& group, std::uint64_t step, bool has_data) const {
+GradBucket Bucket::view(const Group& group, std::uint64_t step, bool has_data,
+                        double loss_scale) const {
   return GradBucket({.group = group.keyed(index_),
                      .buffer = buffer_,
                      .parameters = parameters_,
@@ -103,7 +104,8 @@ GradBucket Bucket::view(const Group& group, std::uint64_t step, bool has_data) c
                      .index = index_,
                      .is_last = is_last_,
                      .step = step,
-                     .has_data = has_data});
+                     .has_data = has_data,
+                     .loss_scale = loss_scale});
 }
 
 }  // namespace antiphon

@@ -36,7 +36,8 @@ class Bucket {
   /// Hands the hook's results back, and adds what they show to `findings`.
   void scatter(std::span<Findings> findings) const;
 
-  [[nodiscard]] GradBucket view(const Group& group, std::uint64_t step, bool has_data) const;
+  [[nodiscard]] GradBucket view(const Group& group, std::uint64_t step, bool has_data,
+                                double loss_scale) const;
 
   std::unique_ptr<HookState> state;
 

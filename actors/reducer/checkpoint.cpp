@@ -1,19 +1,22 @@
-#include "actors/reducer/checkpoint.hpp"
+#include <antiphon/detail/checkpoint.hpp>
 
+#include "actors/gpu/processor.hpp"
 #include "actors/reducer/layout.hpp"
+#include "runtime/bytes.hpp"
 
 #include <fmt/core.h>
 #include <openssl/sha.h>
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 
 namespace antiphon {
 namespace {
 
 struct Preamble {
   std::array<char, 4> magic{'A', 'G', 'R', 'S'};
-  std::uint32_t version = 1;
+  std::uint32_t version = 2;
 };
 
 using Checksum = std::array<std::byte, SHA256_DIGEST_LENGTH>;
@@ -25,47 +28,92 @@ Checksum checksum_of(Bytes bytes) noexcept {
   return sum;
 }
 
-[[noreturn]] void refuse_checkpoint(const std::string& reason) {
-  throw Error(ErrorCode::invalid_argument, "GradientReducer::load_state", reason);
+[[noreturn]] void refuse_checkpoint(const char* operation, const std::string& reason) {
+  throw Error(ErrorCode::invalid_argument, operation, reason);
 }
 
-/// What lies between the preamble and the checksum.
-Bytes checked_contents(Bytes saved) {
-  const Preamble expected;
+struct CheckedContents {
+  std::uint32_t version;
+  Bytes bytes;  ///< What lies between the preamble and the checksum.
+};
+
+CheckedContents checked_contents(const char* operation, Bytes saved) {
+  const Preamble latest;
   Preamble found{.magic = {}};
   if (saved.size() >= sizeof found) {
     copy_bytes(reinterpret_cast<std::byte*>(&found), saved.first(sizeof found));
   }
-  if (found.magic != expected.magic) {
-    refuse_checkpoint("`saved` is not a reducer's state");
+  if (found.magic != latest.magic) {
+    refuse_checkpoint(operation, "`saved` is not a reducer's state");
   }
-  if (found.version != expected.version) {
-    refuse_checkpoint(fmt::format("`saved` has format version {}; this release reads version {}",
-                                  found.version, expected.version));
+  if (found.version == 0 || found.version > latest.version) {
+    refuse_checkpoint(operation,
+                      fmt::format("`saved` has format version {}; this release reads 1 to {}",
+                                  found.version, latest.version));
   }
   const Bytes summed = saved.first(saved.size() - std::min(saved.size(), sizeof(Checksum)));
   if (summed.size() < sizeof found ||
       !std::ranges::equal(saved.subspan(summed.size()), checksum_of(summed))) {
-    refuse_checkpoint("`saved` is damaged, or cut short");
+    refuse_checkpoint(operation, "`saved` is damaged, or cut short");
   }
-  return summed.subspan(sizeof found);
+  return {found.version, summed.subspan(sizeof found)};
 }
 
-void transfer_states(Archive& archive, std::span<HookState* const> states) {
-  for (HookState* const state : states) {
-    if (state != nullptr) {
-      archive(*state);
+void transfer_states(Archive& archive, std::span<const GradBucket> buckets) {
+  for (const GradBucket& bucket : buckets) {
+    if (bucket.state() != nullptr) {
+      archive(*bucket.state());
+    }
+  }
+}
+
+/// The bytes of each parameter, bucket by bucket. They are empty unless the weights are local.
+using LocalWeights = std::vector<std::vector<std::byte>>;
+
+LocalWeights read_local_weights(const CommHook& hook, std::span<const GradBucket> buckets) {
+  LocalWeights all;
+  for (const GradBucket& bucket : buckets) {
+    const bool are_local = hook.has_local_weights(bucket);
+    for (const Parameter& parameter : bucket.parameters()) {
+      std::vector<std::byte>& bytes =
+          all.emplace_back(are_local ? parameter.weights.size_bytes() : 0);
+      if (!bytes.empty()) {
+        read_and_wait(parameter.weights, bytes);
+      }
+    }
+  }
+  return all;
+}
+
+void write_local_weights(const char* operation, const LocalWeights& saved,
+                         std::span<const GradBucket> buckets) {
+  std::vector<Buffer> weights;
+  for (const GradBucket& bucket : buckets) {
+    std::ranges::transform(bucket.parameters(), std::back_inserter(weights), &Parameter::weights);
+  }
+  const auto fits = [](const std::vector<std::byte>& bytes, const Buffer& buffer) {
+    return bytes.empty() || bytes.size() == buffer.size_bytes();
+  };
+  if (!std::ranges::equal(saved, weights, fits)) {
+    refuse_checkpoint(operation, "the weights in `saved` do not fit the parameters");
+  }
+  for (std::size_t index = 0; index < saved.size(); ++index) {
+    if (!saved[index].empty()) {
+      write_and_wait(weights[index], saved[index]);
     }
   }
 }
 
 }  // namespace
 
-std::vector<std::byte> save_checkpoint(std::string owner, std::uint64_t steps,
-                                       std::span<HookState* const> states) {
+std::vector<std::byte> detail::save_checkpoint(std::string owner, TrainingProgress progress,
+                                               const CommHook& hook,
+                                               std::span<const GradBucket> buckets) {
   Archive archive;
-  archive(owner, steps);
-  transfer_states(archive, states);
+  archive(owner, progress.steps);
+  transfer_states(archive, buckets);
+  LocalWeights weights = read_local_weights(hook, buckets);
+  archive(progress.loss_scale, weights);
   std::vector<std::byte> saved = archive.finish();
   const Preamble preamble;
   saved.insert(saved.begin(), object_bytes(preamble).begin(), object_bytes(preamble).end());
@@ -74,23 +122,31 @@ std::vector<std::byte> save_checkpoint(std::string owner, std::uint64_t steps,
   return saved;
 }
 
-std::uint64_t load_checkpoint(Bytes saved, const std::string& owner,
-                              std::span<HookState* const> states) {
-  Archive archive(checked_contents(saved));
+detail::TrainingProgress detail::load_checkpoint(const char* operation, Bytes saved,
+                                                 const std::string& owner, TrainingProgress current,
+                                                 std::span<const GradBucket> buckets) {
+  const CheckedContents contents = checked_contents(operation, saved);
+  Archive archive(contents.bytes);
   std::string saver;
-  std::uint64_t steps = 0;
-  archive(saver, steps);
+  archive(saver, current.steps);
   if (saver != owner) {
     const auto [then, now] = first_difference(saver, owner);
-    refuse_checkpoint(fmt::format("`saved` has {}, but this reducer has {}", then, now));
+    refuse_checkpoint(operation, fmt::format("`saved` has {}, but this reducer has {}", then, now));
   }
+  LocalWeights weights;
   try {
-    transfer_states(archive, states);
+    transfer_states(archive, buckets);
+    if (contents.version >= 2) {
+      archive(current.loss_scale, weights);
+    }
     archive.finish();
   } catch (const Error& error) {
-    refuse_checkpoint("`saved` does not fit the hook's state: " + error.reason());
+    refuse_checkpoint(operation, "`saved` does not fit the hook's state: " + error.reason());
   }
-  return steps;
+  if (contents.version >= 2) {
+    write_local_weights(operation, weights, buckets);
+  }
+  return current;
 }
 
 }  // namespace antiphon

@@ -15,7 +15,7 @@ Future<GradientReducer> GradientReducer::create(Group group, std::vector<Paramet
   try {
     reducer = std::make_unique<detail::Reducer>(own, std::move(parameters), options);
   } catch (...) {
-    own.abort(Error::from(std::current_exception()).what());
+    own.abort(detail::full_text_of(std::current_exception()));
     throw;
   }
   co_await reducer->start();
@@ -39,6 +39,8 @@ Buffer GradientReducer::gradient(std::size_t parameter) const {
   return reducer().gradient(parameter);
 }
 void GradientReducer::zero_gradients() { reducer().zero_gradients(); }
+void GradientReducer::set_loss_scale(double scale) { reducer().set_loss_scale(scale); }
+double GradientReducer::loss_scale() const { return reducer().loss_scale(); }
 
 void GradientReducer::mark_ready(std::size_t parameter) {
   reducer().mark("GradientReducer::mark_ready", parameter, /*was_used=*/true);

@@ -21,24 +21,6 @@ struct Attendance {
   std::uint64_t digest;
 };
 
-/// The buffers of one collective are on one device. A list is cut where any rank's changes device.
-Future<void> broadcast_state(Group group, BufferList state, int root) {
-  std::vector<std::uint8_t> is_last(state.size());
-  for (std::size_t index = 0; index < state.size(); ++index) {
-    is_last[index] =
-        index + 1 == state.size() || state[index].device() != state[index + 1].device() ? 1 : 0;
-  }
-  co_await group.all_reduce(is_last, ReduceOp::MAX);
-  std::vector<Buffer> run;
-  for (std::size_t index = 0; index < state.size(); ++index) {
-    run.push_back(state[index]);
-    if (is_last[index] != 0) {
-      co_await group.broadcast_coalesced(run, root);
-      run.clear();
-    }
-  }
-}
-
 Future<std::string> description_at(int rank, std::size_t length, Group group,
                                    std::string_view own) {
   std::string text(own);
@@ -49,8 +31,7 @@ Future<std::string> description_at(int rank, std::size_t length, Group group,
 
 }  // namespace
 
-Future<std::uint64_t> muster(Group group, std::string_view description, StepCounts own,
-                             BufferList state) {
+Future<StateSource> muster(Group group, std::string_view description, StepCounts own) {
   std::vector<Attendance> all(static_cast<std::size_t>(group.size()),
                               {own.steps, own.trained, description.size(), mix(0, description)});
   co_await group.all_gather(all);
@@ -68,9 +49,26 @@ Future<std::uint64_t> muster(Group group, std::string_view description, StepCoun
         fmt::format("rank 0 has {}, but rank {} has {}", lines.first, rank_of(odd), lines.second),
         {0, rank_of(odd)});
   }
-  co_await broadcast_state(group, state,
-                           rank_of(std::ranges::max_element(all, {}, &Attendance::trained)));
-  co_return std::ranges::max(all, {}, &Attendance::steps).steps;
+  co_return StateSource{.rank = rank_of(std::ranges::max_element(all, {}, &Attendance::trained)),
+                        .steps = std::ranges::max(all, {}, &Attendance::steps).steps};
+}
+
+// The buffers of one collective are on one device. A list is cut where any rank's changes device.
+Future<void> broadcast_state(Group group, BufferList state, int root) {
+  std::vector<std::uint8_t> is_last(state.size());
+  for (std::size_t index = 0; index < state.size(); ++index) {
+    is_last[index] =
+        index + 1 == state.size() || state[index].device() != state[index + 1].device() ? 1 : 0;
+  }
+  co_await group.all_reduce(is_last, ReduceOp::MAX);
+  std::vector<Buffer> run;
+  for (std::size_t index = 0; index < state.size(); ++index) {
+    run.push_back(state[index]);
+    if (is_last[index] != 0) {
+      co_await group.broadcast_coalesced(run, root);
+      run.clear();
+    }
+  }
 }
 
 }  // namespace antiphon

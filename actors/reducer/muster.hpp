@@ -14,9 +14,16 @@ struct StepCounts {
   std::uint64_t trained = 0;
 };
 
-/// Checks that all ranks have the same `description`, and gives all the `state` of the first of
-/// those that have trained furthest. The future has the most steps of any.
-Future<std::uint64_t> muster(Group group, std::string_view description, StepCounts own,
-                             BufferList state);
+/// Which rank's weights all ranks are to get, and with what step count.
+struct StateSource {
+  int rank;             ///< The first of those that have trained furthest.
+  std::uint64_t steps;  ///< The most of any rank.
+};
+
+/// Checks that all ranks have the same `description`.
+Future<StateSource> muster(Group group, std::string_view description, StepCounts own);
+
+/// Gives all ranks the `state` of `root`, on whichever devices its buffers are.
+Future<void> broadcast_state(Group group, BufferList state, int root);
 
 }  // namespace antiphon

@@ -1,16 +1,18 @@
 #include "actors/reducer/reducer.hpp"
 
 #include <antiphon/coroutine.hpp>
+#include <antiphon/detail/checkpoint.hpp>
 #include <antiphon/kernels.hpp>
 #include <antiphon/promise.hpp>
+#include <antiphon/when.hpp>
 
 #include "actors/front/call.hpp"
-#include "actors/reducer/checkpoint.hpp"
 #include "runtime/insist.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace antiphon::detail {
@@ -40,6 +42,9 @@ Reducer::~Reducer() {
     insist([this] {
       fail_locked(std::make_exception_ptr(Error(ErrorCode::cancelled, "GradientReducer",
                                                 "it was destroyed in the middle of its work")));
+      if (phase_ == Phase::marking) {
+        static_cast<void>(drain_step());  // Otherwise the pending future does this.
+      }
     });
   }
 }
@@ -87,10 +92,19 @@ Future<void> Reducer::synchronise() {
     state.push_back(extra);
     description += fmt::format("extra state of {}[{}]\n", to_string(extra.type()), extra.count());
   }
-  const Future<std::uint64_t> mustered = muster(groups_.current(), description, progress_, state);
-  const std::uint64_t steps = co_await mustered;
+  const Future<StateSource> mustered = muster(groups_.current(), description, progress_);
+  const StateSource source = co_await mustered;
+  try {
+    co_await call_for_each_bucket(&CommHook::before_broadcast);
+  } catch (...) {
+    fail(std::current_exception());  // In `create`, nothing else would tell the other ranks.
+    throw;
+  }
+  const Future<void> broadcast = broadcast_state(groups_.current(), state, source.rank);
+  co_await broadcast;
   const std::scoped_lock lock(mutex_);
-  progress_ = {steps, steps};
+  progress_ = {source.steps, source.steps};
+  awaits_update_ = false;
   groups_.end_turn();
 }
 
@@ -107,6 +121,20 @@ Buffer Reducer::gradient(std::size_t parameter) const {
 void Reducer::zero_gradients() {
   const auto lock = lock_between_steps("GradientReducer::zero_gradients");
   clear_gradients();
+}
+
+void Reducer::set_loss_scale(double scale) {
+  const char* const operation = "GradientReducer::set_loss_scale";
+  if (!std::isfinite(scale) || scale <= 0) {
+    throw misuse(operation, fmt::format("`scale` is {}; expected a finite number above 0", scale));
+  }
+  const auto lock = lock_between_steps(operation);
+  loss_scale_ = scale;
+}
+
+double Reducer::loss_scale() const {
+  const std::scoped_lock lock(mutex_);
+  return loss_scale_;
 }
 
 void Reducer::clear_gradients() {
@@ -137,20 +165,34 @@ std::vector<std::byte> Reducer::save_state() const {
     throw misuse("GradientReducer::save_state",
                  "a step has failed, which leaves the hook's state unspecified");
   }
-  std::vector<HookState*> states(buckets_.size());
-  std::ranges::transform(buckets_, states.begin(),
-                         [](const Bucket& bucket) { return bucket.state.get(); });
-  return save_checkpoint(owner(), progress_.steps, states);
+  std::vector<GradBucket> views;
+  views.reserve(buckets_.size());
+  for (const Bucket& bucket : buckets_) {
+    views.push_back(view_of(bucket, progress_.steps));
+  }
+  return save_checkpoint(owner(), {progress_.steps, loss_scale_}, *options_.hook, views);
 }
 
 void Reducer::load_state(std::span<const std::byte> saved) {
-  const auto lock = lock_between_steps("GradientReducer::load_state");
-  States loaded = fresh_states();
-  std::vector<HookState*> states(loaded.size());
-  std::ranges::transform(loaded, states.begin(), [](const auto& state) { return state.get(); });
-  const std::uint64_t steps = load_checkpoint(saved, owner(), states);
-  progress_ = {steps, steps};
-  adopt(std::move(loaded));
+  const char* const operation = "GradientReducer::load_state";
+  const auto lock = lock_between_steps(operation);
+  States states = fresh_states();
+  std::vector<GradBucket> views;
+  views.reserve(buckets_.size());
+  for (const Bucket& bucket : buckets_) {
+    const GradBucket view = view_of(bucket, progress_.steps);
+    views.push_back(view.with(view.buffer(), states[view.index()].get()));
+  }
+  const TrainingProgress loaded =
+      load_checkpoint(operation, saved, owner(), {progress_.steps, loss_scale_}, views);
+  progress_ = {loaded.steps, loaded.steps};
+  loss_scale_ = loaded.loss_scale;
+  awaits_update_ = false;
+  adopt(std::move(states));
+}
+
+GradBucket Reducer::view_of(const Bucket& bucket, std::uint64_t step) const {
+  return bucket.view(groups_.current(), step, has_data_, loss_scale_);
 }
 
 std::string Reducer::owner() const {
@@ -199,7 +241,7 @@ Future<void> Reducer::move_to(Group group) {
   watches_->cancel();
   co_await drained(*watches_);
   watches_.emplace();
-  co_await drained(*step_);
+  co_await drain_step();
   {
     const std::scoped_lock lock(mutex_);
     failure_ = nullptr;
@@ -210,10 +252,10 @@ Future<void> Reducer::move_to(Group group) {
     const std::scoped_lock lock(mutex_);
     groups_ = {own, own};
   }
-  adopt(fresh_states());
   has_data_ = true;
   clear_gradients();
   co_await start();
+  adopt(fresh_states());  // Only now, since the hook's `before_broadcast` needs the old ones.
 }
 
 // Order, and failure.
@@ -246,9 +288,16 @@ Future<T> Reducer::see_through(Work work, bool was_marking) {
   } catch (...) {
     fail(std::current_exception());
   }
-  co_await drained(*step_);
+  co_await drain_step();
   const std::scoped_lock lock(mutex_);
   std::rethrow_exception(failure_);
+}
+
+Future<void> Reducer::drain_step() {
+  if (!roll_call_.valid()) {
+    return drained(*step_);
+  }
+  return when_all(drained(*step_), roll_call_.recover([](const Error&) {}));
 }
 
 void Reducer::abort(std::string_view reason) {
@@ -264,7 +313,7 @@ void Reducer::fail(const std::exception_ptr& failure, const std::string& context
 void Reducer::fail_locked(const std::exception_ptr& failure, const std::string& context) {
   failure_ = failure_ ? failure_ : failure;
   // Even after an earlier failure, since the groups may have changed. A second abort does nothing.
-  groups_.abort(context + Error::from(failure_).what());
+  groups_.abort(context + full_text_of(failure_));
   step_->cancel();
 }
 

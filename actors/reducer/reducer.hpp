@@ -27,6 +27,12 @@ inline Error misuse(const char* operation, std::string reason) {
   return {ErrorCode::invalid_argument, operation, std::move(reason)};
 }
 
+/// Like `what()`, which would end at a NUL in the reason.
+inline std::string full_text_of(const std::exception_ptr& failure) {
+  const Error error = Error::from(failure);
+  return error.operation().empty() ? error.reason() : error.operation() + ": " + error.reason();
+}
+
 /// What a `GradientReducer` is. The course of a step is in step.cpp.
 ///
 /// A step has two small collectives of its own, beside those of the hooks. The roll call, at its
@@ -45,6 +51,8 @@ class Reducer {
 
   [[nodiscard]] Buffer gradient(std::size_t parameter) const;
   void zero_gradients();
+  void set_loss_scale(double scale);
+  [[nodiscard]] double loss_scale() const;
   void mark(const char* operation, std::size_t parameter, bool was_used);
   void begin_no_sync();
   void end_no_sync() noexcept;
@@ -91,7 +99,13 @@ class Reducer {
   Future<void> reduce(std::size_t index);
   Future<StepSummary> close_step(int ranks_with_data);
   Future<void> show_update();
+  /// Calls a member of the hook for one bucket after another, between steps.
+  Future<void> call_for_each_bucket(Future<void> (CommHook::*member)(GradBucket) const);
+  [[nodiscard]] GradBucket view_of(const Bucket& bucket, std::uint64_t step) const;
 
+  /// Completes when the roll call and the hooks have ended. It takes their failures, which follow
+  /// from the reducer's own, so that the log does not report them as ignored.
+  Future<void> drain_step();
   void fail(const std::exception_ptr& failure, const std::string& context = {});
   void fail_locked(const std::exception_ptr& failure, const std::string& context = {});
   void throw_if_failed() const;
@@ -115,7 +129,11 @@ class Reducer {
   StepCounts progress_;
   Tally tally_{layout_};
   bool has_data_ = true;
-  std::array<std::uint64_t, 2> roll_{};  ///< Summed over the ranks: `has_data_`, and the steps.
+  bool awaits_update_ = false;  ///< From the end of a step until `after_update`.
+  double loss_scale_ = 1;
+  /// Summed over the ranks: `has_data_`, the steps, and for the ranks with data, the upper and the
+  /// lower 32 bits of the loss scale.
+  std::array<std::uint64_t, 4> roll_{};
   Future<void> roll_call_;
 
   // Last, so that they end first.

@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace antiphon::detail {
@@ -62,7 +63,8 @@ void Reducer::mark(const char* operation, std::size_t parameter, bool was_used) 
 
 void Reducer::call_roll(bool has_data) {
   has_data_ = has_data;
-  roll_ = {has_data ? 1U : 0U, progress_.steps};
+  const std::uint64_t scale = has_data ? std::bit_cast<std::uint64_t>(loss_scale_) : 0;
+  roll_ = {has_data ? 1U : 0U, progress_.steps, scale >> 32U, scale & 0xFFFF'FFFFU};
   roll_call_ = step_->track(groups_.current().all_reduce(roll_));
 }
 
@@ -75,6 +77,19 @@ Future<int> Reducer::hear_roll() {
                             "all must load states of the same step",
                             rank, progress_.steps),
                 {rank});
+  }
+  if (const std::uint64_t ranks = roll_[0]; ranks > 0) {
+    // If the ranks' scales differ, at least one of them differs from this mean of their bits.
+    const auto scale = std::bit_cast<double>(((roll_[2] / ranks) << 32U) | (roll_[3] / ranks));
+    const std::scoped_lock lock(mutex_);
+    if (!has_data_) {
+      loss_scale_ = scale;
+    } else if (scale != loss_scale_) {
+      throw Error(ErrorCode::mismatch, "GradientReducer",
+                  fmt::format("rank {} has the loss scale {}, but another rank has a different one",
+                              rank, loss_scale_),
+                  {rank});
+    }
   }
   co_return static_cast<int>(roll_[0]);
 }
@@ -91,8 +106,7 @@ void Reducer::count_in(std::size_t parameter) {
 Future<void> Reducer::reduce(std::size_t index) try {
   const Bucket& bucket = buckets_[index];
   bucket.gather(tally_.findings());
-  const Future<void> averaged =
-      options_.hook->run(bucket.view(groups_.current(), progress_.steps, has_data_));
+  const Future<void> averaged = options_.hook->run(view_of(bucket, progress_.steps));
   co_await averaged;
   bucket.scatter(tally_.findings());
 } catch (...) {
@@ -127,32 +141,42 @@ Future<StepSummary> Reducer::close_step(int ranks_with_data) {
       std::ranges::any_of(findings, [](Findings found) { return (found & has_overflowed) != 0; });
   if (summary.overflowed) {
     for (const Bucket& bucket : buckets_) {
-      options_.hook->on_overflow(bucket.view(groups_.current(), progress_.steps, has_data_));
+      options_.hook->on_overflow(view_of(bucket, progress_.steps));
     }
   }
   const std::scoped_lock lock(mutex_);
   groups_.end_turn();
   ++progress_.steps;
+  awaits_update_ = true;
   progress_.trained = has_data_ ? progress_.steps : progress_.trained;
   co_return summary;
 }
 
 Future<void> Reducer::show_update() {
   throw_if_failed();
-  for (std::size_t index = 0; progress_.steps > 0 && index < buckets_.size(); ++index) {
-    Future<void> seen = step_->track(options_.hook->after_update(
-        buckets_[index].view(groups_.current(), progress_.steps - 1, has_data_)));
-    const Future<void> settled =
-        seen.then_result([&bucket = buckets_[index]](const Result<void>& result) {
-          bucket.await_work();
-          result.value();
-        });
+  awaits_update_ = false;
+  if (progress_.steps > 0) {
+    co_await call_for_each_bucket(&CommHook::after_update);
+  }
+}
+
+Future<void> Reducer::call_for_each_bucket(Future<void> (CommHook::*member)(GradBucket) const) {
+  const std::uint64_t last_step = progress_.steps > 0 ? progress_.steps - 1 : 0;
+  for (const Bucket& bucket : buckets_) {
+    Future<void> called = step_->track(((*options_.hook).*member)(view_of(bucket, last_step)));
+    const Future<void> settled = called.then_result([&bucket](const Result<void>& result) {
+      bucket.await_work();
+      result.value();
+    });
     co_await settled;
   }
 }
 
 Future<void> Reducer::shadow_steps() {
   throw_if_failed();
+  if (awaits_update_) {
+    co_await show_update();  // The ranks that joined earlier are waiting in theirs.
+  }
   tally_.reset();
   while (true) {
     call_roll(/*has_data=*/false);

@@ -25,7 +25,8 @@ class ANTIPHON_API CommHook {
 
   /// Replaces `bucket.buffer()` by its mean over the ranks, or by what is to stand for that.
   virtual Future<void> run(GradBucket bucket) const = 0;
-  /// Called for each bucket by `GradientReducer::after_update`. Only here may a hook write weights.
+  /// Called for each bucket by `GradientReducer::after_update`. A hook may write weights only here
+  /// and in `before_broadcast`.
   virtual Future<void> after_update(GradBucket bucket) const;
 
   /// Called for each bucket, on every rank, at the end of a step that has left an infinity or NaN
@@ -36,6 +37,16 @@ class ANTIPHON_API CommHook {
   [[nodiscard]] virtual std::string name() const { return "custom"; }
   /// The state that a bucket starts with, if any.
   [[nodiscard]] virtual std::unique_ptr<HookState> make_state() const { return nullptr; }
+
+  // These two are for a hook that lets the ranks' weights differ, as post-local SGD does.
+
+  /// Called for each bucket, on every rank, before `create`, `join` or `regroup` gives all ranks
+  /// the weights of one. The hook can first combine the ranks' weights, so that no rank's updates
+  /// are lost. In `regroup`, the state is as the failed step has left it.
+  virtual Future<void> before_broadcast(GradBucket bucket) const;
+  /// Whether the bucket's weights have updates that only this rank has. If so,
+  /// `GradientReducer::save_state` includes them.
+  [[nodiscard]] virtual bool has_local_weights(const GradBucket& /*bucket*/) const { return false; }
 };
 
 namespace detail {

@@ -51,6 +51,7 @@ class ANTIPHON_API GradBucket {
     bool is_last = true;
     std::uint64_t step = 0;
     bool has_data = true;
+    double loss_scale = 1;
   };
 
   /// For a reducer, or a test of a hook.
@@ -75,8 +76,11 @@ class ANTIPHON_API GradBucket {
   [[nodiscard]] bool is_last() const noexcept { return contents_.is_last; }
   /// How many steps came before this one.
   [[nodiscard]] std::uint64_t step() const noexcept { return contents_.step; }
-  /// False on a rank that has called `join`: its gradients are zeros, and its weights are stale.
+  /// False on a rank that has called `join`: its gradients are zeros, and it updates no weights.
   [[nodiscard]] bool has_data() const noexcept { return contents_.has_data; }
+  /// What this step's gradients have been multiplied by; see `GradientReducer::set_loss_scale`. A
+  /// hook that keeps gradients from earlier steps rescales them when this changes.
+  [[nodiscard]] double loss_scale() const noexcept { return contents_.loss_scale; }
 
   /// What the hook's `make_state` gave for this bucket.
   [[nodiscard]] HookState* state() const noexcept { return contents_.state; }

@@ -80,6 +80,14 @@ class ANTIPHON_API GradientReducer {
   /// Between steps, for a program that adds to its gradients.
   void zero_gradients();
 
+  /// Says by what factor the program multiplies its loss, from the next step on, so that a hook's
+  /// error feedback can follow that factor. It is 1 at first. The reducer neither scales nor
+  /// unscales gradients. Throws `ErrorCode::invalid_argument` unless it is called between steps,
+  /// with a finite scale above 0. A step fails if its ranks have different scales.
+  void set_loss_scale(double scale);
+  /// The last scale that was set or loaded; after `join`, that of the last step.
+  [[nodiscard]] double loss_scale() const;
+
   /// Says that a gradient is complete. Once a bucket's all are, it goes out. A second mark in one
   /// step throws `ErrorCode::invalid_argument`, and fails the step. Other failures wait for
   /// `finish_step`.
@@ -114,20 +122,23 @@ class ANTIPHON_API GradientReducer {
 
   /// For a rank that has run out of data; every rank calls it. Takes part in the others' steps,
   /// with zeros, until all have called it. All then get the weights of the first rank among the
-  /// last to call. Steps may follow, as for another epoch.
+  /// last to call. Post-local SGD first averages the ranks' weights. Steps may follow, as for
+  /// another epoch.
   Future<void> join();
 
   /// A collective on `group`, such as the result of a `shrink`, on which the reducer then goes on,
   /// whatever has happened. All get the weights and `steps` of the first rank among those that had
-  /// come furthest. The hook's state starts afresh, and the gradients are zeros.
+  /// come furthest. Post-local SGD first averages the ranks' weights. The hook's state starts
+  /// afresh, and the gradients are zeros.
   Future<void> regroup(const Group& group);
 
   /// How many steps have succeeded.
   [[nodiscard]] std::uint64_t steps() const;
   [[nodiscard]] std::size_t bucket_count() const;
 
-  /// This rank's hook state and `steps`, between steps, in a form that every later release opens.
-  /// Each rank has its own. Weights and gradients are not in it.
+  /// This rank's hook state, `steps` and `loss_scale`, between steps, in a form that every later
+  /// release opens. Each rank has its own. It has no gradients, and has weights only while they
+  /// differ between the ranks, as under post-local SGD; `load_state` then restores them.
   [[nodiscard]] std::vector<std::byte> save_state() const;
   /// Throws `ErrorCode::invalid_argument`, and changes nothing, unless `saved` is whole, and is
   /// from the same rank of as many, with the same parameters, buckets and hook.

@@ -10,8 +10,9 @@
 /// The built-in hooks. An option that is out of range throws `ErrorCode::invalid_argument`.
 ///
 /// The lossy ones compute in f32, and have error feedback: what a step could not send is added to
-/// the next step's gradient. An infinity or NaN on any rank leaves one in that bucket on every
-/// rank, and clears the feedback of all buckets.
+/// the next step's gradient. The feedback follows the loss scale, and never causes an overflow. An
+/// infinity or NaN on any rank leaves one in that bucket on every rank, and clears the feedback of
+/// all buckets.
 namespace antiphon::hooks {
 
 /// "allreduce": the exact mean.
@@ -58,7 +59,7 @@ struct PostLocalSgdOptions {
   int subgroup = 1;
 };
 /// "postlocalsgd(start=100, period=4)". It needs `GradientReducer::after_update`, and fails a step
-/// that comes without.
+/// that comes without. Each average is over the ranks that have trained since the one before.
 [[nodiscard]] ANTIPHON_API Hook post_local_sgd(const PostLocalSgdOptions& options = {});
 
 /// Reads those names, with any of the options in brackets. Letter case, blanks and underscores do

@@ -18,6 +18,17 @@ const Floats& of(int rank, const std::vector<Floats>& all) {
   return all.at(static_cast<std::size_t>(rank));
 }
 
+/// Makes steps that add 1 to weight number `place` of the model's only parameter.
+void train_locally(Model& model, int place, int steps) {
+  Floats gradient(model.count());
+  gradient.at(static_cast<std::size_t>(place)) = 1;
+  for (int step = 0; step < steps; ++step) {
+    const Floats result = model.step(gradient);
+    kernels::add(model.weights[0], result);
+    model.reducer.after_update().get();
+  }
+}
+
 BOOST_AUTO_TEST_SUITE(built_in_hooks)
 
 ON_EVERY_RANK(give_the_bits_of_their_formulas) {
@@ -111,6 +122,63 @@ ON_EVERY_RANK(post_local_sgd_averages_gradients_at_first_and_then_weights) {
   meet();
 }
 
+ON_EVERY_RANK(post_local_sgd_keeps_every_ranks_local_steps_at_a_join_or_regroup) {
+  const auto count = static_cast<std::size_t>(size);
+  const auto ranks = static_cast<float>(size);
+  for (const char* hook : {"postlocalsgd", "bf16(postlocalsgd)"}) {
+    for (const bool regroups : {false, true}) {
+      Model model(world, {{count}}, {.hook = hook});
+      kernels::zero(model.weights[0]);
+      train_locally(model, rank, 3);
+      (regroups ? model.reducer.regroup(world) : model.reducer.join()).get();
+      CHECK_EQ(model.weights[0], Floats(count, 3 / ranks));
+    }
+  }
+
+  // The ranks that run out of data count once, whether in a periodic average or at the end.
+  for (const int steps : {3, 4}) {
+    Model model(world, {{count}}, {.hook = "postlocalsgd"});
+    kernels::zero(model.weights[0]);
+    train_locally(model, rank, rank == last ? steps : 1);
+    model.reducer.join().get();
+    Floats expected(count, 1 / ranks);
+    expected.back() = static_cast<float>(steps) / ranks;
+    CHECK_EQ(model.weights[0], expected);
+  }
+
+  // A neighbour that goes on has applied the gradients of a rank that stops.
+  Model model(world, {{count}}, {.hook = hooks::post_local_sgd({.subgroup = size})});
+  kernels::zero(model.weights[0]);
+  train_locally(model, rank, rank == last ? 3 : 1);
+  Floats expected(count, 1 / ranks);
+  expected.back() = 3 / ranks;
+  model.reducer.join().get();
+  CHECK(distance(model.weights[0], expected) < 1e-6);
+}
+
+ON_EVERY_RANK(post_local_sgd_leaves_out_a_joined_ranks_infinite_weights, .ranks = 2) {
+  for (const int early_steps : {0, 1}) {
+    for (const int steps : {3, 4}) {
+      Model model(world, {{1}}, {.hook = "postlocalsgd"});
+      train_locally(model, 0, rank == 0 ? early_steps : steps);
+      model.weights[0][0] =
+          rank == 0 ? std::numeric_limits<float>::infinity() : model.weights[0][0];
+      model.reducer.join().get();
+      CHECK(std::abs(model.weights[0][0] - static_cast<float>(1 + steps)) < 1e-5);
+    }
+  }
+}
+
+ON_EVERY_RANK(post_local_sgd_needs_no_after_update_before_a_join, .ranks = 2) {
+  Model model(world, {{1}}, {.hook = "postlocalsgd(period=1)"});
+  if (rank == last) {
+    model.step({1});
+    model.weights[0] = {5};
+  }
+  model.reducer.join().get();
+  CHECK_EQ(model.weights[0][0], 5.0F);
+}
+
 ON_EVERY_RANK(post_local_sgd_shares_an_overflow_and_keeps_the_weights_if_it_fails, .ranks = 2) {
   Model model(world, {{large}}, {.hook = "postlocalsgd(period=1)"});
   model.backward(Floats(large, rank == last ? std::nanf("") : 0));
@@ -142,6 +210,52 @@ ON_EVERY_RANK(f16_does_not_overflow_where_the_mean_fits) {
   const Floats result = model.step({40000, rank == 0 ? 60000.0F * static_cast<float>(size) : 0});
   CHECK(size == 3 || result[0] == 40000);  // A third of it is no f16.
   CHECK(std::abs(result[0] - 40000) <= 32 && result[1] == 60000);
+}
+
+ON_EVERY_RANK(do_not_overflow_on_the_largest_gradient_of_their_type) {
+  constexpr float lowest = std::numeric_limits<float>::lowest();
+  for (const auto& [name, value] : {std::pair{"f16", 65504.0F},
+                                    {"f16(allreduce)", 65504.0F},
+                                    {"f16(int8)", 65504.0F},
+                                    {"f16(bf16)", 65504.0F},
+                                    {"f16(powersgd)", 65504.0F},
+                                    {"bf16", -0x1.fep127F},
+                                    {"bf16(powersgd)", -0x1.fep127F},
+                                    {"int8", lowest},
+                                    {"topk(fraction=1)", lowest},
+                                    {"powersgd", lowest}}) {
+    Model model(world, {{16, 16}, {3}}, {.hook = name});
+    const Floats gradient(model.count(), value);
+    for (int step = 0; step < 3; ++step) {
+      report(distance(model.step(gradient), gradient) < 0.02, {__FILE__, __LINE__}, name);
+    }
+  }
+}
+
+ON_EVERY_RANK(give_a_joined_rank_the_loss_scale_and_refuse_ranks_that_differ, .ranks = 2) {
+  const auto hook = [](const GradBucket& bucket) {
+    span_of<float>(bucket.buffer())[0] = static_cast<float>(bucket.loss_scale());
+    return bucket.group().all_reduce(bucket.buffer(), ReduceOp::MIN);
+  };
+  Model model(world, {{1}}, {.hook = hook});
+  GradientReducer& reducer = model.reducer;
+  CHECK_EQ(model.step({0})[0], 1.0F);
+  if (rank != 0) {
+    reducer.set_loss_scale(1000.1);
+    CHECK_EQ(model.step({0})[0], 1000.1F);
+  }
+  reducer.join().get();
+  CHECK_EQ(reducer.loss_scale(), 1000.1);
+
+  for (const double scale : {0.0, -1.0, std::nan(""), HUGE_VAL}) {
+    CHECK_FAILS([&] { reducer.set_loss_scale(scale); }, invalid_argument, "above 0");
+  }
+  reducer.set_loss_scale(rank == last ? 2 : 4);
+  model.backward({0});
+  CHECK_FAILS([&] { reducer.set_loss_scale(8); }, invalid_argument, "has begun");
+  const auto outcome = reducer.finish_step().result();
+  CHECK(!outcome.ok() && outcome.error().reason().find("loss scale") != std::string::npos);
+  meet();
 }
 
 ON_EVERY_RANK(take_zero_and_empty_gradients_and_show_an_overflow_without_keeping_it) {

@@ -17,6 +17,7 @@ class GpuModel {
         reducer_(GradientReducer::create(group, parameters(group.rank()), options).get()) {}
 
   GradientReducer& reducer() { return reducer_; }
+  [[nodiscard]] Buffer first_weights_buffer() const { return weights_.front().buffer(); }
   [[nodiscard]] Floats first_weights() const { return weights_.front().read(); }
 
   Floats step(const Floats& flat) {
@@ -118,6 +119,40 @@ ON_EVERY_RANK(give_what_they_give_on_the_host) {
       when_all(host.reducer.after_update(), gpu.reducer().after_update()).get();
     }
   }
+}
+
+ON_EVERY_RANK(follow_the_loss_scale_and_saturate_as_on_the_host) {
+  auto* const stream = stream_for(rank);
+  for (const auto& [hook, value] : {std::pair{"f16", 65504.0F},
+                                    {"f16(topk(fraction=0.3))", 65504.0F},
+                                    {"f16(powersgd)", 65504.0F},
+                                    {"int8", std::numeric_limits<float>::lowest()},
+                                    {"topk(fraction=0.3)", std::numeric_limits<float>::lowest()}}) {
+    Model host(world, shapes(), {.hook = hook});
+    GpuModel gpu(world.reproducible(), stream, {.hook = hook});
+    for (const float scale : {1.0F, 1.0F, 0.5F, 1.0F}) {
+      host.reducer.set_loss_scale(scale);
+      gpu.reducer().set_loss_scale(scale);
+      const Floats gradient(host.count(), value * scale);
+      const Floats expected = host.step(gradient);
+      const double tolerance = std::string_view(hook) == "f16(powersgd)" ? 2e-3 : 0;
+      report(distance(gpu.step(gradient), expected) <= tolerance && !gpu.summary.overflowed,
+             {__FILE__, __LINE__}, hook);
+    }
+  }
+}
+
+ON_EVERY_RANK(save_local_weights_and_average_them_at_a_join) {
+  auto* const stream = stream_for(rank);
+  GpuModel original(world, stream, {.hook = "postlocalsgd"});
+  original.step(Floats(Model(world, shapes()).count()));
+  kernels::scale(original.first_weights_buffer(), (2 * rank) + 1);
+  original.reducer().after_update().get();
+  GpuModel resumed(world.reproducible(), stream, {.hook = "postlocalsgd"});
+  resumed.reducer().load_state(original.reducer().save_state());
+  CHECK_EQ(resumed.first_weights(), original.first_weights());
+  resumed.reducer().join().get();
+  CHECK_EQ(resumed.first_weights().back(), static_cast<float>(size));
 }
 
 ON_EVERY_RANK(average_through_nccl, .ranks = 2) {

@@ -127,6 +127,32 @@ BOOST_AUTO_TEST_CASE(round_and_keep_a_finite_error) {
   });
 }
 
+BOOST_AUTO_TEST_CASE(round_so_that_neither_the_error_nor_the_sum_overflows) {
+  on_each_target([] {
+    const Floats gradient{65504, -65000, 3 * 65504.0F, 3 * 65520.0F};
+    Floats error{0, -1000, 100, 0};
+    std::vector<Float16> rounded(4);
+    cpu::round_with_feedback(rounded, error, gradient, 3);
+    CHECK_EQ(Floats(rounded.begin(), rounded.end()), Floats{21824, -21824, 65504, infinity});
+    CHECK_EQ(error, Floats{32, -528, 100, 0});
+  });
+}
+
+BOOST_AUTO_TEST_CASE(saturate_only_finite_values_and_keep_their_excess) {
+  on_each_target([] {
+    const Floats before = awkward(203);
+    Floats values = before;
+    Floats excess(values.size(), 1);
+    cpu::saturate(values, excess, 100, 2);
+    for (std::size_t index = 0; const float value : before) {
+      const float kept = std::isfinite(value) ? std::clamp(value, -100.0F, 100.0F) : value;
+      CHECK(is_same(values[index], 2 * kept) &&
+            excess[index] == (std::isfinite(value) ? 1 + (value - kept) : 1));
+      ++index;
+    }
+  });
+}
+
 BOOST_AUTO_TEST_CASE(quantise_to_nearest_even_whatever_the_scale) {
   on_each_target([] {
     Floats values(4 * QuantisedBlock::size);

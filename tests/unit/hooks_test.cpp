@@ -1,5 +1,6 @@
 #include "tests/support/hook_formulas.hpp"
 
+#include <cmath>
 #include <fstream>
 #include <iterator>
 
@@ -38,6 +39,28 @@ Floats train(Model& model, int rank, int first_step, int end_step) {
     model.reducer.after_update().get();
   }
   return result;
+}
+
+Saved fixture(const std::string& name) {
+  std::ifstream stream(ANTIPHON_TEST_DATA "/" + name, std::ios::binary);
+  const std::string text(std::istreambuf_iterator<char>(stream), {});
+  const auto bytes = std::as_bytes(std::span(text));
+  return {bytes.begin(), bytes.end()};
+}
+
+/// Each hook that has a fixture, after the name of its file.
+std::vector<std::pair<std::string, Hook>> hooks_with_fixtures() {
+  return {{"f16-powersgd", "f16(powersgd(rank=1))"},
+          {"bf16", "bf16"},
+          {"int8", "int8"},
+          {"topk", "topk(fraction=0.25)"},
+          {"postlocalsgd", "postlocalsgd"},
+          {"custom", Smoothing()}};
+}
+
+Floats times(Floats values, double factor) {
+  kernels::scale(values, factor);
+  return values;
 }
 
 template <class... Values>
@@ -91,10 +114,15 @@ BOOST_AUTO_TEST_CASE(let_a_resumed_run_go_on_bit_for_bit) {
       const Shapes shapes{{5}, {20, 30}, {24, 24}};
       const ReducerOptions options{.hook = hook, .first_bucket_bytes = 0};
       Model original(world, shapes, options);
+      original.reducer.set_loss_scale(8);
       train(original, world.rank(), 0, 3);
+      original.reducer.set_loss_scale(2);
       Model resumed(world, shapes, options);
       resumed.reducer.load_state(original.reducer.save_state());
-      std::ranges::copy(original.weights[0], resumed.weights[0].begin());
+      if (!hook->name().starts_with("postlocalsgd")) {  // Whose state has the local weights.
+        std::ranges::copy(original.weights[0], resumed.weights[0].begin());
+      }
+      CHECK_EQ(resumed.reducer.loss_scale(), 2);
       const Floats expected = train(original, world.rank(), 3, 6);
       report(train(resumed, world.rank(), 3, 6) == expected &&
                  resumed.weights == original.weights &&
@@ -104,26 +132,93 @@ BOOST_AUTO_TEST_CASE(let_a_resumed_run_go_on_bit_for_bit) {
   });
 }
 
-// Each file is the state after two steps of this very program.
-BOOST_AUTO_TEST_CASE(of_version_1_still_open) {
+// Each file is the state after two steps of this very program. Version 1 has no loss scale.
+BOOST_AUTO_TEST_CASE(of_every_version_still_open) {
   run_local(1, [](const Group& world) {
-    for (const auto& [file, hook] : std::initializer_list<std::pair<std::string, Hook>>{
-             {"f16-powersgd", "f16(powersgd(rank=1))"},
-             {"bf16", "bf16"},
-             {"int8", "int8"},
-             {"topk", "topk(fraction=0.25)"},
-             {"postlocalsgd", "postlocalsgd"},
-             {"custom", Smoothing()}}) {
-      Model fresh(world, {{3}, {4, 5}}, {.hook = hook});
-      train(fresh, 0, 0, 2);
-      std::ifstream stream(ANTIPHON_TEST_DATA "/reducer-state-1/" + file, std::ios::binary);
-      const std::string bytes(std::istreambuf_iterator<char>(stream), {});
-      Model resumed(world, {{3}, {4, 5}}, {.hook = hook});
-      resumed.reducer.load_state(std::as_bytes(std::span(bytes)));
-      CHECK_EQ(resumed.reducer.steps(), 2U);
-      report(distance(train(resumed, 0, 2, 3), train(fresh, 0, 2, 3)) < 1e-6, {__FILE__, __LINE__},
-             file);
+    for (const std::string version : {"1", "2"}) {
+      for (const auto& [file, hook] : hooks_with_fixtures()) {
+        Model fresh(world, {{3}, {4, 5}}, {.hook = hook});
+        fresh.reducer.set_loss_scale(1024);
+        train(fresh, 0, 0, 2);
+        Model resumed(world, {{3}, {4, 5}}, {.hook = hook});
+        resumed.reducer.set_loss_scale(version == "1" ? 1024 : 3);
+        resumed.reducer.load_state(fixture("reducer-state-" + version + ("/" + file)));
+        CHECK(resumed.reducer.steps() == 2 && resumed.reducer.loss_scale() == 1024);
+        CHECK(version == "1" || file != "postlocalsgd" || resumed.weights == fresh.weights);
+        resumed.reducer.load_state(resumed.reducer.save_state());
+        report(distance(train(resumed, 0, 2, 3), train(fresh, 0, 2, 3)) < 1e-6,
+               {__FILE__, __LINE__}, file);
+      }
     }
+  });
+}
+
+// Powers of two change no bits, and these gradients are far from the limits of f16.
+BOOST_AUTO_TEST_CASE(follow_the_loss_scale) {
+  run_local(2, [](const Group& world) {
+    for (const char* hook : {"f16", "bf16", "int8", "topk(fraction=0.1)", "powersgd", "bf16(int8)",
+                             "f16(topk(fraction=0.1))", "bf16(powersgd)"}) {
+      Model steady(world, {{20, 30}, {5}}, {.hook = hook});
+      Model scaled(world, {{20, 30}, {5}}, {.hook = hook});
+      for (int step = 0; const double scale : {1.0, 0.5, 0.5, 8.0, 2.0}) {
+        const Floats gradient = times(noise(steady.count(), (10 * step++) + world.rank()), 64);
+        scaled.reducer.set_loss_scale(scale);
+        const Floats expected = times(steady.step(gradient), scale);
+        report(scaled.step(times(gradient, scale)) == expected, {__FILE__, __LINE__}, hook);
+      }
+    }
+  });
+}
+
+BOOST_AUTO_TEST_CASE(deliver_a_residual_that_is_too_large_for_f16_without_an_overflow) {
+  run_local(2, [](const Group& world) {
+    constexpr int steps = 300;
+    for (const char* hook : {"f16(topk)", "f16(powersgd)", "f16(bf16(topk))"}) {
+      Model model(world, {{100, 100}}, {.hook = hook});
+      Floats delivered(model.count());
+      bool has_overflowed = false;
+      // Top-k needs 100 more steps to send all that is owed.
+      for (int step = 0; step < steps + 110; ++step) {
+        model.backward(Floats(model.count(), step < steps ? 1000 : 0));
+        has_overflowed = model.reducer.finish_step().get().overflowed || has_overflowed;
+        kernels::add(delivered, model.reducer.gradient(0));
+      }
+      report(!has_overflowed && distance(delivered, Floats(model.count(), steps * 1000)) < 5e-3,
+             {__FILE__, __LINE__}, hook);
+    }
+  });
+}
+
+BOOST_AUTO_TEST_CASE(do_not_overflow_a_bucket_of_f16) {
+  run_local(3, [](const Group& world) {
+    for (const char* hook : {"f16", "bf16", "int8", "topk(fraction=0.25)", "powersgd"}) {
+      std::vector<Float16> weights(256);
+      auto reducer =
+          GradientReducer::create(world, {{"w", weights, {16, 16}}}, {.hook = hook}).get();
+      double delivered = 0;
+      for (int step = 0; step < 20; ++step) {
+        std::ranges::fill(reducer.gradient<Float16>(0), Float16(step < 10 ? 65504.0F : 0.0F));
+        reducer.mark_ready(0);
+        report(!reducer.finish_step().get().overflowed, {__FILE__, __LINE__}, hook);
+        delivered += reducer.gradient<Float16>(0).back();
+      }
+      report(std::abs((delivered / 655040) - 1) < 0.01, {__FILE__, __LINE__}, hook);
+    }
+  });
+}
+
+BOOST_AUTO_TEST_CASE(let_f16_carry_large_values_in_16_bits) {
+  run_local(2, [](const Group& world, Runtime& runtime) {
+    const auto bytes_of_the_second_step = [&](float value) {
+      Model model(world, {{500, 500}}, {.hook = "f16(powersgd(rank=1))"});
+      const Floats gradient(model.count(), value);
+      model.step(gradient);
+      const std::uint64_t before = runtime.counters().bytes_sent;
+      CHECK(distance(model.step(gradient), gradient) < 0.01);
+      return runtime.counters().bytes_sent - before;
+    };
+    const std::uint64_t usual = bytes_of_the_second_step(1);
+    CHECK(bytes_of_the_second_step(1000) < usual + 1000);  // A factor in f32 has 2,000.
   });
 }
 
@@ -138,7 +233,7 @@ BOOST_AUTO_TEST_CASE(that_are_damaged_or_anothers_are_refused_and_change_nothing
     };
     for (std::size_t place = 0; place < state.size(); ++place) {
       Saved damaged = state;
-      damaged[place] ^= std::byte{2};
+      damaged[place] ^= std::byte{4};
       CHECK_FAILS(loading(damaged), invalid_argument,
                   place < 4   ? "not a reducer's"
                   : place < 8 ? "format version"

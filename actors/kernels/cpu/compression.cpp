@@ -43,10 +43,20 @@ HWY_INLINE auto load_magnitudes(D d, const float* from) {
 
 template <class Format>
 void round_as(std::uint16_t* rounded, float* error, const float* gradient, std::size_t count,
-              float divisor) {
+              float divisor, DataType type) {
+  const float largest = largest_finite(type);
+  const float term_limit = largest_term(type, divisor);
   for_each_vector(count, [=](auto d, std::size_t place) HWY_ATTR {
-    const auto wanted = hn::Add(hn::LoadU(d, gradient + place), hn::LoadU(d, error + place));
-    Format::store(d, canonical(d, hn::Div(wanted, hn::Set(d, divisor))), rounded + place);
+    const auto own = hn::LoadU(d, gradient + place);
+    const auto wanted = hn::Add(own, hn::LoadU(d, error + place));
+    auto share = hn::Div(wanted, hn::Set(d, divisor));
+    if (HWY_UNLIKELY(!hn::AllFalse(d, hn::Gt(hn::Abs(share), hn::Set(d, term_limit))))) {
+      const auto limit =
+          hn::IfThenElse(hn::Le(hn::Abs(own), hn::Set(d, largest)), hn::Set(d, term_limit),
+                         hn::Max(hn::Set(d, largest), hn::Div(hn::Abs(own), hn::Set(d, divisor))));
+      share = hn::IfThenElse(hn::Gt(hn::Abs(share), limit), hn::CopySign(limit, share), share);
+    }
+    Format::store(d, canonical(d, share), rounded + place);
     const auto missed =
         hn::Sub(wanted, hn::Mul(Format::load(d, rounded + place), hn::Set(d, divisor)));
     const auto is_finite =
@@ -69,8 +79,25 @@ float greatest_magnitude(const float* values) {
 
 void round_halves(DataType type, std::uint16_t* rounded, float* error, const float* gradient,
                   std::size_t count, float divisor) {
-  (type == DataType::f16 ? round_as<F16> : round_as<Bf16>)(rounded, error, gradient, count,
-                                                           divisor);
+  (type == DataType::f16 ? round_as<F16> : round_as<Bf16>)(rounded, error, gradient, count, divisor,
+                                                           type);
+}
+
+void saturate_floats(float* values, float* excess, std::size_t count, float limit, float factor) {
+  for_each_vector(count, [=](auto d, std::size_t place) HWY_ATTR {
+    auto value = hn::LoadU(d, values + place);
+    const auto is_over =
+        hn::And(hn::Gt(hn::Abs(value), hn::Set(d, limit)),
+                hn::Lt(hn::Abs(value), hn::Set(d, std::numeric_limits<float>::infinity())));
+    if (HWY_UNLIKELY(!hn::AllFalse(d, is_over))) {
+      const auto kept = hn::CopySign(hn::Set(d, limit), value);
+      const auto earlier = hn::LoadU(d, excess + place);
+      hn::StoreU(hn::IfThenElse(is_over, hn::Add(earlier, hn::Sub(value, kept)), earlier), d,
+                 excess + place);
+      value = hn::IfThenElse(is_over, kept, value);
+    }
+    hn::StoreU(hn::Mul(value, hn::Set(d, factor)), d, values + place);
+  });
 }
 
 void quantise_block(QuantisedBlock* block, float* values) {
@@ -131,6 +158,7 @@ namespace antiphon {
 namespace {
 
 HWY_EXPORT(round_halves);
+HWY_EXPORT(saturate_floats);
 HWY_EXPORT(quantise_block);
 HWY_EXPORT(add_levels);
 HWY_EXPORT(collect_above);
@@ -164,6 +192,11 @@ void cpu::round_with_feedback(const Buffer& rounded, std::span<float> error,
   const auto round = HWY_DYNAMIC_DISPATCH(round_halves);
   round(rounded.type().data_type(), static_cast<std::uint16_t*>(rounded.data()), error.data(),
         gradient.data(), gradient.size(), static_cast<float>(divisor));
+}
+
+void cpu::saturate(std::span<float> values, std::span<float> excess, float limit, float factor) {
+  const DefaultFloatMode mode;
+  HWY_DYNAMIC_DISPATCH(saturate_floats)(values.data(), excess.data(), values.size(), limit, factor);
 }
 
 void cpu::quantise(std::span<QuantisedBlock> blocks, std::span<float> values) {

@@ -12,6 +12,7 @@ namespace antiphon::cpu {
 void round_with_feedback(const Buffer& rounded, std::span<float> error,
                          std::span<const float> gradient, int divisor);
 
+void saturate(std::span<float> values, std::span<float> excess, float limit, float factor);
 void quantise(std::span<QuantisedBlock> blocks, std::span<float> values);
 
 void add_dequantised(std::span<float> sum, std::span<const QuantisedBlock> blocks, int divisor);

@@ -44,6 +44,11 @@ class HostKernels final : public HookKernels {
                              divisor);
   }
 
+  void saturate(const Buffer& values, const Buffer& excess, float limit,
+                float factor) const override {
+    cpu::saturate(elements<float>(values), elements<float>(excess), limit, factor);
+  }
+
   void quantise(const Buffer& blocks, const Buffer& values) const override {
     cpu::quantise(elements<QuantisedBlock>(blocks), elements<float>(values));
   }

@@ -22,7 +22,11 @@ struct RoundWithFeedback {
     Pack<std::uint16_t, float_lanes> halves{};
     for (std::size_t lane = 0; lane < float_lanes; ++lane) {
       const float wanted = gradients[lane] + errors[lane];
-      halves[lane] = Format::store(wanted / divisor);
+      const float magnitude = std::abs(gradients[lane]);
+      const float limit =
+          magnitude <= largest ? term_limit : std::max(+largest, magnitude / divisor);
+      const float share = wanted / divisor;
+      halves[lane] = Format::store(std::abs(share) > limit ? std::copysign(limit, share) : share);
       const float missed = wanted - (Format::load(halves[lane]) * divisor);
       errors[lane] = is_finite(missed) ? missed : 0;
     }
@@ -34,6 +38,28 @@ struct RoundWithFeedback {
   Floats error;
   Packs<const float, float_lanes> gradient;
   float divisor;
+  float largest;
+  float term_limit;
+};
+
+struct Saturate {
+  [[nodiscard]] std::size_t size() const { return count; }
+
+  ANTIPHON_PORTABLE void operator()(std::size_t index) const {
+    float value = values[index];
+    if (std::abs(value) > limit && is_finite(value)) {
+      const float kept = std::copysign(limit, value);
+      excess[index] += value - kept;
+      value = kept;
+    }
+    values[index] = value * factor;
+  }
+
+  float* values;
+  float* excess;
+  std::size_t count;
+  float limit;
+  float factor;
 };
 
 inline constexpr std::size_t packs_per_block = QuantisedBlock::size / float_lanes;
