@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
+import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -40,6 +42,8 @@ class GradBucket:
     index: int
     is_last: bool
     step: int
+    loss_scale: float = 1.0
+    """What this step's gradients have been multiplied by; see `set_loss_scale`."""
 
 
 Hook: TypeAlias = str | Callable[[GradBucket], Future[Any] | None]
@@ -85,7 +89,7 @@ class GradientReducer:
                 group._native, native_hook, first_bucket_bytes, bucket_bytes, allow_unused
             )
         except Exception as error:
-            group._native.refuse(f"{error}")  # Or the others would wait for this rank.
+            group._native.refuse(_as_utf8(f"{error}"))  # Or the others would wait for this rank.
             raise
         return Future(pending, reducer)
 
@@ -98,6 +102,18 @@ class GradientReducer:
     def bucket_count(self) -> int:
         """How many buckets the parameters fill."""
         return self._native.bucket_count()
+
+    @property
+    def loss_scale(self) -> float:
+        """The last scale that was set or loaded; after `join`, that of the last step."""
+        return self._native.loss_scale()
+
+    def set_loss_scale(self, scale: float) -> None:
+        """Says by what factor the loss is multiplied, so that a hook's error feedback follows it.
+
+        Call it between steps, with the same scale on every rank. It is 1 at first.
+        """
+        self._native.set_loss_scale(float(scale))
 
     def gradient(self, parameter: str | int) -> Array:
         """A view of the parameter's shape: a NumPy array, or for bf16 and on a GPU, just DLPack."""
@@ -142,10 +158,10 @@ class GradientReducer:
 
     def abort(self, reason: str = "") -> None:
         """Fails this step, or between steps the next, on every rank."""
-        self._native.abort(reason)
+        self._native.abort(_as_utf8(str(reason)))
 
     def save_state(self) -> bytes:
-        """This rank's hook state and `steps`, in a form that every later release opens."""
+        """This rank's hook state, `steps` and `loss_scale`. Every later release opens it."""
         return self._native.save_state()
 
     def load_state(self, saved: bytes) -> None:
@@ -180,9 +196,16 @@ def _keep(promise: _core.Promise, call: Callable[[], object]) -> None:
     try:
         outcome = call()
     except BaseException as error:
-        promise.fail(f"{type(error).__name__}: {error}")
+        promise.fail(_as_utf8("".join(traceback.format_exception_only(error)).rstrip("\n")))
         return
     if isinstance(outcome, Future):
         outcome.then_result(lambda done: _keep(promise, done.wait))
+    elif inspect.isawaitable(outcome):
+        promise.fail("it returned an awaitable that nothing would run; return an antiphon.Future")
     else:
         promise.succeed()
+
+
+def _as_utf8(text: str) -> str:
+    """Escapes the surrogates by which Python holds a file name that is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()

@@ -18,7 +18,8 @@ Hook hook_in_python(std::uint64_t token) {
     std::ranges::transform(bucket.parameters(), names.begin(), &Parameter::name);
     post([token, promise, names, bucket] {
       call_back(token, nb::make_tuple(promise, Buffer(bucket.buffer()), Group(bucket.group()),
-                                      names, bucket.index(), bucket.is_last(), bucket.step()));
+                                      names, bucket.index(), bucket.is_last(), bucket.step(),
+                                      bucket.loss_scale()));
     });
     return future;
   };
@@ -110,6 +111,8 @@ void bind_reducer(nb::module_& module) {
       .def("begin_no_sync", &Reducer::begin_no_sync)
       .def("end_no_sync", &Reducer::end_no_sync)
       .def("zero_gradients", [](Reducer& self) { self->zero_gradients(); })
+      .def("set_loss_scale", [](Reducer& self, double scale) { self->set_loss_scale(scale); })
+      .def("loss_scale", [](Reducer& self) { return self->loss_scale(); })
       .def("mark_ready", [](Reducer& self, std::size_t parameter) { self->mark_ready(parameter); })
       .def("mark_unused",
            [](Reducer& self, std::size_t parameter) { self->mark_unused(parameter); })

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -51,6 +53,66 @@ def test_a_hook_in_python_has_stages_and_can_fail(world):
     with pytest.raises(antiphon.Error, match="KeyError"):
         step(reducer, 1)
     reducer.regroup(world.shrink().result()).wait()
+
+
+ODD_NAME = os.fsdecode(b"caf\xe9\0\n.npy")
+
+
+@pytest.mark.parametrize("how", ["raise", "raise later", "abort"])
+def test_a_reason_that_is_not_utf8_reaches_every_rank(world, how):
+    def refuse(_=None):
+        raise OSError(f"cannot read {ODD_NAME}")
+
+    def hook(bucket):
+        if world.rank == 0 and how == "raise":
+            refuse()
+        averaged = bucket.group.all_reduce(bucket.buffer, "avg")
+        return averaged.then(refuse) if world.rank == 0 else averaged
+
+    reducer = GradientReducer.create(world, model(world), hook=hook).result()
+    if world.rank == 0 and how == "abort":
+        reducer.abort(f"cannot read {ODD_NAME}")
+    with pytest.raises(antiphon.Error, match=r"(?s)cannot read caf\\udce9.*\.npy"):
+        step(reducer, 1)
+    world.barrier().wait()
+
+
+def test_a_hook_whose_result_would_never_run_fails_the_step(world):
+    class Awaitable:
+        def __await__(self):
+            yield
+
+    reducer = GradientReducer.create(world, model(world), hook=lambda _: Awaitable()).result()
+    with pytest.raises(antiphon.Error, match="awaitable"):
+        step(reducer, 1)
+    world.barrier().wait()
+
+
+def test_the_residual_follows_the_loss_scale_across_a_resume(world):
+    first = GradientReducer.create(world, model(world), hook="topk(fraction=0.5)").result()
+    first.set_loss_scale(1024)
+    step(first, 1024)
+    unsent = first.gradient("matrix") == 0
+    resumed = GradientReducer.create(world, model(world), hook="topk(fraction=0.5)").result()
+    resumed.load_state(first.save_state())
+    assert resumed.loss_scale == 1024
+    resumed.set_loss_scale(512)
+    step(resumed, 0)
+    assert unsent.any()
+    assert_allclose(resumed.gradient("matrix"), 512 * unsent, rtol=1e-6)
+    with pytest.raises(antiphon.InvalidArgumentError, match="above 0"):
+        resumed.set_loss_scale(0)
+
+
+def test_a_hook_in_python_sees_the_loss_scale(world):
+    seen = []
+    reducer = GradientReducer.create(
+        world, model(world), hook=lambda bucket: seen.append(bucket.loss_scale)
+    ).result()
+    step(reducer, 1)
+    reducer.set_loss_scale(np.float32(0.5))
+    step(reducer, 1)
+    assert seen == [1, 0.5]
 
 
 def test_accumulating_skipping_and_joining(world):
