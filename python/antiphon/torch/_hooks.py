@@ -1,10 +1,13 @@
 """The built-in hooks, on torch's DistributedDataParallel."""
 
+import functools
+import weakref
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+from torch.distributed.algorithms.join import JoinHook
 
 from ._native import backend
 
@@ -12,17 +15,83 @@ from ._native import backend
 class RegisteredHook:
     """What `register_comm_hook` gives."""
 
-    def __init__(self, group: Any, device: torch.device, name: str) -> None:
-        self._group = group
-        self._native = backend.DdpHook(group._get_backend(device), name)
+    def __init__(self, model: Any, name: str) -> None:
+        self._model = weakref.proxy(model)
+        self._group = model.process_group
+        parameters, are_sparse = model._build_params_for_reducer()
+        found = self._group._get_backend(torch.device(model.device_type))
+        self._native = backend.DdpHook(
+            getattr(found, "wrapped_pg", found),  # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
+            name,
+            [each for each, is_sparse in zip(parameters, are_sparse, strict=True) if not is_sparse],
+            getattr(model, "skip_all_reduce_unused_params", False),
+        )
+        self._last_index: int | None = None
+        self._has_data = True
+        self._awaits_update = False
 
     def __getstate__(self) -> dict[str, Any]:
         """Nothing: a copy of the model has no hook, as with torch's own."""
         return {}
 
+    @property
+    def loss_scale(self) -> float:
+        """The last scale that was set or loaded; after DDP's `join`, that of the last step."""
+        return float(self._native.loss_scale())
+
+    def set_loss_scale(self, scale: float) -> None:
+        """Says by what factor the loss is multiplied, so that the error feedback can follow it.
+
+        Call it before the backward pass, with `GradScaler.get_scale()` for example.
+        """
+        self._native.set_loss_scale(scale)
+
     def after_update(self) -> None:
         """Lets the hook see the weights after the optimiser's step, as post-local SGD needs."""
-        self._native.after_update().wait()
+        self._start_after_update().wait()
+
+    def save_state(self) -> bytes:
+        """This rank's hook state, step count and loss scale, between steps."""
+        return bytes(self._native.save_state())
+
+    def load_state(self, saved: bytes) -> None:
+        """Takes what `save_state` gave on this rank. All ranks load theirs, or none does.
+
+        Raises ValueError, and changes nothing, if `saved` is damaged, or is from another rank,
+        model or hook.
+        """
+        self._native.load_state(bytes(memoryview(saved)))
+
+    def _start_after_update(self) -> Any:
+        self._awaits_update = False
+        return self._native.after_update()
+
+    def _note_bucket(self, index: int) -> None:
+        """DDP's buckets come in the order of their indices, so a step begins where those fall."""
+        if self._last_index is None or index <= self._last_index:
+            if self._last_index is None or self._model._join_config.enable:
+                self._exchange_progress()
+            self._native.begin_step(self._has_data)
+            self._awaits_update = True
+        self._last_index = index
+
+    def _exchange_progress(self) -> None:
+        """Checks that the ranks are at the same step, and tells joined ranks the loss scale."""
+        steps = self._native.steps()
+        greatest = torch.tensor(
+            [steps, -steps, self.loss_scale if self._has_data else 0],
+            dtype=torch.float64,
+            device=self._model.device,
+        )
+        dist.all_reduce(greatest, dist.ReduceOp.MAX, group=self._group)
+        most, minus_fewest, scale = greatest.tolist()
+        if most != -minus_fewest:
+            raise ValueError(
+                f"the ranks' hooks have made between {-minus_fewest:.0f} and {most:.0f} steps; "
+                "all must load states of the same step"
+            )
+        if not self._has_data:
+            self._native.set_loss_scale(scale)
 
 
 def register_comm_hook(model: Any, hook: str) -> RegisteredHook:
@@ -30,13 +99,66 @@ def register_comm_hook(model: Any, hook: str) -> RegisteredHook:
 
     Every rank calls it, before the first step, and for its models in the same order.
     """
-    registered = RegisteredHook(model.process_group, torch.device(model.device_type), hook)
+    model = model.register_comm_hook.__self__  # The DDP itself, if torch.compile has wrapped it.
+    registered = RegisteredHook(model, hook)
     model.register_comm_hook(registered, _run)
+    model.join_hook = _JoinHookFactory(model, registered)
     return registered
 
 
 def _run(state: RegisteredHook, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    state._note_bucket(bucket.index())
     if bucket.buffer().is_sparse:
         return allreduce_hook(state._group, bucket)
-    work = state._native.run(bucket.buffer(), bucket.parameters(), bucket.index(), bucket.is_last())
+    work = state._native.run(bucket.buffer(), bucket.parameters(), bucket.index())
     return work.get_future().then(lambda done: done.value()[0])
+
+
+class _JoinHook(JoinHook):  # type: ignore[misc]
+    """Extends DDP's own join hook by the calls that the built-in hooks need."""
+
+    def __init__(self, of_ddp: JoinHook, registered: RegisteredHook) -> None:
+        self._of_ddp = of_ddp
+        self._registered = registered
+        self._update: Any = None
+
+    def main_hook(self) -> None:
+        """Takes part in one step of the ranks that still have data."""
+        self._finish_update()
+        self._registered._has_data = False
+        try:
+            self._of_ddp.main_hook()
+        finally:
+            self._registered._has_data = True
+        # No wait yet: before their update, the others may need this rank for another joinable.
+        if self._registered._awaits_update:
+            self._update = self._registered._start_after_update()
+
+    def post_hook(self, is_last_joiner: bool) -> None:
+        """Lets the hook combine the ranks' weights, before DDP gives all ranks those of one."""
+        self._finish_update()
+        self._registered._native.before_broadcast().wait()
+        self._of_ddp.post_hook(is_last_joiner)
+
+    def _finish_update(self) -> None:
+        if self._update is not None:
+            self._update.wait()
+            self._update = None
+        elif self._registered._awaits_update:
+            self._registered.after_update()
+
+
+class _JoinHookFactory:
+    """Replaces one model's `join_hook` method, without keeping the model alive."""
+
+    def __init__(self, model: Any, registered: RegisteredHook) -> None:
+        self._model = weakref.ref(model)
+        self._of_ddp = type(model).join_hook
+        self._registered = registered
+
+    def __call__(self, **options: Any) -> JoinHook:
+        return _JoinHook(self._of_ddp(self._model(), **options), self._registered)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the model has no hook, so it gets DDP's own method."""
+        return functools.partial, (self._of_ddp, self._model())
