@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
@@ -54,6 +55,9 @@ Tile tile_of(const Group& group) {
   auto across = static_cast<int>(std::sqrt(group.size()));
   while (group.size() % across != 0) {
     --across;
+  }
+  if (group.size() / across > height) {
+    throw std::runtime_error("the grid has too few rows for so many ranks");
   }
   Tile tile{Axis(height, group.size() / across, group.rank(), across),
             Axis(width, across, group.rank(), 1)};

@@ -3,7 +3,7 @@
 #include <iostream>
 #include <vector>
 
-int main() {
+int main() try {
   const auto runtime = antiphon::Runtime::launch();
   const antiphon::Group world = runtime.world();
 
@@ -15,4 +15,7 @@ int main() {
         }
       })
       .get();
+} catch (const antiphon::Error& error) {
+  std::cerr << "hello: " << error.what() << '\n';
+  return 1;
 }

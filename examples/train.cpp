@@ -7,6 +7,7 @@
 
 #include "fashion_mnist/dataset.hpp"
 #include "fashion_mnist/network.hpp"
+#include "startup.hpp"
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
@@ -26,7 +27,7 @@ using antiphon::ReduceOp;
 using fashion_mnist::Dataset;
 using fashion_mnist::Network;
 
-constexpr std::size_t batch_size = 200;
+constexpr std::size_t max_batch_size = 200;
 
 struct Options {
   std::filesystem::path data = "/usr/share/datasets/fashion-mnist";
@@ -34,6 +35,11 @@ struct Options {
   int epochs = 10;
   unsigned seed = 1;
   double required_accuracy = 85;
+};
+
+struct Data {
+  Dataset training;
+  Dataset test;
 };
 
 template <class... Arguments>
@@ -71,15 +77,13 @@ GradientReducer reducer_for(Network& network, const Options& options, const Grou
       .get();
 }
 
-/// Returns the batch's summed loss on this rank.
+/// Returns the summed loss of `batch`, this rank's share. Its gradient is multiplied by `factor`.
 float train_on(const fashion_mnist::Batch& batch, Network& network, GradientReducer& reducer,
-               float learning_rate, int ranks) {
+               float learning_rate, float factor) {
   Network::Tensors gradient;  // In the reducer's buckets.
   for (std::size_t index = 0; index < gradient.size(); ++index) {
     gradient[index] = reducer.gradient<float>(index);
   }
-  // The mean over the ranks is then that over the whole batch, even if the shares are unequal.
-  const float factor = static_cast<float>(ranks) / batch_size;
   const float loss = network.backward(batch, factor, gradient,
                                       [&](std::size_t index) { reducer.mark_ready(index); });
   reducer.finish_step().get();
@@ -102,11 +106,18 @@ bool weights_are_identical(Network& network, const Group& world) {
   return world.all_reduce(bool{same}, ReduceOp::BAND).get();
 }
 
-bool train(const Options& options) {
-  const auto runtime = antiphon::Runtime::launch();
+/// Reads `data`, and returns the settings that all ranks must share.
+std::string prepare(const Options& options, Data& data) {
+  const antiphon::Hook hook(options.hook);
+  data = {Dataset(options.data, "train"), Dataset(options.data, "t10k")};
+  return fmt::format("--hook {} --epochs {} --seed {} with {} training and {} test images",
+                     hook->name(), options.epochs, options.seed, data.training.size(),
+                     data.test.size());
+}
+
+bool train(const Options& options, const Data& data, const antiphon::Runtime& runtime) {
   const Group world = runtime.world();
-  const Dataset training(options.data, "train");
-  const Dataset test(options.data, "t10k");
+  const auto& [training, test] = data;
 
   Network network(options.seed + static_cast<unsigned>(world.rank()));
   GradientReducer reducer = reducer_for(network, options, world);
@@ -115,7 +126,10 @@ bool train(const Options& options) {
 
   std::mt19937 random(options.seed);  // The same order on every rank.
   std::vector<std::size_t> order = indices_of(training);
+  const std::size_t batch_size = std::min(max_batch_size, order.size());
   const std::size_t steps = order.size() / batch_size;
+  // The mean over the ranks is then that over the whole batch, even if the shares are unequal.
+  const float factor = static_cast<float>(world.size()) / static_cast<float>(batch_size);
   const std::uint64_t bytes_at_start = runtime.counters().bytes_sent;
   std::chrono::duration<double> elapsed{};
   double accuracy = 0;
@@ -128,7 +142,7 @@ bool train(const Options& options) {
           (epoch + (static_cast<double>(step) / static_cast<double>(steps))) / options.epochs;
       const auto batch = std::span(order).subspan(step * batch_size, batch_size);
       loss += train_on(training.batch(share_of(batch, world)), network, reducer,
-                       static_cast<float>(0.04 * (1 - done)), world.size());
+                       static_cast<float>(0.04 * (1 - done)), factor);
     }
     elapsed += std::chrono::steady_clock::now() - start;
     world.all_reduce(loss).get();
@@ -146,28 +160,33 @@ bool train(const Options& options) {
   report(world, "test accuracy: {:.2f}%\n", accuracy);
   report(world, "weights: {} on all {} rank(s)\n", identical ? "identical" : "NOT the same",
          world.size());
-  if (accuracy < options.required_accuracy) {
+  const bool is_good = accuracy >= options.required_accuracy;
+  if (!is_good) {
     report(world, "that is below the required {}%\n", options.required_accuracy);
   }
-  return accuracy >= options.required_accuracy;
+  return is_good;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
   Options options;
-  CLI::App app("Trains a small network on Fashion-MNIST, data-parallel across the ranks of a job.");
+  CLI::App app("Trains a small network on Fashion-MNIST, data-parallel across the ranks of a job.",
+               "train");
   app.option_defaults()->always_capture_default();
-  app.add_option("--data", options.data, "The folder with the four gzipped IDX files");
+  app.add_option("--data", options.data, "The folder with the four IDX files, gzipped or not");
   app.add_option("--hook", options.hook,
                  "allreduce, noop, f16, bf16, int8, topk, powersgd or postlocalsgd; with options "
                  "as in 'f16(powersgd(rank=4))'");
   app.add_option("--epochs", options.epochs)->check(CLI::Range(1, 1000).description(""));
   app.add_option("--seed", options.seed);
   app.add_option("--min-accuracy", options.required_accuracy,
-                 "Fail below this test accuracy, in percent");
-  CLI11_PARSE(app, argc, argv);
-  return train(options) ? 0 : 1;
+                 "Fail below this test accuracy, in percent")
+      ->check(CLI::Range(0.0, 100.0).description(""));
+  Data data;
+  return startup::run_job(
+      app, argc, argv, [&](const Group&) { return prepare(options, data); },
+      [&](const antiphon::Runtime& runtime) { return train(options, data, runtime); });
 } catch (const std::exception& error) {
   std::fprintf(stderr, "train: %s\n", error.what());
   return 1;

@@ -11,7 +11,8 @@
 /// Fashion-MNIST, by Han Xiao, Kashif Rasul and Roland Vollgraf of Zalando Research (MIT licence).
 namespace fashion_mnist {
 
-inline constexpr int pixels = 28 * 28;
+inline constexpr int side = 28;
+inline constexpr int pixels = side * side;
 inline constexpr int classes = 10;
 
 struct Batch {
@@ -21,7 +22,8 @@ struct Batch {
 
 class Dataset {
  public:
-  /// Reads the gzipped IDX files of `part`, "train" or "t10k". Throws `std::runtime_error`.
+  Dataset() = default;
+  /// Reads the IDX files of `part`, "train" or "t10k", gzipped or not. Throws `std::runtime_error`.
   Dataset(const std::filesystem::path& directory, std::string_view part);
 
   [[nodiscard]] std::size_t size() const noexcept { return labels_.size(); }

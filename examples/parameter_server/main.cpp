@@ -6,6 +6,7 @@
 // ahead of the slowest. With `--kill`, one dies halfway, and the rest go on.
 
 #include "../fashion_mnist/network.hpp"
+#include "../startup.hpp"
 #include "server.hpp"
 
 #include <CLI/CLI.hpp>
@@ -33,6 +34,12 @@ struct Options {
   int steps = 500;
   int staleness = 2;
   int victim = -1;
+};
+
+/// A worker's. A server has none.
+struct Data {
+  fashion_mnist::Dataset training;
+  fashion_mnist::Dataset test;
 };
 
 std::span<float> shard_of(std::span<float> all, int server, int servers) {
@@ -68,16 +75,15 @@ Future<void> push(std::span<float> change, const Group& world, int servers) {
   return when_all(std::move(shards));
 }
 
-double accuracy_of(const Network& network, const Options& options) {
-  const fashion_mnist::Dataset test(options.data, "t10k");
+double accuracy_of(const Network& network, const fashion_mnist::Dataset& test) {
   std::vector<std::size_t> all(test.size());
   std::iota(all.begin(), all.end(), 0);
   return 100.0 * network.count_correct(test.batch(all)) / static_cast<double>(test.size());
 }
 
 /// Returns by how many steps this worker was ever ahead of the weights that it used.
-int train(Network& network, const Group& world, const Options& options) {
-  const fashion_mnist::Dataset training(options.data, "train");
+int train(Network& network, const fashion_mnist::Dataset& training, const Group& world,
+          const Options& options) {
   std::mt19937 random(static_cast<unsigned>(world.rank()));
   std::vector<std::size_t> batch(batch_size);
   std::vector<float> change(Network::parameter_count);
@@ -98,26 +104,38 @@ int train(Network& network, const Group& world, const Options& options) {
   return lead;
 }
 
-bool work(Network& network, const Group& world, const Options& options) {
-  const int lead = train(network, world, options);
+bool work(Network& network, const Data& data, const Group& world, const Options& options) {
+  const int lead = train(network, data.training, world, options);
   pull(network, options.steps, world, options.servers).get();
-  const double accuracy = accuracy_of(network, options);
+  const double accuracy = accuracy_of(network, data.test);
   const bool is_good = accuracy >= required_accuracy && lead <= options.staleness;
   fmt::print("worker {} {}: test accuracy {:.1f}%, never more than {} steps ahead\n", world.rank(),
              is_good ? "has finished" : "has FAILED", accuracy, lead);
   return is_good;
 }
 
-bool run(const Options& options) {
-  const auto runtime = antiphon::Runtime::launch();
-  const Group world = runtime.world();
+/// Reads `data`, and returns the settings that all ranks must share.
+std::string prepare(const Options& options, Data& data, const Group& world) {
   if (world.size() <= options.servers) {
     throw std::runtime_error(
         fmt::format("{} servers need more than {} ranks", options.servers, world.size()));
   }
+  if (options.victim != -1 && (options.victim < options.servers || options.victim >= world.size() ||
+                               world.size() - options.servers < 2)) {
+    throw std::runtime_error(fmt::format(
+        "--kill is {}; expected one of at least two workers, and those are ranks {} to {}",
+        options.victim, options.servers, world.size() - 1));
+  }
+  if (world.rank() >= options.servers) {
+    data = {{options.data, "train"}, {options.data, "t10k"}};
+  }
+  return fmt::format("--servers {} --steps {}", options.servers, options.steps);
+}
+
+bool run(const Options& options, const Data& data, const Group& world) {
   Network network(/*seed=*/1);
   if (world.rank() >= options.servers) {
-    return work(network, world, options);
+    return work(network, data, world, options);
   }
   std::vector<int> workers(static_cast<std::size_t>(world.size() - options.servers));
   std::iota(workers.begin(), workers.end(), options.servers);
@@ -133,16 +151,19 @@ bool run(const Options& options) {
 
 int main(int argc, char** argv) try {
   parameter_server::Options options;
-  CLI::App app("Trains a small network on Fashion-MNIST, with parameter servers.");
+  CLI::App app("Trains a small network on Fashion-MNIST, with parameter servers.",
+               "parameter_server");
   app.option_defaults()->always_capture_default();
-  app.add_option("--data", options.data, "The folder with the four gzipped IDX files");
+  app.add_option("--data", options.data, "The folder with the four IDX files, gzipped or not");
   app.add_option("--servers", options.servers)->check(CLI::Range(1, 1000).description(""));
   app.add_option("--steps", options.steps, "Of each worker")
       ->check(CLI::PositiveNumber.description(""));
   app.add_option("--staleness", options.staleness)->check(CLI::Range(0, 1000).description(""));
   app.add_option("--kill", options.victim, "The rank of a worker that dies halfway");
-  CLI11_PARSE(app, argc, argv);
-  return parameter_server::run(options) ? 0 : 1;
+  parameter_server::Data data;
+  return startup::run_job(
+      app, argc, argv, [&](const antiphon::Group& world) { return prepare(options, data, world); },
+      [&](const antiphon::Runtime& runtime) { return run(options, data, runtime.world()); });
 } catch (const std::exception& error) {
   std::fprintf(stderr, "parameter_server: %s\n", error.what());
   return 1;
