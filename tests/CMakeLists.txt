@@ -146,6 +146,7 @@ endforeach()
 
 add_conformance_test(threads.tls.2 ANTIPHON_TRANSPORT=tcp ANTIPHON_TLS=1 ANTIPHON_TEST_RANKS=2 ${conformance})
 
+add_subdirectory(examples)
 add_subdirectory(gpu)
 add_subdirectory(integration)
 add_subdirectory(starting)

@@ -137,13 +137,23 @@ class Kernels final : public GpuKernels {
   void round_with_feedback(const Buffer& rounded, const Buffer& error, const ConstBuffer& gradient,
                            int divisor) const override {
     const std::size_t count = gradient.count();
+    const DataType type = rounded.type().data_type();
+    const auto ranks = static_cast<float>(divisor);
     const auto round = [&]<class Format>(Format) {
       launch(rounded.stream(), RoundWithFeedback<Format>{{at<std::byte>(rounded), count},
                                                          {at<std::byte>(error), count},
                                                          {at<const std::byte>(gradient), count},
-                                                         static_cast<float>(divisor)});
+                                                         ranks,
+                                                         largest_finite(type),
+                                                         largest_term(type, ranks)});
     };
     rounded.type() == DataType::f16 ? round(F16()) : round(Bf16());
+  }
+
+  void saturate(const Buffer& values, const Buffer& excess, float limit,
+                float factor) const override {
+    launch(values.stream(),
+           Saturate{at<float>(values), at<float>(excess), values.count(), limit, factor});
   }
 
   void quantise(const Buffer& blocks, const Buffer& values) const override {

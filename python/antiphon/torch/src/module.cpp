@@ -22,21 +22,7 @@ PYBIND11_MODULE(_backend, module) {
       }))
       .def_property_readonly("options", &Backend::getBackendOptions);
 
-  py::class_<DdpHook>(module, "DdpHook")
-      .def(py::init([](c10d::Backend& backend, const std::string& name) {
-        auto* const own = dynamic_cast<Backend*>(&backend);
-        if (own == nullptr) {
-          throw py::value_error("the model's process group has the backend " +
-                                backend.getBackendName() + ", not antiphon");
-        }
-        try {
-          return std::make_unique<DdpHook>(*own, name);
-        } catch (const Error& error) {
-          throw py::value_error(error.what());
-        }
-      }))
-      .def("run", &DdpHook::run)
-      .def("after_update", &DdpHook::after_update);
+  bind_ddp_hook(module);
 }
 
 }  // namespace antiphon::torch_backend
