@@ -1,5 +1,6 @@
-"""Arrays that have DLPack, and not the buffer protocol."""
+"""What the compiled module asks about arrays."""
 
+import re
 import sys
 from typing import Any, TypeAlias
 
@@ -19,6 +20,8 @@ def export(array: Array) -> tuple[object, int]:
             raise TypeError(f"a {type(array).__name__} has no memory of its own")
         if array.is_conj() or array.is_neg():
             raise ValueError("a tensor is a conjugated or negated view; resolve it first")
+        if array.layout is torch.strided and array.numel() and not array.untyped_storage().nbytes():
+            raise ValueError("a tensor's storage has been freed")
         stream = torch.cuda.current_stream(array.device).cuda_stream if array.is_cuda else 0
         return torch.utils.dlpack.to_dlpack(array.detach()), stream
     is_on_gpu = array.__dlpack_device__()[0] in _CUDA_DEVICES
@@ -27,3 +30,28 @@ def export(array: Array) -> tuple[object, int]:
         return array.__dlpack__(max_version=(1, 0), copy=False, **order), 0
     except TypeError:
         return array.__dlpack__(**order), 0
+
+
+def holds_pointers(array: Array, format: str) -> bool:
+    """Whether a buffer whose elements have this format of PEP 3118 holds pointers or objects."""
+    # Names are between colons. "Z" is a wide string, unless it begins a complex type.
+    if re.search(r"[OPXz&]|Z(?![efdg])", re.sub(r":[^:]*:", " ", format)):
+        return True
+    # A format leaves out a union's members, inherited fields, and the fields that a view hides.
+    while isinstance(array, memoryview):
+        array = array.obj
+    if getattr(getattr(array, "dtype", None), "hasobject", False):
+        return True
+    return "ctypes" in sys.modules and _ctypes_holds_pointers(type(array))
+
+
+def _ctypes_holds_pointers(kind: Any) -> bool:
+    ctypes = sys.modules["ctypes"]
+    if issubclass(kind, ctypes.Array):
+        return _ctypes_holds_pointers(kind._type_)
+    if issubclass(kind, ctypes.Structure | ctypes.Union):
+        fields = (field for base in kind.__mro__ for field in vars(base).get("_fields_", ()))
+        return any(_ctypes_holds_pointers(field[1]) for field in fields)
+    if issubclass(kind, ctypes._SimpleCData):
+        return kind._type_ in "OPzZ"
+    return issubclass(kind, ctypes._Pointer | ctypes._CFuncPtr)

@@ -1,6 +1,7 @@
 """The exceptions."""
 
 import builtins
+import reprlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -71,9 +72,22 @@ _CLASSES: dict[str, type[Error]] = {
 }
 
 
-def error_for(code: str, operation: str, reason: bytes, ranks: Iterable[int]) -> Error:
-    # A long reason may have been cut in the middle of a character.
-    return _CLASSES.get(code, Error)(code, operation, reason.decode(errors="replace"), ranks)
+def error_for(code: str, operation: str, reason: str, ranks: Iterable[int]) -> Error:
+    return _CLASSES.get(code, Error)(code, operation, reason, ranks)
+
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 300
+
+
+def describe(value: object) -> str:
+    """An exception or a bad argument as a message shows it, even if its own methods raise."""
+    try:
+        if isinstance(value, BaseException):
+            return f"{type(value).__name__}: {value}"
+        return _short.repr(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
 
 
 def invalid_argument(operation: str, reason: str) -> InvalidArgumentError:

@@ -3,29 +3,39 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
+import gc
+import math
+import numbers
 import threading
-import time
 from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar, overload
 
-from . import _core, _dispatch
+from . import _core
+from ._chain import Link, Source
+from ._errors import Error, describe, invalid_argument
+from ._workers import this_thread
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 
+_is_exiting = False
 
-class Future(Generic[T]):
+
+class Future(Source, Generic[T]):
     """The outcome of an operation, which completes whether or not anybody waits for it.
 
-    The operation keeps its arrays alive, and dropping the future cancels nothing. asyncio can await
-    it. A wait lets other threads run, and Ctrl-C ends it; the operation then goes on.
+    The operation keeps its arrays alive. Dropping the future cancels nothing, except a receive
+    whose message would be lost. A failure that nobody looks at is a warning on stderr. asyncio can
+    await it. A wait lets other threads run, and Ctrl-C ends it; the operation then goes on.
     """
 
-    __slots__ = ("__weakref__", "_convert", "_pending", "_value")
+    __slots__ = ("__weakref__", "_convert", "_tasks", "_value")
 
     def __init__(
-        self, pending: _core.Pending, value: Any = None, convert: Callable[[Any], T] | None = None
+        self,
+        pending: _core.Pending | Link,
+        value: Any = None,
+        convert: Callable[[Any], T] | None = None,
     ) -> None:
         self._pending, self._value, self._convert = pending, value, convert
 
@@ -35,22 +45,31 @@ class Future(Generic[T]):
 
     def wait(self, timeout: float | None = None) -> bool:
         """Raises its failure. Returns False if it is still pending after `timeout` seconds."""
-        if not self._block(timeout):
-            return False
-        self._take()
-        return True
+        try:
+            if not self._block(timeout):
+                return False
+            self._take()
+            return True
+        finally:
+            del self  # Or a traceback would keep the future, and so its receive posted.
 
     def result(self, timeout: float | None = None) -> T:
         """Returns its value, or raises its failure.
 
         If it is still pending after `timeout` seconds, this raises Python's own TimeoutError.
         """
-        if not self._block(timeout):
-            raise builtins.TimeoutError(f"the future is still pending after {timeout} s")
-        return self._take()
+        try:
+            if not self._block(timeout):
+                raise builtins.TimeoutError(f"the future is still pending after {timeout} s")
+            return self._take()
+        finally:
+            del self  # As in `wait`.
 
     def cancel(self) -> None:
-        """Asks it to fail with `CancelledError`. Its arrays stay in use until it has completed."""
+        """Asks it to fail with `CancelledError`. Its arrays stay in use until it has completed.
+
+        A receive that fails so consumes nothing.
+        """
         self._pending.cancel()
 
     @overload
@@ -63,11 +82,11 @@ class Future(Generic[T]):
         A future that it returns is unwrapped. What it raises fails the result, and so does a
         failure here, which skips it.
         """
-        return _Chain(self, lambda done: function(done._take()))
+        return _Chain(Link(self, function, False))
 
     def then_result(self, function: Callable[[Future[T]], Any]) -> Future[Any]:
         """The same for `function(self)`, which runs after a success and a failure alike."""
-        return _Chain(self, function)
+        return _Chain(Link(self, function, True))
 
     def order_after(self, stream: Any) -> Future[None]:
         """Orders a CUDA stream, of torch or CuPy or as a handle, after the operation.
@@ -76,128 +95,129 @@ class Future(Generic[T]):
         wait for the transfer, and does not mean that the operation will succeed.
         """
         handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-        return Future(self._pending.order(handle))
+        ordered = None if isinstance(self._pending, Link) else self._pending.order(handle)
+        return self.then(lambda _: None) if ordered is None else Future(ordered)
 
     def __await__(self) -> Generator[Any, None, T]:
-        if not self.done():
-            import asyncio
+        return self._await(None)
 
-            try:
-                yield from self._completion(asyncio.get_running_loop()).__await__()
-            except asyncio.CancelledError:
-                # The arrays must be free, and no message lost, before the task moves on.
-                self.cancel()
-                while not self.done():
-                    with contextlib.suppress(asyncio.CancelledError):
-                        yield from self._completion(asyncio.get_running_loop()).__await__()
-                self._give_back()
-                raise
-        return self._take()
+    # With these three it is a coroutine to asyncio, whose task then runs it without a wrapper. A
+    # wrapper that is cancelled before its first step would never tell the operation.
+
+    def send(self, value: None) -> Any:
+        """For asyncio's tasks."""
+        return self._step(None)
+
+    def throw(self, error: BaseException) -> Any:
+        """For asyncio's tasks."""
+        return self._step(error)
+
+    def close(self) -> None:
+        """For asyncio's tasks. It does nothing."""
 
     def __repr__(self) -> str:
-        return f"<antiphon.Future, {'done' if self.done() else 'pending'}>"
+        return f"<antiphon.Future, {'done' if self._pending.poll() else 'pending'}>"
 
-    def _completion(self, loop: Any) -> Any:
-        waiter = loop.create_future()
+    def _await(self, cancellation: Any) -> Generator[Any, None, T]:
+        try:
+            if cancellation is not None or not self._pending.poll():
+                from ._awaiting import until_done  # asyncio is slow to import.
 
-        def wake() -> None:
-            with contextlib.suppress(RuntimeError):  # The loop has been closed.
-                loop.call_soon_threadsafe(lambda: waiter.done() or waiter.set_result(None))
+                yield from until_done(self._pending, cancellation)
+            if _is_daemon_thread_at_exit():
+                from ._awaiting import until_cancelled
 
-        self._when_done(wake)
+                yield from until_cancelled()
+            return self._take()
+        except BaseException:
+            self._give_up()
+            del self  # As in `wait`.
+            raise
+
+    def _step(self, error: BaseException | None) -> Any:
+        import asyncio
+
+        if not hasattr(self, "_tasks"):
+            self._tasks: dict[object, Generator[Any, None, T]] = {}
+        task = asyncio.current_task()
+        awaiting = self._tasks.pop(task, None)
+        if awaiting is None:
+            if error is not None and not isinstance(error, asyncio.CancelledError):
+                raise error
+            awaiting, error = self._await(error), None
+        waiter = awaiting.send(None) if error is None else awaiting.throw(error)
+        self._tasks[task] = awaiting
         return waiter
 
     def _block(self, timeout: float | None) -> bool:
-        return self._pending.wait(timeout)
+        try:
+            if (pool := this_thread.pool) is None or timeout == 0 or self._pending.poll():
+                return self._pending.wait(timeout)
+            with pool.blocked():
+                return self._pending.wait(timeout)
+        finally:
+            del self  # As in `wait`.
 
     def _take(self) -> T:
-        value = self._pending.value()
+        try:
+            value = self._pending.value()
+        except Error:
+            if _is_daemon_thread_at_exit():
+                raise SystemExit from None  # Which ends a thread without a traceback.
+            raise
         result: T = self._value if self._convert is None else self._convert(value)
         return result
 
-    def _give_back(self) -> None:
-        self._pending.give_back()
-
-    def _when_done(self, callback: Callable[[], object]) -> None:
-        """Calls `callback`, which must not block, on any thread."""
-
-        def once() -> None:
-            _dispatch.forget(token)
-            self._pending.done()  # Which lets go of the arrays.
-            callback()
-
-        token = _dispatch.file(once)
-        self._pending.notify(token)
+    def _give_up(self) -> None:
+        """Notes that a wait has ended without the outcome."""
 
 
 class _Chain(Future[Any]):
     """The future of a continuation."""
 
-    __slots__ = ("_awaited", "_callbacks", "_completed", "_failure", "_is_cancelled", "_lock")
+    __slots__ = ("_is_given_up",)
 
-    def __init__(self, upstream: Future[Any], function: Callable[[Future[Any]], Any]) -> None:
-        self._awaited: Future[Any] | None = upstream
-        self._callbacks: list[Callable[[], object]] = []
-        self._completed = threading.Event()
-        self._failure: BaseException | None = None
-        self._is_cancelled = False
-        self._lock = threading.Lock()
-        self._after(upstream, function)
+    def __init__(self, link: Link) -> None:
+        super().__init__(link, None, _identity)
+        self._is_given_up = False
 
-    def done(self) -> bool:
-        return self._completed.is_set()
-
-    def cancel(self) -> None:
-        future: Future[Any] | None = self
-        while isinstance(future, _Chain):
-            future._is_cancelled = True
-            future = future._awaited
-        if future is not None:
-            future.cancel()
-
-    def order_after(self, stream: Any) -> Future[None]:
-        return self.then(lambda _: None)
-
-    def _after(self, upstream: Future[Any], function: Callable[[Future[Any]], Any]) -> None:
-        upstream._when_done(lambda: _dispatch.submit(lambda: self._run(upstream, function)))
-
-    def _run(self, upstream: Future[Any], function: Callable[[Future[Any]], Any]) -> None:
-        try:
-            self._value = function(upstream)
-        except BaseException as failure:
-            self._value, self._failure = None, failure
-        if isinstance(inner := self._value, Future):
-            self._awaited = inner
-            if self._is_cancelled:
-                inner.cancel()
-            self._after(inner, lambda done: done._take())
-            return
-        self._awaited = None
-        with self._lock:
-            self._completed.set()
-        while self._callbacks:
-            self._callbacks.pop()()
+    def __del__(self) -> None:
+        if self._is_given_up:
+            self._pending.abandon_receive()
 
     def _block(self, timeout: float | None) -> bool:
-        start = time.monotonic()
-        # A thread that waits for an operation makes it go faster.
-        if type(awaited := self._awaited) is Future and not awaited._block(timeout):
-            return False
-        if timeout is None or timeout >= threading.TIMEOUT_MAX:
-            return self._completed.wait()
-        return self._completed.wait(timeout - (time.monotonic() - start))
+        if timeout is not None and (not isinstance(timeout, numbers.Real) or math.isnan(timeout)):
+            reason = f"`timeout` is {describe(timeout)}; expected a number of seconds"
+            raise invalid_argument("", reason)
+        self._is_given_up = True  # It has no effect once the chain has completed.
+        is_limited = timeout is not None and timeout < threading.TIMEOUT_MAX
+        try:
+            return super()._block(timeout if is_limited else None)
+        finally:
+            del self  # As in `wait`.
 
-    def _take(self) -> Any:
-        if self._failure is not None:
-            raise self._failure
-        return self._value
+    def _give_up(self) -> None:
+        self._is_given_up = True
 
-    def _give_back(self) -> None:
-        pass
 
-    def _when_done(self, callback: Callable[[], object]) -> None:
-        with self._lock:
-            if not self._completed.is_set():
-                self._callbacks.append(callback)
-                return
-        callback()
+def _identity(value: Any) -> Any:
+    return value
+
+
+def begin_exit() -> None:
+    global _is_exiting
+    _is_exiting = True
+
+
+def _is_daemon_thread_at_exit() -> bool:
+    """Python aborts if such a thread is printing a traceback when the interpreter ends."""
+    return _is_exiting and this_thread.pool is None and threading.current_thread().daemon
+
+
+def report_unseen_failures() -> None:
+    """At the exit, for the futures that the program still holds."""
+    for each in gc.get_objects():
+        if type(each) is Future and isinstance(each._pending, _core.Pending):
+            each._pending.report_unseen_failure()
+        elif type(each) is Link and each._failure is not None:
+            each._failure.report_unseen_failure()

@@ -8,8 +8,10 @@ from typing import Any, TypeAlias, TypeVar, overload
 
 from . import _core
 from ._arrays import Array
+from ._errors import describe
 from ._future import Future
 from ._messages import Batch, Envelope, Message, MessageStream, Source, Status, ranks_of
+from ._options import checked_seconds
 from ._record import Record
 from ._reduce_op import Op
 
@@ -35,8 +37,9 @@ class Group:
     """A set of ranks that communicate. Any thread may use it.
 
     Operations never block, and report failures through their futures, a bad array or op too. The
-    value of a collective's future is its output. Arrays count as flat, in the order of C, and must
-    be left alone until then. An `op` is SUM by default, and a `timeout` is in seconds.
+    value of a collective's future is its output. Arrays count as flat, in the order of C. Until
+    then, only later collectives and sends of the same group and key may use an output.
+    An `op` is SUM by default, and a `timeout` is in seconds.
 
     Collectives match in the order in which each rank issues them. A reduction of `data` is in
     place, unless it has an `output`. A peer may be NO_RANK, a source ANY_SOURCE or several ranks,
@@ -45,8 +48,8 @@ class Group:
 
     __slots__ = ("_native",)
 
-    def __init__(self, native: _core.Group) -> None:
-        self._native = native
+    def __init__(self, native: _core.LibraryGroup) -> None:
+        self._native = native if isinstance(native, _core.Group) else _core.Group(native)
 
     @property
     def rank(self) -> int:
@@ -67,7 +70,11 @@ class Group:
 
     def with_timeout(self, timeout: float) -> Group:
         """This group with another default timeout, which may be `math.inf`."""
-        return Group(self._native.with_timeout(timeout))
+        return Group(
+            self._native.with_timeout(
+                checked_seconds("timeout", timeout, "with_timeout", zero=True)
+            )
+        )
 
     def with_name(self, name: str) -> Group:
         """This group under a name, which its operations bear in errors and traces."""
@@ -97,7 +104,7 @@ class Group:
 
     def subgroup(self, ranks: Iterable[int], *, timeout: Seconds = None) -> Future[Group]:
         """The group of `ranks`, in that order. Only they call it."""
-        return Future(self._native.subgroup(list(ranks), timeout), None, Group)
+        return Future(self._native.subgroup(ranks, timeout), None, Group)
 
     def duplicate(self, *, timeout: Seconds = None) -> Future[Group]:
         """A collective. The same ranks, as a new group."""
@@ -113,7 +120,7 @@ class Group:
 
     def abort(self, reason: str = "") -> None:
         """Fails the pending and later operations of this group, or key, on every member."""
-        self._native.abort(reason)
+        self._native.abort(reason if isinstance(reason, str) else describe(reason))
 
     # Reductions.
 
@@ -306,13 +313,16 @@ class Group:
         return Future(self._native.discard(ranks_of(source), tag, timeout), None, Envelope._make)
 
     def batch_send_recv(self, batch: Batch, *, timeout: Seconds = None) -> Future[list[Status]]:
-        """Starts all of `batch` at once, and completes with its receives' statuses."""
+        """Starts all of `batch` at once, and completes with its receives' statuses.
+
+        If it times out or is cancelled, its receives consume nothing.
+        """
         return Future(
             self._native.batch_send_recv(batch._sends, batch._receives, timeout), None, _statuses
         )
 
 
-def _group_or_none(native: _core.Group | None) -> Group | None:
+def _group_or_none(native: _core.LibraryGroup | None) -> Group | None:
     return None if native is None else Group(native)
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, Self, TypeAlias
 
 from . import _core
 from ._arrays import Array
@@ -19,7 +19,8 @@ Source: TypeAlias = int | Iterable[int] | None
 
 
 def ranks_of(source: Source) -> int | Sequence[int] | None:
-    return list(source) if isinstance(source, Iterable) else source
+    is_several = isinstance(source, Iterable) and getattr(source, "ndim", 1) > 0
+    return list(source) if is_several else source  # type: ignore[arg-type, return-value]
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,13 +94,23 @@ class MessageStream:
         """Ends it for good, from any thread."""
         self._native.stop()
 
-    def __iter__(self) -> Iterator[Message]:
-        while (message := self.next().result()) is not None:
-            yield message
+    # Not generators, which a timeout or a cancellation would end for good.
 
-    async def __aiter__(self) -> AsyncIterator[Message]:
-        while (message := await self.next()) is not None:
-            yield message
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Message:
+        if (message := self.next().result()) is None:
+            raise StopIteration
+        return message
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Message:
+        if (message := await self.next()) is None:
+            raise StopAsyncIteration
+        return message
 
 
 def _message_or_none(fields: Any) -> Message | None:

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import atexit
-import math
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from . import _core, _dispatch
+from . import _core, _dispatch, _future, _mpi4py, _options
 from ._errors import Error, invalid_argument
 from ._group import Group
 from ._record import Record
@@ -82,9 +80,15 @@ class Runtime:
         """Zeros that ranks on this host read without a copy. It is slow, so reuse them."""
         import numpy
 
-        count = math.prod(shape) if isinstance(shape, Sequence) else shape
-        memory: NDArray[Any] = self._native.allocate(count * numpy.dtype(dtype).itemsize)
-        return memory.view(dtype).reshape(shape)
+        try:
+            # Has NumPy check both arguments, without allocating the array.
+            model = numpy.broadcast_to(numpy.zeros((), dtype), shape)
+        except (TypeError, ValueError) as error:
+            raise invalid_argument("allocate", f"bad `shape` or `dtype`: {error}") from error
+        if model.dtype.hasobject:
+            raise invalid_argument("allocate", f"`dtype` is {model.dtype}, which holds pointers")
+        memory: NDArray[Any] = self._native.allocate(model.nbytes)
+        return memory.view(model.dtype).reshape(model.shape)
 
     def transport_to(self, rank: int) -> str:
         """One of "shm", "tcp", "mpi" and "self"."""
@@ -104,6 +108,8 @@ class Runtime:
 
     def shutdown(self, timeout: float | None = None) -> None:
         """Fails the pending receives and collectives, and delivers sends until `timeout`."""
+        if timeout is not None:
+            timeout = _options.checked_seconds("timeout", timeout, "shutdown", zero=True)
         self._native.shutdown(timeout)
         if self in _running:
             _running.remove(self)
@@ -137,7 +143,7 @@ def launch(
     insecure: bool | None = None,
     tls: bool | None = None,
     nccl: bool | None = None,
-    nccl_library: str | None = None,
+    nccl_library: str | os.PathLike[str] | None = None,
     log_level: Literal["info", "warning", "off"] | None = None,
     trace_directory: str | os.PathLike[str] | None = None,
 ) -> Runtime:
@@ -146,18 +152,22 @@ def launch(
     An option that is None comes from the environment, else from its default. Times are in seconds.
     `comm` is a communicator of mpi4py, whose members are then the world.
     """
-    options = dict(locals())
-    if isinstance(trace_directory, os.PathLike):
-        options["trace_directory"] = os.fspath(trace_directory)
+    options = _options.checked(locals())
     if store is not None and comm is not None:
         raise invalid_argument("launch", "the ranks meet at a `store` or by a `comm`, not both")
     _dispatch.start()
+    has_mpi = "OMPI_COMM_WORLD_SIZE" in os.environ or _mpi4py.is_imported()
     if store is not None:
-        return Runtime(_core.launch_at_store(options, store))
-    has_mpi = "OMPI_COMM_WORLD_SIZE" in os.environ or "mpi4py.MPI" in sys.modules
-    if comm is not None or (has_mpi and rank is None and "RANK" not in os.environ):
-        return Runtime(_core.launch_by_mpi(options, None if comm is None else comm.py2f()))
-    return Runtime(_core.launch(options))
+        native = _core.launch_at_store(options, store)
+    elif comm is not None:
+        native = _core.launch_by_mpi(options, _mpi4py.handle_of(comm))
+    elif has_mpi and rank is None and "RANK" not in os.environ:
+        native = _core.launch_by_mpi(options, None)
+    else:
+        native = _core.launch(options)
+    level = log_level or os.environ.get("ANTIPHON_LOG", "")
+    native.enable_warnings(level.strip().lower() != "off")
+    return Runtime(native)
 
 
 def build_info() -> dict[str, str]:
@@ -171,6 +181,8 @@ _running: list[Runtime] = []
 @atexit.register
 def _shut_down_all() -> None:
     """While the interpreter is whole, and before it frees the arrays of pending operations."""
+    _future.begin_exit()
     while _running:
         _running[-1].shutdown()
     _dispatch.drain(seconds=1)
+    _future.report_unseen_failures()

@@ -1,4 +1,4 @@
-#include "python/src/pending.hpp"
+#include "python/src/submit.hpp"
 
 namespace antiphon::python {
 namespace {
@@ -6,238 +6,217 @@ namespace {
 using nb::handle;
 using enum Loans::Use;
 
-/// Converts the arguments of one collective.
-class Arguments {
- public:
-  Arguments(const Group& group, Loans& loans) noexcept : group_(group), loans_(loans) {}
-
-  Buffer array(handle object, Loans::Use use, std::string_view name) const {
-    return loans_.add(object, use, name);
+std::vector<Buffer> list_of(Arguments& in, handle objects, Loans::Use use, std::string_view name) {
+  if (!is_list(objects)) {
+    refuse("`{}` is of the type {}; expected a list of arrays", name,
+           nb::inst_name(objects).c_str());
   }
-
-  [[nodiscard]] std::vector<Buffer> list(handle objects, Loans::Use use,
-                                         std::string_view name) const {
-    if (!is_list(objects)) {
-      refuse("`{}` is of the type {}; expected a list of arrays", name,
-             nb::inst_name(objects).c_str());
-    }
-    std::vector<Buffer> buffers;
-    for (const handle object : objects) {
-      buffers.push_back(array(object, use, name));
-    }
-    return buffers;
+  std::vector<Buffer> buffers;
+  for (const handle object : objects) {
+    buffers.push_back(in.array(object, use, name));
   }
-
-  [[nodiscard]] Blocks blocks(handle object, handle counts, Loans::Use use,
-                              std::string_view name) const {
-    if (counts.is_none()) {
-      return is_list(object) ? Blocks(list(object, use, name)) : Blocks(array(object, use, name));
-    }
-    std::vector<std::int64_t> values;
-    for (const handle count : counts) {
-      values.push_back(nb::cast<std::int64_t>(call_python("operator", "index", count)));
-    }
-    return {array(object, use, name), values};
-  }
-
-  /// Always with counts, so that the other ranks need not know the form that the root has used.
-  [[nodiscard]] Blocks root_blocks(handle object, handle counts, int root, Loans::Use use,
-                                   std::string_view name) const {
-    if (group_.rank() != root) {
-      return {{}, Counts()};
-    }
-    Blocks given = blocks(object, counts, use, name);
-    const auto size = static_cast<std::size_t>(group_.size());
-    const bool is_divisible = given.form() == BlockForm::even && given.buffer().count() % size == 0;
-    return is_divisible ? Blocks(given.buffer(), std::vector(size, given.buffer().count() / size))
-                        : given;
-  }
-
-  [[nodiscard]] ReduceOp op(handle object) const {
-    if (object.is_none()) {
-      return {};
-    }
-    const auto [code, factor] = nb::cast<std::pair<std::uint8_t, nb::object>>(
-        call_python("antiphon._reduce_op", "parts_of", object));
-    return factor.is_none() ? ReduceOp(RedOpType{code})
-           : nb::isinstance<nb::float_>(factor)
-               ? ReduceOp::premul_sum(nb::cast<double>(factor))
-               : ReduceOp::premul_sum(array(factor, read, "factor"));
-  }
-
-  /// The output and the input of a call that is in place unless it has an `output`.
-  [[nodiscard]] std::pair<Buffer, Buffer> in_or_out_of_place(handle data, handle given_output,
-                                                             Loans::Use use = write) const {
-    const Buffer input = array(data, given_output.is_none() ? use : read, "data");
-    return {given_output.is_none() ? input : array(given_output, use, "output"), input};
-  }
-
- private:
-  static bool is_list(handle object) {
-    return nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
-  }
-
-  const Group& group_;
-  Loans& loans_;
-};
-
-/// One whose arrays cannot be borrowed still takes its turn.
-template <class Start>
-Pending collective(const Group& group, const char* name, Start start) {
-  return Pending::starting(
-      name,
-      [&](Loans& loans) {
-        const Future<void> future = start(Arguments(group, loans));
-        return Pending(future, std::move(loans));
-      },
-      [&](const Error& error) { return group.refuse(error); });
+  return buffers;
 }
 
-void bind_reductions(nb::class_<Group>& type) {
+Blocks blocks_of(Arguments& in, handle object, handle counts, Loans::Use use,
+                 std::string_view name) {
+  if (counts.is_none()) {
+    return is_list(object) ? Blocks(list_of(in, object, use, name))
+                           : Blocks(in.array(object, use, name));
+  }
+  return {in.array(object, use, name), integers_of<std::int64_t>(counts, "counts")};
+}
+
+/// Always with counts, so that the other ranks need not know the form that the root has used.
+Blocks root_blocks_of(Arguments& in, handle object, handle counts, int root, Loans::Use use,
+                      std::string_view name) {
+  if (in.group.rank() != root) {
+    return {{}, Counts()};
+  }
+  Blocks given = blocks_of(in, object, counts, use, name);
+  const auto size = static_cast<std::size_t>(in.group.size());
+  const bool is_divisible = given.form() == BlockForm::even && given.buffer().count() % size == 0;
+  return is_divisible ? Blocks(given.buffer(), std::vector(size, given.buffer().count() / size))
+                      : given;
+}
+
+ReduceOp op_of(Arguments& in, handle object) {
+  if (object.is_none()) {
+    return {};
+  }
+  const auto [code, factor] = nb::cast<std::pair<std::uint8_t, nb::object>>(
+      call_python("antiphon._reduce_op", "parts_of", object));
+  return factor.is_none() ? ReduceOp(RedOpType{code})
+         : nb::isinstance<nb::float_>(factor)
+             ? ReduceOp::premul_sum(nb::cast<double>(factor))
+             : ReduceOp::premul_sum(in.array(factor, read, "factor"));
+}
+
+/// The arguments of a reduction that is in place unless it has an `output`.
+struct Reduction {
+  Reduction(Arguments& in, handle data, handle given_output, handle given_op,
+            Loans::Use use = write)
+      : input(in.array(data, given_output.is_none() ? use : read, "data")),
+        output(given_output.is_none() ? input : in.array(given_output, use, "output")),
+        op(op_of(in, given_op)) {}
+
+  Buffer input;
+  Buffer output;
+  ReduceOp op;
+};
+
+void bind_reductions(GroupClass& type) {
   define_collective(
-      type, "all_reduce",
-      +[](const Group& group, handle data, handle given_output, handle op, Seconds timeout) {
-        return collective(group, "all_reduce", [&](const Arguments& in) {
-          const auto [output, input] = in.in_or_out_of_place(data, given_output);
-          return group.all_reduce(output, input, in.op(op), within(timeout));
-        });
+      type, "all_reduce", +[](Arguments& in, handle data, handle output, handle op) -> Call {
+        return [call = Reduction(in, data, output, op)](const Group& group,
+                                                        const CallOptions& options) {
+          return group.all_reduce(call.output, call.input, call.op, options);
+        };
       });
   define_collective(
-      type, "scan",
-      +[](const Group& group, handle data, handle given_output, handle op, Seconds timeout) {
-        return collective(group, "scan", [&](const Arguments& in) {
-          const auto [output, input] = in.in_or_out_of_place(data, given_output);
-          return group.scan(output, input, in.op(op), within(timeout));
-        });
+      type, "scan", +[](Arguments& in, handle data, handle output, handle op) -> Call {
+        return [call = Reduction(in, data, output, op)](const Group& group,
+                                                        const CallOptions& options) {
+          return group.scan(call.output, call.input, call.op, options);
+        };
       });
   define_collective(
-      type, "exclusive_scan",
-      +[](const Group& group, handle data, handle given_output, handle op, Seconds timeout) {
-        return collective(group, "exclusive_scan", [&](const Arguments& in) {
-          const auto [output, input] = in.in_or_out_of_place(data, given_output);
-          return group.exclusive_scan(output, input, in.op(op), within(timeout));
-        });
+      type, "exclusive_scan", +[](Arguments& in, handle data, handle output, handle op) -> Call {
+        return [call = Reduction(in, data, output, op)](const Group& group,
+                                                        const CallOptions& options) {
+          return group.exclusive_scan(call.output, call.input, call.op, options);
+        };
       });
   define_collective(
       type, "reduce",
-      +[](const Group& group, handle data, handle given_output, int root, handle op,
-          Seconds timeout) {
-        return collective(group, "reduce", [&](const Arguments& in) {
-          const auto [output, input] =
-              in.in_or_out_of_place(data, given_output, group.rank() == root ? write : read);
-          return group.reduce(output, input, root, in.op(op), within(timeout));
-        });
+      +[](Arguments& in, handle data, handle output, handle given_root, handle op) -> Call {
+        const int root = integer_of<int>(given_root, "root");
+        const Reduction call(in, data, output, op, in.group.rank() == root ? write : read);
+        return [=](const Group& group, const CallOptions& options) {
+          return group.reduce(call.output, call.input, root, call.op, options);
+        };
       });
   define_collective(
       type, "reduce_scatter",
-      +[](const Group& group, handle output, handle input, handle counts, handle op,
-          Seconds timeout) {
-        return collective(group, "reduce_scatter", [&](const Arguments& in) {
-          return input.is_none() ? group.reduce_scatter(in.blocks(output, counts, write, "output"),
-                                                        in.op(op), within(timeout))
-                                 : group.reduce_scatter(in.array(output, write, "output"),
-                                                        in.blocks(input, counts, read, "input"),
-                                                        in.op(op), within(timeout));
-        });
+      +[](Arguments& in, handle output, handle input, handle counts, handle given_op) -> Call {
+        const ReduceOp op = op_of(in, given_op);
+        if (input.is_none()) {
+          const Blocks data = blocks_of(in, output, counts, write, "output");
+          return [=](const Group& group, const CallOptions& options) {
+            return group.reduce_scatter(data, op, options);
+          };
+        }
+        const Buffer to = in.array(output, write, "output");
+        const Blocks from = blocks_of(in, input, counts, read, "input");
+        return [=](const Group& group, const CallOptions& options) {
+          return group.reduce_scatter(to, from, op, options);
+        };
       });
 }
 
-void bind_movements(nb::class_<Group>& type) {
+void bind_movements(GroupClass& type) {
   define_collective(
-      type, "barrier",
-      +[](const Group& group, Seconds timeout) { return Pending(group.barrier(within(timeout))); });
-  define_collective(
-      type, "broadcast", +[](const Group& group, handle data, int root, Seconds timeout) {
-        return collective(group, "broadcast", [&](const Arguments& in) {
-          return group.broadcast(in.array(data, group.rank() == root ? read : write, "data"), root,
-                                 within(timeout));
-        });
+      type, "barrier", +[](Arguments& /*in*/) -> Call {
+        return
+            [](const Group& group, const CallOptions& options) { return group.barrier(options); };
       });
   define_collective(
-      type, "all_gather",
-      +[](const Group& group, handle output, handle input, handle counts, Seconds timeout) {
-        return collective(group, "all_gather", [&](const Arguments& in) {
-          const Blocks blocks = in.blocks(output, counts, write, "output");
-          return input.is_none()
-                     ? group.all_gather(blocks, within(timeout))
-                     : group.all_gather(blocks, in.array(input, read, "input"), within(timeout));
-        });
+      type, "broadcast", +[](Arguments& in, handle data, handle given_root) -> Call {
+        const int root = integer_of<int>(given_root, "root");
+        const Buffer buffer = in.array(data, in.group.rank() == root ? read : write, "data");
+        return [=](const Group& group, const CallOptions& options) {
+          return group.broadcast(buffer, root, options);
+        };
+      });
+  define_collective(
+      type, "all_gather", +[](Arguments& in, handle output, handle input, handle counts) -> Call {
+        const Blocks to = blocks_of(in, output, counts, write, "output");
+        const auto from =
+            input.is_none() ? std::nullopt : std::optional(in.array(input, read, "input"));
+        return [=](const Group& group, const CallOptions& options) {
+          return from ? group.all_gather(to, *from, options) : group.all_gather(to, options);
+        };
       });
   define_collective(
       type, "gather",
-      +[](const Group& group, handle output, handle input, handle counts, int root,
-          Seconds timeout) {
-        return collective(group, "gather", [&](const Arguments& in) {
-          return group.gather(in.root_blocks(output, counts, root, write, "output"),
-                              in.array(input, read, "input"), root, within(timeout));
-        });
+      +[](Arguments& in, handle output, handle input, handle counts, handle given_root) -> Call {
+        const int root = integer_of<int>(given_root, "root");
+        const Blocks to = root_blocks_of(in, output, counts, root, write, "output");
+        const Buffer from = in.array(input, read, "input");
+        return [=](const Group& group, const CallOptions& options) {
+          return group.gather(to, from, root, options);
+        };
       });
   define_collective(
       type, "scatter",
-      +[](const Group& group, handle output, handle input, handle counts, int root,
-          Seconds timeout) {
-        return collective(group, "scatter", [&](const Arguments& in) {
-          return group.scatter(in.array(output, write, "output"),
-                               in.root_blocks(input, counts, root, read, "input"), root,
-                               within(timeout));
-        });
+      +[](Arguments& in, handle output, handle input, handle counts, handle given_root) -> Call {
+        const int root = integer_of<int>(given_root, "root");
+        const Buffer to = in.array(output, write, "output");
+        const Blocks from = root_blocks_of(in, input, counts, root, read, "input");
+        return [=](const Group& group, const CallOptions& options) {
+          return group.scatter(to, from, root, options);
+        };
       });
   define_collective(
       type, "all_to_all",
-      +[](const Group& group, handle output, handle input, handle output_counts,
-          handle input_counts, Seconds timeout) {
-        return collective(group, "all_to_all", [&](const Arguments& in) {
-          if (input.is_none() && !input_counts.is_none()) {
-            refuse("there are `input_counts`, but no `input`");
-          }
-          const Blocks blocks = in.blocks(output, output_counts, write, "output");
-          return group.all_to_all(
-              blocks, input.is_none() ? blocks : in.blocks(input, input_counts, read, "input"),
-              within(timeout));
-        });
+      +[](Arguments& in, handle output, handle input, handle output_counts,
+          handle input_counts) -> Call {
+        if (input.is_none() && !input_counts.is_none()) {
+          refuse("there are `input_counts`, but no `input`");
+        }
+        const Blocks to = blocks_of(in, output, output_counts, write, "output");
+        const Blocks from =
+            input.is_none() ? to : blocks_of(in, input, input_counts, read, "input");
+        return [=](const Group& group, const CallOptions& options) {
+          return group.all_to_all(to, from, options);
+        };
       });
 }
 
-void bind_coalesced(nb::class_<Group>& type) {
+void bind_coalesced(GroupClass& type) {
   define_collective(
-      type, "all_reduce_coalesced",
-      +[](const Group& group, handle data, handle op, Seconds timeout) {
-        return collective(group, "all_reduce_coalesced", [&](const Arguments& in) {
-          return group.all_reduce_coalesced(in.list(data, write, "data"), in.op(op),
-                                            within(timeout));
-        });
+      type, "all_reduce_coalesced", +[](Arguments& in, handle data, handle given_op) -> Call {
+        const BufferList list = list_of(in, data, write, "data");
+        const ReduceOp op = op_of(in, given_op);
+        return [=](const Group& group, const CallOptions& options) {
+          return group.all_reduce_coalesced(list, op, options);
+        };
       });
   define_collective(
       type, "reduce_coalesced",
-      +[](const Group& group, handle data, int root, handle op, Seconds timeout) {
-        return collective(group, "reduce_coalesced", [&](const Arguments& in) {
-          return group.reduce_coalesced(in.list(data, group.rank() == root ? write : read, "data"),
-                                        root, in.op(op), within(timeout));
-        });
+      +[](Arguments& in, handle data, handle given_root, handle given_op) -> Call {
+        const int root = integer_of<int>(given_root, "root");
+        const BufferList list = list_of(in, data, in.group.rank() == root ? write : read, "data");
+        const ReduceOp op = op_of(in, given_op);
+        return [=](const Group& group, const CallOptions& options) {
+          return group.reduce_coalesced(list, root, op, options);
+        };
       });
   define_collective(
-      type, "broadcast_coalesced", +[](const Group& group, handle data, int root, Seconds timeout) {
-        return collective(group, "broadcast_coalesced", [&](const Arguments& in) {
-          return group.broadcast_coalesced(
-              in.list(data, group.rank() == root ? read : write, "data"), root, within(timeout));
-        });
+      type, "broadcast_coalesced", +[](Arguments& in, handle data, handle given_root) -> Call {
+        const int root = integer_of<int>(given_root, "root");
+        const BufferList list = list_of(in, data, in.group.rank() == root ? read : write, "data");
+        return [=](const Group& group, const CallOptions& options) {
+          return group.broadcast_coalesced(list, root, options);
+        };
       });
   define_collective(
-      type, "all_gather_coalesced",
-      +[](const Group& group, handle outputs, handle inputs, Seconds timeout) {
-        return collective(group, "all_gather_coalesced", [&](const Arguments& in) {
-          return group.all_gather_coalesced(in.list(outputs, write, "outputs"),
-                                            in.list(inputs, read, "inputs"), within(timeout));
-        });
+      type, "all_gather_coalesced", +[](Arguments& in, handle outputs, handle inputs) -> Call {
+        const BufferList to = list_of(in, outputs, write, "outputs");
+        const ConstBufferList from = list_of(in, inputs, read, "inputs");
+        return [=](const Group& group, const CallOptions& options) {
+          return group.all_gather_coalesced(to, from, options);
+        };
       });
   define_collective(
       type, "reduce_scatter_coalesced",
-      +[](const Group& group, handle outputs, handle inputs, handle op, Seconds timeout) {
-        return collective(group, "reduce_scatter_coalesced", [&](const Arguments& in) {
-          return group.reduce_scatter_coalesced(in.list(outputs, write, "outputs"),
-                                                in.list(inputs, read, "inputs"), in.op(op),
-                                                within(timeout));
-        });
+      +[](Arguments& in, handle outputs, handle inputs, handle given_op) -> Call {
+        const BufferList to = list_of(in, outputs, write, "outputs");
+        const ConstBufferList from = list_of(in, inputs, read, "inputs");
+        const ReduceOp op = op_of(in, given_op);
+        return [=](const Group& group, const CallOptions& options) {
+          return group.reduce_scatter_coalesced(to, from, op, options);
+        };
       });
 }
 
@@ -249,10 +228,10 @@ nb::tuple parts_of(const ReduceOp& op) {
 
 }  // namespace
 
-void bind_collectives(nb::module_& module, nb::class_<Group>& group) {
-  bind_reductions(group);
-  bind_movements(group);
-  bind_coalesced(group);
+void bind_collectives(nb::module_& module, GroupClass& type) {
+  bind_reductions(type);
+  bind_movements(type);
+  bind_coalesced(type);
   module.def("parse_op", [](std::string_view text) { return parts_of(ReduceOp::parse(text)); });
   module.def("unbox_op", [](const nb::bytes& boxed) {
     return parts_of(ReduceOp::unbox({static_cast<const std::byte*>(boxed.data()), boxed.size()}));

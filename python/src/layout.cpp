@@ -43,6 +43,16 @@ struct Runs {
   std::vector<Dimension> outer;  ///< The innermost first.
 };
 
+/// The first byte of a layout that has elements, and the byte after its last.
+std::pair<const std::byte*, const std::byte*> bounds_of(const Layout& layout) noexcept {
+  std::pair<const std::byte*, const std::byte*> bounds(layout.data,
+                                                       layout.data + layout.type.size());
+  for (const auto [size, stride] : layout.dimensions) {
+    (stride < 0 ? bounds.first : bounds.second) += static_cast<std::ptrdiff_t>(size - 1) * stride;
+  }
+  return bounds;
+}
+
 }  // namespace
 
 std::size_t Layout::count() const noexcept {
@@ -57,6 +67,36 @@ bool Layout::repeats_elements() const noexcept {
   return count() > 0 && std::ranges::any_of(dimensions, [](Dimension each) {
            return each.size > 1 && each.stride == 0;
          });
+}
+
+bool Layout::overlaps(const Layout& other) const {
+  if (device != Device() || other.device != Device() || count() == 0 || other.count() == 0) {
+    return false;
+  }
+  const auto [begin, end] = bounds_of(*this);
+  const auto [other_begin, other_end] = bounds_of(other);
+  if (end <= other_begin || other_end <= begin) {
+    return false;
+  }
+  if (begin == other_begin || end == other_end) {
+    return true;
+  }
+  // They may be interleaved, as two columns of a grid are.
+  const Runs own_runs(*this);
+  std::vector<const std::byte*> ends;
+  auto collect = [&](const std::byte* run) { ends.push_back(run + own_runs.bytes); };
+  Runs::for_each(own_runs.outer, data, collect);
+  std::ranges::sort(ends);
+
+  const Runs other_runs(other);
+  bool has_overlap = false;
+  auto compare = [&](const std::byte* run) {
+    const auto next = std::ranges::upper_bound(ends, run);
+    has_overlap =
+        has_overlap || (next != ends.end() && *next - own_runs.bytes < run + other_runs.bytes);
+  };
+  Runs::for_each(other_runs.outer, other.data, compare);
+  return has_overlap;
 }
 
 std::optional<Buffer> Layout::as_buffer() const {

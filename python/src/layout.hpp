@@ -18,6 +18,8 @@ struct Layout {
   [[nodiscard]] std::size_t count() const noexcept;
   /// Whether it is plain that two elements share their memory.
   [[nodiscard]] bool repeats_elements() const noexcept;
+  /// Whether the two have a byte of host memory in common.
+  [[nodiscard]] bool overlaps(const Layout& other) const;
   /// Nothing unless it is contiguous, or made of evenly spaced rows.
   [[nodiscard]] std::optional<Buffer> as_buffer() const;
 

@@ -4,6 +4,7 @@
 #include "python/src/dlpack.hpp"
 
 #include <bit>
+#include <limits>
 
 namespace antiphon::python {
 namespace {
@@ -17,15 +18,6 @@ std::optional<DataType> number_type(dtype_code code, std::size_t bytes) {
   return found != number_kinds.end() ? std::optional(found->type) : std::nullopt;
 }
 
-/// Whether a format of the module `struct` has a Python object or a pointer. Names are in colons.
-bool has_addresses(std::string_view format) {
-  bool is_name = false;
-  return std::ranges::any_of(format, [&](char letter) {
-    is_name = is_name != (letter == ':');
-    return !is_name && (letter == 'O' || letter == 'P' || letter == '&');
-  });
-}
-
 /// Anything but a number in this machine's byte order can be moved, and not reduced.
 ElementType type_of(std::string_view format, std::size_t bytes) {
   static_assert(std::endian::native == std::endian::little);
@@ -33,6 +25,9 @@ ElementType type_of(std::string_view format, std::size_t bytes) {
   const auto is_one_of = [&](std::string_view letters) {
     return plain.size() == 1 && letters.find(plain) != std::string_view::npos;
   };
+  if (plain == "B" && bytes != 1) {  // The format of ctypes' unions and packed structures.
+    return ElementType::opaque(static_cast<std::uint32_t>(bytes), format);
+  }
   const auto type = is_one_of("efd")                 ? number_type(dtype_code::Float, bytes)
                     : is_one_of("bhilqn")            ? number_type(dtype_code::Int, bytes)
                     : is_one_of("BHILQNc")           ? number_type(dtype_code::UInt, bytes)
@@ -58,23 +53,26 @@ void set_dimensions(Layout& layout, int count, const Integer* sizes, const Integ
 }  // namespace
 
 void Loans::Release::operator()(Py_buffer* view) const noexcept {
-  PyBuffer_Release(view);
+  outlasting_python([view] {
+    PyBuffer_Release(view);
+    return true;
+  });
   delete view;
 }
 
 Buffer Loans::add(nb::handle array, Use use, std::string_view name) {
   Layout layout = borrow(array, use, name);
-  if (const auto buffer = layout.as_buffer()) {
-    return *buffer;
+  std::optional<Buffer> buffer = layout.as_buffer();
+  std::unique_ptr<std::byte[]> copy;
+  if (!buffer) {
+    if (layout.device != Device()) {
+      refuse("`{}` is on a GPU, and neither contiguous nor made of evenly spaced rows", name);
+    }
+    copy = std::make_unique_for_overwrite<std::byte[]>(layout.count() * layout.type.size());
+    buffer.emplace(copy.get(), layout.count(), layout.type);
   }
-  if (layout.device != Device()) {
-    refuse("`{}` is on a GPU, and neither contiguous nor made of evenly spaced rows", name);
-  }
-  auto packed = std::make_unique_for_overwrite<std::byte[]>(layout.count() * layout.type.size());
-  layout.pack(packed.get());
-  const Buffer buffer(packed.get(), layout.count(), layout.type);
-  copies_.push_back({std::move(layout), std::move(packed), use});
-  return buffer;
+  arrays_.push_back({std::move(layout), std::move(copy), use});
+  return *buffer;
 }
 
 std::pair<Buffer, std::vector<std::size_t>> Loans::add_with_shape(nb::handle array,
@@ -89,14 +87,42 @@ std::pair<Buffer, std::vector<std::size_t>> Loans::add_with_shape(nb::handle arr
   return {*buffer, shape};
 }
 
-void Loans::end(bool has_succeeded) noexcept {
-  for (const Copy& copy : copies_) {
-    if (has_succeeded && copy.use == Use::write) {
-      copy.original.unpack(copy.packed.get());
+bool Loans::has_copies() const noexcept {
+  return std::ranges::any_of(arrays_, [](const Array& array) { return array.copy != nullptr; });
+}
+
+bool Loans::writes_memory_of(const Loans& other) const {
+  return std::ranges::any_of(arrays_, [&](const Array& own) {
+    return own.use == Use::write && std::ranges::any_of(other.arrays_, [&](const Array& array) {
+             return own.layout.overlaps(array.layout);
+           });
+  });
+}
+
+void Loans::copy_in() const {
+  for (const Array& array : arrays_) {
+    if (array.copy) {
+      array.layout.pack(array.copy.get());
     }
   }
-  // To let go of an array can run any Python, and so other threads.
-  const Loans ended = std::exchange(*this, {});
+}
+
+void Loans::copy_back() const {
+  for (const Array& array : arrays_) {
+    if (array.copy && array.use == Use::write) {
+      array.layout.unpack(array.copy.get());
+    }
+  }
+}
+
+void Loans::release() noexcept {
+  Loans released = std::exchange(*this, {});
+  for (nb::object& object : released.kept_) {
+    outlasting_python([&] {
+      Py_DECREF(object.release().ptr());
+      return true;
+    });
+  }
 }
 
 Layout Loans::borrow(nb::handle array, Use use, std::string_view name) {
@@ -104,6 +130,9 @@ Layout Loans::borrow(nb::handle array, Use use, std::string_view name) {
                                                          : borrow_by_dlpack(array, name);
   if (layout.type.size() == 0) {
     refuse("`{}` has elements without a size", name);
+  }
+  if (layout.data == nullptr && layout.count() > 0) {
+    refuse("`{}` has elements, but no memory", name);
   }
   if (use == Use::write && layout.is_read_only) {
     refuse("`{}` is read-only, and the operation writes it", name);
@@ -117,20 +146,27 @@ Layout Loans::borrow(nb::handle array, Use use, std::string_view name) {
 Layout Loans::borrow_by_buffer_protocol(nb::handle array, std::string_view name) {
   Py_buffer& view = *views_.emplace_back(new Py_buffer{});
   if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_RECORDS_RO) != 0) {
+    const nb::python_error error;  // Takes the exception, before other calls can clear it.
+    if (!error.matches(PyExc_Exception)) {
+      throw nb::python_error(error);
+    }
     if (!nb::hasattr(array.type(), "__dlpack__") ||
         nb::hasattr(array.type(), "__array_interface__")) {
-      throw nb::python_error();
+      refuse("`{}` cannot be used as a buffer: {}", name, describe(error.value()));
     }
-    PyErr_Clear();  // As for an array that is on a GPU.
-    return borrow_by_dlpack(array, name);
+    return borrow_by_dlpack(array, name);  // As for an array that is on a GPU.
   }
   const std::string_view format = view.format != nullptr ? view.format : "B";
-  if (has_addresses(format)) {
-    refuse("`{}` holds Python objects or pointers, which mean nothing to another rank", name);
+  if (std::cmp_greater(view.itemsize, std::numeric_limits<std::uint32_t>::max())) {
+    refuse("`{}` has elements of 4 GiB or more", name);
   }
   Layout layout;
   layout.data = static_cast<std::byte*>(view.buf);
   layout.type = type_of(format, static_cast<std::size_t>(view.itemsize));
+  if (layout.type.data_type() == DataType::opaque &&
+      nb::cast<bool>(call_python("antiphon._arrays", "holds_pointers", array, format))) {
+    refuse("`{}` holds Python objects or pointers, which mean nothing to another rank", name);
+  }
   layout.is_read_only = view.readonly != 0;
   set_dimensions(layout, view.ndim, view.shape, view.strides, 1);
   return layout;
@@ -141,15 +177,19 @@ Layout Loans::borrow_by_dlpack(nb::handle array, std::string_view name) {
     refuse("`{}` is of the type {}, which has neither the buffer protocol nor DLPack", name,
            nb::inst_name(array).c_str());
   }
-  const auto [capsule, stream] = nb::cast<std::pair<nb::capsule, std::uintptr_t>>(
+  const auto [capsule, stream] = nb::cast<std::pair<nb::object, std::uintptr_t>>(
       call_python("antiphon._arrays", "export", array));
   keep(capsule);  // As long as it has not been consumed, it owns the tensor.
-  const auto* const versioned = std::string_view(capsule.name()) == "dltensor_versioned"
-                                    ? static_cast<const VersionedTensor*>(capsule.data())
-                                    : nullptr;
-  const auto& tensor = versioned != nullptr
-                           ? versioned->tensor
-                           : *static_cast<const nb::dlpack::dltensor*>(capsule.data());
+  const auto contents = [&capsule = capsule](const char* kind) {
+    return PyCapsule_IsValid(capsule.ptr(), kind) != 0 ? PyCapsule_GetPointer(capsule.ptr(), kind)
+                                                       : nullptr;
+  };
+  const auto* const versioned = static_cast<const VersionedTensor*>(contents("dltensor_versioned"));
+  const auto* const plain = static_cast<const nb::dlpack::dltensor*>(contents("dltensor"));
+  if (versioned != nullptr ? versioned->major != 1 : plain == nullptr) {
+    refuse("the `__dlpack__` of `{}` gave no unused capsule of DLPack 0 or 1", name);
+  }
+  const auto& tensor = versioned != nullptr ? versioned->tensor : *plain;
 
   Layout layout;
   switch (tensor.device.device_type) {

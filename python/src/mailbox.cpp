@@ -42,6 +42,18 @@ void post(std::function<void()> call) noexcept {
   }
 }
 
+void post_after(detail::State& state, std::function<void()> call) {
+  struct Poster final : detail::Listener {
+    void notify() noexcept override { post(std::move(call)); }
+    std::function<void()> call;
+  };
+  const auto poster = std::make_shared<Poster>();
+  poster->call = std::move(call);
+  if (!state.subscribe(poster)) {
+    poster->notify();
+  }
+}
+
 void call_back(std::uint64_t token, const nb::tuple& arguments) {
   call_python("antiphon._dispatch", "call_back", token, arguments);
 }

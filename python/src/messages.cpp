@@ -1,22 +1,24 @@
 #include "python/src/export.hpp"
-#include "python/src/pending.hpp"
-
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/variant.h>
+#include "python/src/submit.hpp"
 
 namespace antiphon::python {
 namespace {
 
-/// Nothing stands for any.
-using Sources = std::optional<std::variant<int, std::vector<int>>>;
-using Tags = std::optional<std::uint64_t>;
+using nb::handle;
 
-SourceFilter filter_of(const Sources& sources) {
-  return sources ? std::visit([](const auto& ranks) { return SourceFilter(ranks); }, *sources)
-                 : any_source;
+/// None stands for any rank.
+SourceFilter sources_of(handle given) {
+  if (given.is_none()) {
+    return any_source;
+  }
+  return is_list(given) ? SourceFilter(integers_of<int>(given, "source"))
+                        : SourceFilter(integer_of<int>(given, "source"));
 }
 
-TagFilter filter_of(Tags tag) { return tag ? TagFilter(Tag{*tag}) : any_tag; }
+Tag tag_of(handle given) { return Tag{integer_of<std::uint64_t>(given, "tag")}; }
+
+/// None stands for any tag.
+TagFilter tags_of(handle given) { return given.is_none() ? any_tag : TagFilter(tag_of(given)); }
 
 /// Gives the fields of the Python side's classes.
 struct Fields {
@@ -50,75 +52,79 @@ struct Fields {
   }
 };
 
-template <class Start>
-Pending with_arrays(const char* name, Start start) {
-  return Pending::starting(
-      name,
-      [&](Loans& loans) {
-        const auto future = start(loans);
-        return Pending(future, std::move(loans), Fields());
-      },
-      make_failed_future<>);
+Call convert_send(Arguments& in, handle data, handle given_to, handle given_tag) {
+  const int to = in.destinations.emplace_back(integer_of<int>(given_to, "to"));
+  const Tag tag = tag_of(given_tag);
+  if (!is_list(data)) {
+    const Buffer buffer = in.array(data, Loans::Use::read, "data");
+    return [=](const Group& group, const CallOptions& options) {
+      return group.send(buffer, to, tag, options);
+    };
+  }
+  Parts parts;
+  for (const handle part : data) {
+    parts.add(in.array(part, Loans::Use::read, "data"));
+  }
+  return [=](const Group& group, const CallOptions& options) {
+    return group.send(parts, to, tag, options);
+  };
 }
 
-Pending send(const Group& group, nb::handle data, int to, std::uint64_t tag, Seconds timeout) {
-  return with_arrays("send", [&](Loans& loans) {
-    if (!nb::isinstance<nb::tuple>(data) && !nb::isinstance<nb::list>(data)) {
-      return group.send(loans.add(data, Loans::Use::read, "data"), to, Tag{tag}, within(timeout));
-    }
-    Parts parts;
-    for (const nb::handle part : data) {
-      parts.add(loans.add(part, Loans::Use::read, "data"));
-    }
-    return group.send(std::move(parts), to, Tag{tag}, within(timeout));
-  });
+Call convert_receive(Arguments& in, handle data, handle source, handle tag) {
+  return {[buffer = in.array(data, Loans::Use::write, "data"), from = sources_of(source),
+           tags = tags_of(tag)](const Group& group, const CallOptions& options) {
+            return group.recv(buffer, from, tags, options);
+          },
+          Fields()};
 }
 
-Pending receive(const Group& group, nb::handle data, const Sources& from, Tags tag,
-                Seconds timeout) {
-  return with_arrays("recv", [&](Loans& loans) {
-    return group.recv(loans.add(data, Loans::Use::write, "data"), filter_of(from), filter_of(tag),
-                      within(timeout));
-  });
-}
-
-Pending exchange(const Group& group,
-                 const std::vector<std::tuple<nb::object, int, std::uint64_t>>& sends,
-                 const std::vector<std::tuple<nb::object, Sources, Tags>>& receives,
-                 Seconds timeout) {
-  return with_arrays("batch_send_recv", [&](Loans& loans) {
-    Batch batch;
-    for (const auto& [data, to, tag] : sends) {
-      batch.send(loans.add(data, Loans::Use::read, "data"), to, Tag{tag});
-    }
-    for (const auto& [data, from, tag] : receives) {
-      batch.recv(loans.add(data, Loans::Use::write, "data"), filter_of(from), filter_of(tag));
-    }
-    return group.batch_send_recv(batch, within(timeout));
-  });
+/// Each send and receive is a tuple of its data, its peer and its tag.
+Call convert_batch(Arguments& in, handle sends, handle receives) {
+  Batch batch;
+  for (const handle send : sends) {
+    const int to = in.destinations.emplace_back(integer_of<int>(send[1], "to"));
+    batch.send(in.array(send[0], Loans::Use::read, "data"), to, tag_of(send[2]));
+  }
+  for (const handle receive : receives) {
+    batch.recv(in.array(receive[0], Loans::Use::write, "data"), sources_of(receive[1]),
+               tags_of(receive[2]));
+    in.is_batch = true;
+  }
+  return {[=](const Group& group, const CallOptions& options) {
+            return group.batch_send_recv(batch, options);
+          },
+          Fields()};
 }
 
 template <auto Method>
-Pending match(const Group& group, const Sources& from, Tags tag, Seconds timeout) {
-  return Pending((group.*Method)(filter_of(from), filter_of(tag), within(timeout)), {}, Fields());
+Call convert_match(Arguments& /*in*/, handle source, handle tag) {
+  return {[from = sources_of(source), tags = tags_of(tag)](const Group& group,
+                                                           const CallOptions& options) {
+            return (group.*Method)(from, tags, options);
+          },
+          Fields()};
 }
 
 }  // namespace
 
-void bind_messages(nb::module_& module, nb::class_<Group>& group) {
+void bind_messages(nb::module_& module, GroupClass& type) {
   module.attr("NO_RANK") = no_rank;
-  define(group, "send", send);
-  define(group, "recv", receive);
-  define(group, "batch_send_recv", exchange);
-  define(group, "recv_message", match<&Group::recv_message>);
-  define(group, "probe", match<&Group::probe>);
-  define(group, "discard", match<&Group::discard>);
+  define_operation(type, "send", CallKind::other, convert_send);
+  define_operation(type, "recv", CallKind::other, convert_receive);
+  define_operation(type, "batch_send_recv", CallKind::other, convert_batch);
+  define_operation(type, "recv_message", CallKind::other, convert_match<&Group::recv_message>);
+  define_operation(type, "probe", CallKind::other, convert_match<&Group::probe>);
+  define_operation(type, "discard", CallKind::other, convert_match<&Group::discard>);
   define(
-      group, "recv_stream", +[](const Group& self, const Sources& from, Tags tag, Seconds timeout) {
-        return self.recv_stream(filter_of(from), filter_of(tag), within(timeout));
+      type, "recv_stream", +[](const Group& self, handle source, handle tag, handle timeout) {
+        return self.recv_stream(sources_of(source), tags_of(tag), {.timeout = timeout_of(timeout)});
       });
   nb::class_<MessageStream>(module, "MessageStream")
-      .def("next", [](const MessageStream& stream) { return Pending(stream.next(), {}, Fields()); })
+      .def("next",
+           [](const MessageStream& stream) {
+             finish_watched_requests();  // A cancelled receive gives its message back first.
+             return Pending(stream.next(), {}, Fields());
+           })
       .def("stop", &MessageStream::stop);
 }
 

@@ -1,7 +1,7 @@
 #include <antiphon/build_info.hpp>
 #include <antiphon/cuda.hpp>
 
-#include "python/src/bindings.hpp"
+#include "python/src/queue.hpp"
 
 namespace antiphon::python {
 namespace {
@@ -25,7 +25,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("cuda_device_count", cuda_device_count);
   bind_mailbox(module);
   bind_pending(module);
-  nb::class_<Group> group(module, "Group");
+  const nb::class_<Group> library_group(module, "LibraryGroup");
+  GroupClass group(module, "Group");
   bind_groups(group);
   bind_collectives(module, group);
   bind_messages(module, group);

@@ -1,81 +1,68 @@
 #pragma once
 
-#include "python/src/bindings.hpp"
-#include "python/src/loans.hpp"
+#include "python/src/queue.hpp"
 
 namespace antiphon::python {
 
-/// A future of any type, with the arrays of its operation. If it is dropped, they outlive it.
+/// Python's handle of a request. If it is dropped, the request's arrays outlive it.
 class Pending {
  public:
-  /// `Convert` turns the value into a Python object.
+  /// For an operation that has started. `Convert` turns the value into a Python object.
   template <class T, class Convert = std::identity>
   Pending(const Future<T>& future, Loans loans = {}, Convert /*convert*/ = {})
-      : state_(detail::Access::state(future)), loans_(std::move(loans)) {
-    take_ = [](detail::State& state) -> nb::object {
-      [[maybe_unused]] auto value = static_cast<detail::ValueState<T>&>(state).take();
-      if constexpr (std::is_void_v<T>) {
-        return nb::none();
-      } else {
-        return nb::cast(Convert()(std::move(value)));
-      }
-    };
-  }
+      : Pending(detail::Access::state(future), take_value<T, Convert>, std::move(loans)) {}
+  /// `is_batch` says that it is a `batch_send_recv` with receives.
+  Pending(std::shared_ptr<Request> request, std::shared_ptr<Queue> queue, bool is_batch) noexcept
+      : request_(std::move(request)), queue_(std::move(queue)), is_batch_(is_batch) {}
   Pending(Pending&&) noexcept = default;
   Pending& operator=(Pending&&) = delete;
   ~Pending();
 
-  /// The operation that `start(loans)` begins. If that throws, nothing has begun, and `fail(error)`
-  /// gives the future.
-  template <class Start, class Fail>
-  static Pending starting(const char* operation, Start start, Fail fail) {
-    try {
-      Loans loans;
-      return start(loans);
-    } catch (const Error& error) {
-      return fail(Error(error.code(), operation, error.reason()));
-    } catch (const nb::python_error& error) {
-      if (!error.matches(PyExc_Exception)) {
-        throw;
-      }
-      return fail(Error(ErrorCode::invalid_argument, operation, nb::str(error.value()).c_str()));
-    } catch (const nb::cast_error&) {
-      return fail(Error(ErrorCode::invalid_argument, operation, "a number is out of range"));
-    }
-  }
-
+  /// Whether it has completed, for the package's own use.
+  [[nodiscard]] bool poll();
+  /// The same for the program, which may use a receive's message once this has returned true.
   [[nodiscard]] bool done();
   /// Returns whether it has completed in time.
-  [[nodiscard]] bool wait(Seconds timeout);
-  /// Once it has completed: the value, or else it throws.
+  [[nodiscard]] bool wait(nb::handle timeout);
+
+  // Once it has completed.
+
+  /// The value, or else it throws.
   [[nodiscard]] nb::object value();
-  void cancel() const { state_->cancel(); }
-  /// Once it has completed: a message that nobody has looked at can be received again.
-  void give_back() const { state_->give_back(nullptr); }
+  [[nodiscard]] bool has_failed() const noexcept;
+  /// Whether it has consumed a message.
+  [[nodiscard]] bool has_message() const noexcept { return is_receive() && !has_failed(); }
+  /// Says that its failure, now or later, needs no warning.
+  void dismiss_failure() noexcept { is_failure_seen_ = true; }
+  /// Warns of a failure that nobody has seen, once.
+  void report_unseen_failure();
+
+  /// A receive then fails, and its message can be received again, unless the program has it.
+  void cancel();
+  /// Cancels a receive and waits for that. Does nothing to other operations.
+  void abandon_receive() noexcept;
   /// Has the Python side's callback `token` called when it has completed.
   void notify(std::uint64_t token) const;
-  [[nodiscard]] Pending order(std::uintptr_t stream) const;
+  /// Nothing unless it is an operation on a GPU that started at its call.
+  [[nodiscard]] std::optional<Pending> order(std::uintptr_t stream) const;
+  /// Identifies the runtime.
+  [[nodiscard]] std::uintptr_t host() const noexcept;
 
  private:
-  std::shared_ptr<detail::State> state_;
-  Loans loans_;
-  nb::object (*take_)(detail::State&);
-  nb::object value_;
-  bool is_taking_ = false;
-};
+  Pending(std::shared_ptr<detail::State> state, Take take, Loans loans);
 
-/// Defines a collective of `Group`. One whose arguments cannot be converted still takes its turn.
-template <class... Arguments>
-void define_collective(nb::class_<Group>& type, const char* name,
-                       Pending (*function)(const Group&, Arguments...)) {
-  type.def(
-      name,
-      [name, function](const Group& group, std::conditional_t<true, nb::handle, Arguments>... all) {
-        return Pending::starting(
-            name, [&](Loans&) { return function(group, converted<Arguments>(all)...); },
-            [&](const Error& error) { return group.refuse(error); });
-      },
-      (static_cast<void>(sizeof(Arguments)), nb::arg().none())...);
-}
+  /// The state that becomes ready when the request has completed.
+  [[nodiscard]] detail::State& completion() const noexcept;
+  [[nodiscard]] bool is_receive() const noexcept;
+
+  std::shared_ptr<Request> request_;
+  std::shared_ptr<Queue> queue_;  ///< Later calls on the same key must find this request in it.
+  nb::object value_;
+  bool is_batch_ = false;
+  bool is_taking_ = false;
+  bool is_seen_ = false;  ///< The program knows that it has completed.
+  bool is_failure_seen_ = false;
+  bool has_wait_failed_ = false;  ///< A wait has timed out, or was interrupted.
+};
 
 }  // namespace antiphon::python

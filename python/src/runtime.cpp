@@ -1,12 +1,11 @@
-#include "python/src/bindings.hpp"
 #include "python/src/export.hpp"
-#include "python/src/loans.hpp"
+#include "python/src/numbers.hpp"
+#include "python/src/queue.hpp"
+#include "python/src/warnings.hpp"
 
 #if ANTIPHON_WITH_MPI
 #include <antiphon/mpi.hpp>
 #endif
-
-#include <fmt/format.h>
 
 #include <future>
 #include <sstream>
@@ -48,35 +47,39 @@ class StoreInPython final : public Store {
  private:
   template <class Call>
   std::invoke_result_t<Call> call(Call function) {
-    const nb::gil_scoped_acquire acquired;
+    const PyGILState_STATE before = outlasting_python(PyGILState_Ensure);
+    const auto restore = [](const PyGILState_STATE* state) { PyGILState_Release(*state); };
+    const std::unique_ptr<const PyGILState_STATE, decltype(restore)> acquired(&before);
     try {
       if (PyErr_CheckSignals() != 0) {
         throw nb::python_error();
       }
-      return function();
+      return outlasting_python(function);
     } catch (const nb::python_error&) {
       raised = raised ? raised : std::current_exception();
       throw Error(ErrorCode::exception, "launch", "the store has raised an exception");
+    } catch (const nb::cast_error&) {
+      refuse(
+          "`store` has returned a wrong type: `insert` gives a bool, `get` bytes or None, and "
+          "`local_address` a str");
     }
   }
 
   nb::handle store_;
 };
 
-template <class Enum>
-Enum named(std::string_view option, std::string_view name,
-           std::initializer_list<std::string_view> names) {
-  const auto* const found = std::ranges::find(names, name);
-  if (found == names.end()) {
-    refuse("`{}` is \"{}\"; expected one of {}", option, name, fmt::join(names, ", "));
-  }
-  return static_cast<Enum>(found - names.begin());
-}
-
+/// `given` has been checked by the Python side, which gives choices as numbers and text as bytes.
 RuntimeOptions options_of(const nb::dict& given) {
   const auto get = [&]<class T>(const char* name, std::optional<T>& field) {
-    if (!nb::try_cast(given[name], field)) {
-      refuse("`{}` cannot be {}", name, nb::repr(given[name]).c_str());
+    if (!given.contains(name)) {
+      field.reset();
+    } else if constexpr (std::same_as<T, std::string>) {
+      const auto bytes = nb::cast<nb::bytes>(given[name]);
+      field.emplace(bytes.c_str(), bytes.size());
+    } else if constexpr (std::is_enum_v<T>) {
+      field = static_cast<T>(nb::cast<int>(given[name]));
+    } else {
+      field = nb::cast<T>(given[name]);
     }
     return field;
   };
@@ -86,13 +89,8 @@ RuntimeOptions options_of(const nb::dict& given) {
   options.launch_timeout = timeout_of(get("launch_timeout", seconds));
   options.shutdown_timeout = timeout_of(get("shutdown_timeout", seconds));
   options.heartbeat_timeout = timeout_of(get("heartbeat_timeout", seconds));
-  std::optional<std::string> name;
-  if (get("transport", name)) {
-    options.transport = named<TransportKind>("transport", *name, {"auto", "shm", "mpi", "tcp"});
-  }
-  if (get("log_level", name)) {
-    options.log_level = named<LogLevel>("log_level", *name, {"info", "warning", "off"});
-  }
+  get("transport", options.transport);
+  get("log_level", options.log_level);
   get("inline_bytes", options.inline_bytes);
   get("backlog_bytes", options.backlog_bytes);
   get("max_message_bytes", options.max_message_bytes);
@@ -121,6 +119,31 @@ Runtime launch_at_store(const nb::dict& given, nb::handle store) {
   } catch (const Error&) {
     std::rethrow_exception(adapter->raised ? adapter->raised : std::current_exception());
   }
+}
+
+/// The MPI library that this build was compiled for. It makes no call, which could go to another.
+std::optional<std::string> mpi_library() {
+#if !ANTIPHON_WITH_MPI
+  return std::nullopt;
+#elif defined(OPEN_MPI)
+  return fmt::format("Open MPI {}.{}.{}", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
+                     OMPI_RELEASE_VERSION);
+#elif defined(MPICH_VERSION)
+  return "MPICH " MPICH_VERSION;
+#else
+  return "an MPI library of unknown name";
+#endif
+}
+
+/// Whether the MPI library that this module calls is between MPI_Init and MPI_Finalize.
+bool is_mpi_running() {
+  int is_initialised = 0;
+  int is_finalised = 0;
+#if ANTIPHON_WITH_MPI
+  MPI_Initialized(&is_initialised);
+  MPI_Finalized(&is_finalised);
+#endif
+  return is_initialised != 0 && is_finalised == 0;
 }
 
 /// On the calling thread, which MPI may insist on. `communicator` is a Fortran handle.
@@ -156,19 +179,14 @@ nb::object allocate(const Runtime& runtime, std::size_t bytes) {
   return export_array(*memory, owner);
 }
 
-/// Names and reasons may have been cut in the middle of a character.
-nb::object text_of(const std::string& text) {
-  return nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
-}
-
 nb::list flight_record(const Runtime& runtime) {
   nb::list records;
   for (const OperationRecord& each : runtime.flight_record()) {
-    records.append(nb::make_tuple(text_of(each.call), each.operation, each.key, each.number,
+    records.append(nb::make_tuple(each.call, each.operation, each.key, each.number,
                                   std::chrono::duration<double>(each.duration).count(),
                                   each.pending,
                                   each.error ? python_error_for(*each.error) : nb::none(),
-                                  text_of((std::ostringstream() << each).str())));
+                                  (std::ostringstream() << each).str()));
   }
   return records;
 }
@@ -179,11 +197,13 @@ void bind_runtime(nb::module_& module) {
   module.def("launch", launch_attentively);
   module.def("launch_at_store", launch_at_store);
   module.def("launch_by_mpi", launch_by_mpi, nb::arg(), nb::arg().none());
+  module.def("mpi_library", mpi_library);
+  module.def("is_mpi_running", is_mpi_running);
   nb::class_<Runtime> runtime(module, "Runtime");
   runtime.def("world", &Runtime::world)
       .def("allocate", allocate)
-      .def("transport_to", &Runtime::transport_to)
-      .def("transport_reason", &Runtime::transport_reason)
+      .def("enable_warnings",
+           [](const Runtime& self, bool is_enabled) { enable_warnings(self.world(), is_enabled); })
       .def("flight_record", flight_record)
       .def("counters", [](const Runtime& self) {
         const Counters all = self.counters();
@@ -194,7 +214,16 @@ void bind_runtime(nb::module_& module) {
                               all.nccl_operations);
       });
   define(
+      runtime, "transport_to", +[](const Runtime& self, nb::handle rank) {
+        return self.transport_to(integer_of<int>(rank, "rank"));
+      });
+  define(
+      runtime, "transport_reason", +[](const Runtime& self, nb::handle rank) {
+        return self.transport_reason(integer_of<int>(rank, "rank"));
+      });
+  define(
       runtime, "shutdown", +[](Runtime& self, Seconds timeout) {
+        Queue::advance_all();  // A deferred send whose data is ready is delivered too.
         const WithoutGil released;
         timeout ? self.shutdown(*timeout_of(timeout)) : self.shutdown();
       });

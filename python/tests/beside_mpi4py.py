@@ -16,3 +16,10 @@ assert MPI.COMM_WORLD.allreduce(1) == world.size == pending.result()[-1]
 half = MPI.COMM_WORLD.Split(world.rank % 2, -world.rank)
 own = antiphon.launch(comm=half).world
 assert (own.rank, own.all_reduce(np.ones(1)).result()) == (half.rank, half.size)
+
+try:
+    antiphon.launch(comm=MPI.COMM_NULL)
+except antiphon.InvalidArgumentError:
+    pass
+else:
+    raise AssertionError("a null communicator was accepted")

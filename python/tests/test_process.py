@@ -1,7 +1,11 @@
 """How a program begins and ends."""
 
+import datetime
+import math
 import signal
+import sys
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -139,7 +143,89 @@ def test_ranks_can_meet_at_a_store_whose_exceptions_come_through():
         antiphon.launch(rank=0, world_size=2, store={})
 
 
-@pytest.mark.parametrize("option", [{"transport": "pigeon"}, {"inline_bytes": -1}, {"rank": 0}])
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"transport": "pigeon"},
+        {"log_level": 1},
+        {"inline_bytes": -1},
+        {"backlog_bytes": 1.5},
+        {"rank": 0},
+        {"master_port": "29500"},
+        {"timeout": math.nan},
+        {"timeout": -1},
+        {"launch_timeout": 0},
+        {"shutdown_timeout": -1},
+        {"heartbeat_timeout": "5"},
+        {"tls": "no"},
+        {"trace_directory": "a\0b"},
+        {"trace_directory": False},
+        {"job_name": "\ud800"},
+        {"secret": 1234},
+        {"comm": "world"},
+    ],
+    ids=ascii,
+)
 def test_a_bad_option_is_named(option):
-    with pytest.raises(antiphon.InvalidArgumentError, match=next(iter(option))):
+    with pytest.raises(antiphon.Error, match=next(iter(option))) as caught:
         antiphon.launch(**option)
+    assert isinstance(caught.value, antiphon.InvalidArgumentError) or "comm" in option
+
+
+def test_options_are_taken_in_any_plain_form(tmp_path):
+    folder = tmp_path / "traces\udcff"
+    with antiphon.launch(
+        transport=" TCP",
+        log_level="Off",
+        timeout=datetime.timedelta(minutes=1),
+        heartbeat_timeout=math.inf,
+        inline_bytes=np.int64(1024),
+        tls=0,
+        trace_directory=folder,
+    ) as runtime:
+        runtime.world.barrier().wait()
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_a_communicator_of_another_mpi_is_refused_with_both_names(monkeypatch):
+    own = antiphon.build_info()["MPI"]
+    if not own.startswith("Open MPI"):
+        pytest.skip("it needs a build with Open MPI")
+
+    class Intracomm:
+        def py2f(self):
+            return 0x44000000
+
+    for other in "MPICH Version:\t5.0.0\nMPICH Release date", "Open MPI v9.9.9, package":
+        mpi4py = types.SimpleNamespace(
+            Get_library_version=lambda other=other: other,
+            Is_initialized=lambda: True,
+            Is_finalized=lambda: False,
+        )
+        monkeypatch.setitem(sys.modules, "mpi4py.MPI", mpi4py)
+        with pytest.raises(antiphon.Error, match=r"(MPICH Version: 5.0.0|v9.9.9), .*Open MPI \d"):
+            antiphon.launch(comm=Intracomm())
+
+
+def test_the_interpreter_exits_quietly_while_daemon_threads_wait(start):
+    text = """
+        import asyncio, threading, numpy as np, antiphon
+        world = antiphon.launch().world
+        def keep_sending():
+            while True:
+                world.send(np.ones((3, 2)).T, 0, 1).wait()
+                world.recv_message(0, 1).wait()
+        waits = [
+            lambda: world.recv(np.ones(1), 0).wait(),
+            lambda: world.recv_message(0).then(print).result(),
+            lambda: list(world.recv_stream(0)),
+            lambda: asyncio.run(asyncio.wait_for(world.recv_message(0), 100)),
+            keep_sending,
+        ]
+        for wait in waits * 4:
+            threading.Thread(target=wait, daemon=True).start()
+    """
+    for _ in range(2):
+        for program in [start(text) for _ in range(3)]:
+            assert program.communicate(timeout=60) == ("", "")
+            assert program.returncode == 0

@@ -1,4 +1,7 @@
 import array
+import ctypes
+import math
+import mmap
 
 import numpy as np
 import pytest
@@ -157,8 +160,11 @@ def test_a_bad_argument_on_one_rank_fails_all_and_the_group_goes_on(world, data,
         (lambda world: world.all_reduce(np.ones(1), timeout="5"), "`timeout`.*'5'"),
         (lambda world: world.barrier(timeout=[]), "`timeout`"),
         (lambda world: world.broadcast(np.ones(1), 0.5), "root.*0.5"),
+        (lambda world: world.barrier(timeout=math.nan), "`timeout` is nan"),
+        (lambda world: world.broadcast(np.ones(1), np.float32(0)), "`root`"),
+        (lambda world: world.all_gather(np.ones(1), counts=3), "`counts` is 3"),
         (lambda world: world.split("red"), "color.*red"),
-        (lambda world: world.all_gather(np.ones(1), counts=[2**70]), "out of range"),
+        (lambda world: world.all_gather(np.ones(1), counts=[2**70]), "`counts`.*expected an int"),
         (lambda world: world.all_to_all(np.ones(1), input_counts=[1]), "no `input`"),
     ],
 )
@@ -167,6 +173,124 @@ def test_so_does_one_that_is_no_array(world, call, words):
     with pytest.raises(antiphon.InvalidArgumentError, match=words):
         refused.wait()
     assert world.all_reduce(np.ones(1)).result() == world.size
+
+
+def released_view():
+    with memoryview(bytearray(4)) as view:
+        return view
+
+
+def closed_map():
+    with mmap.mmap(-1, 4096) as memory:
+        return memory
+
+
+def record(*fields, base=ctypes.Structure, **attributes):
+    named = [(f"field{index}", kind) for index, kind in enumerate(fields)]
+    return type("Record", (base,), {"_fields_": named, **attributes})
+
+
+class BadDlpack:
+    def __init__(self, export):
+        self.__dlpack__ = lambda **_: export()
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+
+class UnprintableError(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+def raising(error):
+    def export():
+        raise error
+
+    return BadDlpack(export)
+
+
+UNUSABLE = {
+    "datetime64": (lambda: np.zeros(2, "M8[s]"), "cannot be used as a buffer"),
+    "timedelta64": (lambda: np.zeros(2, [("span", "m8[s]")]), "cannot be used as a buffer"),
+    "StringDType": (lambda: np.array(["text"], "T"), "cannot be used as a buffer"),
+    "released": (released_view, "released"),
+    "closed": (closed_map, "closed"),
+    "no capsule": (lambda: BadDlpack(lambda: None), "no unused capsule"),
+    "other capsule": (lambda: BadDlpack(lambda: np.ones(1).__array_struct__), "no unused capsule"),
+    "surrogate": (lambda: raising(OSError("file\udcff\0name")), "udcff.+name"),
+    "unprintable": (lambda: raising(UnprintableError()), "UnprintableError"),
+    "null": (lambda: (ctypes.c_int * 4).from_address(0), "no memory"),
+    "c_char_p": (lambda: (ctypes.c_char_p * 2)(b"a", b"b"), "pointers"),
+    "c_wchar_p": (lambda: ctypes.c_wchar_p("a"), "pointers"),
+    "c_void_p": (lambda: memoryview(bytearray(8)).cast("P"), "pointers"),
+    "function": (lambda: (ctypes.CFUNCTYPE(None) * 2)(), "pointers"),
+    "nested": (lambda: record(ctypes.c_int, record(ctypes.c_char_p * 2))(), "pointers"),
+    "union": (lambda: record(ctypes.POINTER(ctypes.c_int), base=ctypes.Union)(), "pointers"),
+    "packed": (lambda: memoryview(record(ctypes.c_int8, ctypes.py_object, _pack_=1)()), "pointers"),
+    "inherited": (lambda: record(ctypes.c_int, base=record(ctypes.c_char_p))(), "pointers"),
+    "record": (lambda: np.zeros(2, [("in", [("side", "O")])]), "pointers"),
+    "hidden field": (lambda: np.zeros(2, [("seen", "f8"), ("unseen", "O")])[["seen"]], "pointers"),
+}
+
+
+@pytest.mark.parametrize(("make", "words"), UNUSABLE.values(), ids=UNUSABLE)
+def test_an_object_that_cannot_travel_is_refused_on_every_rank(world, make, words):
+    for future in (
+        world.send(make(), world.rank),
+        world.recv(make(), world.rank),
+        world.broadcast(np.ones(1) if world.rank else make(), 0),
+    ):
+        with pytest.raises(antiphon.InvalidArgumentError, match=words):
+            future.wait()
+
+
+def test_records_without_pointers_travel(world):
+    union = record(ctypes.c_int, ctypes.c_float, base=ctypes.Union)(world.rank + 1)
+    assert world.broadcast(union, 0).result().field0 == 1
+    numbers = np.full(1, world.rank, [("Oz&P", "c16"), ("text", "U2")])
+    assert world.broadcast(numbers, 0).result()["Oz&P"] == 0
+
+
+def test_an_array_too_large_to_copy_fails_on_every_rank(world):
+    huge = np.broadcast_to(np.ones((2, 1)), (2, 2**55))
+    with pytest.raises(antiphon.Error, match="no memory"):
+        world.broadcast(np.ones(1) if world.rank else huge, 0).wait()
+
+
+def test_an_int64_factor_is_exact(world):
+    op = ReduceOp.PREMUL_SUM(np.array([2**53 + 1]))
+    assert world.all_reduce(np.array([1]), op).result()[0] == world.size * (2**53 + 1)
+
+
+@pytest.mark.parametrize("reason", ["file\udcff\0\nend", OSError("file\udcff\0\nend")])
+def test_any_text_can_name_and_abort_a_group(world, runtime, reason):
+    named = world.with_name("name\udcfe")
+    if world.rank == 0:
+        named.abort(reason)
+    with pytest.raises(antiphon.AbortedError, match=r"(?s)file\\udcff.+end"):
+        named.barrier().wait()
+    assert str(runtime.flight_record()[-1]).encode()
+
+
+def test_a_reason_can_be_cut_inside_a_character(world):
+    if world.rank == 0:
+        world.abort("\N{EURO SIGN}" * 5000)
+    with pytest.raises(antiphon.AbortedError, match="\N{EURO SIGN}"):
+        world.barrier().wait()
+
+
+def test_any_text_in_a_hooks_exception_reaches_every_rank(world):
+    def hook(bucket):
+        if world.rank == 0:
+            raise OSError("file\udcff")
+        return bucket.group.all_reduce(bucket.buffer)
+
+    weights = {"w\udcff": np.ones(3, "f4")}
+    reducer = antiphon.GradientReducer.create(world, weights, hook=hook).result()
+    reducer.mark_ready("w\udcff")
+    with pytest.raises(antiphon.Error, match=r"file\\udcff"):
+        reducer.finish_step().wait()
 
 
 def test_groups(world):

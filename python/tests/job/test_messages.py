@@ -1,4 +1,5 @@
 import asyncio
+import math
 import os
 import threading
 import weakref
@@ -83,6 +84,32 @@ def test_bad_messages(world):
         world.recv(np.ones(2, "f4"), world.rank).wait()
     with pytest.raises(ValueError, match="`to`"):
         world.send(b"", world.size).wait()
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda runtime: runtime.world.send(b"", "0").wait(), "to"),
+        (lambda runtime: runtime.world.send(b"", 0, -1).wait(), "tag"),
+        (lambda runtime: runtime.world.send(b"", 0, timeout=math.nan).wait(), "timeout"),
+        (lambda runtime: runtime.world.recv_message([0, 1.5]).wait(), "source"),
+        (lambda runtime: runtime.world.recv_stream(0, timeout="1"), "timeout"),
+        (lambda runtime: runtime.world.subgroup(0).wait(), "ranks"),
+        (lambda runtime: runtime.world.send(b"", NO_RANK).wait(math.nan), "timeout"),
+        (lambda runtime: runtime.world.send(b"", NO_RANK).then(str).wait(math.nan), "timeout"),
+        (lambda runtime: runtime.world.keyed(-1), "key"),
+        (lambda runtime: runtime.world.with_name(None), "name"),
+        (lambda runtime: runtime.world.with_timeout(math.nan), "timeout"),
+        (lambda runtime: runtime.world.with_timeout(-1), "timeout"),
+        (lambda runtime: runtime.transport_to(None), "rank"),
+        (lambda runtime: runtime.allocate((-2, -3)), "shape"),
+        (lambda runtime: runtime.allocate(1, object), "dtype"),
+        (lambda runtime: runtime.shutdown(math.nan), "timeout"),
+    ],
+)
+def test_a_bad_argument_is_named(runtime, call, name):
+    with pytest.raises(antiphon.InvalidArgumentError, match=f"`{name}`"):
+        call(runtime)
 
 
 def test_an_operation_keeps_its_array_until_it_ends_and_no_longer(world):

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <string_view>
+
+// Conversions of text, in place of nanobind's, which fail for a surrogate or for invalid UTF-8.
+// A file name can have either. These write what cannot be converted as a backslash escape.
+
+namespace nanobind::detail {
+
+/// `Text` is `std::string` or `std::string_view`.
+template <class Text>
+struct TextCaster {
+  NB_TYPE_CASTER(Text, const_name("str"))
+
+  template <class... Unused>
+  bool from_python(handle source, Unused... /*unused*/) noexcept {
+    if (!isinstance<str>(source)) {
+      return false;
+    }
+    encoded = steal(PyUnicode_AsEncodedString(source.ptr(), "utf-8", "backslashreplace"));
+    if (!encoded.is_valid()) {
+      PyErr_Clear();
+      return false;
+    }
+    const auto utf8 = borrow<bytes>(encoded);
+    value = Text(utf8.c_str(), utf8.size());
+    return true;
+  }
+
+  template <class... Unused>
+  static handle from_cpp(std::string_view text, Unused... /*unused*/) noexcept {
+    return PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
+  }
+
+  object encoded;  ///< What a `std::string_view` points into.
+};
+
+template <>
+struct type_caster<std::string> : TextCaster<std::string> {};
+template <>
+struct type_caster<std::string_view> : TextCaster<std::string_view> {};
+
+}  // namespace nanobind::detail
