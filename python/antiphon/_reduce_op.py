@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import enum
+import importlib
 import numbers
 import sys
 from typing import Any, Final, TypeAlias
 
 from . import _core
 from ._arrays import Array
-from ._errors import invalid_argument
+from ._errors import describe, invalid_argument
 
 
 class RedOpType(enum.Enum):
-    """The kind of a reduction."""
+    """The kind of a reduction. Each also counts as a `ReduceOp` without a factor."""
 
     SUM = 0
     AVG = 1
@@ -29,6 +30,18 @@ class RedOpType(enum.Enum):
         """`PREMUL_SUM(factor)`: the sum over ranks of each one's own factor times its data."""
         return ReduceOp(self, factor)
 
+    @property
+    def op(self) -> RedOpType:
+        return self
+
+    @property
+    def factor(self) -> None:
+        return None
+
+    def boxed(self) -> bytes:
+        """As `ReduceOp.boxed`."""
+        return ReduceOp(self).boxed()
+
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return RedOpType, (self.value,)
 
@@ -37,7 +50,14 @@ Op: TypeAlias = "ReduceOp | RedOpType | str | Any"
 """Also a name in any letter case, such as "avg" or "premul_sum(0.5)", or torch's own ReduceOp."""
 
 
-class ReduceOp:
+class _ReduceOpType(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        """`ReduceOp.SUM` is a `RedOpType`, and a `ReduceOp` too, as in torch."""
+        is_bare_type = cls is ReduceOp and isinstance(instance, RedOpType)
+        return is_bare_type or super().__instancecheck__(instance)
+
+
+class ReduceOp(metaclass=_ReduceOpType):
     """A `RedOpType` and, for PREMUL_SUM, this rank's factor. It never changes."""
 
     SUM: Final = RedOpType.SUM
@@ -74,10 +94,7 @@ class ReduceOp:
 
     @staticmethod
     def unbox(boxed: bytes | Any) -> ReduceOp:
-        """Opens what `boxed` gave, or the torch.ScriptObject that an operator of c10d receives.
-
-        From a torch that has no `ReduceOp.unbox` of its own, a PREMUL_SUM comes without its factor.
-        """
+        """Opens what `boxed` gave, or the torch.ScriptObject that an operator of c10d receives."""
         if isinstance(boxed, bytes | bytearray | memoryview):
             code, factor = _core.unbox_op(bytes(boxed))
             return ReduceOp(RedOpType(code), factor)
@@ -87,7 +104,11 @@ class ReduceOp:
             raise invalid_argument("ReduceOp.unbox", f"{boxed!r} is no boxed ReduceOp")
         if hasattr(torch.distributed.ReduceOp, "unbox"):
             return ReduceOp(torch.distributed.ReduceOp.unbox(boxed))
-        return ReduceOp(RedOpType(boxed.op()))
+        if (kind := RedOpType(boxed.op())) is not RedOpType.PREMUL_SUM:
+            return ReduceOp(kind)
+        # In such a torch, only C++ can read the factor.
+        backend = importlib.import_module("antiphon.torch._native").backend
+        return ReduceOp(backend.unbox_reduce_op(boxed))
 
     def __eq__(self, other: object) -> bool:
         """Compares numbers by value, and arrays by identity. A bare type ignores the factor."""
@@ -132,16 +153,35 @@ def parts_of(op: Op) -> tuple[int, float | Array | None]:
         if type(op) is distributed.ReduceOp:
             kind, factor = op.__getstate__()
             return int(kind), factor
-    raise invalid_argument("", f"`op` is {op!r}; expected a ReduceOp, a RedOpType or a name")
+    raise invalid_argument(
+        "", f"`op` is {describe(op)}; expected a ReduceOp, a RedOpType or a name"
+    )
 
 
 def _checked_factor(factor: float | Array) -> float | Array:
     if isinstance(factor, numbers.Real):
-        return float(factor)
+        return _as_float(factor)
     if not hasattr(factor, "__dlpack__"):
         raise invalid_argument("ReduceOp", f"`factor` is {factor!r}; expected a number or an array")
     return factor
 
 
 def _value_of(factor: float | Array | None) -> float | None:
-    return factor if factor is None or isinstance(factor, float) else float(factor.item())
+    return factor if factor is None or isinstance(factor, float) else _as_float(factor.item())
+
+
+def _as_float(number: Any) -> float:
+    """Refuses to round to a whole number, by which integers would then be multiplied."""
+    if not isinstance(number, numbers.Real):
+        raise invalid_argument("ReduceOp", f"`factor` is {describe(number)}, which is not real")
+    try:
+        value = float(number)
+        if not value.is_integer() or int(value) == number:
+            return value
+    except OverflowError:
+        pass
+    raise invalid_argument(
+        "ReduceOp",
+        f"`factor` is {describe(number)}, which a double cannot hold exactly; round it with "
+        "float(), or give an array of one int64, which is exact but cannot be boxed",
+    )

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -36,6 +37,38 @@ def test_it_copies_pickles_and_boxes(op):
     ):
         assert (twin, twin.op, twin.factor) == (op, op.op, op.factor)
     assert pickle.loads(pickle.dumps(op.op)) is op.op
+
+
+@pytest.mark.parametrize("kind", RedOpType)
+def test_a_bare_type_is_a_reduce_op_too(kind):
+    for twin in kind, copy.copy(kind), copy.deepcopy(kind), pickle.loads(pickle.dumps(kind)):
+        assert isinstance(twin, ReduceOp)
+        assert (twin.op, twin.factor, ReduceOp.unbox(twin.boxed())) == (kind, None, kind)
+    assert not isinstance(kind.name, ReduceOp)
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [
+        2**53 + 1,
+        -(2**63) - 1,
+        10**400,
+        np.int64(2**53 + 1),
+        np.uint64(2**64 - 1),
+        Fraction(2**60 + 1, 2**60),
+    ],
+    ids=lambda factor: type(factor).__name__,
+)
+def test_a_factor_is_never_rounded_to_a_whole_number(factor):
+    with pytest.raises(antiphon.InvalidArgumentError, match="cannot hold exactly"):
+        ReduceOp.PREMUL_SUM(factor)
+
+
+@pytest.mark.parametrize("store", [ReduceOp.boxed, pickle.dumps, copy.deepcopy])
+def test_nor_is_an_array_when_it_is_stored(store):
+    assert store(ReduceOp.PREMUL_SUM(np.array([2**60])))
+    with pytest.raises(antiphon.InvalidArgumentError, match="cannot hold exactly"):
+        store(ReduceOp.PREMUL_SUM(np.array([2**53 + 1])))
 
 
 def test_an_array_is_boxed_as_its_present_value():
