@@ -217,7 +217,8 @@ def _is_daemon_thread_at_exit() -> bool:
 def report_unseen_failures() -> None:
     """At the exit, for the futures that the program still holds."""
     for each in gc.get_objects():
-        if type(each) is Future and isinstance(each._pending, _core.Pending):
-            each._pending.report_unseen_failure()
-        elif type(each) is Link and each._failure is not None:
-            each._failure.report_unseen_failure()
+        if type(each) is Future or type(each) is Link:
+            # A daemon thread may be in the middle of its constructor.
+            held = getattr(each, "_pending" if type(each) is Future else "_failure", None)
+            if held is not None:
+                held.report_unseen_failure()

@@ -2,15 +2,22 @@
 
 #include <fmt/core.h>
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <map>
 
 namespace antiphon::python {
 namespace {
 
-/// This process's rank in each runtime that logs warnings. Never destroyed.
-std::map<const detail::Host*, int>& logging_ranks() {
-  static auto& ranks = *new std::map<const detail::Host*, int>;
+struct LoggingRank {
+  int rank = 0;
+  pid_t process = 0;  ///< A forked child leaves its parent's failures to the parent.
+};
+
+/// For each runtime that logs warnings. Never destroyed.
+std::map<const detail::Host*, LoggingRank>& logging_ranks() {
+  static auto& ranks = *new std::map<const detail::Host*, LoggingRank>;
   return ranks;
 }
 
@@ -24,7 +31,7 @@ void enable_warnings(const Group& world, bool is_enabled) {
   // A future that has no runtime follows the latest one.
   for (const auto& host : {host_of(world), std::shared_ptr<detail::Host>()}) {
     if (is_enabled) {
-      logging_ranks()[host.get()] = world.rank();
+      logging_ranks()[host.get()] = {world.rank(), getpid()};
     } else {
       logging_ranks().erase(host.get());
     }
@@ -48,11 +55,12 @@ bool deserves_warning(const Error& error) {
 
 void warn_of_unseen_failure(const detail::Host* runtime, std::string_view failure) {
   const auto found = logging_ranks().find(runtime);
-  if (found == logging_ranks().end()) {
+  if (found == logging_ranks().end() || found->second.process != getpid()) {
     return;
   }
-  std::string line = fmt::format(
-      "antiphon: rank {}: warning: a future failed, and nobody took its result: ", found->second);
+  std::string line =
+      fmt::format("antiphon: rank {}: warning: a future failed, and nobody took its result: ",
+                  found->second.rank);
   for (const char letter : failure) {
     const auto code = static_cast<unsigned char>(letter);
     line += code < ' ' || code == 0x7F ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
