@@ -7,6 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(
   _core
   NB_SUPPRESS_WARNINGS
+  NOMINSIZE
   src/collectives.cpp
   src/export.cpp
   src/groups.cpp

@@ -116,6 +116,9 @@ void Loans::copy_back() const {
 }
 
 void Loans::release() noexcept {
+  if (views_.empty() && kept_.empty()) {
+    return;
+  }
   Loans released = std::exchange(*this, {});
   for (nb::object& object : released.kept_) {
     outlasting_python([&] {

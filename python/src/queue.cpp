@@ -44,10 +44,8 @@ std::shared_ptr<Queue> Queue::keyed(std::uint64_t key) {
   return child;
 }
 
-void Queue::submit(const Group& group, std::optional<Timeout> group_timeout, Entry entry) {
-  while (!running_collectives_.empty() && running_collectives_.front()->finish()) {
-    running_collectives_.pop_front();
-  }
+void Queue::submit(const Group& group, std::optional<Timeout> group_timeout, Entry&& entry) {
+  forget_finished_collectives();
   advance_all();
   Request& request = *entry.request;
   const bool is_send = !entry.destinations.empty();
@@ -68,6 +66,7 @@ void Queue::submit(const Group& group, std::optional<Timeout> group_timeout, Ent
   entry.options.timeout = entry.options.timeout ? entry.options.timeout : group_timeout;
   if (entry.options.timeout) {
     entry.options.deadline = entry.options.timeout->after(TimePoint::clock::now());
+    earliest_deadline_ = std::min(earliest_deadline_, *entry.options.deadline);
   }
   waiting_queues().insert(shared_from_this());
   if (entry.is_collective) {
@@ -79,8 +78,10 @@ void Queue::submit(const Group& group, std::optional<Timeout> group_timeout, Ent
 }
 
 TimePoint Queue::advance_all() {
-  finish_watched_requests();
   TimePoint earliest = TimePoint::max();
+  if (has_watched_requests()) {
+    finish_watched_requests();
+  }
   std::erase_if(waiting_queues(), [&](const std::shared_ptr<Queue>& queue) {
     earliest = std::min(earliest, queue->advance());
     return queue->deferred_collectives_.empty() && queue->deferred_sends_.empty();
@@ -90,15 +91,19 @@ TimePoint Queue::advance_all() {
 
 TimePoint Queue::advance() {
   const TimePoint now = TimePoint::clock::now();
-  TimePoint earliest = TimePoint::max();
-  for (const Deferred& collective : deferred_collectives_) {
-    earliest = std::min(earliest, check_deadline(collective.entry, now));
+  if (earliest_deadline_ <= now) {
+    earliest_deadline_ = TimePoint::max();
+    const auto check = [&](const Deferred& each) {
+      earliest_deadline_ = std::min(earliest_deadline_, check_deadline(each.entry, now));
+    };
+    std::ranges::for_each(deferred_collectives_, check);
+    std::ranges::for_each(deferred_sends_, check);
   }
+  forget_finished_collectives();
 
   // Sends come first, so that each reads its data before a later collective overwrites it.
   std::set<int> blocked_destinations;
   std::erase_if(deferred_sends_, [&](const Deferred& send) {
-    earliest = std::min(earliest, check_deadline(send.entry, now));
     const auto& destinations = send.entry.destinations;
     const bool must_wait =
         (send.writer && !send.writer->finish()) || std::ranges::any_of(destinations, [&](int to) {
@@ -130,7 +135,13 @@ TimePoint Queue::advance() {
       start_deferred(next);
     }
   }
-  return earliest;
+  return earliest_deadline_;
+}
+
+void Queue::forget_finished_collectives() {
+  while (!running_collectives_.empty() && running_collectives_.front()->finish()) {
+    running_collectives_.pop_front();
+  }
 }
 
 std::shared_ptr<Request> Queue::blocker_of_collective(const Request& request) {

@@ -53,7 +53,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
   std::shared_ptr<Queue> keyed(std::uint64_t key);
 
   /// Starts or defers a call. `group_timeout` is the default of `group`, if it is known.
-  void submit(const Group& group, std::optional<Timeout> group_timeout, Entry entry);
+  void submit(const Group& group, std::optional<Timeout> group_timeout, Entry&& entry);
 
   /// Starts or times out what all queues have deferred. Returns the earliest deadline that is left.
   static TimePoint advance_all();
@@ -66,6 +66,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
   };
 
   TimePoint advance();
+  void forget_finished_collectives();
   [[nodiscard]] std::shared_ptr<Request> blocker_of_collective(const Request& request);
   [[nodiscard]] std::shared_ptr<Request> last_writer_of(const Request& send) const;
   void start(const Group& group, const Entry& entry);
@@ -74,6 +75,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
   std::deque<std::shared_ptr<Request>> running_collectives_;
   std::deque<Deferred> deferred_collectives_;
   std::list<Deferred> deferred_sends_;
+  TimePoint earliest_deadline_ = TimePoint::max();  ///< No deferred call has an earlier one.
 
   std::shared_ptr<Queue> parent_;
   std::uint64_t key_ = 0;
