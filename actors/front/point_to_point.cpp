@@ -166,6 +166,12 @@ Future<std::vector<Status>> Group::batch_send_recv(const Batch& batch,
   return insist([&] {
     return detail::after(
         all, detail::Continuation::Trigger::all, {}, [all, count = batch.receives().size()] {
+          if (std::ranges::any_of(all, [](const auto& part) { return bool(part->exception()); })) {
+            // Without their statuses, the messages that were received would be lost.
+            for (const auto& receive : std::span(all).first(count)) {
+              receive->give_back(nullptr);
+            }
+          }
           detail::throw_first_cause(all);
           std::vector<Status> statuses(count);
           std::ranges::transform(std::span(all).first(count), statuses.begin(),

@@ -1,6 +1,6 @@
 #include "python/src/export.hpp"
 #include "python/src/mailbox.hpp"
-#include "python/src/pending.hpp"
+#include "python/src/submit.hpp"
 
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/tuple.h>
@@ -50,7 +50,7 @@ class Reducer {
     reducer_.reset();
   }
 
-  Pending create(const Group& group, const std::variant<std::uint64_t, std::string>& hook,
+  Pending create(const QueuedGroup& group, const std::variant<std::uint64_t, std::string>& hook,
                  std::size_t first_bucket_bytes, std::size_t bucket_bytes, bool allow_unused) {
     const ReducerOptions options{
         .hook = hook.index() == 0 ? hook_in_python(std::get<0>(hook)) : Hook(std::get<1>(hook)),
@@ -58,10 +58,20 @@ class Reducer {
         .bucket_bytes = bucket_bytes,
         .allow_unused = allow_unused,
         .extra_state = BufferList(extra_state_)};
-    return pending(
-        GradientReducer::create(group, parameters_, options).then([this](GradientReducer made) {
-          reducer_ = std::move(made);
-        }));
+    return collective(group, "GradientReducer.create", [this, options](const Group& members) {
+      return GradientReducer::create(members, parameters_, options)
+          .then([this](GradientReducer made) { reducer_ = std::move(made); });
+    });
+  }
+
+  /// Calls `start(group)` in its turn among the collectives of `group`. It keeps this alive.
+  template <class Start>
+  Pending collective(const QueuedGroup& group, const char* name, Start start) {
+    return submit(group, name, CallKind::collective, nb::none(), [&](Arguments& in) -> Call {
+      in.loans.keep(nb::find(*this));
+      return
+          [start](const Group& members, const CallOptions& /*options*/) { return start(members); };
+    });
   }
 
   GradientReducer& operator*() { return reducer_.value(); }
@@ -128,7 +138,11 @@ void bind_reducer(nb::module_& module) {
       .def("after_update", [](Reducer& self) { return self.pending(self->after_update()); })
       .def("join", [](Reducer& self) { return self.pending(self->join()); })
       .def("regroup",
-           [](Reducer& self, const Group& group) { return self.pending(self->regroup(group)); })
+           [](Reducer& self, const QueuedGroup& group) {
+             return self.collective(
+                 group, "GradientReducer.regroup",
+                 [&self](const Group& members) { return self->regroup(members); });
+           })
       .def("save_state",
            [](Reducer& self) {
              const auto saved = self->save_state();

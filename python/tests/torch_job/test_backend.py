@@ -231,13 +231,20 @@ def test_an_operators_boxed_op_opens():
     class Spy(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, arguments=(), options=None):
             if function is torch.ops.c10d.allreduce_.default:
-                ops.append(antiphon.ReduceOp.unbox(arguments[2]).op)
+                ops.append(antiphon.ReduceOp.unbox(arguments[2]))
             return function(*arguments, **(options or {}))
 
     with Spy():
         dist.all_reduce(torch.ones(1))
         dist.all_reduce(torch.ones(1), ReduceOp.MAX)
-    assert ops == [antiphon.RedOpType.SUM, antiphon.RedOpType.MAX]
+        for factor in 0.25, torch.tensor([0.5]):
+            dist.all_reduce(torch.ones(1), dist._make_nccl_premul_sum(factor))
+    assert [(op.op.name, op.factor) for op in ops] == [
+        ("SUM", None),
+        ("MAX", None),
+        ("PREMUL_SUM", 0.25),
+        ("PREMUL_SUM", 0.5),
+    ]
 
 
 def test_the_package_itself_takes_tensors_and_torchs_ops():
