@@ -133,6 +133,8 @@ void Rank::abort(const Team& team, Context context, const Error& error,
   if (halted_ || revocations_.revoked().contains(context)) {
     return;
   }
+  const Log& log = ledger_.journal().log();
+  refusal_ ? log.info(error.reason()) : log.warning(error.reason());
   for (const AnyOperation& operation : revocations_.add(team, context, error, origin)) {
     if (base_of(operation).answered) {
       continue;

@@ -21,8 +21,7 @@ nanobind_add_module(
   src/reducer.cpp
   src/request.cpp
   src/runtime.cpp
-  src/submit.cpp
-  src/warnings.cpp)
+  src/submit.cpp)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF COMPILE_WARNING_AS_ERROR OFF)
 target_compile_options(nanobind-static PRIVATE -w)
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 INSTALL_RPATH $ORIGIN)

@@ -4,10 +4,15 @@
 #include "runtime/log.hpp"
 #include "runtime/settings.hpp"
 
+#include <atomic>
+#include <optional>
 #include <utility>
 
 namespace antiphon {
 namespace {
+
+std::atomic<int> last_rank = 0;
+std::atomic<std::optional<LogLevel>> last_level;
 
 bool deserves_warning(const std::exception_ptr& failure) {
   try {
@@ -15,11 +20,18 @@ bool deserves_warning(const std::exception_ptr& failure) {
   } catch (const ExpectedError&) {
     return false;
   } catch (...) {
-    return Error::from(failure).code() != ErrorCode::cancelled;
+    const Error error = Error::from(failure);
+    return error.code() == ErrorCode::shutdown ? error.operation() == "send"
+                                               : error.code() != ErrorCode::cancelled;
   }
 }
 
 }  // namespace
+
+void set_last_log_settings(int rank, LogLevel level) noexcept {
+  last_rank.store(rank);
+  last_level.store(level);
+}
 
 void warn_of_unhandled(const std::exception_ptr& failure, detail::Host* host) noexcept try {
   if (!deserves_warning(failure)) {
@@ -31,8 +43,9 @@ void warn_of_unhandled(const std::exception_ptr& failure, detail::Host* host) no
     host->warn(std::move(text));
   } else if (const auto hosts = live_hosts(); !hosts.empty()) {
     hosts.back()->warn(std::move(text));
-  } else if (Settings::resolve({}).log_level != LogLevel::off) {
-    warn_on_stderr(0, text);
+  } else if (const auto level = last_level.load();
+             (level ? *level : Settings::resolve({}).log_level) != LogLevel::off) {
+    warn_on_stderr(last_rank.load(), text);
   }
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is nowhere to report it
 }

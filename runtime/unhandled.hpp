@@ -1,5 +1,6 @@
 #pragma once
 
+#include <antiphon/diagnostics.hpp>
 #include <antiphon/error.hpp>
 
 #include <exception>
@@ -19,7 +20,11 @@ class ExpectedError final : public Error {
   explicit ExpectedError(const Error& error) noexcept : Error(error) {}
 };
 
-/// Logs `failure`, unless it is a cancellation or an `ExpectedError`. A future that belongs to no
+/// Notes how the newest runtime logs, for the futures that outlive it.
+void set_last_log_settings(int rank, LogLevel level) noexcept;
+
+/// Logs `failure`, unless it is an `ExpectedError` or a cancellation. This rank's own shutdown
+/// counts as a cancellation, except for a send, whose message is lost. A future that belongs to no
 /// runtime has no `host`, and uses the log of the newest runtime, or else stderr.
 void warn_of_unhandled(const std::exception_ptr& failure, detail::Host* host) noexcept;
 

@@ -166,7 +166,7 @@ Future<std::vector<Status>> Group::batch_send_recv(const Batch& batch,
   return insist([&] {
     return detail::after(
         all, detail::Continuation::Trigger::all, {}, [all, count = batch.receives().size()] {
-          if (std::ranges::any_of(all, [](const auto& part) { return bool(part->exception()); })) {
+          if (std::ranges::any_of(all, &detail::State::failed)) {
             // Without their statuses, the messages that were received would be lost.
             for (const auto& receive : std::span(all).first(count)) {
               receive->give_back(nullptr);

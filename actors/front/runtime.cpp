@@ -12,6 +12,7 @@ namespace antiphon {
 
 Runtime::Runtime(std::shared_ptr<detail::Engine> engine) noexcept : engine_(std::move(engine)) {
   insist([this] { add_live_host(engine_); });
+  set_last_log_settings(engine_->world()->rank(), engine_->settings().log_level);
 }
 
 Runtime& Runtime::operator=(Runtime&& other) noexcept {
@@ -71,7 +72,13 @@ void Runtime::shutdown(Timeout timeout) noexcept {
 
 void Runtime::shutdown_as_failed() noexcept {
   if (engine_) {
-    engine_->shutdown(engine_->settings().shutdown_timeout, Ending::program_failed);
+    shutdown_as_failed(engine_->settings().shutdown_timeout);
+  }
+}
+
+void Runtime::shutdown_as_failed(Timeout timeout) noexcept {
+  if (engine_) {
+    engine_->shutdown(timeout, Ending::program_failed);
   }
 }
 

@@ -19,7 +19,6 @@ bool is_exempt(const AnyOperation& operation) noexcept {
 std::vector<AnyOperation> Revocations::add(const Team& team, Context context, const Error& error,
                                            Origin origin) {
   revoked_.add(context, error);
-  ledger_.journal().log().warning(error.reason());
 
   std::set<int> to_tell;
   for (int rank = 0; origin == Origin::here && rank < team.size(); ++rank) {

@@ -334,7 +334,8 @@ class ANTIPHON_API Group {
 
   /// Starts all of `batch`, or with a bad argument none of it, so that exchanges cannot deadlock.
   /// Completes when all have ended, even if one fails: with the receives' statuses in order, or
-  /// with the first failure. Each has the group's timeout by default, whoever may send.
+  /// with the first failure, and then it has consumed no message. Each has the group's timeout by
+  /// default, whoever may send.
   Future<std::vector<Status>> batch_send_recv(const Batch& batch,
                                               const CallOptions& options = {}) const;
 

@@ -67,6 +67,7 @@ class ANTIPHON_API Runtime {
   /// that it has sent. After those, their operations and streams that need this rank fail with
   /// `ErrorCode::peer_lost`.
   void shutdown_as_failed() noexcept;
+  void shutdown_as_failed(Timeout timeout) noexcept;
 
  private:
   [[nodiscard]] const std::shared_ptr<detail::Engine>& engine() const;

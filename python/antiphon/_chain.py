@@ -29,10 +29,10 @@ _this_thread = _ThisThread()
 class Raised:
     """A continuation's exception. It warns if nobody has looked at it by the time it is dropped."""
 
-    __slots__ = ("_exception", "_host", "_is_seen")
+    __slots__ = ("_exception", "_is_seen")
 
-    def __init__(self, exception: BaseException, host: int) -> None:
-        self._exception, self._host = exception, host
+    def __init__(self, exception: BaseException) -> None:
+        self._exception = exception
         self._is_seen = isinstance(exception, CancelledError | ShutdownError)
 
     def value(self) -> NoReturn:
@@ -48,7 +48,7 @@ class Raised:
             text = f"a continuation raised {describe(self._exception)}"
             for frame, line in list(traceback.walk_tb(self._exception.__traceback__))[-1:]:
                 text += f" (at {frame.f_code.co_filename}:{line})"
-            _core.warn_of_unseen_failure(self._host, text)
+            _core.log_as_unhandled(text)
 
     __del__ = report_unseen_failure
 
@@ -82,7 +82,6 @@ class Link:
         "_callbacks",
         "_failure",
         "_has_message",
-        "_host",
         "_is_abandoned",
         "_is_cancelled",
         "_is_done",
@@ -100,7 +99,6 @@ class Link:
         self._failure: Failure | None = None
         self._has_message = self._is_done = False
         self._is_abandoned = self._is_cancelled = self._is_interrupted = False
-        self._host: int = source._pending.host()
         self._merged_into: Link | None = None
         self._value: Any = None
         self._after(_Step(self, source, function, takes_future))
@@ -113,9 +111,6 @@ class Link:
     def value(self) -> Any:
         root = self._root()
         return root._value if root._failure is None else root._failure.value()
-
-    def host(self) -> int:
-        return self._host
 
     def has_message(self) -> bool:
         """Whether a function of the chain has been given a received message."""
@@ -304,7 +299,7 @@ class _Step:
                     link._forward(value)
                     return
         except BaseException as exception:
-            value, failure = None, Raised(exception, link.host())
+            value, failure = None, Raised(exception)
         finally:
             _this_thread.link = None
         link._complete(value, failure)

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from . import _core, _dispatch
 from ._arrays import Array
-from ._errors import invalid_argument
+from ._errors import Error, invalid_argument
 from ._future import Future
 from ._group import Group
 from ._record import Record
@@ -89,7 +89,7 @@ class GradientReducer:
                 group._native, native_hook, first_bucket_bytes, bucket_bytes, allow_unused
             )
         except Exception as error:
-            group._native.refuse(_as_utf8(f"{error}"))  # Or the others would wait for this rank.
+            group._native.refuse(str(error))  # Or the others would wait for this rank.
             raise
         return Future(pending, reducer)
 
@@ -158,7 +158,7 @@ class GradientReducer:
 
     def abort(self, reason: str = "") -> None:
         """Fails this step, or between steps the next, on every rank."""
-        self._native.abort(_as_utf8(str(reason)))
+        self._native.abort(str(reason))
 
     def save_state(self) -> bytes:
         """This rank's hook state, `steps` and `loss_scale`. Every later release opens it."""
@@ -195,17 +195,16 @@ def _keep(promise: _core.Promise, call: Callable[[], object]) -> None:
     """Completes `promise` as `call` does, or as the future that it returns."""
     try:
         outcome = call()
+    except Error as error:
+        promise.fail(error.code, str(error), error.ranks)
+        return
     except BaseException as error:
-        promise.fail(_as_utf8("".join(traceback.format_exception_only(error)).rstrip("\n")))
+        promise.fail("exception", "".join(traceback.format_exception_only(error)).rstrip("\n"), ())
         return
     if isinstance(outcome, Future):
         outcome.then_result(lambda done: _keep(promise, done.wait))
     elif inspect.isawaitable(outcome):
-        promise.fail("it returned an awaitable that nothing would run; return an antiphon.Future")
+        reason = "it returned an awaitable that nothing would run; return an antiphon.Future"
+        promise.fail("exception", reason, ())
     else:
         promise.succeed()
-
-
-def _as_utf8(text: str) -> str:
-    """Escapes the surrogates by which Python holds a file name that is not UTF-8."""
-    return text.encode(errors="backslashreplace").decode()

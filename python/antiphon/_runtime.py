@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -106,11 +107,15 @@ class Runtime:
         """The last 256 operations to end, and then all that are pending."""
         return [OperationRecord._make(each) for each in self._native.flight_record()]
 
-    def shutdown(self, timeout: float | None = None) -> None:
-        """Fails the pending receives and collectives, and delivers sends until `timeout`."""
+    def shutdown(self, timeout: float | None = None, *, failed: bool | None = None) -> None:
+        """Fails the pending receives and collectives, and delivers sends until `timeout`.
+
+        With `failed`, the other ranks get a `PeerLostError` after this rank's last message. It is
+        true by default while an exception is being raised or handled, as in a `finally`.
+        """
         if timeout is not None:
             timeout = _options.checked_seconds("timeout", timeout, "shutdown", zero=True)
-        self._native.shutdown(timeout)
+        self._native.shutdown(timeout, _is_failing() if failed is None else bool(failed))
         if self in _running:
             _running.remove(self)
 
@@ -165,14 +170,19 @@ def launch(
         native = _core.launch_by_mpi(options, None)
     else:
         native = _core.launch(options)
-    level = log_level or os.environ.get("ANTIPHON_LOG", "")
-    native.enable_warnings(level.strip().lower() != "off")
     return Runtime(native)
 
 
 def build_info() -> dict[str, str]:
     """What this build of the library can do, for people to read."""
     return dict(_core.build_info())
+
+
+def _is_failing() -> bool:
+    exception = sys.exception()
+    if isinstance(exception, SystemExit):
+        return bool(exception.code)
+    return exception is not None and not isinstance(exception, GeneratorExit)
 
 
 _running: list[Runtime] = []
@@ -182,7 +192,9 @@ _running: list[Runtime] = []
 def _shut_down_all() -> None:
     """While the interpreter is whole, and before it frees the arrays of pending operations."""
     _future.begin_exit()
+    # Python sets `last_value` when it prints an uncaught exception, and `ps1` if it goes on then.
+    has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     while _running:
-        _running[-1].shutdown()
+        _running[-1].shutdown(failed=has_crashed)
     _dispatch.drain(seconds=1)
     _future.report_unseen_failures()

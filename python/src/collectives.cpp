@@ -232,7 +232,10 @@ void bind_collectives(nb::module_& module, GroupClass& type) {
   bind_reductions(type);
   bind_movements(type);
   bind_coalesced(type);
-  module.def("parse_op", [](std::string_view text) { return parts_of(ReduceOp::parse(text)); });
+  module.def("parse_op", [](std::string_view text) {
+    // Python keeps a factor as a double. `box` refuses an integer that does not fit one.
+    return parts_of(ReduceOp::unbox(ReduceOp::parse(text).box()));
+  });
   module.def("unbox_op", [](const nb::bytes& boxed) {
     return parts_of(ReduceOp::unbox({static_cast<const std::byte*>(boxed.data()), boxed.size()}));
   });

@@ -4,12 +4,19 @@
 
 #include "python/src/mailbox.hpp"
 #include "python/src/numbers.hpp"
-#include "python/src/warnings.hpp"
 
 #include <bit>
 #include <thread>
 
 namespace antiphon::python {
+namespace {
+
+/// The library logs a failed future that is dropped unread, so this makes one and drops it.
+void log_as_unhandled(std::exception_ptr failure, std::shared_ptr<detail::Host> host) {
+  detail::State(std::move(host)).settle(std::move(failure));
+}
+
+}  // namespace
 
 Pending::Pending(std::shared_ptr<detail::State> state, Take take, Loans loans)
     : request_(std::make_shared<Request>()) {
@@ -106,18 +113,9 @@ bool Pending::has_failed() const noexcept {
 }
 
 void Pending::report_unseen_failure() {
-  if (!request_->finish() || !request_->state->exception()) {
-    return;
-  }
-  try {
-    // The library must see the failure taken, or it would warn too.
-    request_->take(*request_->state);
-  } catch (const std::exception&) {
-    const Error error = Error::from(std::current_exception());
-    if (!std::exchange(is_failure_seen_, true) && deserves_warning(error)) {
-      warn_of_unseen_failure(completion().host().get(),
-                             fmt::format("{}: {}", error.operation(), error.reason()));
-    }
+  if (request_->finish() && request_->state->exception() &&
+      !std::exchange(is_failure_seen_, true)) {
+    log_as_unhandled(request_->state->exception(), completion().host());
   }
 }
 
@@ -168,10 +166,6 @@ std::optional<Pending> Pending::order(std::uintptr_t stream) const {
   return ordered;
 }
 
-std::uintptr_t Pending::host() const noexcept {
-  return std::bit_cast<std::uintptr_t>(completion().host().get());
-}
-
 void bind_pending(nb::module_& module) {
   nb::class_<Pending>(module, "Pending")
       .def("poll", &Pending::poll)
@@ -185,10 +179,10 @@ void bind_pending(nb::module_& module) {
       .def("cancel", &Pending::cancel)
       .def("abandon_receive", &Pending::abandon_receive)
       .def("notify", &Pending::notify)
-      .def("order", &Pending::order)
-      .def("host", &Pending::host);
-  module.def("warn_of_unseen_failure", [](std::uintptr_t host, std::string_view failure) {
-    warn_of_unseen_failure(std::bit_cast<const detail::Host*>(host), failure);
+      .def("order", &Pending::order);
+  module.def("log_as_unhandled", [](std::string reason) {
+    log_as_unhandled(std::make_exception_ptr(Error(ErrorCode::exception, "", std::move(reason))),
+                     nullptr);
   });
   module.def("advance", []() -> Seconds {
     const TimePoint deadline = Queue::advance_all();

@@ -45,8 +45,6 @@ class Pending {
   void notify(std::uint64_t token) const;
   /// Nothing unless it is an operation on a GPU that started at its call.
   [[nodiscard]] std::optional<Pending> order(std::uintptr_t stream) const;
-  /// Identifies the runtime.
-  [[nodiscard]] std::uintptr_t host() const noexcept;
 
  private:
   Pending(std::shared_ptr<detail::State> state, Take take, Loans loans);

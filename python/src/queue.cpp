@@ -1,7 +1,6 @@
 #include "python/src/queue.hpp"
 
 #include "python/src/mailbox.hpp"
-#include "python/src/warnings.hpp"
 
 #include <ranges>
 #include <set>

@@ -103,14 +103,24 @@ class Reducer {
   std::vector<std::unique_ptr<GradientReducer::NoSync>> accumulating_;
 };
 
+ErrorCode code_named(std::string_view name) {
+  for (std::uint8_t number = 0; ErrorCode{number} <= ErrorCode::no_quorum; ++number) {
+    if (to_string(ErrorCode{number}) == name) {
+      return ErrorCode{number};
+    }
+  }
+  return ErrorCode::exception;
+}
+
 }  // namespace
 
 void bind_reducer(nb::module_& module) {
   const nb::class_<Buffer> opaque(module, "Buffer");
   nb::class_<Promise<void>>(module, "Promise")
       .def("succeed", [](Promise<void>& promise) { promise.set_value(); })
-      .def("fail", [](Promise<void>& promise, std::string reason) {
-        promise.set_error(Error(ErrorCode::exception, "hook", std::move(reason)));
+      .def("fail", [](Promise<void>& promise, std::string_view code, std::string reason,
+                      std::vector<int> ranks) {
+        promise.set_error(Error(code_named(code), "hook", std::move(reason), std::move(ranks)));
       });
   nb::class_<Reducer>(module, "Reducer")
       .def(nb::init<const std::vector<Reducer::Given>&, const std::vector<nb::object>&>())

@@ -13,6 +13,10 @@ std::vector<std::shared_ptr<Request>>& watched_requests() {
 
 }  // namespace
 
+std::shared_ptr<detail::Host> host_of(const Group& group) {
+  return detail::Access::state(group.send(ConstBuffer(), no_rank))->host();
+}
+
 bool Request::finish() noexcept {
   if (is_finished || !state || !state->ready()) {
     return is_finished;

@@ -19,6 +19,9 @@ nb::object take_value(detail::State& state) {
   }
 }
 
+/// The runtime of `group`, as its futures know it.
+std::shared_ptr<detail::Host> host_of(const Group& group);
+
 /// One call from Python: its operation in the library, and its arrays. All of it needs the GIL.
 struct Request {
   /// Whether it has completed. If so, the first call does what is left: it returns a cancelled

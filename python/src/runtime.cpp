@@ -1,7 +1,6 @@
 #include "python/src/export.hpp"
 #include "python/src/numbers.hpp"
 #include "python/src/queue.hpp"
-#include "python/src/warnings.hpp"
 
 #if ANTIPHON_WITH_MPI
 #include <antiphon/mpi.hpp>
@@ -202,8 +201,6 @@ void bind_runtime(nb::module_& module) {
   nb::class_<Runtime> runtime(module, "Runtime");
   runtime.def("world", &Runtime::world)
       .def("allocate", allocate)
-      .def("enable_warnings",
-           [](const Runtime& self, bool is_enabled) { enable_warnings(self.world(), is_enabled); })
       .def("flight_record", flight_record)
       .def("counters", [](const Runtime& self) {
         const Counters all = self.counters();
@@ -222,10 +219,15 @@ void bind_runtime(nb::module_& module) {
         return self.transport_reason(integer_of<int>(rank, "rank"));
       });
   define(
-      runtime, "shutdown", +[](Runtime& self, Seconds timeout) {
+      runtime, "shutdown", +[](Runtime& self, Seconds timeout, bool has_failed) {
         Queue::advance_all();  // A deferred send whose data is ready is delivered too.
         const WithoutGil released;
-        timeout ? self.shutdown(*timeout_of(timeout)) : self.shutdown();
+        if (timeout) {
+          has_failed ? self.shutdown_as_failed(*timeout_of(timeout))
+                     : self.shutdown(*timeout_of(timeout));
+        } else {
+          has_failed ? self.shutdown_as_failed() : self.shutdown();
+        }
       });
 }
 

@@ -1,7 +1,5 @@
 #include "python/src/submit.hpp"
 
-#include "python/src/warnings.hpp"
-
 namespace antiphon::python {
 namespace {
 

@@ -120,7 +120,7 @@ while not all(each.done() for each in held):
 def test_each_failure_that_nobody_looks_at_gives_one_warning(start):
     output, errors = start(LAUNCH + UNSEEN_FAILURES).communicate(timeout=60)
     lines = errors.splitlines()
-    causes = ["`to` is 7", "eight", "KeyError", r"odd\x00\x0a\udcff", "NoneType", "timed", "Zero"]
+    causes = ["`to` is 7", "eight", "KeyError", r"odd\x00\n\\udcff", "NoneType", "timed", "Zero"]
     assert [sum(cause in line for line in lines) for cause in causes] == [1] * len(causes), errors
     assert all(line.startswith("antiphon: rank 0: warning: ") for line in lines)
     assert (output, len(lines)) == ("", len(causes))

@@ -93,6 +93,33 @@ world.send(np.arange(1_000_000), 0)
         runtime.world.barrier().wait()
 
 
+@pytest.mark.parametrize(
+    ("ending", "has_failed"),
+    [
+        ("raise KeyError", True),
+        ("with runtime: sys.exit(3)", True),
+        ("try: raise KeyError\nfinally: runtime.shutdown()", True),
+        ("runtime.shutdown(failed=True)", True),
+        ("with runtime: sys.exit(0)", False),
+        ("try: raise KeyError\nexcept KeyError: pass", False),
+    ],
+)
+def test_a_stream_fails_after_the_last_message_of_a_failed_rank(
+    start, free_port, ending, has_failed
+):
+    start(JOIN + "runtime = join(1)\nruntime.world.send(b'last', 0).wait()\n" + ending, free_port)
+    with antiphon.launch(
+        rank=0, world_size=2, master_address="127.0.0.1", master_port=free_port
+    ) as runtime:
+        stream = runtime.world.recv_stream(1)
+        assert bytes(stream.next().result().data) == b"last"
+        if has_failed:
+            with pytest.raises(antiphon.PeerLostError, match="rank 1 has failed"):
+                stream.next().result()
+        else:
+            assert stream.next().result() is None
+
+
 def test_a_killed_rank_is_named_and_the_rest_shrinks(start, free_port):
     victim = start(
         JOIN + "world = join(1).world; world.barrier().wait(); world.recv_message(0).wait()",

@@ -77,6 +77,16 @@ def test_a_reason_that_is_not_utf8_reaches_every_rank(world, how):
     world.barrier().wait()
 
 
+def test_a_hook_passes_on_the_code_of_its_operations_error(world):
+    alone = world.subgroup([world.rank]).result()
+    reducer = GradientReducer.create(
+        alone, {"w": np.ones(1)}, hook=lambda bucket: bucket.group.recv_message(0, timeout=0)
+    ).result()
+    reducer.mark_ready("w")
+    with pytest.raises(antiphon.TimeoutError):
+        reducer.finish_step().wait()
+
+
 def test_a_hook_whose_result_would_never_run_fails_the_step(world):
     class Awaitable:
         def __await__(self):
