@@ -10,6 +10,19 @@
 #include <utility>
 
 namespace antiphon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration first_pause = 100us;
+/// How long rank 0 keeps the store for a rank that has yet to read the last list, and may be dead.
+constexpr Duration linger_after_success = 30s;
+/// The same for a rank that has yet to read why the launch has failed.
+constexpr Duration linger_after_failure = 1s;
+
+Duration next_pause(Duration pause) { return std::min<Duration>(pause * 3 / 2, 100ms); }
+
+}  // namespace
 
 StoreRendezvous::StoreRendezvous(Store& store, Applicant self, Timeout timeout)
     : store_(store),
@@ -29,6 +42,32 @@ StoreRendezvous::StoreRendezvous(Store& store, Applicant self, Timeout timeout)
   }
 }
 
+StoreRendezvous::~StoreRendezvous() {
+  try {
+    if (rank() == 0) {
+      wait_until_others_are_done();
+    } else {
+      store_.insert(done_key_of(rank()), "done");
+    }
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+    // The outcome of the launch is known, and the store may end before it answers the last insert.
+  }
+}
+
+void StoreRendezvous::wait_until_others_are_done() {
+  const bool has_failed = std::uncaught_exceptions() > exceptions_at_start_;
+  const TimePoint deadline =
+      TimePoint::clock::now() + (has_failed ? linger_after_failure : linger_after_success);
+  Duration pause = first_pause;
+  for (int other = 1; other < size() && TimePoint::clock::now() < deadline;) {
+    if (store_.get(done_key_of(other)) || (has_failed && !store_.get(key_of(other, 0)))) {
+      ++other;
+    } else {
+      std::this_thread::sleep_for(std::exchange(pause, next_pause(pause)));
+    }
+  }
+}
+
 std::optional<Applicant> StoreRendezvous::claim(const std::string& key) {
   if (store_.insert(key, self_.encode())) {
     return std::nullopt;
@@ -36,8 +75,12 @@ std::optional<Applicant> StoreRendezvous::claim(const std::string& key) {
   return Applicant::decode(store_.get(key).value_or(""), self_.protocol);
 }
 
-std::string StoreRendezvous::key_of(int rank) const {
-  return fmt::format("{}{}/{}", prefix_, round_, rank);
+std::string StoreRendezvous::key_of(int rank, int round) const {
+  return fmt::format("{}{}/{}", prefix_, round, rank);
+}
+
+std::string StoreRendezvous::done_key_of(int rank) const {
+  return fmt::format("{}done/{}", prefix_, rank);
 }
 
 std::vector<std::string> StoreRendezvous::all_gather(const std::string& own) {
@@ -58,8 +101,7 @@ std::vector<std::string> StoreRendezvous::all_gather(const std::string& own) {
 }
 
 std::string StoreRendezvous::await(const std::string& key, TimePoint deadline) {
-  using namespace std::chrono_literals;
-  for (Duration pause = 100us;; pause = std::min<Duration>(pause * 3 / 2, 100ms)) {
+  for (Duration pause = first_pause;; pause = next_pause(pause)) {
     if (auto value = store_.get(key)) {
       return std::move(*value);
     }
