@@ -1,25 +1,25 @@
 """What torch itself keeps from any backend but its own."""
 
 import datetime
-import functools
 import os
 import socket
 import sys
-from collections.abc import Iterator
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch.distributed as dist
 
 import antiphon
 
+from ._groups import own_backend
+
 
 def allow_monitored_barrier() -> None:
     """Up to version 2.13 at least, torch refuses it unless the backend's name is "gloo"."""
-    original = dist.monitored_barrier
-    if "GLOO" not in original.__code__.co_names:
+    if "GLOO" not in dist.monitored_barrier.__code__.co_names:
         return
 
-    @functools.wraps(original)
     def monitored_barrier(
         group: Any = None, timeout: Any = None, wait_all_ranks: bool = False
     ) -> Any:
@@ -30,7 +30,44 @@ def allow_monitored_barrier() -> None:
         limit = dist.default_pg_timeout if timeout is None else timeout
         return (group or dist.group.WORLD).monitored_barrier(limit, wait_all_ranks=wait_all_ranks)
 
-    dist.monitored_barrier = dist.distributed_c10d.monitored_barrier = monitored_barrier
+    original = _redirect(dist.monitored_barrier, monitored_barrier)
+
+
+def allow_set_timeout() -> None:
+    """Up to version 2.13 at least, `_set_pg_timeout` ignores all backends but Gloo and NCCL."""
+    function = getattr(dist.distributed_c10d, "_set_pg_timeout", None)
+    if function is None or "ProcessGroupGloo" not in function.__code__.co_names:
+        return
+
+    def set_timeout(timeout: datetime.timedelta, group: Any = None) -> None:
+        chosen = dist.group.WORLD if group is None else group
+        devices = chosen._device_types if isinstance(chosen, dist.ProcessGroup) else []
+        own = [each for device in devices if (each := own_backend(chosen, device)) is not None]
+        for each in own:
+            each.options._timeout = timeout
+        if not own or len(own) < len(devices):
+            original(timeout, group)
+
+    original = _redirect(function, set_timeout)
+
+
+def _redirect(function: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes `function` call `replacement`, and returns a copy of `function` as it was.
+
+    It changes the function itself, since a program may have imported it by name already.
+    """
+
+    def forward(*arguments: Any, _replacement: Callable[..., Any], **options: Any) -> Any:
+        return _replacement(*arguments, **options)
+
+    original = types.FunctionType(
+        function.__code__, function.__globals__, argdefs=function.__defaults__
+    )
+    function.__code__ = forward.__code__
+    function.__defaults__ = None
+    function.__kwdefaults__ = {"_replacement": replacement}
+    function.__wrapped__ = original  # For `inspect.signature`.
+    return original
 
 
 def allow_mpirun() -> None:

@@ -1,44 +1,82 @@
 """Makes a backend for each of torch's process groups."""
 
+import contextlib
 import hashlib
+import os
 from typing import Any
 
 import antiphon
 
 from ._native import backend
-from ._store import TorchStore, agree_on_name
+from ._store import TorchStore, agree_on_job
 
-_default_runtime: antiphon.Runtime | None = None
+_MIN_HEARTBEAT_SECONDS = 30.0
+"""The library's default. A program may start with a short timeout, and raise it later."""
+_HURRIED_SHUTDOWN_SECONDS = 0.5
+"""For a program that has given up on other ranks: enough to tell those that still answer."""
+
+
+class _SharedRuntime:
+    """A runtime that shuts down when the last of its process groups is destroyed or aborted."""
+
+    def __init__(self, runtime: antiphon.Runtime) -> None:
+        self.runtime = runtime
+        self.open_groups: set[antiphon.Group] = set()
+
+    def make_backend(self, group: antiphon.Group, options: Any) -> Any:
+        def close(has_given_up: bool) -> None:
+            self.open_groups.discard(group)
+            if not self.open_groups:
+                self.shut_down(has_given_up)
+
+        self.open_groups.add(group)
+        return backend.Backend(group._native.address(), options.timeout, close)
+
+    def shut_down(self, has_given_up: bool) -> None:
+        global _default
+        if _default is self:
+            _default = None
+        self.runtime.shutdown(_HURRIED_SHUTDOWN_SECONDS if has_given_up else None)
+
+
+_default: _SharedRuntime | None = None
 
 
 def create_backend(options: Any, _backend_options: object) -> Any:
     """Runs on the members. Groups share the default group's runtime, if that is Antiphon's."""
-    global _default_runtime
+    global _default
     seconds = options.timeout.total_seconds()
     ranks = list(options.global_ranks_in_group)
-    if ranks and _default_runtime is not None:
+    if ranks and _default is not None:
         key = int.from_bytes(hashlib.sha256(options.group_id.encode()).digest()[:8])
-        group = _default_runtime.world.keyed(key).subgroup(ranks, timeout=seconds).result()
-        return backend.Backend(group._native.address(), options.timeout, None)
+        group = _default.runtime.world.keyed(key).subgroup(ranks, timeout=seconds).result()
+        return _default.make_backend(group, options)
 
-    runtime = _launch(options, seconds)
+    shared = _SharedRuntime(_launch(options, seconds))
     if not ranks:
-        _default_runtime = runtime
+        _default = shared
+    return shared.make_backend(shared.runtime.world, options)
 
-    def shut_down() -> None:
-        global _default_runtime
-        if _default_runtime is runtime:
-            _default_runtime = None
-        runtime.shutdown()
 
-    return backend.Backend(runtime.world._native.address(), options.timeout, shut_down)
+def own_backend(group: Any, device: Any) -> Any:
+    """The backend of `group` for `device` if that is Antiphon's, and otherwise None."""
+    found = backend.unwrapped(group._get_backend(device))
+    return found if isinstance(found, backend.Backend) else None
 
 
 def _launch(options: Any, seconds: float) -> antiphon.Runtime:
-    return antiphon.launch(
+    name, agreed = agree_on_job(options.store, options.group_rank, options.group_size, seconds)
+    has_own_heartbeat = bool(os.environ.get("ANTIPHON_HEARTBEAT_TIMEOUT"))
+    runtime = antiphon.launch(
         rank=options.group_rank,
         world_size=options.group_size,
-        store=TorchStore(options.store),
-        job_name=agree_on_name(options.store, options.group_rank, options.group_size, seconds),
+        store=TorchStore(options.store, seconds),
+        job_name=name,
         launch_timeout=seconds,
+        heartbeat_timeout=None if has_own_heartbeat else max(agreed, _MIN_HEARTBEAT_SECONDS),
     )
+    # Any rank may serve the store, and must not leave while another still reads it. A rank that
+    # aborts has passed this barrier already.
+    with contextlib.suppress(antiphon.AbortedError):
+        runtime.world.keyed(0).barrier(timeout=seconds).wait()
+    return runtime

@@ -11,18 +11,27 @@ import torch.distributed as dist
 
 
 class TorchStore:
-    """One of torch's, as an `antiphon.Store`."""
+    """One of torch's, as an `antiphon.Store`.
 
-    def __init__(self, store: Any) -> None:
+    Like the rest of this module, it calls only `set`, `get`, `add` and `check`, since a store that
+    is written in Python may have little else.
+    """
+
+    def __init__(self, store: Any, seconds: float) -> None:
         self._store = store
+        self._seconds = seconds
 
     def insert(self, key: str, value: bytes) -> bool:
-        # The mark tells this value from an equal one that was there first.
-        marked = os.urandom(8) + value
-        return bool(self._store.compare_set(key, "", marked) == marked)
+        if self._store.add(f"{key}/claims", 1) == 1:
+            self._store.set(key, value)
+            return True
+        # The caller will want to read the first claimant's value.
+        if any(self._store.check([key]) for _ in _polls(self._seconds)):
+            return False
+        raise dist.DistStoreError(f"antiphon: a rank has claimed the key {key}, but never set it")
 
     def get(self, key: str) -> bytes | None:
-        return bytes(self._store.get(key))[8:] if self._store.check([key]) else None
+        return bytes(self._store.get(key)) if self._store.check([key]) else None
 
     def local_address(self) -> str:
         """That of the route to the store. Loopback may be just what the host's own name means."""
@@ -43,8 +52,8 @@ class TorchStore:
         return "" if ipaddress.ip_address(address).is_loopback else address
 
 
-def agree_on_name(store: Any, rank: int, size: int, seconds: float) -> str:
-    """A name for the job that no earlier one at `store` has had.
+def agree_on_job(store: Any, rank: int, size: int, seconds: float) -> tuple[str, float]:
+    """A name for the job that no earlier one at `store` has had, and rank 0's `seconds`.
 
     A store can outlive a group, and under torchrun a whole job, whose nodes need not agree on how
     often it has restarted. So each rank puts up a new token, and rank 0 answers that with its own.
@@ -56,14 +65,14 @@ def agree_on_name(store: Any, rank: int, size: int, seconds: float) -> str:
         if rank == 0:
             missing = [each for each in missing if not store.check([f"antiphon/{token}/{each}"])]
             if not missing:
-                return token
+                return token, seconds
             for key in (f"antiphon/token/{each}" for each in missing):
                 if store.check([key]):
-                    store.set(f"antiphon/answer/{store.get(key).decode()}", token)
+                    store.set(f"antiphon/answer/{store.get(key).decode()}", f"{token} {seconds}")
         elif store.check([f"antiphon/answer/{token}"]):
-            name: str = store.get(f"antiphon/answer/{token}").decode()
+            name, agreed = store.get(f"antiphon/answer/{token}").decode().split()
             store.set(f"antiphon/{name}/{rank}", "here")
-            return name
+            return name, float(agreed)
     raise dist.DistStoreError(f"antiphon: ranks {missing} did not come within {seconds:g} s")
 
 

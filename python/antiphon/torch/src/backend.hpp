@@ -1,5 +1,7 @@
 #pragma once
 
+#include "launch.hpp"
+#include "scheduler.hpp"
 #include "work.hpp"
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
@@ -13,11 +15,16 @@ namespace antiphon::torch_backend {
 /// name, to which the new one forwards.
 class Backend final : public c10d::Backend {
  public:
-  /// `on_shutdown` is called when the process group is destroyed.
-  Backend(const Group& group, std::chrono::milliseconds timeout, std::function<void()> on_shutdown);
+  /// Called once, when the process group is destroyed or aborted. The argument says that the
+  /// program has given up on other ranks, so that nothing should wait for them.
+  using OnClose = std::function<void(bool)>;
+
+  Backend(const Group& group, std::chrono::milliseconds timeout, OnClose on_close);
 
   /// A view that no other call gives. Ranks must ask for theirs in the same order.
-  [[nodiscard]] Group new_key() { return group_.with_timeout(options_->timeout).keyed(++keys_); }
+  [[nodiscard]] Group new_key() {
+    return main_->key_for_program(++keys_).with_timeout(options_->timeout);
+  }
 
   // NOLINTNEXTLINE(readability-const-return-type): c10d's
   const std::string getBackendName() const override { return "antiphon"; }
@@ -25,8 +32,9 @@ class Backend final : public c10d::Backend {
   // NOLINTNEXTLINE(modernize-use-override, readability-identifier-naming): an older torch has none
   void setTimeout(std::chrono::milliseconds timeout) { options_->timeout = timeout; }
   void setSequenceNumberForGroup() override {}
-  std::uint64_t getSequenceNumberForGroup() override { return collectives_; }
-  void abort() override { group_.abort("its process group was aborted"); }
+  std::uint64_t getSequenceNumberForGroup() override { return main_->collectives; }
+  void abort() override;
+  /// Waits for the collectives that have been started, unless the program has just given up a wait.
   void shutdown() override;
 
   WorkPointer allreduce(TensorList& tensors, const c10d::AllreduceOptions& options) override;
@@ -76,23 +84,24 @@ class Backend final : public c10d::Backend {
     return {.timeout = Timeout(timeout == c10d::kUnsetTimeout ? options_->timeout : timeout)};
   }
 
-  /// `start(tensors)` begins it. If that throws, the collective still takes its turn.
-  template <class Start>
-  WorkPointer collective(c10d::OpType type, const char* title, TensorList results, Start start);
-  /// For one that is `parts` operations, which `start(group)` begins. It takes one turn even so.
-  template <class Start>
-  Future<void> in_parts(std::size_t parts, const CallOptions& limit, Start start);
-  /// Each is `start(group, index)`.
-  template <class Start>
-  Future<void> one_by_one(std::size_t parts, const CallOptions& limit, Start start);
-  WorkPointer receive(TensorList& tensors, const SourceFilter& from, int tag);
+  /// `prepare(tensors)` adds the arguments, and returns a `Launch`, which may run later and on
+  /// another thread. If either throws, the collective still takes
+  /// its turn, and fails on every rank.
+  template <class Prepare>
+  WorkPointer collective(c10d::OpType type, const char* title, TensorList results,
+                         std::chrono::milliseconds timeout, Prepare prepare);
+  WorkPointer start_collective(Work::Description description, Tensors tensors,
+                               std::chrono::milliseconds timeout, Launch launch);
+  WorkPointer receive(TensorList& tensors, std::optional<int> from, int tag);
+  void close(bool has_given_up);
 
   Group group_;
   c10::intrusive_ptr<Options> options_;
-  std::function<void()> on_shutdown_;
-  std::atomic<std::uint64_t> collectives_ = 0;
+  OnClose on_close_;
+  std::atomic<bool> is_closed_ = false;
   std::atomic<std::uint64_t> keys_ = 0;
-  std::atomic<std::shared_ptr<detail::State>> last_collective_;
+  std::shared_ptr<Sequence> main_;
+  Scheduler scheduler_;
 };
 
 }  // namespace antiphon::torch_backend

@@ -10,20 +10,61 @@ namespace antiphon::torch_backend {
 
 namespace py = pybind11;
 
+namespace {
+
+/// The backend that torch wraps under TORCH_DISTRIBUTED_DEBUG=DETAIL, or else `backend` itself.
+py::object unwrapped(const py::object& backend) {
+  return py::getattr(backend, "wrapped_pg", backend);
+}
+
+Work& own_work(c10d::Work& work) { return dynamic_cast<Work&>(work); }
+
+/// What `antiphon.torch._callbacks` needs.
+void bind_callbacks(py::module_& module) {
+  py::class_<CallbackScope>(module, "CallbackScope")
+      .def(py::init())
+      .def(py::init<std::uint64_t>())
+      .def("for_callbacks_of",
+           [](const CallbackScope& scope, c10d::Work& work) {
+             const auto& sequence = own_work(work).callback_sequence();
+             return sequence ? scope.with(sequence) : scope;
+           })
+      .def("make_current", [](const CallbackScope& scope) {
+        return std::exchange(CallbackScope::current(), scope);
+      });
+  module.def("is_own_work", [](c10d::Work& work) { return dynamic_cast<Work*>(&work) != nullptr; });
+  module.def(
+      "wait_for_operation",
+      [](c10d::Work& work, bool completes_future) {
+        Operation& operation = *own_work(work).operation();
+        wait_attentively(*operation.state(), TimePoint::max());
+        if (completes_future) {
+          operation.complete();
+        }
+      },
+      py::call_guard<py::gil_scoped_release>());
+}
+
+}  // namespace
+
 PYBIND11_MODULE(_backend, module) {
   set_main_thread(
       py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>());
+  module.def("begin_exit", begin_exit, py::call_guard<py::gil_scoped_release>());
+  module.def("unwrapped", unwrapped);
+  bind_callbacks(module);
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
-      .def(py::init([](std::uintptr_t group, std::chrono::milliseconds timeout,
-                       std::function<void()> on_shutdown) {
-        return c10::make_intrusive<Backend>(*std::bit_cast<const Group*>(group), timeout,
-                                            std::move(on_shutdown));
-      }))
+      .def(py::init(
+          [](std::uintptr_t group, std::chrono::milliseconds timeout, Backend::OnClose on_close) {
+            return c10::make_intrusive<Backend>(*std::bit_cast<const Group*>(group), timeout,
+                                                std::move(on_close));
+          }))
       .def_property_readonly("options", &Backend::getBackendOptions);
 
   py::class_<DdpHook>(module, "DdpHook")
-      .def(py::init([](c10d::Backend& backend, const std::string& name) {
+      .def(py::init([](const py::object& given, const std::string& name) {
+        auto& backend = unwrapped(given).cast<c10d::Backend&>();
         auto* const own = dynamic_cast<Backend*>(&backend);
         if (own == nullptr) {
           throw py::value_error("the model's process group has the backend " +

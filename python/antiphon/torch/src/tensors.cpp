@@ -1,11 +1,13 @@
 #include "tensors.hpp"
 
+#include <ATen/MemoryOverlap.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace antiphon::torch_backend {
 namespace {
@@ -31,6 +33,27 @@ ElementType type_of(c10::ScalarType type) {
       return ElementType::opaque(static_cast<std::uint32_t>(c10::elementSize(type)),
                                  c10::toString(type));
   }
+}
+
+/// The address range of `tensor`. Refuses a tensor whose elements are not all in memory.
+AddressRange checked_range(const Tensor& tensor) {
+  if (tensor.layout() != c10::kStrided || tensor.is_nested()) {
+    refuse("a tensor is not dense; only all_reduce takes another kind, the sparse coordinate form");
+  }
+  if (tensor.numel() == 0) {
+    return {};
+  }
+  if (!tensor.has_storage() || tensor.storage().data() == nullptr) {
+    refuse(
+        "a tensor has no memory: it is a meta, fake or wrapper tensor, or its storage was freed");
+  }
+  const AddressRange range = address_range(tensor);
+  const std::size_t needed = range.end - reinterpret_cast<std::uintptr_t>(tensor.storage().data());
+  if (needed > tensor.storage().nbytes()) {
+    refuse(c10::str("a tensor needs ", needed, " bytes of storage, but its storage has ",
+                    tensor.storage().nbytes()));
+  }
+  return range;
 }
 
 }  // namespace
@@ -64,20 +87,24 @@ Buffer buffer_of(const Tensor& tensor) {
   return {tensor.data_ptr(), count, type};
 }
 
-Tensor Tensors::plain(const Tensor& tensor) {
-  if (tensor.layout() != c10::kStrided) {
-    refuse("a tensor is sparse, which only all_reduce takes");
+Buffer Tensors::use(const Tensor& tensor, bool writes) {
+  const AddressRange range = checked_range(tensor);
+  Tensor copy;
+  if (!tensor.is_contiguous() || tensor.is_conj() || tensor.is_neg()) {
+    if (writes && at::has_internal_overlap(tensor) == at::MemOverlap::Yes) {
+      refuse("an output is an expanded tensor, whose elements share memory; clone it first");
+    }
+    copy = tensor.detach().resolve_conj().resolve_neg().contiguous();
   }
-  const bool is_plain = tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
-  return is_plain ? tensor : tensor.detach().resolve_conj().resolve_neg().contiguous();
+  const Buffer buffer = buffer_of(copy.defined() ? copy : tensor);
+  arguments_.push_back({tensor, std::move(copy), tensor.storage(), range, writes});
+  return buffer;
 }
 
-Buffer Tensors::write(const Tensor& tensor) {
-  const Buffer buffer = read(tensor);
-  if (!kept_.back().is_same(tensor)) {
-    copies_.emplace_back(tensor, kept_.back());
-  }
-  return buffer;
+// A sparse tensor gets new memory when it is written, so its own address stands for its contents.
+void Tensors::write_sparse(const Tensor& tensor) {
+  const auto address = reinterpret_cast<std::uintptr_t>(tensor.unsafeGetTensorImpl());
+  arguments_.push_back({tensor, {}, {}, {address, address + 1}, true});
 }
 
 std::vector<Buffer> Tensors::read(const TensorList& tensors) {
@@ -100,13 +127,68 @@ ReduceOp Tensors::op(const c10d::ReduceOp& op) {
   if (op.op_ != c10d::ReduceOp::PREMUL_SUM || supplement == nullptr) {
     return static_cast<RedOpType>(op.op_);
   }
-  return supplement->tensor_factor.defined() ? ReduceOp::premul_sum(read(supplement->tensor_factor))
-                                             : ReduceOp::premul_sum(supplement->double_factor);
+  if (supplement->tensor_factor.defined()) {
+    return ReduceOp::premul_sum(read(supplement->tensor_factor));
+  }
+  // Torch has converted the number to a double, in which 2^53 + 1 is the same as 2^53.
+  const auto is_integer = [](const Argument& each) {
+    return c10::isIntegralType(each.tensor.scalar_type(), /*includeBool=*/false);
+  };
+  if (std::abs(supplement->double_factor) >= 0x1p53 &&
+      std::ranges::any_of(arguments_, is_integer)) {
+    refuse(
+        "a PREMUL_SUM factor for integers must be below 2**53 in magnitude, since torch rounds "
+        "larger numbers");
+  }
+  return ReduceOp::premul_sum(supplement->double_factor);
+}
+
+bool Tensors::has_copies() const noexcept {
+  return std::ranges::any_of(arguments_, [](const Argument& each) { return each.copy.defined(); });
+}
+
+bool Tensors::has_copies_to_write_back() const noexcept {
+  return std::ranges::any_of(
+      arguments_, [](const Argument& each) { return each.is_written && each.copy.defined(); });
+}
+
+bool Tensors::may_conflict_with(const Tensors& other) const {
+  return find_conflict(other, /*is_exact=*/false);
+}
+
+bool Tensors::conflicts_with(const Tensors& other) const {
+  return find_conflict(other, /*is_exact=*/true);
+}
+
+bool Tensors::find_conflict(const Tensors& other, bool is_exact) const {
+  return std::ranges::any_of(arguments_, [&](const Argument& own) {
+    return std::ranges::any_of(other.arguments_, [&](const Argument& theirs) {
+      return (own.is_written || theirs.is_written) && own.range.intersects(theirs.range) &&
+             (!is_exact || share_memory(own.tensor, theirs.tensor));
+    });
+  });
+}
+
+void Tensors::refresh_copies() const {
+  for (const Argument& argument : arguments_) {
+    if (argument.copy.defined()) {
+      assign(argument.copy, argument.tensor);
+    }
+  }
 }
 
 void Tensors::copy_back() const {
-  for (const auto& [original, copy] : copies_) {
-    assign(original, copy);
+  for (const Argument& argument : arguments_) {
+    if (argument.is_written && argument.copy.defined()) {
+      assign(argument.tensor, argument.copy);
+    }
+  }
+}
+
+void synchronize_stream(c10::Device device) {
+  if (device.is_cuda()) {
+    const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
+    cuda.synchronizeStream(cuda.getStream(device));
   }
 }
 
@@ -115,10 +197,7 @@ void assign(const Tensor& to, const Tensor& from) {
   const c10::NoGradGuard no_grad;
   const c10::impl::ExcludeDispatchKeyGuard no_version(c10::DispatchKey::ADInplaceOrView);
   to.copy_(from);
-  if (to.is_cuda()) {
-    const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
-    cuda.synchronizeStream(cuda.getStream(to.device()));
-  }
+  synchronize_stream(to.device());
 }
 
 }  // namespace antiphon::torch_backend

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "tensors.hpp"
+#include "operation.hpp"
+#include "waiting.hpp"
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
@@ -10,13 +11,8 @@ namespace antiphon::torch_backend {
 
 using WorkPointer = c10::intrusive_ptr<c10d::Work>;
 
-/// Says which thread can handle Python's signals, so that its waits answer Ctrl-C.
-void set_main_thread(unsigned long identifier) noexcept;
-
-/// Returns whether `state` is ready by `deadline`. Throws what a signal's handler raises.
-bool wait_attentively(detail::State& state, TimePoint deadline);
-
-/// An operation, as c10d sees it. If it is dropped, the operation goes on and keeps its tensors.
+/// An operation, as c10d sees it. If it is dropped, the operation goes on and keeps its tensors;
+/// but a receive whose wait was given up is cancelled, so that it takes no later message.
 ///
 /// Only a future or the profiler makes another thread hear of the completion. Otherwise the thread
 /// that waits does all the work.
@@ -31,14 +27,21 @@ class Work final : public c10d::Work {
     Timeout patience = no_timeout;
   };
 
+  /// The caller must attach a future to `operation()`.
+  Work(Description description, Tensors tensors);
   template <class T>
   Work(Description description, Future<T> future, Tensors tensors)
       : Work(std::move(description), std::move(tensors)) {
-    attach(std::move(future));
+    operation_->attach(std::move(future));
   }
   Work(const Work&) = delete;
   Work& operator=(const Work&) = delete;
   ~Work() override;
+
+  [[nodiscard]] const OperationPointer& operation() const noexcept { return operation_; }
+  /// The sequence for the callbacks of a collective's future, or null for any other work. Call it
+  /// with the GIL.
+  const std::shared_ptr<Sequence>& callback_sequence();
 
   bool isCompleted() override;
   bool isSuccess() const override;
@@ -52,17 +55,15 @@ class Work final : public c10d::Work {
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
 
  private:
-  class Outcome;
-
-  Work(Description description, Tensors tensors);
-  void attach(Future<void> future);
-  void attach(Future<Status> future);
-  void observe(std::shared_ptr<detail::State> state);
+  /// `wait_attentively` for the operation.
+  bool wait_until(TimePoint deadline) const;
   void wait_or_cancel(TimePoint deadline) const;
+  void throw_failure() const;
 
   Timeout patience_;
-  std::shared_ptr<Outcome> outcome_;
-  mutable Future<Status> status_;  ///< Of a receive.
+  OperationPointer operation_;
+  std::shared_ptr<Sequence> callback_sequence_;
+  mutable std::atomic<bool> was_wait_abandoned_ = false;
 };
 
 }  // namespace antiphon::torch_backend

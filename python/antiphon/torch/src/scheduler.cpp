@@ -1,0 +1,241 @@
+#include "scheduler.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace antiphon::torch_backend {
+namespace {
+
+using Gate = std::shared_ptr<detail::ValueState<void>>;
+using States = std::vector<StatePointer>;
+
+/// A state that succeeds once `collectives` have finished, well or badly, and `others` are ready.
+/// Cancelling a future that depends on it does not cancel them.
+Gate when_finished(std::vector<OperationPointer> collectives, States others = {}) {
+  for (const OperationPointer& collective : collectives) {
+    others.push_back(collective->state());
+    if (collective->predecessors) {
+      others.push_back(collective->predecessors);
+    }
+  }
+  auto gate = std::make_shared<detail::ValueState<void>>(detail::first_host(others));
+  const auto open = [gate, collectives = std::move(collectives)] {
+    std::ranges::for_each(collectives, &Operation::finish);
+    gate->settle(nullptr);
+  };
+  static_cast<void>(detail::after(others, detail::Continuation::Trigger::all, {}, open));
+  return gate;
+}
+
+/// A future that fails when `future` does, and otherwise succeeds once `gate` is ready too.
+Future<void> extend_until(Future<void> future, const Gate& gate) {
+  return future.then([gate] { return detail::Access::make<void>(gate); });
+}
+
+/// The future of `start()`, which is called once `gate` is ready.
+template <class T>
+Future<T> start_after(const Gate& gate, Operation& operation, Scheduler::Start<T> start) {
+  // The thread that refreshes the copies does not know the caller's stream.
+  synchronize_stream(operation.tensors.device());
+  operation.started = std::make_shared<detail::State>(gate->host());
+  const auto task = [started = operation.started, start = std::move(start)] {
+    try {
+      Future<T> future = start();
+      started->settle(nullptr);
+      return future;
+    } catch (...) {
+      started->settle(nullptr);
+      throw;
+    }
+  };
+  return detail::after({gate}, detail::Continuation::Trigger::all, {}, task);
+}
+
+bool has_yet_to_start(const Operation& operation) {
+  return operation.started && !operation.started->ready();
+}
+
+bool can_swap(const Scheduler::Route& first, const Scheduler::Route& second) {
+  return first.is_send == second.is_send && first.tag == second.tag &&
+         (!first.peer || !second.peer || first.peer == second.peer);
+}
+
+}  // namespace
+
+void Scheduler::start_collective(const OperationPointer& collective, bool waits_for_all_sequences,
+                                 Start<void> start) {
+  States conflicting_messages;
+  for (const auto& [message, route] : pending_messages()) {
+    if (has_yet_to_start(*message) && collective->tensors.may_conflict_with(message->tensors)) {
+      conflicting_messages.push_back(message->started);
+    }
+    if (!route.is_send) {
+      collective->earlier.push_back(message);
+    }
+  }
+
+  // The last collective finishes only when all before it have, so it stands for them all.
+  const OperationPointer last = last_unfinished(*collective->sequence);
+  const bool follows_staged = last && (last->is_staged || last->predecessors);
+  const bool refreshes =
+      !conflicting_messages.empty() ||
+      (last && (follows_staged || collective->is_staged) && has_conflict(*collective));
+
+  Future<void> future;
+  if (refreshes || (last && has_yet_to_start(*last))) {
+    const Gate gate =
+        when_finished(last ? Operations{last} : Operations(), std::move(conflicting_messages));
+    collective->predecessors = gate;
+    future =
+        start_after<void>(gate, *collective, [collective, refreshes, start = std::move(start)] {
+          if (refreshes) {
+            collective->tensors.refresh_copies();
+          }
+          return start();
+        });
+  } else if (follows_staged) {
+    const Gate gate = when_finished({last});
+    collective->predecessors = gate;
+    future = extend_until(start(), gate);
+  } else {
+    future = start();
+  }
+  if (waits_for_all_sequences) {
+    future = join_other_sequences(*collective, std::move(future));
+  }
+
+  collective->attach(future);
+  const std::scoped_lock lock(mutex_);
+  collectives_.push_back(collective);
+}
+
+bool Scheduler::has_conflict(const Operation& collective) {
+  return std::ranges::any_of(pending_collectives(), [&](const OperationPointer& other) {
+    return other->sequence == collective.sequence && (collective.is_staged || other->is_staged) &&
+           !other->is_finished() && collective.tensors.may_conflict_with(other->tensors);
+  });
+}
+
+Future<void> Scheduler::join_other_sequences(Operation& collective, Future<void> future) {
+  Operations others = pending_collectives();
+  collective.earlier.insert(collective.earlier.end(), others.begin(), others.end());
+  std::erase_if(others, [&](const auto& each) { return each->sequence == collective.sequence; });
+  if (others.empty()) {
+    return future;
+  }
+  return extend_until(std::move(future), when_finished(std::move(others)));
+}
+
+template <class T>
+void Scheduler::start_message(const OperationPointer& message, Route route, Start<T> start) {
+  // This test is exact, since a needless wait could deadlock: the peer may want the message before
+  // it joins the collective.
+  Operations conflicts = pending_collectives();
+  std::erase_if(conflicts, [&](const OperationPointer& collective) {
+    return collective->is_finished() || !message->tensors.conflicts_with(collective->tensors);
+  });
+  States earlier_messages;
+  for (const auto& [other, other_route] : pending_messages()) {
+    if (has_yet_to_start(*other) && can_swap(route, other_route)) {
+      if (other_route == route) {
+        earlier_messages.clear();  // It starts after those.
+      }
+      earlier_messages.push_back(other->started);
+    }
+  }
+
+  if (conflicts.empty() && earlier_messages.empty()) {
+    message->attach(start());
+  } else {
+    const Gate gate = when_finished(conflicts, std::move(earlier_messages));
+    message->attach(start_after<T>(gate, *message, [message, conflicts, start = std::move(start)] {
+      for (const OperationPointer& collective : conflicts) {
+        if (const std::exception_ptr& failure = collective->state()->exception()) {
+          const Error cause = Error::from(failure);
+          throw Error(cause.code(), "message",
+                      c10::str("an earlier collective on its tensor has failed: ", cause.what()));
+        }
+      }
+      if (!conflicts.empty()) {
+        message->tensors.refresh_copies();
+      }
+      return start();
+    }));
+  }
+  if (message->started || message->tensors.has_copies_to_write_back()) {
+    const std::scoped_lock lock(mutex_);
+    messages_.push_back({message, route});
+  }
+}
+
+template void Scheduler::start_message(const OperationPointer&, Route, Start<void>);
+template void Scheduler::start_message(const OperationPointer&, Route, Start<Status>);
+
+StatePointer Scheduler::earlier_work() {
+  Operations collectives = pending_collectives();
+  std::erase_if(collectives, [](const auto& each) { return each->is_finished(); });
+  States messages;
+  for (const auto& [message, route] : pending_messages()) {
+    if (has_yet_to_start(*message)) {
+      messages.push_back(message->started);
+    }
+  }
+  if (collectives.empty() && messages.empty()) {
+    return nullptr;
+  }
+  return when_finished(std::move(collectives), std::move(messages));
+}
+
+Scheduler::Operations Scheduler::pending_collectives() {
+  Operations pending;
+  Operations over;
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(collectives_, [&](const std::weak_ptr<Operation>& each) {
+    OperationPointer collective = each.lock();
+    const bool is_over = !collective || collective->is_over();
+    if (collective) {
+      (is_over ? over : pending).push_back(std::move(collective));
+    }
+    return is_over;
+  });
+  return pending;
+}
+
+// It looks only at the two ends of the queue, so that a long queue of collectives costs little.
+OperationPointer Scheduler::last_unfinished(const Sequence& sequence) {
+  c10::SmallVector<OperationPointer, 4> held;
+  const auto is_over = [&](const std::weak_ptr<Operation>& each) {
+    const OperationPointer& collective = held.emplace_back(each.lock());
+    return !collective || collective->is_over();
+  };
+  const std::scoped_lock lock(mutex_);
+  while (!collectives_.empty() && is_over(collectives_.front())) {
+    collectives_.pop_front();
+  }
+  for (auto next = collectives_.end(); next != collectives_.begin();) {
+    if (is_over(*--next)) {
+      next = collectives_.erase(next);
+    } else if (held.back()->sequence.get() == &sequence && !held.back()->is_finished()) {
+      return held.back();
+    }
+  }
+  return nullptr;
+}
+
+std::vector<std::pair<OperationPointer, Scheduler::Route>> Scheduler::pending_messages() {
+  std::vector<std::pair<OperationPointer, Route>> pending;
+  Operations over;
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(messages_, [&](const Message& each) {
+    OperationPointer message = each.operation.lock();
+    if (message && !message->is_finished()) {
+      pending.emplace_back(std::move(message), each.route);
+      return false;
+    }
+    over.push_back(std::move(message));
+    return true;
+  });
+  return pending;
+}
+
+}  // namespace antiphon::torch_backend

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "operation.hpp"
+
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+namespace antiphon::torch_backend {
+
+/// Starts the operations of one process group, so that each sees the results of the earlier ones.
+///
+/// The library runs collectives in order, which is enough for those that work on their tensors in
+/// place: they start at once. A staged collective also reads or writes its tensors outside its
+/// turn, and a message has no turn. So:
+///
+/// - A collective that shares memory with an earlier one, if either is staged, starts after the
+///   earlier ones have finished. The later ones of its sequence start after it.
+/// - A collective completes only after the earlier ones of its sequence have finished. A barrier of
+///   the main sequence also waits for those that callbacks have started.
+/// - A message that shares memory with an earlier collective starts after that has finished. Later
+///   messages that could match in its place start after it.
+class Scheduler {
+ public:
+  template <class T>
+  using Start = std::function<Future<T>()>;
+
+  /// What decides whether two messages could match in each other's place.
+  struct Route {
+    bool is_send = false;
+    std::optional<int> peer;  ///< Empty for any source.
+    int tag = 0;
+
+    friend bool operator==(const Route&, const Route&) = default;
+  };
+
+  /// Attaches a future to `collective`, whose sequence is set. `start` gives it to the library, now
+  /// or on another thread, and does not throw.
+  void start_collective(const OperationPointer& collective, bool waits_for_all_sequences,
+                        Start<void> start);
+  /// The same for a message. `T` is `void` for a send and `Status` for a receive.
+  template <class T>
+  void start_message(const OperationPointer& message, Route route, Start<T> start);
+
+  /// Ready once all collectives so far have finished, and all messages so far have started. Null if
+  /// there is nothing to wait for.
+  [[nodiscard]] StatePointer earlier_work();
+
+ private:
+  using Operations = std::vector<OperationPointer>;
+
+  struct Message {
+    std::weak_ptr<Operation> operation;
+    Route route;
+  };
+
+  /// Whether `collective` must not start until the earlier ones of its sequence have finished.
+  bool has_conflict(const Operation& collective);
+  /// `future`, extended until the collectives of the other sequences have finished.
+  Future<void> join_other_sequences(Operation& collective, Future<void> future);
+
+  /// The collectives that are not over.
+  Operations pending_collectives();
+  /// The last collective of `sequence` that has not finished, if any.
+  OperationPointer last_unfinished(const Sequence& sequence);
+  /// The messages that have yet to start, or to be copied back.
+  std::vector<std::pair<OperationPointer, Route>> pending_messages();
+
+  // An operation must not be destroyed under the mutex, since freeing a tensor can take the GIL.
+  std::mutex mutex_;
+  std::deque<std::weak_ptr<Operation>> collectives_;
+  std::vector<Message> messages_;
+};
+
+}  // namespace antiphon::torch_backend
