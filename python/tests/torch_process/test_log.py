@@ -2,6 +2,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from antiphon.torch import _groups
+
 
 def bad_send():
     return dist.group.WORLD.send([torch.ones(1)], 7, 0)
@@ -60,3 +62,17 @@ def test_a_healthy_job_prints_nothing(run_job, capfd):
 
     run_job(body)
     assert capfd.readouterr() == ("", "")
+
+
+def test_an_error_survives_a_nul_and_a_character_that_was_cut(run_job):
+    def body(rank):
+        rank.init()
+        rank.meet()
+        if rank.index == 0:
+            # A reason is cut at 4 KiB. Torch's own abort takes none.
+            _groups._default.runtime.world.abort("before\0after " + "\N{EURO SIGN}" * 2000)
+        with pytest.raises(dist.DistBackendError, match=r"before.*after"):
+            dist.barrier()
+        rank.meet()
+
+    run_job(body)

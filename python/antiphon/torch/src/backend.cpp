@@ -3,7 +3,6 @@
 #include "sparse.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 namespace antiphon::torch_backend {
@@ -16,20 +15,6 @@ int root_of(const auto& options) {
     refuse(c10::str("the root is ", options.rootRank, ", which is not a rank of the group"));
   }
   return static_cast<int>(options.rootRank);
-}
-
-/// The exception that is being handled, as the reason why the collective `title` is refused.
-Error refusal_of(const char* title) {
-  const char* const name = std::strchr(title, ':') + 1;
-  try {
-    throw;
-  } catch (const Error& error) {
-    return {error.code(), name, error.reason()};
-  } catch (const c10::Error& error) {
-    return {ErrorCode::invalid_argument, name, error.what_without_backtrace()};
-  } catch (const std::exception& error) {
-    return {ErrorCode::exception, name, error.what()};
-  }
 }
 
 TensorList flattened(const std::vector<TensorList>& lists) {
@@ -104,9 +89,7 @@ WorkPointer Backend::collective(OpType type, const char* title, TensorList resul
   try {
     launch = prepare(tensors);
   } catch (const std::exception&) {
-    launch.start = [error = refusal_of(title)](const Turn& turn) {
-      return turn.sequence->group.refuse(error);
-    };
+    launch = Launch::refusal();
   }
   return start_collective({rank_, type, title, std::move(results)}, std::move(tensors), timeout,
                           std::move(launch));
@@ -121,15 +104,9 @@ WorkPointer Backend::start_collective(Work::Description description, Tensors ten
   operation->sequence = CallbackScope::current().sequence(main_);
   operation->number = ++operation->sequence->collectives;
   operation->is_staged = launch.has_parts || operation->tensors.has_copies();
-  Turn turn{operation->sequence, operation->number, within(timeout)};
   scheduler_.start_collective(operation, is_barrier && operation->sequence == main_,
-                              [title, turn = std::move(turn), start = std::move(launch.start)] {
-                                try {
-                                  return start(turn);
-                                } catch (const std::exception&) {
-                                  return turn.sequence->group.refuse(refusal_of(title));
-                                }
-                              });
+                              std::move(launch),
+                              {operation->sequence, operation->number, within(timeout), title});
   return work;
 }
 

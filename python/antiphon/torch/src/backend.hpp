@@ -28,7 +28,8 @@ class Backend final : public c10d::Backend {
 
   // NOLINTNEXTLINE(readability-const-return-type): c10d's
   const std::string getBackendName() const override { return "antiphon"; }
-  c10::intrusive_ptr<Options> getBackendOptions() override { return options_; }
+  // NOLINTNEXTLINE(modernize-use-override, readability-identifier-naming): an older torch has none
+  c10::intrusive_ptr<Options> getBackendOptions() { return options_; }
   // NOLINTNEXTLINE(modernize-use-override, readability-identifier-naming): an older torch has none
   void setTimeout(std::chrono::milliseconds timeout) { options_->timeout = timeout; }
   void setSequenceNumberForGroup() override {}

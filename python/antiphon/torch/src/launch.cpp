@@ -2,6 +2,10 @@
 
 #include <antiphon/when.hpp>
 
+#include <c10/util/Exception.h>
+
+#include <cstring>
+#include <exception>
 #include <utility>
 #include <vector>
 
@@ -33,6 +37,27 @@ Launch Launch::one_by_one(std::size_t parts,
     }
     return when_all(std::move(futures));
   });
+}
+
+Launch Launch::refusal() {
+  return {[failure = std::current_exception()](const Turn&) -> Future<void> {
+    std::rethrow_exception(failure);
+  }};
+}
+
+Future<void> Launch::run(const Turn& turn) const {
+  const auto refuse_with = [&](ErrorCode code, const std::string& reason) {
+    return turn.sequence->group.refuse(Error(code, std::strchr(turn.title, ':') + 1, reason));
+  };
+  try {
+    return start(turn);
+  } catch (const Error& error) {
+    return refuse_with(error.code(), error.reason());
+  } catch (const c10::Error& error) {
+    return refuse_with(ErrorCode::invalid_argument, error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    return refuse_with(ErrorCode::exception, error.what());
+  }
 }
 
 }  // namespace antiphon::torch_backend

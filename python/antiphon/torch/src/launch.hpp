@@ -13,6 +13,7 @@ struct Turn {
   std::shared_ptr<const Sequence> sequence;
   std::uint64_t number = 0;
   CallOptions limit;
+  const char* title = nullptr;  ///< Such as "antiphon:all_reduce".
 };
 
 /// How to give one of torch's collectives to the library. It owns all that it refers to, but for
@@ -31,6 +32,12 @@ struct Launch {
   /// The same, where each part is `start(key, index)`.
   static Launch one_by_one(std::size_t parts,
                            std::function<Future<void>(const Group&, std::size_t)> start);
+
+  /// For one whose arguments are bad: it fails with the exception that is being handled.
+  static Launch refusal();
+
+  /// Starts the collective. If that throws, it still takes its turn, and fails on every rank.
+  [[nodiscard]] Future<void> run(const Turn& turn) const;
 
   std::function<Future<void>(const Turn&)> start;
   bool has_parts = false;

@@ -63,7 +63,7 @@ bool can_swap(const Scheduler::Route& first, const Scheduler::Route& second) {
 }  // namespace
 
 void Scheduler::start_collective(const OperationPointer& collective, bool waits_for_all_sequences,
-                                 Start<void> start) {
+                                 Launch launch, Turn turn) {
   States conflicting_messages;
   for (const auto& [message, route] : pending_messages()) {
     if (has_yet_to_start(*message) && collective->tensors.may_conflict_with(message->tensors)) {
@@ -86,19 +86,19 @@ void Scheduler::start_collective(const OperationPointer& collective, bool waits_
     const Gate gate =
         when_finished(last ? Operations{last} : Operations(), std::move(conflicting_messages));
     collective->predecessors = gate;
-    future =
-        start_after<void>(gate, *collective, [collective, refreshes, start = std::move(start)] {
-          if (refreshes) {
-            collective->tensors.refresh_copies();
-          }
-          return start();
-        });
+    const auto start = [collective, refreshes, launch = std::move(launch), turn = std::move(turn)] {
+      if (refreshes) {
+        collective->tensors.refresh_copies();
+      }
+      return launch.run(turn);
+    };
+    future = start_after<void>(gate, *collective, start);
   } else if (follows_staged) {
     const Gate gate = when_finished({last});
     collective->predecessors = gate;
-    future = extend_until(start(), gate);
+    future = extend_until(launch.run(turn), gate);
   } else {
-    future = start();
+    future = launch.run(turn);
   }
   if (waits_for_all_sequences) {
     future = join_other_sequences(*collective, std::move(future));
@@ -165,6 +165,7 @@ void Scheduler::start_message(const OperationPointer& message, Route route, Star
   if (message->started || message->tensors.has_copies_to_write_back()) {
     const std::scoped_lock lock(mutex_);
     messages_.push_back({message, route});
+    has_messages_ = true;
   }
 }
 
@@ -224,6 +225,9 @@ OperationPointer Scheduler::last_unfinished(const Sequence& sequence) {
 
 std::vector<std::pair<OperationPointer, Scheduler::Route>> Scheduler::pending_messages() {
   std::vector<std::pair<OperationPointer, Route>> pending;
+  if (!has_messages_) {
+    return pending;
+  }
   Operations over;
   const std::scoped_lock lock(mutex_);
   std::erase_if(messages_, [&](const Message& each) {
@@ -235,6 +239,7 @@ std::vector<std::pair<OperationPointer, Scheduler::Route>> Scheduler::pending_me
     over.push_back(std::move(message));
     return true;
   });
+  has_messages_ = !messages_.empty();
   return pending;
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "launch.hpp"
 #include "operation.hpp"
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -36,10 +38,10 @@ class Scheduler {
     friend bool operator==(const Route&, const Route&) = default;
   };
 
-  /// Attaches a future to `collective`, whose sequence is set. `start` gives it to the library, now
-  /// or on another thread, and does not throw.
+  /// Attaches a future to `collective`, whose sequence is set. `launch` runs now, or later on
+  /// another thread.
   void start_collective(const OperationPointer& collective, bool waits_for_all_sequences,
-                        Start<void> start);
+                        Launch launch, Turn turn);
   /// The same for a message. `T` is `void` for a send and `Status` for a receive.
   template <class T>
   void start_message(const OperationPointer& message, Route route, Start<T> start);
@@ -72,6 +74,7 @@ class Scheduler {
   std::mutex mutex_;
   std::deque<std::weak_ptr<Operation>> collectives_;
   std::vector<Message> messages_;
+  std::atomic<bool> has_messages_ = false;  ///< Spares most calls the mutex.
 };
 
 }  // namespace antiphon::torch_backend

@@ -20,7 +20,7 @@ std::atomic<unsigned long> main_thread = 0;
 std::atomic<unsigned long> exiting_thread = 0;
 std::atomic<bool> last_wait_abandoned = false;
 /// When a wait last ended on a thread that may be a daemon.
-std::atomic<TimePoint> last_return;
+std::atomic<TimePoint::rep> last_return = 0;
 thread_local bool is_completion_thread = false;
 
 void check_signals() {
@@ -50,7 +50,7 @@ bool wait_attentively(detail::State& state, TimePoint deadline) {
     const bool is_over = is_ready || TimePoint::clock::now() >= deadline;
     if (!is_main && !is_completion_thread) {
       if (is_over) {
-        last_return = TimePoint::clock::now();
+        last_return = TimePoint::clock::now().time_since_epoch().count();
       }
       stop_here_if_exiting();
     }
@@ -69,7 +69,7 @@ void mark_completion_thread() noexcept { is_completion_thread = true; }
 
 void begin_exit() {
   exiting_thread = PyThread_get_thread_ident();
-  std::this_thread::sleep_until(last_return.load() + return_time);
+  std::this_thread::sleep_until(TimePoint(TimePoint::duration(last_return)) + return_time);
 }
 
 bool is_exiting() noexcept { return exiting_thread != 0; }
