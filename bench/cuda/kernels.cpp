@@ -76,7 +76,7 @@ class Kernels {
         add(fmt::format("{} of {}", to_string(op), to_string(type)), 3, [&] {
           kernels_.combine(station_.stream, type, op, {arrays_[0].data(), Form::element},
                            {arrays_[1].data(), Form::element}, {arrays_[2].data(), Form::element},
-                           bytes() / size_of(type));
+                           bytes() / size_of(type), /*scale=*/1);
         });
       }
     }
