@@ -58,6 +58,15 @@ def test_all_reduces_on_views_of_one_tensor(queued, size, first):
         assert_close(data, expected)
 
 
+def test_a_result_that_arrives_while_the_next_call_copies_its_tensor_is_not_missed(size):
+    data = torch.empty(1000, 1000)
+    for _ in range(10):
+        data.fill_(1)
+        dist.all_reduce(data[0], async_op=True)  # It takes less time than the next one's copy.
+        dist.all_reduce(data.T)
+        assert data[0].eq(size**2).all()
+
+
 def test_negative_views_are_read_and_written(gloo, size, rank):
     data = torch.zeros(2, dtype=torch.cfloat)
     send = dist.isend(torch.full((2,), 1 + 2j).conj().imag, (rank + 1) % size)

@@ -4,13 +4,13 @@
 
 namespace antiphon::torch_backend {
 
-// Python takes the text as a C string in UTF-8, and a peer's reason may hold any bytes.
+// Python takes the text as UTF-8, and a peer's reason may hold any bytes.
 std::exception_ptr as_torch_error(std::string_view text) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string escaped = "antiphon: ";
   for (const char character : text) {
     const auto byte = static_cast<unsigned char>(character);
-    if (byte == 0 || byte >= 0x80) {
+    if (byte >= 0x80) {
       escaped += {'\\', 'x', digits[byte / 16U], digits[byte % 16U]};
     } else {
       escaped += character;

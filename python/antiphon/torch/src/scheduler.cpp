@@ -32,11 +32,27 @@ Future<void> extend_until(Future<void> future, const Gate& gate) {
   return future.then([gate] { return detail::Access::make<void>(gate); });
 }
 
+/// Fills the copies of an operation whose start has had to wait, and so runs on a thread that has
+/// another current stream than the caller's.
+void fill_copies_late(const Tensors& tensors) {
+  tensors.fill_copies();
+  synchronize_stream(tensors.device());
+}
+
+/// Calls `fill(tensors)` and returns `launch`, or a refusal if that throws.
+Launch after_filling(const auto& fill, const Tensors& tensors, Launch launch) {
+  try {
+    std::invoke(fill, tensors);
+  } catch (const std::exception&) {
+    return Launch::refusal();
+  }
+  return launch;
+}
+
 /// The future of `start()`, which is called once `gate` is ready.
 template <class T>
 Future<T> start_after(const Gate& gate, Operation& operation, Scheduler::Start<T> start) {
-  // The thread that refreshes the copies does not know the caller's stream.
-  synchronize_stream(operation.tensors.device());
+  synchronize_stream(operation.tensors.device());  // The caller's, which `start` cannot follow.
   operation.started = std::make_shared<detail::State>(gate->host());
   const auto task = [started = operation.started, start = std::move(start)] {
     try {
@@ -77,20 +93,24 @@ void Scheduler::start_collective(const OperationPointer& collective, bool waits_
   // The last collective finishes only when all before it have, so it stands for them all.
   const OperationPointer last = last_unfinished(*collective->sequence);
   const bool follows_staged = last && (last->is_staged || last->predecessors);
-  const bool refreshes =
+  const bool waits_for_data =
       !conflicting_messages.empty() ||
       (last && (follows_staged || collective->is_staged) && has_conflict(*collective));
+  // Only after that test: a copy made before it could miss a result that has arrived since.
+  if (!waits_for_data) {
+    launch = after_filling(&Tensors::fill_copies, collective->tensors, std::move(launch));
+  }
 
   Future<void> future;
-  if (refreshes || (last && has_yet_to_start(*last))) {
+  if (waits_for_data || (last && has_yet_to_start(*last))) {
     const Gate gate =
         when_finished(last ? Operations{last} : Operations(), std::move(conflicting_messages));
     collective->predecessors = gate;
-    const auto start = [collective, refreshes, launch = std::move(launch), turn = std::move(turn)] {
-      if (refreshes) {
-        collective->tensors.refresh_copies();
-      }
-      return launch.run(turn);
+    const auto start = [collective, waits_for_data, launch = std::move(launch),
+                        turn = std::move(turn)] {
+      return (waits_for_data ? after_filling(fill_copies_late, collective->tensors, launch)
+                             : launch)
+          .run(turn);
     };
     future = start_after<void>(gate, *collective, start);
   } else if (follows_staged) {
@@ -144,6 +164,9 @@ void Scheduler::start_message(const OperationPointer& message, Route route, Star
     }
   }
 
+  if (conflicts.empty()) {
+    message->tensors.fill_copies();
+  }
   if (conflicts.empty() && earlier_messages.empty()) {
     message->attach(start());
   } else {
@@ -157,7 +180,7 @@ void Scheduler::start_message(const OperationPointer& message, Route route, Star
         }
       }
       if (!conflicts.empty()) {
-        message->tensors.refresh_copies();
+        fill_copies_late(message->tensors);
       }
       return start();
     }));

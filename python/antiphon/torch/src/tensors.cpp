@@ -1,6 +1,7 @@
 #include "tensors.hpp"
 
 #include <ATen/MemoryOverlap.h>
+#include <ATen/ops/empty_like.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -33,6 +34,14 @@ ElementType type_of(c10::ScalarType type) {
       return ElementType::opaque(static_cast<std::uint32_t>(c10::elementSize(type)),
                                  c10::toString(type));
   }
+}
+
+/// `to = from`, unseen by autograd. On a GPU it runs on this thread's current stream.
+void enqueue_copy(const Tensor& to, const Tensor& from) {
+  const c10::InferenceMode inference(to.is_inference());
+  const c10::NoGradGuard no_grad;
+  const c10::impl::ExcludeDispatchKeyGuard no_version(c10::DispatchKey::ADInplaceOrView);
+  to.copy_(from);
 }
 
 /// The address range of `tensor`. Refuses a tensor whose elements are not all in memory.
@@ -94,7 +103,7 @@ Buffer Tensors::use(const Tensor& tensor, bool writes) {
     if (writes && at::has_internal_overlap(tensor) == at::MemOverlap::Yes) {
       refuse("an output is an expanded tensor, whose elements share memory; clone it first");
     }
-    copy = tensor.detach().resolve_conj().resolve_neg().contiguous();
+    copy = at::empty_like(tensor.detach(), {}, c10::MemoryFormat::Contiguous);
   }
   const Buffer buffer = buffer_of(copy.defined() ? copy : tensor);
   arguments_.push_back({tensor, std::move(copy), tensor.storage(), range, writes});
@@ -169,10 +178,10 @@ bool Tensors::find_conflict(const Tensors& other, bool is_exact) const {
   });
 }
 
-void Tensors::refresh_copies() const {
+void Tensors::fill_copies() const {
   for (const Argument& argument : arguments_) {
     if (argument.copy.defined()) {
-      assign(argument.copy, argument.tensor);
+      enqueue_copy(argument.copy, argument.tensor);
     }
   }
 }
@@ -193,10 +202,7 @@ void synchronize_stream(c10::Device device) {
 }
 
 void assign(const Tensor& to, const Tensor& from) {
-  const c10::InferenceMode inference(to.is_inference());
-  const c10::NoGradGuard no_grad;
-  const c10::impl::ExcludeDispatchKeyGuard no_version(c10::DispatchKey::ADInplaceOrView);
-  to.copy_(from);
+  enqueue_copy(to, from);
   synchronize_stream(to.device());
 }
 

@@ -59,8 +59,9 @@ class Tensors {
   /// The exact answer, which is slower.
   [[nodiscard]] bool conflicts_with(const Tensors& other) const;
 
-  /// Makes the copies again, after an earlier operation has changed the tensors.
-  void refresh_copies() const;
+  /// Gives the copies their values, once no earlier operation can change the tensors. On a GPU it
+  /// only enqueues that on this thread's current stream.
+  void fill_copies() const;
   /// After a success.
   void copy_back() const;
 
