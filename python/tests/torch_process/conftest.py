@@ -43,7 +43,8 @@ class Rank:
 
 class Job:
     def __init__(self, body, size, store_path):
-        barrier = FORK.Barrier(size)
+        # Kept here, or the next job's barrier would reuse its shared memory.
+        self._barrier = barrier = FORK.Barrier(size)
         self.processes = [
             FORK.Process(target=self._run, args=(body, Rank(index, size, store_path, barrier)))
             for index in range(size)

@@ -17,6 +17,10 @@ def bad_collective():
     return dist.all_reduce(torch.ones(1), dist.ReduceOp.BAND, async_op=True)
 
 
+def bad_tensor():
+    return dist.all_reduce(torch.ones(1).expand(2), async_op=True)
+
+
 def drop(work):
     pass
 
@@ -35,7 +39,7 @@ def wait_for_future(work):
         work.get_future().wait()
 
 
-@pytest.mark.parametrize("start", [bad_send, bad_strided_receive, bad_collective])
+@pytest.mark.parametrize("start", [bad_send, bad_strided_receive, bad_collective, bad_tensor])
 @pytest.mark.parametrize(
     ("use", "warnings"), [(drop, 1), (poll, 1), (wait, 0), (wait_for_future, 0)]
 )
