@@ -4,6 +4,8 @@
 #include "runtime/log.hpp"
 #include "runtime/settings.hpp"
 
+#include <fmt/core.h>
+
 #include <atomic>
 #include <optional>
 #include <utility>
@@ -37,8 +39,10 @@ void warn_of_unhandled(const std::exception_ptr& failure, detail::Host* host) no
   if (!deserves_warning(failure)) {
     return;
   }
-  std::string text = "a future failed, and the program never took its result: ";
-  text += Error::from(failure).what();
+  const Error error = Error::from(failure);
+  std::string text =
+      fmt::format("a future failed, and the program never took its result: {}{}{}",
+                  error.operation(), error.operation().empty() ? "" : ": ", error.reason());
   if (host != nullptr) {
     host->warn(std::move(text));
   } else if (const auto hosts = live_hosts(); !hosts.empty()) {

@@ -115,12 +115,25 @@ BOOST_AUTO_TEST_CASE(has_memory_that_the_host_cannot_touch_and_touches_none_of_t
 }
 
 BOOST_AUTO_TEST_CASE(has_an_nccl_that_moves_data_and_drops_nan) {
-  const auto body = [](const Group& world) {
+  Pair pair;
+  const DeviceVector first(stream_for(0), std::vector{NAN});
+  const DeviceVector second(stream_for(1), std::vector{2.0F});
+  for (const auto& [member, data] : {std::pair(&pair.a, &first), std::pair(&pair.b, &second)}) {
+    rig::use_gpu(data->buffer().device().index);
+    member->memory = static_cast<std::byte*>(data->buffer().data());
+    for (member->start_sum(1, Type::f32, Op::max); member->state() == Result::in_progress;) {
+    }
+  }
+  rig::use_gpu(0);
+  CHECK_EQ(first.read(), std::vector{2.0F});
+}
+
+BOOST_AUTO_TEST_CASE(but_the_library_keeps_a_nan) {
+  run_local(2, [](const Group& world) {
     const DeviceVector data(stream_for(world.rank()), std::vector{world.rank() == 0 ? NAN : 2.0F});
     world.all_reduce(data.buffer(), ReduceOp::MAX).get();
-    CHECK_EQ(data.read(), std::vector{2.0F});
-  };
-  run_local(2, body);
+    CHECK(std::isnan(data.read().front()));
+  });
 }
 
 BOOST_AUTO_TEST_CASE(fails_ranks_that_differ_or_share_a_gpu) {
