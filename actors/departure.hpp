@@ -18,7 +18,7 @@ enum class Fate : std::uint8_t {
 };
 
 /// Why a rank shuts down, as it tells its peers.
-enum class Ending : std::uint8_t {
+enum class ShutdownReason : std::uint8_t {
   normal,
   program_failed,  ///< By an exception, or `Runtime::shutdown_as_failed`.
   runtime_failed,  ///< The library could not go on, as when it is out of memory.
@@ -27,15 +27,16 @@ enum class Ending : std::uint8_t {
 
 /// Why a peer will post nothing more.
 struct Departure {
-  /// That of a peer which has announced its shutdown.
-  [[nodiscard]] static Departure by(Ending ending) {
+  /// The departure of a peer that has announced its shutdown.
+  [[nodiscard]] static Departure from_shutdown(ShutdownReason reason) {
     const auto failed = [](const char* text) {
       return Departure{ErrorCode::peer_lost, text, Fate::failed};
     };
-    switch (ending) {
-      case Ending::normal: return {ErrorCode::peer_left, "has shut down"};
-      case Ending::runtime_failed: return failed("has failed: an error stopped its runtime");
-      case Ending::undelivered:
+    switch (reason) {
+      case ShutdownReason::normal: return {ErrorCode::peer_left, "has shut down"};
+      case ShutdownReason::runtime_failed:
+        return failed("has failed: an error stopped its runtime");
+      case ShutdownReason::undelivered:
         return failed("has failed: its shutdown timed out before all its messages were received");
       default: return failed("has failed: its program shut down because of an exception or error");
     }

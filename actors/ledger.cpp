@@ -29,7 +29,7 @@ void Ledger::answer(Operation& operation, const Error* error) {
   if (operation.answered) {
     return;
   }
-  if (error != nullptr && (operation.has_result || operation.excuses(*error))) {
+  if (error != nullptr && (operation.cannot_fail || operation.excuses(*error))) {
     error = nullptr;
   }
   std::exception_ptr failure = error != nullptr ? failure_of(operation, *error) : nullptr;
@@ -38,7 +38,7 @@ void Ledger::answer(Operation& operation, const Error* error) {
   if (operation.errand) {
     operation.errand->dismiss();
   }
-  if (!Custody::holds_back(operation, failure)) {
+  if (completes_.load(std::memory_order_relaxed) && !Custody::holds_back(operation, failure)) {
     loop_.complete(*operation.state, std::move(failure));
   }
   if (const auto entry = std::exchange(operation.entry, std::nullopt)) {

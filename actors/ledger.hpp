@@ -4,6 +4,7 @@
 #include "actors/operation.hpp"
 #include "runtime/loop.hpp"
 
+#include <atomic>
 #include <optional>
 #include <ranges>
 
@@ -25,6 +26,9 @@ class Ledger {
   void succeed(Operation& operation) { answer(operation, nullptr); }
   void fail(Operation& operation, const Error& error) { answer(operation, &error); }
   void fail_all(const Error& error);
+  /// For the end of the process, from any thread. Futures stay pending from now on, since the
+  /// program's threads and continuations would wake up after its static objects have gone.
+  void stop_completing() noexcept { completes_.store(false, std::memory_order_relaxed); }
 
   /// Brings the deadline of `operation` forward, if it has more than `limit` left.
   void hasten(Operation& operation, Duration limit);
@@ -40,6 +44,7 @@ class Ledger {
 
   Loop& loop_;
   Journal& journal_;
+  std::atomic<bool> completes_ = true;
   Deadlines pending_;
   Deadlines::node_type spare_;  ///< Saves an allocation for each operation.
 };

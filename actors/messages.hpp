@@ -40,7 +40,7 @@ struct Finished {
 struct Alarm {};
 struct Close {
   std::shared_ptr<detail::State> closed;
-  Ending ending = Ending::normal;
+  ShutdownReason reason = ShutdownReason::normal;
 };
 struct Halt {
   std::optional<Error> error;

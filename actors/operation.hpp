@@ -96,8 +96,8 @@ struct Operation {
   std::exception_ptr held_back;
 
   // For `succeed_when_sent`.
-  int unsent_ports = 0;
-  bool has_result = false;  ///< It only waits for those ports, and can no longer fail.
+  int pending_flushes = 0;
+  bool cannot_fail = false;  ///< An interruption only ends its wait for those flushes.
 
   // The ledger's.
   bool answered = false;

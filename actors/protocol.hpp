@@ -50,7 +50,7 @@ enum class FrameKind : std::uint8_t {
   want,      ///< `NoteHead`: a receive is waiting in context `subject` for the tag `value`.
   want_any,  ///< `NoteHead`: the same, for any tag.
 
-  // In both, `value` is the sender's `Ending`.
+  // In `closing` and `goodbye`, `value` is the sender's `ShutdownReason`.
   closing,  ///< `NoteHead`: this rank posts nothing more, but still delivers what it has sent.
   goodbye,  ///< `NoteHead`: the last frame on this link.
 

@@ -15,7 +15,9 @@ bool is_held_up(const AnyOperation& operation) noexcept {
   return gpu && !gpu->is_reached();
 }
 
-Ending ending_in(const Frame& frame) { return static_cast<Ending>(head_of<NoteHead>(frame).value); }
+ShutdownReason reason_in(const Frame& frame) {
+  return static_cast<ShutdownReason>(head_of<NoteHead>(frame).value);
+}
 
 Departure own_departure() { return {ErrorCode::shutdown, "the runtime has shut down"}; }
 
@@ -194,7 +196,7 @@ void Rank::testify(Port& port, const Frame& inquiry) {
 }
 
 void Rank::interrupt(const AnyOperation& operation, const Interruption& why) {
-  if (Operation& base = base_of(operation); base.has_result) {
+  if (Operation& base = base_of(operation); base.cannot_fail) {
     ledger_.succeed(base);
   } else if (auto* send = as<SendOperation>(operation)) {
     sender_to(send->to).interrupt(*send, why);
@@ -261,7 +263,7 @@ bool Rank::take_frames(Port& port) {
   } catch (const ProtocolViolation& violation) {
     lookout_.on_link_failure(port, {violation.what()});
   }
-  port.end_send_waits();
+  port.run_sent_callbacks();
   councils_.review();
   receiver_.review_own_messages();
   see_off(port);
@@ -291,8 +293,8 @@ void Rank::dispatch(Port& port, const Frame& frame) {
     case credit:
     case want:
     case want_any: return sender_to(peer).on_note(head_of<NoteHead>(frame), frame.body);
-    case closing: return on_closing(port, ending_in(frame));
-    case goodbye: return on_goodbye(port, ending_in(frame));
+    case closing: return on_closing(port, reason_in(frame));
+    case goodbye: return on_goodbye(port, reason_in(frame));
     case obituary: return lookout_.on_obituary(port, frame);
     case rally: return refusal_ ? void() : lookout_.rally();
     case revoke: return on_revoke(frame);
@@ -314,9 +316,9 @@ void Rank::dispatch(Port& port, const Frame& frame) {
   throw ProtocolViolation("it sent a frame of no known kind");
 }
 
-void Rank::on_closing(Port& port, Ending ending) {
+void Rank::on_closing(Port& port, ShutdownReason reason) {
   const int peer = port.peer();
-  port.note_departure(peer == router_.rank() ? own_departure() : Departure::by(ending));
+  port.note_departure(peer == router_.rank() ? own_departure() : Departure::from_shutdown(reason));
   sender_to(peer).fail_unaccepted();
   lanes_.on_departure(peer);
   councils_.note_departure();
@@ -325,12 +327,13 @@ void Rank::on_closing(Port& port, Ending ending) {
   }
 }
 
-void Rank::on_goodbye(Port& port, Ending ending) {
+void Rank::on_goodbye(Port& port, ShutdownReason reason) {
   // A rank that has not begun to close says goodbye only in answer to this one's.
   if (!port.departure()) {
     port.note_departure(own_departure());
-  } else if (ending != Ending::normal && port.departure()->code == ErrorCode::peer_left) {
-    port.note_departure(Departure::by(ending));  // It has failed since it began to close.
+  } else if (reason != ShutdownReason::normal && port.departure()->code == ErrorCode::peer_left) {
+    port.note_departure(
+        Departure::from_shutdown(reason));  // It has failed since it began to close.
     losses_.on_departure(port.peer());
   }
   port.hear_goodbye();
@@ -352,16 +355,15 @@ void Rank::on_lost(Port& port) {
   receiver_.on_silence(peer);
 }
 
-void Rank::close(std::shared_ptr<detail::State> closed, Ending ending) {
+void Rank::close(std::shared_ptr<detail::State> closed, ShutdownReason reason) {
   if (halted_) {
     loop_.complete(*closed, nullptr);
     return;
   }
   const Error error = shutdown_error();
   refusal_ = error;
-  router_.set_ending(ending);
-  // A peer without a link could not tell this ending from another: see `Lookout::departure_by`.
-  if (ending != Ending::normal || !router_.has_met_all()) {
+  router_.set_shutdown_reason(reason);
+  if (reason != ShutdownReason::normal || router_.announces_shutdown_to_all()) {
     router_.open_all(*world_);
   }
   lanes_.fail_all(error);
@@ -393,11 +395,11 @@ void Rank::see_off(Port& port) {
 void Rank::halt(const Error& error) noexcept {
   const bool is_news = !std::exchange(halted_, true) && error.code() != ErrorCode::shutdown;
   refusal_ = refusal_.value_or(error);
-  router_.set_ending(is_news ? Ending::runtime_failed : Ending::normal);
+  router_.set_shutdown_reason(is_news ? ShutdownReason::runtime_failed : ShutdownReason::normal);
   router_.for_each_open_port([this](Port& port) {
     if (const auto& sender = senders_[static_cast<std::size_t>(port.peer())];
         sender && !sender->idle()) {
-      port.set_ending(Ending::undelivered);
+      port.set_shutdown_reason(ShutdownReason::undelivered);
     }
   });
   router_.halt();

@@ -38,7 +38,7 @@ class Rank {
   void on_alarm();
 
   /// Begins to shut down. `closed` completes once every peer has had all that it is owed.
-  void close(std::shared_ptr<detail::State> closed, Ending ending);
+  void close(std::shared_ptr<detail::State> closed, ShutdownReason reason);
   /// Fails all that is pending and all that comes later, at once.
   void halt(const Error& error) noexcept;
 
@@ -67,8 +67,8 @@ class Rank {
   bool take_frames(Port& port);
   void finish_harvests(const Port* emptied = nullptr);
   void dispatch(Port& port, const Frame& frame);
-  void on_closing(Port& port, Ending ending);
-  void on_goodbye(Port& port, Ending ending);
+  void on_closing(Port& port, ShutdownReason reason);
+  void on_goodbye(Port& port, ShutdownReason reason);
   void on_lost(Port& port);
   void see_to_endings();
   void see_off(Port& port);

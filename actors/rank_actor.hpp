@@ -46,7 +46,7 @@ class RankActor final : public caf::event_based_actor {
           router_.guarded([&] { rank_.abort(*abort.team, abort.context, *abort.error); });
         },
         [this](const message::Close& close) {
-          router_.guarded([&] { rank_.close(close.closed, close.ending); });
+          router_.guarded([&] { rank_.close(close.closed, close.reason); });
         },
         [this](const message::Halt& halt) { rank_.halt(*halt.error); },
     };

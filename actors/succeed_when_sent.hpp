@@ -13,16 +13,18 @@ namespace antiphon {
 
 template <class Kind>
 void wait_for_unsent_frames(Ledger& ledger, const std::shared_ptr<Kind>& operation, Port& port) {
-  // A send is nothing but its frame. Any other operation has done its work by now.
-  operation->has_result = !std::same_as<Kind, SendOperation>;
+  // To fail a receive or a `shrink` now would lose its message or its new group.
+  operation->cannot_fail =
+      std::same_as<Kind, ReceiveOperation> || std::same_as<Kind, ShrinkOperation>;
   port.when_sent([&ledger, &port, operation](bool was_sent) {
-    if (!was_sent && !operation->has_result) {
+    // A peer that has gone fails a send. Any other operation no longer needs it.
+    if (!was_sent && std::same_as<Kind, SendOperation>) {
       ledger.fail(*operation, operation->team->error_for(port.peer(), *port.departure()));
-    } else if (--operation->unsent_ports == 0) {
+    } else if (--operation->pending_flushes == 0) {
       ledger.succeed(*operation);
     }
   });
-  ++operation->unsent_ports;
+  ++operation->pending_flushes;
 }
 
 /// Succeeds once the frames that have been posted to `port` so far are sent.
@@ -41,7 +43,7 @@ void succeed_when_sent(Ledger& ledger, const std::shared_ptr<Kind>& operation, R
       wait_for_unsent_frames(ledger, operation, port);
     }
   });
-  if (operation->unsent_ports == 0) {
+  if (operation->pending_flushes == 0) {
     ledger.succeed(*operation);
   }
 }

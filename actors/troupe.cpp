@@ -158,8 +158,8 @@ void Troupe::cancel(AnyOperation operation) { post_to_rank(message::Cancel{std::
 void Troupe::abort(std::shared_ptr<const Team> team, Context context, const Error& error) {
   post_to_rank(message::Abort{std::move(team), context, error});
 }
-void Troupe::close(std::shared_ptr<detail::State> closed, Ending ending) {
-  post_to_rank(message::Close{std::move(closed), ending});
+void Troupe::close(std::shared_ptr<detail::State> closed, ShutdownReason reason) {
+  post_to_rank(message::Close{std::move(closed), reason});
 }
 
 void Troupe::resume(std::weak_ptr<Job> job) {

@@ -57,7 +57,7 @@ class Troupe final : private Mail {
   void cancel(AnyOperation operation);
   void take_back(std::shared_ptr<ReturnedLetter> letter);
   void abort(std::shared_ptr<const Team> team, Context context, const Error& error);
-  void close(std::shared_ptr<detail::State> closed, Ending ending);
+  void close(std::shared_ptr<detail::State> closed, ShutdownReason reason);
   void resume(std::weak_ptr<Job> job);
 
  private:

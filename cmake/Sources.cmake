@@ -148,7 +148,7 @@ add_source_group(
   runtime/gpu.cpp
   runtime/half.cpp
   runtime/insist.cpp
-  runtime/live_hosts.cpp
+  runtime/live_runtimes.cpp
   runtime/log.cpp
   runtime/loop.cpp
   runtime/message.cpp

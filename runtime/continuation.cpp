@@ -66,8 +66,14 @@ std::shared_ptr<Host> first_host(const Continuation::Inputs& inputs) noexcept {
 }
 
 void throw_first_cause(const Continuation::Inputs& inputs) {
+  if (std::ranges::none_of(inputs, &State::failed)) {
+    return;
+  }
+  for (const auto& input : inputs) {
+    input->mark_observed();     // Only one failure is reported, so the others need no warning.
+    input->give_back(nullptr);  // The values are dropped, and a message must not be.
+  }
   std::exception_ptr cancellation;
-  std::ranges::for_each(inputs, &State::mark_observed);  // The first cause stands for all.
   for (const auto& input : inputs) {
     if (const std::exception_ptr& failure = input->exception()) {
       if (Error::from(failure).code() != ErrorCode::cancelled) {
@@ -76,9 +82,7 @@ void throw_first_cause(const Continuation::Inputs& inputs) {
       cancellation = cancellation ? cancellation : failure;
     }
   }
-  if (cancellation) {
-    std::rethrow_exception(cancellation);
-  }
+  std::rethrow_exception(cancellation);
 }
 
 void notify_all(Listeners listeners) noexcept {
@@ -191,7 +195,7 @@ void Continuation::execute(bool for_executor, Waiter* runner, std::exception_ptr
   phase_ = Phase::running;
   Inputs inputs = std::exchange(inputs_, {});
   // A function that will not run must not consume a message.
-  const bool skips = !forwarding_ && (failure || cancellation_ == Cancellation::withdraw);
+  const bool skips = !forwarding_ && (failure || cancellation_ == Cancellation::cancel_and_requeue);
   lock.unlock();
   if (trigger_ == Trigger::any) {
     std::ranges::for_each(inputs, [this](auto& input) { input->unsubscribe(*this); });

@@ -100,7 +100,7 @@ class Scope::Members : public std::enable_shared_from_this<Members> {
       return;
     }
     if (failed_) {
-      member.state->mark_observed();  // The first failure stands for all.
+      member.state->mark_observed();  // Only the first failure is reported.
     } else {
       failed_ = member.state;
     }

@@ -39,7 +39,7 @@ struct Settings {
 
   /// The most data that a message sends with its envelope. A message that some rank would refuse to
   /// allocate waits for its receive instead, so that its sender hears of the refusal.
-  [[nodiscard]] std::size_t letter_bytes() const noexcept {
+  [[nodiscard]] std::size_t eager_limit() const noexcept {
     return std::min(inline_bytes, least_max_message_bytes);
   }
 

@@ -95,13 +95,15 @@ void State::sleep_until(TimePoint deadline) {
 
 void State::cancel() { Continuation::cancel_chain(*this, Continuation::Cancellation::cancel); }
 
-void State::withdraw() { Continuation::cancel_chain(*this, Continuation::Cancellation::withdraw); }
+void State::cancel_and_requeue() {
+  Continuation::cancel_chain(*this, Continuation::Cancellation::cancel_and_requeue);
+}
 
-void State::withdraw_and_wait() noexcept {
+void State::cancel_and_wait() noexcept {
   // As on an executor, a wait that might need this thread ends once the operations are over.
   const bool before = std::exchange(Running::on_executor, true);
   try {
-    withdraw();
+    cancel_and_requeue();
     block(/*lends_thread=*/false);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }

@@ -1,6 +1,6 @@
 #include "runtime/unhandled.hpp"
 
-#include "runtime/live_hosts.hpp"
+#include "runtime/live_runtimes.hpp"
 #include "runtime/log.hpp"
 #include "runtime/settings.hpp"
 
@@ -45,7 +45,7 @@ void warn_of_unhandled(const std::exception_ptr& failure, detail::Host* host) no
                   error.operation(), error.operation().empty() ? "" : ": ", error.reason());
   if (host != nullptr) {
     host->warn(std::move(text));
-  } else if (const auto hosts = live_hosts(); !hosts.empty()) {
+  } else if (const auto hosts = live_runtimes(); !hosts.empty()) {
     hosts.back()->warn(std::move(text));
   } else if (const auto level = last_level.load();
              (level ? *level : Settings::resolve({}).log_level) != LogLevel::off) {

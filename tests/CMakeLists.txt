@@ -157,6 +157,11 @@ foreach(suite IN ITEMS exits warnings)
   add_test(NAME programs.${suite} COMMAND program_tests --run_test=${suite})
 endforeach()
 
+add_executable(static_runtime programs/static_runtime.cpp)
+target_link_libraries(static_runtime PRIVATE antiphon::antiphon)
+add_test(NAME programs.static_runtime COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/ranks.sh 2 $<TARGET_FILE:static_runtime>)
+set_tests_properties(programs.static_runtime PROPERTIES PASS_REGULAR_EXPRESSION "recv_stream: .*rank 1 has failed")
+
 # Real kills and freezes.
 add_executable(antiphon-ordeal ordeal/main.cpp ordeal/player.cpp support/sockets.cpp)
 target_include_directories(antiphon-ordeal PRIVATE ${PROJECT_SOURCE_DIR})

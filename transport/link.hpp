@@ -84,7 +84,7 @@ class Link {
   [[nodiscard]] virtual std::uint64_t bytes_received() const noexcept { return 0; }
   /// Whether frames can still be on their way when the peer's process has ended, and `failure` is
   /// sure to be set after the last of them.
-  [[nodiscard]] virtual bool reports_end_in_order() const noexcept { return false; }
+  [[nodiscard]] virtual bool reports_eof_after_data() const noexcept { return false; }
 
   /// Why no frame will arrive beyond those that are there already; null while more can.
   [[nodiscard]] virtual const LinkFailure* failure() const { return nullptr; }

@@ -4,6 +4,8 @@
 #include "actors/messaging/download.hpp"
 #include "actors/succeed_when_sent.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -279,7 +281,7 @@ void Lane::end_turn(const std::optional<Error>& error) {
 
 void Lane::succeed(const Collective& collective) {
   if (collective->team->size() == services_.router.size()) {
-    services_.router.note_all_met();
+    services_.router.note_world_collective();
   }
   succeed_when_sent(services_.ledger, collective, services_.router);
 }
@@ -336,6 +338,17 @@ std::optional<Error> Lane::first_departure() {
 }
 
 void Lane::interrupt(CollectiveOperation& collective, const Interruption& why) {
+  if (collective.pending_flushes > 0) {  // It has left the lane, which may be in a later one.
+    const int rank = collective.team->alias(collective.team->rank());
+    const Error error = why.error(fmt::format("{} {} at rank {}, which was still sending its data",
+                                              collective.name, why.what_happened, rank),
+                                  {rank}, *collective.team);
+    services_.ledger.fail(collective, error);
+    team_ = collective.team;
+    first_abort_ = first_abort_.value_or(error);
+    run();
+    return;
+  }
   if (Launch* const launch = launch_of(collective)) {
     launch->interrupt(
         interruption_error(collective, {.front = collective, .is_launched = true}, why));

@@ -145,7 +145,7 @@ bool is_small(const CollectiveOperation& collective, const Settings& settings) n
   if (!collective.key && doubling_stays_ahead(operands.flow, collective.team->size(), is_near)) {
     patience = settings.doubling_patience;
   }
-  // The partial results must fit a frame. Only those of this average take over twice the room.
+  // The partial results must fit a frame. An 8-bit average has 32-bit partial sums.
   const bool quadruples =
       collective.signature.reduction == RedOpType::AVG && operands.type.size() == 1;
   return elements * operands.type.size() <=

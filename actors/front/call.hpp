@@ -34,7 +34,7 @@ class Call {
       fill(operation);
       if (options.stop_token.stop_requested()) {
         stop_early(operation, ErrorCode::cancelled, "was cancelled");
-      } else if (must_not_start_late<Kind> && !operation.answered && is_overdue(group, options)) {
+      } else if (fails_if_overdue<Kind> && !operation.answered && is_overdue(group, options)) {
         stop_early(operation, ErrorCode::timeout, "timed out");
       }
       if (operation.answered) {
@@ -120,7 +120,7 @@ class Call {
 
   /// These send data. An overdue receive may still take a message that is waiting.
   template <class Kind>
-  static constexpr bool must_not_start_late =
+  static constexpr bool fails_if_overdue =
       std::is_same_v<Kind, SendOperation> || std::is_same_v<Kind, CollectiveOperation>;
 
   /// For a call that was cancelled or overdue before it was made.

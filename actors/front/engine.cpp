@@ -2,7 +2,7 @@
 
 #include "actors/ledger.hpp"
 #include "actors/rank.hpp"
-#include "runtime/live_hosts.hpp"
+#include "runtime/live_runtimes.hpp"
 #include "transport/nccl/library.hpp"
 
 #include <algorithm>
@@ -181,17 +181,17 @@ void Engine::warn(std::string text) {
   }
 }
 
-std::shared_ptr<State> Engine::begin_shutdown(Ending ending) {
+std::shared_ptr<State> Engine::begin_shutdown(ShutdownReason reason) {
   auto closed = std::make_shared<State>(shared_from_this());
-  troupe_->close(closed, ending);
+  troupe_->close(closed, reason);
   return closed;
 }
 
-void Engine::close_links(TimePoint deadline, Ending ending) noexcept {
+void Engine::close_links(TimePoint deadline, ShutdownReason reason) noexcept {
   try {
     if (!sealed_.load()) {
       // Never without a limit: such a wait may be refused inside a continuation.
-      begin_shutdown(ending)->wait_until(
+      begin_shutdown(reason)->wait_until(
           std::min(deadline, TimePoint::clock::now() + std::chrono::years(1)));
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
@@ -203,12 +203,12 @@ void Engine::close_links(TimePoint deadline, Ending ending) noexcept {
 // signal handler on the thread that holds the loop.
 void Engine::finish_at_exit() noexcept {
   if (const std::unique_lock lock{shutdown_mutex_, std::try_to_lock}) {
-    close_links(settings_.shutdown_timeout.after(TimePoint::clock::now()), Ending::normal);
-    completion_pool_->stop(TimePoint::clock::now() + continuation_grace);
+    ledger_.stop_completing();
+    close_links(settings_.shutdown_timeout.after(TimePoint::clock::now()), ShutdownReason::normal);
   }
 }
 
-void Engine::shutdown(Timeout timeout, Ending ending) noexcept {
+void Engine::shutdown(Timeout timeout, ShutdownReason reason) noexcept {
   const auto self = shared_from_this();
   if (birthplace_.left_behind()) {
     // In a forked child the threads are gone, and the links are still the parent's.
@@ -218,7 +218,7 @@ void Engine::shutdown(Timeout timeout, Ending ending) noexcept {
   const TimePoint deadline = timeout.after(TimePoint::clock::now());
   {
     const std::scoped_lock lock(shutdown_mutex_);  // A second caller waits for the first.
-    close_links(deadline, ending);
+    close_links(deadline, reason);
     tear_down();
   }
   completion_pool_->stop(std::max(deadline, TimePoint::clock::now() + continuation_grace));
@@ -229,7 +229,7 @@ void Engine::tear_down() noexcept {
   if (sealed_.exchange(true)) {
     return;
   }
-  remove_live_host(*this);
+  remove_live_runtime(*this);
   while (visits_.load() > 0) {
     std::this_thread::yield();
   }

@@ -58,8 +58,8 @@ class Engine final : public Host, public Offstage, public std::enable_shared_fro
   [[nodiscard]] std::vector<OperationRecord> flight_record();
 
   /// Refuses new operations and starts to close the links. The state says when they are closed.
-  std::shared_ptr<State> begin_shutdown(Ending ending = Ending::normal);
-  void shutdown(Timeout timeout, Ending ending = Ending::normal) noexcept;
+  std::shared_ptr<State> begin_shutdown(ShutdownReason reason = ShutdownReason::normal);
+  void shutdown(Timeout timeout, ShutdownReason reason = ShutdownReason::normal) noexcept;
 
   void drive(const std::atomic<bool>& done, TimePoint deadline) override {
     check_process();
@@ -89,7 +89,7 @@ class Engine final : public Host, public Offstage, public std::enable_shared_fro
   [[nodiscard]] Error refusal() const;
   template <class Look>
   void inspect(Look look);
-  void close_links(TimePoint deadline, Ending ending) noexcept;
+  void close_links(TimePoint deadline, ShutdownReason reason) noexcept;
   void tear_down() noexcept;
 
   std::shared_ptr<const Team> world_;

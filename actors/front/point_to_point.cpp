@@ -97,7 +97,7 @@ Future<void> Group::send_parts(std::span<const ConstBuffer> parts, int to, Tag t
                                const CallOptions& options) const {
   // A small send that nothing holds up needs no message, which would cost more than all the rest.
   const bool is_postcard =
-      parts.size() == 1 && fits_postcard(parts.front(), engine_->settings().letter_bytes());
+      parts.size() == 1 && fits_postcard(parts.front(), engine_->settings().eager_limit());
   const bool may_begin = to >= 0 && to < team_->size() && !options.stop_token.stop_requested() &&
                          !detail::Call::is_overdue(*this, options);
   if (is_postcard && may_begin &&
@@ -166,12 +166,6 @@ Future<std::vector<Status>> Group::batch_send_recv(const Batch& batch,
   return insist([&] {
     return detail::after(
         all, detail::Continuation::Trigger::all, {}, [all, count = batch.receives().size()] {
-          if (std::ranges::any_of(all, &detail::State::failed)) {
-            // Without their statuses, the messages that were received would be lost.
-            for (const auto& receive : std::span(all).first(count)) {
-              receive->give_back(nullptr);
-            }
-          }
           detail::throw_first_cause(all);
           std::vector<Status> statuses(count);
           std::ranges::transform(std::span(all).first(count), statuses.begin(),

@@ -21,7 +21,7 @@ class Supervisor {
     const std::scoped_lock lock(mutex_);
     engines_.push_back(engine);
     if (first_failure_) {
-      engine->shutdown(std::chrono::seconds(0), Ending::program_failed);
+      engine->shutdown(std::chrono::seconds(0), ShutdownReason::program_failed);
     }
     return engine;
   }
@@ -31,7 +31,7 @@ class Supervisor {
     if (!first_failure_) {
       first_failure_ = std::move(failure);
       for (const auto& engine : engines_) {
-        engine->shutdown(std::chrono::seconds(0), Ending::program_failed);
+        engine->shutdown(std::chrono::seconds(0), ShutdownReason::program_failed);
       }
     }
   }

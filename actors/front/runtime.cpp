@@ -2,16 +2,19 @@
 
 #include "actors/front/arguments.hpp"
 #include "actors/front/engine.hpp"
-#include "runtime/live_hosts.hpp"
+#include "runtime/live_runtimes.hpp"
 
 #include <fmt/core.h>
 
+#include <mutex>
 #include <utility>
 
 namespace antiphon {
 
 Runtime::Runtime(std::shared_ptr<detail::Engine> engine) noexcept : engine_(std::move(engine)) {
-  insist([this] { add_live_host(engine_); });
+  static std::once_flag once;
+  std::call_once(once, watch_exit_status);
+  insist([this] { add_live_runtime(engine_); });
   set_last_log_settings(engine_->world()->rank(), engine_->settings().log_level);
 }
 
@@ -30,7 +33,12 @@ const std::shared_ptr<detail::Engine>& Runtime::engine() const {
   return engine_;
 }
 
-Group Runtime::world() const { return Group(engine()); }
+Group Runtime::world() const {
+  // Again, since the destructor of a static runtime runs before a handler from its constructor.
+  static std::once_flag once;
+  std::call_once(once, watch_exit_status);
+  return Group(engine());
+}
 
 std::shared_ptr<void> Runtime::allocate_bytes(std::size_t count, std::size_t size) const {
   return named("allocate", [&] {
@@ -65,8 +73,10 @@ void Runtime::shutdown() noexcept {
 
 void Runtime::shutdown(Timeout timeout) noexcept {
   if (engine_) {
-    const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_launch_;
-    engine_->shutdown(timeout, is_unwinding ? Ending::program_failed : Ending::normal);
+    const bool has_failed =
+        std::uncaught_exceptions() > exceptions_at_launch_ || is_exiting_with_failure();
+    engine_->shutdown(timeout,
+                      has_failed ? ShutdownReason::program_failed : ShutdownReason::normal);
   }
 }
 
@@ -78,7 +88,7 @@ void Runtime::shutdown_as_failed() noexcept {
 
 void Runtime::shutdown_as_failed(Timeout timeout) noexcept {
   if (engine_) {
-    engine_->shutdown(timeout, Ending::program_failed);
+    engine_->shutdown(timeout, ShutdownReason::program_failed);
   }
 }
 

@@ -8,7 +8,7 @@
 namespace antiphon {
 
 bool Quay::needs_download(const SendOperation& send) const noexcept {
-  return send.reads_gpu() && send.bytes <= router_.settings().letter_bytes();
+  return send.reads_gpu() && send.bytes <= router_.settings().eager_limit();
 }
 
 void Quay::add(const Send& send) {

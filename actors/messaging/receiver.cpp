@@ -69,10 +69,10 @@ bool Receiver::match_backlog(const Receive& receive) {
   }
   for (; entry; entry = next()) {
     const Match outcome = land_from_backlog(receive, *entry);
-    if (outcome == Match::handled) {
+    if (outcome == Match::answered_or_pending) {
       return true;
     }
-    if (outcome == Match::skipped) {
+    if (outcome == Match::rejected) {
       continue;
     }
     // Looking ends a sender's turn, so it is done only if the message would be taken.
@@ -271,8 +271,8 @@ void Receiver::drop_from_backlog(Backlog<Unmatched>::Handle entry, std::size_t c
 void Receiver::match(const Receive& receive, const Label& label, const Frame& frame) {
   switch (land(receive, label, frame)) {
     case Match::copied: return ledger_.succeed(*receive);
-    case Match::skipped: return post(receive);
-    case Match::handled: break;
+    case Match::rejected: return post(receive);
+    case Match::answered_or_pending: break;
   }
 }
 
@@ -287,7 +287,7 @@ Receiver::Match Receiver::land(const Receive& receive, const Label& label, const
       router_.port(label.source).note(FrameKind::done, head.id);
       succeed_when_sent(ledger_, receive, router_.port(label.source));
     }
-    return Match::handled;
+    return Match::answered_or_pending;
   }
   const auto refuse = [&](const Error& error) {
     if (head.kind != FrameKind::letter) {
@@ -317,13 +317,13 @@ Receiver::Match Receiver::land(const Receive& receive, const Label& label, const
     if (receive->is_of_stream() && head.kind != FrameKind::letter) {
       deliveries_.reject({label.source, head.id}, error);
       ledger_.journal().log().warning("a stream has refused a message: " + error.reason());
-      return Match::skipped;
+      return Match::rejected;
     }
     refuse(error);
   } catch (const ProtocolViolation& violation) {
     refuse(failure(ErrorCode::system, violation.what(), {receive->team->rank_of(label.source)}));
   }
-  return Match::handled;
+  return Match::answered_or_pending;
 }
 
 void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {

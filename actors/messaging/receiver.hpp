@@ -72,9 +72,9 @@ class Receiver {
  private:
   /// What became of a message that was given to a receive.
   enum class Match : std::uint8_t {
-    copied,   ///< The data is there, and the caller answers the receive.
-    handled,  ///< The receive has been answered, or will be.
-    skipped,  ///< A stream cannot allocate it. Its send has failed, and the receive needs another.
+    copied,               ///< The data is there, and the caller answers the receive.
+    answered_or_pending,  ///< The receive has been answered, or will be.
+    rejected,  ///< A stream cannot allocate it. Its send has failed, and the receive needs another.
   };
 
   void arrive(const Label& label, const Frame& frame, std::uint64_t cost);

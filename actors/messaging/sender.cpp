@@ -23,8 +23,8 @@ Sender::Sender(Router& router, Ledger& ledger, Launches& launches, int peer)
       credit_limit_(router.settings().backlog_bytes) {}
 
 FrameKind Sender::kind_for(const SendOperation& send) const noexcept {
-  return send.bytes <= router_.settings().letter_bytes() ? FrameKind::letter
-                                                         : FrameKind::announcement;
+  return send.bytes <= router_.settings().eager_limit() ? FrameKind::letter
+                                                        : FrameKind::announcement;
 }
 
 std::uint64_t Sender::gpu_of(const SendOperation& send) const noexcept {
@@ -275,8 +275,9 @@ void Sender::interrupt(SendOperation& send, const Interruption& why) {
                                  why.what_happened, awaited),
                      {to}, *send.team);
   };
-  if (send.unsent_ports > 0) {
-    ledger_.fail(send, error_for(fmt::format("the link to rank {} to take it", to)));
+  if (send.pending_flushes > 0) {
+    ledger_.fail(send,
+                 error_for(fmt::format("the link to rank {} to take it; it may still arrive", to)));
     return;
   }
   if (quay_.holds(send.context) &&

@@ -39,10 +39,9 @@ Departure Lookout::departure_by(const LinkFailure& failure) const {
   const bool has_others = router_.size() > 2;
   switch (failure.code) {
     case ErrorCode::peer_left: {
-      // The peer had gone before the first connection. Until all ranks have met, a rank that shuts
-      // down connects to every peer to say so. After that, its neighbours report it if it dies.
+      // The peer had gone before the first connection.
       const Fate fate = has_others && pulse_.has_ever_lapsed() ? Fate::estranged : Fate::vanished;
-      return router_.has_met_all()
+      return !router_.announces_shutdown_to_all()
                  ? Departure{ErrorCode::peer_left, "has shut down: " + failure.reason, fate}
                  : Departure{ErrorCode::peer_lost, "was lost: " + failure.reason, fate};
     }
@@ -87,8 +86,8 @@ void Lookout::believe(int peer, bool exited, const std::string& what_happened) {
   } else if (port.heard_goodbye() || rumours_.contains(peer)) {
     return;
   } else if (exited && has_link) {
-    const TimePoint due =
-        port.link().reports_end_in_order() ? TimePoint::max() : loop_.clock().now() + rumour_grace;
+    const TimePoint due = port.link().reports_eof_after_data() ? TimePoint::max()
+                                                               : loop_.clock().now() + rumour_grace;
     rumours_.emplace(peer, Rumour{departure, due});
     loop_.set_alarm(due);
     announce(peer, departure);

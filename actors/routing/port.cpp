@@ -47,8 +47,8 @@ void Port::flush() {
   }
 }
 
-void Port::end_send_waits() {
-  while (can_end_send_wait()) {
+void Port::run_sent_callbacks() {
+  while (has_due_callback()) {
     const SendWait wait = std::move(send_waits_.front());
     send_waits_.pop_front();
     wait.on_sent(has_sent(wait.frames));
@@ -84,13 +84,13 @@ void Port::forget_place(const void* reader) noexcept {
 
 void Port::say_closing() {
   if (!said_closing_) {
-    note(FrameKind::closing, 0, static_cast<std::uint64_t>(ending_));
+    note(FrameKind::closing, 0, static_cast<std::uint64_t>(shutdown_reason_));
     said_closing_ = true;
   }
 }
 
 void Port::say_goodbye() {
-  note(FrameKind::goodbye, 0, static_cast<std::uint64_t>(ending_));
+  note(FrameKind::goodbye, 0, static_cast<std::uint64_t>(shutdown_reason_));
   said_goodbye_ = true;
 }
 

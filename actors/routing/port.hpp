@@ -60,19 +60,19 @@ class Port {
   [[nodiscard]] bool can_send_at_once(std::size_t body_bytes) {
     return direct_ && link_->sends_at_once() && has_sent_all() && link_->has_room(body_bytes);
   }
-  /// Whether every frame has left this process, and every `when_sent` has had its call.
+  /// Whether every frame has left this process, and no `when_sent` callback is pending.
   [[nodiscard]] bool has_sent_all() const {
     return outbox_.empty() && send_waits_.empty() && link_->unsent_frames() == 0;
   }
-  /// Has `end_send_waits` call `on_sent(true)` once the frames posted so far have left this
+  /// Has `run_sent_callbacks` call `on_sent(true)` once the frames posted so far have left this
   /// process, or `on_sent(false)` once they never will. Calls keep their order.
   void when_sent(std::function<void(bool)> on_sent) {
     send_waits_.push_back({frames_posted(), std::move(on_sent)});
   }
-  [[nodiscard]] bool can_end_send_wait() const {
+  [[nodiscard]] bool has_due_callback() const {
     return !send_waits_.empty() && (has_sent(send_waits_.front().frames) || closed());
   }
-  void end_send_waits();
+  void run_sent_callbacks();
   /// Whether a `when_sent` depends on the kernel's own queue, whose progress wakes nobody.
   [[nodiscard]] bool awaits_kernel() const { return !send_waits_.empty() && flushed(); }
 
@@ -117,8 +117,8 @@ class Port {
   void note_departure(Departure departure) { departure_ = std::move(departure); }
 
   /// Sets what `say_closing` and `say_goodbye` tell the peer. The first failure counts.
-  void set_ending(Ending ending) noexcept {
-    ending_ = ending_ == Ending::normal ? ending : ending_;
+  void set_shutdown_reason(ShutdownReason reason) noexcept {
+    shutdown_reason_ = shutdown_reason_ == ShutdownReason::normal ? reason : shutdown_reason_;
   }
   /// Says that this rank will post nothing more, if that has not been done.
   void say_closing();
@@ -164,7 +164,7 @@ class Port {
   Link* link_;
   Counters* counters_;
   bool direct_;
-  Ending ending_ = Ending::normal;
+  ShutdownReason shutdown_reason_ = ShutdownReason::normal;
   bool said_closing_ = false;
   bool said_goodbye_ = false;
   bool heard_goodbye_ = false;

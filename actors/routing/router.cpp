@@ -34,13 +34,13 @@ Router::Route& Router::open(int peer) {
   auto& route = routes_[static_cast<std::size_t>(peer)];
   route = std::make_unique<Route>(Route{Port(peer, link, /*direct=*/settings_.inline_bytes > 0,
                                              peer == rank_ ? uncounted_ : counters_)});
-  route->port.set_ending(ending_);
+  route->port.set_shutdown_reason(shutdown_reason_);
   return *open_.emplace_back(route.get());
 }
 
-void Router::set_ending(Ending ending) noexcept {
-  ending_ = ending_ == Ending::normal ? ending : ending_;
-  for_each_open_port([ending](Port& port) { port.set_ending(ending); });
+void Router::set_shutdown_reason(ShutdownReason reason) noexcept {
+  shutdown_reason_ = shutdown_reason_ == ShutdownReason::normal ? reason : shutdown_reason_;
+  for_each_open_port([reason](Port& port) { port.set_shutdown_reason(reason); });
 }
 
 bool Router::poll() {
@@ -66,7 +66,7 @@ bool Router::poll() {
   for (Route* route : open_) {
     mailed = poll_outgoing(*route) || mailed;
     mailed = poll_incoming(*route) || mailed;
-    if (route->port.can_end_send_wait()) {
+    if (route->port.has_due_callback()) {
       mail_arrived(*route);
       mailed = true;
     }

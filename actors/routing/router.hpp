@@ -74,12 +74,16 @@ class Router final : public Loop::Source {
   /// Whether `frame` is a chunk whose transfer has not been abandoned.
   [[nodiscard]] bool is_for_a_job(const Frame& frame) const { return job_for(frame) != nullptr; }
 
-  /// Sets the ending of all ports, including those that are opened later.
-  void set_ending(Ending ending) noexcept;
-  /// Whether a collective of all ranks has succeeded here. From then on every rank has links to its
-  /// neighbours, over which the news of a death reaches all.
-  [[nodiscard]] bool has_met_all() const noexcept { return has_met_all_; }
-  void note_all_met() noexcept { has_met_all_ = true; }
+  /// Sets the reason for all ports, including those that are opened later.
+  void set_shutdown_reason(ShutdownReason reason) noexcept;
+  /// Whether a rank that shuts down first connects to every peer to say so. A closed port then
+  /// means a death. In a large job that would take too many descriptors. So it is left out there
+  /// once a collective of all ranks has linked each to its neighbours, which report a death.
+  [[nodiscard]] bool announces_shutdown_to_all() const noexcept {
+    constexpr int max_small_job = 128;
+    return size() <= max_small_job || !has_completed_world_collective_;
+  }
+  void note_world_collective() noexcept { has_completed_world_collective_ = true; }
 
   /// Calls `action` once every open port is closed, or at `halt`.
   void when_closed(std::function<void()> action) { on_closed_ = std::move(action); }
@@ -145,8 +149,8 @@ class Router final : public Loop::Source {
   Counters uncounted_;                          ///< For the port to oneself.
   std::vector<std::unique_ptr<Route>> routes_;  ///< By peer.
   std::vector<Route*> open_;
-  Ending ending_ = Ending::normal;
-  bool has_met_all_ = false;
+  ShutdownReason shutdown_reason_ = ShutdownReason::normal;
+  bool has_completed_world_collective_ = false;
   bool halted_ = false;
   std::function<void()> on_closed_;
   std::function<void(const Error&)> on_broken_;

@@ -57,13 +57,13 @@ class Addressee {
     caf::actor_cast<caf::abstract_actor*>(actor)->attach(std::make_unique<Watch>(self));
   }
 
-  /// Withdraws `awaited` when the actor exits, or now if it has exited.
-  void withdraw_on_exit(const std::shared_ptr<State>& awaited) {
+  /// Cancels `awaited` when the actor exits, or now if it has exited.
+  void cancel_on_exit(const std::shared_ptr<State>& awaited) {
     std::unique_lock lock(mutex_);
     awaited_ = awaited;
     if (!actor_) {
       lock.unlock();
-      awaited->withdraw();
+      awaited->cancel_and_requeue();
     }
   }
 
@@ -101,7 +101,7 @@ class Addressee {
     const auto state = awaited_.lock();
     lock.unlock();
     if (state) {
-      state->withdraw();
+      state->cancel_and_requeue();
     }
   }
 
@@ -128,7 +128,7 @@ void send_result(Future<T> future, const Handle& actor, Labels... labels) {
       [addressee, ... labels = std::move(labels)](Result<T> result) mutable {
         addressee->deliver(std::move(labels)..., SharedResult<T>(std::move(result)));
       });
-  addressee->withdraw_on_exit(detail::Access::state(sent));
+  addressee->cancel_on_exit(detail::Access::state(sent));
 }
 
 }  // namespace antiphon

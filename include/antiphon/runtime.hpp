@@ -60,7 +60,7 @@ class ANTIPHON_API Runtime {
   /// Later operations fail with `ErrorCode::shutdown`. A second call waits for the first. It
   /// waits at most 0.5 s beyond the timeout for a continuation that blocks, or for a GPU's stream
   /// that is stuck; an operation behind such a stream stays pending. While an exception unwinds the
-  /// stack, it acts as `shutdown_as_failed`.
+  /// stack, or the process exits with a status other than 0, it acts as `shutdown_as_failed`.
   void shutdown() noexcept;
   void shutdown(Timeout timeout) noexcept;
   /// Shuts down, and tells the other ranks that this rank has failed. They still get the messages

@@ -21,6 +21,7 @@ struct WhenAny {
 namespace detail {
 
 /// Throws the first failure among `inputs`, all ready; a cancellation only if there is no other.
+/// If there is a failure, the inputs that are receives give their messages back.
 ANTIPHON_API void throw_first_cause(const Continuation::Inputs& inputs);
 
 template <class T>
@@ -50,7 +51,7 @@ Future<WhenAny<Futures>> race(const Continuation::Inputs& inputs, Futures future
 
 /// Completes when all of `futures` have, with their values in order (or `void`), or with the
 /// first failure in order, a cancellation counting last. So no buffer is in use any more, either
-/// way.
+/// way. After a failure, the messages of the `futures` that are receives can be received again.
 template <class T>
 auto when_all(std::vector<Future<T>> futures) {
   const auto inputs = detail::inputs_of(futures);

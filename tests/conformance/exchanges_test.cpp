@@ -91,6 +91,25 @@ ON_EVERY_RANK(a_bad_batch_starts_nothing) {
   sent.get();
 }
 
+ON_EVERY_RANK(a_batch_or_when_all_that_fails_consumes_no_message) {
+  auto sent = world.send(7, next, Tag{1});
+  world.probe(previous, Tag{1}).get();
+  int data = 0;
+  int never = 0;
+  const auto fail_second = [&](auto first) {
+    first.wait();
+    auto second = world.recv(never, previous, Tag{2}, {.timeout = 1ms});
+    CHECK_FAILS(when_all(std::move(first), std::move(second)), timeout);
+  };
+  fail_second(world.recv_message(previous, Tag{1}));
+  fail_second(world.recv(0, previous, Tag{1}));
+  const Batch batch = Batch().recv(data, previous, Tag{1}).recv(never, previous, Tag{2});
+  CHECK_FAILS(world.batch_send_recv(batch, {.timeout = 1ms}), timeout);
+  CHECK_EQ(world.recv(0, previous, Tag{1}).get().data, 7);
+  sent.get();
+  meet();
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

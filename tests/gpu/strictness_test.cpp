@@ -116,8 +116,10 @@ BOOST_AUTO_TEST_CASE(has_memory_that_the_host_cannot_touch_and_touches_none_of_t
 
 BOOST_AUTO_TEST_CASE(has_an_nccl_that_moves_data_and_drops_nan) {
   Pair pair;
-  const DeviceVector first(stream_for(0), std::vector{NAN});
-  const DeviceVector second(stream_for(1), std::vector{2.0F});
+  rig::use_gpu(0);
+  const DeviceVector first(pair.a.stream, std::vector{NAN});
+  rig::use_gpu(1);
+  const DeviceVector second(pair.b.stream, std::vector{2.0F});
   for (const auto& [member, data] : {std::pair(&pair.a, &first), std::pair(&pair.b, &second)}) {
     rig::use_gpu(data->buffer().device().index);
     member->memory = static_cast<std::byte*>(data->buffer().data());

@@ -251,6 +251,12 @@ net::awaitable<void> receive_against_a_timer(Group world, int count, net::steady
   }
 }
 
+/// What `timer.async_wait(as_tuple(use_awaitable))` gives, whose header differs between versions.
+net::awaitable<std::tuple<std::error_code>> wait_as_tuple(net::steady_timer& timer) {
+  co_await timer.async_wait(net::use_awaitable);
+  co_return std::tuple<std::error_code>();
+}
+
 net::awaitable<void> decode_against_a_timer(Group world, int count, net::steady_timer timer) {
   using namespace net::experimental::awaitable_operators;  // NOLINT(google-build-using-namespace)
   int decoded = 0;
@@ -268,8 +274,7 @@ net::awaitable<void> decode_against_a_timer(Group world, int count, net::steady_
                                    async_get(std::move(chain), net::use_awaitable));
       number = first.index() == 1 ? std::get<1>(first) : -1;
     } else if (tries % 3 == 1) {
-      const auto first =
-          co_await (async_get(std::move(chain)) || timer.async_wait(net::use_awaitable));
+      const auto first = co_await (async_get(std::move(chain)) || wait_as_tuple(timer));
       number = first.index() == 0 ? std::get<0>(first) : -1;
     } else {
       co_await (async_get(chain) || timer.async_wait(net::use_awaitable));

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <stdexcept>
+#include <thread>
 
 namespace test {
 namespace {
@@ -200,6 +201,51 @@ BOOST_AUTO_TEST_CASE(a_late_stream_tells_a_death_from_a_normal_exit) {
     }
   }
 }
+
+BOOST_AUTO_TEST_CASE(a_stream_fails_if_its_sender_dies_after_its_neighbours_have_shut_down) {
+  const ProcessEvent has_gone;
+  const RuntimeOptions common{.transport = TransportKind::tcp, .log_level = LogLevel::off};
+  const ForkedJob job(4, common, [&](const RuntimeOptions& options) {
+    const Runtime runtime = Runtime::launch(options);
+    const Group world = runtime.world();
+    world.barrier().get();  // It links rank 0 to ranks 1 and 2, but not to rank 3.
+    if (world.rank() == 0) {
+      static_cast<void>(world.recv(0, {1, 2}).result());
+      has_gone.signal();
+      _exit(0);
+    }
+    if (world.rank() == 3) {
+      has_gone.await();
+      return StreamEnd(world).blames_rank_0("rank 0 was lost");
+    }
+    return true;
+  });
+  CHECK_EQ(job.failures(), 0);
+}
+
+// NOLINTBEGIN(concurrency-mt-unsafe): what `exit` does to other threads is what they test
+
+BOOST_AUTO_TEST_CASE(exit_lets_static_objects_communicate_and_wakes_no_thread) {
+  const ForkedJob job(2, {}, [](const RuntimeOptions& options) -> bool {
+    struct LastWord {
+      ~LastWord() { world.value().send(7, 1).wait(); }  // NOLINT(bugprone-exception-escape)
+      std::optional<Group> world;
+    };
+    static LastWord last_word;
+    const Runtime runtime = Runtime::launch(options);
+    const Group world = runtime.world();
+    if (world.rank() == 1) {
+      return world.recv(0, 0).get().data == 7 && !StreamEnd(world).error;
+    }
+    last_word.world = world;
+    // A failure of this receive would end the process by an uncaught exception.
+    std::thread([pending = world.recv_message(1)]() mutable { pending.get(); }).detach();
+    std::exit(0);
+  });
+  CHECK_EQ(job.failures(), 0);
+}
+
+// NOLINTEND(concurrency-mt-unsafe)
 
 BOOST_AUTO_TEST_CASE(a_forked_child_has_its_own_copy_of_allocated_memory) {
   run_local(2, [](const Group& world, Runtime& runtime) {

@@ -56,7 +56,7 @@ class TcpLink final : public Link {
   [[nodiscard]] std::uint64_t bytes_received() const noexcept override {
     return reader_.bytes_received();
   }
-  [[nodiscard]] bool reports_end_in_order() const noexcept override { return true; }
+  [[nodiscard]] bool reports_eof_after_data() const noexcept override { return true; }
   [[nodiscard]] const LinkFailure* failure() const override;
 
  private:

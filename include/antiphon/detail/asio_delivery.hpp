@@ -28,7 +28,7 @@ struct Signature<void> {
 };
 
 /// A future that is on its way to a handler. Asio drops an operation that it has yet to start, such
-/// as the loser of a race, so dropping this withdraws the future and waits for it.
+/// as the loser of a race, so dropping this cancels the future and waits for it.
 template <class T>
 class Claim {
  public:
@@ -39,7 +39,7 @@ class Claim {
   Claim& operator=(const Claim&) = delete;
   ~Claim() {
     if (state_) {
-      state_->withdraw_and_wait();
+      state_->cancel_and_wait();
       if (state_->ready() && !is_kept_) {
         state_->give_back(nullptr);
       }
@@ -155,7 +155,7 @@ class Delivery final : public Appointment, public Listener {
                                                                : net::cancellation_type::terminal;
             if (delivery && state && (type & honoured) != net::cancellation_type::none) {
               delivery->cancelled_.store(true);
-              state->withdraw();
+              state->cancel_and_requeue();
             }
           });
     }

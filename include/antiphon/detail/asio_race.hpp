@@ -10,6 +10,7 @@
 #include <exception>
 #include <memory>
 #include <optional>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -31,6 +32,19 @@ struct [[nodiscard]] FutureAwaitable : net::awaitable<Awaited<T>> {
   std::shared_ptr<ValueState<T>> state;
 };
 
+template <class T>
+concept IsErrorCode = requires(const T& code) { code.category(); };
+
+/// Whether a `T` is the result of a wait that reads no data, such as a timer's with any token.
+template <class T>
+inline constexpr bool has_no_data = std::is_void_v<T> || IsErrorCode<T>;
+template <IsErrorCode Code>
+inline constexpr bool has_no_data<std::tuple<Code>> = true;
+
+template <class A>
+concept TimerAwaitable =
+    std::same_as<A, net::awaitable<typename A::value_type>> && has_no_data<typename A::value_type>;
+
 /// Awaits `operation`, and stores its value or its exception. It never fails, so a failure ends a
 /// race as a success does.
 template <class T>
@@ -49,8 +63,8 @@ net::awaitable<void> store_outcome(net::awaitable<T> operation, std::optional<St
 }
 
 /// Runs the race. `Index` is the place of the future's value in `Variant`.
-template <std::size_t Index, class Variant, class T>
-net::awaitable<Variant> race_against(FutureAwaitable<T> operation, net::awaitable<void> timer) {
+template <std::size_t Index, class Variant, class T, class Timer>
+net::awaitable<Variant> race_against(FutureAwaitable<T> operation, Timer timer) {
   const auto state = std::move(operation.state);
   std::optional<Stored<Awaited<T>>> value;
   std::exception_ptr failure;
@@ -72,19 +86,19 @@ net::awaitable<Variant> race_against(FutureAwaitable<T> operation, net::awaitabl
   if (value) {
     co_return Variant(std::in_place_index<Index>, std::move(*value));
   }
-  co_return Variant(std::in_place_index<1 - Index>);
+  co_return Variant(std::in_place_index<1 - Index>, std::get<1>(winner));
 }
 
-template <class T, std::same_as<net::awaitable<void>> Timer>
+template <class T, TimerAwaitable Timer>
 auto operator||(FutureAwaitable<T> operation, Timer timer) {
-  return race_against<0, std::variant<Stored<Awaited<T>>, std::monostate>>(std::move(operation),
-                                                                           std::move(timer));
+  return race_against<0, std::variant<Stored<Awaited<T>>, Stored<typename Timer::value_type>>>(
+      std::move(operation), std::move(timer));
 }
 
-template <class T, std::same_as<net::awaitable<void>> Timer>
+template <class T, TimerAwaitable Timer>
 auto operator||(Timer timer, FutureAwaitable<T> operation) {
-  return race_against<1, std::variant<std::monostate, Stored<Awaited<T>>>>(std::move(operation),
-                                                                           std::move(timer));
+  return race_against<1, std::variant<Stored<typename Timer::value_type>, Stored<Awaited<T>>>>(
+      std::move(operation), std::move(timer));
 }
 
 #endif

@@ -30,8 +30,8 @@ class ANTIPHON_API Continuation : public Listener,
     value,  ///< The same, for one input whose value it consumes, as `Future::then` does.
     any,    ///< It runs when one input is ready.
   };
-  /// What has been asked of a link: nothing, `State::cancel` or `State::withdraw`.
-  enum class Cancellation : std::uint8_t { none, cancel, withdraw };
+  /// What has been asked of a link: nothing, `State::cancel` or `State::cancel_and_requeue`.
+  enum class Cancellation : std::uint8_t { none, cancel, cancel_and_requeue };
 
   /// Begins to wait. With an executor, the function will run there.
   void start(const Inputs& inputs, Trigger trigger, const Executor& executor);

@@ -71,9 +71,10 @@ class ANTIPHON_API State {
   void cancel();
   /// Like `cancel`, for a caller that may never see the value. A continuation that has not started,
   /// and whose input is a received message, is skipped, and the message can be received again.
-  void withdraw();
-  /// Withdraws, and waits until no buffer is in use. It may be called on an executor.
-  void withdraw_and_wait() noexcept;
+  void cancel_and_requeue();
+  /// Calls `cancel_and_requeue`, and waits until no buffer is in use. It may be called on an
+  /// executor.
+  void cancel_and_wait() noexcept;
 
   /// Whether a failure of this state consumes nothing, and `give_back` can undo its success.
   [[nodiscard]] virtual bool is_receive() const noexcept { return false; }
