@@ -29,7 +29,7 @@ Future<void> drained(Scope& scope) {
 
 Reducer::Reducer(const Group& group, std::vector<Parameter> parameters,
                  const ReducerOptions& options)
-    : layout_(std::move(parameters), options), options_(options), groups_(group, group) {
+    : layout_(std::move(parameters), options), options_(options), groups_(group) {
   for (std::size_t index = 0; index < layout_.buckets().size(); ++index) {
     buckets_.emplace_back(layout_, index, group);
   }
@@ -54,25 +54,26 @@ Reducer::~Reducer() {
 Future<void> Reducer::start() {
   const Group first = groups_.current();
   const Group second = co_await first.duplicate();
+  const Group for_updates = co_await first.duplicate();
   {
     const std::scoped_lock lock(mutex_);
-    groups_ = {first, second};
+    groups_ = {first, second, for_updates};
   }
-  watch(0);
-  watch(1);
+  for (std::size_t index = 0; index < StepGroups::count; ++index) {
+    watch(index);
+  }
   co_await synchronise();
   has_started_ = true;
 }
 
-void Reducer::watch(std::size_t turn) {
+void Reducer::watch(std::size_t index) {
   const Group group =
-      groups_[turn].with_name("gradients, to hear of an abort").with_timeout(no_timeout);
+      groups_[index].with_name("gradients, to hear of an abort").with_timeout(no_timeout);
   watches_->spawn(
-      group.discard(group.rank()).then_result([this, turn](const Result<Envelope>& result) {
+      group.discard(group.rank()).then_result([this, index](const Result<Envelope>& result) {
         const std::scoped_lock lock(mutex_);
         // Otherwise the next roll call will tell.
-        if (phase_ != Phase::idle && turn == groups_.turn() &&
-            result.error().code() == ErrorCode::aborted) {
+        if (groups_.is_in_use(index) && result.error().code() == ErrorCode::aborted) {
           fail_locked(
               std::make_exception_ptr(Error(ErrorCode::aborted, "GradientReducer",
                                             result.error().reason(), result.error().ranks())));
@@ -105,7 +106,7 @@ Future<void> Reducer::synchronise() {
   const std::scoped_lock lock(mutex_);
   progress_ = {source.steps, source.steps};
   awaits_update_ = false;
-  groups_.end_turn();
+  groups_.end_step();
 }
 
 void Reducer::begin_closing() {
@@ -250,7 +251,7 @@ Future<void> Reducer::move_to(Group group) {
   const Group own = co_await duplicate;
   {
     const std::scoped_lock lock(mutex_);
-    groups_ = {own, own};
+    groups_ = StepGroups(own);
   }
   has_data_ = true;
   clear_gradients();

@@ -4,9 +4,9 @@
 #include <antiphon/scope.hpp>
 
 #include "actors/reducer/bucket.hpp"
-#include "actors/reducer/group_pair.hpp"
 #include "actors/reducer/layout.hpp"
 #include "actors/reducer/muster.hpp"
+#include "actors/reducer/step_groups.hpp"
 #include "actors/reducer/tally.hpp"
 
 #include <array>
@@ -90,8 +90,9 @@ class Reducer {
   Future<void> synchronise();
   void begin_closing();
   /// Notices an abort of one of the groups, even if the hooks are waiting for something else.
-  void watch(std::size_t turn);
+  void watch(std::size_t index);
 
+  /// The caller holds `mutex_`.
   void call_roll(bool has_data);
   /// The future has the number of ranks with data.
   Future<int> hear_roll();
@@ -121,7 +122,7 @@ class Reducer {
   std::vector<Bucket> buckets_;
 
   mutable std::mutex mutex_;
-  GroupPair groups_;
+  StepGroups groups_;
   bool has_started_ = false;
   Phase phase_ = Phase::idle;
   int no_sync_depth_ = 0;

@@ -62,6 +62,7 @@ void Reducer::mark(const char* operation, std::size_t parameter, bool was_used) 
 }
 
 void Reducer::call_roll(bool has_data) {
+  groups_.begin_step();
   has_data_ = has_data;
   const std::uint64_t scale = has_data ? std::bit_cast<std::uint64_t>(loss_scale_) : 0;
   roll_ = {has_data ? 1U : 0U, progress_.steps, scale >> 32U, scale & 0xFFFF'FFFFU};
@@ -122,6 +123,7 @@ Future<StepSummary> Reducer::complete_step(bool was_marking) {
     throw never_marked(layout_, unmarked);
   }
   if (!was_marking) {
+    const std::scoped_lock lock(mutex_);
     call_roll(/*has_data=*/true);
   }
   std::ranges::for_each(unmarked, [this](std::size_t parameter) { count_in(parameter); });
@@ -145,7 +147,7 @@ Future<StepSummary> Reducer::close_step(int ranks_with_data) {
     }
   }
   const std::scoped_lock lock(mutex_);
-  groups_.end_turn();
+  groups_.end_step();
   ++progress_.steps;
   awaits_update_ = true;
   progress_.trained = has_data_ ? progress_.steps : progress_.trained;
@@ -156,7 +158,13 @@ Future<void> Reducer::show_update() {
   throw_if_failed();
   awaits_update_ = false;
   if (progress_.steps > 0) {
+    {
+      const std::scoped_lock lock(mutex_);
+      groups_.begin_update();
+    }
     co_await call_for_each_bucket(&CommHook::after_update);
+    const std::scoped_lock lock(mutex_);
+    groups_.end_update();
   }
 }
 
@@ -179,7 +187,10 @@ Future<void> Reducer::shadow_steps() {
   }
   tally_.reset();
   while (true) {
-    call_roll(/*has_data=*/false);
+    {
+      const std::scoped_lock lock(mutex_);
+      call_roll(/*has_data=*/false);
+    }
     const int ranks_with_data = co_await hear_roll();
     if (ranks_with_data == 0) {
       break;

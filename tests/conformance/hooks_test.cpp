@@ -156,6 +156,17 @@ ON_EVERY_RANK(post_local_sgd_keeps_every_ranks_local_steps_at_a_join_or_regroup)
   CHECK(distance(model.weights[0], expected) < 1e-6);
 }
 
+ON_EVERY_RANK(a_regroup_lets_the_other_ranks_finish_after_update) {
+  Model model(world, {{1}}, {.hook = "postlocalsgd(period=1)"});
+  kernels::zero(model.weights[0]);
+  constexpr int rounds = 10;
+  for (int round = 0; round < rounds; ++round) {
+    train_locally(model, 0, 1);
+    model.reducer.regroup(world).get();
+  }
+  CHECK(distance(model.weights[0], Floats{rounds}) < 1e-4);
+}
+
 ON_EVERY_RANK(post_local_sgd_leaves_out_a_joined_ranks_infinite_weights, .ranks = 2) {
   for (const int early_steps : {0, 1}) {
     for (const int steps : {3, 4}) {
