@@ -23,6 +23,7 @@ enum class ShutdownReason : std::uint8_t {
   program_failed,  ///< By an exception, or `Runtime::shutdown_as_failed`.
   runtime_failed,  ///< The library could not go on, as when it is out of memory.
   undelivered,     ///< The shutdown timeout passed while messages to this peer were pending.
+  process_exit,    ///< By `exit(0)`. Peers are told `normal` or `undelivered` instead.
 };
 
 /// Why a peer will post nothing more.
@@ -37,7 +38,9 @@ struct Departure {
       case ShutdownReason::runtime_failed:
         return failed("has failed: an error stopped its runtime");
       case ShutdownReason::undelivered:
-        return failed("has failed: its shutdown timed out before all its messages were received");
+        return failed(
+            "has failed: it ended, or its shutdown timed out, before all its messages were "
+            "received");
       default: return failed("has failed: its program shut down because of an exception or error");
     }
   }

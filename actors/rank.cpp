@@ -356,6 +356,13 @@ void Rank::on_lost(Port& port) {
 }
 
 void Rank::close(std::shared_ptr<detail::State> closed, ShutdownReason reason) {
+  if (reason == ShutdownReason::process_exit) {
+    reason = ShutdownReason::normal;
+    // Static objects have been destroyed, and a pending send may have borrowed one.
+    if (std::ranges::any_of(senders_, [](const auto& each) { return each && !each->idle(); })) {
+      halt(shutdown_error());
+    }
+  }
   if (halted_) {
     loop_.complete(*closed, nullptr);
     return;

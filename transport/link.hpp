@@ -34,8 +34,8 @@ struct LinkFailure {
   bool hung_up = false;
 
   static LinkFailure hang_up() {
-    return {"its process ended, or its shutdown timed out, before it had said goodbye",
-            ErrorCode::peer_lost, true};
+    return {"its process ended without a shutdown, or its shutdown timed out", ErrorCode::peer_lost,
+            true};
   }
 };
 

@@ -204,7 +204,8 @@ void Engine::close_links(TimePoint deadline, ShutdownReason reason) noexcept {
 void Engine::finish_at_exit() noexcept {
   if (const std::unique_lock lock{shutdown_mutex_, std::try_to_lock}) {
     ledger_.stop_completing();
-    close_links(settings_.shutdown_timeout.after(TimePoint::clock::now()), ShutdownReason::normal);
+    close_links(settings_.shutdown_timeout.after(TimePoint::clock::now()),
+                ShutdownReason::process_exit);
   }
 }
 

@@ -26,6 +26,17 @@ void check_abrupt_exits(int jobs, int size, RuntimeOptions options, bool (*body)
   }
 }
 
+enum class How : std::uint8_t { shutdown, exit, abrupt_exit };
+
+void exit_if_asked(How how) {
+  if (how == How::exit) {
+    std::exit(0);  // NOLINT(concurrency-mt-unsafe)
+  }
+  if (how == How::abrupt_exit) {
+    _exit(0);
+  }
+}
+
 /// How a stream from rank 0 ends on rank 1, if it has given `count` messages.
 struct StreamEnd {
   int count = 0;
@@ -172,7 +183,6 @@ BOOST_AUTO_TEST_CASE(a_stream_fails_if_its_sender_gave_up_delivering) {
 }
 
 BOOST_AUTO_TEST_CASE(a_late_stream_tells_a_death_from_a_normal_exit) {
-  enum class How : std::uint8_t { shutdown, exit, abrupt_exit };
   for (const TransportKind transport : transports) {
     for (const How how : {How::shutdown, How::exit, How::abrupt_exit}) {
       const ProcessEvent has_gone;
@@ -188,9 +198,7 @@ BOOST_AUTO_TEST_CASE(a_late_stream_tells_a_death_from_a_normal_exit) {
         }
         const Runtime runtime = Runtime::launch(options);
         if (options.rank == 0) {
-          how == How::exit          ? std::exit(0)  // NOLINT(concurrency-mt-unsafe)
-          : how == How::abrupt_exit ? _exit(0)
-                                    : void();
+          exit_if_asked(how);
           return true;
         }
         has_gone.await();
@@ -243,6 +251,26 @@ BOOST_AUTO_TEST_CASE(exit_lets_static_objects_communicate_and_wakes_no_thread) {
     std::exit(0);
   });
   CHECK_EQ(job.failures(), 0);
+}
+
+BOOST_AUTO_TEST_CASE(exit_does_not_send_from_a_destroyed_static_buffer) {
+  for (const TransportKind transport : transports) {
+    const RuntimeOptions common{.transport = transport, .log_level = LogLevel::off};
+    const ForkedJob job(2, common, [](RuntimeOptions options) -> bool {
+      static std::vector<int> data(4'000'000, 7);
+      options.shutdown_timeout = no_timeout;
+      const Runtime runtime = Runtime::launch(options);
+      const Group world = runtime.world();
+      world.barrier().get();
+      if (world.rank() == 1) {
+        return world.next_lost_rank().get().rank == 0 &&
+               world.recv(data, 0).result().error().code() == ErrorCode::peer_lost;
+      }
+      static_cast<void>(world.send(data, 1));
+      std::exit(0);
+    });
+    CHECK_EQ(job.failures(), 0);
+  }
 }
 
 // NOLINTEND(concurrency-mt-unsafe)
