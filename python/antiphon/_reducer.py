@@ -184,17 +184,30 @@ class GradientReducer:
         ) -> None:
             if reducer := owner():
                 bucket = GradBucket(reducer._native.array_of(buffer), Group(group), *fields)
-                _dispatch.submit(lambda: _keep(promise, lambda: reducer._hook(bucket)))
+                _dispatch.submit(lambda: _keep(promise, bucket, lambda: reducer._hook(bucket)))
 
         token = _dispatch.file(on_bucket)
         weakref.finalize(self, _dispatch.forget, token)
         return token
 
 
-def _keep(promise: _core.Promise, call: Callable[[], object]) -> None:
+def _store_result(bucket: GradBucket, result: object) -> None:
+    """A hook may return its result as a new array, as torch's hooks do."""
+    buffer: Any = bucket.buffer
+    if result is buffer or not hasattr(result, "__dlpack__") or not hasattr(buffer, "flat"):
+        return
+    import numpy
+
+    values = numpy.asarray(result)
+    if values.size == buffer.size:
+        buffer[...] = values.reshape(buffer.shape)
+
+
+def _keep(promise: _core.Promise, bucket: GradBucket, call: Callable[[], object]) -> None:
     """Completes `promise` as `call` does, or as the future that it returns."""
     try:
         outcome = call()
+        _store_result(bucket, outcome)
     except Error as error:
         promise.fail(error.code, str(error), error.ranks)
         return
@@ -202,7 +215,7 @@ def _keep(promise: _core.Promise, call: Callable[[], object]) -> None:
         promise.fail("exception", "".join(traceback.format_exception_only(error)).rstrip("\n"), ())
         return
     if isinstance(outcome, Future):
-        outcome.then_result(lambda done: _keep(promise, done.wait))
+        outcome.then_result(lambda done: _keep(promise, bucket, done.result))
     elif inspect.isawaitable(outcome):
         reason = "it returned an awaitable that nothing would run; return an antiphon.Future"
         promise.fail("exception", reason, ())

@@ -76,6 +76,9 @@ class Runtime:
         self.world = Group(native.world())
         """All ranks of the job."""
         _running.append(self)
+        # In its children, `multiprocessing` catches an exception before the exit handlers run.
+        if (util := sys.modules.get("multiprocessing.util")) is not None:
+            util.Finalize(None, _shut_down_if_failing, exitpriority=0)
 
     def allocate(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> NDArray[Any]:
         """Zeros that ranks on this host read without a copy. It is slow, so reuse them."""
@@ -186,6 +189,11 @@ def _is_failing() -> bool:
 
 
 _running: list[Runtime] = []
+
+
+def _shut_down_if_failing() -> None:
+    while _is_failing() and _running:
+        _running[-1].shutdown()
 
 
 @atexit.register

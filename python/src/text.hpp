@@ -32,7 +32,8 @@ struct TextCaster {
 
   template <class... Unused>
   static handle from_cpp(std::string_view text, Unused... /*unused*/) noexcept {
-    return PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
+    return PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()),
+                                "backslashreplace");
   }
 
   object encoded;  ///< What a `std::string_view` points into.

@@ -256,3 +256,23 @@ def test_the_interpreter_exits_quietly_while_daemon_threads_wait(start):
         for program in [start(text) for _ in range(3)]:
             assert program.communicate(timeout=60) == ("", "")
             assert program.returncode == 0
+
+
+def test_an_exception_in_a_multiprocessing_child_fails_the_stream(start, free_port):
+    program = start(
+        JOIN
+        + """
+import multiprocessing
+def child():
+    join(1).world.send(b"last", 0).wait()
+    raise ValueError
+multiprocessing.get_context("fork").Process(target=child).start()
+try:
+    for message in join(0).world.recv_stream(1):
+        print(bytes(message.data))
+except antiphon.PeerLostError as error:
+    print("rank 1 has failed" in str(error))
+""",
+        free_port,
+    )
+    assert program.communicate(timeout=60)[0] == "b'last'\nTrue\n"

@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+import zlib
 from typing import Any
 
 import torch
@@ -76,15 +77,20 @@ class RegisteredHook:
         self._last_index = index
 
     def _exchange_progress(self) -> None:
-        """Checks that the ranks are at the same step, and tells joined ranks the loss scale."""
+        """Checks that the ranks have the same hook and step, and tells joined ranks the scale."""
         steps = self._native.steps()
+        checksum = zlib.crc32(self._native.name().encode())
         greatest = torch.tensor(
-            [steps, -steps, self.loss_scale if self._has_data else 0],
+            [checksum, -checksum, steps, -steps, self.loss_scale if self._has_data else 0],
             dtype=torch.float64,
             device=self._model.device,
         )
         dist.all_reduce(greatest, dist.ReduceOp.MAX, group=self._group)
-        most, minus_fewest, scale = greatest.tolist()
+        highest, minus_lowest, most, minus_fewest, scale = greatest.tolist()
+        if highest != -minus_lowest:
+            raise ValueError(
+                f"this rank has the hook {self._native.name()}, but another has a different one"
+            )
         if most != -minus_fewest:
             raise ValueError(
                 f"the ranks' hooks have made between {-minus_fewest:.0f} and {most:.0f} steps; "
@@ -99,6 +105,8 @@ def register_comm_hook(model: Any, hook: str) -> RegisteredHook:
 
     Every rank calls it, before the first step, and for its models in the same order.
     """
+    if not hasattr(model, "register_comm_hook"):
+        raise TypeError(f"`model` is a {type(model).__name__}, not a DistributedDataParallel")
     model = model.register_comm_hook.__self__  # The DDP itself, if torch.compile has wrapped it.
     registered = RegisteredHook(model, hook)
     model.register_comm_hook(registered, _run)

@@ -149,3 +149,13 @@ def test_a_bad_parameter_on_one_rank_fails_all(world):
     weights = np.ones((4, 4), "f4")
     with pytest.raises(antiphon.InvalidArgumentError, match="not contiguous"):
         GradientReducer.create(world, {"w": weights if world.rank else weights.T}).result()
+
+
+def test_a_hook_may_return_its_result_as_a_new_array(world):
+    def hook(bucket):
+        mean = bucket.group.all_reduce(bucket.buffer.astype("f2"), "avg")
+        return mean.then(lambda half: half.astype("f4"))
+
+    reducer = GradientReducer.create(world, model(world), hook=hook).result()
+    step(reducer, 2 * world.rank + 1)
+    assert_array_equal(reducer.gradient("matrix"), world.size)

@@ -220,3 +220,18 @@ def test_a_receive_that_timed_out_and_was_dropped_takes_no_message(size, rank):
     received = torch.zeros(1)
     dist.recv(received, (rank - 1) % size)
     assert received == 1
+
+
+def test_a_message_that_comes_between_a_timeout_and_the_drop_is_kept(size, rank):
+    previous, following = (rank - 1) % size, (rank + 1) % size
+    work = dist.irecv(torch.zeros(1), previous)
+    with pytest.raises(dist.DistBackendError, match="timed out"):
+        work.wait(datetime.timedelta(milliseconds=1))
+    dist.barrier()
+    dist.send(torch.ones(1), following)
+    dist.send(torch.zeros(1), following, tag=1)
+    received = torch.zeros(1)
+    dist.recv(received, previous, tag=1)  # So the first message has come too.
+    del work
+    dist.recv(received, previous)
+    assert received == 1

@@ -321,3 +321,12 @@ def test_a_hook_that_cannot_be_had_is_refused(gloo):
         antiphon.torch.register_comm_hook(
             DistributedDataParallel(network(), process_group=gloo), "f16"
         )
+
+
+def test_ranks_with_different_hooks_fail(rank):
+    model = DistributedDataParallel(network())
+    antiphon.torch.register_comm_hook(model, f"powersgd(seed={rank})")
+    with pytest.raises(Exception, match="another has a different one"):
+        losses_of(model, steps=1)
+    with pytest.raises(TypeError, match="not a DistributedDataParallel"):
+        antiphon.torch.register_comm_hook(network(), "int8")

@@ -317,6 +317,7 @@ void bind_ddp_hook(pybind11::module_& module) {
            [](DdpHook& self, double scale) {
              raising_value_error([&] { self.set_loss_scale(scale); });
            })
+      .def("name", &DdpHook::name)
       .def("loss_scale", &DdpHook::loss_scale)
       .def("steps", &DdpHook::steps)
       .def("begin_step", &DdpHook::begin_step)

@@ -25,6 +25,8 @@ class DdpHook {
   DdpHook(Backend& backend, const std::string& name, const TensorList& parameters,
           bool may_skip_buckets);
 
+  /// With all of its options.
+  [[nodiscard]] std::string name() const { return hook_->name(); }
   void set_loss_scale(double scale);
   [[nodiscard]] double loss_scale() const noexcept { return progress_.loss_scale; }
   /// How many have begun.

@@ -16,13 +16,15 @@ Work::Work(Description description, Tensors tensors)
 
 Work::~Work() {
   const StatePointer& state = operation_->state();
-  if (!state || state->ready()) {
+  if (!state) {
     return;
   }
   if (was_wait_abandoned_ && operation_->is_receive() && !operation_->has_torch_future()) {
-    state->cancel();
+    state->cancel_and_wait();
+    state->give_back(nullptr);  // The message may have come since the wait.
+  } else if (!state->ready()) {
+    operation_->complete_in_background();
   }
-  operation_->complete_in_background();
 }
 
 const std::shared_ptr<Sequence>& Work::callback_sequence() {
@@ -63,6 +65,7 @@ void Work::throw_failure() const {
 bool Work::isCompleted() {
   const bool is_ready = operation_->state()->poll();
   if (is_ready) {
+    was_wait_abandoned_.store(false, std::memory_order_relaxed);
     operation_->complete();
   }
   return is_ready;
@@ -71,7 +74,11 @@ bool Work::isCompleted() {
 bool Work::isSuccess() const { return !exception(); }
 
 std::exception_ptr Work::exception() const {
-  return operation_->state()->ready() ? operation_->take_failure() : nullptr;
+  if (!operation_->state()->ready()) {
+    return nullptr;
+  }
+  was_wait_abandoned_.store(false, std::memory_order_relaxed);
+  return operation_->take_failure();
 }
 
 int Work::sourceRank() const {
