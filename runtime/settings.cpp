@@ -152,10 +152,12 @@ std::optional<bool> resolve_flag(std::optional<bool> option, const char* variabl
 }
 
 TlsMode resolve_tls(std::optional<bool> option) {
-  if (!option && lowered(environment("ANTIPHON_TLS").value_or("auto")) == "auto") {
-    return TlsMode::automatic;
+  const std::string text = environment("ANTIPHON_TLS").value_or("auto");
+  const std::optional<bool> flag = option ? option : parse_flag(text);
+  if (!flag && lowered(text) != "auto") {
+    refuse_setting("ANTIPHON_TLS", text, "auto; or 1, true, yes or on; or 0, false, no or off");
   }
-  return resolve_flag(option, "ANTIPHON_TLS") == true ? TlsMode::required : TlsMode::off;
+  return !flag ? TlsMode::automatic : *flag ? TlsMode::required : TlsMode::off;
 }
 
 /// Empty for no trace. A user who writes "0" or "on" takes the setting for a switch.
@@ -246,8 +248,12 @@ Settings Settings::resolve(const RuntimeOptions& options) {
   settings.nccl_library =
       resolve_path(options.nccl_library, "`nccl_library`", "ANTIPHON_NCCL_LIBRARY");
   settings.log_level = options.log ? LogLevel::info : LogLevel::warning;
-  resolve_choice(settings.log_level, options.log_level, "`log_level`", "ANTIPHON_LOG",
-                 log_level_names, "info, warning or off");
+  if (!options.log_level && parse_flag(environment("ANTIPHON_LOG").value_or("")) == false) {
+    settings.log_level = LogLevel::off;
+  } else {
+    resolve_choice(settings.log_level, options.log_level, "`log_level`", "ANTIPHON_LOG",
+                   log_level_names, "info, warning or off");
+  }
   settings.trace_directory = resolve_trace_directory(options.trace_directory);
   return settings;
 }

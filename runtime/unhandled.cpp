@@ -23,8 +23,13 @@ bool deserves_warning(const std::exception_ptr& failure) {
     return false;
   } catch (...) {
     const Error error = Error::from(failure);
-    return error.code() == ErrorCode::shutdown ? error.operation() == "send"
-                                               : error.code() != ErrorCode::cancelled;
+    switch (error.code()) {
+      case ErrorCode::cancelled: return false;
+      case ErrorCode::shutdown: return error.operation() == "send";
+      // A receive that is still posted when its sender ends has lost nothing.
+      case ErrorCode::peer_left: return !std::string_view(error.operation()).starts_with("recv");
+      default: return true;
+    }
   }
 }
 

@@ -129,10 +129,8 @@ class Call {
   }
   static void stop_early(CollectiveOperation& collective, ErrorCode code, const std::string& what) {
     const int rank = collective.team->alias(collective.team->rank());
-    collective.interruption = failure(code,
-                                      std::string(collective.name) + " " + what + " at rank " +
-                                          std::to_string(rank) + " before it began",
-                                      {rank});
+    collective.interruption = failure(
+        code, "it " + what + " at rank " + std::to_string(rank) + " before it began", {rank});
   }
 
   /// An operation and its future's state, in one allocation.

@@ -1,6 +1,7 @@
 #include "tests/conformance/conformance.hpp"
 
 namespace test {
+namespace {
 
 BOOST_AUTO_TEST_SUITE(passed_deadlines)
 
@@ -31,4 +32,5 @@ ON_EVERY_RANK(a_collective_fails_on_all_ranks) {
 
 BOOST_AUTO_TEST_SUITE_END()
 
+}  // namespace
 }  // namespace test

@@ -19,7 +19,7 @@ PacketCapture::PacketCapture(const std::string& interface)
   address.sll_protocol = htons(ETH_P_ALL);
   address.sll_ifindex = static_cast<int>(if_nametoindex(interface.c_str()));
   // The index 0 would mean every interface.
-  if (address.sll_ifindex == 0 ||
+  if (socket_ < 0 || address.sll_ifindex == 0 ||
       bind(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
     throw std::system_error(errno, std::system_category(), "capturing on " + interface);
   }

@@ -229,6 +229,13 @@ BOOST_AUTO_TEST_CASE(options_beat_the_environment_which_beats_the_defaults) {
   CHECK(settings.inline_bytes == 7 && settings.backlog_bytes == 4 * mebibyte);
 }
 
+BOOST_AUTO_TEST_CASE(the_log_is_turned_off_like_a_switch) {
+  for (const char* value : {"off", "0", "False"}) {
+    const ScopedVariable variable("ANTIPHON_LOG", value);
+    CHECK(Settings::resolve({}).log_level == LogLevel::off);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_bad_setting_is_named_with_its_value) {
   for (const auto& [name, value] : {std::pair{"ANTIPHON_TRANSPORT", "udp"},
                                     {"ANTIPHON_INSECURE", "perhaps"},
