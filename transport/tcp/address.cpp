@@ -12,7 +12,7 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
-#include <functional>
+#include <iterator>
 #include <memory>
 #include <sstream>
 #include <vector>
@@ -53,8 +53,10 @@ std::vector<InterfaceAddress> local_addresses() {
       }
     }
   }
-  std::ranges::stable_partition(found, std::not_fn(is_link_local_v4));
-  return found;
+  std::vector<InterfaceAddress> ordered;
+  std::ranges::remove_copy_if(found, std::back_inserter(ordered), is_link_local_v4);
+  std::ranges::copy_if(found, std::back_inserter(ordered), is_link_local_v4);
+  return ordered;
 }
 
 /// The interfaces that have a default route, those for IPv4 first.
