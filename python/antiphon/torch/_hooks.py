@@ -20,9 +20,8 @@ class RegisteredHook:
         self._model = weakref.proxy(model)
         self._group = model.process_group
         parameters, are_sparse = model._build_params_for_reducer()
-        found = self._group._get_backend(torch.device(model.device_type))
         self._native = backend.DdpHook(
-            getattr(found, "wrapped_pg", found),  # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
+            backend.unwrapped(self._group._get_backend(torch.device(model.device_type))),
             name,
             [each for each, is_sparse in zip(parameters, are_sparse, strict=True) if not is_sparse],
             getattr(model, "skip_all_reduce_unused_params", False),
