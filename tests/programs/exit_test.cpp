@@ -279,6 +279,9 @@ BOOST_AUTO_TEST_CASE(a_forked_child_has_its_own_copy_of_allocated_memory) {
   run_local(2, [](const Group& world, Runtime& runtime) {
     Allocation<int> data = runtime.allocate<int>(100'000);
     std::ranges::fill(data, 1);
+    // Both ranks are threads of this process, so the fork copies rank 1's memory too. The barriers
+    // keep rank 1 from writing it meanwhile.
+    world.barrier().get();
     if (world.rank() == 0) {
       Allocation<int> freed = runtime.allocate<int>(1);
       freed[0] = 1;
@@ -296,6 +299,7 @@ BOOST_AUTO_TEST_CASE(a_forked_child_has_its_own_copy_of_allocated_memory) {
       int status = -1;
       CHECK(waitpid(child, &status, 0) == child && status == 0);
     }
+    world.barrier().get();
     Allocation<int> sum = runtime.allocate<int>(100'000);
     world.all_reduce(sum, data).get();
     CHECK(sum[0] == 2 && sum[99'999] == 3);
