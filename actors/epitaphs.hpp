@@ -2,7 +2,7 @@
 
 #include <antiphon/error.hpp>
 
-#include "actors/context.hpp"
+#include "actors/protocol/context.hpp"
 
 #include <deque>
 #include <optional>

@@ -14,7 +14,7 @@ constexpr std::size_t max_ranks_told_of = 16;
 }  // namespace
 
 std::vector<int> Interruption::ranks_that_are(Standing one, Standing other,
-                                              const Team& team) const {
+                                              const Members& team) const {
   std::vector<int> ranks;
   for (const Testimony& testimony : testimonies) {
     if (testimony.standing == one || testimony.standing == other) {
@@ -25,7 +25,7 @@ std::vector<int> Interruption::ranks_that_are(Standing one, Standing other,
   return ranks;
 }
 
-Error Interruption::error(std::string reason, std::vector<int> ranks, const Team& team) const {
+Error Interruption::error(std::string reason, std::vector<int> ranks, const Members& team) const {
   if (verdict) {
     return *verdict;
   }

@@ -2,7 +2,7 @@
 
 #include <antiphon/error.hpp>
 
-#include "actors/team.hpp"
+#include "actors/operations/members.hpp"
 
 #include <optional>
 #include <span>
@@ -38,9 +38,9 @@ struct Interruption {
 
   /// The ranks of `team` that have one of two standings.
   [[nodiscard]] std::vector<int> ranks_that_are(Standing one, Standing other,
-                                                const Team& team) const;
+                                                const Members& team) const;
   /// The error of an operation that says `reason` for itself, with what `ranks` did last.
-  [[nodiscard]] Error error(std::string reason, std::vector<int> ranks, const Team& team) const;
+  [[nodiscard]] Error error(std::string reason, std::vector<int> ranks, const Members& team) const;
 };
 
 /// "rank 1", "ranks 4 to 7", or "ranks 2, 5", of which a long list is cut. They are in order.

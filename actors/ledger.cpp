@@ -1,7 +1,7 @@
 #include "actors/ledger.hpp"
 
 #include "actors/custody.hpp"
-#include "runtime/text.hpp"
+#include "runtime/system/text.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -39,7 +39,7 @@ void Ledger::answer(Operation& operation, const Error* error) {
     operation.errand->dismiss();
   }
   if (completes_.load(std::memory_order_relaxed) && !Custody::holds_back(operation, failure)) {
-    loop_.complete(*operation.state, std::move(failure));
+    loop_.complete(operation.shared_state.lock(), std::move(failure));
   }
   if (const auto entry = std::exchange(operation.entry, std::nullopt)) {
     spare_ = pending_.extract(*entry);

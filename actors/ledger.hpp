@@ -2,7 +2,7 @@
 
 #include "actors/diagnosis/journal.hpp"
 #include "actors/operation.hpp"
-#include "runtime/loop.hpp"
+#include "runtime/loop/loop.hpp"
 
 #include <atomic>
 #include <optional>

@@ -27,7 +27,7 @@ struct TakeBack {
   std::shared_ptr<ReturnedLetter> letter;
 };
 struct Abort {
-  std::shared_ptr<const Team> team;
+  std::shared_ptr<const Members> team;
   Context context = world_context;
   std::optional<Error> error;
 };

@@ -9,14 +9,14 @@
 
 #include "actors/collectives/errand.hpp"
 #include "actors/collectives/operands.hpp"
-#include "actors/context.hpp"
 #include "actors/diagnosis/call_record.hpp"
 #include "actors/gpu/gpu_call.hpp"
 #include "actors/interruption.hpp"
-#include "actors/signature.hpp"
-#include "actors/team.hpp"
-#include "runtime/insist.hpp"
-#include "runtime/unhandled.hpp"
+#include "actors/operations/members.hpp"
+#include "actors/protocol/context.hpp"
+#include "actors/protocol/signature.hpp"
+#include "runtime/futures/unhandled.hpp"
+#include "runtime/system/insist.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -63,7 +63,7 @@ struct Operation {
   void describe_in(CallRecord& record) const noexcept {
     record.name = name;
     record.particulars = particulars();
-    record.family = family;
+    record.base_context = base_context;
     record.key = key;
     record.label = label;
     record.started = started;
@@ -76,9 +76,9 @@ struct Operation {
   }
 
   const char* name = "";
-  std::shared_ptr<const Team> team;
+  std::shared_ptr<const Members> team;
   Context context = world_context;
-  Context family = world_context;  ///< The context of its group, without the key.
+  Context base_context = world_context;  ///< The context of its group, without the key.
   // For errors and records only.
   std::optional<std::uint64_t> key;
   std::shared_ptr<const std::string> label;
@@ -87,6 +87,7 @@ struct Operation {
   TimePoint deadline = TimePoint::max();
   /// Its future's, which lives in the same allocation.
   detail::State* state = nullptr;
+  std::weak_ptr<detail::State> shared_state;
 
   std::unique_ptr<Errand> errand;  ///< For a custom reduction.
   std::unique_ptr<GpuCall> gpu;    ///< Null unless a buffer is on one.
@@ -226,7 +227,7 @@ struct CollectiveOperation final : Operation {
 
 struct ShrinkOperation final : Operation {
   /// Stores the new group in the future.
-  std::function<void(std::shared_ptr<const Team>, Context)> found;
+  std::function<void(std::shared_ptr<const Members>, Context)> found;
 
   Context council = 0;  ///< Where the members agree on it.
 };

@@ -16,14 +16,14 @@ bool is_held_up(const AnyOperation& operation) noexcept {
 }
 
 ShutdownReason reason_in(const Frame& frame) {
-  return static_cast<ShutdownReason>(head_of<NoteHead>(frame).value);
+  return static_cast<ShutdownReason>(header_of<NoteHead>(frame).value);
 }
 
 Departure own_departure() { return {ErrorCode::shutdown, "the runtime has shut down"}; }
 
 }  // namespace
 
-Rank::Rank(Router& router, Loop& loop, Ledger& ledger, const std::shared_ptr<const Team>& world,
+Rank::Rank(Router& router, Loop& loop, Ledger& ledger, const std::shared_ptr<const Members>& world,
            std::shared_ptr<CompletionPool> pool)
     : router_(router),
       loop_(loop),
@@ -77,10 +77,10 @@ void Rank::post(const AnyOperation& operation) {
 }
 
 bool Rank::send_at_once(const Postcard& postcard) noexcept {
-  const EnvelopeHead& head = postcard.head;
+  const EnvelopeHeader& header = postcard.header;
   Sender* const sender = senders_[static_cast<std::size_t>(postcard.to)].get();
   if (sender == nullptr || postcard.to == router_.rank() || refusal_ ||
-      revocations_.covers(head.context, head.family) || ledger_.journal().is_tracing()) {
+      revocations_.covers(header.context, header.base_context) || ledger_.journal().is_tracing()) {
     return false;
   }
   try {
@@ -91,8 +91,8 @@ bool Rank::send_at_once(const Postcard& postcard) noexcept {
     halt(Error::from(std::current_exception()));
     return false;
   }
-  ledger_.journal().note_send({postcard.rank, head.tag, postcard.data.size()}, head.family,
-                              *postcard.key, *postcard.label);
+  ledger_.journal().note_send({postcard.rank, header.tag, postcard.data.size()},
+                              header.base_context, *postcard.key, *postcard.label);
   return true;
 }
 
@@ -102,7 +102,7 @@ std::optional<int> Rank::awaited_peer(const AnyOperation& operation) {
     return sources.size() == 1 ? std::optional(sources.front()) : std::nullopt;
   }
   if (const auto* collective = as<CollectiveOperation>(operation)) {
-    const Team& team = *collective->team;
+    const Members& team = *collective->team;
     const auto first_vote = std::ranges::find_if(team.agreement_pattern(), &Step::receives);
     if (first_vote != team.agreement_pattern().end()) {
       return team.peer(first_vote->peer);
@@ -126,11 +126,11 @@ void Rank::take_back(ReturnedLetter& letter) {
 
 void Rank::on_revoke(const Frame& frame) {
   const Abort news = read_abort(frame, *world_);
-  abort(*news.team(world_), head_of<AbortHead>(frame).context, news.error,
+  abort(*news.team(world_), header_of<AbortHead>(frame).context, news.error,
         Revocations::Origin::elsewhere);
 }
 
-void Rank::abort(const Team& team, Context context, const Error& error,
+void Rank::abort(const Members& team, Context context, const Error& error,
                  Revocations::Origin origin) {
   if (halted_ || revocations_.revoked().contains(context)) {
     return;
@@ -175,12 +175,12 @@ void Rank::time_out(const AnyOperation& operation, std::span<const Testimony> te
 }
 
 void Rank::testify(Port& port, const Frame& inquiry) {
-  const auto question = head_of<InquiryHead>(inquiry);
+  const auto question = header_of<InquiryHead>(inquiry);
   Testimony testimony = lanes_.testimony_on(question.context, question.number);
   if (councils_.is_attended(question.context)) {
     testimony.standing = Standing::present;
   }
-  testimony.last_call = ledger_.journal().last_call(question.family);
+  testimony.last_call = ledger_.journal().last_call(question.base_context);
   const auto holds_up_the_context = [&](const AnyOperation& each) {
     return base_of(each).context == question.context && is_held_up(each);
   };
@@ -273,7 +273,7 @@ bool Rank::take_frames(Port& port) {
 void Rank::dispatch(Port& port, const Frame& frame) {
   const int peer = port.peer();
   using enum FrameKind;
-  switch (head_of<FrameKind>(frame)) {
+  switch (header_of<FrameKind>(frame)) {
     case vote: return lanes_.on_vote(peer, frame);
     case abort: return lanes_.on_abort(peer, frame);
     case member_exited: return lanes_.on_member_exited(frame);
@@ -283,8 +283,8 @@ void Rank::dispatch(Port& port, const Frame& frame) {
     case postcards: return receiver_.on_postcards(peer, frame);
     case withdraw:
       return receiver_.on_withdraw(peer,
-                                   static_cast<std::uint32_t>(head_of<NoteHead>(frame).subject));
-    case stalled: return receiver_.on_stalled(peer, head_of<NoteHead>(frame).value);
+                                   static_cast<std::uint32_t>(header_of<NoteHead>(frame).subject));
+    case stalled: return receiver_.on_stalled(peer, header_of<NoteHead>(frame).value);
     case accept:
     case rewind:
     case done:
@@ -292,7 +292,7 @@ void Rank::dispatch(Port& port, const Frame& frame) {
     case decline:
     case credit:
     case want:
-    case want_any: return sender_to(peer).on_note(head_of<NoteHead>(frame), frame.body);
+    case want_any: return sender_to(peer).on_note(header_of<NoteHead>(frame), frame.body);
     case closing: return on_closing(port, reason_in(frame));
     case goodbye: return on_goodbye(port, reason_in(frame));
     case obituary: return lookout_.on_obituary(port, frame);
@@ -364,7 +364,7 @@ void Rank::close(std::shared_ptr<detail::State> closed, ShutdownReason reason) {
     }
   }
   if (halted_) {
-    loop_.complete(*closed, nullptr);
+    loop_.complete(closed, nullptr);
     return;
   }
   const Error error = shutdown_error();
@@ -377,7 +377,7 @@ void Rank::close(std::shared_ptr<detail::State> closed, ShutdownReason reason) {
   receiver_.close(error);
   councils_.close(error);
   losses_.fail_all(error);
-  router_.when_closed([this, closed = std::move(closed)] { loop_.complete(*closed, nullptr); });
+  router_.when_closed([this, closed = std::move(closed)] { loop_.complete(closed, nullptr); });
   see_to_endings();
 }
 

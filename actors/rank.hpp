@@ -22,14 +22,14 @@ namespace antiphon {
 /// it, and sees peers, and the rank itself, to their end.
 class Rank {
  public:
-  Rank(Router& router, Loop& loop, Ledger& ledger, const std::shared_ptr<const Team>& world,
+  Rank(Router& router, Loop& loop, Ledger& ledger, const std::shared_ptr<const Members>& world,
        std::shared_ptr<CompletionPool> pool);
 
   void post(const AnyOperation& operation);
   [[nodiscard]] bool send_at_once(const Postcard& postcard) noexcept;
   void cancel(const AnyOperation& operation);
   /// Fails the operations of `context`, and of its keys, here and on the rest of `team`.
-  void abort(const Team& team, Context context, const Error& error,
+  void abort(const Members& team, Context context, const Error& error,
              Revocations::Origin origin = Revocations::Origin::here);
   /// Takes the frames at the front of `port`, up to the next chunk.
   void read_frames(Port& port);
@@ -77,7 +77,7 @@ class Rank {
   Router& router_;
   Loop& loop_;
   Ledger& ledger_;
-  std::shared_ptr<const Team> world_;
+  std::shared_ptr<const Members> world_;
   Launches launches_;
   std::vector<std::unique_ptr<Sender>> senders_;  ///< Each made on first use.
   Revocations revocations_;

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "actors/api/rank_system.hpp"
 #include "actors/messages.hpp"
 #include "actors/rank.hpp"
-#include "actors/troupe.hpp"
 
 #include <caf/event_based_actor.hpp>
 
@@ -11,11 +11,11 @@ namespace antiphon {
 /// Takes operations as messages, matches arriving frames against them, and answers their futures.
 class RankActor final : public caf::event_based_actor {
  public:
-  RankActor(caf::actor_config& config, Router* router, Loop* loop, Ledger* ledger,
-            const Wiring* wiring)
-      : event_based_actor(config),
+  RankActor(caf::actor_config& actor_config, Router* router, Loop* loop, Ledger* ledger,
+            const RankConfig* config)
+      : event_based_actor(actor_config),
         router_(*router),
-        rank_(*router, *loop, *ledger, wiring->world, wiring->completion_pool) {}
+        rank_(*router, *loop, *ledger, config->world, config->completion_pool) {}
 
   /// For the holder of the loop, while this actor has no mail.
   [[nodiscard]] Rank& rank() noexcept { return rank_; }

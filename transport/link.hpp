@@ -2,8 +2,8 @@
 
 #include <antiphon/error.hpp>
 
-#include "runtime/bytes.hpp"
-#include "runtime/settings.hpp"
+#include "runtime/kernels/bytes.hpp"
+#include "runtime/system/settings.hpp"
 
 #include <cstddef>
 #include <cstdint>
@@ -13,12 +13,12 @@ namespace antiphon {
 
 class PeerHeap;
 
-inline constexpr std::size_t max_head_bytes = 120;
+inline constexpr std::size_t max_header_bytes = 120;
 
-/// What a link carries: a head of at most `max_head_bytes`, and a body of at most
+/// What a link carries: a head of at most `max_header_bytes`, and a body of at most
 /// `max_body_bytes`, unless its transport says more. The link looks inside neither.
 struct Frame {
-  Bytes head;
+  Bytes header;
   Bytes body;
   /// The size of a body that has yet to be taken from the network, by `Link::read_body`.
   std::size_t unread_bytes = 0;

@@ -10,11 +10,11 @@ namespace antiphon {
 class StoredFrame {
  public:
   explicit StoredFrame(const Frame& frame) {
-    const std::size_t body_offset = round_up(frame.head.size(), alignof(std::max_align_t));
+    const std::size_t body_offset = round_up(frame.header.size(), alignof(std::max_align_t));
     storage_ = std::make_unique_for_overwrite<std::byte[]>(body_offset + frame.body.size());
-    copy_bytes(storage_.get(), frame.head);
+    copy_bytes(storage_.get(), frame.header);
     copy_bytes(storage_.get() + body_offset, frame.body);
-    frame_ = {{storage_.get(), frame.head.size()},
+    frame_ = {{storage_.get(), frame.header.size()},
               {storage_.get() + body_offset, frame.body.size()}};
   }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/clock.hpp"
+#include "runtime/loop/clock.hpp"
 #include "transport/link.hpp"
 
 #include <optional>

@@ -10,7 +10,7 @@ namespace antiphon {
 
 /// Tells a peer that this rank has given up on the collectives of `context`, and why. It lists the
 /// members, since the peer must pass it on even if it has made no call there yet.
-inline void send_abort(Port& port, const Team& team, Context context, const Error& error,
+inline void send_abort(Port& port, const Members& team, Context context, const Error& error,
                        FrameKind kind = FrameKind::abort) {
   std::vector<std::byte> body;
   append(body, std::as_bytes(team.peers()));
@@ -29,14 +29,15 @@ struct Abort {
   std::vector<int> members;
   Error error;
 
-  [[nodiscard]] std::shared_ptr<const Team> team(const std::shared_ptr<const Team>& world) const {
+  [[nodiscard]] std::shared_ptr<const Members> team(
+      const std::shared_ptr<const Members>& world) const {
     return members.empty() ? world : world->with_members(members);
   }
 };
 
-inline Abort read_abort(const Frame& frame, const Team& world) {
+inline Abort read_abort(const Frame& frame, const Members& world) {
   Bytes body = frame.body;
-  const auto members = take_array<int>(body, head_of<AbortHead>(frame).member_count);
+  const auto members = take_array<int>(body, header_of<AbortHead>(frame).member_count);
   const auto exists = [&](int peer) { return peer >= 0 && peer < world.size(); };
   expect(members.empty() || (std::ranges::all_of(members, exists) &&
                              std::ranges::count(members, world.rank()) == 1),

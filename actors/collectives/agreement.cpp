@@ -25,12 +25,14 @@ void BallotBox::remove(int peer) noexcept {
 Agreement::Agreement(Router& router, BallotBox& votes, const CollectiveOperation& collective)
     : router_(router),
       votes_(votes),
-      team_(*collective.team),
-      pattern_(team_.agreement_pattern()),
+      members_(*collective.team),
+      pattern_(members_.agreement_pattern()),
       context_(collective.context),
       signature_(collective.signature) {}
 
-void Agreement::refuse(const Error& error) { dispute_ = Dispute::of_refusal(team_.rank(), error); }
+void Agreement::refuse(const Error& error) {
+  dispute_ = Dispute::of_refusal(members_.rank(), error);
+}
 
 bool Agreement::advance(Execution* rider) {
   if (rider != nullptr) {
@@ -55,20 +57,20 @@ bool Agreement::advance(Execution* rider) {
 }
 
 Block Agreement::awaited_ranks() const noexcept {
-  return block_of(awaited_rank(), meeting_level(team_.rank(), awaited_rank()), team_.size());
+  return block_of(awaited_rank(), meeting_level(members_.rank(), awaited_rank()), members_.size());
 }
 
 bool Agreement::send(int rank, std::uint64_t /*segment*/, Bytes data, bool /*stays*/) {
   assert(pattern_[next_].sends() && pattern_[next_].peer == rank);
-  const VoteHead head{.disputed = static_cast<std::uint8_t>(dispute_.has_value()),
-                      .can_lend = static_cast<std::uint8_t>(can_lend_),
-                      .whereabouts = whereabouts_,
-                      .context = context_,
-                      .signature = signature_};
+  const VoteHead header{.disputed = static_cast<std::uint8_t>(dispute_.has_value()),
+                        .can_lend = static_cast<std::uint8_t>(can_lend_),
+                        .whereabouts = whereabouts_,
+                        .context = context_,
+                        .signature = signature_};
   if (dispute_) {
-    router_.port(team_.peer(rank)).send(head, dispute_->encode());
+    router_.port(members_.peer(rank)).send(header, dispute_->encode());
   } else {
-    router_.port(team_.peer(rank)).send(head, data);
+    router_.port(members_.peer(rank)).send(header, data);
   }
   ++next_;
   return true;
@@ -78,29 +80,29 @@ bool Agreement::send(int rank, std::uint64_t /*segment*/, Bytes data, bool /*sta
 std::optional<Bytes> Agreement::receive(int rank, std::uint64_t /*segment*/,
                                         MutableBytes /*place*/) {
   assert(pattern_[next_].receives() && pattern_[next_].peer == rank);
-  const Frame* vote = votes_.find(team_.peer(rank));
+  const Frame* vote = votes_.find(members_.peer(rank));
   if (vote == nullptr) {
     return std::nullopt;
   }
-  const auto head = head_of<VoteHead>(*vote);
-  can_lend_ = can_lend_ && head.can_lend != 0;
-  whereabouts_ |= head.whereabouts;
-  if (!dispute_ && head.disputed == 0 && head.signature == signature_) {
+  const auto header = header_of<VoteHead>(*vote);
+  can_lend_ = can_lend_ && header.can_lend != 0;
+  whereabouts_ |= header.whereabouts;
+  if (!dispute_ && header.disputed == 0 && header.signature == signature_) {
     return is_mixed() && release(rank) ? std::nullopt : std::optional(vote->body);
   }
   if (!dispute_) {
-    const int own = team_.rank();
+    const int own = members_.rank();
     dispute_ =
-        Dispute::of_callers(block_of(own, meeting_level(own, rank), team_.size()), signature_);
+        Dispute::of_callers(block_of(own, meeting_level(own, rank), members_.size()), signature_);
   }
-  dispute_->merge(head.disputed != 0 ? Dispute::decode(vote->body)
-                                     : Dispute::of_callers(awaited_ranks(), head.signature));
+  dispute_->merge(header.disputed != 0 ? Dispute::decode(vote->body)
+                                       : Dispute::of_callers(awaited_ranks(), header.signature));
   release(rank);
   return std::nullopt;
 }
 
 bool Agreement::release(int rank) {
-  votes_.remove(team_.peer(rank));
+  votes_.remove(members_.peer(rank));
   ++next_;
   return true;
 }

@@ -89,7 +89,7 @@ class Agreement final : private Wire {
 
   Router& router_;
   BallotBox& votes_;
-  const Team& team_;
+  const Members& members_;
   const Schedule& pattern_;
   Context context_;
   const Signature& signature_;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "actors/gpu/processor.hpp"
-#include "actors/kernels/kernel.hpp"
-#include "runtime/number.hpp"
+#include "runtime/kernels/kernel.hpp"
+#include "runtime/kernels/number.hpp"
+#include "runtime/kernels/processor.hpp"
 
 #include <array>
 #include <memory>

@@ -8,7 +8,7 @@ BulkJob::BulkJob(Router& router, const std::shared_ptr<CollectiveOperation>& col
                  Arithmetic arithmetic)
     : Job(router, {true, collective->context}, std::nullopt),
       collective_(*collective),
-      team_(*collective->team),
+      members_(*collective->team),
       arithmetic_(std::move(arithmetic)),
       can_lend_(!collective->operands.is_staged && lend_operands()) {
   if (collective->operands.is_staged && collective->gpu) {
@@ -27,8 +27,8 @@ bool BulkJob::lend_operands() {
   bool possible =
       may_lend(collective_) && lends(operands.output.memory) &&
       (operands.input.memory.same_as(operands.output.memory) || lends(operands.input.memory));
-  for (int rank = 0; possible && rank < team_.size(); ++rank) {
-    possible = rank == team_.rank() || router().shares_memory_with(team_.peer(rank));
+  for (int rank = 0; possible && rank < members_.size(); ++rank) {
+    possible = rank == members_.rank() || router().shares_memory_with(members_.peer(rank));
   }
   return possible;
 }
@@ -69,7 +69,7 @@ void BulkJob::set_aside_unused_chunks() {
   for (const auto [port, frames_taken] : sightings_) {
     if (const Frame* chunk =
             port->frames_taken() == frames_taken ? port->read_body(nullptr, {}) : nullptr) {
-      early_.emplace(std::pair(port->peer(), head_of<ChunkHead>(*chunk).segment), *chunk);
+      early_.emplace(std::pair(port->peer(), header_of<ChunkHeader>(*chunk).segment), *chunk);
       port->pop();
       wake();  // It may be due after all, if its last bytes came only now.
     }
@@ -77,19 +77,19 @@ void BulkJob::set_aside_unused_chunks() {
 }
 
 bool BulkJob::send(int rank, std::uint64_t segment, Bytes data, bool stays) {
-  return send_chunk(team_.peer(rank), segment, data, stays);
+  return send_chunk(members_.peer(rank), segment, data, stays);
 }
 
 std::optional<Bytes> BulkJob::receive(int rank, std::uint64_t segment, MutableBytes place) {
-  const int peer = team_.peer(rank);
+  const int peer = members_.peer(rank);
   if (!spoiled_.contains(peer)) {
     in_use_ = early_.lower_bound({peer, segment});
     if (in_use_ != early_.end() && in_use_->first == std::pair(peer, segment)) {
       return data_of(peer, in_use_->second.frame());
     }
     in_use_ = early_.end();
-    if (const Frame* head = own_chunk(peer);
-        head != nullptr && head_of<ChunkHead>(*head).segment == segment) {
+    if (const Frame* header = own_chunk(peer);
+        header != nullptr && header_of<ChunkHeader>(*header).segment == segment) {
       const Frame* chunk = whole_chunk(peer, place);
       return chunk != nullptr ? std::optional(data_of(peer, *chunk)) : std::nullopt;
     }
@@ -101,12 +101,12 @@ std::optional<Bytes> BulkJob::receive(int rank, std::uint64_t segment, MutableBy
 }
 
 MutableBytes BulkJob::reusable(int rank) {
-  return in_use_ == early_.end() ? router().port(team_.peer(rank)).link().reusable_body()
+  return in_use_ == early_.end() ? router().port(members_.peer(rank)).link().reusable_body()
                                  : MutableBytes();
 }
 
 bool BulkJob::release(int rank) {
-  const int peer = team_.peer(rank);
+  const int peer = members_.peer(rank);
   Port& port = router().port(peer);
   const bool is_early = in_use_ != early_.end();
   const bool valid = read_was_valid(peer, is_early ? in_use_->second.frame() : *port.peek());

@@ -49,7 +49,7 @@ class BulkJob final : public Job, private Wire {
   void set_aside_unused_chunks();
 
   bool has_room(int rank, std::size_t bytes) override {
-    return has_room_on(team_.peer(rank), bytes);
+    return has_room_on(members_.peer(rank), bytes);
   }
   bool send(int rank, std::uint64_t segment, Bytes data, bool stays) override;
   std::optional<Bytes> receive(int rank, std::uint64_t segment, MutableBytes place) override;
@@ -57,7 +57,7 @@ class BulkJob final : public Job, private Wire {
   bool release(int rank) override;
 
   const CollectiveOperation& collective_;
-  const Team& team_;
+  const Members& members_;
   Arithmetic arithmetic_;
   bool can_lend_;
   std::optional<StagedWire> staged_wire_;

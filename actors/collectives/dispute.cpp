@@ -1,8 +1,8 @@
 #include "actors/collectives/dispute.hpp"
 
 #include "actors/operation.hpp"
-#include "actors/protocol.hpp"
-#include "runtime/settings.hpp"
+#include "actors/protocol/frames.hpp"
+#include "runtime/system/settings.hpp"
 
 #include <fmt/core.h>
 
@@ -80,7 +80,7 @@ void Dispute::merge(const Dispute& other) {
   }
 }
 
-Error Dispute::verdict(const Team& team) const {
+Error Dispute::verdict(const Members& team) const {
   if (refuser_ && !is_mismatch()) {
     const int rank = team.alias(*refuser_);
     return failure(code_, fmt::format("rank {} refused its call: {}", rank, refusal_), {rank});

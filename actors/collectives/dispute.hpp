@@ -2,10 +2,10 @@
 
 #include <antiphon/error.hpp>
 
-#include "actors/schedules/tree.hpp"
-#include "actors/signature.hpp"
-#include "actors/team.hpp"
-#include "runtime/bytes.hpp"
+#include "actors/algorithms/schedules/tree.hpp"
+#include "actors/operations/members.hpp"
+#include "actors/protocol/signature.hpp"
+#include "runtime/kernels/bytes.hpp"
 
 #include <optional>
 #include <string>
@@ -29,7 +29,7 @@ class Dispute {
 
   /// Whether calls differ, so that the ranks may be out of step. After a mere refusal they are not.
   [[nodiscard]] bool is_mismatch() const noexcept { return factions_.size() > 1; }
-  [[nodiscard]] Error verdict(const Team& team) const;
+  [[nodiscard]] Error verdict(const Members& team) const;
 
  private:
   struct Faction {

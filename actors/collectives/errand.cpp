@@ -3,8 +3,8 @@
 #include <antiphon/error.hpp>
 
 #include "actors/custody.hpp"
-#include "actors/kernels/float_mode.hpp"
-#include "runtime/insist.hpp"
+#include "runtime/kernels/float_mode.hpp"
+#include "runtime/system/insist.hpp"
 
 namespace antiphon {
 

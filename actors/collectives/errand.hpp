@@ -2,8 +2,8 @@
 
 #include <antiphon/reduce_op.hpp>
 
-#include "actors/gpu/processor.hpp"
 #include "actors/offstage.hpp"
+#include "runtime/kernels/processor.hpp"
 
 #include <exception>
 #include <memory>

@@ -1,7 +1,7 @@
 #include "actors/collectives/execution.hpp"
 
-#include "actors/kernels/float_mode.hpp"
-#include "actors/protocol.hpp"
+#include "actors/protocol/frames.hpp"
+#include "runtime/kernels/float_mode.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -25,7 +25,7 @@ bool is_undecided(const CollectiveOperation& collective) noexcept {
 /// ranks, a plain all-reduce writes only what it has combined with the other's vote.
 bool needs_backup(const CollectiveOperation& collective) noexcept {
   const bool is_one_exchange = collective.team->size() == 2 &&
-                               collective.operands.flow == Flow::all_reduce &&
+                               collective.operands.kind == CollectiveKind::all_reduce &&
                                collective.signature.reduction != RedOpType::PREMUL_SUM;
   return collective.operands.in_place && !is_one_exchange;
 }
@@ -33,8 +33,8 @@ bool needs_backup(const CollectiveOperation& collective) noexcept {
 }  // namespace
 
 void Lane::post(Collective collective) {
-  if (team_ != collective->team) {
-    team_ = collective->team;
+  if (members_ != collective->team) {
+    members_ = collective->team;
   }
   const bool is_numbered =
       !collective->key && collective->signature.variant != Signature::Variant::subgroup;
@@ -54,8 +54,8 @@ void Lane::on_vote(int peer, const Frame& frame) {
 }
 
 void Lane::note_abort(const Abort& abort) {
-  if (!team_) {
-    team_ = abort.team(services_.world);
+  if (!members_) {
+    members_ = abort.team(services_.world);
   }
   if (!first_abort_) {
     first_abort_ = abort.error;
@@ -78,18 +78,18 @@ void Lane::on_member_exited(const Abort& news) {
 }
 
 void Lane::on_departure(int peer) {
-  if (turn_ && turn_->job && team_->contains(peer)) {
+  if (turn_ && turn_->job && members_->contains(peer)) {
     turn_->job->give_up_on(peer, *silence_of(peer));
   }
   run();
 }
 
 void Lane::on_loss(int peer) {
-  if (failure_ || !team_ || !team_->contains(peer)) {
+  if (failure_ || !members_ || !members_->contains(peer)) {
     return;
   }
   const Departure& departure = *services_.router.port(peer).departure();
-  const Error error = team_->error_for(peer, departure);
+  const Error error = members_->error_for(peer, departure);
   if (departure.may_be_alive()) {
     // The others may not see the loss themselves.
     fail(error, turn_ && turn_->job ? Tell::everybody : Tell::neighbours);
@@ -100,8 +100,8 @@ void Lane::on_loss(int peer) {
   first_abort_ = first_abort_.value_or(error);
   on_departure(peer);
   if (!failure_) {
-    team_->for_each_peer(Tell::neighbours, [&](int neighbour) {
-      send_abort(services_.router.port(neighbour), *team_, context_, error,
+    members_->for_each_peer(Tell::neighbours, [&](int neighbour) {
+      send_abort(services_.router.port(neighbour), *members_, context_, error,
                  FrameKind::member_exited);
     });
   }
@@ -210,7 +210,7 @@ bool Lane::advance_turn(Turn& turn) {
   }
   Agreement& agreement = turn.agreement;
   if (!agreement.advance(turn.rider ? &*turn.rider : nullptr)) {
-    const auto silence = silence_of(team_->peer(agreement.awaited_rank()));
+    const auto silence = silence_of(members_->peer(agreement.awaited_rank()));
     if (silence) {
       // Either that rank never proposed a stamp, or it has failed the launch and this one knows.
       prelude_.reset();
@@ -221,7 +221,7 @@ bool Lane::advance_turn(Turn& turn) {
     return silence.has_value();
   }
   if (const auto& dispute = agreement.dispute()) {
-    const Error verdict = dispute->verdict(*team_);
+    const Error verdict = dispute->verdict(*members_);
     dispute->is_mismatch() ? fail(verdict, Tell::nobody) : end_turn(verdict);
   } else if (agreement.is_mixed()) {
     redo_staged();
@@ -328,11 +328,11 @@ std::optional<Error> Lane::silence_of(int peer) {
     return first_abort_;
   }
   const auto& departure = services_.router.port(peer).departure();
-  return departure ? std::optional(team_->error_for(peer, *departure)) : std::nullopt;
+  return departure ? std::optional(members_->error_for(peer, *departure)) : std::nullopt;
 }
 
 std::optional<Error> Lane::first_departure() {
-  const auto is_member = [this](int peer) { return team_->contains(peer); };
+  const auto is_member = [this](int peer) { return members_->contains(peer); };
   const auto gone = std::ranges::find_if(services_.departed, is_member);
   return gone != services_.departed.end() ? silence_of(*gone) : std::nullopt;
 }
@@ -344,7 +344,7 @@ void Lane::interrupt(CollectiveOperation& collective, const Interruption& why) {
                                               collective.name, why.what_happened, rank),
                                   {rank}, *collective.team);
     services_.ledger.fail(collective, error);
-    team_ = collective.team;
+    members_ = collective.team;
     first_abort_ = first_abort_.value_or(error);
     run();
     return;
@@ -402,14 +402,15 @@ void Lane::fail(const Error& error, Tell whom) {
     services_.ledger.fail(*collective, aftermath(*collective, cause));
   }
   votes_.clear();
-  if (team_ && cause.code() != ErrorCode::shutdown && cause.code() != ErrorCode::aborted) {
+  if (members_ && cause.code() != ErrorCode::shutdown && cause.code() != ErrorCode::aborted) {
     const Log& log = services_.ledger.journal().log();
     const std::string news = "a group or key has failed: " + cause.reason();
     cause.code() == ErrorCode::cancelled ? log.info(news) : log.warning(news);
   }
   if (whom != Tell::nobody) {
-    team_->for_each_peer(
-        whom, [&](int peer) { send_abort(services_.router.port(peer), *team_, context_, cause); });
+    members_->for_each_peer(whom, [&](int peer) {
+      send_abort(services_.router.port(peer), *members_, context_, cause);
+    });
   }
 }
 

@@ -31,18 +31,18 @@ class Lane {
     Router& router;
     Ledger& ledger;
     Launches& launches;
-    std::shared_ptr<const Team> world;
+    std::shared_ptr<const Members> world;
     /// The peers that have gone, first first. No new collective that needs one can succeed.
     std::vector<int> departed;
     /// Lets the owner look at a lane after a job has moved it on.
     std::function<void(Context)> after_job;
   };
 
-  Lane(Services& services, Context context, std::shared_ptr<const Team> team,
+  Lane(Services& services, Context context, std::shared_ptr<const Members> team,
        std::optional<Error> failure)
       : services_(services),
         context_(context),
-        team_(std::move(team)),
+        members_(std::move(team)),
         failure_(std::move(failure)) {}
 
   void post(Collective collective);
@@ -109,7 +109,7 @@ class Lane {
 
   Services& services_;
   Context context_;
-  std::shared_ptr<const Team> team_;  ///< Null until a call or an abort has said which it is.
+  std::shared_ptr<const Members> members_;  ///< Null until a call or an abort has said which it is.
   std::deque<Collective> queue_;
   std::optional<Turn> turn_;
   std::unique_ptr<Prelude> prelude_;

@@ -35,7 +35,8 @@ void Lanes::with_each_lane(Action action) {
   }
 }
 
-Lanes::Lanes(Router& router, Ledger& ledger, Launches& launches, std::shared_ptr<const Team> world)
+Lanes::Lanes(Router& router, Ledger& ledger, Launches& launches,
+             std::shared_ptr<const Members> world)
     : services_{router,   ledger,
                 launches, std::move(world),
                 {},       [this](Context context) { with_lane(context, [](Lane&) {}); }},
@@ -50,17 +51,17 @@ void Lanes::interrupt(CollectiveOperation& collective, const Interruption& why) 
 }
 
 void Lanes::on_vote(int peer, const Frame& frame) {
-  with_lane(head_of<VoteHead>(frame).context, [&](Lane& lane) { lane.on_vote(peer, frame); });
+  with_lane(header_of<VoteHead>(frame).context, [&](Lane& lane) { lane.on_vote(peer, frame); });
 }
 
 void Lanes::on_abort(int peer, const Frame& frame) {
   const Abort abort = read_abort(frame, *services_.world);
-  with_lane(head_of<AbortHead>(frame).context, [&](Lane& lane) { lane.on_abort(peer, abort); });
+  with_lane(header_of<AbortHead>(frame).context, [&](Lane& lane) { lane.on_abort(peer, abort); });
 }
 
 void Lanes::on_member_exited(const Frame& frame) {
   const Abort news = read_abort(frame, *services_.world);
-  with_lane(head_of<AbortHead>(frame).context, [&](Lane& lane) { lane.on_member_exited(news); });
+  with_lane(header_of<AbortHead>(frame).context, [&](Lane& lane) { lane.on_member_exited(news); });
 }
 
 void Lanes::on_departure(int peer) {

@@ -11,7 +11,7 @@ namespace antiphon {
 /// the error stays, for calls that come late.
 class Lanes {
  public:
-  Lanes(Router& router, Ledger& ledger, Launches& launches, std::shared_ptr<const Team> world);
+  Lanes(Router& router, Ledger& ledger, Launches& launches, std::shared_ptr<const Members> world);
 
   void post(const Lane::Collective& collective);
   void interrupt(CollectiveOperation& collective, const Interruption& why);

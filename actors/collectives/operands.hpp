@@ -2,8 +2,8 @@
 
 #include <antiphon/buffer.hpp>
 
-#include "actors/schedules/recipe.hpp"
-#include "runtime/region.hpp"
+#include "actors/algorithms/schedules/schedule_key.hpp"
+#include "runtime/kernels/region.hpp"
 
 #include <algorithm>
 #include <cstddef>
@@ -55,7 +55,7 @@ struct Operand {
 
 /// What a schedule is run on.
 struct Operands {
-  Flow flow = Flow::barrier;
+  CollectiveKind kind = CollectiveKind::barrier;
   int root = 0;
   ElementType type;
   Operand input;
@@ -70,14 +70,15 @@ struct Operands {
 
 /// For the library's own data, which needs no checks. `output` has `blocks` equal blocks, and
 /// `input` as many for an all-to-all, and otherwise one.
-inline Operands internal_operands(Flow flow, const ConstBuffer& input, const Buffer& output,
-                                  int blocks) {
+inline Operands internal_operands(CollectiveKind kind, const ConstBuffer& input,
+                                  const Buffer& output, int blocks) {
   const std::size_t count = output.count() / static_cast<std::size_t>(blocks);
-  return {.flow = flow,
-          .type = output.type(),
-          .input = {Region(input), Partition(count, flow == Flow::all_to_all ? blocks : 1)},
-          .output = {Region(output), Partition(count, blocks)},
-          .largest_block = count};
+  return {
+      .kind = kind,
+      .type = output.type(),
+      .input = {Region(input), Partition(count, kind == CollectiveKind::all_to_all ? blocks : 1)},
+      .output = {Region(output), Partition(count, blocks)},
+      .largest_block = count};
 }
 
 }  // namespace antiphon

@@ -1,8 +1,8 @@
 #include "actors/collectives/plan.hpp"
 
-#include "actors/kernels/float_mode.hpp"
-#include "actors/kernels/identity.hpp"
 #include "actors/routing/job.hpp"
+#include "runtime/kernels/float_mode.hpp"
+#include "runtime/kernels/identity.hpp"
 
 #include <fmt/core.h>
 
@@ -25,10 +25,10 @@ constexpr std::size_t swapping_window = 2;
 constexpr std::size_t usual_window = 4;
 
 /// How many ranks' values are in this rank's result.
-int contributors(Flow flow, const Team& team) noexcept {
-  switch (flow) {
-    case Flow::scan: return team.rank() + 1;
-    case Flow::exclusive_scan: return team.rank();
+int contributors(CollectiveKind kind, const Members& team) noexcept {
+  switch (kind) {
+    case CollectiveKind::scan: return team.rank() + 1;
+    case CollectiveKind::exclusive_scan: return team.rank();
     default: return team.size();
   }
 }
@@ -36,7 +36,7 @@ int contributors(Flow flow, const Team& team) noexcept {
 /// What joins the members of a group.
 enum class Links : std::uint8_t { shared_memory, mixed, network };
 
-Links links_of(const Team& team, const Settings& settings) noexcept {
+Links links_of(const Members& team, const Settings& settings) noexcept {
   if (settings.transport == TransportKind::mpi || settings.transport == TransportKind::tcp) {
     return Links::network;
   }
@@ -46,34 +46,34 @@ Links links_of(const Team& team, const Settings& settings) noexcept {
 }
 
 /// Whether the fewest rounds are the fastest way well beyond `inline_bytes`.
-bool doubling_stays_ahead(Flow flow, int size, bool is_near) noexcept {
-  switch (flow) {
-    case Flow::all_reduce: return is_near || size == 2;
-    case Flow::reduce:
-    case Flow::all_gather:
-    case Flow::gather: return is_near && size == 2;
+bool doubling_stays_ahead(CollectiveKind kind, int size, bool is_near) noexcept {
+  switch (kind) {
+    case CollectiveKind::all_reduce: return is_near || size == 2;
+    case CollectiveKind::reduce:
+    case CollectiveKind::all_gather:
+    case CollectiveKind::gather: return is_near && size == 2;
     default: return false;
   }
 }
 
 /// Whether no frame has more than half a segment.
-bool halves_first(const Recipe& recipe, const Team& team) noexcept {
-  const bool halves = team.size() > 2 || recipe.halves_all;
-  return recipe.flow == Flow::all_reduce ? halves && team.hosts_follow_the_tree()
-                                         : recipe.flow == Flow::reduce && halves;
+bool halves_first(const ScheduleKey& key, const Members& team) noexcept {
+  const bool halves = team.size() > 2 || key.halves_all;
+  return key.kind == CollectiveKind::all_reduce ? halves && team.hosts_follow_the_tree()
+                                                : key.kind == CollectiveKind::reduce && halves;
 }
 
 /// The most bytes in one frame.
 std::size_t frame_bytes_for(const CollectiveOperation& collective, bool lends, Links links,
                             const Settings& settings) {
   const Operands& operands = collective.operands;
-  const Team& team = *collective.team;
+  const Members& team = *collective.team;
   // A loan passes through no slot, so it can be as large as a frame can, should it have to be
   // copied.
   const std::size_t most = links == Links::network          ? settings.network_chunk_bytes
                            : links == Links::mixed || lends ? 2 * settings.chunk_bytes
                                                             : settings.chunk_bytes;
-  if (operands.flow == Flow::all_reduce && team.hosts_follow_the_tree()) {
+  if (operands.kind == CollectiveKind::all_reduce && team.hosts_follow_the_tree()) {
     // Both ends of each link are busy anyway. Two ranks refill their slots, which should stay
     // cached.
     return links == Links::shared_memory && team.size() == 2 && !lends ? most / 2 : most;
@@ -105,7 +105,7 @@ Arithmetic arithmetic_for(const std::shared_ptr<CollectiveOperation>& collective
   const std::size_t element_bytes = operands.type.size();
   const RedOpType op = collective->signature.reduction;
   Arithmetic arithmetic;
-  if (!reduces(operands.flow)) {
+  if (!reduces(operands.kind)) {
     arithmetic.units_per_element = element_bytes;
   } else if (collective->errand) {
     arithmetic.with_errand = collective;
@@ -117,13 +117,13 @@ Arithmetic arithmetic_for(const std::shared_ptr<CollectiveOperation>& collective
     arithmetic.op = op;
     arithmetic.unit_bytes = arithmetic.kernel->sizes;
     arithmetic.units_per_element = element_bytes == arithmetic.bytes(Form::element) ? 1 : 2;
-    if (operands.flow == Flow::exclusive_scan) {
+    if (operands.kind == CollectiveKind::exclusive_scan) {
       arithmetic.identity = identity_pattern(type, op);
     }
     if (op == RedOpType::AVG) {
-      const Team& team = *collective->team;
+      const Members& team = *collective->team;
       arithmetic.scaling =
-          Scaling::of_average(type, contributors(operands.flow, team), team.size());
+          Scaling::of_average(type, contributors(operands.kind, team), team.size());
     } else if (op == RedOpType::PREMUL_SUM) {
       arithmetic.factor = factor_of(collective->factor, type);
     }
@@ -133,7 +133,7 @@ Arithmetic arithmetic_for(const std::shared_ptr<CollectiveOperation>& collective
 
 bool is_small(const CollectiveOperation& collective, const Settings& settings) noexcept {
   const Operands& operands = collective.operands;
-  const bool all_to_all = operands.flow == Flow::all_to_all;
+  const bool all_to_all = operands.kind == CollectiveKind::all_to_all;
   const int blocks = std::max(operands.input.blocks.blocks(), operands.output.blocks.blocks());
   const std::size_t elements =
       all_to_all ? operands.largest_block * static_cast<std::size_t>(blocks)
@@ -142,8 +142,8 @@ bool is_small(const CollectiveOperation& collective, const Settings& settings) n
   auto patience = static_cast<std::size_t>(
       std::max(blocks / blocks_per_patience, is_near ? 1 : network_patience));
   // Not with a key: votes are outside flow control, and any number of keys may have one under way.
-  if (!collective.key && doubling_stays_ahead(operands.flow, collective.team->size(), is_near)) {
-    patience = settings.doubling_patience;
+  if (!collective.key && doubling_stays_ahead(operands.kind, collective.team->size(), is_near)) {
+    patience = settings.doubling_factor;
   }
   // The partial results must fit a frame. An 8-bit average has 32-bit partial sums.
   const bool quadruples =
@@ -153,22 +153,23 @@ bool is_small(const CollectiveOperation& collective, const Settings& settings) n
 }
 
 bool may_lend(const CollectiveOperation& collective) noexcept {
-  const Flow flow = collective.operands.flow;
+  const CollectiveKind kind = collective.operands.kind;
   // Each would write lines that the other has just read. Swapping slots moves a third fewer, and is
   // never slower (`antiphon-bench --ops all_reduce --buffers shared`).
-  const bool swaps = flow == Flow::all_reduce && collective.team->size() == 2;
+  const bool swaps = kind == CollectiveKind::all_reduce && collective.team->size() == 2;
   return !collective.operands.in_place ||
-         (!swaps && flow != Flow::all_to_all && flow != Flow::scan && flow != Flow::exclusive_scan);
+         (!swaps && kind != CollectiveKind::all_to_all && kind != CollectiveKind::scan &&
+          kind != CollectiveKind::exclusive_scan);
 }
 
 Plan plan_for(const CollectiveOperation& collective, const Arithmetic& arithmetic,
               Algorithm algorithm, const Settings& settings) {
   const Operands& operands = collective.operands;
-  const Team& team = *collective.team;
+  const Members& team = *collective.team;
   const bool premultiplies = collective.signature.reduction == RedOpType::PREMUL_SUM;
-  Recipe recipe{operands.flow, algorithm, premultiplies, operands.uneven, false, operands.root};
+  ScheduleKey key{operands.kind, algorithm, premultiplies, operands.uneven, false, operands.root};
   if (algorithm == Algorithm::latency) {
-    return {team.script(recipe), algorithm, max_body_bytes, 1};
+    return {team.script(key), algorithm, max_body_bytes, 1};
   }
 
   const bool lends = algorithm == Algorithm::lending;
@@ -177,17 +178,18 @@ Plan plan_for(const CollectiveOperation& collective, const Arithmetic& arithmeti
   // The extra round pays on TCP, which alone has frames so long, and receives results in place.
   const bool is_long = frame_bytes > 2 * settings.chunk_bytes &&
                        operands.largest_block * operands.type.size() >= frame_bytes / 2;
-  recipe.halves_all = operands.flow == Flow::all_reduce && (lends || is_long);
+  key.halves_all = operands.kind == CollectiveKind::all_reduce && (lends || is_long);
 
   // The segment is such that its largest frame is one chunk.
   const Form widest = team.size() > 2 || premultiplies ? Form::partial : Form::element;
   const std::size_t units = std::max<std::size_t>(1, frame_bytes / arithmetic.bytes(widest));
-  const std::size_t pieces = halves_first(recipe, team) ? 2 : 1;
-  const bool only_swaps = operands.flow == Flow::all_reduce && team.size() == 2 && pieces == 1;
+  const std::size_t pieces = halves_first(key, team) ? 2 : 1;
+  const bool only_swaps =
+      operands.kind == CollectiveKind::all_reduce && team.size() == 2 && pieces == 1;
   const std::size_t window = links == Links::mixed || operands.is_staged ? Plan::max_window
                              : only_swaps                                ? swapping_window
                                                                          : usual_window;
-  return {team.script(recipe), algorithm, pieces * units, window};
+  return {team.script(key), algorithm, pieces * units, window};
 }
 
 }  // namespace antiphon

@@ -4,7 +4,7 @@
 #include "actors/collectives/errand.hpp"
 #include "actors/collectives/operands.hpp"
 #include "actors/operation.hpp"
-#include "runtime/settings.hpp"
+#include "runtime/system/settings.hpp"
 
 #include <memory>
 
@@ -22,7 +22,7 @@ namespace antiphon {
 struct Plan {
   static constexpr std::size_t max_window = 8;
 
-  const Script& script;
+  const CachedSchedule& script;
   Algorithm algorithm;
   std::size_t segment_units;
   /// The segments in flight. With their size it bounds the working memory.

@@ -10,7 +10,7 @@ namespace {
 
 /// "all_reduce #6", or "all_reduce on key 7"
 std::string describe(const CollectiveOperation& collective) {
-  if (const Team& team = *collective.team;
+  if (const Members& team = *collective.team;
       collective.signature.variant == Signature::Variant::subgroup) {
     return fmt::format("subgroup of {} ranks from {} to {}", team.size(), team.alias(0),
                        team.alias(team.size() - 1));
@@ -26,7 +26,7 @@ struct Wait {
 
 /// By what the ranks have said if that explains it, and otherwise by what this one has seen.
 Wait wait_of(const CollectiveOperation& collective, const Scene& scene, const Interruption& why) {
-  const Team& team = *collective.team;
+  const Members& team = *collective.team;
   const auto silent = why.ranks_that_are(Standing::silent, Standing::silent, team);
   const auto missing = why.ranks_that_are(Standing::silent, Standing::absent, team);
   if (&collective != &scene.front) {
@@ -71,7 +71,7 @@ Wait wait_of(const CollectiveOperation& collective, const Scene& scene, const In
 
 Error interruption_error(const CollectiveOperation& collective, const Scene& scene,
                          const Interruption& why) {
-  const Team& team = *collective.team;
+  const Members& team = *collective.team;
   const int rank = team.alias(team.rank());
   const std::string event =
       fmt::format("{} {} at rank {}", describe(collective), why.what_happened, rank);

@@ -17,15 +17,15 @@ template <class T>
 void Prelude::gather(std::vector<T>& all, const T& own, std::optional<Execution>& rider) {
   static_assert(sizeof(T) * max_ranks / 2 <= max_body_bytes,
                 "a vote speaks for up to half the ranks");
-  const Team& team = *collective_->team;
+  const Members& team = *collective_->team;
   all.assign(static_cast<std::size_t>(team.size()), own);
-  operands_ = internal_operands(Flow::all_gather, all[static_cast<std::size_t>(team.rank())], all,
-                                team.size());
+  operands_ = internal_operands(CollectiveKind::all_gather,
+                                all[static_cast<std::size_t>(team.rank())], all, team.size());
   Arithmetic arithmetic;
   arithmetic.units_per_element = sizeof(T);
-  rider.emplace(
-      operands_, std::move(arithmetic),
-      Plan{team.script({.flow = Flow::all_gather}), Algorithm::latency, max_body_bytes, 1});
+  rider.emplace(operands_, std::move(arithmetic),
+                Plan{team.script({.kind = CollectiveKind::all_gather}), Algorithm::latency,
+                     max_body_bytes, 1});
 }
 
 void Prelude::begin_turn(std::optional<Execution>& rider) {

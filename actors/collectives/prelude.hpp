@@ -33,7 +33,7 @@ class Prelude {
   void withdraw() noexcept;
   template <class T>
   void gather(std::vector<T>& all, const T& own, std::optional<Execution>& rider);
-  [[nodiscard]] Clique clique() const { return {collective_->family, collective_->team}; }
+  [[nodiscard]] Clique clique() const { return {collective_->base_context, collective_->team}; }
 
   Launches& launches_;
   std::shared_ptr<CollectiveOperation> collective_;

@@ -9,7 +9,7 @@ Workspace::Workspace(const Operands& operands, const Arithmetic& arithmetic, con
       arithmetic_(arithmetic),
       slots_(operands.largest_block),
       segment_units_(plan.segment_units),
-      partials_in_output_(operands.flow == Flow::all_reduce &&
+      partials_in_output_(operands.kind == CollectiveKind::all_reduce &&
                           arithmetic.bytes(Form::partial) == arithmetic.bytes(Form::element)) {
   const std::size_t units =
       std::max(operands.input.blocks.largest(), operands.output.blocks.largest()) *
@@ -17,7 +17,7 @@ Workspace::Workspace(const Operands& operands, const Arithmetic& arithmetic, con
   segments_ = units <= segment_units_ ? 1 : round_up(units, segment_units_) / segment_units_;
   window_ = std::min(plan.window, segments_);
 
-  const bool pads_blocks = operands.flow == Flow::all_to_all;
+  const bool pads_blocks = operands.kind == CollectiveKind::all_to_all;
   if (plan.algorithm == Algorithm::latency && !pads_blocks) {
     for (const Operand* side : {&operands.input, &operands.output}) {
       cells_ = side->blocks.blocks() > 1 ? &side->blocks : cells_;

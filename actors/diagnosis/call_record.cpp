@@ -1,6 +1,6 @@
 #include "actors/diagnosis/call_record.hpp"
 
-#include "runtime/text.hpp"
+#include "runtime/system/text.hpp"
 
 #include <fmt/core.h>
 

@@ -3,8 +3,8 @@
 #include <antiphon/diagnostics.hpp>
 #include <antiphon/envelope.hpp>
 
-#include "actors/context.hpp"
-#include "actors/signature.hpp"
+#include "actors/protocol/context.hpp"
+#include "actors/protocol/signature.hpp"
 
 #include <cstdint>
 #include <memory>
@@ -40,7 +40,7 @@ using Particulars =
 struct CallRecord {
   const char* name = "";
   Particulars particulars;
-  Context family = world_context;
+  Context base_context = world_context;
   std::optional<std::uint64_t> key;
   std::shared_ptr<const std::string> label;
 

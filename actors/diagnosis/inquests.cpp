@@ -20,7 +20,7 @@ std::vector<Testimony> Inquests::witnesses_of(const AnyOperation& operation) con
   } else if (const auto* receive = as<ReceiveOperation>(operation)) {
     peers.assign(receive->from.ranks().begin(), receive->from.ranks().end());
   } else if (as<LossOperation>(operation) == nullptr) {
-    const Team& team = *base_of(operation).team;
+    const Members& team = *base_of(operation).team;
     for (int rank = 0; rank < team.size(); ++rank) {
       peers.push_back(team.peer(rank));  // NOLINT(performance-inefficient-vector-operation)
     }
@@ -41,7 +41,7 @@ void Inquests::open(const AnyOperation& operation) {
   const InquiryHead question{
       .inquest = ++opened_,
       .context = shrink != nullptr ? shrink->council : base_of(operation).context,
-      .family = base_of(operation).family,
+      .base_context = base_of(operation).base_context,
       .number = collective != nullptr ? collective->number : 0};
   if (const auto shared = of_lane_.find(question.context);
       collective != nullptr && shared != of_lane_.end()) {
@@ -73,9 +73,9 @@ void Inquests::open(const AnyOperation& operation) {
 }
 
 void Inquests::testify(Port& port, const Frame& frame, const Testimony& testimony) {
-  auto head = head_of<InquiryHead>(frame);
-  head.kind = FrameKind::testimony;
-  head.standing = testimony.standing;
+  auto header = header_of<InquiryHead>(frame);
+  header.kind = FrameKind::testimony;
+  header.standing = testimony.standing;
   const Bytes last_call = text_bytes(testimony.last_call);
   std::vector<std::byte> body;
   append(body, object_bytes(static_cast<std::uint16_t>(last_call.size())));
@@ -83,29 +83,29 @@ void Inquests::testify(Port& port, const Frame& frame, const Testimony& testimon
   if (testimony.failure) {
     append(body, *testimony.failure);
   }
-  port.send(head, body);
+  port.send(header, body);
 }
 
 void Inquests::on_testimony(int peer, const Frame& frame) {
-  const auto head = head_of<InquiryHead>(frame);
-  const auto found = inquests_.find(head.inquest);
+  const auto header = header_of<InquiryHead>(frame);
+  const auto found = inquests_.find(header.inquest);
   if (found == inquests_.end()) {
     return;  // It comes too late.
   }
   Inquest& inquest = found->second;
   const auto witness = std::ranges::lower_bound(inquest.testimonies, peer, {}, &Testimony::peer);
   expect(witness != inquest.testimonies.end() && witness->peer == peer &&
-             witness->standing == Standing::silent && head.standing != Standing::silent,
+             witness->standing == Standing::silent && header.standing != Standing::silent,
          "it answered what it was not asked");
   Bytes body = frame.body;
   const auto length = take<std::uint16_t>(body);
   witness->last_call = text_of(take_bytes(body, length));
-  if (head.standing == Standing::failed) {
+  if (header.standing == Standing::failed) {
     witness->failure = error_of(body);
   }
-  witness->standing = head.standing;
+  witness->standing = header.standing;
   if (--inquest.missing == 0) {
-    close(head.inquest);
+    close(header.inquest);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include "actors/operation.hpp"
 #include "actors/routing/router.hpp"
-#include "runtime/loop.hpp"
+#include "runtime/loop/loop.hpp"
 
 #include <functional>
 #include <map>

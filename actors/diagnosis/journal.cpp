@@ -1,6 +1,6 @@
 #include "actors/diagnosis/journal.hpp"
 
-#include "runtime/text.hpp"
+#include "runtime/system/text.hpp"
 
 #include <fmt/core.h>
 
@@ -50,7 +50,7 @@ void Journal::end(const Operation& operation, const Error* failure) noexcept {
   }
 }
 
-void Journal::note_send(const SendParticulars& send, Context family,
+void Journal::note_send(const SendParticulars& send, Context base_context,
                         const std::optional<std::uint64_t>& key,
                         const std::shared_ptr<const std::string>& label) noexcept {
   ++counters_.operations_started;
@@ -61,16 +61,16 @@ void Journal::note_send(const SendParticulars& send, Context family,
   last_ending_ = std::max(last_ending_, loop_.clock().roughly_now());
   record.name = "send";
   record.particulars = send;
-  record.family = family;
+  record.base_context = base_context;
   record.key = key;
   record.label = label;
   record.ended = record.started = last_ending_;
   record.failure.reset();
 }
 
-std::string Journal::last_call(Context family) const {
-  const auto called = [family](const CallRecord& record) {
-    const bool is_astray = record.family != family && !was_answered(record);
+std::string Journal::last_call(Context base_context) const {
+  const auto called = [base_context](const CallRecord& record) {
+    const bool is_astray = record.base_context != base_context && !was_answered(record);
     return "last called " + record.call() + (is_astray ? " (in another group)" : "");
   };
   const TimePoint now = loop_.clock().now();

@@ -2,8 +2,8 @@
 
 #include "actors/diagnosis/trace.hpp"
 #include "actors/operation.hpp"
-#include "runtime/log.hpp"
-#include "runtime/loop.hpp"
+#include "runtime/loop/loop.hpp"
+#include "runtime/system/log.hpp"
 
 #include <optional>
 #include <vector>
@@ -34,12 +34,13 @@ class Journal {
 
   /// Both, for a send that was over at once. It is timed roughly, since an exact reading of the
   /// clock would take as long as the send.
-  void note_send(const SendParticulars& send, Context family,
+  void note_send(const SendParticulars& send, Context base_context,
                  const std::optional<std::uint64_t>& key,
                  const std::shared_ptr<const std::string>& label) noexcept;
 
-  /// "last called barrier() #4, which succeeded 2 s ago", for one who waits in the group `family`.
-  [[nodiscard]] std::string last_call(Context family) const;
+  /// "last called barrier() #4, which succeeded 2 s ago", for one who waits in the group
+  /// `base_context`.
+  [[nodiscard]] std::string last_call(Context base_context) const;
   /// The operations that have ended, oldest first.
   [[nodiscard]] std::vector<OperationRecord> recent() const;
 

@@ -1,7 +1,7 @@
 #include "actors/diagnosis/trace.hpp"
 
-#include "runtime/spool.hpp"
-#include "transport/posix.hpp"
+#include "runtime/system/background_queue.hpp"
+#include "runtime/system/posix.hpp"
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -138,7 +138,7 @@ class TraceFile {
 
 Trace::Trace(const std::string& directory, int rank, const std::string& job_name, const Log& log,
              std::shared_ptr<CompletionPool> pool)
-    : spool_(std::make_shared<Spool<Batch>>(
+    : queue_(std::make_shared<BackgroundQueue<Batch>>(
           std::move(pool), max_waiting_batches,
           std::bind_front(&TraceFile::append,
                           std::make_shared<TraceFile>(directory, rank, job_name, log)))) {}
@@ -153,7 +153,7 @@ bool Trace::add(const CallRecord& record) {
 
 void Trace::flush() {
   if (!batch_.empty()) {
-    spool_->push(std::exchange(batch_, {}));
+    queue_->push(std::exchange(batch_, {}));
   }
 }
 

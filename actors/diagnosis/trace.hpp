@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/diagnosis/call_record.hpp"
-#include "runtime/log.hpp"
+#include "runtime/system/log.hpp"
 
 #include <memory>
 #include <string>
@@ -25,7 +25,7 @@ class Trace {
   using Batch = std::vector<CallRecord>;
 
   Batch batch_;
-  std::shared_ptr<Spool<Batch>> spool_;
+  std::shared_ptr<BackgroundQueue<Batch>> queue_;
 };
 
 }  // namespace antiphon

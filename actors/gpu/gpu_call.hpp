@@ -3,7 +3,7 @@
 #include <antiphon/detail/state.hpp>
 
 #include "actors/offstage.hpp"
-#include "runtime/gpu.hpp"
+#include "runtime/kernels/gpu.hpp"
 
 #include <memory>
 #include <mutex>

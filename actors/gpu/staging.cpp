@@ -1,9 +1,9 @@
 #include "actors/gpu/staging.hpp"
 
 #include "actors/custody.hpp"
-#include "runtime/completion_pool.hpp"
-#include "runtime/host.hpp"
-#include "runtime/insist.hpp"
+#include "runtime/futures/completion_pool.hpp"
+#include "runtime/futures/host.hpp"
+#include "runtime/system/insist.hpp"
 
 namespace antiphon {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/gpu/processor.hpp"
+#include "runtime/kernels/processor.hpp"
 
 #include <cstdint>
 #include <deque>

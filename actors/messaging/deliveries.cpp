@@ -15,11 +15,11 @@
 namespace antiphon {
 
 void Deliveries::begin(Delivery delivery) {
-  const auto head = head_of<EnvelopeHead>(delivery.envelope.frame());
+  const auto header = header_of<EnvelopeHeader>(delivery.envelope.frame());
   ++streams_;
-  const MessageId id = head.kind == FrameKind::letter
+  const MessageId id = header.kind == FrameKind::letter
                            ? MessageId(letters, static_cast<std::uint32_t>(streams_))
-                           : MessageId(delivery.label.source, head.id);
+                           : MessageId(delivery.label.source, header.id);
   if (id.first == letters || !begin_launch(id, delivery)) {
     begin_transfer(id, delivery);
   }

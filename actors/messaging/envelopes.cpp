@@ -1,6 +1,6 @@
 #include "actors/messaging/envelopes.hpp"
 
-#include "runtime/region.hpp"
+#include "runtime/kernels/region.hpp"
 
 namespace antiphon {
 

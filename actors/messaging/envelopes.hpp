@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/protocol.hpp"
+#include "actors/protocol/frames.hpp"
 #include "transport/stored_frame.hpp"
 
 #include <cstddef>
@@ -13,12 +13,12 @@
 namespace antiphon {
 
 /// The head of a message of `parts`.
-inline EnvelopeHead envelope_of(FrameKind kind, Context context, Context family, Tag tag,
-                                std::span<const ConstBuffer> parts) noexcept {
+inline EnvelopeHeader envelope_of(FrameKind kind, Context context, Context base_context, Tag tag,
+                                  std::span<const ConstBuffer> parts) noexcept {
   return {.kind = kind,
           .part_count = static_cast<std::uint16_t>(parts.size()),
           .context = context,
-          .family = family,
+          .base_context = base_context,
           .tag = tag,
           .first_part = {parts.front().count(), parts.front().type()}};
 }
@@ -26,7 +26,7 @@ inline EnvelopeHead envelope_of(FrameKind kind, Context context, Context family,
 /// A small send of contiguous data, which may be over without ever becoming an operation.
 struct Postcard {
   int to = 0;  ///< A peer.
-  EnvelopeHead head;
+  EnvelopeHeader header;
   Bytes data;
 
   // For the journal.

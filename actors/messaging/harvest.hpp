@@ -2,8 +2,8 @@
 
 #include <antiphon/message.hpp>
 
-#include "actors/signature.hpp"
-#include "runtime/bytes.hpp"
+#include "actors/protocol/signature.hpp"
+#include "runtime/kernels/bytes.hpp"
 
 #include <algorithm>
 #include <cstddef>

@@ -9,28 +9,28 @@
 
 namespace antiphon {
 
-Landing::Landing(const ReceiveOperation& receive, int peer, const EnvelopeHead& head, Bytes& body,
-                 std::size_t limit)
-    : status_{receive.team->rank_of(peer), head.tag, head.first_part.count} {
+Landing::Landing(const ReceiveOperation& receive, int peer, const EnvelopeHeader& header,
+                 Bytes& body, std::size_t limit)
+    : status_{receive.team->rank_of(peer), header.tag, header.first_part.count} {
   const int source = status_.source;
   const auto refuse = [&](ErrorCode code, std::string_view problem) {
-    const std::string sent = head.part_count == 1 ? to_string(head.first_part)
-                                                  : fmt::format("{} parts", head.part_count);
+    const std::string sent = header.part_count == 1 ? to_string(header.first_part)
+                                                    : fmt::format("{} parts", header.part_count);
     return failure(code,
                    fmt::format("rank {} sent {} with tag {}, but rank {} {}", source, sent,
-                               head.tag.value, receive.team->rank(), problem),
+                               header.tag.value, receive.team->rank(), problem),
                    {source});
   };
 
   if (const auto& buffer = receive.buffer) {
-    if (head.part_count != 1 || head.first_part.type != buffer->type() ||
-        head.first_part.count > buffer->count()) {
+    if (header.part_count != 1 || header.first_part.type != buffer->type() ||
+        header.first_part.count > buffer->count()) {
       throw refuse(
           ErrorCode::mismatch,
           fmt::format("received it into {}{}", to_string(Shape{buffer->count(), buffer->type()}),
-                      head.part_count != 1 ? "; use recv_message" : ""));
+                      header.part_count != 1 ? "; use recv_message" : ""));
     }
-    buffer_ = Buffer(buffer->data(), head.first_part.count, buffer->type(), buffer->device())
+    buffer_ = Buffer(buffer->data(), header.first_part.count, buffer->type(), buffer->device())
                   .with_stride(buffer->stride(), buffer->width());
     return;
   }
@@ -48,13 +48,13 @@ Landing::Landing(const ReceiveOperation& receive, int peer, const EnvelopeHead& 
     room -= bytes;
     return Buffer(nullptr, shape.count, shape.type);
   };
-  const Buffer first = checked(head.first_part);
-  std::vector<Buffer> several(head.part_count > 1 ? 1 : 0, first);
-  while (!several.empty() && several.size() < head.part_count) {
+  const Buffer first = checked(header.first_part);
+  std::vector<Buffer> several(header.part_count > 1 ? 1 : 0, first);
+  while (!several.empty() && several.size() < header.part_count) {
     several.push_back(checked(take<Shape>(body)));
   }
   try {
-    message_.emplace(source, head.tag,
+    message_.emplace(source, header.tag,
                      several.empty() ? std::span(&first, 1) : std::span<const Buffer>(several));
   } catch (const std::bad_alloc&) {
     throw refuse(ErrorCode::resource_exhausted, "has no memory for it");

@@ -3,7 +3,7 @@
 #include <antiphon/message.hpp>
 
 #include "actors/operation.hpp"
-#include "actors/protocol.hpp"
+#include "actors/protocol/frames.hpp"
 
 #include <span>
 
@@ -14,7 +14,7 @@ class Landing {
  public:
   /// Takes the shapes off the front of `body`. Throws `Error` if the message does not fit
   /// `receive`, or it would have to allocate more than `limit`, or than there is.
-  Landing(const ReceiveOperation& receive, int peer, const EnvelopeHead& head, Bytes& body,
+  Landing(const ReceiveOperation& receive, int peer, const EnvelopeHeader& header, Bytes& body,
           std::size_t limit);
 
   [[nodiscard]] std::span<const Buffer> parts() const noexcept {

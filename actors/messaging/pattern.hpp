@@ -2,7 +2,7 @@
 
 #include <antiphon/envelope.hpp>
 
-#include "actors/context.hpp"
+#include "actors/protocol/context.hpp"
 
 #include <cstddef>
 #include <unordered_map>

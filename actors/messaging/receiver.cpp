@@ -13,7 +13,9 @@
 namespace antiphon {
 namespace {
 
-bool is_letter(const Frame& envelope) { return head_of<FrameKind>(envelope) == FrameKind::letter; }
+bool is_letter(const Frame& envelope) {
+  return header_of<FrameKind>(envelope) == FrameKind::letter;
+}
 
 /// Whether `receive` is a harvest that can take a further letter.
 bool has_room(const ReceiveOperation& receive) noexcept {
@@ -21,9 +23,9 @@ bool has_room(const ReceiveOperation& receive) noexcept {
 }
 
 void store_envelope(ReceiveOperation& receive, int source, const Frame& frame) {
-  const auto head = head_of<EnvelopeHead>(frame);
-  const Status status{receive.team->rank_of(source), head.tag, head.first_part.count};
-  store_value(receive, Envelope{status, head.first_part.type, head.part_count});
+  const auto header = header_of<EnvelopeHeader>(frame);
+  const Status status{receive.team->rank_of(source), header.tag, header.first_part.count};
+  store_value(receive, Envelope{status, header.first_part.type, header.part_count});
 }
 
 }  // namespace
@@ -97,8 +99,8 @@ bool Receiver::match_backlog(const Receive& receive) {
 // harvest stays posted for a letter, and takes any other message only as its first.
 Receiver::Receive Receiver::first_taker(const Label& label, const Frame& frame) {
   // An offer is the first held message of its tag. A receive for any tag must get the first of all.
-  const auto head = head_of<EnvelopeHead>(frame);
-  const bool overtakes = head.kind == FrameKind::offer && head.oldest == 0;
+  const auto header = header_of<EnvelopeHeader>(frame);
+  const bool overtakes = header.kind == FrameKind::offer && header.oldest == 0;
   while (Receive receive = posted_.first_match(label.context, label.source, label.tag)) {
     if (overtakes && !receive->tag.tag()) {
       break;
@@ -121,14 +123,14 @@ Receiver::Receive Receiver::first_taker(const Label& label, const Frame& frame) 
 }
 
 void Receiver::on_envelope(int source, const Frame& frame) {
-  const auto head = head_of<EnvelopeHead>(frame);
-  expect(head.part_count > 0 && head.part_count <= Parts::max_count,
+  const auto header = header_of<EnvelopeHeader>(frame);
+  expect(header.part_count > 0 && header.part_count <= Parts::max_count,
          "a message has no parts, or too many");
-  expect(head.kind == FrameKind::letter ||
-             (!announced_.contains({source, head.id}) && !deliveries_.contains({source, head.id})),
+  expect(header.kind == FrameKind::letter || (!announced_.contains({source, header.id}) &&
+                                              !deliveries_.contains({source, header.id})),
          "two messages have the same id");
-  const Label label{head.context, source, head.tag, ++arrivals_};
-  if (head.kind == FrameKind::offer) {
+  const Label label{header.context, source, header.tag, ++arrivals_};
+  if (header.kind == FrameKind::offer) {
     consider_offer(label, frame);
   } else {
     const std::uint64_t cost = envelope_cost(frame.body.size());
@@ -138,20 +140,20 @@ void Receiver::on_envelope(int source, const Frame& frame) {
 }
 
 void Receiver::on_postcards(int source, const Frame& frame) {
-  auto head = head_of<EnvelopeHead>(frame);
-  head.kind = FrameKind::letter;
-  const std::size_t bytes = head.first_part.count * head.first_part.type.size();
-  expect(head.part_count == 1 && bytes > 0 && frame.body.size() % bytes == 0,
+  auto header = header_of<EnvelopeHeader>(frame);
+  header.kind = FrameKind::letter;
+  const std::size_t bytes = header.first_part.count * header.first_part.type.size();
+  expect(header.part_count == 1 && bytes > 0 && frame.body.size() % bytes == 0,
          "postcards are not of the size that they claim");
   const std::uint64_t cost = envelope_cost(bytes);
   const std::size_t count = frame.body.size() / bytes;  // NOLINT(*DivideZero): `expect` throws
   credit_.charge(source, count * cost);
-  Label label{head.context, source, head.tag, arrivals_ + 1};
+  Label label{header.context, source, header.tag, arrivals_ + 1};
   arrivals_ += count;
   for (Bytes rest = frame.body; !rest.empty();) {
-    std::size_t taken = reap_in_place(label, head.first_part, rest);
-    if (taken == 0 && !dispose_of(label, {object_bytes(head), rest.first(bytes)})) {
-      return keep(label, {StoredFrame({object_bytes(head), rest}), cost, rest.size() / bytes});
+    std::size_t taken = reap_in_place(label, header.first_part, rest);
+    if (taken == 0 && !dispose_of(label, {object_bytes(header), rest.first(bytes)})) {
+      return keep(label, {StoredFrame({object_bytes(header), rest}), cost, rest.size() / bytes});
     }
     taken = std::max<std::size_t>(taken, 1);
     label.serial += taken;
@@ -183,8 +185,9 @@ void Receiver::keep(const Label& label, Unmatched unmatched) {
   Counters& counters = ledger_.journal().counters();
   counters.unmatched_messages += kept.count();
   counters.unmatched_bytes += kept.count() * kept.cost();
-  if (const auto head = head_of<EnvelopeHead>(kept.front()); head.kind != FrameKind::letter) {
-    announced_[{label.source, head.id}] = entry;
+  if (const auto header = header_of<EnvelopeHeader>(kept.front());
+      header.kind != FrameKind::letter) {
+    announced_[{label.source, header.id}] = entry;
   }
 }
 
@@ -221,15 +224,15 @@ void Receiver::bring_in(const Receive& harvest) {
 
 void Receiver::take_back(ReturnedLetter& letter) {
   const Frame frame = letter.frame.frame();
-  const auto head = head_of<EnvelopeHead>(frame);
-  arrive({head.context, letter.source, head.tag, letter.arrival}, frame, 0);
+  const auto header = header_of<EnvelopeHeader>(frame);
+  arrive({header.context, letter.source, header.tag, letter.arrival}, frame, 0);
 }
 
 void Receiver::consider_offer(const Label& label, const Frame& frame) {
   if (const Receive receive = first_taker(label, frame)) {
     match(receive, label, frame);
   } else {
-    router_.port(label.source).note(FrameKind::decline, head_of<EnvelopeHead>(frame).id);
+    router_.port(label.source).note(FrameKind::decline, header_of<EnvelopeHeader>(frame).id);
   }
   credit_.on_offer_answered(label.source, label.context, label.tag);
 }
@@ -241,7 +244,7 @@ Receiver::Match Receiver::land_from_backlog(const Receive& receive,
   std::size_t reaped = 0;
   if (receive->harvest != nullptr && waiting.count() > 1) {
     reaped = receive->harvest->add_in_place(receive->team->rank_of(label.source), label.tag,
-                                            head_of<EnvelopeHead>(waiting.front()).first_part,
+                                            header_of<EnvelopeHeader>(waiting.front()).first_part,
                                             waiting.bodies(), label.serial);
   }
   const Match outcome = reaped > 0 ? Match::copied : land(receive, label, waiting.front());
@@ -255,9 +258,9 @@ void Receiver::drop_from_backlog(Backlog<Unmatched>::Handle entry, std::size_t c
   Counters& counters = ledger_.journal().counters();
   counters.unmatched_messages -= count;
   counters.unmatched_bytes -= cost;
-  if (const auto head = head_of<EnvelopeHead>(entry->item.front());
-      head.kind != FrameKind::letter) {
-    announced_.erase({source, head.id});
+  if (const auto header = header_of<EnvelopeHeader>(entry->item.front());
+      header.kind != FrameKind::letter) {
+    announced_.erase({source, header.id});
   }
   if (count < entry->item.count()) {
     entry->item.drop_front(count);
@@ -277,28 +280,28 @@ void Receiver::match(const Receive& receive, const Label& label, const Frame& fr
 }
 
 Receiver::Match Receiver::land(const Receive& receive, const Label& label, const Frame& frame) {
-  const auto head = head_of<EnvelopeHead>(frame);
+  const auto header = header_of<EnvelopeHeader>(frame);
   receive->arrival = label.serial;
   if (receive->purpose == Purpose::discard) {
     store_envelope(*receive, label.source, frame);
-    if (head.kind == FrameKind::letter) {
+    if (header.kind == FrameKind::letter) {
       ledger_.succeed(*receive);
     } else {
-      router_.port(label.source).note(FrameKind::done, head.id);
+      router_.port(label.source).note(FrameKind::done, header.id);
       succeed_when_sent(ledger_, receive, router_.port(label.source));
     }
     return Match::answered_or_pending;
   }
   const auto refuse = [&](const Error& error) {
-    if (head.kind != FrameKind::letter) {
-      deliveries_.reject({label.source, head.id}, error);
+    if (header.kind != FrameKind::letter) {
+      deliveries_.reject({label.source, header.id}, error);
     }
     ledger_.fail(*receive, error);
   };
   try {
     Bytes body = frame.body;
-    Landing landing(*receive, label.source, head, body, router_.settings().max_message_bytes);
-    if (head.kind == FrameKind::letter && (!receive->gpu || head.first_part.count == 0)) {
+    Landing landing(*receive, label.source, header, body, router_.settings().max_message_bytes);
+    if (header.kind == FrameKind::letter && (!receive->gpu || header.first_part.count == 0)) {
       for (const Buffer& part : landing.parts()) {
         const Bytes data = take_bytes(body, part.size_bytes());
         part.contiguous() ? copy_bytes(bytes_of(part).data(), data) : Region(part).write(0, data);
@@ -306,16 +309,16 @@ Receiver::Match Receiver::land(const Receive& receive, const Label& label, const
       landing.deliver(*receive);
       return Match::copied;
     }
-    if (head.kind != FrameKind::letter && label.source == router_.rank() &&
-        to_self_.overlaps(head.id, Region(landing.parts().front()))) {
+    if (header.kind != FrameKind::letter && label.source == router_.rank() &&
+        to_self_.overlaps(header.id, Region(landing.parts().front()))) {
       refuse(failure(ErrorCode::invalid_argument,
                      "the `data` of a send to oneself and of its receive overlap"));
     } else {
       deliveries_.begin({receive, label, StoredFrame(frame), std::move(landing)});
     }
   } catch (const Error& error) {
-    if (receive->is_of_stream() && head.kind != FrameKind::letter) {
-      deliveries_.reject({label.source, head.id}, error);
+    if (receive->is_of_stream() && header.kind != FrameKind::letter) {
+      deliveries_.reject({label.source, header.id}, error);
       ledger_.journal().log().warning("a stream has refused a message: " + error.reason());
       return Match::rejected;
     }
@@ -353,7 +356,7 @@ void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {
 void Receiver::on_undone(const Deliveries::Delivery& undone) {
   const Label& label = undone.label;
   if (const Frame& envelope = undone.envelope.frame();
-      head_of<FrameKind>(envelope) == FrameKind::offer) {
+      header_of<FrameKind>(envelope) == FrameKind::offer) {
     credit_.on_offer_answered(label.source, label.context, label.tag);  // It stays held.
   } else {
     arrive(label, envelope, 0);
@@ -412,8 +415,8 @@ std::optional<Error> Receiver::hopeless(const ReceiveOperation& receive) {
 }
 
 bool Receiver::is_revoked(const Frame& envelope) const {
-  const auto head = head_of<EnvelopeHead>(envelope);
-  return revocations_.covers(head.context, head.family);
+  const auto header = header_of<EnvelopeHeader>(envelope);
+  return revocations_.covers(header.context, header.base_context);
 }
 
 void Receiver::drop_revoked_messages() {

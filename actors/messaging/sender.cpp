@@ -46,11 +46,11 @@ Error Sender::departure_error(const SendOperation& send) const {
 
 bool Sender::send_at_once(const Postcard& postcard) {
   const std::uint64_t cost = envelope_cost(postcard.data.size());
-  if (port_.departure() || !can_announce(cost) || quay_.holds(postcard.head.context) ||
+  if (port_.departure() || !can_announce(cost) || quay_.holds(postcard.header.context) ||
       !port_.can_send_at_once(postcard.data.size())) {
     return false;
   }
-  port_.send(postcard.head, postcard.data);
+  port_.send(postcard.header, postcard.data);
   credit_spent_ += cost;
   return true;
 }
@@ -90,21 +90,21 @@ void Sender::embark(const Send& send) {
 }
 
 void Sender::write_envelope(const SendOperation& send, FrameKind kind, bool oldest) {
-  EnvelopeHead head = envelope_of(kind, send.context, send.family, send.tag, send.parts);
-  head.oldest = static_cast<std::uint8_t>(oldest);
-  head.id = send.id;
+  EnvelopeHeader header = envelope_of(kind, send.context, send.base_context, send.tag, send.parts);
+  header.oldest = static_cast<std::uint8_t>(oldest);
+  header.id = send.id;
   const bool with_data = kind == FrameKind::letter;
   if (const std::uint64_t gpu = gpu_of(send); gpu != 0) {
-    port_.send(head, object_bytes(gpu));
+    port_.send(header, object_bytes(gpu));
   } else if (send.parts.size() != 1 || !send.parts.front().contiguous()) {
-    port_.send(head, envelope_body(send.parts, with_data));
+    port_.send(header, envelope_body(send.parts, with_data));
   } else if (with_data && send.bytes > 0) {
-    head.kind = FrameKind::postcards;
-    head.id = 0;
-    port_.send_or_join(head, bytes_of(send.parts.front()),
+    header.kind = FrameKind::postcards;
+    header.id = 0;
+    port_.send_or_join(header, bytes_of(send.parts.front()),
                        std::min(max_postcards * send.bytes, router_.settings().inline_bytes));
   } else {
-    port_.send(head);
+    port_.send(header);
   }
   if (kind != FrameKind::offer) {
     credit_spent_ += cost_of(send);

@@ -38,7 +38,7 @@ void watch_senders(Router& router, const ReceiveOperation& receive) {
 }
 
 std::optional<Error> silence_of_all_senders(const Router& router, const ReceiveOperation& receive) {
-  const Team& team = *receive.team;
+  const Members& team = *receive.team;
   const bool any = receive.from.any();
   const std::vector<int> named = ranks_named_by(receive);
   std::vector<int> senders;

@@ -46,11 +46,11 @@ IncomingTransfer::IncomingTransfer(Router& router, int from, std::uint64_t strea
 
 Progress IncomingTransfer::advance() {
   for (std::size_t moved = 0; !next_.at_end();) {
-    const Frame* head = own_chunk(from_);
-    if (head == nullptr || moved >= slice_bytes) {
+    const Frame* header = own_chunk(from_);
+    if (header == nullptr || moved >= slice_bytes) {
       return Progress::blocked;  // A chunk that is left wakes the job again.
     }
-    const std::size_t unread = std::min(head->unread_bytes, next_.rest_of_part());
+    const std::size_t unread = std::min(header->unread_bytes, next_.rest_of_part());
     std::byte* const place = next_.part().find(next_.offset(), unread);
     const Frame* chunk = whole_chunk(from_, {place, place != nullptr ? unread : 0});
     if (chunk == nullptr) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/routing/job.hpp"
-#include "runtime/bounce.hpp"
+#include "runtime/kernels/bounce.hpp"
 
 #include <span>
 #include <vector>

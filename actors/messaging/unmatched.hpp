@@ -24,13 +24,13 @@ class Unmatched {
     return frame_.frame().body.last(count_ * bytes_each_);
   }
   [[nodiscard]] Frame front() const noexcept {
-    return {frame_.frame().head, bodies().first(bytes_each_)};
+    return {frame_.frame().header, bodies().first(bytes_each_)};
   }
   void drop_front(std::size_t count) {
     count_ -= count;
     // Credit bounds the backlog's memory only if what has been refunded is freed.
     if (frame_.frame().body.size() > count_ * cost_) {
-      frame_ = StoredFrame({frame_.frame().head, bodies()});
+      frame_ = StoredFrame({frame_.frame().header, bodies()});
     }
   }
 

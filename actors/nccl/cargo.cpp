@@ -1,8 +1,8 @@
 #include "actors/nccl/cargo.hpp"
 
 #include "actors/collectives/plan.hpp"
-#include "actors/kernels/float_mode.hpp"
 #include "actors/nccl/hold.hpp"
+#include "runtime/kernels/float_mode.hpp"
 
 #include <bit>
 
@@ -64,7 +64,7 @@ class CollectiveCargo final : public Hold {
         collective_(*collective),
         operands_(collective->operands),
         rank_(collective->team->rank()),
-        type_(reduces(operands_.flow) ? real_type_of(operands_.type) : DataType::u8),
+        type_(reduces(operands_.kind) ? real_type_of(operands_.type) : DataType::u8),
         host_factor_(host_factor) {}
 
  private:
@@ -82,15 +82,15 @@ class CollectiveCargo final : public Hold {
   void place_operands() {
     const Region& in = operands_.input.memory;
     const Region& out = operands_.output.memory;
-    const Flow flow = operands_.flow;
-    if (flow == Flow::broadcast) {
+    const CollectiveKind kind = operands_.kind;
+    if (kind == CollectiveKind::broadcast) {
       from_ = to_ = rank_ == operands_.root ? input(in, 1) : output(out, 1);
-    } else if (flow != Flow::all_to_all && in.same_as(out)) {
+    } else if (kind != CollectiveKind::all_to_all && in.same_as(out)) {
       from_ = to_ = output_from(input(in, size_of(type_)), out);
     } else {
       // Where else they overlap, one is this rank's block of the other, as NCCL wants it.
       const bool is_tangled =
-          (flow == Flow::all_to_all || collective_.team->size() == 1) && in.overlaps(out);
+          (kind == CollectiveKind::all_to_all || collective_.team->size() == 1) && in.overlaps(out);
       from_ = is_tangled ? copy_of_input(in) : input(in, size_of(type_));
       to_ = output(out, size_of(type_));
     }
@@ -112,25 +112,28 @@ class CollectiveCargo final : public Hold {
     const Partition& sent = operands_.input.blocks;
     const Partition& received = operands_.output.blocks;
     const int root = operands_.root;
-    switch (operands_.flow) {
-      case Flow::broadcast: return add(CallKind::broadcast, from_, to_, sent.total(), root);
-      case Flow::reduce: return add(CallKind::reduce, from_, to_, sent.total(), root);
-      case Flow::all_reduce: return add(CallKind::all_reduce, from_, to_, sent.total());
-      case Flow::reduce_scatter:
+    switch (operands_.kind) {
+      case CollectiveKind::broadcast:
+        return add(CallKind::broadcast, from_, to_, sent.total(), root);
+      case CollectiveKind::reduce: return add(CallKind::reduce, from_, to_, sent.total(), root);
+      case CollectiveKind::all_reduce: return add(CallKind::all_reduce, from_, to_, sent.total());
+      case CollectiveKind::reduce_scatter:
         return operands_.uneven ? for_each_rank([&](int rank) {
           add(CallKind::reduce, at(from_, sent, rank), rank == rank_ ? to_ : nullptr,
               sent.count(rank), rank);
         })
                                 : add(CallKind::reduce_scatter, from_, to_, received.total());
-      case Flow::all_gather:
+      case CollectiveKind::all_gather:
         return operands_.uneven ? for_each_rank([&](int rank) {
           std::byte* const block = at(to_, received, rank);
           add(CallKind::broadcast, rank == rank_ ? from_ : block, block, received.count(rank),
               rank);
         })
                                 : add(CallKind::all_gather, from_, to_, sent.total());
-      case Flow::gather: return for_each_rank([&](int rank) { move(rank, 0, root, rank); });
-      case Flow::scatter: return for_each_rank([&](int rank) { move(root, rank, rank, 0); });
+      case CollectiveKind::gather:
+        return for_each_rank([&](int rank) { move(rank, 0, root, rank); });
+      case CollectiveKind::scatter:
+        return for_each_rank([&](int rank) { move(root, rank, rank, 0); });
       default:
         return for_each_rank([&](int rank) {
           move(rank_, rank, rank, rank_);
@@ -210,8 +213,8 @@ class MessageCargo final : public Hold {
 }  // namespace
 
 bool nccl_can_carry(const CollectiveOperation& collective) noexcept {
-  const Flow flow = collective.operands.flow;
-  if (!reduces(flow)) {
+  const CollectiveKind kind = collective.operands.kind;
+  if (!reduces(kind)) {
     return true;
   }
   const RedOpType op = collective.signature.reduction;
@@ -225,8 +228,8 @@ bool nccl_can_carry(const CollectiveOperation& collective) noexcept {
   // NCCL's sum within an average of integers wraps, and its MIN and MAX drop a NaN.
   const bool is_right =
       is_floating(type) ? op != RedOpType::MIN && op != RedOpType::MAX : op != RedOpType::AVG;
-  return is_right && flow != Flow::scan && flow != Flow::exclusive_scan && nccl_type_of(type) &&
-         nccl_op_of(op, type) && can_read_factor && can_scale &&
+  return is_right && kind != CollectiveKind::scan && kind != CollectiveKind::exclusive_scan &&
+         nccl_type_of(type) && nccl_op_of(op, type) && can_read_factor && can_scale &&
          !(is_floating(type) && collective.is_reproducible);
 }
 

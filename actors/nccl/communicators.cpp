@@ -1,6 +1,6 @@
 #include "actors/nccl/communicators.hpp"
 
-#include "runtime/insist.hpp"
+#include "runtime/system/insist.hpp"
 
 namespace antiphon {
 
@@ -47,7 +47,7 @@ std::shared_ptr<nccl::Communicator> Communicators::find_or_add(const Terms& term
     launcher_ = std::make_unique<nccl::Launcher>(pool_);
   }
   sweep();
-  const Team& team = *terms.clique.team;
+  const Members& team = *terms.clique.team;
   auto communicator =
       std::make_shared<nccl::Communicator>(call.nccl(), call.gpu(), team.rank(), team.size());
   entries_.try_emplace(name, Entry{terms.clique.team, communicator});
@@ -59,7 +59,7 @@ bool Communicators::retire(std::uint64_t clique, std::uint32_t generation) {
     return false;
   }
   generations_[clique] = generation + 1;
-  abort_if([&](const Name& name, const Team*) {
+  abort_if([&](const Name& name, const Members*) {
     return name.clique == clique && name.generation <= generation;
   });
   return true;
@@ -67,11 +67,11 @@ bool Communicators::retire(std::uint64_t clique, std::uint32_t generation) {
 
 void Communicators::retire_those_of(int peer) {
   abort_if(
-      [peer](const Name&, const Team* team) { return team == nullptr || team->contains(peer); });
+      [peer](const Name&, const Members* team) { return team == nullptr || team->contains(peer); });
 }
 
 void Communicators::sweep() {
-  abort_if([](const Name&, const Team* team) { return team == nullptr; });
+  abort_if([](const Name&, const Members* team) { return team == nullptr; });
 }
 
 }  // namespace antiphon

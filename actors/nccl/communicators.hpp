@@ -46,7 +46,7 @@ class Communicators {
   };
 
   struct Entry {
-    std::weak_ptr<const Team> team;
+    std::weak_ptr<const Members> team;
     std::shared_ptr<nccl::Communicator> communicator;
   };
 

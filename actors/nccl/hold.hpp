@@ -1,14 +1,14 @@
 #pragma once
 
 #include "actors/custody.hpp"
-#include "actors/gpu/processor.hpp"
-#include "transport/nccl/flight.hpp"
+#include "runtime/kernels/processor.hpp"
+#include "transport/nccl/launch_task.hpp"
 
 namespace antiphon {
 
 /// What all cargoes do: they keep their operation in custody, follow its streams, and give NCCL
 /// aligned arrays, which are copies where the program's memory is none.
-class Hold : public nccl::Cargo {
+class Hold : public nccl::LaunchBuffers {
  public:
   explicit Hold(const std::shared_ptr<Operation>& operation) noexcept
       : custody_(operation), call_(*operation->gpu) {}

@@ -14,7 +14,7 @@ namespace {
 constexpr std::chrono::milliseconds grace{500};
 
 /// What a failure of this rank's means to the others.
-Error as_others_see_it(const Error& error, const Team& team) {
+Error as_others_see_it(const Error& error, const Members& team) {
   const int rank = team.alias(team.rank());
   switch (error.code()) {
     case ErrorCode::shutdown:
@@ -31,7 +31,7 @@ Launch::Launch(Launches& launches, Router& router, Terms terms,
     : Job(router, {}, std::nullopt),
       launches_(launches),
       terms_(std::move(terms)),
-      team_(*terms_.clique.team),
+      members_(*terms_.clique.team),
       operation_(std::move(operation)),
       make_cargo_(std::move(make_cargo)) {}
 
@@ -60,7 +60,7 @@ void Launch::decide(std::uint64_t stamp) {
 
 template <class Send>
 void Launch::tell(Tell whom, Send send) {
-  team_.for_each_peer(whom, [&](int peer) { send(router().port(peer)); });
+  members_.for_each_peer(whom, [&](int peer) { send(router().port(peer)); });
 }
 
 bool Launch::interrupt(const Error& error) {
@@ -89,9 +89,9 @@ void Launch::fail(const Error& error, Tell whom) {
   wake();
   std::vector<std::byte> body;
   append(body, as_others_see_it(*error_, *operation_->team));
-  const OffHead head{
+  const OffHead header{
       .generation = terms_.generation, .clique = terms_.clique.id, .launch = terms_.id};
-  tell(whom, [&](Port& port) { port.send(head, body); });
+  tell(whom, [&](Port& port) { port.send(header, body); });
   launches_.retire(terms_.clique.id, terms_.generation, *error_);
   if (bulletin_ && !operation_->gpu->is_reached()) {
     launches_.journal_.log().warning(fmt::format(
@@ -107,11 +107,12 @@ void Launch::on_done(int peer) {
 
 void Launch::on_silence(int peer) {
   const auto is_from_peer = [&](const Step& step) {
-    return step.receives() && team_.peer(step.peer) == peer;
+    return step.receives() && members_.peer(step.peer) == peer;
   };
-  const auto awaited =
-      std::ranges::count_if(std::span(team_.agreement_pattern()).subspan(next_step_), is_from_peer);
-  if (team_.contains(peer) && (!has_landed_ || awaited > std::ranges::count(landed_peers_, peer))) {
+  const auto awaited = std::ranges::count_if(
+      std::span(members_.agreement_pattern()).subspan(next_step_), is_from_peer);
+  if (members_.contains(peer) &&
+      (!has_landed_ || awaited > std::ranges::count(landed_peers_, peer))) {
     fail(operation_->team->error_for(peer, *router().departure_of(peer)), Tell::neighbours);
   }
 }
@@ -146,16 +147,16 @@ Launch::Source Launch::source() const noexcept {
 }
 
 void Launch::take_off() {
-  bulletin_ = std::make_shared<nccl::Bulletin>(
+  bulletin_ = std::make_shared<nccl::LaunchStatus>(
       [&offstage = operation_->gpu->offstage(), job = weak_from_this()] { offstage.resume(job); });
-  nccl::Flight flight{make_cargo_(), bulletin_};
+  nccl::LaunchTask flight{make_cargo_(), bulletin_};
   launches_.communicators_.launcher().submit(communicator_, flight);
   ++launches_.journal_.counters().nccl_operations;
   leave_order();
 }
 
 void Launch::read_bulletin() {
-  nccl::Bulletin::News news = bulletin_->take();
+  nccl::LaunchStatus::News news = bulletin_->take();
   if (news.failure) {
     std::rethrow_exception(news.failure);
   }
@@ -165,16 +166,16 @@ void Launch::read_bulletin() {
   }
   if (news.end) {
     for (const auto& follower : operation_->gpu->publish(std::move(news.end))) {
-      launches_.loop_.complete(*follower, nullptr);
+      launches_.loop_.complete(follower, nullptr);
     }
   }
-  has_landed_ = has_landed_ || news.has_landed;
+  has_landed_ = has_landed_ || news.has_completed;
 }
 
 bool Launch::confirm() {
-  for (const Schedule& pattern = team_.agreement_pattern(); next_step_ < pattern.size();
+  for (const Schedule& pattern = members_.agreement_pattern(); next_step_ < pattern.size();
        ++next_step_) {
-    const int peer = team_.peer(pattern[next_step_].peer);
+    const int peer = members_.peer(pattern[next_step_].peer);
     if (pattern[next_step_].sends()) {
       router().port(peer).note(FrameKind::nccl_done, terms_.id);
     } else if (const auto word = std::ranges::find(landed_peers_, peer);

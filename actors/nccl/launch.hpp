@@ -24,7 +24,7 @@ constexpr bool is_departure(ErrorCode code) noexcept {
 class Launch final : public Job {
  public:
   /// Called when its turn has come.
-  using MakeCargo = std::function<std::unique_ptr<nccl::Cargo>()>;
+  using MakeCargo = std::function<std::unique_ptr<nccl::LaunchBuffers>()>;
   /// Of a failure.
   enum class Source : std::uint8_t {
     departure,  ///< A member has gone, or this rank is going.
@@ -38,7 +38,7 @@ class Launch final : public Job {
 
   [[nodiscard]] bool uses_nccl() const noexcept override { return true; }
   [[nodiscard]] const Terms& terms() const noexcept { return terms_; }
-  [[nodiscard]] bool has_landed() const noexcept { return has_landed_; }
+  [[nodiscard]] bool has_completed() const noexcept { return has_landed_; }
   /// Whether it will come to an end of its own, and must not be abandoned.
   [[nodiscard]] bool is_committed() const noexcept { return is_decided_ || error_; }
   [[nodiscard]] bool is_interrupted() const noexcept { return interruption_.has_value(); }
@@ -81,11 +81,11 @@ class Launch final : public Job {
 
   Launches& launches_;
   Terms terms_;
-  const Team& team_;
+  const Members& members_;
   std::shared_ptr<Operation> operation_;
   MakeCargo make_cargo_;
   std::shared_ptr<nccl::Communicator> communicator_;
-  std::shared_ptr<nccl::Bulletin> bulletin_;  ///< Null until it has taken off.
+  std::shared_ptr<nccl::LaunchStatus> bulletin_;  ///< Null until it has taken off.
   std::uint64_t stamp_ = 0;
   bool is_decided_ = false;
   bool has_landed_ = false;

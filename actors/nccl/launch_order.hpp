@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/settings.hpp"
+#include "runtime/system/settings.hpp"
 
 #include <algorithm>
 #include <cstdint>

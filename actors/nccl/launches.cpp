@@ -7,8 +7,8 @@
 
 namespace antiphon {
 
-Launches::Launches(Router& router, Loop& loop, Journal& journal, std::shared_ptr<const Team> world,
-                   std::shared_ptr<CompletionPool> pool)
+Launches::Launches(Router& router, Loop& loop, Journal& journal,
+                   std::shared_ptr<const Members> world, std::shared_ptr<CompletionPool> pool)
     : router_(router),
       loop_(loop),
       journal_(journal),
@@ -61,11 +61,11 @@ std::shared_ptr<Launch> Launches::begin(Terms terms, std::shared_ptr<Operation> 
 }
 
 void Launches::on_frame(int peer, const Frame& frame) {
-  if (head_of<FrameKind>(frame) == FrameKind::nccl_off) {
+  if (header_of<FrameKind>(frame) == FrameKind::nccl_off) {
     on_off(frame);
     return;
   }
-  const auto note = head_of<NoteHead>(frame);
+  const auto note = header_of<NoteHead>(frame);
   const auto found = by_id_.find(note.subject);
   if (found == by_id_.end()) {
     return;  // It has failed here, and the peer has been told.
@@ -81,12 +81,12 @@ void Launches::on_frame(int peer, const Frame& frame) {
 }
 
 void Launches::on_off(const Frame& frame) {
-  const auto head = head_of<OffHead>(frame);
+  const auto header = header_of<OffHead>(frame);
   const Error error = error_of(frame.body);
-  if (const auto found = by_id_.find(head.launch); found != by_id_.end()) {
+  if (const auto found = by_id_.find(header.launch); found != by_id_.end()) {
     found->second->fail(error, Tell::neighbours);
   }
-  retire(head.clique, head.generation, error);
+  retire(header.clique, header.generation, error);
 }
 
 void Launches::retire(std::uint64_t clique, std::uint32_t generation, const Error& cause) {
@@ -101,7 +101,7 @@ void Launches::retire(std::uint64_t clique, std::uint32_t generation, const Erro
                     "its NCCL communicator was aborted, because " + cause.reason(), cause.ranks());
   for (Launch* const launch : std::views::values(by_id_)) {
     if (launch->terms().clique.id == clique && !is_current(launch->terms()) &&
-        !launch->has_landed()) {
+        !launch->has_completed()) {
       launch->fail(error, Tell::neighbours);
     }
   }

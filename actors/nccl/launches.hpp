@@ -12,7 +12,7 @@ namespace antiphon {
 /// All that a rank has to do with NCCL: its launches, their order, and their communicators.
 class Launches {
  public:
-  Launches(Router& router, Loop& loop, Journal& journal, std::shared_ptr<const Team> world,
+  Launches(Router& router, Loop& loop, Journal& journal, std::shared_ptr<const Members> world,
            std::shared_ptr<CompletionPool> pool);
 
   /// That of the messages from one peer to another, one of which is this rank.
@@ -48,7 +48,7 @@ class Launches {
   Router& router_;
   Loop& loop_;
   Journal& journal_;
-  std::shared_ptr<const Team> world_;
+  std::shared_ptr<const Members> world_;
   std::map<std::pair<int, int>, Clique> pairs_;
   std::uint32_t cards_given_ = 0;
   LaunchOrder<Launch*> order_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/team.hpp"
+#include "actors/operations/members.hpp"
 
 #include <cstdint>
 #include <memory>
@@ -11,7 +11,7 @@ namespace antiphon {
 /// The ranks of a communicator: a group, with all its keys, or a sender and its receiver.
 struct Clique {
   std::uint64_t id = 0;  ///< The same on each of them.
-  std::shared_ptr<const Team> team;
+  std::shared_ptr<const Members> team;
 };
 
 /// What a rank tells the other members before a launch.

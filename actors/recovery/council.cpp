@@ -27,10 +27,10 @@ Seat::Report report_of(const Departure* departure, FrameKind kind) noexcept {
 
 }  // namespace
 
-void Council::attend(std::shared_ptr<const Team> team) {
+void Council::attend(std::shared_ptr<const Members> team) {
   owes_petition_ = true;
   impasse_.reset();
-  if (!std::exchange(team_, std::move(team))) {
+  if (!std::exchange(members_, std::move(team))) {
     for (const auto& [peer, petition] : petitions_) {
       heed(peer, petition);
     }
@@ -38,33 +38,33 @@ void Council::attend(std::shared_ptr<const Team> team) {
 }
 
 void Council::on_frame(int peer, const Frame& frame) {
-  const auto head = head_of<CouncilHead>(frame);
+  const auto header = header_of<CouncilHead>(frame);
   Bytes body = frame.body;
-  const bool is_from_chair = chair_ >= 0 && team_->peer(chair_) == peer;
-  if (head.kind == FrameKind::impasse) {
+  const bool is_from_chair = chair_ >= 0 && members_->peer(chair_) == peer;
+  if (header.kind == FrameKind::impasse) {
     if (is_from_chair) {
       on_impasse(peer, error_of(body));
     }
     return;
   }
-  Motion motion{head.ballot, take_array<Seat>(body, body.size() / sizeof(Seat))};
-  if (head.kind == FrameKind::summons || head.kind == FrameKind::petition) {
+  Motion motion{header.ballot, take_array<Seat>(body, body.size() / sizeof(Seat))};
+  if (header.kind == FrameKind::summons || header.kind == FrameKind::petition) {
     askers_.insert(peer);
   }
   if (decision_) {
     return;
   }
-  if (team_) {
+  if (members_) {
     heed(peer, motion);
   }
-  if (head.kind == FrameKind::petition) {
+  if (header.kind == FrameKind::petition) {
     petitions_[peer] = std::move(motion);
-  } else if (head.kind == FrameKind::assent && head.ballot == accepted_.ballot) {
+  } else if (header.kind == FrameKind::assent && header.ballot == accepted_.ballot) {
     assents_.insert(peer);
-  } else if (head.kind == FrameKind::motion && is_from_chair) {
+  } else if (header.kind == FrameKind::motion && is_from_chair) {
     accepted_ = std::move(motion);
     tell(peer, FrameKind::assent);
-  } else if (head.kind == FrameKind::decision && team_) {
+  } else if (header.kind == FrameKind::decision && members_) {
     decide(motion);
   }
 }
@@ -81,12 +81,13 @@ void Council::on_impasse(int chair, const Error& reason) {
 
 // Before it assents, a member has severed all whom the motion leaves out and who may be alive.
 void Council::heed(int peer, const Motion& motion) {
-  for (int rank = 0; rank < std::min<int>(team_->size(), static_cast<int>(motion.seats.size()));
+  for (int rank = 0; rank < std::min<int>(members_->size(), static_cast<int>(motion.seats.size()));
        ++rank) {
     const Seat::Report report = motion.seats[static_cast<std::size_t>(rank)].report;
-    if (report != Seat::Report::nothing && rank != team_->rank() && team_->peer(rank) != peer) {
+    if (report != Seat::Report::nothing && rank != members_->rank() &&
+        members_->peer(rank) != peer) {
       const bool exited = report == Seat::Report::exited;
-      lookout_.believe(team_->peer(rank), exited,
+      lookout_.believe(members_->peer(rank), exited,
                        fmt::format("was lost: rank {} of the world {}", peer,
                                    exited ? "knows that its process ended" : "cannot reach it"));
     }
@@ -94,24 +95,24 @@ void Council::heed(int peer, const Motion& motion) {
 }
 
 void Council::advance() {
-  if (auto handicap = team_ && !decision_ ? own_handicap() : std::nullopt) {
+  if (auto handicap = members_ && !decision_ ? own_handicap() : std::nullopt) {
     impasse_ = std::move(handicap);
-  } else if (team_ && !decision_) {
+  } else if (members_ && !decision_) {
     const int before = chair_;
     for (chair_ = 0; has_gone(chair_);) {
       ++chair_;
     }
     if (before >= 0 && chair_ != before) {
-      router_.open_all(*team_);  // Or each further chair would have its own time to be silent.
+      router_.open_all(*members_);  // Or each further chair would have its own time to be silent.
     }
-    if (chair_ == team_->rank()) {
+    if (chair_ == members_->rank()) {
       if (chair_ != before) {
         std::ranges::for_each(others_present(),
                               [this](int peer) { tell(peer, FrameKind::summons); });
       }
       preside();
     } else if (std::exchange(owes_petition_, false) || chair_ != before) {
-      tell(team_->peer(chair_), FrameKind::petition);
+      tell(members_->peer(chair_), FrameKind::petition);
     }
   }
   if (decision_) {
@@ -152,8 +153,8 @@ void Council::put_motion(const std::vector<int>& others) {
     is_bound_ = accepted_.ballot != 0;
   }
   // Nobody else can have decided this chair's own motions, so it may amend them.
-  accepted_.seats.resize(static_cast<std::size_t>(team_->size()));
-  for (int rank = 0; !is_bound_ && rank < team_->size(); ++rank) {
+  accepted_.seats.resize(static_cast<std::size_t>(members_->size()));
+  for (int rank = 0; !is_bound_ && rank < members_->size(); ++rank) {
     accepted_.seats[static_cast<std::size_t>(rank)].chosen = has_gone(rank) ? 0 : 1;
   }
   accepted_.ballot = (static_cast<std::uint64_t>(chair_) << 32U) + ++motions_put_;
@@ -166,11 +167,11 @@ void Council::put_motion(const std::vector<int>& others) {
 
 void Council::decide(const Motion& motion) {
   accepted_ = motion;
-  accepted_.seats.resize(static_cast<std::size_t>(team_->size()));
+  accepted_.seats.resize(static_cast<std::size_t>(members_->size()));
   std::vector<int> members;
   for (int rank = 0; const Seat seat : accepted_.seats) {
     if (seat.chosen != 0) {
-      members.push_back(team_->peer(rank));
+      members.push_back(members_->peer(rank));
     }
     ++rank;
   }
@@ -185,9 +186,9 @@ void Council::decide(const Motion& motion) {
 void Council::tell(int peer, FrameKind kind) {
   const bool has_seats = kind != FrameKind::summons && kind != FrameKind::assent;
   std::vector<Seat> seats = has_seats ? accepted_.seats : std::vector<Seat>();
-  seats.resize(has_seats ? static_cast<std::size_t>(team_->size()) : 0);
+  seats.resize(has_seats ? static_cast<std::size_t>(members_->size()) : 0);
   for (int rank = 0; Seat & seat : seats) {
-    seat.report = report_of(router_.departure_of(team_->peer(rank++)), kind);
+    seat.report = report_of(router_.departure_of(members_->peer(rank++)), kind);
   }
   router_.port(peer).send(CouncilHead{.kind = kind, .council = id_, .ballot = accepted_.ballot},
                           std::as_bytes(std::span(seats)));
@@ -195,9 +196,9 @@ void Council::tell(int peer, FrameKind kind) {
 
 std::vector<int> Council::others_present() const {
   std::vector<int> peers;
-  for (int rank = 0; rank < team_->size(); ++rank) {
-    if (rank != team_->rank() && !has_gone(rank)) {
-      peers.push_back(team_->peer(rank));
+  for (int rank = 0; rank < members_->size(); ++rank) {
+    if (rank != members_->rank() && !has_gone(rank)) {
+      peers.push_back(members_->peer(rank));
     }
   }
   return peers;
@@ -205,10 +206,10 @@ std::vector<int> Council::others_present() const {
 
 // A member that this rank could not call is not at fault, and must not be left out for it.
 std::optional<Error> Council::own_handicap() const {
-  for (int rank = 0; rank < team_->size(); ++rank) {
-    if (const Departure* departure = router_.departure_of(team_->peer(rank));
+  for (int rank = 0; rank < members_->size(); ++rank) {
+    if (const Departure* departure = router_.departure_of(members_->peer(rank));
         departure != nullptr && departure->code == ErrorCode::resource_exhausted) {
-      return team_->error_for(team_->peer(rank), *departure);
+      return members_->error_for(members_->peer(rank), *departure);
     }
   }
   return std::nullopt;
@@ -219,8 +220,9 @@ std::optional<Error> Council::lack_of_quorum() const {
   std::vector<int> unreachable;
   std::vector<int> vanished;
   std::optional<Error> exclusion;
-  for (int rank = 0; rank < team_->size(); ++rank) {
-    const Departure* departure = has_gone(rank) ? router_.departure_of(team_->peer(rank)) : nullptr;
+  for (int rank = 0; rank < members_->size(); ++rank) {
+    const Departure* departure =
+        has_gone(rank) ? router_.departure_of(members_->peer(rank)) : nullptr;
     if (departure == nullptr) {
       ++present;
     } else if (departure->fate == Fate::vanished) {
@@ -228,7 +230,7 @@ std::optional<Error> Council::lack_of_quorum() const {
     } else if (departure->may_be_alive()) {
       unreachable.push_back(rank);
       if (departure->code == ErrorCode::excluded && !exclusion) {
-        exclusion = team_->error_for(team_->peer(rank), *departure);
+        exclusion = members_->error_for(members_->peer(rank), *departure);
       }
     }
   }
@@ -246,7 +248,7 @@ std::optional<Error> Council::lack_of_quorum() const {
       fmt::format(
           "rank {} is in touch with {} of the {} members that are not known to have exited, "
           "and needs more than half: {} may be going on elsewhere",
-          team_->rank(), present, present + std::ssize(unreachable), ranks_text(unreachable)),
+          members_->rank(), present, present + std::ssize(unreachable), ranks_text(unreachable)),
       unreachable));
 }
 

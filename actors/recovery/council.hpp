@@ -35,12 +35,12 @@ class Council {
       : router_(router), lookout_(lookout), id_(id) {}
 
   /// This rank has called `shrink`, perhaps not for the first time. Until then it only listens.
-  void attend(std::shared_ptr<const Team> team);
+  void attend(std::shared_ptr<const Members> team);
   void on_frame(int peer, const Frame& frame);
   /// Goes as far as it can. To be called after the other two, and after a departure.
   void advance();
 
-  [[nodiscard]] bool is_attended() const noexcept { return team_ != nullptr; }
+  [[nodiscard]] bool is_attended() const noexcept { return members_ != nullptr; }
   /// The peers of the new group, once that is decided.
   [[nodiscard]] const std::optional<std::vector<int>>& decision() const noexcept {
     return decision_;
@@ -57,7 +57,7 @@ class Council {
   };
 
   [[nodiscard]] bool has_gone(int rank) const noexcept {
-    return rank != team_->rank() && router_.departure_of(team_->peer(rank)) != nullptr;
+    return rank != members_->rank() && router_.departure_of(members_->peer(rank)) != nullptr;
   }
   [[nodiscard]] std::vector<int> others_present() const;
   [[nodiscard]] std::optional<Error> lack_of_quorum() const;
@@ -75,7 +75,7 @@ class Council {
   Router& router_;
   Lookout& lookout_;
   Context id_;
-  std::shared_ptr<const Team> team_;
+  std::shared_ptr<const Members> members_;
 
   int chair_ = -1;  ///< The rank that this one follows, which may be itself.
   bool owes_petition_ = false;

@@ -11,7 +11,7 @@ namespace antiphon {
 namespace {
 
 constexpr Context council_of(Context group, std::uint64_t times_shrunk) noexcept {
-  return mix(offspring_context(group) + 2, times_shrunk);
+  return mix(child_context(group) + 2, times_shrunk);
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ void Councils::post(const Call& call) {
 
 void Councils::on_frame(int peer, const Frame& frame) {
   if (!closed_) {
-    Session& own = session(head_of<CouncilHead>(frame).council);
+    Session& own = session(header_of<CouncilHead>(frame).council);
     own.council.on_frame(peer, frame);
     advance(own);
   }
@@ -67,7 +67,7 @@ void Councils::hand_over(const std::vector<int>& members, const Call& shrink) {
   if (const std::uint64_t before = times_shrunk_[call.context]++; before > 0) {
     sessions_.erase(council_of(call.context, before - 1));
   }
-  call.found(call.team->with_members(members), offspring_context(call.council));
+  call.found(call.team->with_members(members), child_context(call.council));
   ledger_.journal().log().info(
       fmt::format("a group of {} ranks has shrunk to {}", call.team->size(), members.size()));
   succeed_when_sent(ledger_, shrink, router_);

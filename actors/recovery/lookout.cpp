@@ -1,6 +1,6 @@
 #include "actors/recovery/lookout.hpp"
 
-#include "runtime/text.hpp"
+#include "runtime/system/text.hpp"
 
 #include <fmt/core.h>
 
@@ -63,7 +63,7 @@ void Lookout::on_link_failure(Port& port, const LinkFailure& failure) {
 }
 
 void Lookout::on_obituary(Port& from, const Frame& frame) {
-  const auto note = head_of<NoteHead>(frame);
+  const auto note = header_of<NoteHead>(frame);
   expect(note.subject < static_cast<std::uint64_t>(router_.size()) &&
              static_cast<int>(note.subject) != from.peer(),
          "it reported the loss of a rank that cannot be");
@@ -154,7 +154,7 @@ void Lookout::sift(Port& port) {
     }
     const NoteHead last_word = obituary_of(router_.rank(), Fate::silent);
     if (port.departure()->fate == Fate::silent &&
-        std::ranges::equal(frame->head, object_bytes(last_word))) {
+        std::ranges::equal(frame->header, object_bytes(last_word))) {
       Departure mutual = *port.departure();
       mutual.fate = Fate::estranged;
       port.note_departure(std::move(mutual));

@@ -18,7 +18,7 @@ class Lookout {
   /// Hears of a port that has been severed, and again if its peer proves to have exited.
   using OnLost = std::function<void(Port&)>;
 
-  Lookout(Router& router, Loop& loop, std::shared_ptr<const Team> world, OnLost on_lost)
+  Lookout(Router& router, Loop& loop, std::shared_ptr<const Members> world, OnLost on_lost)
       : router_(router),
         loop_(loop),
         world_(std::move(world)),
@@ -60,7 +60,7 @@ class Lookout {
 
   Router& router_;
   Loop& loop_;
-  std::shared_ptr<const Team> world_;
+  std::shared_ptr<const Members> world_;
   OnLost on_lost_;
   Pulse pulse_;
   std::map<int, Rumour> rumours_;

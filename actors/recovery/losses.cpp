@@ -41,7 +41,7 @@ void Losses::fail_all(const Error& error) {
 }
 
 bool Losses::answer(LossOperation& call) {
-  const Team& team = *call.team;
+  const Members& team = *call.team;
   const auto told = told_.find(call.context);
   for (std::size_t index = told != told_.end() ? told->second : 0; index < lost_.size(); ++index) {
     if (const int peer = lost_[index]; team.contains(peer)) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/routing/router.hpp"
-#include "runtime/loop.hpp"
+#include "runtime/loop/loop.hpp"
 
 #include <vector>
 

@@ -16,7 +16,7 @@ bool is_exempt(const AnyOperation& operation) noexcept {
 
 }  // namespace
 
-std::vector<AnyOperation> Revocations::add(const Team& team, Context context, const Error& error,
+std::vector<AnyOperation> Revocations::add(const Members& team, Context context, const Error& error,
                                            Origin origin) {
   revoked_.add(context, error);
 
@@ -30,7 +30,7 @@ std::vector<AnyOperation> Revocations::add(const Team& team, Context context, co
   std::vector<AnyOperation> doomed;
   for (const AnyOperation& operation : ledger_.pending()) {
     if (const Operation& base = base_of(operation);
-        (base.context == context || base.family == context) && !is_exempt(operation)) {
+        (base.context == context || base.base_context == context) && !is_exempt(operation)) {
       doomed.push_back(operation);
       if (const auto* send = as<SendOperation>(operation)) {
         to_tell.insert(send->to);  // It should hear why, before it hears of the withdrawal.
@@ -49,7 +49,7 @@ std::optional<Error> Revocations::look_up(const AnyOperation& operation) const {
     return std::nullopt;
   }
   const auto own = revoked_.find(base_of(operation).context);
-  return own ? own : revoked_.find(base_of(operation).family);
+  return own ? own : revoked_.find(base_of(operation).base_context);
 }
 
 }  // namespace antiphon

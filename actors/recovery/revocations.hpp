@@ -20,8 +20,8 @@ class Revocations {
   [[nodiscard]] const Epitaphs& revoked() const noexcept { return revoked_; }
 
   /// For a context that is not yet among them. Returns the pending operations that must now fail.
-  [[nodiscard]] std::vector<AnyOperation> add(const Team& team, Context context, const Error& error,
-                                              Origin origin);
+  [[nodiscard]] std::vector<AnyOperation> add(const Members& team, Context context,
+                                              const Error& error, Origin origin);
 
   /// Why `operation` may not start, if so.
   [[nodiscard]] std::optional<Error> forbid(const AnyOperation& operation) const {
@@ -29,8 +29,8 @@ class Revocations {
   }
 
   /// Whether `context`, or the group that it belongs to, is among them.
-  [[nodiscard]] bool covers(Context context, Context family) const {
-    return !revoked_.empty() && (revoked_.contains(context) || revoked_.contains(family));
+  [[nodiscard]] bool covers(Context context, Context base_context) const {
+    return !revoked_.empty() && (revoked_.contains(context) || revoked_.contains(base_context));
   }
 
  private:

@@ -13,10 +13,10 @@ constexpr std::size_t max_block_bytes = 32 * kibibyte;
 
 /// Stands before each frame.
 struct Sizes {
-  std::uint32_t head;
+  std::uint32_t header;
   std::uint32_t body;
 
-  [[nodiscard]] std::size_t body_offset() const noexcept { return aligned(sizeof(Sizes) + head); }
+  [[nodiscard]] std::size_t body_offset() const noexcept { return aligned(sizeof(Sizes) + header); }
   [[nodiscard]] std::size_t total() const noexcept { return aligned(body_offset() + body); }
 
   static std::size_t aligned(std::size_t bytes) noexcept { return round_up(bytes, 8); }
@@ -30,7 +30,7 @@ struct Sizes {
 }  // namespace
 
 void FrameQueue::push_back(const Frame& frame) {
-  const Sizes sizes{static_cast<std::uint32_t>(frame.head.size()),
+  const Sizes sizes{static_cast<std::uint32_t>(frame.header.size()),
                     static_cast<std::uint32_t>(frame.body.size())};
   if (blocks_.empty() || blocks_.back().capacity - blocks_.back().end < sizes.total()) {
     const std::size_t usual =
@@ -41,7 +41,7 @@ void FrameQueue::push_back(const Frame& frame) {
   Block& block = blocks_.back();
   std::byte* const place = &block.bytes[block.end];
   std::memcpy(place, &sizes, sizeof sizes);
-  copy_bytes(place + sizeof sizes, frame.head);
+  copy_bytes(place + sizeof sizes, frame.header);
   copy_bytes(place + sizes.body_offset(), frame.body);
   block.last = block.end;
   block.end += sizes.total();
@@ -55,10 +55,10 @@ bool FrameQueue::extend_back(const Frame& frame, std::size_t max_bytes) noexcept
   Block& block = blocks_.back();
   std::byte* const place = &block.bytes[block.last];
   const Sizes before = Sizes::at(place);
-  const Sizes after{before.head, static_cast<std::uint32_t>(before.body + frame.body.size())};
+  const Sizes after{before.header, static_cast<std::uint32_t>(before.body + frame.body.size())};
   if (after.body > max_bytes || block.last + after.total() > block.capacity ||
-      before.head != frame.head.size() ||
-      std::memcmp(place + sizeof before, frame.head.data(), before.head) != 0) {
+      before.header != frame.header.size() ||
+      std::memcmp(place + sizeof before, frame.header.data(), before.header) != 0) {
     return false;
   }
   copy_bytes(place + before.body_offset() + before.body, frame.body);
@@ -70,7 +70,7 @@ bool FrameQueue::extend_back(const Frame& frame, std::size_t max_bytes) noexcept
 Frame FrameQueue::front() const noexcept {
   const std::byte* const place = &blocks_.front().bytes[blocks_.front().begin];
   const Sizes sizes = Sizes::at(place);
-  return {{place + sizeof sizes, sizes.head}, {place + sizes.body_offset(), sizes.body}};
+  return {{place + sizeof sizes, sizes.header}, {place + sizes.body_offset(), sizes.body}};
 }
 
 void FrameQueue::pop_front() noexcept {

@@ -128,13 +128,13 @@ bool Job::send_chunk(int peer, std::uint64_t segment, Bytes bytes, bool stay) {
     return over;
   }
 
-  ChunkHead head{.collective = static_cast<std::uint8_t>(stream_.collective),
-                 .stream = stream_.number,
-                 .segment = segment,
-                 .loan = {}};
+  ChunkHeader header{.collective = static_cast<std::uint8_t>(stream_.collective),
+                     .stream = stream_.number,
+                     .segment = segment,
+                     .loan = {}};
   for (const Lease& lease : leases_) {
     if (const auto loan = lease.lend(bytes)) {
-      head.loan = *loan;
+      header.loan = *loan;
       bytes = {};
       break;
     }
@@ -142,7 +142,7 @@ bool Job::send_chunk(int peer, std::uint64_t segment, Bytes bytes, bool stay) {
   if (!has_room_on(peer, bytes.size())) {
     return false;
   }
-  const auto ticket = port.send_chunk(head, bytes, stay);
+  const auto ticket = port.send_chunk(header, bytes, stay);
   if (ticket) {
     departing_.push_back({&port, segment, *ticket});
     wait_for_room(peer, 0);
@@ -168,7 +168,7 @@ void Job::wait_for_room(int peer, std::size_t body_bytes) {
 const Frame* Job::own_chunk(int peer) {
   const Frame* frame = router_.port(peer).peek();
   const bool own =
-      frame != nullptr && is_chunk(*frame) && head_of<ChunkHead>(*frame).stream_id() == stream_;
+      frame != nullptr && is_chunk(*frame) && header_of<ChunkHeader>(*frame).stream_id() == stream_;
   return own ? frame : nullptr;
 }
 
@@ -183,7 +183,7 @@ const Frame* Job::whole_chunk(int peer, MutableBytes place) {
 }
 
 Bytes Job::data_of(int peer, const Frame& chunk) {
-  const Loan loan = head_of<ChunkHead>(chunk).loan;
+  const Loan loan = header_of<ChunkHeader>(chunk).loan;
   if (loan.bytes == 0) {
     return chunk.body;
   }
@@ -195,7 +195,7 @@ Bytes Job::data_of(int peer, const Frame& chunk) {
 }
 
 bool Job::read_was_valid(int peer, const Frame& chunk) {
-  const Loan loan = head_of<ChunkHead>(chunk).loan;
+  const Loan loan = header_of<ChunkHeader>(chunk).loan;
   if (loan.bytes == 0) {
     return true;
   }

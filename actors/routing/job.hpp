@@ -3,7 +3,7 @@
 #include <antiphon/error.hpp>
 
 #include "actors/gpu/staging.hpp"
-#include "actors/protocol.hpp"
+#include "actors/protocol/frames.hpp"
 #include "actors/routing/router.hpp"
 
 #include <functional>

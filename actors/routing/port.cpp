@@ -21,12 +21,13 @@ void Port::send_frame(const Frame& frame) {
   }
 }
 
-std::optional<std::uint64_t> Port::send_chunk(const ChunkHead& head, Bytes body, bool may_wait) {
+std::optional<std::uint64_t> Port::send_chunk(const ChunkHeader& header, Bytes body,
+                                              bool may_wait) {
   if (said_goodbye_) {
     return std::nullopt;
   }
-  const Frame chunk{object_bytes(head), body};
-  counters_->bytes_sent += head.loan.bytes;
+  const Frame chunk{object_bytes(header), body};
+  counters_->bytes_sent += header.loan.bytes;
   if (!may_wait) {
     write(chunk);
     return std::nullopt;
@@ -68,8 +69,8 @@ const Frame* Port::read_body(const void* reader, MutableBytes place) {
 void Port::pop() {
   const Frame& frame = *link_->peek();
   ++counters_->frames_received;
-  counters_->bytes_received += frame.head.size() + frame.body.size() + frame.unread_bytes +
-                               (is_chunk(frame) ? head_of<ChunkHead>(frame).loan.bytes : 0);
+  counters_->bytes_received += frame.header.size() + frame.body.size() + frame.unread_bytes +
+                               (is_chunk(frame) ? header_of<ChunkHeader>(frame).loan.bytes : 0);
   link_->pop();
   ++frames_taken_;
   reader_ = nullptr;

@@ -2,9 +2,9 @@
 
 #include <antiphon/diagnostics.hpp>
 
-#include "actors/protocol.hpp"
+#include "actors/operations/members.hpp"
+#include "actors/protocol/frames.hpp"
 #include "actors/routing/frame_queue.hpp"
-#include "actors/team.hpp"
 #include "transport/link.hpp"
 
 #include <cstdint>
@@ -27,9 +27,9 @@ class Port {
   /// Sends a frame that is not a chunk, now or once there is room. Credit, and the number of
   /// operations in flight, bound how many can wait.
   template <class Head>
-  void send(const Head& head, Bytes body = {}) {
-    static_assert(sizeof head <= max_head_bytes);
-    send_frame({object_bytes(head), body});
+  void send(const Head& header, Bytes body = {}) {
+    static_assert(sizeof header <= max_header_bytes);
+    send_frame({object_bytes(header), body});
   }
   void note(FrameKind kind, std::uint64_t subject = 0, std::uint64_t value = 0, Bytes body = {}) {
     send(NoteHead{.kind = kind, .subject = subject, .value = value}, body);
@@ -38,9 +38,9 @@ class Port {
   /// The same, but if it has to wait behind a frame with an equal head, the two become one with up
   /// to `max_bytes` of body. So the further a peer falls behind, the less each costs it.
   template <class Head>
-  void send_or_join(const Head& head, Bytes body, std::size_t max_bytes) {
-    if (said_goodbye_ || !outbox_.extend_back({object_bytes(head), body}, max_bytes)) {
-      send(head, body);
+  void send_or_join(const Head& header, Bytes body, std::size_t max_bytes) {
+    if (said_goodbye_ || !outbox_.extend_back({object_bytes(header), body}, max_bytes)) {
+      send(header, body);
     }
   }
 
@@ -50,7 +50,7 @@ class Port {
   }
   /// If `may_wait`, a link that is slow to take `body` may read it in place. It then returns a
   /// ticket, and `body` must stay as it is while that `is_being_sent`, or until `copy_unsent`.
-  [[nodiscard]] std::optional<std::uint64_t> send_chunk(const ChunkHead& head, Bytes body,
+  [[nodiscard]] std::optional<std::uint64_t> send_chunk(const ChunkHeader& header, Bytes body,
                                                         bool may_wait);
   [[nodiscard]] bool is_being_sent(std::uint64_t ticket) const {
     return ticket == frames_written_ && !link_->flushed();
@@ -153,7 +153,7 @@ class Port {
   void count_written(const Frame& frame) noexcept {
     ++frames_written_;
     ++counters_->frames_sent;
-    counters_->bytes_sent += frame.head.size() + frame.body.size();
+    counters_->bytes_sent += frame.header.size() + frame.body.size();
   }
   void write(const Frame& frame) {
     count_written(frame);

@@ -147,7 +147,7 @@ Job* Router::job_for(const Frame& frame) const {
   if (!is_chunk(frame)) {
     return nullptr;
   }
-  const auto stream = streams_.find(head_of<ChunkHead>(frame).stream_id());
+  const auto stream = streams_.find(header_of<ChunkHeader>(frame).stream_id());
   return stream != streams_.end() ? stream->second : nullptr;
 }
 

@@ -2,9 +2,9 @@
 
 #include "actors/routing/mail.hpp"
 #include "actors/routing/port.hpp"
-#include "runtime/backoff.hpp"
-#include "runtime/loop.hpp"
-#include "runtime/settings.hpp"
+#include "runtime/loop/backoff.hpp"
+#include "runtime/loop/loop.hpp"
+#include "runtime/system/settings.hpp"
 #include "transport/transport.hpp"
 
 #include <functional>
@@ -54,7 +54,7 @@ class Router final : public Loop::Source {
     return found != nullptr && found->departure() ? &*found->departure() : nullptr;
   }
   [[nodiscard]] bool all_open() const noexcept { return open_.size() == routes_.size(); }
-  void open_all(const Team& team) {
+  void open_all(const Members& team) {
     for (int rank = 0; rank < team.size() && !all_open(); ++rank) {
       route(team.peer(rank));
     }

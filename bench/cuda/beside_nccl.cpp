@@ -1,9 +1,9 @@
 #include <antiphon/antiphon.hpp>
 #include <antiphon/cuda.hpp>
 
-#include "actors/gpu/gpus.hpp"
 #include "bench/cuda/measure.hpp"
 #include "bench/text.hpp"
+#include "runtime/kernels/gpus.hpp"
 
 #include <fmt/format.h>
 

@@ -1,7 +1,7 @@
 // The library's kernels beside a copy on the device.
 
-#include "actors/kernels/gpu_kernels.hpp"
 #include "bench/cuda/measure.hpp"
+#include "runtime/kernels/gpu_kernels.hpp"
 
 #include <fmt/core.h>
 

@@ -2,7 +2,7 @@
 
 #include <antiphon/group.hpp>
 
-#include "runtime/gpu.hpp"
+#include "runtime/kernels/gpu.hpp"
 #include "transport/nccl/library.hpp"
 
 namespace bench::cuda {

@@ -30,8 +30,8 @@ namespace antiphon {
 namespace detail {
 
 class Call;
-class Engine;
-class Team;
+class RuntimeState;
+class Members;
 
 template <>
 inline constexpr bool is_argument<CallOptions> = true;
@@ -56,7 +56,7 @@ concept ReducedInput =
 class ANTIPHON_API Group {
  public:
   /// For the library; programs get a group from `Runtime::world` or `run_local`.
-  explicit Group(std::shared_ptr<detail::Engine> engine) noexcept;
+  explicit Group(std::shared_ptr<detail::RuntimeState> engine) noexcept;
   // No move: a handle is never left empty.
   Group(const Group&) = default;
   Group& operator=(const Group&) = default;
@@ -351,11 +351,11 @@ class ANTIPHON_API Group {
   Future<void> send_parts(std::span<const ConstBuffer> parts, int to, Tag tag,
                           const CallOptions& options) const;
 
-  std::shared_ptr<detail::Engine> engine_;
-  std::shared_ptr<const detail::Team> team_;
+  std::shared_ptr<detail::RuntimeState> runtime_;
+  std::shared_ptr<const detail::Members> members_;
   std::shared_ptr<const std::string> name_;
   std::shared_ptr<detail::ValueState<void>> success_;  ///< Of every send that is over at once.
-  std::uint64_t family_ = 0;
+  std::uint64_t base_context_ = 0;
   std::uint64_t context_ = 0;
   std::optional<std::uint64_t> key_;
   Timeout timeout_;

@@ -19,7 +19,7 @@ namespace antiphon {
 
 namespace detail {
 
-class Inflow;
+class StreamState;
 
 /// Spawns the handler's future in the scope, and returns its state, if it has one.
 using ErasedHandler = std::function<std::shared_ptr<State>(Message&, Scope&)>;
@@ -58,7 +58,7 @@ struct ForEachOptions {
 class ANTIPHON_API MessageStream {
  public:
   /// For the library; programs call `Group::recv_stream`.
-  explicit MessageStream(std::shared_ptr<detail::Inflow> inflow) noexcept;
+  explicit MessageStream(std::shared_ptr<detail::StreamState> inflow) noexcept;
   // No move: a handle is never left empty.
   MessageStream(const MessageStream&) = default;
   MessageStream& operator=(const MessageStream&) = default;
@@ -98,7 +98,7 @@ class ANTIPHON_API MessageStream {
   Future<void> serve(detail::ErasedHandler handler, bool is_plain,
                      const ForEachOptions& options) const;
 
-  std::shared_ptr<detail::Inflow> inflow_;
+  std::shared_ptr<detail::StreamState> state_;
 };
 
 }  // namespace antiphon

@@ -25,7 +25,7 @@ class ANTIPHON_API Runtime {
   [[nodiscard]] static Runtime launch(const RuntimeOptions& options = {});
 
   /// For the library; programs call `launch`.
-  explicit Runtime(std::shared_ptr<detail::Engine> engine) noexcept;
+  explicit Runtime(std::shared_ptr<detail::RuntimeState> engine) noexcept;
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   Runtime(Runtime&&) noexcept = default;
@@ -70,10 +70,10 @@ class ANTIPHON_API Runtime {
   void shutdown_as_failed(Timeout timeout) noexcept;
 
  private:
-  [[nodiscard]] const std::shared_ptr<detail::Engine>& engine() const;
+  [[nodiscard]] const std::shared_ptr<detail::RuntimeState>& engine() const;
   [[nodiscard]] std::shared_ptr<void> allocate_bytes(std::size_t count, std::size_t size) const;
 
-  std::shared_ptr<detail::Engine> engine_;
+  std::shared_ptr<detail::RuntimeState> runtime_;
   int exceptions_at_launch_ = std::uncaught_exceptions();
 };
 

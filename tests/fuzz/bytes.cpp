@@ -3,9 +3,9 @@
 #include <antiphon/reduce_op.hpp>
 
 #include "actors/collectives/dispute.hpp"
-#include "actors/protocol.hpp"
-#include "transport/rendezvous/applicant.hpp"
-#include "transport/rendezvous/fields.hpp"
+#include "actors/protocol/frames.hpp"
+#include "transport/bootstrap/applicant.hpp"
+#include "transport/bootstrap/fields.hpp"
 #include "transport/shm/channel.hpp"
 #include "transport/stored_frame.hpp"
 #include "transport/tcp/frame_reader.hpp"
@@ -52,7 +52,8 @@ void read_tcp_frames(Bytes input) {
   reader.note_readable(/*hung_up=*/true);
   std::vector<std::byte> place;
   while (const Frame* frame = reader.peek(stream)) {
-    must_hold(frame->head.size() <= max_head_bytes && frame->unread_bytes <= max_tcp_body_bytes);
+    must_hold(frame->header.size() <= max_header_bytes &&
+              frame->unread_bytes <= max_tcp_body_bytes);
     if (frame->unread_bytes == 0 || habit % 4 == 0) {
       const StoredFrame copy(*frame);
       reader.pop();
@@ -77,7 +78,7 @@ void read_shared_cells(Bytes input) {
     cell.layout = take<Ring::Layout>(input);
     cell.stamp = stamp;
     const Frame& frame = *channel.peek();
-    must_hold(contains(all, frame.head) && contains(all, frame.body));
+    must_hold(contains(all, frame.header) && contains(all, frame.body));
     static_cast<void>(channel.pop());
   }
 }
@@ -95,7 +96,7 @@ void parse(std::uint8_t parser, Bytes input) {
     case 5: return static_cast<void>(error_of(input));
     case 6: {
       Dispute dispute = Dispute::of_callers({0, 1}, {});
-      const Team team(0, std::make_shared<std::vector<int>>(4));
+      const Members team(0, std::make_shared<std::vector<int>>(4));
       dispute.merge(Dispute::decode(input));
       return static_cast<void>(dispute.verdict(team));
     }

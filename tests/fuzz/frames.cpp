@@ -1,9 +1,10 @@
 // Runs three simulated ranks through every kind of operation, and lets the input garble the frames
 // between them. Results may then be wrong, but nothing may crash, and every future must complete.
 
+#include "actors/protocol/frames.hpp"
+
 #include <antiphon/antiphon.hpp>
 
-#include "actors/protocol.hpp"
 #include "tests/simulation/simulation.hpp"
 
 #include <cstdlib>
@@ -24,16 +25,16 @@ struct Edit {
   std::uint8_t place;
   std::uint8_t value;
 
-  void apply(std::vector<std::byte>& head, std::vector<std::byte>& body, int& copies) const {
+  void apply(std::vector<std::byte>& header, std::vector<std::byte>& body, int& copies) const {
     const auto set = [this](std::vector<std::byte>& bytes) {
       if (!bytes.empty()) {
         bytes[place % bytes.size()] = std::byte{value};
       }
     };
     switch (kind % kinds) {
-      case set_head: return set(head);
+      case set_head: return set(header);
       case set_body: return set(body);
-      case resize_head: return head.resize(place % max_head_bytes, std::byte{value});
+      case resize_head: return header.resize(place % max_header_bytes, std::byte{value});
       case resize_body: return body.resize(place, std::byte{value});
       default: copies = kind % kinds == repeat ? copies + 1 : 0;
     }
@@ -80,17 +81,17 @@ void run_garbled(Bytes input) {
 
   std::size_t passed = 0;
   simulation.network().meddle = [&](const Frame& frame) {
-    std::vector head(frame.head.begin(), frame.head.end());
+    std::vector header(frame.header.begin(), frame.header.end());
     std::vector body(frame.body.begin(), frame.body.end());
     int copies = 1;
     while (input.size() >= sizeof(Edit) && passed == static_cast<std::size_t>(input.front())) {
-      take<Edit>(input).apply(head, body, copies);
+      take<Edit>(input).apply(header, body, copies);
       passed = 0;
     }
     ++passed;
     std::vector<StoredFrame> arriving;
     for (; copies > 0; --copies) {
-      arriving.emplace_back(Frame{head, body});
+      arriving.emplace_back(Frame{header, body});
     }
     return arriving;
   };

@@ -106,7 +106,7 @@ template <class Value, class... Arguments>
 using Method = std::type_identity_t<Future<Value> (Group::*)(Passed<Arguments>...) const>;
 
 template <class Value = void, class... Arguments>
-Future<Value> on_gpu(const Group& group, const std::shared_ptr<detail::Engine>& engine,
+Future<Value> on_gpu(const Group& group, const std::shared_ptr<detail::RuntimeState>& engine,
                      Method<Value, Arguments...> own, const Arguments&... arguments) {
   static const int gpus = test::rig::gpu_count();
   Relabeller relabel(Group(engine).rank() % gpus);
@@ -120,91 +120,91 @@ Future<Value> on_gpu(const Group& group, const std::shared_ptr<detail::Engine>& 
 
 Future<void> Group::all_reduce_into(const Buffer& output, const ConstBuffer& input,
                                     const ReduceOp& op, const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::all_reduce_into, output, input, op, options);
+  return on_gpu(*this, runtime_, &Group::all_reduce_into, output, input, op, options);
 }
 
 Future<void> Group::scan_into(const Buffer& output, const ConstBuffer& input, const ReduceOp& op,
                               const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::scan_into, output, input, op, options);
+  return on_gpu(*this, runtime_, &Group::scan_into, output, input, op, options);
 }
 
 Future<void> Group::exclusive_scan_into(const Buffer& output, const ConstBuffer& input,
                                         const ReduceOp& op, const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::exclusive_scan_into, output, input, op, options);
+  return on_gpu(*this, runtime_, &Group::exclusive_scan_into, output, input, op, options);
 }
 
 Future<void> Group::reduce(const Buffer& output, const ConstBuffer& input, int root,
                            const ReduceOp& op, const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::reduce, output, input, root, op, options);
+  return on_gpu(*this, runtime_, &Group::reduce, output, input, root, op, options);
 }
 
 Future<void> Group::reduce_scatter(const Buffer& output, const ConstBlocks& input,
                                    const ReduceOp& op, const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::reduce_scatter, output, input, op, options);
+  return on_gpu(*this, runtime_, &Group::reduce_scatter, output, input, op, options);
 }
 
 Future<void> Group::reduce_scatter(const Blocks& data, const ReduceOp& op,
                                    const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::reduce_scatter, data, op, options);
+  return on_gpu(*this, runtime_, &Group::reduce_scatter, data, op, options);
 }
 
 Future<void> Group::broadcast(const Buffer& data, int root, const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::broadcast, data, root, options);
+  return on_gpu(*this, runtime_, &Group::broadcast, data, root, options);
 }
 
 Future<void> Group::all_gather(const Blocks& output, const ConstBuffer& input,
                                const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::all_gather, output, input, options);
+  return on_gpu(*this, runtime_, &Group::all_gather, output, input, options);
 }
 
 Future<void> Group::all_gather(const Blocks& data, const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::all_gather, data, options);
+  return on_gpu(*this, runtime_, &Group::all_gather, data, options);
 }
 
 Future<void> Group::gather(const Blocks& output, const ConstBuffer& input, int root,
                            const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::gather, output, input, root, options);
+  return on_gpu(*this, runtime_, &Group::gather, output, input, root, options);
 }
 
 Future<void> Group::scatter(const Buffer& output, const ConstBlocks& input, int root,
                             const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::scatter, output, input, root, options);
+  return on_gpu(*this, runtime_, &Group::scatter, output, input, root, options);
 }
 
 Future<void> Group::all_to_all(const Blocks& output, const ConstBlocks& input,
                                const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::all_to_all, output, input, options);
+  return on_gpu(*this, runtime_, &Group::all_to_all, output, input, options);
 }
 
 Future<void> Group::all_reduce_coalesced(const BufferList& data, const ReduceOp& op,
                                          const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::all_reduce_coalesced, data, op, options);
+  return on_gpu(*this, runtime_, &Group::all_reduce_coalesced, data, op, options);
 }
 
 Future<void> Group::reduce_coalesced(const BufferList& data, int root, const ReduceOp& op,
                                      const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::reduce_coalesced, data, root, op, options);
+  return on_gpu(*this, runtime_, &Group::reduce_coalesced, data, root, op, options);
 }
 
 Future<void> Group::broadcast_coalesced(const BufferList& data, int root,
                                         const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::broadcast_coalesced, data, root, options);
+  return on_gpu(*this, runtime_, &Group::broadcast_coalesced, data, root, options);
 }
 
 Future<void> Group::all_gather_coalesced(const BufferList& outputs, const ConstBufferList& inputs,
                                          const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::all_gather_coalesced, outputs, inputs, options);
+  return on_gpu(*this, runtime_, &Group::all_gather_coalesced, outputs, inputs, options);
 }
 
 Future<void> Group::reduce_scatter_coalesced(const BufferList& outputs,
                                              const ConstBufferList& inputs, const ReduceOp& op,
                                              const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::reduce_scatter_coalesced, outputs, inputs, op, options);
+  return on_gpu(*this, runtime_, &Group::reduce_scatter_coalesced, outputs, inputs, op, options);
 }
 
 Future<void> Group::send_parts(std::span<const ConstBuffer> parts, int to, Tag tag,
                                const CallOptions& options) const {
-  return on_gpu(*this, engine_, &Group::send_parts, parts, to, tag, options);
+  return on_gpu(*this, runtime_, &Group::send_parts, parts, to, tag, options);
 }
 
 // The library's calls its own `send_parts` directly.
@@ -215,12 +215,12 @@ Future<void> Group::send(Parts parts, int to, Tag tag, const CallOptions& option
 
 Future<Status> Group::recv(const Buffer& data, const SourceFilter& from, TagFilter tag,
                            const CallOptions& options) const {
-  return on_gpu<Status>(*this, engine_, &Group::recv, data, from, tag, options);
+  return on_gpu<Status>(*this, runtime_, &Group::recv, data, from, tag, options);
 }
 
 Future<std::vector<Status>> Group::batch_send_recv(const Batch& batch,
                                                    const CallOptions& options) const {
-  return on_gpu<std::vector<Status>>(*this, engine_, &Group::batch_send_recv, batch, options);
+  return on_gpu<std::vector<Status>>(*this, runtime_, &Group::batch_send_recv, batch, options);
 }
 
 }  // namespace antiphon

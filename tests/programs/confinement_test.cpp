@@ -1,4 +1,4 @@
-#include "runtime/bytes.hpp"
+#include "runtime/kernels/bytes.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/process.hpp"
 

@@ -47,7 +47,7 @@ if(NOT CMAKE_UNITY_BUILD)
   add_mutant(broken_matcher actors/messaging/posted_receives.cpp "serial < (*first)->serial"
              "serial > (*first)->serial" simulated_messages/matching_*)
   # A reduce-scatter joins its parts as they come, and not in the order of the tree.
-  add_mutant(broken_schedule actors/schedules/reduce_scatter.cpp "size() == a.ranks + b.ranks"
+  add_mutant(broken_schedule actors/algorithms/schedules/reduce_scatter.cpp "size() == a.ranks + b.ranks"
              "size() >= a.ranks + b.ranks" simulated_collectives/random_*)
 endif()
 

@@ -36,7 +36,7 @@ BOOST_AUTO_TEST_CASE(small_collectives_take_logarithmic_rounds_and_links) {
 
 BOOST_AUTO_TEST_CASE(two_ranks_of_a_host_keep_to_one_round_beyond_the_inline_size) {
   Simulation simulation(0, 2, {.hosts = {0, 0}});
-  // Twice the simulator's `inline_bytes`, which is its `doubling_patience`.
+  // Twice the simulator's `inline_bytes`, which is its `doubling_factor`.
   for (const auto& [operation, count] : {std::pair{"all_reduce", 16U}, std::pair{"reduce", 16U},
                                          std::pair{"all_gather", 8U}, std::pair{"gather", 8U}}) {
     BOOST_TEST_INFO_SCOPE(operation);

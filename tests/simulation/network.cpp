@@ -1,7 +1,7 @@
 #include "tests/simulation/network.hpp"
 
-#include "actors/context.hpp"
-#include "runtime/insist.hpp"
+#include "actors/protocol/context.hpp"
+#include "runtime/system/insist.hpp"
 
 #include <algorithm>
 #include <stdexcept>
@@ -65,13 +65,13 @@ class SimulatedLink final : public Link {
     if (peer_heap_ || peer_ == rank_ || network_.in_lockstep || network_.random() % 2 == 0) {
       return Link::send_in_place(frame);
     }
-    borrowed_.emplace(StoredFrame({frame.head, {}}), frame.body);
+    borrowed_.emplace(StoredFrame({frame.header, {}}), frame.body);
     return true;
   }
 
   void copy_unsent() noexcept override {
     const auto borrowed = *std::exchange(borrowed_, std::nullopt);
-    insist([&] { send({borrowed.first.frame().head, borrowed.second}); });
+    insist([&] { send({borrowed.first.frame().header, borrowed.second}); });
   }
 
   [[nodiscard]] bool flushed() const override { return !borrowed_; }
@@ -85,7 +85,7 @@ class SimulatedLink final : public Link {
     is_shown_ = true;
     shown_ = incoming_.frames.front().frame.frame();
     if (!peer_heap_ && !asked_for_body_ && shown_.body.size() > 8) {
-      shown_ = {shown_.head, {}, shown_.body.size()};
+      shown_ = {shown_.header, {}, shown_.body.size()};
     } else if (!place_.empty()) {
       const std::size_t half = place_.size() / 2;
       copy_bytes(&place_[half], shown_.body.subspan(half));

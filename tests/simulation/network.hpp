@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/clock.hpp"
+#include "runtime/loop/clock.hpp"
 #include "transport/shm/heap.hpp"
 #include "transport/stored_frame.hpp"
 #include "transport/transport.hpp"

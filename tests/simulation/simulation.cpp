@@ -1,6 +1,6 @@
 #include "tests/simulation/simulation.hpp"
 
-#include "actors/front/engine.hpp"
+#include "actors/api/runtime_state.hpp"
 
 #include <algorithm>
 #include <array>
@@ -14,7 +14,7 @@ Settings tiny_settings() {
   settings.inline_bytes = 32;
   settings.chunk_bytes = 48;
   settings.network_chunk_bytes = 150;
-  settings.doubling_patience = 2;
+  settings.doubling_factor = 2;
   settings.backlog_bytes = 1000;
   settings.heartbeat_timeout = no_timeout;  // Or long waits would take millions of beats.
   return settings;
@@ -42,14 +42,14 @@ Simulation::Simulation(std::uint64_t seed, int size, const Cluster& cluster) : r
   network_->heaps.resize(cluster.hosts.empty() ? ranks : 0);
   std::ranges::generate(network_->heaps, [] { return std::make_shared<Heap>(); });
   for (int rank = 0; rank < size; ++rank) {
-    Wiring wiring;
-    wiring.world = std::make_shared<Team>(rank, hosts);
-    wiring.settings = cluster.settings;
-    wiring.transports.push_back(network_->transport_for(rank));
-    wiring.heap = cluster.hosts.empty() ? network_->heaps[engines_.size()] : nullptr;
-    wiring.users_code = [this](Executor::Task task) { users_code_.push_back(std::move(task)); };
-    wiring.clock = network_;
-    engines_.push_back(std::make_shared<detail::Engine>(std::move(wiring)));
+    RankConfig config;
+    config.world = std::make_shared<Members>(rank, hosts);
+    config.settings = cluster.settings;
+    config.transports.push_back(network_->transport_for(rank));
+    config.heap = cluster.hosts.empty() ? network_->heaps[engines_.size()] : nullptr;
+    config.users_code = [this](Executor::Task task) { users_code_.push_back(std::move(task)); };
+    config.clock = network_;
+    engines_.push_back(std::make_shared<detail::RuntimeState>(std::move(config)));
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <antiphon/group.hpp>
 
-#include "runtime/settings.hpp"
+#include "runtime/system/settings.hpp"
 #include "tests/simulation/network.hpp"
 
 #include <cstdint>
@@ -90,7 +90,7 @@ class Simulation {
   std::set<int> frozen_;
   std::vector<std::shared_ptr<void>> memory_;
   std::deque<std::function<void()>> users_code_;
-  std::vector<std::shared_ptr<antiphon::detail::Engine>> engines_;
+  std::vector<std::shared_ptr<antiphon::detail::RuntimeState>> engines_;
 };
 
 }  // namespace test

@@ -29,7 +29,7 @@ class Frames {
   void advance() {
     const std::size_t longest =
         std::array<std::size_t, 4>{0, 130, 9000, max_body_bytes}[random_() % 4];
-    frame_ = {std::span(bytes_).subspan(random_() % 256, 1 + (random_() % max_head_bytes)),
+    frame_ = {std::span(bytes_).subspan(random_() % 256, 1 + (random_() % max_header_bytes)),
               std::span(bytes_).subspan(random_() % 256, random_() % (longest + 1))};
   }
 
@@ -56,7 +56,7 @@ void converse(Channel& channel, Frames outgoing, int to_write, Frames incoming, 
       outgoing.advance();
     }
     for (; const Frame* frame = channel.peek(); --to_read) {
-      const bool right = std::ranges::equal(frame->head, incoming.current().head) &&
+      const bool right = std::ranges::equal(frame->header, incoming.current().header) &&
                          std::ranges::equal(frame->body, incoming.current().body);
       wrong += right ? 0 : 1;
       static_cast<void>(channel.pop());

@@ -1,5 +1,5 @@
-#include "runtime/log.hpp"
-#include "runtime/spool.hpp"
+#include "runtime/system/background_queue.hpp"
+#include "runtime/system/log.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/process.hpp"
 

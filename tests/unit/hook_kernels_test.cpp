@@ -1,5 +1,5 @@
-#include "actors/context.hpp"
-#include "actors/kernels/cpu/compression.hpp"
+#include "actors/protocol/context.hpp"
+#include "runtime/kernels/cpu/compression.hpp"
 #include "tests/support/hook_formulas.hpp"
 #include "tests/support/targets.hpp"
 

@@ -1,8 +1,8 @@
 #include "tests/support/check.hpp"
 #include "tests/support/sockets.hpp"
-#include "transport/rendezvous/store_rendezvous.hpp"
-#include "transport/rendezvous/tcp_rendezvous.hpp"
-#include "transport/rendezvous/whereabouts.hpp"
+#include "transport/bootstrap/store_rendezvous.hpp"
+#include "transport/bootstrap/tcp_rendezvous.hpp"
+#include "transport/bootstrap/whereabouts.hpp"
 
 #include <sys/wait.h>
 #include <unistd.h>

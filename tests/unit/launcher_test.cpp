@@ -1,7 +1,7 @@
 #include "tests/support/check.hpp"
 #include "tests/support/process.hpp"
-#include "transport/rendezvous/host_list.hpp"
-#include "transport/rendezvous/launcher.hpp"
+#include "transport/bootstrap/host_list.hpp"
+#include "transport/bootstrap/launcher.hpp"
 
 #include <list>
 

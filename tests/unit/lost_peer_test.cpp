@@ -1,4 +1,4 @@
-#include "actors/front/join.hpp"
+#include "actors/api/launch/join.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/sockets.hpp"
 

@@ -1,4 +1,4 @@
-#include "runtime/region.hpp"
+#include "runtime/kernels/region.hpp"
 #include "tests/support/check.hpp"
 
 #include <algorithm>

@@ -1,6 +1,6 @@
-#include "actors/schedules/barrier.hpp"
-#include "actors/schedules/recipe.hpp"
-#include "actors/schedules/tree.hpp"
+#include "actors/algorithms/schedules/barrier.hpp"
+#include "actors/algorithms/schedules/schedule_key.hpp"
+#include "actors/algorithms/schedules/tree.hpp"
 #include "tests/support/check.hpp"
 
 #include <algorithm>
@@ -22,24 +22,25 @@ std::string term_of(int owner, int index, bool has_blocks) {
   return std::to_string(owner) + (has_blocks ? '.' + std::to_string(index) : "");
 }
 
-bool has_input_blocks(Flow flow) {
-  return flow == Flow::reduce_scatter || flow == Flow::scatter || flow == Flow::all_to_all;
+bool has_input_blocks(CollectiveKind kind) {
+  return kind == CollectiveKind::reduce_scatter || kind == CollectiveKind::scatter ||
+         kind == CollectiveKind::all_to_all;
 }
 
 /// Runs schedules on symbols instead of numbers, so that a result spells out its order.
 class Interpreter {
  public:
-  Interpreter(const Recipe& recipe, const std::vector<int>& hosts)
-      : count_(recipe.flow <= Flow::reduce ? std::bit_ceil(hosts.size()) : 1) {
+  Interpreter(const ScheduleKey& key, const std::vector<int>& hosts)
+      : count_(key.kind <= CollectiveKind::reduce ? std::bit_ceil(hosts.size()) : 1) {
     const auto size = static_cast<int>(hosts.size());
     for (int number = 0; number < size; ++number) {
-      Rank& rank = ranks_.emplace_back(Rank{make_schedule(recipe, number, hosts)});
+      Rank& rank = ranks_.emplace_back(Rank{make_schedule(key, number, hosts)});
       for (int block = 0; block < size; ++block) {
         std::ranges::fill(at(rank, {Space::input, block}, {}),
-                          term_of(number, block, has_input_blocks(recipe.flow)));
+                          term_of(number, block, has_input_blocks(key.kind)));
       }
       std::ranges::fill(at(rank, {Space::output}, {}),
-                        recipe.flow == Flow::broadcast ? std::to_string(number) : "?");
+                        key.kind == CollectiveKind::broadcast ? std::to_string(number) : "?");
     }
     for (bool moved = true; std::exchange(moved, false);) {
       for (int rank = 0; rank < size; ++rank) {
@@ -136,40 +137,41 @@ class Interpreter {
 };
 
 /// "((0+1)+2)"
-std::string pairwise_tree(const Recipe& recipe, int first, int size, int block) {
+std::string pairwise_tree(const ScheduleKey& key, int first, int size, int block) {
   if (size <= 1) {
-    return size == 0 ? "identity"
-                     : (recipe.premultiply ? "f" : "") +
-                           term_of(first, block, has_input_blocks(recipe.flow));
+    return size == 0
+               ? "identity"
+               : (key.premultiply ? "f" : "") + term_of(first, block, has_input_blocks(key.kind));
   }
   const auto left = static_cast<int>(std::bit_floor(static_cast<unsigned>(size - 1)));
-  return '(' + pairwise_tree(recipe, first, left, block) + '+' +
-         pairwise_tree(recipe, first + left, size - left, block) + ')';
+  return '(' + pairwise_tree(key, first, left, block) + '+' +
+         pairwise_tree(key, first + left, size - left, block) + ')';
 }
 
-std::string right_output(const Recipe& recipe, int size, int rank, int block) {
-  const bool is_root = rank == recipe.root;
-  switch (recipe.flow) {
-    case Flow::broadcast: return std::to_string(recipe.root);
-    case Flow::reduce: return is_root ? pairwise_tree(recipe, 0, size, 0) : "?";
-    case Flow::scan: return pairwise_tree(recipe, 0, rank + 1, 0);
-    case Flow::exclusive_scan: return pairwise_tree(recipe, 0, rank, 0);
-    case Flow::all_gather: return std::to_string(block);
-    case Flow::gather: return is_root ? std::to_string(block) : "?";
-    case Flow::scatter: return term_of(recipe.root, rank, true);
-    case Flow::all_to_all: return term_of(block, rank, true);
-    default: return pairwise_tree(recipe, 0, size, rank);
+std::string right_output(const ScheduleKey& key, int size, int rank, int block) {
+  const bool is_root = rank == key.root;
+  switch (key.kind) {
+    case CollectiveKind::broadcast: return std::to_string(key.root);
+    case CollectiveKind::reduce: return is_root ? pairwise_tree(key, 0, size, 0) : "?";
+    case CollectiveKind::scan: return pairwise_tree(key, 0, rank + 1, 0);
+    case CollectiveKind::exclusive_scan: return pairwise_tree(key, 0, rank, 0);
+    case CollectiveKind::all_gather: return std::to_string(block);
+    case CollectiveKind::gather: return is_root ? std::to_string(block) : "?";
+    case CollectiveKind::scatter: return term_of(key.root, rank, true);
+    case CollectiveKind::all_to_all: return term_of(block, rank, true);
+    default: return pairwise_tree(key, 0, size, rank);
   }
 }
 
-bool gives_the_right_output(const Recipe& recipe, const std::vector<int>& hosts) {
+bool gives_the_right_output(const ScheduleKey& key, const std::vector<int>& hosts) {
   const auto size = static_cast<int>(hosts.size());
-  const bool has_blocks = recipe.flow >= Flow::all_gather && recipe.flow != Flow::scatter;
-  Interpreter run(recipe, hosts);
+  const bool has_blocks =
+      key.kind >= CollectiveKind::all_gather && key.kind != CollectiveKind::scatter;
+  Interpreter run(key, hosts);
   bool right = run.ended();
   for (int rank = 0; rank < size; ++rank) {
     for (int block = 0; block < (has_blocks ? size : 1); ++block) {
-      right = right && run.output(rank, block) == right_output(recipe, size, rank, block);
+      right = right && run.output(rank, block) == right_output(key, size, rank, block);
     }
   }
   return right;
@@ -177,13 +179,15 @@ bool gives_the_right_output(const Recipe& recipe, const std::vector<int>& hosts)
 
 template <class Check>
 void for_each_flow_and_size(Check check) {
-  for (auto flow = Flow::broadcast; flow <= Flow::all_to_all;
-       flow = static_cast<Flow>(static_cast<int>(flow) + 1)) {
+  for (auto kind = CollectiveKind::broadcast; kind <= CollectiveKind::all_to_all;
+       kind = static_cast<CollectiveKind>(static_cast<int>(kind) + 1)) {
     for (int size = 1; size <= most_ranks; ++size) {
-      BOOST_TEST_INFO_SCOPE("flow " << static_cast<int>(flow) << ", size " << size);
-      const bool reduces = flow >= Flow::all_reduce && flow <= Flow::exclusive_scan;
-      check(Recipe{.flow = flow, .premultiply = reduces && size % 3 == 0, .root = size * 5 / 7},
-            size);
+      BOOST_TEST_INFO_SCOPE("flow " << static_cast<int>(kind) << ", size " << size);
+      const bool reduces =
+          kind >= CollectiveKind::all_reduce && kind <= CollectiveKind::exclusive_scan;
+      check(
+          ScheduleKey{.kind = kind, .premultiply = reduces && size % 3 == 0, .root = size * 5 / 7},
+          size);
     }
   }
 }
@@ -202,27 +206,26 @@ BOOST_AUTO_TEST_SUITE(schedules)
 
 BOOST_AUTO_TEST_CASE(every_algorithm_gives_the_right_terms_in_the_order_of_the_pairwise_tree) {
   CHECK_EQ(pairwise_tree({}, 0, 7, 0), "(((0+1)+(2+3))+((4+5)+6))");
-  for_each_flow_and_size([](Recipe recipe, int size) {
+  for_each_flow_and_size([](ScheduleKey key, int size) {
     std::vector<int> hosts(static_cast<std::size_t>(size));
     for (const Algorithm algorithm :
          {Algorithm::latency, Algorithm::lending, Algorithm::bandwidth}) {
-      recipe.algorithm = algorithm;
-      recipe.halves_all = size % 2 == 0;
-      CHECK(gives_the_right_output(recipe, hosts));
+      key.algorithm = algorithm;
+      key.halves_all = size % 2 == 0;
+      CHECK(gives_the_right_output(key, hosts));
     }
     std::ranges::generate(hosts, [rank = 0]() mutable { return rank++ / 3 % 4; });
-    recipe.premultiply = !recipe.premultiply && recipe.flow >= Flow::all_reduce &&
-                         recipe.flow <= Flow::exclusive_scan;
-    CHECK(gives_the_right_output(recipe, hosts));
+    key.premultiply = !key.premultiply && key.kind >= CollectiveKind::all_reduce &&
+                      key.kind <= CollectiveKind::exclusive_scan;
+    CHECK(gives_the_right_output(key, hosts));
   });
 }
 
 BOOST_AUTO_TEST_CASE(small_collectives_have_just_the_frames_of_the_agreement) {
-  for_each_flow_and_size([](const Recipe& recipe, int size) {
+  for_each_flow_and_size([](const ScheduleKey& key, int size) {
     const std::vector<int> hosts(static_cast<std::size_t>(size));
     for (int rank = 0; rank < size; ++rank) {
-      CHECK(frames_of(make_schedule(recipe, rank, hosts)) ==
-            frames_of(barrier_schedule(rank, size)));
+      CHECK(frames_of(make_schedule(key, rank, hosts)) == frames_of(barrier_schedule(rank, size)));
     }
   });
 }
@@ -232,7 +235,7 @@ BOOST_AUTO_TEST_CASE(no_frame_of_a_small_all_to_all_has_more_blocks_than_the_buf
     const std::vector<int> hosts(static_cast<std::size_t>(size));
     int most = 0;
     for (int rank = 0; rank < size; ++rank) {
-      for (const Step& step : make_schedule({.flow = Flow::all_to_all}, rank, hosts)) {
+      for (const Step& step : make_schedule({.kind = CollectiveKind::all_to_all}, rank, hosts)) {
         most = std::max(most, step.sends() ? step.blocks : 0);
       }
     }

@@ -81,7 +81,7 @@ BOOST_AUTO_TEST_CASE(a_large_body_goes_straight_to_its_place_or_is_dropped) {
     CHECK(pair.far.peek() == nullptr);
   }
   pair.near.send({object_bytes(data[1]), {}});
-  CHECK(std::ranges::equal(pair.next_frame().head, object_bytes(data[1])));
+  CHECK(std::ranges::equal(pair.next_frame().header, object_bytes(data[1])));
 }
 
 BOOST_AUTO_TEST_CASE(a_body_that_the_kernel_cannot_take_is_read_in_place_until_it_is_taken_back) {
@@ -110,7 +110,7 @@ BOOST_AUTO_TEST_CASE(frames_of_any_size_arrive_whole_when_the_kernel_is_full) {
   const std::vector<int> data = numbers(max_body_bytes / sizeof(int), 2);
   const auto frame_of = [&](std::size_t index) {
     const Bytes all = std::as_bytes(std::span(data));
-    return Frame{all.subspan(index, index % (max_head_bytes + 1)),
+    return Frame{all.subspan(index, index % (max_header_bytes + 1)),
                  all.first(index * index * 37 % (index % 3 == 0 ? all.size() : 20'000))};
   };
   for (std::size_t sent = 0, taken = 0; taken < 1500; ++taken) {
@@ -121,7 +121,7 @@ BOOST_AUTO_TEST_CASE(frames_of_any_size_arrive_whole_when_the_kernel_is_full) {
       pair.far.read_body({});
     }
     const Frame& frame = pair.next_frame();
-    CHECK(std::ranges::equal(frame.head, frame_of(taken).head) &&
+    CHECK(std::ranges::equal(frame.header, frame_of(taken).header) &&
           std::ranges::equal(frame.body, frame_of(taken).body));
     pair.far.pop();
   }
@@ -246,7 +246,7 @@ BOOST_AUTO_TEST_CASE(where_shared_memory_fails_the_network_serves) {
 BOOST_AUTO_TEST_CASE(an_interface_is_a_name_or_an_address) {
   CHECK_EQ(address_of_interface("lo"), "127.0.0.1");
   CHECK_EQ(address_of_interface("::ffff:127.0.0.1"), "127.0.0.1");
-  CHECK_EQ(to_string(Endpoint{*parse_address("[::1]"), 80}), "[::1]:80");
+  CHECK_EQ(to_string(SocketAddress{*parse_address("[::1]"), 80}), "[::1]:80");
   const ScopedVariable interface("ANTIPHON_INTERFACE", "carrier0");
   CHECK_FAILS([] { run_local(2, [](const Group&) {}, {.transport = TransportKind::tcp}); },
               invalid_argument, "ANTIPHON_INTERFACE", "carrier0", "lo (127.0.0.1)");

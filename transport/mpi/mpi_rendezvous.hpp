@@ -2,8 +2,8 @@
 
 #include <antiphon/timeout.hpp>
 
+#include "transport/bootstrap/rendezvous.hpp"
 #include "transport/mpi/session.hpp"
-#include "transport/rendezvous/rendezvous.hpp"
 
 namespace antiphon {
 

@@ -1,6 +1,6 @@
 #include "transport/mpi/mpi_transport.hpp"
 
-#include "runtime/insist.hpp"
+#include "runtime/system/insist.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -86,14 +86,14 @@ class MpiLink final : public Link {
   }
 
   void send(const Frame& frame) override {
-    const std::size_t offset = body_offset(frame.head.size());
+    const std::size_t offset = body_offset(frame.header.size());
     Packet& packet = sending_.emplace_back(common_.make_packet(offset + frame.body.size()));
-    copy_bytes(packet.memory.data(), frame.head);
+    copy_bytes(packet.memory.data(), frame.header);
     copy_bytes(packet.memory.data() + offset, frame.body);
     sending_bytes_ += packet.bytes;
     const std::scoped_lock lock(mpi::call_mutex());
     common_.succeeded(MPI_Isend(packet.memory.data(), static_cast<int>(packet.bytes), MPI_BYTE,
-                                peer_, static_cast<int>(frame.head.size()),
+                                peer_, static_cast<int>(frame.header.size()),
                                 common_.communicator->get(), &packet.request));
   }
 
@@ -119,7 +119,7 @@ class MpiLink final : public Link {
     MPI_Get_count(&status, MPI_BYTE, &count);
     const auto bytes = static_cast<std::size_t>(count);
     const auto head_bytes = static_cast<std::size_t>(status.MPI_TAG);
-    if (body_offset(head_bytes) > bytes || bytes > max_head_bytes + max_body_bytes) {
+    if (body_offset(head_bytes) > bytes || bytes > max_header_bytes + max_body_bytes) {
       common_.failed = true;
       return;
     }

@@ -1,6 +1,6 @@
 #include "transport/nccl/communicator.hpp"
 
-#include "runtime/insist.hpp"
+#include "runtime/system/insist.hpp"
 
 namespace antiphon::nccl {
 
@@ -9,7 +9,7 @@ void Communicator::set_id(const UniqueId& id) {
   id_ = id;
 }
 
-bool Communicator::launch(Flight& flight, std::shared_ptr<const Event>& last_end) noexcept try {
+bool Communicator::launch(LaunchTask& flight, std::shared_ptr<const Event>& last_end) noexcept try {
   if (is_condemned()) {
     return true;
   }
@@ -38,7 +38,7 @@ bool Communicator::launch(Flight& flight, std::shared_ptr<const Event>& last_end
   return true;
 }
 
-bool Communicator::connect(Bulletin& bulletin) {
+bool Communicator::connect(LaunchStatus& bulletin) {
   if (handle_ != nullptr) {
     return true;
   }
@@ -46,7 +46,7 @@ bool Communicator::connect(Bulletin& bulletin) {
     UniqueId id{};
     library_->check(library_->get_unique_id(&id), "ncclGetUniqueId");
     set_id(id);
-    bulletin.post([&](Bulletin::News& news) { news.id = id; });
+    bulletin.post([&](LaunchStatus::News& news) { news.id = id; });
   }
   std::unique_lock lock(mutex_);
   const std::optional<UniqueId> id = id_;
@@ -110,7 +110,7 @@ void Communicator::conclude(Airborne& latest) {
   }
   latest.flight.cargo->unload();
   latest.end = std::make_shared<const Event>(gpu_, *stream_);
-  latest.flight.bulletin->post([&](Bulletin::News& news) { news.end = latest.end; });
+  latest.flight.bulletin->post([&](LaunchStatus::News& news) { news.end = latest.end; });
 }
 
 bool Communicator::watch() noexcept try {
@@ -118,28 +118,28 @@ bool Communicator::watch() noexcept try {
     return false;
   }
   const Airborne& oldest = airborne_.front();
-  const bool has_landed = oldest.end && oldest.end->has_happened();
+  const bool has_completed = oldest.end && oldest.end->has_happened();
   // Afterwards: a kernel may end because of an error, or may never end after one.
   static_cast<void>(is_ready());
-  if (has_landed) {
+  if (has_completed) {
     const auto bulletin = oldest.flight.bulletin;
     airborne_.pop_front();
-    bulletin->post([](Bulletin::News& news) { news.has_landed = true; });
+    bulletin->post([](LaunchStatus::News& news) { news.has_completed = true; });
   }
-  return has_landed;
+  return has_completed;
 } catch (...) {
   fail(nullptr);
   return true;
 }
 
-void Communicator::fail(Bulletin* also) noexcept {
+void Communicator::fail(LaunchStatus* also) noexcept {
   condemn();
   // One is enough, since the failure of a launch is that of all on its communicator.
-  Bulletin* const bulletin = has_flights() ? airborne_.front().flight.bulletin.get() : also;
+  LaunchStatus* const bulletin = has_flights() ? airborne_.front().flight.bulletin.get() : also;
 
   if (bulletin != nullptr) {
     insist([&] {
-      bulletin->post([](Bulletin::News& news) { news.failure = std::current_exception(); });
+      bulletin->post([](LaunchStatus::News& news) { news.failure = std::current_exception(); });
     });
   }
 }

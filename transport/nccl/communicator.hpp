@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transport/nccl/flight.hpp"
+#include "transport/nccl/launch_task.hpp"
 
 #include <atomic>
 #include <deque>
@@ -25,7 +25,7 @@ class Communicator {
 
   /// Goes on with the launch of `flight`, whose cargo it takes. Returns whether that is over.
   /// On the GPU it comes after `last_end`, if there is one, and its own end takes that place.
-  [[nodiscard]] bool launch(Flight& flight, std::shared_ptr<const Event>& last_end) noexcept;
+  [[nodiscard]] bool launch(LaunchTask& flight, std::shared_ptr<const Event>& last_end) noexcept;
   /// Looks after its flights. Returns whether any has ended.
   bool watch() noexcept;
   [[nodiscard]] bool has_flights() const noexcept { return !airborne_.empty(); }
@@ -42,17 +42,17 @@ class Communicator {
 
  private:
   struct Airborne {
-    Flight flight;
+    LaunchTask flight;
     std::shared_ptr<const Event> end;  ///< Null while NCCL is still launching it.
   };
 
-  [[nodiscard]] bool connect(Bulletin& bulletin);
+  [[nodiscard]] bool connect(LaunchStatus& bulletin);
   /// Whether NCCL has done all that it was asked, as far as the host is concerned.
   [[nodiscard]] bool is_ready() const;
   void issue(const Program& program);
   [[nodiscard]] Result issue(const Call& call, Type type, Op op) const;
   void conclude(Airborne& latest);
-  void fail(Bulletin* also) noexcept;
+  void fail(LaunchStatus* also) noexcept;
 
   std::shared_ptr<const Library> library_;
   Gpu& gpu_;

@@ -1,7 +1,7 @@
 #include "transport/nccl/launcher.hpp"
 
-#include "runtime/insist.hpp"
-#include "runtime/thread.hpp"
+#include "runtime/system/insist.hpp"
+#include "runtime/system/thread.hpp"
 
 #include <algorithm>
 
@@ -19,7 +19,7 @@ Launcher::~Launcher() {
   thread_.join();
 }
 
-void Launcher::submit(std::shared_ptr<Communicator> communicator, Flight& flight) {
+void Launcher::submit(std::shared_ptr<Communicator> communicator, LaunchTask& flight) {
   {
     const std::scoped_lock lock(mutex_);
     inbox_.emplace_back() = {std::move(communicator), std::move(flight)};

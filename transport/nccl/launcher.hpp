@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/backoff.hpp"
-#include "runtime/completion_pool.hpp"
+#include "runtime/futures/completion_pool.hpp"
+#include "runtime/loop/backoff.hpp"
 #include "transport/nccl/communicator.hpp"
 
 #include <array>
@@ -24,14 +24,14 @@ class Launcher {
   ~Launcher();
 
   /// Takes `flight`, unless it throws.
-  void submit(std::shared_ptr<Communicator> communicator, Flight& flight);
+  void submit(std::shared_ptr<Communicator> communicator, LaunchTask& flight);
   /// Its flights say no more, and their cargoes are destroyed once the GPU has let go of them.
   void abort(Communicator& communicator) noexcept;
 
  private:
   struct Waiting {
     std::shared_ptr<Communicator> communicator;
-    Flight flight;
+    LaunchTask flight;
   };
 
   void run() noexcept;

@@ -2,8 +2,8 @@
 
 #include <antiphon/error.hpp>
 
-#include "runtime/settings.hpp"
-#include "runtime/shared_library.hpp"
+#include "runtime/system/settings.hpp"
+#include "runtime/system/shared_library.hpp"
 
 #include <fmt/core.h>
 

@@ -1,6 +1,6 @@
 #include "transport/shm/channel.hpp"
 
-#include "runtime/prefetch.hpp"
+#include "runtime/system/prefetch.hpp"
 
 #include <algorithm>
 #include <cassert>
@@ -31,7 +31,7 @@ constexpr unsigned as_other_end_numbers(unsigned slot) noexcept {
 }
 
 constexpr bool fits_cell(std::size_t head_bytes, std::size_t body_bytes) noexcept {
-  return body_bytes == 0 || round_up(head_bytes, 8) + body_bytes <= max_head_bytes;
+  return body_bytes == 0 || round_up(head_bytes, 8) + body_bytes <= max_header_bytes;
 }
 
 /// Where a medium body begins if the last one ended at `position`. A body never wraps around.
@@ -106,13 +106,13 @@ void Channel::fence() noexcept {
 }
 
 void Channel::write_loosely(const Frame& frame) noexcept {
-  assert(frame.head.size() <= max_head_bytes && frame.body.size() <= max_body_bytes);
+  assert(frame.header.size() <= max_header_bytes && frame.body.size() <= max_body_bytes);
   assert(fits(frame.body.size()));
   Ring::Cell& cell = outgoing_.cells[written_ % Ring::cell_count];
   positions_[written_ % Ring::cell_count] = write_position_;
   unsigned slot = 0;
-  if (fits_cell(frame.head.size(), frame.body.size())) {
-    copy_bytes(cell.contents.data() + round_up(frame.head.size(), 8), frame.body);
+  if (fits_cell(frame.header.size(), frame.body.size())) {
+    copy_bytes(cell.contents.data() + round_up(frame.header.size(), 8), frame.body);
   } else if (frame.body.size() <= max_medium_bytes) {
     copy_bytes(next_medium_body(outgoing_, write_position_, frame.body.size()), frame.body);
   } else {
@@ -124,8 +124,8 @@ void Channel::write_loosely(const Frame& frame) noexcept {
   }
   // The cell comes last and all at once: the reader is polling it, and takes its line back
   // between any two writes that are far apart.
-  copy_bytes(cell.contents.data(), frame.head);
-  cell.layout = {.head_bytes = static_cast<std::uint32_t>(frame.head.size()) & 0xFFU,
+  copy_bytes(cell.contents.data(), frame.header);
+  cell.layout = {.head_bytes = static_cast<std::uint32_t>(frame.header.size()) & 0xFFU,
                  .slot = slot & 0xFU,
                  .body_bytes = static_cast<std::uint32_t>(frame.body.size()) & 0xF'FFFFU};
   cell.stamp.store(static_cast<std::uint32_t>(++written_), std::memory_order_release);
@@ -136,8 +136,9 @@ void Channel::write_loosely(const Frame& frame) noexcept {
 void Channel::prefetch_after(const Frame& frame) const noexcept {
   const Ring::Cell& later = outgoing_.cells[(written_ + prefetch_distance) % Ring::cell_count];
   prefetch_for_writing(&later);
-  if (fits_cell(frame.head.size(), frame.body.size())) {
-    if (round_up(frame.head.size(), 8) + frame.body.size() > max_head_bytes - cache_line_bytes) {
+  if (fits_cell(frame.header.size(), frame.body.size())) {
+    if (round_up(frame.header.size(), 8) + frame.body.size() >
+        max_header_bytes - cache_line_bytes) {
       prefetch_for_writing(&later.contents.back());
     }
   } else if (frame.body.size() <= max_prefetched_bytes) {
@@ -148,9 +149,9 @@ void Channel::prefetch_after(const Frame& frame) const noexcept {
 
 void Channel::open(const Ring::Cell& cell) noexcept {
   // Whatever a faulty peer wrote, the frame stays inside the rings.
-  const std::size_t head_bytes = std::min<std::size_t>(cell.layout.head_bytes, max_head_bytes);
+  const std::size_t head_bytes = std::min<std::size_t>(cell.layout.head_bytes, max_header_bytes);
   const std::size_t body_bytes = std::min<std::size_t>(cell.layout.body_bytes, max_body_bytes);
-  frame_.head = {cell.contents.data(), head_bytes};
+  frame_.header = {cell.contents.data(), head_bytes};
   if (fits_cell(head_bytes, body_bytes)) {
     frame_.body = {cell.contents.data() + round_up(head_bytes, 8), body_bytes};
   } else if (body_bytes <= max_medium_bytes) {
@@ -182,7 +183,7 @@ bool Channel::pop() noexcept {
     }
   }
   // Frames that take only a cell are reported in batches, which leaves the writer enough of them.
-  if (++read_ % cells_per_report != 0 && fits_cell(frame_.head.size(), frame_.body.size())) {
+  if (++read_ % cells_per_report != 0 && fits_cell(frame_.header.size(), frame_.body.size())) {
     return false;
   }
   incoming_.frames_read.store(read_);

@@ -26,7 +26,7 @@ struct Ring {
   struct alignas(2 * cache_line_bytes) Cell {
     std::atomic<std::uint32_t> stamp;  ///< The frame's number, counted from 1; written last.
     Layout layout;                     ///< Written whole, since reading it would wait for the line.
-    std::array<std::byte, max_head_bytes> contents;
+    std::array<std::byte, max_header_bytes> contents;
   };
 
   // Two lines apart, since processors fetch lines in pairs.

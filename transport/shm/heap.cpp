@@ -2,7 +2,7 @@
 
 #include <antiphon/error.hpp>
 
-#include "runtime/insist.hpp"
+#include "runtime/system/insist.hpp"
 
 #include <fmt/core.h>
 
@@ -140,7 +140,7 @@ void Heap::give_back(std::size_t offset, std::size_t bytes) {
 }
 
 void Heap::deallocate(void* data) noexcept {
-  if (birthplace_.left_behind()) {
+  if (fork_guard_.is_forked_child()) {
     return;  // The file is the parent's, whose pages a forked child must not wipe.
   }
   stop_copying_for_children(data);

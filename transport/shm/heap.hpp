@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/bytes.hpp"
-#include "runtime/fork.hpp"
-#include "transport/posix.hpp"
+#include "runtime/kernels/bytes.hpp"
+#include "runtime/system/fork.hpp"
+#include "runtime/system/posix.hpp"
 
 #include <sys/types.h>
 
@@ -85,7 +85,7 @@ class Heap : public std::enable_shared_from_this<Heap> {
 
   Descriptor file_;
   Mapping header_;
-  const Birthplace birthplace_;
+  const ForkGuard fork_guard_;
   std::mutex mutex_;
   std::map<std::uintptr_t, Block> blocks_;   ///< By address.
   std::map<std::size_t, std::size_t> gaps_;  ///< Sizes by offset. The last has no end.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transport/posix.hpp"
+#include "runtime/system/posix.hpp"
 #include "transport/secret.hpp"
 
 #include <cstdint>

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "runtime/system/posix.hpp"
 #include "transport/link.hpp"
-#include "transport/posix.hpp"
 #include "transport/shm/channel.hpp"
 #include "transport/shm/heap.hpp"
 

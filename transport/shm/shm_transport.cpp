@@ -2,9 +2,9 @@
 
 #include <antiphon/error.hpp>
 
-#include "runtime/fork.hpp"
-#include "runtime/poller.hpp"
-#include "transport/rendezvous/rendezvous.hpp"
+#include "runtime/loop/poller.hpp"
+#include "runtime/system/fork.hpp"
+#include "transport/bootstrap/rendezvous.hpp"
 #include "transport/shm/local_socket.hpp"
 #include "transport/shm/shm_link.hpp"
 

@@ -1,7 +1,7 @@
 #include "transport/tcp/address.hpp"
 
-#include "runtime/settings.hpp"
-#include "transport/posix.hpp"
+#include "runtime/system/posix.hpp"
+#include "runtime/system/settings.hpp"
 
 #include <asio/ip/tcp.hpp>
 #include <fmt/core.h>
@@ -84,7 +84,7 @@ std::vector<std::string> interfaces_of_default_routes() {
 
 }  // namespace
 
-std::string to_string(const Endpoint& endpoint) {
+std::string to_string(const SocketAddress& endpoint) {
   const bool has_colons =
       endpoint.address.find(':') != std::string::npos && !endpoint.address.starts_with('[');
   return fmt::format("{}{}{}:{}", has_colons ? "[" : "", endpoint.address, has_colons ? "]" : "",

@@ -8,13 +8,13 @@
 
 namespace antiphon {
 
-struct Endpoint {
+struct SocketAddress {
   std::string address;
   int port = 0;
 };
 
 /// "10.0.0.1:80", or "[::1]:80"
-[[nodiscard]] std::string to_string(const Endpoint& endpoint);
+[[nodiscard]] std::string to_string(const SocketAddress& endpoint);
 
 /// `text` in the usual form, if it is an address and not a name. It may be in brackets.
 [[nodiscard]] std::optional<std::string> parse_address(const std::string& text);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/bytes.hpp"
-#include "transport/posix.hpp"
+#include "runtime/kernels/bytes.hpp"
+#include "runtime/system/posix.hpp"
 
 #include <array>
 #include <cstddef>

@@ -9,7 +9,7 @@
 namespace antiphon {
 namespace {
 
-constexpr std::size_t max_preamble_bytes = sizeof(FrameSizes) + max_head_bytes;
+constexpr std::size_t max_preamble_bytes = sizeof(FrameSizes) + max_header_bytes;
 /// One read takes a frame with so much body whole. At most this much of a large one is copied.
 constexpr std::size_t ahead_bytes = (16 * kibibyte) + max_preamble_bytes;
 
@@ -30,7 +30,7 @@ const Frame* FrameReader::read_on(ByteStream& stream) {
     // The next frame is likely to be large too, so only its head comes along.
     landed_ += receive(stream, body_.subspan(landed_), max_preamble_bytes);
     if (landed_ == body_.size()) {
-      frame_ = {frame_.head, body_};
+      frame_ = {frame_.header, body_};
       stage_ = stage_ == Stage::landing ? Stage::whole : Stage::between;
     }
   }
@@ -44,7 +44,7 @@ bool FrameReader::parse_head() {
     return false;
   }
   std::memcpy(&sizes, ahead.data(), sizeof sizes);
-  if (sizes.head_bytes > max_head_bytes || sizes.body_bytes > max_tcp_body_bytes) {
+  if (sizes.head_bytes > max_header_bytes || sizes.body_bytes > max_tcp_body_bytes) {
     failure_ = LinkFailure{"it sent a frame that is too large"};
   }
   if (failure_ || ahead.size() < sizeof sizes + sizes.head_bytes) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/bounce.hpp"
+#include "runtime/kernels/bounce.hpp"
 #include "transport/link.hpp"
 #include "transport/tcp/byte_stream.hpp"
 
@@ -64,7 +64,7 @@ class FrameReader {
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
 
-  std::array<std::byte, max_head_bytes> head_{};
+  std::array<std::byte, max_header_bytes> head_{};
   Frame frame_;
   Bounce own_body_;
   MutableBytes body_;

@@ -7,11 +7,11 @@
 
 namespace antiphon::tcp {
 
-std::optional<Endpoint> first_reachable(const std::vector<Endpoint>& endpoints) {
+std::optional<SocketAddress> first_reachable(const std::vector<SocketAddress>& endpoints) {
   // Time for the kernel to repeat a lost SYN twice. Two such waits fit the shortest default of the
   // launch timeout.
   constexpr std::chrono::seconds probe_limit{4};
-  for (const Endpoint& endpoint : endpoints) {
+  for (const SocketAddress& endpoint : endpoints) {
     asio::io_context io;
     Socket socket(io);
     bool is_connected = false;

@@ -9,6 +9,7 @@ namespace antiphon::tcp {
 
 /// The first of `endpoints` that accepts a connection. It blocks for a few seconds on each one that
 /// does not answer, and sends no data.
-[[nodiscard]] std::optional<Endpoint> first_reachable(const std::vector<Endpoint>& endpoints);
+[[nodiscard]] std::optional<SocketAddress> first_reachable(
+    const std::vector<SocketAddress>& endpoints);
 
 }  // namespace antiphon::tcp

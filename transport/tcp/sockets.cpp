@@ -1,6 +1,6 @@
 #include "transport/tcp/sockets.hpp"
 
-#include "runtime/fork.hpp"
+#include "runtime/system/fork.hpp"
 
 #include <asio/ip/v6_only.hpp>
 #include <asio/read.hpp>
@@ -27,15 +27,15 @@ void prepare(Socket& socket) {
   setsockopt(socket.native_handle(), IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
 }
 
-asio::ip::tcp::endpoint native(const Endpoint& endpoint) {
+asio::ip::tcp::endpoint native(const SocketAddress& endpoint) {
   return {asio::ip::make_address(endpoint.address), static_cast<std::uint16_t>(endpoint.port)};
 }
 
 }  // namespace
 
-Acceptor listen_at(const asio::any_io_executor& executor, const Endpoint& endpoint) {
+Acceptor listen_at(const asio::any_io_executor& executor, const SocketAddress& endpoint) {
   Acceptor acceptor(executor);
-  Endpoint own = endpoint;
+  SocketAddress own = endpoint;
   if (own.address.empty()) {
     asio::error_code no_ipv6;
     acceptor.open(asio::ip::tcp::v6(), no_ipv6);  // NOLINT(bugprone-unused-return-value)
@@ -74,7 +74,7 @@ bool lacks_descriptors(std::error_code error) noexcept {
          error == std::error_code(ENFILE, asio::system_category());
 }
 
-asio::awaitable<void> connect_to(Socket& socket, Endpoint endpoint) {
+asio::awaitable<void> connect_to(Socket& socket, SocketAddress endpoint) {
   socket.open(native(endpoint).protocol());
   prepare(socket);
   co_await socket.async_connect(native(endpoint), asio::use_awaitable);

@@ -20,11 +20,11 @@ using Socket = asio::ip::tcp::socket;
 using Acceptor = asio::ip::tcp::acceptor;
 
 /// An empty address means all, of both families.
-Acceptor listen_at(const asio::any_io_executor& executor, const Endpoint& endpoint);
+Acceptor listen_at(const asio::any_io_executor& executor, const SocketAddress& endpoint);
 /// Throws once the acceptor has been closed or shut down, and for want of descriptors.
 asio::awaitable<Socket> accept_next(Acceptor& acceptor);
 [[nodiscard]] bool lacks_descriptors(std::error_code error) noexcept;
-asio::awaitable<void> connect_to(Socket& socket, Endpoint endpoint);
+asio::awaitable<void> connect_to(Socket& socket, SocketAddress endpoint);
 
 asio::awaitable<std::string> read_exactly(Socket& socket, std::size_t bytes);
 asio::awaitable<void> write_all(Socket& socket, std::string bytes);

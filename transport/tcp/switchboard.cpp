@@ -1,7 +1,7 @@
 #include "transport/tcp/switchboard.hpp"
 
-#include "runtime/fork.hpp"
-#include "runtime/poller.hpp"
+#include "runtime/loop/poller.hpp"
+#include "runtime/system/fork.hpp"
 #include "transport/tcp/handshake.hpp"
 #include "transport/tcp/lobby.hpp"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/log.hpp"
+#include "runtime/system/log.hpp"
+#include "runtime/system/posix.hpp"
 #include "transport/link.hpp"
-#include "transport/posix.hpp"
 #include "transport/secret.hpp"
 #include "transport/tcp/address.hpp"
 
@@ -23,14 +23,14 @@ struct TcpListener {
 
   Descriptor socket;
   Descriptor copy;  ///< For Asio to own.
-  Endpoint endpoint;
+  SocketAddress endpoint;
 };
 
 /// What a rank needs to call the others.
 struct Directory {
   int rank = 0;
-  std::vector<Endpoint> endpoints;  ///< By peer. Those that it does not call have no address.
-  std::vector<bool> encrypted;      ///< By peer. Both ends of a link must say the same.
+  std::vector<SocketAddress> endpoints;  ///< By peer. Those that it does not call have no address.
+  std::vector<bool> encrypted;           ///< By peer. Both ends of a link must say the same.
   Credentials credentials;
   /// How long a call is tried again, if the network fails it.
   std::chrono::nanoseconds patience{};
@@ -82,7 +82,7 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
 
   const int rank_;
   TcpListener listener_;
-  const std::vector<Endpoint> endpoints_;
+  const std::vector<SocketAddress> endpoints_;
   const Credentials credentials_;
   const std::chrono::nanoseconds patience_;
   const Log log_;

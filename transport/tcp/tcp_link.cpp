@@ -1,6 +1,6 @@
 #include "transport/tcp/tcp_link.hpp"
 
-#include "runtime/insist.hpp"
+#include "runtime/system/insist.hpp"
 
 #include <sys/epoll.h>
 
@@ -39,11 +39,11 @@ void TcpLink::send(const Frame& frame) {
 
 bool TcpLink::send_in_place(const Frame& frame) {
   static_cast<void>(copy_.memory(max_tcp_body_bytes));  // Untouched, but `copy_unsent` cannot fail.
-  const FrameSizes sizes{static_cast<std::uint32_t>(frame.head.size()),
+  const FrameSizes sizes{static_cast<std::uint32_t>(frame.header.size()),
                          static_cast<std::uint32_t>(frame.body.size())};
   std::memcpy(preamble_.data(), &sizes, sizeof sizes);
-  copy_bytes(&preamble_[sizeof sizes], frame.head);
-  unsent_ = {std::span(preamble_).first(sizeof sizes + frame.head.size()), frame.body};
+  copy_bytes(&preamble_[sizeof sizes], frame.header);
+  unsent_ = {std::span(preamble_).first(sizeof sizes + frame.header.size()), frame.body};
   is_writing_large_frame_ = frame.body.size() >= large_frame_bytes;
   write();
   return !unsent_[1].empty();

@@ -73,7 +73,7 @@ class TcpLink final : public Link {
   std::optional<LinkFailure> verdict_;
 
   FrameReader reader_;
-  std::array<std::byte, sizeof(FrameSizes) + max_head_bytes> preamble_{};
+  std::array<std::byte, sizeof(FrameSizes) + max_header_bytes> preamble_{};
   std::array<Bytes, 2> unsent_;  ///< The rest of one frame: of its preamble, and of its body.
   bool is_writing_large_frame_ = false;
   /// Where the frames that the kernel may still hold end, in `ByteStream::bytes_written`. A kernel

@@ -1,6 +1,6 @@
 #include "transport/tcp/tcp_transport.hpp"
 
-#include "runtime/poller.hpp"
+#include "runtime/loop/poller.hpp"
 #include "transport/tcp/tcp_link.hpp"
 #include "transport/tcp/tls.hpp"
 

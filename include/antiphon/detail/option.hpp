@@ -31,13 +31,13 @@ class Option : public T {
     return *this;
   }
   ~Option() {
-    if (birthplace_ != this) {
+    if (fork_guard_ != this) {
       std::construct_at(static_cast<T*>(this));
     }
   }
 
  private:
-  const void* birthplace_ = this;
+  const void* fork_guard_ = this;
 };
 
 }  // namespace antiphon::detail

@@ -87,8 +87,10 @@ class ANTIPHON_API State {
 
   /// Makes the state ready and tells the listeners.
   void settle(std::exception_ptr exception) noexcept;
-  /// Makes the state ready, and leaves it to the caller to tell the listeners.
-  [[nodiscard]] Listeners publish(std::exception_ptr exception) noexcept;
+  /// The first half of `settle`: makes the state ready. Returns whether it has listeners, in which
+  /// case the caller must go on to call `notify_listeners`.
+  [[nodiscard]] bool publish(std::exception_ptr exception) noexcept;
+  void notify_listeners() noexcept;
 
   /// Returns false, and does nothing, if the state is ready already.
   [[nodiscard]] bool subscribe(std::shared_ptr<Listener> listener);

@@ -2,7 +2,7 @@
 
 #include <antiphon/error.hpp>
 
-#include "actors/gpu/gpus.hpp"
+#include "runtime/kernels/gpus.hpp"
 #include "tests/gpu/emulator/device.hpp"
 #include "tests/gpu/emulator/kernels.hpp"
 #include "tests/gpu/emulator/violation.hpp"

@@ -1,6 +1,6 @@
 #include "tests/gpu/emulator/kernels.hpp"
 
-#include "actors/kernels/portable/kernels.hpp"
+#include "runtime/kernels/portable/kernels.hpp"
 #include "tests/gpu/emulator/device.hpp"
 
 #include <algorithm>

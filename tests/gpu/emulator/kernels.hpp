@@ -1,7 +1,7 @@
 #pragma once
 
-#include "actors/kernels/gpu_kernels.hpp"
-#include "runtime/gpu.hpp"
+#include "runtime/kernels/gpu.hpp"
+#include "runtime/kernels/gpu_kernels.hpp"
 
 #include <memory>
 

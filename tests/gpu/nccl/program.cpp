@@ -1,6 +1,6 @@
 #include "tests/gpu/nccl/program.hpp"
 
-#include "runtime/bytes.hpp"
+#include "runtime/kernels/bytes.hpp"
 #include "tests/gpu/emulator/violation.hpp"
 
 #include <fmt/core.h>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tests/gpu/nccl/arithmetic.hpp"
-#include "transport/nccl/flight.hpp"
+#include "transport/nccl/launch_task.hpp"
 
 namespace test::stand_in {
 

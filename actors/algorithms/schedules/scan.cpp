@@ -1,0 +1,101 @@
+#include "actors/algorithms/schedules/scan.hpp"
+
+#include "actors/algorithms/schedules/tree.hpp"
+
+#include <optional>
+#include <utility>
+
+namespace antiphon {
+namespace {
+
+class ScanBuilder {
+ public:
+  ScanBuilder(int rank, int size, bool premultiply, bool inclusive)
+      : rank_(rank), size_(size), premultiply_(premultiply) {
+    if (premultiply) {
+      total_ = multiplied;
+      steps_.push_back(Step::local(Action::prepare, {Space::input}, total_));
+    }
+    prefix_ = inclusive ? std::optional(total_) : std::nullopt;
+  }
+
+  void add(const Round& round) {
+    // Nobody comes after the last block, so nobody needs its total.
+    const bool keeps_total = block_of(rank_, round.level + 1, size_).last < size_;
+    for (const int peer : round.to) {
+      steps_.push_back(peer > rank_ || keeps_total ? Step::send(peer, total_)
+                                                   : Step{Action::signal, peer});
+    }
+    const int peer = round.from;
+    const Space form = round.level > 0 || premultiply_ ? Space::partial : Space::spare;
+    if (peer > rank_) {
+      steps_.push_back(keeps_total ? Step::reduce(peer, total_, form, own_total)
+                                   : Step{Action::await, peer});
+    } else if (prefix_ && !keeps_total) {
+      extend_prefix(Step::reduce(peer, *prefix_, form, own_prefix));
+    } else {
+      const Place theirs{form, prefix_ ? 2 : 1};
+      steps_.push_back(Step::receive(peer, theirs));
+      if (prefix_) {
+        extend_prefix(Step::combine(*prefix_, theirs, own_prefix));
+      } else {
+        prefix_ = theirs;
+      }
+      if (keeps_total) {
+        steps_.push_back(Step::combine(total_, theirs, own_total).with_other_first(true));
+      }
+    }
+    total_ = own_total;
+  }
+
+  Schedule take() {
+    if (!prefix_) {
+      steps_.push_back(Step::local(Action::fill, {}, {Space::output}));
+    } else if (!steps_.empty() && steps_.back().other_first && steps_.back().to == own_prefix) {
+      steps_.back().to = {Space::output};
+    } else if (!steps_.empty() && steps_.back().action == Action::receive) {
+      steps_.back().action = Action::adopt;
+      steps_.back().to = {Space::output};
+    } else {
+      steps_.push_back(Step::local(Action::finish, *prefix_, {Space::output}));
+    }
+    return std::move(steps_);
+  }
+
+ private:
+  static constexpr Place own_total{Space::partial, 0};
+  static constexpr Place own_prefix{Space::partial, 1};
+  static constexpr Place multiplied{Space::partial, 3};
+
+  void extend_prefix(const Step& step) {
+    steps_.push_back(step.with_other_first(true));
+    prefix_ = own_prefix;
+  }
+
+  int rank_;
+  int size_;
+  bool premultiply_;
+  Place total_{Space::input};
+  std::optional<Place> prefix_;
+  Schedule steps_;
+};
+
+}  // namespace
+
+Schedule doubling_scan(int rank, int size, bool premultiply, bool inclusive) {
+  ScanBuilder builder(rank, size, premultiply, inclusive);
+  for (const Round& round : doubling_rounds(rank, size)) {
+    builder.add(round);
+  }
+  return builder.take();
+}
+
+Schedule pruned_scan(int rank, int size, bool premultiply, bool inclusive) {
+  Schedule steps = doubling_scan(rank, size, premultiply, inclusive);
+  std::erase_if(steps, [](const Step& step) {
+    return step.action == Action::signal || step.action == Action::await;
+  });
+  return steps;
+}
+
+}  // namespace antiphon

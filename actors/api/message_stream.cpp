@@ -1,0 +1,21 @@
+#include "actors/api/stream_state.hpp"
+
+#include <utility>
+
+namespace antiphon {
+
+using detail::StreamState;
+
+MessageStream Group::recv_stream(const SourceFilter& from, TagFilter tag,
+                                 const CallOptions& options) const {
+  return MessageStream(std::make_shared<StreamState>(*this, from, tag, options));
+}
+
+MessageStream::MessageStream(std::shared_ptr<StreamState> inflow) noexcept
+    : state_(std::move(inflow)) {}
+
+Future<std::optional<Message>> MessageStream::next() const { return state_->next(); }
+
+void MessageStream::stop() const { state_->stop(); }
+
+}  // namespace antiphon

@@ -1,0 +1,126 @@
+#include <antiphon/group.hpp>
+#include <antiphon/promise.hpp>
+
+#include "actors/api/arguments.hpp"
+#include "actors/api/call.hpp"
+#include "actors/api/negotiation.hpp"
+#include "actors/api/operands.hpp"
+
+#include <utility>
+
+// The collectives that only move data.
+
+namespace antiphon {
+namespace {
+
+template <class Fill>
+Future<void> start_movement(const Group& group, CollectiveKind kind, const CallOptions& options,
+                            Fill fill) {
+  return detail::Call::collective(group, kind, Signature::Variant::plain, options, fill);
+}
+
+/// A gather or a scatter: every rank has `own`, and the root has `all`.
+Future<void> start_rooted(const Group& group, CollectiveKind kind, const ConstBuffer& own,
+                          const ConstBlocks& all, int root, const CallOptions& options) {
+  return start_movement(group, kind, options, [&](CollectiveOperation& collective) {
+    const bool gathers = kind == CollectiveKind::gather;
+    const char* const own_name = gathers ? "input" : "output";
+    const char* const all_name = gathers ? "output" : "input";
+    set_root(collective, root);
+    const Operand part = undivided(collective, own_name, own);
+    Divided whole{{{}, Partition(own.count(), group.size())}, own.type()};
+    if (group.rank() == root) {
+      whole = divided(collective, all_name, all, group.size());
+      check_own_block(own_name, own, all_name, whole, root);
+      if (gathers) {
+        check_writable(all_name, whole.memory);
+      }
+    }
+    gathers ? set_operands(collective, own.type(), whole, part)
+            : set_operands(collective, own.type(), part, whole);
+    if (all.form() != BlockForm::even) {
+      negotiate_with_root(collective);
+    }
+  });
+}
+
+}  // namespace
+
+Future<void> Group::refuse(const Error& error) const {
+  const auto turn =
+      detail::Call::collective(*this, CollectiveKind::barrier, Signature::Variant::plain, {},
+                               [&](CollectiveOperation&) { throw error; });
+  detail::Access::state(turn)->mark_observed();
+  return make_failed_future(error);
+}
+
+Future<void> Group::barrier(const CallOptions& options) const {
+  return start_movement(*this, CollectiveKind::barrier, options, [](CollectiveOperation&) {});
+}
+
+Future<void> Group::broadcast(const Buffer& data, int root, const CallOptions& options) const {
+  return start_movement(*this, CollectiveKind::broadcast, options,
+                        [&](CollectiveOperation& collective) {
+                          const Operand operand = undivided(collective, "data", data);
+                          set_root(collective, root);
+                          set_operands(collective, data.type(), operand, operand);
+                        });
+}
+
+Future<void> Group::all_gather(const Blocks& output, const ConstBuffer& input,
+                               const CallOptions& options) const {
+  return start_movement(
+      *this, CollectiveKind::all_gather, options, [&](CollectiveOperation& collective) {
+        const Divided all = divided(collective, "output", output, size());
+        check_writable("output", all.memory);
+        set_operands(collective, all.type, all, undivided(collective, "input", input));
+        check_own_block("input", input, "output", all, rank());
+      });
+}
+
+Future<void> Group::all_gather(const Blocks& data, const CallOptions& options) const {
+  return start_movement(*this, CollectiveKind::all_gather, options,
+                        [&](CollectiveOperation& collective) {
+                          const Divided all = divided(collective, "data", data, size());
+                          check_writable("data", all.memory);
+                          set_operands(collective, all.type, all,
+                                       {all.block(rank()), Partition(all.blocks.count(rank()))});
+                        });
+}
+
+Future<void> Group::gather(const Blocks& output, const ConstBuffer& input, int root,
+                           const CallOptions& options) const {
+  return start_rooted(*this, CollectiveKind::gather, input, output, root, options);
+}
+
+Future<void> Group::scatter(const Buffer& output, const ConstBlocks& input, int root,
+                            const CallOptions& options) const {
+  return start_rooted(*this, CollectiveKind::scatter, output, input, root, options);
+}
+
+Future<void> Group::all_to_all(const Blocks& output, const ConstBlocks& input,
+                               const CallOptions& options) const {
+  return start_movement(
+      *this, CollectiveKind::all_to_all, options, [&](CollectiveOperation& collective) {
+        const Divided to = divided(collective, "output", output, size());
+        const Divided from = divided(collective, "input", input, size());
+        check_writable("output", to.memory);
+        const bool in_place = collective.operands.in_place =
+            check_same_or_apart(to.memory, from.memory);
+        for (int block = 0; block < size(); ++block) {
+          const Shape expected{to.blocks.count(block), to.type};
+          const Shape sent{from.blocks.count(block), from.type};
+          if (expected != sent && (in_place || block == rank())) {
+            refuse_argument("block {} of `output` is {}, but that of `input` is {}, and {}", block,
+                            to_string(expected), to_string(sent),
+                            in_place ? "the call is in place" : "it is this rank's own");
+          }
+        }
+        set_operands(collective, from.type, to, from);
+        if (output.form() != BlockForm::even || input.form() != BlockForm::even) {
+          negotiate_pairwise(collective);
+        }
+      });
+}
+
+}  // namespace antiphon

@@ -1,0 +1,86 @@
+#include "actors/api/negotiation.hpp"
+
+#include "actors/api/operands.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace antiphon {
+namespace {
+
+using Numbers = std::vector<std::size_t>;
+
+/// Has the ranks exchange numbers first, and `settle(operands, received)` complete the operands.
+template <class Settle>
+void exchange_first(CollectiveOperation& collective, CollectiveKind kind, Numbers own,
+                    std::size_t per_rank, Settle settle) {
+  struct Exchange {
+    Numbers own;
+    Numbers received;
+    Operands data;
+  };
+  const int size = collective.team->size();
+  const auto exchange = std::make_shared<Exchange>(
+      Exchange{std::move(own), Numbers(per_rank * static_cast<std::size_t>(size)),
+               std::move(collective.operands)});
+  collective.signature.variant = Signature::Variant::negotiated;
+  collective.signature.shape.count = collective.signature.digest = 0;
+  collective.operands = internal_operands(kind, exchange->own, exchange->received, size);
+  collective.sequel = [exchange, settle](CollectiveOperation& next) {
+    next.operands = std::move(exchange->data);
+    next.operands.uneven = true;
+    settle(next.operands, exchange->received);
+    return true;
+  };
+}
+
+[[noreturn]] void disagree(bool receives, std::size_t own, int rank, std::size_t theirs) {
+  throw failure(
+      ErrorCode::mismatch,
+      fmt::format("`{}` has the count {} for rank {}, but that rank {} {}",
+                  receives ? "output" : "input", own, rank, receives ? "sends" : "expects", theirs),
+      {rank});
+}
+
+}  // namespace
+
+void negotiate_with_root(CollectiveOperation& collective) {
+  const bool gathers = collective.operands.kind == CollectiveKind::gather;
+  const bool is_root = collective.team->rank() == collective.operands.root;
+  const Operand& part = gathers ? collective.operands.input : collective.operands.output;
+  exchange_first(collective, CollectiveKind::all_gather, {part.blocks.total()}, 1,
+                 [=](Operands& operands, const Numbers& counts) {
+                   Partition& blocks = (gathers ? operands.output : operands.input).blocks;
+                   for (int rank = 0; const std::size_t count : counts) {
+                     if (is_root && count != blocks.count(rank)) {
+                       disagree(gathers, blocks.count(rank), rank, count);
+                     }
+                     ++rank;
+                   }
+                   blocks = Partition(counts);
+                   operands.largest_block = blocks.largest();
+                 });
+}
+
+void negotiate_pairwise(CollectiveOperation& collective) {
+  const Partition& sent = collective.operands.input.blocks;
+  Numbers own;
+  for (int rank = 0; rank < sent.blocks(); ++rank) {
+    own.insert(own.end(), {sent.count(rank), sent.largest()});
+  }
+  exchange_first(collective, CollectiveKind::all_to_all, std::move(own), 2,
+                 [](Operands& operands, const Numbers& received) {
+                   const Partition& expected = operands.output.blocks;
+                   auto next = received.begin();
+                   for (int rank = 0; rank < expected.blocks(); ++rank, next += 2) {
+                     if (next[0] != expected.count(rank)) {
+                       disagree(/*receives=*/true, expected.count(rank), rank, next[0]);
+                     }
+                     operands.largest_block = std::max(operands.largest_block, next[1]);
+                   }
+                 });
+}
+
+}  // namespace antiphon

@@ -1,0 +1,100 @@
+#include <antiphon/group.hpp>
+
+#include "actors/api/arguments.hpp"
+#include "actors/api/call.hpp"
+#include "actors/api/operands.hpp"
+
+#include <utility>
+
+namespace antiphon {
+namespace {
+
+void set_alike_operands(CollectiveOperation& collective, const Buffer& output,
+                        const ConstBuffer& input) {
+  if (ConstBuffer(output) == input) {
+    const Operand data = undivided(collective, "data", input);
+    collective.operands.in_place = true;
+    set_operands(collective, input.type(), data, data);
+    return;
+  }
+  set_operands(collective, input.type(), undivided(collective, "output", output),
+               undivided(collective, "input", input));
+  if (output.type() != input.type() || output.count() != input.count()) {
+    refuse_argument("`output` is {}, but `input` is {}", shape_text(output), shape_text(input));
+  }
+  Operands& operands = collective.operands;
+  operands.in_place = check_same_or_apart(operands.output.memory, operands.input.memory);
+}
+
+template <class Fill>
+Future<void> start_reduction(const Group& group, CollectiveKind kind, const ReduceOp& op,
+                             const CallOptions& options, Fill fill) {
+  return detail::Call::collective(group, kind, Signature::Variant::plain, options,
+                                  [&](CollectiveOperation& collective) {
+                                    fill(collective);
+                                    set_reduction(collective, op);
+                                  });
+}
+
+Future<void> reduce_elementwise(const Group& group, CollectiveKind kind, const Buffer& output,
+                                const ConstBuffer& input, const ReduceOp& op,
+                                const CallOptions& options) {
+  return start_reduction(group, kind, op, options, [&](CollectiveOperation& collective) {
+    set_alike_operands(collective, output, input);
+  });
+}
+
+}  // namespace
+
+Future<void> Group::all_reduce_into(const Buffer& output, const ConstBuffer& input,
+                                    const ReduceOp& op, const CallOptions& options) const {
+  return reduce_elementwise(*this, CollectiveKind::all_reduce, output, input, op, options);
+}
+
+Future<void> Group::scan_into(const Buffer& output, const ConstBuffer& input, const ReduceOp& op,
+                              const CallOptions& options) const {
+  return reduce_elementwise(*this, CollectiveKind::scan, output, input, op, options);
+}
+
+Future<void> Group::exclusive_scan_into(const Buffer& output, const ConstBuffer& input,
+                                        const ReduceOp& op, const CallOptions& options) const {
+  return reduce_elementwise(*this, CollectiveKind::exclusive_scan, output, input, op, options);
+}
+
+Future<void> Group::reduce(const Buffer& output, const ConstBuffer& input, int root,
+                           const ReduceOp& op, const CallOptions& options) const {
+  return start_reduction(
+      *this, CollectiveKind::reduce, op, options, [&](CollectiveOperation& collective) {
+        set_root(collective, root);
+        if (rank() == root) {
+          set_alike_operands(collective, output, input);
+        } else {
+          set_operands(
+              collective, input.type(), {{}, Partition(input.count())},
+              undivided(collective, ConstBuffer(output) == input ? "data" : "input", input));
+        }
+      });
+}
+
+Future<void> Group::reduce_scatter(const Buffer& output, const ConstBlocks& input,
+                                   const ReduceOp& op, const CallOptions& options) const {
+  return start_reduction(
+      *this, CollectiveKind::reduce_scatter, op, options, [&](CollectiveOperation& collective) {
+        const Divided all = divided(collective, "input", input, size());
+        set_operands(collective, all.type, undivided(collective, "output", output), all);
+        check_own_block("output", output, "input", all, rank());
+      });
+}
+
+Future<void> Group::reduce_scatter(const Blocks& data, const ReduceOp& op,
+                                   const CallOptions& options) const {
+  return start_reduction(
+      *this, CollectiveKind::reduce_scatter, op, options, [&](CollectiveOperation& collective) {
+        const Divided all = divided(collective, "data", data, size());
+        check_writable("data", all.memory);
+        set_operands(collective, all.type, {all.block(rank()), Partition(all.blocks.count(rank()))},
+                     all);
+      });
+}
+
+}  // namespace antiphon

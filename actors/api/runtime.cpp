@@ -1,0 +1,96 @@
+#include <antiphon/runtime.hpp>
+
+#include "actors/api/arguments.hpp"
+#include "actors/api/runtime_state.hpp"
+#include "runtime/futures/live_runtimes.hpp"
+
+#include <fmt/core.h>
+
+#include <mutex>
+#include <utility>
+
+namespace antiphon {
+
+Runtime::Runtime(std::shared_ptr<detail::RuntimeState> engine) noexcept
+    : runtime_(std::move(engine)) {
+  static std::once_flag once;
+  std::call_once(once, watch_exit_status);
+  insist([this] { add_live_runtime(runtime_); });
+  set_last_log_settings(runtime_->world()->rank(), runtime_->settings().log_level);
+}
+
+Runtime& Runtime::operator=(Runtime&& other) noexcept {
+  Runtime taken = std::move(other);
+  std::swap(runtime_, taken.runtime_);
+  return *this;
+}
+
+Runtime::~Runtime() { shutdown(); }
+
+const std::shared_ptr<detail::RuntimeState>& Runtime::engine() const {
+  if (!runtime_) {
+    detail::throw_misuse("Runtime", "it has been moved from");
+  }
+  return runtime_;
+}
+
+Group Runtime::world() const {
+  // Again, since the destructor of a static runtime runs before a handler from its constructor.
+  static std::once_flag once;
+  std::call_once(once, watch_exit_status);
+  return Group(engine());
+}
+
+std::shared_ptr<void> Runtime::allocate_bytes(std::size_t count, std::size_t size) const {
+  return named("allocate", [&] {
+    std::size_t bytes = 0;
+    if (__builtin_mul_overflow(count, size, &bytes)) {
+      throw failure(ErrorCode::resource_exhausted,
+                    fmt::format("`count` is {}, which is larger than any memory", count));
+    }
+    return engine()->allocate(bytes);
+  });
+}
+
+std::string_view Runtime::transport_to(int rank) const {
+  named("transport_to", [&] { check_rank("rank", rank, engine()->world()->size()); });
+  return engine()->transport_to(rank);
+}
+
+std::string Runtime::transport_reason(int rank) const {
+  named("transport_reason", [&] { check_rank("rank", rank, engine()->world()->size()); });
+  return engine()->transport_reason(rank);
+}
+
+Counters Runtime::counters() const { return engine()->counters(); }
+
+std::vector<OperationRecord> Runtime::flight_record() const { return engine()->flight_record(); }
+
+void Runtime::shutdown() noexcept {
+  if (runtime_) {
+    shutdown(runtime_->settings().shutdown_timeout);
+  }
+}
+
+void Runtime::shutdown(Timeout timeout) noexcept {
+  if (runtime_) {
+    const bool has_failed =
+        std::uncaught_exceptions() > exceptions_at_launch_ || is_exiting_with_failure();
+    runtime_->shutdown(timeout,
+                       has_failed ? ShutdownReason::program_failed : ShutdownReason::normal);
+  }
+}
+
+void Runtime::shutdown_as_failed() noexcept {
+  if (runtime_) {
+    shutdown_as_failed(runtime_->settings().shutdown_timeout);
+  }
+}
+
+void Runtime::shutdown_as_failed(Timeout timeout) noexcept {
+  if (runtime_) {
+    runtime_->shutdown(timeout, ShutdownReason::program_failed);
+  }
+}
+
+}  // namespace antiphon

@@ -1,0 +1,101 @@
+// The hooks that round to 16 bits.
+
+#include <antiphon/coroutine.hpp>
+#include <antiphon/hooks.hpp>
+
+#include "actors/training/hooks/feedback.hpp"
+#include "runtime/kernels/hook_kernels.hpp"
+
+#include <fmt/core.h>
+
+#include <optional>
+
+namespace antiphon {
+namespace {
+
+struct HalvesState final : HookState {
+  void serialize(Archive& archive) override {
+    archive(feedback);
+    if (inner) {
+      archive(*inner);
+    }
+  }
+
+  Feedback feedback{1};  // A rounding error needs no headroom.
+  DeviceArray rounded;
+  std::unique_ptr<HookState> inner;
+};
+
+class HalvesHook final : public CommHook {
+ public:
+  HalvesHook(DataType type, std::optional<Hook> inner) noexcept
+      : type_(type), inner_(std::move(inner)) {}
+
+  Future<void> run(GradBucket bucket) const override {
+    HalvesState& own = state(bucket);
+    const Feedback::Floats floats = own.feedback.open(bucket);
+    const Buffer rounded = own.rounded.like(bucket.buffer(), type_);
+    // Dividing first lets a gradient through that is too great for f16, if its share of the mean is
+    // not.
+    kernels_for(rounded).round_with_feedback(rounded, floats.error, floats.gradient,
+                                             inner_ ? 1 : bucket.group().size());
+    const Future<void> averaged =
+        inner_ ? (*inner_)->run(inner_view(bucket)) : bucket.group().all_reduce(rounded);
+    co_await averaged;
+    kernels::cast(floats.gradient, rounded);
+    own.feedback.close(bucket.buffer());
+  }
+
+  Future<void> after_update(GradBucket bucket) const override {
+    return inner_ ? (*inner_)->after_update(inner_view(bucket)) : CommHook::after_update(bucket);
+  }
+
+  Future<void> before_broadcast(GradBucket bucket) const override {
+    return inner_ ? (*inner_)->before_broadcast(inner_view(bucket))
+                  : CommHook::before_broadcast(bucket);
+  }
+
+  bool has_local_weights(const GradBucket& bucket) const override {
+    return inner_ && (*inner_)->has_local_weights(inner_view(bucket));
+  }
+
+  void on_overflow(const GradBucket& bucket) const override {
+    state(bucket).feedback.forget();
+    if (inner_) {
+      (*inner_)->on_overflow(inner_view(bucket));
+    }
+  }
+
+  std::string name() const override {
+    return inner_ ? fmt::format("{}({})", to_string(type_), (*inner_)->name())
+                  : std::string(to_string(type_));
+  }
+
+  std::unique_ptr<HookState> make_state() const override {
+    auto own = std::make_unique<HalvesState>();
+    own->inner = inner_ ? (*inner_)->make_state() : nullptr;
+    return own;
+  }
+
+ private:
+  static HalvesState& state(const GradBucket& bucket) {
+    return detail::state_of<HalvesState>(bucket);
+  }
+
+  [[nodiscard]] GradBucket inner_view(const GradBucket& bucket) const {
+    HalvesState& own = state(bucket);
+    return bucket.with(own.rounded.like(bucket.buffer(), type_), own.inner.get());
+  }
+
+  DataType type_;
+  std::optional<Hook> inner_;
+};
+
+}  // namespace
+
+Hook hooks::f16() { return HalvesHook(DataType::f16, std::nullopt); }
+Hook hooks::bf16() { return HalvesHook(DataType::bf16, std::nullopt); }
+Hook hooks::f16(Hook inner) { return HalvesHook(DataType::f16, std::move(inner)); }
+Hook hooks::bf16(Hook inner) { return HalvesHook(DataType::bf16, std::move(inner)); }
+
+}  // namespace antiphon

@@ -1,0 +1,133 @@
+#include "actors/training/reducer/layout.hpp"
+
+#include "runtime/kernels/bytes.hpp"
+#include "runtime/kernels/hook_kernels.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+namespace antiphon {
+namespace {
+
+constexpr const char* creating = "GradientReducer::create";
+
+[[noreturn]] void refuse_parameter(const std::string& reason) {
+  throw Error(ErrorCode::invalid_argument, creating, reason);
+}
+
+bool has_count(std::span<const std::size_t> shape, std::size_t count) noexcept {
+  std::size_t product = 1;
+  bool overflows = false;
+  for (const std::size_t size : shape) {
+    overflows = __builtin_mul_overflow(product, size, &product) || overflows;
+  }
+  return !overflows && product == count;
+}
+
+}  // namespace
+
+Layout::Layout(std::vector<Parameter> parameters, const ReducerOptions& options)
+    : parameters_(std::move(parameters)), bucket_of_(parameters_.size()) {
+  for (std::size_t index = 0; index < parameters_.size(); ++index) {
+    check(index);
+  }
+  check_overlaps();
+  fill_buckets(options);
+}
+
+void Layout::check(std::size_t index) {
+  Parameter& parameter = parameters_[index];
+  const std::size_t count = parameter.weights.count();
+  check_floats(creating, title_of(index), parameter.weights);
+  if (parameter.shape.empty()) {
+    parameter.shape = {count};
+  }
+  if (!has_count(parameter.shape, count)) {
+    refuse_parameter(fmt::format("{} has the shape [{}], but {} weights", title_of(index),
+                                 fmt::join(parameter.shape, ", "), count));
+  }
+  if (parameter.gradient) {
+    check_floats(creating, "the gradient of " + title_of(index), *parameter.gradient);
+    if (parameter.gradient->count() != count) {
+      refuse_parameter(fmt::format("{} has {} weights, but a gradient of {}", title_of(index),
+                                   count, parameter.gradient->count()));
+    }
+  }
+}
+
+void Layout::check_overlaps() const {
+  std::vector<std::pair<Bytes, std::size_t>> extents;
+  for (std::size_t index = 0; const Parameter& parameter : parameters_) {
+    extents.emplace_back(bytes_of(parameter.weights), index);
+    extents.emplace_back(bytes_of(parameter.gradient.value_or(Buffer())), index++);
+  }
+  std::erase_if(extents, [](const auto& extent) { return extent.first.empty(); });
+  std::ranges::sort(extents, {}, [](const auto& extent) {
+    return std::pair(address_of(extent.first), extent.second);
+  });
+  const auto first = std::ranges::adjacent_find(
+      extents, [](const auto& a, const auto& b) { return overlap(a.first, b.first); });
+  if (first != extents.end()) {
+    refuse_parameter(fmt::format("the buffers of {} and {} overlap; list a shared tensor once",
+                                 title_of(first->second), title_of(std::next(first)->second)));
+  }
+}
+
+void Layout::fill_buckets(const ReducerOptions& options) {
+  struct Open {
+    ElementType type;
+    Device device;
+    std::size_t bucket;
+    std::size_t bytes = 0;
+  };
+  std::vector<Open> open;
+  for (std::size_t index = parameters_.size(); index-- > 0;) {
+    const Buffer& gradient = gradient_model(parameters_[index]);
+    auto place = std::ranges::find_if(open, [&](const Open& each) {
+      return each.type == gradient.type() && each.device == gradient.device();
+    });
+    if (place == open.end()) {
+      place = open.insert(place, {gradient.type(), gradient.device(), buckets_.size()});
+      buckets_.emplace_back();
+    }
+    buckets_[place->bucket].push_back(index);
+    bucket_of_[index] = place->bucket;
+    place->bytes += gradient.size_bytes();
+    if (place->bytes >= (place->bucket == 0 ? options.first_bucket_bytes : options.bucket_bytes)) {
+      open.erase(place);
+    }
+  }
+}
+
+std::string Layout::title_of(std::size_t parameter) const {
+  return fmt::format("parameter {} (\"{}\")", parameter, parameters_[parameter].name);
+}
+
+std::string Layout::description() const {
+  // The shapes come first, since they explain a difference in the buckets.
+  std::string shapes;
+  std::string places;
+  for (std::size_t index = 0; const Parameter& parameter : parameters_) {
+    shapes += fmt::format("{} as {}[{}]\n", title_of(index), to_string(parameter.weights.type()),
+                          fmt::join(parameter.shape, ", "));
+    places += fmt::format("gradient {} in bucket {}, of {}\n", index, bucket_of_[index],
+                          to_string(gradient_model(parameter).type()));
+    ++index;
+  }
+  return fmt::format("{} parameters\n{}{}", parameters_.size(), shapes, places);
+}
+
+std::pair<std::string_view, std::string_view> first_difference(std::string_view a,
+                                                               std::string_view b) {
+  const auto same = static_cast<std::size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
+  const std::size_t start = a.substr(0, same).rfind('\n') + 1;
+  const auto line_of = [start](std::string_view text) {
+    text.remove_prefix(start);
+    return text.empty() ? "nothing more" : text.substr(0, text.find('\n'));
+  };
+  return {line_of(a), line_of(b)};
+}
+
+}  // namespace antiphon

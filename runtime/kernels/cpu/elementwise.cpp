@@ -1,0 +1,175 @@
+#include "runtime/kernels/cpu/elementwise.hpp"
+
+#include "runtime/kernels/bytes.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/kernels/cpu/elementwise.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+#include <hwy/highway.h>
+
+#include "runtime/kernels/cpu/transform-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace antiphon::HWY_NAMESPACE {
+namespace {
+
+template <class Lane>
+struct Times {
+  Lane factor;
+
+  template <class V>
+  HWY_INLINE V operator()(V a, V /*b*/) const {
+    return hn::Mul(a, hn::Set(hn::DFromV<V>(), factor));
+  }
+};
+
+template <class Lane>
+struct PlusTimes {
+  Lane factor;
+
+  template <class V>
+  HWY_INLINE V operator()(V a, V b) const {
+    return hn::Add(a, hn::Mul(b, hn::Set(hn::DFromV<V>(), factor)));
+  }
+};
+
+template <class Out, class In>
+void cast_as(void* output, const void* input, std::size_t count, double factor) {
+  using Lane = typename Out::Lane;
+  constexpr std::size_t out_bytes = sizeof(typename Out::Stored);
+  constexpr std::size_t in_bytes = sizeof(typename In::Stored);
+  auto* to = static_cast<std::byte*>(output);
+  const auto* from = static_cast<const std::byte*>(input);
+  // The wider side is aligned first, and a plain conversion does not multiply. Within a core's
+  // cache, that is what keeps up with a copy (`antiphon-bench --scenarios conversion`).
+  const auto wider = reinterpret_cast<std::uintptr_t>(in_bytes > out_bytes ? input : output);
+  const std::size_t head =
+      std::min(count, (0 - wider) % cache_line_bytes / std::max(in_bytes, out_bytes));
+  for (const std::size_t part : {head, count - head}) {
+    factor == 1
+        ? transform<Out, In, In>(to, from, from, part, Same())
+        : transform<Out, In, In>(to, from, from, part, Times<Lane>{static_cast<Lane>(factor)});
+    to += part * out_bytes;
+    from += part * in_bytes;
+  }
+}
+
+/// Between two types that are not f64.
+template <class Out>
+auto caster_from(DataType input) {
+  return input == DataType::f32   ? cast_as<Out, Plain<float>>
+         : input == DataType::f16 ? cast_as<Out, F16>
+                                  : cast_as<Out, Bf16>;
+}
+auto caster(DataType output, DataType input) {
+  return output == DataType::f32   ? caster_from<Plain<float>>(input)
+         : output == DataType::f16 ? caster_from<F16>(input)
+                                   : caster_from<Bf16>(input);
+}
+
+/// Between f64 and another type, by way of f32.
+void cast_in_stages(const Buffer& output, const ConstBuffer& input, double factor) {
+  std::array<float, 1024> stage;  // NOLINT(*-member-init)
+  for (std::size_t done = 0; done < input.count(); done += stage.size()) {
+    const std::size_t count = std::min(stage.size(), input.count() - done);
+    void* const to = static_cast<std::byte*>(output.data()) + (done * output.type().size());
+    const void* const from =
+        static_cast<const std::byte*>(input.data()) + (done * input.type().size());
+    if (input.type() == DataType::f64) {
+      for (std::size_t index = 0; index < count; ++index) {
+        stage[index] = static_cast<float>(static_cast<const double*>(from)[index] * factor);
+      }
+      caster(output.type().data_type(), DataType::f32)(to, stage.data(), count, 1);
+    } else {
+      caster(DataType::f32, input.type().data_type())(stage.data(), from, count, 1);
+      std::copy_n(stage.data(), count, static_cast<double*>(to));
+      cast_as<Plain<double>, Plain<double>>(to, to, count, factor);
+    }
+  }
+}
+
+void cast(const Buffer& output, const ConstBuffer& input, double factor) {
+  const DataType to = output.type().data_type();
+  const DataType from = input.type().data_type();
+  if (to != DataType::f64 && from != DataType::f64) {
+    caster(to, from)(output.data(), input.data(), input.count(), factor);
+  } else if (to == from) {
+    cast_as<Plain<double>, Plain<double>>(output.data(), input.data(), input.count(), factor);
+  } else {
+    cast_in_stages(output, input, factor);
+  }
+}
+
+template <class Format>
+void add_as(const Buffer& sum, const ConstBuffer& term, double factor) {
+  using Lane = typename Format::Lane;
+  auto* const total = static_cast<std::byte*>(sum.data());
+  transform<Format, Format, Format>(total, total, static_cast<const std::byte*>(term.data()),
+                                    sum.count(), PlusTimes<Lane>{static_cast<Lane>(factor)});
+}
+
+void add(const Buffer& sum, const ConstBuffer& term, double factor) {
+  switch (sum.type().data_type()) {
+    case DataType::f16: return add_as<F16>(sum, term, factor);
+    case DataType::bf16: return add_as<Bf16>(sum, term, factor);
+    case DataType::f32: return add_as<Plain<float>>(sum, term, factor);
+    default: return add_as<Plain<double>>(sum, term, factor);
+  }
+}
+
+/// `Bits` is the signed integer of an element's size.
+template <class Bits>
+std::uint64_t greatest_as(const ConstBuffer& data) {
+  constexpr Bits magnitude = std::numeric_limits<Bits>::max();
+  const hn::ScalableTag<Bits> d;
+  const std::size_t lanes = hn::Lanes(d);
+  const auto* const elements = static_cast<const Bits*>(data.data());
+  auto greatest = hn::Zero(d);
+  const auto include = [&](const Bits* from) HWY_ATTR {
+    greatest = hn::Max(greatest, hn::And(hn::LoadU(d, from), hn::Set(d, magnitude)));
+  };
+  std::size_t done = 0;
+  for (; done + lanes <= data.count(); done += lanes) {
+    include(elements + done);
+  }
+  std::array<Bits, hn::MaxLanes(d)> tail{};
+  copy_bytes(reinterpret_cast<std::byte*>(tail.data()),
+             bytes_of(data).subspan(done * sizeof(Bits)));
+  include(tail.data());
+  hn::StoreU(greatest, d, tail.data());
+  return static_cast<std::uint64_t>(std::ranges::max(tail));
+}
+
+std::uint64_t greatest_bits(const ConstBuffer& data) {
+  const std::size_t size = data.type().size();
+  return size == 2   ? greatest_as<std::int16_t>(data)
+         : size == 4 ? greatest_as<std::int32_t>(data)
+                     : greatest_as<std::int64_t>(data);
+}
+
+}  // namespace
+
+const ElementwiseKernels* select_elementwise() {
+  static constexpr ElementwiseKernels functions{cast, add, greatest_bits};
+  return &functions;
+}
+
+}  // namespace antiphon::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace antiphon {
+
+HWY_EXPORT(select_elementwise);
+
+const ElementwiseKernels& cpu_elementwise_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(select_elementwise)();
+}
+
+}  // namespace antiphon
+#endif

@@ -1,0 +1,257 @@
+#include "runtime/kernels/cuda/driver.hpp"
+
+#include <antiphon/error.hpp>
+
+#include "runtime/kernels/cuda/platform.hpp"
+#include "runtime/system/hash.hpp"
+#include "runtime/system/shared_library.hpp"
+
+#include <cuda.h>
+#include <fmt/core.h>
+
+#include <bit>
+#include <limits>
+
+namespace antiphon {
+
+void check_cuda(cudaError_t result, const char* call) {
+  if (result == cudaSuccess) {
+    return;
+  }
+  cudaGetLastError();  // Or the next launch would be blamed.
+  const ErrorCode code = result == cudaErrorMemoryAllocation        ? ErrorCode::resource_exhausted
+                         : result == cudaErrorInvalidResourceHandle ? ErrorCode::invalid_argument
+                         : result == cudaErrorNoDevice || result == cudaErrorInsufficientDriver ||
+                                 result == cudaErrorStubLibrary ||
+                                 result == cudaErrorNoKernelImageForDevice
+                             ? ErrorCode::unsupported
+                             : ErrorCode::system;
+  throw Error(code, "",
+              fmt::format("CUDA's {} failed: {} ({})", call, cudaGetErrorString(result),
+                          cudaGetErrorName(result)));
+}
+
+namespace {
+
+/// The driver's own calls for contexts. The runtime's could not give a thread that had no device
+/// its state back: to set device 0 again would make a context there.
+struct Contexts {
+  Contexts() {
+    const SharedLibrary driver("the NVIDIA driver", "libcuda.so.1");
+    driver.bind(device_at, "cuDeviceGet");
+    driver.bind(retain_primary, "cuDevicePrimaryCtxRetain");
+    driver.bind(push, "cuCtxPushCurrent_v2");
+    driver.bind(pop, "cuCtxPopCurrent_v2");
+  }
+
+  /// The driver's numbers for errors are the runtime's.
+  static void check(CUresult result, const char* call) {
+    check_cuda(static_cast<cudaError_t>(result), call);
+  }
+
+  decltype(&cuDeviceGet) device_at = nullptr;
+  decltype(&cuDevicePrimaryCtxRetain) retain_primary = nullptr;
+  decltype(&cuCtxPushCurrent_v2) push = nullptr;
+  decltype(&cuCtxPopCurrent_v2) pop = nullptr;
+};
+
+cudaPointerAttributes attributes_of(const void* address) {
+  cudaPointerAttributes attributes{};
+  check_cuda(cudaPointerGetAttributes(&attributes, address), "cudaPointerGetAttributes");
+  return attributes;
+}
+
+class CudaGpu final : public Gpu {
+ public:
+  CudaGpu(const Contexts& contexts, int index) : Gpu(index), contexts_(contexts) {
+    CUdevice handle = 0;
+    Contexts::check(contexts.device_at(&handle, index), "cuDeviceGet");
+    Contexts::check(contexts.retain_primary(&context_, handle), "cuDevicePrimaryCtxRetain");
+    const Current current(*this);
+    cudaDeviceProp properties{};
+    check_cuda(cudaGetDeviceProperties(&properties, index), "cudaGetDeviceProperties");
+    const auto uuid = std::bit_cast<std::array<std::uint64_t, 2>>(properties.uuid);
+    identity_ = mix(uuid[0], uuid[1]);
+    make_scratch_pool(index);
+    kernels_ = make_cuda_kernels(*this);
+  }
+
+  std::uint64_t identity() const noexcept override { return identity_; }
+  const GpuKernels& kernels() const noexcept override { return *kernels_; }
+
+  bool can_reach(const void* address) override {
+    const Current current(*this);
+    const cudaPointerAttributes attributes = attributes_of(address);
+    return attributes.type != cudaMemoryTypeUnregistered && attributes.devicePointer == address &&
+           (attributes.type != cudaMemoryTypeDevice || attributes.device == device().index);
+  }
+
+  std::byte* allocate(std::size_t bytes) override {
+    void* memory = nullptr;
+    call("cudaMalloc", [&] { return cudaMalloc(&memory, bytes); });
+    return static_cast<std::byte*>(memory);
+  }
+
+  void free(std::byte* memory) noexcept override {
+    call_regardless([&] { return cudaFree(memory); });
+  }
+
+  std::byte* allocate_in(Stream stream, std::size_t bytes) override {
+    void* memory = nullptr;
+    call("cudaMallocFromPoolAsync",
+         [&] { return cudaMallocFromPoolAsync(&memory, bytes, scratch_pool_, native(stream)); });
+    return static_cast<std::byte*>(memory);
+  }
+
+  void free_in(Stream stream, std::byte* memory) noexcept override {
+    call_regardless([&] { return cudaFreeAsync(memory, native(stream)); });
+  }
+
+  void copy(Stream stream, std::byte* to, Bytes from) override {
+    const Current current(*this);
+    const auto is_pinned = [](const void* address) {
+      return attributes_of(address).type == cudaMemoryTypeHost;
+    };
+    if (is_pinned(to) && is_pinned(from.data())) {
+      // Between two places on the host, CUDA's copy would block.
+      const auto row_at = [&](const std::byte* first) {
+        return Region::Rows{const_cast<std::byte*>(first), from.size(), from.size(), 1};
+      };
+      kernels_->copy_rows(stream, row_at(to), row_at(from.data()));
+      return;
+    }
+    check_cuda(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyDefault, native(stream)),
+               "cudaMemcpyAsync");
+  }
+
+ private:
+  void enter() override { Contexts::check(contexts_.push(context_), "cuCtxPushCurrent"); }
+
+  void leave() noexcept override {
+    CUcontext popped = nullptr;
+    contexts_.pop(&popped);
+  }
+
+  void* make_pinned(std::size_t bytes) override {
+    void* memory = nullptr;
+    call("cudaHostAlloc", [&] { return cudaHostAlloc(&memory, bytes, cudaHostAllocMapped); });
+    return memory;
+  }
+
+  void* make_stream() override {
+    // A peer is often waiting for this work, so it goes before the program's. CUDA takes the
+    // greatest priority that it has.
+    constexpr int priority = -100;
+    cudaStream_t stream = nullptr;
+    call("cudaStreamCreate",
+         [&] { return cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority); });
+    return stream;
+  }
+
+  void* make_event() override {
+    cudaEvent_t event = nullptr;
+    call("cudaEventCreate",
+         [&] { return cudaEventCreateWithFlags(&event, cudaEventDisableTiming); });
+    return event;
+  }
+
+  void record(void* event, Stream stream) override {
+    const Current current(*this);
+    cudaStreamCaptureStatus status{};
+    check_cuda(cudaStreamIsCapturing(native(stream), &status), "cudaStreamIsCapturing");
+    if (status != cudaStreamCaptureStatusNone) {
+      throw Error(ErrorCode::unsupported, "",
+                  "the stream is being captured, and an operation cannot be part of a CUDA graph");
+    }
+    check_cuda(cudaEventRecord(static_cast<cudaEvent_t>(event), native(stream)), "cudaEventRecord");
+  }
+
+  bool has_happened(void* event) override {
+    const Current current(*this);
+    const cudaError_t result = cudaEventQuery(static_cast<cudaEvent_t>(event));
+    if (result == cudaErrorNotReady) {
+      cudaGetLastError();
+      return false;
+    }
+    check_cuda(result, "cudaEventQuery");
+    return true;
+  }
+
+  void wait_in(Stream stream, void* event) override {
+    call("cudaStreamWaitEvent",
+         [&] { return cudaStreamWaitEvent(native(stream), static_cast<cudaEvent_t>(event), 0); });
+  }
+
+  /// The library's own, so that it sets no option of the program's.
+  void make_scratch_pool(int index) {
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    properties.location.id = index;
+    check_cuda(cudaMemPoolCreate(&scratch_pool_, &properties), "cudaMemPoolCreate");
+    std::uint64_t kept_bytes =
+        256 * mebibyte;  // A bound on what it holds while idle, and not tuned.
+    check_cuda(cudaMemPoolSetAttribute(scratch_pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes),
+               "cudaMemPoolSetAttribute");
+    // To reuse memory, it could otherwise make one stream wait for another, which waits for a peer.
+    int allowed = 0;
+    check_cuda(
+        cudaMemPoolSetAttribute(scratch_pool_, cudaMemPoolReuseAllowInternalDependencies, &allowed),
+        "cudaMemPoolSetAttribute");
+  }
+
+  template <class Call>
+  void call(const char* name, Call call) {
+    const Current current(*this);
+    check_cuda(call(), name);
+  }
+
+  /// For giving back what a device that has failed, or a process that is exiting, has lost anyway.
+  template <class Call>
+  void call_regardless(Call call) noexcept {
+    if (contexts_.push(context_) == CUDA_SUCCESS) {
+      call();
+      cudaGetLastError();
+      leave();
+    }
+  }
+
+  const Contexts& contexts_;
+  CUcontext context_ = nullptr;
+  std::uint64_t identity_ = 0;
+  cudaMemPool_t scratch_pool_ = nullptr;
+  std::unique_ptr<GpuKernels> kernels_;
+};
+
+class CudaDriver final : public GpuDriver {
+ public:
+  CudaDriver() { check_cuda(cudaGetDeviceCount(&count_), "cudaGetDeviceCount"); }
+
+  int count() override { return count_; }
+
+  std::unique_ptr<Gpu> open(int index) override {
+    return std::make_unique<CudaGpu>(contexts_, index);
+  }
+
+  int index_of(const void* address) override {
+    const auto attributes = address != nullptr ? attributes_of(address) : cudaPointerAttributes{};
+    int index = attributes.device;
+    if (attributes.type != cudaMemoryTypeDevice) {
+      check_cuda(cudaGetDevice(&index), "cudaGetDevice");
+    }
+    return index;
+  }
+
+ private:
+  Contexts contexts_;
+  int count_ = 0;
+};
+
+}  // namespace
+
+GpuDriver& cuda_driver() {
+  static auto& driver = *new CudaDriver();  // Its GPUs are never destroyed either.
+  return driver;
+}
+
+}  // namespace antiphon

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "runtime/kernels/hook_kernels.hpp"
+#include "runtime/kernels/kernel.hpp"
+#include "runtime/kernels/region.hpp"
+
+namespace antiphon {
+
+/// C = A B, or C = Aᵀ B. All are column-major.
+struct MatrixProduct {
+  float* c;
+  const float* a;
+  const float* b;
+  std::size_t a_rows;
+  std::size_t a_columns;
+  std::size_t b_columns;
+  bool transposes_a;
+};
+
+/// The kernels of one GPU. Those of a reduction do what a `Kernel` does on the host, with the same
+/// bits. An address is of the GPU's memory, or of `Pinned`.
+class GpuKernels : public HookKernels {
+ public:
+  /// Numbers in one of a reduction's two forms.
+  template <class Byte>
+  struct Numbers {
+    Byte* data;
+    Form form;
+  };
+  using Input = Numbers<const std::byte>;
+  using Output = Numbers<std::byte>;
+
+  virtual void combine(Stream stream, DataType type, RedOpType op, Output out, Input a, Input b,
+                       std::size_t count, double scale) const = 0;
+  virtual void prepare(Stream stream, DataType type, std::byte* partial, const std::byte* input,
+                       std::size_t count, const Number& factor) const = 0;
+  virtual void finish(Stream stream, DataType type, RedOpType op, std::byte* output, Input from,
+                      std::size_t count, double divisor) const = 0;
+
+  /// Fills `bytes` with `pattern`, again and again.
+  virtual void fill(Stream stream, MutableBytes bytes, std::uint64_t pattern) const = 0;
+  /// The two have the same width and count.
+  virtual void copy_rows(Stream stream, const Region::Rows& to, const Region::Rows& from) const = 0;
+};
+
+}  // namespace antiphon

@@ -1,0 +1,71 @@
+#include "runtime/kernels/gpus.hpp"
+
+#include <antiphon/error.hpp>
+
+#if ANTIPHON_WITH_CUDA
+#include "runtime/kernels/cuda/driver.hpp"
+#endif
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <map>
+
+namespace antiphon {
+namespace {
+
+std::atomic<GpuDriver*> substitute = nullptr;
+
+}  // namespace
+
+void substitute_gpu_driver(GpuDriver& driver) noexcept { substitute = &driver; }
+
+GpuDriver& gpu_driver() {
+  if (GpuDriver* const driver = substitute) {
+    return *driver;
+  }
+#if ANTIPHON_WITH_CUDA
+  return cuda_driver();
+#else
+  throw Error(ErrorCode::unsupported, "",
+              "this build of Antiphon has no CUDA (ANTIPHON_WITH_CUDA is off)");
+#endif
+}
+
+Gpu& gpu_at(Device device) {
+  struct Opened {
+    std::mutex mutex;
+    std::map<int, std::unique_ptr<Gpu>> gpus;
+  };
+  // Never destroyed, since the destructor of any static object may still use one.
+  static auto& opened = *new Opened();
+  GpuDriver& driver = gpu_driver();
+  const std::scoped_lock lock(opened.mutex);
+  if (const auto found = opened.gpus.find(device.index); found != opened.gpus.end()) {
+    return *found->second;
+  }
+  if (const int count = driver.count(); device.index < 0 || device.index >= count) {
+    throw Error(ErrorCode::invalid_argument, "",
+                fmt::format("this process sees {} GPU{}", count, count == 1 ? "" : "s"));
+  }
+  return *opened.gpus.emplace(device.index, driver.open(device.index)).first->second;
+}
+
+Gpu& checked_gpu_of(const char* operation, std::string_view title, const ConstBuffer& buffer) try {
+  Gpu& gpu = gpu_at(buffer.device());
+  if (buffer.count() > 0 && !gpu.can_reach(buffer.data())) {
+    throw Error(ErrorCode::invalid_argument, "",
+                fmt::format("{} is not an address of that GPU's", buffer.data()));
+  }
+  return gpu;
+} catch (const Error& error) {
+  throw Error(error.code(), operation,
+              fmt::format("{} is given as on {}, but {}", title, place_text(buffer.device()),
+                          error.reason()));
+}
+
+std::string place_text(Device device) {
+  return device.type == DeviceType::cpu ? "host memory" : fmt::format("GPU {}", device.index);
+}
+
+}  // namespace antiphon

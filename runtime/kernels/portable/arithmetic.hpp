@@ -1,0 +1,197 @@
+// What a GPU's kernels do to one element. It compiles for the host too, where it is tested against
+// the same reference as the host's own kernels.
+#pragma once
+
+#include "runtime/kernels/half_bits.hpp"
+
+#include <cstddef>
+#include <limits>
+#include <type_traits>
+
+#ifdef __CUDACC__
+#include <cuda_fp16.h>
+#endif
+
+namespace antiphon::portable {
+
+template <std::size_t Bytes>
+using Unsigned = std::conditional_t<
+    Bytes == 1, std::uint8_t,
+    std::conditional_t<Bytes == 2, std::uint16_t,
+                       std::conditional_t<Bytes == 4, std::uint32_t, std::uint64_t>>>;
+
+template <class T>
+ANTIPHON_PORTABLE Unsigned<sizeof(T)> bits_of(T value) {
+  return std::bit_cast<Unsigned<sizeof(T)>>(value);
+}
+
+/// Integers in the order of the magnitudes, with NaN above infinity.
+template <class T>
+ANTIPHON_PORTABLE Unsigned<sizeof(T)> magnitude_bits(T value) {
+  using Bits = Unsigned<sizeof(T)>;
+  return static_cast<Bits>(bits_of(value) & (std::numeric_limits<Bits>::max() / 2));
+}
+
+template <class T>
+ANTIPHON_PORTABLE bool is_finite(T value) {
+  return magnitude_bits(value) < bits_of(std::numeric_limits<T>::infinity());
+}
+
+/// The positive quiet one, without a payload.
+template <class T>
+ANTIPHON_PORTABLE T canonical_nan() {
+  return std::bit_cast<T>(
+      static_cast<Unsigned<sizeof(T)>>(sizeof(T) == 4 ? 0x7FC0'0000 : 0x7FF8'0000'0000'0000));
+}
+
+template <class T>
+ANTIPHON_PORTABLE bool is_nan(T value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
+
+// A format has a `Stored` type in memory, and a `Lane` type to compute in. It stores any NaN as
+// the canonical one.
+
+template <class T>
+struct Plain {
+  using Stored = T;
+  using Lane = T;
+
+  ANTIPHON_PORTABLE static T load(T stored) { return stored; }
+  ANTIPHON_PORTABLE static T store(T value) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return is_nan(value) ? canonical_nan<T>() : value;
+    } else {
+      return value;
+    }
+  }
+};
+
+/// Holds the sum of 32,768 integers of the type `T`.
+template <class T>
+using WideSum = std::conditional_t<sizeof(T) <= 2, std::int32_t,
+                                   std::conditional_t<sizeof(T) == 4, std::int64_t, __int128_t>>;
+
+/// An integer that is summed without wrapping.
+template <class T>
+struct Widened {
+  using Stored = T;
+  using Lane = WideSum<T>;
+
+  ANTIPHON_PORTABLE static Lane load(T stored) { return Lane{stored}; }
+  ANTIPHON_PORTABLE static T store(Lane value) { return static_cast<T>(value); }
+};
+
+/// A GPU has instructions for this, which round alike.
+struct F16 {
+  using Stored = std::uint16_t;
+  using Lane = float;
+
+  ANTIPHON_PORTABLE static float load(Stored stored) {
+#ifdef __CUDA_ARCH__
+    return __half2float(__ushort_as_half(stored));
+#else
+    return half_bits::from_f16(stored);
+#endif
+  }
+  ANTIPHON_PORTABLE static Stored store(float value) {
+#ifdef __CUDA_ARCH__
+    const Stored rounded = __half_as_ushort(__float2half_rn(value));
+#else
+    const Stored rounded = half_bits::to_f16(value);
+#endif
+    return is_nan(value) ? Stored{half_bits::f16_nan} : rounded;
+  }
+};
+
+struct Bf16 {
+  using Stored = std::uint16_t;
+  using Lane = float;
+
+  ANTIPHON_PORTABLE static float load(Stored stored) { return half_bits::from_bf16(stored); }
+  ANTIPHON_PORTABLE static Stored store(float value) { return half_bits::to_bf16(value); }
+};
+
+// Sums and products of integers are for unsigned ones, whose bits are those of the signed too.
+
+struct Sum {
+  template <class T>
+  ANTIPHON_PORTABLE T operator()(T a, T b) const {
+    return static_cast<T>(a + b);
+  }
+};
+
+struct Product {
+  template <class T>
+  ANTIPHON_PORTABLE T operator()(T a, T b) const {
+    using Wide = std::common_type_t<T, unsigned>;  // Or a short one would be promoted to signed.
+    return static_cast<T>(Wide{a} * Wide{b});
+  }
+};
+
+/// MIN or MAX, which keeps a NaN, and orders the zeros.
+template <bool Least>
+struct Extreme {
+  template <class T>
+  ANTIPHON_PORTABLE T operator()(T a, T b) const {
+    if constexpr (std::is_floating_point_v<T>) {
+      if (a == b) {
+        return std::bit_cast<T>(Least ? bits_of(a) | bits_of(b) : bits_of(a) & bits_of(b));
+      }
+      if (is_nan(a) || is_nan(b)) {
+        return canonical_nan<T>();
+      }
+    }
+    return (a < b) == Least ? a : b;
+  }
+};
+
+struct And {
+  template <class T>
+  ANTIPHON_PORTABLE T operator()(T a, T b) const {
+    return a & b;
+  }
+};
+
+struct Or {
+  template <class T>
+  ANTIPHON_PORTABLE T operator()(T a, T b) const {
+    return a | b;
+  }
+};
+
+struct Xor {
+  template <class T>
+  ANTIPHON_PORTABLE T operator()(T a, T b) const {
+    return a ^ b;
+  }
+};
+
+/// In the type of the factor, whatever that of the value is.
+template <class Lane>
+struct Times {
+  ANTIPHON_PORTABLE Lane operator()(Lane value) const { return Product()(value, factor); }
+  Lane factor;
+};
+
+template <class Lane>
+struct PlusTimes {
+  ANTIPHON_PORTABLE Lane operator()(Lane sum, Lane term) const { return sum + (term * factor); }
+  Lane factor;
+};
+
+template <class Lane>
+struct ScaledSum {
+  ANTIPHON_PORTABLE Lane operator()(Lane a, Lane b) const { return (a * a_scale) + (b * b_scale); }
+  Lane a_scale;
+  Lane b_scale;
+};
+
+template <class Lane>
+struct DividedBy {
+  explicit DividedBy(double by) : divisor(static_cast<Lane>(by)) {}
+  ANTIPHON_PORTABLE Lane operator()(Lane sum) const { return static_cast<Lane>(sum / divisor); }
+  Lane divisor;
+};
+
+}  // namespace antiphon::portable

@@ -1,0 +1,79 @@
+#include "runtime/loop/poller.hpp"
+
+#include "runtime/system/insist.hpp"
+
+#include <asio/executor_work_guard.hpp>
+#include <asio/io_context.hpp>
+#include <asio/posix/stream_descriptor.hpp>
+#include <asio/post.hpp>
+
+#include <algorithm>
+#include <list>
+#include <utility>
+
+namespace antiphon {
+
+struct Poller::Watch {
+  Watch(asio::io_context& io, int handle, std::function<bool()> function)
+      : descriptor(io, handle), on_readable(std::move(function)) {}
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch() { descriptor.release(); }
+
+  void arm() {
+    descriptor.async_wait(asio::posix::stream_descriptor::wait_read,
+                          [this](const asio::error_code& error) {
+                            if (!error && on_readable()) {
+                              arm();
+                            }
+                          });
+  }
+
+  asio::posix::stream_descriptor descriptor;
+  std::function<bool()> on_readable;
+};
+
+struct Poller::Context {
+  asio::io_context io{1};
+  asio::executor_work_guard<asio::io_context::executor_type> work{io.get_executor()};
+  // Its mere presence makes Asio open its descriptors now, where a failure can be reported.
+  asio::posix::stream_descriptor placeholder{io};
+  std::list<Watch> watches;
+};
+
+Poller::Poller() : context_(std::make_unique<Context>()) {}
+
+Poller::~Poller() = default;
+
+void Poller::watch(int descriptor, std::function<bool()> on_readable) {
+  context_->watches.emplace_back(context_->io, descriptor, std::move(on_readable)).arm();
+}
+
+void Poller::wait(Duration limit) {
+  // Asio would not even look at the descriptors if the limit passed while it was getting ready.
+  if (limit < std::chrono::microseconds(10) ||
+      context_->io.run_one_for(std::min<Duration>(limit, std::chrono::hours(1))) > 0) {
+    context_->io.poll();
+  }
+}
+
+void Poller::post(std::function<void(asio::io_context&)> start) {
+  const std::scoped_lock lock(mutex_);
+  if (context_) {
+    asio::post(context_->io, [&io = context_->io, start = std::move(start)] { start(io); });
+  }
+}
+
+void Poller::wake() noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (context_) {
+    insist([this] { asio::post(context_->io, [] {}); });
+  }
+}
+
+void Poller::close() noexcept {
+  const std::scoped_lock lock(mutex_);
+  context_.reset();
+}
+
+}  // namespace antiphon

@@ -1,0 +1,67 @@
+#include <antiphon/archive.hpp>
+#include <antiphon/error.hpp>
+
+#include "runtime/kernels/bytes.hpp"
+
+#include <fmt/core.h>
+
+#include <bit>
+
+namespace antiphon {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "numbers are saved as they lie");
+
+[[noreturn]] void refuse_saved(const std::string& reason) {
+  throw Error(ErrorCode::invalid_argument, "Archive", reason);
+}
+
+}  // namespace
+
+std::vector<std::byte> Archive::finish() {
+  if (!unread_.empty()) {
+    refuse_saved(fmt::format("{} bytes were saved that are not loaded", unread_.size()));
+  }
+  return std::move(saved_);
+}
+
+std::uint32_t Archive::transfer_version(std::uint32_t latest) {
+  std::uint32_t version = latest;
+  transfer_raw(std::as_writable_bytes(std::span(&version, 1)));
+  if (version > latest) {
+    refuse_saved(fmt::format("a value was saved in version {}; this program reads up to {}",
+                             version, latest));
+  }
+  return version;
+}
+
+std::size_t Archive::transfer_count(std::size_t count, std::size_t min_bytes_each) {
+  std::uint64_t stored = count;
+  transfer_raw(std::as_writable_bytes(std::span(&stored, 1)));
+  if (is_loading_ && stored > unread_.size() / min_bytes_each) {
+    refuse_saved("the saved bytes end too soon");
+  }
+  return stored;
+}
+
+void Archive::transfer_bytes(std::span<std::byte> bytes) {
+  if (const std::size_t stored = transfer_count(bytes.size(), 1); stored != bytes.size()) {
+    refuse_saved(
+        fmt::format("a value was saved as {} bytes, but is loaded as {}", stored, bytes.size()));
+  }
+  transfer_raw(bytes);
+}
+
+void Archive::transfer_raw(std::span<std::byte> bytes) {
+  if (!is_loading_) {
+    saved_.insert(saved_.end(), bytes.begin(), bytes.end());
+    return;
+  }
+  if (bytes.size() > unread_.size()) {
+    refuse_saved("the saved bytes end too soon");
+  }
+  copy_bytes(bytes.data(), unread_.first(bytes.size()));
+  unread_ = unread_.subspan(bytes.size());
+}
+
+}  // namespace antiphon

@@ -1,0 +1,113 @@
+#include "runtime/system/fork.hpp"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <optional>
+
+namespace antiphon {
+
+namespace {
+
+std::optional<ino_t> inode_of(int socket) noexcept {
+  struct stat status{};
+  return fstat(socket, &status) == 0 && S_ISSOCK(status.st_mode) ? std::optional(status.st_ino)
+                                                                 : std::nullopt;
+}
+
+struct SharedMapping {
+  std::size_t bytes = 0;
+  void* copy = MAP_FAILED;  ///< Exists only during a `fork`.
+};
+
+struct Withheld {
+  std::mutex mutex;
+  /// By descriptor. The inode shows whether that number still means the same socket.
+  std::map<int, ino_t> sockets;
+  std::map<void*, SharedMapping> mappings;  ///< By address.
+};
+
+Withheld& withheld();
+
+// The parent makes the copies, since it may change the memory as soon as `fork` has returned.
+void before_fork() noexcept {
+  withheld().mutex.lock();
+  for (auto& [address, mapping] : withheld().mappings) {
+    mapping.copy =
+        mmap(nullptr, mapping.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping.copy != MAP_FAILED) {
+      std::memcpy(mapping.copy, address, mapping.bytes);
+    }
+  }
+}
+
+void after_fork_in_parent() noexcept {
+  for (const auto& [address, mapping] : withheld().mappings) {
+    if (mapping.copy != MAP_FAILED) {
+      munmap(mapping.copy, mapping.bytes);
+    }
+  }
+  withheld().mutex.unlock();
+}
+
+// It takes no lock that another thread of the parent may have held. glibc resets malloc's.
+void after_fork_in_child() noexcept {
+  ForkGuard::forks.fetch_add(1);
+  // The numbers stay taken, since their owners may yet close them.
+  const int dummy = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  for (const auto& [descriptor, inode] : withheld().sockets) {
+    if (inode_of(descriptor) == inode && dup3(dummy, descriptor, O_CLOEXEC) < 0) {
+      close(descriptor);
+    }
+  }
+  close(dummy);
+  for (const auto& [address, mapping] : withheld().mappings) {
+    if (mapping.copy == MAP_FAILED ||
+        mremap(mapping.copy, mapping.bytes, mapping.bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
+               address) == MAP_FAILED) {
+      mprotect(address, mapping.bytes, PROT_READ);  // At least it cannot change the parent's.
+    }
+  }
+  withheld().mappings.clear();
+  withheld().mutex.unlock();
+}
+
+/// Never destroyed, since a process may fork while it exits.
+Withheld& withheld() {
+  static Withheld& instance = *[] {
+    auto* const made = new Withheld;
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    return made;
+  }();
+  return instance;
+}
+
+}  // namespace
+
+ForkGuard::ForkGuard() { withheld(); }
+
+void withhold_from_children(int socket) {
+  if (const auto inode = inode_of(socket)) {
+    const std::scoped_lock lock(withheld().mutex);
+    withheld().sockets[socket] = *inode;
+  }
+}
+
+void copy_for_children(void* mapping, std::size_t bytes) {
+  const std::scoped_lock lock(withheld().mutex);
+  withheld().mappings[mapping] = {bytes};
+}
+
+void stop_copying_for_children(void* mapping) noexcept {
+  const std::scoped_lock lock(withheld().mutex);
+  withheld().mappings.erase(mapping);
+}
+
+}  // namespace antiphon
