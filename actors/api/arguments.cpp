@@ -41,34 +41,34 @@ void check_buffer(std::string_view name, const ConstBuffer& buffer) {
   }
 }
 
-void admit(Operation& operation, std::string_view name, const ConstBuffer& buffer) {
+void add_buffer(Operation& operation, std::string_view name, const ConstBuffer& buffer) {
   check_buffer(name, buffer);
   if (!is_on_gpu(buffer)) {
     return;
   }
   if (!operation.gpu) {
-    detail::RuntimeState& engine = detail::runtime_of(operation);
-    operation.gpu = std::make_unique<GpuCall>(gpu_at(buffer.device()), name, engine, engine.nccl());
+    operation.gpu = std::make_unique<GpuCall>(gpu_at(buffer.device()), name,
+                                              detail::runtime_of(operation).nccl());
   } else if (const Device first = operation.gpu->gpu().device(); first != buffer.device()) {
     refuse_argument("`{}` has a buffer on {}, but `{}` has one on {}; an operation uses one GPU",
                     operation.gpu->argument(), place_text(first), name,
                     place_text(buffer.device()));
   }
   try {
-    operation.gpu->follow(buffer.stream());
+    operation.gpu->add_input_stream(buffer.stream());
   } catch (const Error& error) {
     throw failure(error.code(), fmt::format("for the stream of `{}`, {}", name, error.reason()));
   }
 }
 
-void admit(CollectiveOperation& collective, std::string_view name, const ConstBuffer& buffer) {
-  admit(static_cast<Operation&>(collective), name, buffer);
+void add_buffer(CollectiveOperation& collective, std::string_view name, const ConstBuffer& buffer) {
+  add_buffer(static_cast<Operation&>(collective), name, buffer);
   if (!is_on_gpu(buffer) && buffer.count() > 0) {
     collective.host_argument = name;
   }
 }
 
-void check_one_place(const CollectiveOperation& collective) {
+void check_one_device(const CollectiveOperation& collective) {
   if (collective.gpu && !collective.host_argument.empty()) {
     refuse_argument("`{}` has a buffer on {}, but `{}` has one in host memory",
                     collective.gpu->argument(), place_text(collective.gpu->gpu().device()),
@@ -106,7 +106,7 @@ void check_reduction(const ReduceOp& op, ElementType type) {
   }
 }
 
-std::optional<SourceFilter> checked_sources(const SourceFilter& from, const Members& team) {
+std::optional<SourceFilter> checked_sources(const SourceFilter& from, const Members& members) {
   if (from.any()) {
     return from;
   }
@@ -116,11 +116,11 @@ std::optional<SourceFilter> checked_sources(const SourceFilter& from, const Memb
   std::vector<int> peers;
   for (const int rank : from.ranks()) {
     if (rank != no_rank) {
-      check_rank("from", rank, team.size());
+      check_rank("from", rank, members.size());
       if (from.ranks().size() == 1) {
-        return team.peer(rank);  // The usual case, which needs no vector.
+        return members.peer(rank);  // The usual case, which needs no vector.
       }
-      peers.push_back(team.peer(rank));
+      peers.push_back(members.peer(rank));
     }
   }
   std::ranges::sort(peers);

@@ -4,7 +4,7 @@
 #include <antiphon/envelope.hpp>
 #include <antiphon/reduce_op.hpp>
 
-#include "actors/operation.hpp"
+#include "actors/operations/operation.hpp"
 
 #include <fmt/core.h>
 
@@ -37,13 +37,13 @@ void check_rank(std::string_view name, int rank, int size);
 void check_buffer(std::string_view name, const ConstBuffer& buffer);
 /// Checks a buffer that `operation` will use. If it is on a GPU, the operation will follow its
 /// stream. `name` is a literal.
-void admit(Operation& operation, std::string_view name, const ConstBuffer& buffer);
-void admit(CollectiveOperation& collective, std::string_view name, const ConstBuffer& buffer);
+void add_buffer(Operation& operation, std::string_view name, const ConstBuffer& buffer);
+void add_buffer(CollectiveOperation& collective, std::string_view name, const ConstBuffer& buffer);
 /// Checks that the buffers that it has admitted are all on a GPU, or none.
-void check_one_place(const CollectiveOperation& collective);
+void check_one_device(const CollectiveOperation& collective);
 void check_reduction(const ReduceOp& op, ElementType type);
 /// Returns the peers of `from`: a set sorted, without repeats, and without `no_rank`. If that was
 /// all that it had, returns nothing.
-std::optional<SourceFilter> checked_sources(const SourceFilter& from, const Members& team);
+std::optional<SourceFilter> checked_sources(const SourceFilter& from, const Members& members);
 
 }  // namespace antiphon

@@ -1,5 +1,6 @@
 #include <antiphon/group.hpp>
 
+#include "actors/algorithms/collective_traits.hpp"
 #include "actors/api/arguments.hpp"
 #include "actors/api/call.hpp"
 #include "actors/api/operands.hpp"
@@ -13,12 +14,12 @@ namespace antiphon {
 namespace {
 
 /// Checks each buffer, and puts its shape into the signature. Returns the type to work in.
-ElementType sign_list(CollectiveOperation& collective, std::string_view name,
-                      const ConstBufferList& list) {
+ElementType add_list_to_signature(CollectiveOperation& collective, std::string_view name,
+                                  const ConstBufferList& list) {
   const bool one_type = reduces(collective.operands.kind);
   std::uint64_t& digest = collective.signature.digest;
   for (const ConstBuffer& buffer : list) {
-    admit(collective, name, buffer);
+    add_buffer(collective, name, buffer);
     if (one_type && buffer.type() != list[0].type()) {
       refuse_argument("`{}` lists both {} and {}, but a reduction has one type", name,
                       shape_text(list[0]), shape_text(buffer));
@@ -29,7 +30,7 @@ ElementType sign_list(CollectiveOperation& collective, std::string_view name,
 }
 
 void set_list(CollectiveOperation& collective, const BufferList& data) {
-  const ElementType type = sign_list(collective, "data", data);
+  const ElementType type = add_list_to_signature(collective, "data", data);
   Region memory;
   for (const Buffer& buffer : data) {
     memory.append(Region(buffer));
@@ -51,21 +52,21 @@ void set_lists(CollectiveOperation& collective, const ConstBufferList& wholes,
     refuse_argument("`{}` has {} buffers, but `{}` has {}", wholes_name, wholes.size(), parts_name,
                     parts.size());
   }
-  const Members& team = *collective.team;
-  const ElementType type = sign_list(collective, parts_name, parts);
-  std::vector<Divided> each;
+  const Members& members = *collective.members;
+  const ElementType type = add_list_to_signature(collective, parts_name, parts);
+  std::vector<BlockOperand> each;
   Region own;
   Region apart;
   for (std::size_t index = 0; index < parts.size(); ++index) {
-    each.push_back(divided(collective, wholes_name, wholes[index], team.size()));
+    each.push_back(block_operand(collective, wholes_name, wholes[index], members.size()));
     own.append(Region(parts[index]));
-    if (!check_own_block(parts_name, parts[index], wholes_name, each.back(), team.rank())) {
+    if (!check_own_block(parts_name, parts[index], wholes_name, each.back(), members.rank())) {
       apart.append(Region(parts[index]));
     }
   }
   Region all;
-  for (int rank = 0; rank < team.size(); ++rank) {
-    for (const Divided& whole : each) {
+  for (int rank = 0; rank < members.size(); ++rank) {
+    for (const BlockOperand& whole : each) {
       all.append(whole.block(rank));
     }
   }
@@ -77,7 +78,7 @@ void set_lists(CollectiveOperation& collective, const ConstBufferList& wholes,
     check_writable(wholes_name, all);
   }
   const std::size_t count = own.size() / type.size();
-  Operand whole{std::move(all), Partition(count, team.size())};
+  Operand whole{std::move(all), Partition(count, members.size())};
   Operand part{std::move(own), Partition(count)};
   gathers ? set_operands(collective, type, std::move(whole), std::move(part))
           : set_operands(collective, type, std::move(part), std::move(whole));

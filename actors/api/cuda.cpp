@@ -1,7 +1,7 @@
 #include <antiphon/cuda.hpp>
 #include <antiphon/promise.hpp>
 
-#include "actors/gpu/gpu_call.hpp"
+#include "actors/operations/gpu_call.hpp"
 #include "runtime/kernels/gpus.hpp"
 
 #include <bit>
@@ -26,19 +26,19 @@ Device detail::cuda_device_of(const void* address) noexcept try {
   return {DeviceType::cuda, 0};
 }
 
-Future<void> detail::order_after(Stream stream, const std::shared_ptr<State>& leader) {
+Future<void> detail::order_after(Stream stream, const std::shared_ptr<State>& awaited) {
   if (std::bit_cast<std::uintptr_t>(stream.handle) == per_thread_stream) {
     return make_failed_future(
         Error(ErrorCode::invalid_argument, "order_after",
               "`stream` is cudaStreamPerThread, which no other thread can name"));
   }
-  const auto follower = std::make_shared<Follower>(leader, stream);
-  if (!leader->subscribe(follower)) {
-    follower->notify();
-  } else if (GpuCall* const call = leader->gpu_call(); call != nullptr && call->add(follower)) {
-    follower->settle(nullptr);
+  const auto wait = std::make_shared<StreamWait>(awaited, stream);
+  if (!awaited->subscribe(wait)) {
+    wait->notify();
+  } else if (GpuCall* const call = awaited->gpu_call(); call != nullptr && call->add(wait)) {
+    wait->settle(nullptr);
   }
-  return Access::make<void>(follower);
+  return Access::make<void>(wait);
 }
 
 }  // namespace antiphon

@@ -16,14 +16,14 @@ using detail::StreamState;
 
 /// Enough to empty the links of a few senders, and still a fraction of a millisecond on the loop
 /// (`antiphon-bench --scenarios server_rate`).
-constexpr std::size_t max_harvest = 1024;
+constexpr std::size_t max_batch = 1024;
 
-/// Awaiting it lets others run, moves to the executor or to a thread that has come to wait, and
-/// throws if the coroutine has been cancelled. Under load, nothing else might ever suspend.
-class Breather : public std::suspend_always {
+/// Suspends the coroutine, which under load might otherwise never do so. That lets other tasks run,
+/// moves it to its executor or to a waiting thread, and throws if it has been cancelled.
+class YieldPoint : public std::suspend_always {
  public:
-  Breather(const StreamState& inflow, Executor executor)
-      : now_(inflow.engine()->success()), executor_(std::move(executor)) {}
+  YieldPoint(const StreamState& stream, Executor executor)
+      : now_(stream.runtime()->success()), executor_(std::move(executor)) {}
 
   void await_suspend(std::coroutine_handle<detail::CoroutinePromise<void>> coroutine) noexcept {
     link_ = &coroutine.promise().link();
@@ -43,35 +43,36 @@ class Breather : public std::suspend_always {
 };
 
 /// One call of `for_each`.
-class Server {
+class ForEachLoop {
  public:
-  Server(std::shared_ptr<StreamState> inflow, detail::ErasedHandler handler, bool is_plain,
-         std::size_t max_in_flight)
-      : state_(std::move(inflow)),
+  ForEachLoop(std::shared_ptr<StreamState> stream, detail::ErasedHandler handler, bool returns_void,
+              std::size_t max_in_flight)
+      : stream_(std::move(stream)),
         handler_(std::move(handler)),
-        is_plain_(is_plain),
+        returns_void_(returns_void),
         is_serial_(max_in_flight == 1),
-        places_(std::make_shared<Places>(is_plain ? max_harvest : max_in_flight)),
-        harvest_(std::min(places_->free(), max_harvest)) {}
+        permits_(std::make_shared<Semaphore>(returns_void ? max_batch : max_in_flight)),
+        batch_(std::min(permits_->free(), max_batch)) {}
 
-  static Future<void> run(std::unique_ptr<Server> self, Executor executor) {
-    Breather breather(*self->state_, std::move(executor));
+  static Future<void> run(std::unique_ptr<ForEachLoop> self, Executor executor) {
+    YieldPoint yield_point(*self->stream_, std::move(executor));
     try {
       while (true) {
-        co_await breather;
-        const std::size_t places = self->places_->free();
+        co_await yield_point;
+        const std::size_t permits = self->permits_->free();
         if (self->scope_.cancelled()) {
           break;
         }
         // Named, since GCC 12 would evaluate both branches inside a co_await.
-        const Future<void> progress = places == 0 ? self->any_place() : self->reap(places);
+        const Future<void> progress =
+            permits == 0 ? self->wait_for_permit() : self->receive_batch(permits);
         co_await progress;
-        self->hand_out();
+        self->handle_batch();
       }
     } catch (...) {
-      self->note_ending(std::current_exception());
+      self->note_end(std::current_exception());
     }
-    self->give_back_the_rest();
+    self->requeue_unhandled();
     co_await self->scope_.join();
     if (self->failure_) {
       std::rethrow_exception(self->failure_);
@@ -79,27 +80,27 @@ class Server {
   }
 
  private:
-  Future<void> any_place() {
+  Future<void> wait_for_permit() {
     // By waiting for the handler's own future, a thread that waits can run its continuations too.
     return is_serial_ ? detail::after({latest_}, detail::Continuation::Trigger::all, {}, [] {})
-                      : places_->vacancy(state_->engine());
+                      : permits_->wait_for_permit(stream_->runtime());
   }
 
-  Future<void> reap(std::size_t places) {
+  Future<void> receive_batch(std::size_t permits) {
     latest_.reset();
-    harvest_.restart(places);
-    handed_out_ = 0;
-    return scope_.track(state_->reap(harvest_));
+    batch_.restart(permits);
+    handled_ = 0;
+    return scope_.track(stream_->fill(batch_));
   }
 
-  void hand_out() {
-    const auto items = harvest_.items();
-    while (handed_out_ < items.size() && (is_plain_ || !scope_.cancelled())) {
-      if (state_->stop_token().stop_requested()) {
+  void handle_batch() {
+    const auto items = batch_.items();
+    while (handled_ < items.size() && (returns_void_ || !scope_.cancelled())) {
+      if (stream_->stop_token().stop_requested()) {
         throw failure(ErrorCode::cancelled, "was stopped");
       }
       try {
-        handle(items[handed_out_++].message);
+        handle(items[handled_++].message);
       } catch (...) {
         Promise<void> thrown;
         thrown.set_exception(std::current_exception());
@@ -110,31 +111,31 @@ class Server {
   }
 
   void handle(Message& message) {
-    if (is_plain_) {
+    if (returns_void_) {
       handler_(message, scope_);
       return;
     }
-    // The place comes first: once the handler has begun, the message must not go.
-    const auto occupant = insist([&] { return std::make_shared<Places::Occupant>(places_); });
-    occupant->message() = std::move(message);
-    latest_ = handler_(occupant->message(), scope_);
-    if (!insist([&] { return latest_->subscribe(occupant); })) {
+    // The permit comes first: once the handler has begun, the message must stay alive.
+    const auto permit = std::make_shared<Semaphore::Permit>(permits_);
+    permit->message() = std::move(message);
+    latest_ = handler_(permit->message(), scope_);
+    if (!latest_->subscribe(permit)) {
       if (latest_->exception()) {
         scope_.cancel();  // It may not have heard yet.
       }
-      occupant->notify();
+      permit->notify();
     }
   }
 
-  void note_ending(const std::exception_ptr& cause) {
-    if (!is_end_of_stream(Error::from(cause), state_->stop_token())) {
+  void note_end(const std::exception_ptr& cause) {
+    if (!is_end_of_stream(Error::from(cause), stream_->stop_token())) {
       failure_ = cause;
     }
   }
 
-  void give_back_the_rest() {
-    for (const Harvest::Item& item : harvest_.items().subspan(handed_out_)) {
-      if (!state_->give_back(item) && !failure_) {
+  void requeue_unhandled() {
+    for (const MessageBatch::Item& item : batch_.items().subspan(handled_)) {
+      if (!stream_->requeue(item) && !failure_) {
         failure_ = std::make_exception_ptr(
             Error(ErrorCode::resource_exhausted, StreamState::name,
                   "a message that was not handled has been lost: out of memory, or shut down"));
@@ -142,13 +143,13 @@ class Server {
     }
   }
 
-  std::shared_ptr<StreamState> state_;
+  std::shared_ptr<StreamState> stream_;
   detail::ErasedHandler handler_;
-  bool is_plain_;
+  bool returns_void_;
   bool is_serial_;
-  std::shared_ptr<Places> places_;
-  Harvest harvest_;
-  std::size_t handed_out_ = 0;
+  std::shared_ptr<Semaphore> permits_;
+  MessageBatch batch_;
+  std::size_t handled_ = 0;
   std::shared_ptr<detail::State> latest_;  ///< The handler's latest future.
   std::exception_ptr failure_;             ///< The stream's own. A handler's goes to the scope.
   Scope scope_;
@@ -156,15 +157,15 @@ class Server {
 
 }  // namespace
 
-Future<void> MessageStream::serve(detail::ErasedHandler handler, bool is_plain,
+Future<void> MessageStream::serve(detail::ErasedHandler handler, bool returns_void,
                                   const ForEachOptions& options) const {
   if (options.max_in_flight == 0) {
     return make_failed_future(Error(ErrorCode::invalid_argument, "for_each",
                                     "`max_in_flight` is 0; expected at least 1"));
   }
-  return Server::run(
-      std::make_unique<Server>(state_, std::move(handler), is_plain, options.max_in_flight),
-      options.executor);
+  return ForEachLoop::run(std::make_unique<ForEachLoop>(state_, std::move(handler), returns_void,
+                                                        options.max_in_flight),
+                          options.executor);
 }
 
 }  // namespace antiphon

@@ -11,8 +11,8 @@ MessageStream Group::recv_stream(const SourceFilter& from, TagFilter tag,
   return MessageStream(std::make_shared<StreamState>(*this, from, tag, options));
 }
 
-MessageStream::MessageStream(std::shared_ptr<StreamState> inflow) noexcept
-    : state_(std::move(inflow)) {}
+MessageStream::MessageStream(std::shared_ptr<StreamState> stream) noexcept
+    : state_(std::move(stream)) {}
 
 Future<std::optional<Message>> MessageStream::next() const { return state_->next(); }
 

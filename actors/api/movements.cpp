@@ -14,23 +14,23 @@ namespace antiphon {
 namespace {
 
 template <class Fill>
-Future<void> start_movement(const Group& group, CollectiveKind kind, const CallOptions& options,
-                            Fill fill) {
+Future<void> start_plain(const Group& group, CollectiveKind kind, const CallOptions& options,
+                         Fill fill) {
   return detail::Call::collective(group, kind, Signature::Variant::plain, options, fill);
 }
 
 /// A gather or a scatter: every rank has `own`, and the root has `all`.
 Future<void> start_rooted(const Group& group, CollectiveKind kind, const ConstBuffer& own,
                           const ConstBlocks& all, int root, const CallOptions& options) {
-  return start_movement(group, kind, options, [&](CollectiveOperation& collective) {
+  return start_plain(group, kind, options, [&](CollectiveOperation& collective) {
     const bool gathers = kind == CollectiveKind::gather;
     const char* const own_name = gathers ? "input" : "output";
     const char* const all_name = gathers ? "output" : "input";
     set_root(collective, root);
-    const Operand part = undivided(collective, own_name, own);
-    Divided whole{{{}, Partition(own.count(), group.size())}, own.type()};
+    const Operand part = whole_operand(collective, own_name, own);
+    BlockOperand whole{{{}, Partition(own.count(), group.size())}, own.type()};
     if (group.rank() == root) {
-      whole = divided(collective, all_name, all, group.size());
+      whole = block_operand(collective, all_name, all, group.size());
       check_own_block(own_name, own, all_name, whole, root);
       if (gathers) {
         check_writable(all_name, whole.memory);
@@ -55,37 +55,37 @@ Future<void> Group::refuse(const Error& error) const {
 }
 
 Future<void> Group::barrier(const CallOptions& options) const {
-  return start_movement(*this, CollectiveKind::barrier, options, [](CollectiveOperation&) {});
+  return start_plain(*this, CollectiveKind::barrier, options, [](CollectiveOperation&) {});
 }
 
 Future<void> Group::broadcast(const Buffer& data, int root, const CallOptions& options) const {
-  return start_movement(*this, CollectiveKind::broadcast, options,
-                        [&](CollectiveOperation& collective) {
-                          const Operand operand = undivided(collective, "data", data);
-                          set_root(collective, root);
-                          set_operands(collective, data.type(), operand, operand);
-                        });
+  return start_plain(*this, CollectiveKind::broadcast, options,
+                     [&](CollectiveOperation& collective) {
+                       const Operand operand = whole_operand(collective, "data", data);
+                       set_root(collective, root);
+                       set_operands(collective, data.type(), operand, operand);
+                     });
 }
 
 Future<void> Group::all_gather(const Blocks& output, const ConstBuffer& input,
                                const CallOptions& options) const {
-  return start_movement(
+  return start_plain(
       *this, CollectiveKind::all_gather, options, [&](CollectiveOperation& collective) {
-        const Divided all = divided(collective, "output", output, size());
+        const BlockOperand all = block_operand(collective, "output", output, size());
         check_writable("output", all.memory);
-        set_operands(collective, all.type, all, undivided(collective, "input", input));
+        set_operands(collective, all.type, all, whole_operand(collective, "input", input));
         check_own_block("input", input, "output", all, rank());
       });
 }
 
 Future<void> Group::all_gather(const Blocks& data, const CallOptions& options) const {
-  return start_movement(*this, CollectiveKind::all_gather, options,
-                        [&](CollectiveOperation& collective) {
-                          const Divided all = divided(collective, "data", data, size());
-                          check_writable("data", all.memory);
-                          set_operands(collective, all.type, all,
-                                       {all.block(rank()), Partition(all.blocks.count(rank()))});
-                        });
+  return start_plain(*this, CollectiveKind::all_gather, options,
+                     [&](CollectiveOperation& collective) {
+                       const BlockOperand all = block_operand(collective, "data", data, size());
+                       check_writable("data", all.memory);
+                       set_operands(collective, all.type, all,
+                                    {all.block(rank()), Partition(all.blocks.count(rank()))});
+                     });
 }
 
 Future<void> Group::gather(const Blocks& output, const ConstBuffer& input, int root,
@@ -100,10 +100,10 @@ Future<void> Group::scatter(const Buffer& output, const ConstBlocks& input, int 
 
 Future<void> Group::all_to_all(const Blocks& output, const ConstBlocks& input,
                                const CallOptions& options) const {
-  return start_movement(
+  return start_plain(
       *this, CollectiveKind::all_to_all, options, [&](CollectiveOperation& collective) {
-        const Divided to = divided(collective, "output", output, size());
-        const Divided from = divided(collective, "input", input, size());
+        const BlockOperand to = block_operand(collective, "output", output, size());
+        const BlockOperand from = block_operand(collective, "input", input, size());
         check_writable("output", to.memory);
         const bool in_place = collective.operands.in_place =
             check_same_or_apart(to.memory, from.memory);

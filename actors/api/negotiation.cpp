@@ -21,14 +21,14 @@ void exchange_first(CollectiveOperation& collective, CollectiveKind kind, Number
     Numbers received;
     Operands data;
   };
-  const int size = collective.team->size();
+  const int size = collective.members->size();
   const auto exchange = std::make_shared<Exchange>(
       Exchange{std::move(own), Numbers(per_rank * static_cast<std::size_t>(size)),
                std::move(collective.operands)});
   collective.signature.variant = Signature::Variant::negotiated;
   collective.signature.shape.count = collective.signature.digest = 0;
   collective.operands = internal_operands(kind, exchange->own, exchange->received, size);
-  collective.sequel = [exchange, settle](CollectiveOperation& next) {
+  collective.next_phase = [exchange, settle](CollectiveOperation& next) {
     next.operands = std::move(exchange->data);
     next.operands.uneven = true;
     settle(next.operands, exchange->received);
@@ -36,7 +36,8 @@ void exchange_first(CollectiveOperation& collective, CollectiveKind kind, Number
   };
 }
 
-[[noreturn]] void disagree(bool receives, std::size_t own, int rank, std::size_t theirs) {
+[[noreturn]] void throw_count_mismatch(bool receives, std::size_t own, int rank,
+                                       std::size_t theirs) {
   throw failure(
       ErrorCode::mismatch,
       fmt::format("`{}` has the count {} for rank {}, but that rank {} {}",
@@ -48,14 +49,14 @@ void exchange_first(CollectiveOperation& collective, CollectiveKind kind, Number
 
 void negotiate_with_root(CollectiveOperation& collective) {
   const bool gathers = collective.operands.kind == CollectiveKind::gather;
-  const bool is_root = collective.team->rank() == collective.operands.root;
+  const bool is_root = collective.members->rank() == collective.operands.root;
   const Operand& part = gathers ? collective.operands.input : collective.operands.output;
   exchange_first(collective, CollectiveKind::all_gather, {part.blocks.total()}, 1,
                  [=](Operands& operands, const Numbers& counts) {
                    Partition& blocks = (gathers ? operands.output : operands.input).blocks;
                    for (int rank = 0; const std::size_t count : counts) {
                      if (is_root && count != blocks.count(rank)) {
-                       disagree(gathers, blocks.count(rank), rank, count);
+                       throw_count_mismatch(gathers, blocks.count(rank), rank, count);
                      }
                      ++rank;
                    }
@@ -76,7 +77,7 @@ void negotiate_pairwise(CollectiveOperation& collective) {
                    auto next = received.begin();
                    for (int rank = 0; rank < expected.blocks(); ++rank, next += 2) {
                      if (next[0] != expected.count(rank)) {
-                       disagree(/*receives=*/true, expected.count(rank), rank, next[0]);
+                       throw_count_mismatch(/*receives=*/true, expected.count(rank), rank, next[0]);
                      }
                      operands.largest_block = std::max(operands.largest_block, next[1]);
                    }

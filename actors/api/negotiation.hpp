@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/operation.hpp"
+#include "actors/operations/operation.hpp"
 
 // For collectives in which no rank knows all the counts. They take two turns. In the first, ranks
 // exchange counts, and so learn the sizes that the algorithm depends on. A rank that was expecting

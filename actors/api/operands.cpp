@@ -8,12 +8,12 @@
 namespace antiphon {
 namespace {
 
-Divided from_list(CollectiveOperation& collective, std::string_view name,
-                  const ConstBufferList& list) {
-  Divided result{{}, list[0].type()};
+BlockOperand from_list(CollectiveOperation& collective, std::string_view name,
+                       const ConstBufferList& list) {
+  BlockOperand result{{}, list[0].type()};
   std::vector<std::size_t> counts;
   for (const ConstBuffer& block : list) {
-    admit(collective, name, block);
+    add_buffer(collective, name, block);
     if (block.type() != result.type) {
       refuse_argument("`{}` lists both {} and {}", name, shape_text(list[0]), shape_text(block));
     }
@@ -41,14 +41,14 @@ Partition partition_by(std::string_view name, const ConstBuffer& buffer, const C
 
 }  // namespace
 
-Operand undivided(CollectiveOperation& collective, std::string_view name,
-                  const ConstBuffer& buffer) {
-  admit(collective, name, buffer);
+Operand whole_operand(CollectiveOperation& collective, std::string_view name,
+                      const ConstBuffer& buffer) {
+  add_buffer(collective, name, buffer);
   return {Region(buffer), Partition(buffer.count())};
 }
 
-Divided divided(CollectiveOperation& collective, std::string_view name, const ConstBlocks& given,
-                int size) {
+BlockOperand block_operand(CollectiveOperation& collective, std::string_view name,
+                           const ConstBlocks& given, int size) {
   const auto ranks = static_cast<std::size_t>(size);
   const bool listed = given.form() == BlockForm::listed;
   if (const std::size_t blocks = listed ? given.list().size() : given.counts().values().size();
@@ -60,7 +60,7 @@ Divided divided(CollectiveOperation& collective, std::string_view name, const Co
     return from_list(collective, name, given.list());
   }
   const ConstBuffer& buffer = given.buffer();
-  admit(collective, name, buffer);
+  add_buffer(collective, name, buffer);
   if (given.form() == BlockForm::counted) {
     return {{Region(buffer), partition_by(name, buffer, given.counts())}, buffer.type()};
   }
@@ -72,7 +72,7 @@ Divided divided(CollectiveOperation& collective, std::string_view name, const Co
 }
 
 bool check_own_block(std::string_view name, const ConstBuffer& buffer, std::string_view whole_name,
-                     const Divided& whole, int rank) {
+                     const BlockOperand& whole, int rank) {
   if (buffer.type() != whole.type || buffer.count() != whole.blocks.count(rank)) {
     refuse_argument("`{}` is {}, but this rank's block of `{}` is {}", name, shape_text(buffer),
                     whole_name, to_string(Shape{whole.blocks.count(rank), whole.type}));
@@ -129,16 +129,17 @@ void set_reduction(CollectiveOperation& collective, const ReduceOp& op) {
   collective.signature.reduction = op.op();
   collective.factor = op.factor();
   if (const ConstBuffer* factor = collective.factor_on_gpu()) {
-    admit(collective, "factor", *factor);
+    add_buffer(collective, "factor", *factor);
   }
   if (const auto& custom = op.custom_reduction()) {
     collective.signature.digest = mix(collective.signature.digest, custom->name);
-    collective.errand = std::make_unique<Errand>(detail::runtime_of(collective), custom);
+    collective.custom_operands = std::make_unique<CustomOperands>();
+    collective.custom_reduction = custom;
   }
 }
 
 void set_root(CollectiveOperation& collective, int root) {
-  check_rank("root", root, collective.team->size());
+  check_rank("root", root, collective.members->size());
   collective.signature.root = collective.operands.root = root;
 }
 

@@ -3,7 +3,7 @@
 #include <antiphon/blocks.hpp>
 #include <antiphon/reduce_op.hpp>
 
-#include "actors/operation.hpp"
+#include "actors/operations/operation.hpp"
 
 #include <string_view>
 
@@ -12,24 +12,24 @@
 namespace antiphon {
 
 /// A buffer that is one block.
-Operand undivided(CollectiveOperation& collective, std::string_view name,
-                  const ConstBuffer& buffer);
+Operand whole_operand(CollectiveOperation& collective, std::string_view name,
+                      const ConstBuffer& buffer);
 
 /// A block for each rank.
-struct Divided : Operand {
+struct BlockOperand : Operand {
   ElementType type;
 
   [[nodiscard]] Region block(int rank) const {
     return memory.slice(blocks.start(rank) * type.size(), blocks.count(rank) * type.size());
   }
 };
-Divided divided(CollectiveOperation& collective, std::string_view name, const ConstBlocks& given,
-                int size);
+BlockOperand block_operand(CollectiveOperation& collective, std::string_view name,
+                           const ConstBlocks& given, int size);
 
 /// Checks that `buffer` has the type and count of `rank`'s block, and is that block or apart from
 /// all. Returns whether it is that block.
 bool check_own_block(std::string_view name, const ConstBuffer& buffer, std::string_view whole_name,
-                     const Divided& whole, int rank);
+                     const BlockOperand& whole, int rank);
 /// Checks that the two are the same memory, or share none. Returns whether they are the same.
 bool check_same_or_apart(const Region& output, const Region& input);
 /// Checks that no two buffers of `memory`, which is to be written, overlap.

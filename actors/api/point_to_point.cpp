@@ -26,19 +26,19 @@ T nothing_received(Tag tag) {
 template <class T>
 Future<T> start_receive(const Group& group, const char* name, const std::optional<Buffer>& data,
                         const SourceFilter& from, TagFilter tag, const CallOptions& options,
-                        Purpose purpose = Purpose::take) {
+                        ReceiveMode mode = ReceiveMode::take) {
   return detail::Call::start<ReceiveOperation, T>(
       group, name, options, [&](ReceiveOperation& receive) {
         if (data) {
-          admit(receive, "data", *data);
+          add_buffer(receive, "data", *data);
         }
-        if (!aim(receive, from, tag)) {
+        if (!set_pattern(receive, from, tag)) {
           store_value(receive, nothing_received<T>(tag.tag().value_or(Tag{})));
-          receive.answered = true;
+          receive.has_outcome = true;
           return;
         }
         receive.buffer = data;
-        receive.purpose = purpose;
+        receive.mode = mode;
         // A server may rightly wait for its next request for ever.
         if (receive.from.ranks().size() != 1) {
           receive.timeout = options.timeout.value_or(no_timeout);
@@ -48,41 +48,34 @@ Future<T> start_receive(const Group& group, const char* name, const std::optiona
 
 void fill_send(SendOperation& send, std::span<const ConstBuffer> parts, int to, Tag tag) {
   if (to != no_rank) {
-    check_rank("to", to, send.team->size());
+    check_rank("to", to, send.members->size());
   }
   if (parts.empty() || parts.size() > Parts::max_count) {
     refuse_argument("`parts` has {} parts; a message has 1 to {}", parts.size(), Parts::max_count);
   }
   for (const ConstBuffer& part : parts) {
-    admit(send, parts.size() == 1 ? "data" : "parts", part);
+    add_buffer(send, parts.size() == 1 ? "data" : "parts", part);
     send.bytes += part.size_bytes();
   }
   send.set_parts(parts);
-  send.answered = to == no_rank;
-  send.to = to == no_rank ? to : send.team->peer(to);
+  send.has_outcome = to == no_rank;
+  send.to = to == no_rank ? to : send.members->peer(to);
   send.tag = tag;
 }
 
-/// Whether `data` is valid, and can travel with its envelope just as it lies.
-bool fits_postcard(const ConstBuffer& data, std::size_t inline_bytes) noexcept {
-  return data.count() <= inline_bytes && data.size_bytes() <= inline_bytes &&
-         data.size_bytes() > 0 && data.data() != nullptr && data.stride() == 1 &&
-         data.width() == 1 && data.device().type == DeviceType::cpu;
-}
-
-void check_batch(const Batch& batch, const Members& team) {
+void check_batch(const Batch& batch, const Members& members) {
   Region read;
   Region written;
   for (const Batch::Send& send : batch.sends()) {
     check_buffer("data", send.data);
     if (send.to != no_rank) {
-      check_rank("to", send.to, team.size());
+      check_rank("to", send.to, members.size());
       read.append(Region(send.data));
     }
   }
   for (const Batch::Receive& receive : batch.receives()) {
     check_buffer("data", receive.data);
-    if (checked_sources(receive.from, team)) {
+    if (checked_sources(receive.from, members)) {
       written.append(Region(receive.data));
     }
   }
@@ -95,18 +88,6 @@ void check_batch(const Batch& batch, const Members& team) {
 
 Future<void> Group::send_parts(std::span<const ConstBuffer> parts, int to, Tag tag,
                                const CallOptions& options) const {
-  // A small send that nothing holds up needs no message, which would cost more than all the rest.
-  const bool is_postcard =
-      parts.size() == 1 && fits_postcard(parts.front(), runtime_->settings().eager_limit());
-  const bool may_begin = to >= 0 && to < members_->size() && !options.stop_token.stop_requested() &&
-                         !detail::Call::is_overdue(*this, options);
-  if (is_postcard && may_begin &&
-      runtime_->send_at_once(
-          {members_->peer(to),
-           envelope_of(FrameKind::postcards, context_, base_context_, tag, parts),
-           bytes_of(parts.front()), to, &key_, &name_})) {
-    return detail::Access::make(success_);
-  }
   return detail::Call::start<SendOperation, void>(
       *this, "send", options, [&](SendOperation& send) { fill_send(send, parts, to, tag); });
 }
@@ -133,13 +114,14 @@ Future<Message> Group::recv_message(const SourceFilter& from, TagFilter tag,
 
 Future<Envelope> Group::probe(const SourceFilter& from, TagFilter tag,
                               const CallOptions& options) const {
-  return start_receive<Envelope>(*this, "probe", std::nullopt, from, tag, options, Purpose::probe);
+  return start_receive<Envelope>(*this, "probe", std::nullopt, from, tag, options,
+                                 ReceiveMode::probe);
 }
 
 Future<Envelope> Group::discard(const SourceFilter& from, TagFilter tag,
                                 const CallOptions& options) const {
   return start_receive<Envelope>(*this, "discard", std::nullopt, from, tag, options,
-                                 Purpose::discard);
+                                 ReceiveMode::discard);
 }
 
 Future<std::vector<Status>> Group::batch_send_recv(const Batch& batch,

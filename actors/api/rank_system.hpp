@@ -2,37 +2,40 @@
 
 #include <antiphon/executor.hpp>
 
-#include "actors/ledger.hpp"
-#include "actors/messaging/envelopes.hpp"
-#include "actors/operation.hpp"
-#include "actors/routing/router.hpp"
+#include "actors/api/worker_pool.hpp"
+#include "actors/messages.hpp"
+#include "actors/rank/diagnostics/trace.hpp"
 #include "runtime/futures/completion_pool.hpp"
-#include "runtime/loop/loop.hpp"
+#include "runtime/system/log.hpp"
+#include "runtime/system/settings.hpp"
+#include "transport/transport.hpp"
 
+#include <cstddef>
+#include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace antiphon {
-
-class Rank;
 
 /// What a rank has once the job's ranks have found each other.
 struct RankConfig {
   std::shared_ptr<const Members> world;
   Settings settings;
-  /// Between them, a link to every rank, this one too.
+  /// Each peer, and this rank itself, is served by the first of these that has a link to it.
   std::vector<std::unique_ptr<Transport>> transports;
-  /// Why each peer has the transport that it has.
-  std::function<std::string(int peer)> transport_reason;
-  /// If set, is called at the end when a peer has been lost.
+  /// Says why a peer has the transport that it has.
+  std::function<std::string(PeerId)> transport_reason;
+  /// If set, it is called at the end if a peer has been lost.
   std::function<void()> after_loss;
   std::shared_ptr<Heap> heap;  ///< Null where there is no shared memory.
   std::shared_ptr<CompletionPool> completion_pool = std::make_shared<CompletionPool>();
   Log log;
   std::optional<Trace> trace;
-  /// Runs custom reductions. By default, the completion threads do.
+  /// Runs custom reductions. By default the completion threads do.
   Executor users_code;
   std::shared_ptr<const Clock> clock = std::make_shared<Clock>();
   /// Whether this machine has more ranks than they have processors.
@@ -41,44 +44,38 @@ struct RankConfig {
   bool is_throttled = false;
 };
 
-/// One rank's actors, and the way to them. Nothing outside needs CAF's headers.
-class RankSystem final : private Mail {
+/// Spawns one rank's actors, gives them each other's addresses, and ends them.
+class RankSystem {
  public:
-  /// Spawns the actors on `loop`, which nobody may be driving yet.
-  RankSystem(Loop& loop, Ledger& ledger, RankConfig config);
-  /// Fails what is pending and ends the actors. The loop must have been stopped.
-  ~RankSystem() override;
+  /// No thread may be taking turns on `loop` yet.
+  RankSystem(Loop& loop, RankConfig config);
+  RankSystem(const RankSystem&) = delete;
+  RankSystem& operator=(const RankSystem&) = delete;
+  ~RankSystem();
 
-  /// The name of the transport that serves `peer`.
-  [[nodiscard]] std::string_view transport_to(int peer) noexcept;
+  /// Stops the loop, fails what is pending, closes the links and ends the actors. Returns their
+  /// last report.
+  Diagnostics stop() noexcept;
 
-  // For any thread.
-  void post(AnyOperation operation);
-  /// Returns whether it is on its way. Otherwise it must be posted as an operation.
-  [[nodiscard]] bool send_at_once(const Postcard& postcard);
-  void cancel(AnyOperation operation);
-  void take_back(std::shared_ptr<ReturnedLetter> letter);
-  void abort(std::shared_ptr<const Members> team, Context context, const Error& error);
-  void close(std::shared_ptr<detail::State> closed, ShutdownReason reason);
-  void resume(std::weak_ptr<Job> job);
+  /// After `stop`, a `post` to it fails.
+  [[nodiscard]] const RankAddress& rank() const noexcept { return rank_; }
+  [[nodiscard]] WorkerPool& worker_pool() const noexcept { return *worker_pool_; }
+  [[nodiscard]] std::string_view transport_to(PeerId peer) const noexcept {
+    return transport_names_[static_cast<std::size_t>(peer)];
+  }
 
  private:
   struct Actors;
 
-  void arrived(int peer) override;
-  void finished(std::shared_ptr<Job> job) override;
-  void alarm() override;
-  void flush(int peer) override;
-  void advance(std::shared_ptr<Job> job) override;
-
-  template <class Message>
-  void post_to_rank(Message message);
+  void start_actors(RankConfig config);
 
   Loop& loop_;
-  RankConfig config_;
-  Router router_;
-  std::unique_ptr<Actors> actors_;
-  Rank* rank_ = nullptr;  ///< The rank actor's.
+  std::function<void()> after_loss_;
+  std::exception_ptr shutdown_cause_;
+  std::vector<std::string_view> transport_names_;  ///< By peer.
+  std::shared_ptr<WorkerPool> worker_pool_;
+  std::unique_ptr<Actors> actors_;  ///< Null after `stop`.
+  RankAddress rank_;
 };
 
 }  // namespace antiphon

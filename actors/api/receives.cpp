@@ -2,14 +2,37 @@
 
 #include "actors/api/arguments.hpp"
 #include "actors/api/runtime_state.hpp"
+#include "actors/protocol/envelope.hpp"
 #include "runtime/kernels/processor.hpp"
 
+#include <cstddef>
+#include <memory>
+#include <span>
 #include <utility>
+#include <vector>
 
 namespace antiphon {
+namespace {
 
-bool aim(ReceiveOperation& receive, const SourceFilter& from, TagFilter tag) {
-  auto peers = checked_sources(from, *receive.team);
+/// Packs `parts` into an eager message again. Throws `std::bad_alloc`.
+bool post_requeue(const ReceiveOperation& receive, int source, Tag tag,
+                  std::span<const Buffer> parts) {
+  if (source == no_rank) {
+    return true;
+  }
+  const std::vector<ConstBuffer> data(parts.begin(), parts.end());
+  const EnvelopeHeader header =
+      envelope_of(FrameKind::eager, receive.context, receive.base_context, tag, data);
+  auto frame = std::make_shared<StoredFrame>(
+      Frame{object_bytes(header), envelope_body(data, /*with_data=*/true)});
+  return detail::runtime_of(receive).post(
+      message::Requeue{receive.members->peer(source), receive.arrival, std::move(frame)});
+}
+
+}  // namespace
+
+bool set_pattern(ReceiveOperation& receive, const SourceFilter& from, TagFilter tag) {
+  auto peers = checked_sources(from, *receive.members);
   if (peers) {
     receive.from = std::move(*peers);
     receive.tag = tag;
@@ -17,7 +40,7 @@ bool aim(ReceiveOperation& receive, const SourceFilter& from, TagFilter tag) {
   return peers.has_value();
 }
 
-bool give_back(const ReceiveOperation& receive, const Status& status, const Buffer* moved) noexcept
+bool requeue(const ReceiveOperation& receive, const Status& status, const Buffer* moved) noexcept
     try {
   const Buffer whole = moved != nullptr ? *moved : receive.buffer.value_or(Buffer());
   const Stream stream = is_on_gpu(whole) ? receive.gpu->gpu().staging_stream() : Stream();
@@ -29,21 +52,21 @@ bool give_back(const ReceiveOperation& receive, const Status& status, const Buff
     read_and_wait(data, copy);
     data = {copy.data(), data.count(), data.type()};
   }
-  return detail::runtime_of(receive).take_back(receive, status.source, status.tag, receive.arrival,
-                                               {&data, 1});
+  return post_requeue(receive, status.source, status.tag, {&data, 1});
 } catch (const std::exception&) {
   return false;
 }
 
-bool give_back(const ReceiveOperation& receive, const Message& message,
-               const Buffer* /*moved*/) noexcept {
-  return detail::runtime_of(receive).take_back(receive, message.source(), message.tag(),
-                                               receive.arrival, message.parts());
+bool requeue(const ReceiveOperation& receive, const Message& message,
+             const Buffer* /*moved*/) noexcept try {
+  return post_requeue(receive, message.source(), message.tag(), message.parts());
+} catch (const std::bad_alloc&) {
+  return false;
 }
 
-bool give_back(const ReceiveOperation& receive, const std::optional<Message>& message,
-               const Buffer* moved) noexcept {
-  return message && give_back(receive, *message, moved);
+bool requeue(const ReceiveOperation& receive, const std::optional<Message>& message,
+             const Buffer* moved) noexcept {
+  return message && requeue(receive, *message, moved);
 }
 
 }  // namespace antiphon

@@ -9,16 +9,16 @@
 namespace antiphon {
 namespace {
 
-void set_alike_operands(CollectiveOperation& collective, const Buffer& output,
-                        const ConstBuffer& input) {
+void set_elementwise_operands(CollectiveOperation& collective, const Buffer& output,
+                              const ConstBuffer& input) {
   if (ConstBuffer(output) == input) {
-    const Operand data = undivided(collective, "data", input);
+    const Operand data = whole_operand(collective, "data", input);
     collective.operands.in_place = true;
     set_operands(collective, input.type(), data, data);
     return;
   }
-  set_operands(collective, input.type(), undivided(collective, "output", output),
-               undivided(collective, "input", input));
+  set_operands(collective, input.type(), whole_operand(collective, "output", output),
+               whole_operand(collective, "input", input));
   if (output.type() != input.type() || output.count() != input.count()) {
     refuse_argument("`output` is {}, but `input` is {}", shape_text(output), shape_text(input));
   }
@@ -40,7 +40,7 @@ Future<void> reduce_elementwise(const Group& group, CollectiveKind kind, const B
                                 const ConstBuffer& input, const ReduceOp& op,
                                 const CallOptions& options) {
   return start_reduction(group, kind, op, options, [&](CollectiveOperation& collective) {
-    set_alike_operands(collective, output, input);
+    set_elementwise_operands(collective, output, input);
   });
 }
 
@@ -67,11 +67,11 @@ Future<void> Group::reduce(const Buffer& output, const ConstBuffer& input, int r
       *this, CollectiveKind::reduce, op, options, [&](CollectiveOperation& collective) {
         set_root(collective, root);
         if (rank() == root) {
-          set_alike_operands(collective, output, input);
+          set_elementwise_operands(collective, output, input);
         } else {
           set_operands(
               collective, input.type(), {{}, Partition(input.count())},
-              undivided(collective, ConstBuffer(output) == input ? "data" : "input", input));
+              whole_operand(collective, ConstBuffer(output) == input ? "data" : "input", input));
         }
       });
 }
@@ -80,8 +80,8 @@ Future<void> Group::reduce_scatter(const Buffer& output, const ConstBlocks& inpu
                                    const ReduceOp& op, const CallOptions& options) const {
   return start_reduction(
       *this, CollectiveKind::reduce_scatter, op, options, [&](CollectiveOperation& collective) {
-        const Divided all = divided(collective, "input", input, size());
-        set_operands(collective, all.type, undivided(collective, "output", output), all);
+        const BlockOperand all = block_operand(collective, "input", input, size());
+        set_operands(collective, all.type, whole_operand(collective, "output", output), all);
         check_own_block("output", output, "input", all, rank());
       });
 }
@@ -90,7 +90,7 @@ Future<void> Group::reduce_scatter(const Blocks& data, const ReduceOp& op,
                                    const CallOptions& options) const {
   return start_reduction(
       *this, CollectiveKind::reduce_scatter, op, options, [&](CollectiveOperation& collective) {
-        const Divided all = divided(collective, "data", data, size());
+        const BlockOperand all = block_operand(collective, "data", data, size());
         check_writable("data", all.memory);
         set_operands(collective, all.type, {all.block(rank()), Partition(all.blocks.count(rank()))},
                      all);

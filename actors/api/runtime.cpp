@@ -3,6 +3,7 @@
 #include "actors/api/arguments.hpp"
 #include "actors/api/runtime_state.hpp"
 #include "runtime/futures/live_runtimes.hpp"
+#include "runtime/futures/unhandled.hpp"
 
 #include <fmt/core.h>
 
@@ -62,9 +63,13 @@ std::string Runtime::transport_reason(int rank) const {
   return engine()->transport_reason(rank);
 }
 
-Counters Runtime::counters() const { return engine()->counters(); }
+Counters Runtime::counters() const {
+  return engine()->diagnostics(/*with_records=*/false).counters;
+}
 
-std::vector<OperationRecord> Runtime::flight_record() const { return engine()->flight_record(); }
+std::vector<OperationRecord> Runtime::flight_record() const {
+  return engine()->diagnostics(/*with_records=*/true).records;
+}
 
 void Runtime::shutdown() noexcept {
   if (runtime_) {

@@ -12,74 +12,74 @@
 namespace antiphon {
 
 /// Counts how many more messages a stream's handler may be given. Thread-safe.
-class Places {
+class Semaphore {
  public:
-  explicit Places(std::size_t count) noexcept : free_(count) {}
+  explicit Semaphore(std::size_t count) noexcept : free_(count) {}
 
   [[nodiscard]] std::size_t free() {
     const std::scoped_lock lock(mutex_);
     return free_;
   }
 
-  /// Completes once one is free, or it is cancelled. For one caller at a time.
-  Future<void> vacancy(std::shared_ptr<detail::Host> host) {
-    const auto vacancy = std::make_shared<Vacancy>(std::move(host));
+  /// Completes once a permit is free, or when it is cancelled. For one caller at a time.
+  Future<void> wait_for_permit(std::shared_ptr<detail::Host> host) {
+    const auto wait = std::make_shared<PermitWait>(std::move(host));
     const std::scoped_lock lock(mutex_);
     if (free_ > 0) {
-      vacancy->announce();
+      wait->complete();
     } else {
-      vacancy_ = vacancy;
+      wait_ = wait;
     }
-    return detail::Access::make<void>(vacancy);
+    return detail::Access::make<void>(wait);
   }
 
-  /// Keeps a message and a place until it hears that the handler's future has completed.
-  class Occupant final : public detail::Listener {
+  /// Keeps a message alive, and counts as in use, until the handler's future has completed.
+  class Permit final : public detail::Listener {
    public:
-    explicit Occupant(std::shared_ptr<Places> places) : places_(std::move(places)) {
-      const std::scoped_lock lock(places_->mutex_);
-      --places_->free_;
+    explicit Permit(std::shared_ptr<Semaphore> semaphore) : semaphore_(std::move(semaphore)) {
+      const std::scoped_lock lock(semaphore_->mutex_);
+      --semaphore_->free_;
     }
 
     [[nodiscard]] Message& message() noexcept { return message_; }
 
     void notify() noexcept override {
       message_ = {};
-      std::unique_lock lock(places_->mutex_);
-      ++places_->free_;
-      const auto vacancy = std::exchange(places_->vacancy_, nullptr);
+      std::unique_lock lock(semaphore_->mutex_);
+      ++semaphore_->free_;
+      const auto wait = std::exchange(semaphore_->wait_, nullptr);
       lock.unlock();
-      if (vacancy) {
-        vacancy->announce();
+      if (wait) {
+        wait->complete();
       }
     }
 
    private:
-    std::shared_ptr<Places> places_;
+    std::shared_ptr<Semaphore> semaphore_;
     Message message_;
   };
 
  private:
-  /// Like an operation's state, not a promise's, which a thread of an executor may not wait for.
-  class Vacancy final : public detail::ValueState<void> {
+  /// Not a promise, since an executor's thread may not wait for a promise.
+  class PermitWait final : public detail::ValueState<void> {
    public:
     using ValueState::ValueState;
 
-    void announce() noexcept {
-      if (!announced_.exchange(true)) {
+    void complete() noexcept {
+      if (!is_completed_.exchange(true)) {
         settle(nullptr);
       }
     }
 
    private:
-    void interrupt() override { announce(); }
+    void interrupt() override { complete(); }
 
-    std::atomic<bool> announced_ = false;
+    std::atomic<bool> is_completed_ = false;
   };
 
   std::mutex mutex_;
   std::size_t free_;
-  std::shared_ptr<Vacancy> vacancy_;
+  std::shared_ptr<PermitWait> wait_;
 };
 
 }  // namespace antiphon

@@ -1,10 +1,9 @@
 #include "actors/operations/members.hpp"
 
-#include <antiphon/envelope.hpp>
-
 #include "actors/algorithms/schedules/hosts.hpp"
+#include "actors/protocol/codec.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -23,13 +22,13 @@ int blocks_used(const Schedule& steps, Space space) {
 
 }  // namespace
 
-Members::Members(int own_peer, std::shared_ptr<const std::vector<int>> hosts,
-                 std::vector<int> peers, std::vector<int> aliases)
+Members::Members(PeerId own_peer, std::shared_ptr<const std::vector<int>> hosts,
+                 std::vector<PeerId> peers, std::vector<int> display_ranks)
     : size_(static_cast<int>(peers.empty() ? hosts->size() : peers.size())),
       hosts_(std::move(hosts)),
       peers_(std::move(peers)),
-      aliases_(std::move(aliases)) {
-  for (int rank = 0; const int member : peers_) {
+      display_ranks_(std::move(display_ranks)) {
+  for (int rank = 0; const PeerId member : peers_) {
     ranks_by_peer_.emplace_back(member, rank++);
   }
   std::ranges::sort(ranks_by_peer_);
@@ -39,7 +38,7 @@ Members::Members(int own_peer, std::shared_ptr<const std::vector<int>> hosts,
   hosts_follow_the_tree_ = layout.follow_the_tree();
 }
 
-int Members::search(int peer) const noexcept {
+int Members::search(PeerId peer) const noexcept {
   const auto found = std::ranges::lower_bound(ranks_by_peer_, std::pair(peer, 0));
   return found != ranks_by_peer_.end() && found->first == peer ? found->second : no_rank;
 }
@@ -52,34 +51,44 @@ std::vector<int> Members::hosts_by_rank() const {
   return hosts;
 }
 
-Error Members::error_for(int peer, const Departure& departure) const {
-  if (departure.code == ErrorCode::shutdown) {
-    return {departure.code, "", departure.what_happened};
-  }
-  const int rank = alias(rank_of(peer));
-  return {departure.code,
-          "",
-          fmt::format("rank {}{} {}", rank,
-                      rank == peer ? "" : fmt::format(" (rank {} of the world)", peer),
-                      departure.what_happened),
-          {rank}};
+PeerId Members::peer_of_display_rank(int number) const noexcept {
+  const auto found = std::ranges::find(display_ranks_, number);
+  return peer(found != display_ranks_.end() ? static_cast<int>(found - display_ranks_.begin())
+                                            : number);
 }
 
-const CachedSchedule& Members::script(const ScheduleKey& key) const {
-  if (const auto found = scripts_.find(key); found != scripts_.end()) {
-    return found->second;
-  }
-  CachedSchedule script{make_schedule(key, rank_, hosts_by_rank())};
-  script.partial_blocks = blocks_used(script.steps, Space::partial);
-  script.spare_blocks = blocks_used(script.steps, Space::spare);
-  return scripts_.emplace(key, std::move(script)).first->second;
+std::string Members::describe(PeerId peer) const {
+  const int rank = display_rank(rank_of(peer));
+  return rank == peer ? fmt::format("rank {}", rank)
+                      : fmt::format("rank {} (rank {} of the world)", rank, peer);
 }
 
-const Schedule& Members::agreement_pattern() const {
-  if (agreement_pattern_ == nullptr) {
-    agreement_pattern_ = &script({.kind = CollectiveKind::barrier}).steps;
+Error Members::error_for_others(const Error& error) const {
+  const int rank = own_display_rank();
+  switch (error.code()) {
+    case ErrorCode::shutdown:
+      return failure(ErrorCode::peer_left, describe(peer(rank_)) + " has shut down", {rank});
+    case ErrorCode::excluded:
+      // To the others it is this rank that has been lost, and not the rank that evicted it.
+      return failure(ErrorCode::peer_lost, error.reason(), {rank});
+    default:
+      return error.ranks().empty()
+                 ? failure(error.code(),
+                           fmt::format("at {}: {}", describe(peer(rank_)), error.reason()), {rank})
+                 : error;
   }
-  return *agreement_pattern_;
+}
+
+const CachedSchedule& Members::find_schedule(const ScheduleKey& key) const {
+  auto found = schedules_.find(key);
+  if (found == schedules_.end()) {
+    CachedSchedule made{make_schedule(key, rank_, hosts_by_rank())};
+    made.partial_blocks = blocks_used(made.steps, Space::partial);
+    made.spare_blocks = blocks_used(made.steps, Space::spare);
+    found = schedules_.emplace(key, std::move(made)).first;
+  }
+  last_schedule_ = &*found;
+  return found->second;
 }
 
 }  // namespace antiphon::detail

@@ -1,14 +1,15 @@
 #pragma once
 
+#include <antiphon/envelope.hpp>
 #include <antiphon/error.hpp>
 
-#include "actors/algorithms/schedules/schedule_key.hpp"
-#include "actors/departure.hpp"
+#include "actors/algorithms/plan.hpp"
+#include "transport/peer_id.hpp"
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -16,97 +17,112 @@
 
 namespace antiphon {
 
-/// Who hears some news. Neighbours are those whom a rank sends its votes, and they pass it on.
-enum class Tell : std::uint8_t { nobody, neighbours, everybody };
-
-/// A schedule, with the blocks of scratch memory that it needs.
-struct CachedSchedule {
-  Schedule steps;
-  int partial_blocks = 0;
-  int spare_blocks = 0;
-};
+/// Which members of a group are told something. A rank's *neighbours* are the members to which it
+/// sends in a signature check, and they pass the news on.
+enum class Audience : std::uint8_t { nobody, neighbours, all };
 
 namespace detail {
 
-/// The members of a group. A *rank* is a place in it; a *peer* is a rank of the world, by which
-/// links go. Handles and operations share it, and nothing else keeps it.
-class Members {
+/// The members of a group: the peer that has each rank.
+class Members : public std::enable_shared_from_this<Members> {
  public:
-  /// `hosts` has a number for each peer, equal for those of one host. `own_peer` is among `peers`,
-  /// of which the world has no list.
-  Members(int own_peer, std::shared_ptr<const std::vector<int>> hosts, std::vector<int> peers = {},
-          std::vector<int> aliases = {});
-  [[nodiscard]] std::shared_ptr<const Members> with_members(std::vector<int> peers,
-                                                            std::vector<int> aliases = {}) const {
-    return std::make_shared<Members>(peer(rank_), hosts_, std::move(peers), std::move(aliases));
+  /// `hosts` has a number for each peer id, which is equal for the peers of one host. `peers`
+  /// includes `own_peer`. It is empty for the world, whose ranks are their peer ids.
+  Members(PeerId own_peer, std::shared_ptr<const std::vector<int>> hosts,
+          std::vector<PeerId> peers = {}, std::vector<int> display_ranks = {});
+
+  /// Another group that this process belongs to.
+  [[nodiscard]] std::shared_ptr<const Members> with_peers(
+      std::vector<PeerId> peers, std::vector<int> display_ranks = {}) const {
+    return std::make_shared<Members>(peer(rank_), hosts_, std::move(peers),
+                                     std::move(display_ranks));
   }
 
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return size_; }
-  [[nodiscard]] int peer(int rank) const noexcept {
+  [[nodiscard]] PeerId peer(int rank) const noexcept {
     return peers_.empty() ? rank : peers_[static_cast<std::size_t>(rank)];
   }
   /// `no_rank` unless `peer` is a member.
-  [[nodiscard]] int rank_of(int peer) const noexcept {
-    return peers_.empty() ? peer : search(peer);
+  [[nodiscard]] int rank_of(PeerId peer) const noexcept {
+    return peers_.empty() && peer < size_ ? peer : search(peer);
   }
-  [[nodiscard]] bool contains(int peer) const noexcept { return rank_of(peer) >= 0; }
-  /// What errors call `rank`. Those who meet to make a subgroup go by their ranks in its parent.
-  [[nodiscard]] int alias(int rank) const noexcept {
-    return rank >= 0 && rank < std::ssize(aliases_) ? aliases_[static_cast<std::size_t>(rank)]
-                                                    : rank;
-  }
+  [[nodiscard]] bool contains(PeerId peer) const noexcept { return rank_of(peer) >= 0; }
   /// Empty for the world.
-  [[nodiscard]] std::span<const int> peers() const noexcept { return peers_; }
-  [[nodiscard]] bool shares_host_with(int other_peer) const noexcept {
-    return (*hosts_)[static_cast<std::size_t>(other_peer)] ==
+  [[nodiscard]] std::span<const PeerId> peers() const noexcept { return peers_; }
+
+  [[nodiscard]] bool shares_host_with(PeerId other) const noexcept {
+    return (*hosts_)[static_cast<std::size_t>(other)] ==
            (*hosts_)[static_cast<std::size_t>(peer(rank_))];
   }
   [[nodiscard]] int host_count() const noexcept { return host_count_; }
   [[nodiscard]] bool hosts_follow_the_tree() const noexcept { return hosts_follow_the_tree_; }
 
-  /// The failure of an operation of this group that needed `peer`.
-  [[nodiscard]] Error error_for(int peer, const Departure& departure) const;
+  /// The number by which errors call `rank`. The members of a `subgroup` that is still being made
+  /// are called by their ranks in its parent.
+  [[nodiscard]] int display_rank(int rank) const noexcept {
+    return rank >= 0 && rank < std::ssize(display_ranks_)
+               ? display_ranks_[static_cast<std::size_t>(rank)]
+               : rank;
+  }
+  [[nodiscard]] int own_display_rank() const noexcept { return display_rank(rank_); }
+  /// The inverse of `display_rank`, followed by `peer`.
+  [[nodiscard]] PeerId peer_of_display_rank(int number) const noexcept;
+  /// "rank 1", or "rank 1 (rank 5 of the world)" if the two differ.
+  [[nodiscard]] std::string describe(PeerId peer) const;
+  /// This rank's own `error`, as it is sent to the other members: it names this rank.
+  [[nodiscard]] Error error_for_others(const Error& error) const;
 
-  // For the holder of the loop.
-  /// It lives as long as the team.
-  [[nodiscard]] const CachedSchedule& script(const ScheduleKey& key) const;
-  /// The barrier's steps, which every collective's agreement follows.
-  [[nodiscard]] const Schedule& agreement_pattern() const;
-  /// Calls `tell` with the peer of each of those other members.
-  template <class Action>
-  void for_each_peer(Tell whom, Action tell) const {
-    for (int rank = 0; whom == Tell::everybody && rank < size_; ++rank) {
+  // These are for the rank actor alone, since they change caches and counters.
+
+  /// It lives as long as this object.
+  [[nodiscard]] const CachedSchedule& schedule(const ScheduleKey& key) const {
+    return last_schedule_ != nullptr && last_schedule_->first == key ? last_schedule_->second
+                                                                     : find_schedule(key);
+  }
+  /// The barrier's schedule, which every signature check follows.
+  [[nodiscard]] const Schedule& barrier_pattern() const {
+    if (barrier_pattern_ == nullptr) {
+      barrier_pattern_ = &schedule({.kind = CollectiveKind::barrier}).steps;
+    }
+    return *barrier_pattern_;
+  }
+  /// Calls `visit` with the peer id of each other member in `audience`.
+  template <class Visit>
+  void for_each_peer(Audience audience, Visit visit) const {
+    for (int rank = 0; audience == Audience::all && rank < size_; ++rank) {
       if (rank != rank_) {
-        tell(peer(rank));
+        visit(peer(rank));
       }
     }
-    for (const Step& step : agreement_pattern()) {
-      if (whom == Tell::neighbours && step.sends()) {
-        tell(peer(step.peer));
+    for (const Step& step : barrier_pattern()) {
+      if (audience == Audience::neighbours && step.sends()) {
+        visit(peer(step.peer));
       }
     }
   }
-  /// Numbers the group's collectives from 1, for errors.
-  [[nodiscard]] std::uint64_t next_number() const noexcept { return ++issued_; }
+  /// Numbers the group's collectives from 1, for errors and records.
+  [[nodiscard]] std::uint64_t next_collective_number() const noexcept { return ++collectives_; }
 
  private:
-  [[nodiscard]] int search(int peer) const noexcept;
+  [[nodiscard]] int search(PeerId peer) const noexcept;
   [[nodiscard]] std::vector<int> hosts_by_rank() const;
+  [[nodiscard]] const CachedSchedule& find_schedule(const ScheduleKey& key) const;
 
   int rank_ = 0;
   int size_;
   std::shared_ptr<const std::vector<int>> hosts_;
   int host_count_ = 1;
   bool hosts_follow_the_tree_ = true;
-  std::vector<int> peers_;
-  std::vector<int> aliases_;
-  std::vector<std::pair<int, int>> ranks_by_peer_;
+  std::vector<PeerId> peers_;
+  std::vector<int> display_ranks_;
+  std::vector<std::pair<PeerId, int>> ranks_by_peer_;
 
-  mutable std::map<ScheduleKey, CachedSchedule>
-      scripts_;  ///< A few for each flow, and for each root.
-  mutable const Schedule* agreement_pattern_ = nullptr;
-  mutable std::uint64_t issued_ = 0;
+  /// A few for each kind of collective, and for each root.
+  mutable std::map<ScheduleKey, CachedSchedule> schedules_;
+  mutable const std::pair<const ScheduleKey, CachedSchedule>* last_schedule_ = nullptr;
+  mutable const Schedule* barrier_pattern_ = nullptr;
+  mutable std::uint64_t collectives_ = 0;
 };
 
 }  // namespace detail

@@ -5,25 +5,47 @@
 #include "runtime/kernels/bytes.hpp"
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <cstring>
+#include <exception>
 #include <iterator>
+#include <span>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
-// Writes values into the bytes of a frame, and reads them with no trust in their sender.
+// Writes values into the body of a frame, and reads them without trusting their sender.
 
 namespace antiphon {
 
-/// A peer sent what the protocol does not allow. It is treated as lost.
+/// A peer has sent something that the protocol does not allow.
 class ProtocolViolation : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
 inline void expect(bool condition, const char* violation) {
-  if (!condition) {
+  if (!condition) [[unlikely]] {
     throw ProtocolViolation(violation);
+  }
+}
+
+/// An error that does not name an operation yet.
+inline Error failure(ErrorCode code, std::string reason, std::vector<int> ranks = {}) {
+  return {code, "", std::move(reason), std::move(ranks)};
+}
+
+/// The exception that is being handled, as the failure of a transfer or a collective.
+inline Error current_error() {
+  try {
+    throw;
+  } catch (const ProtocolViolation& violation) {
+    return failure(ErrorCode::system, violation.what());
+  } catch (...) {
+    return Error::from(std::current_exception());
   }
 }
 
@@ -43,19 +65,6 @@ T take(Bytes& bytes) {
   return value;
 }
 
-inline void append(std::vector<std::byte>& body, Bytes bytes) {
-  std::ranges::copy(bytes, std::back_inserter(body));
-}
-
-/// A reason as it travels: cut, so that it fits any frame.
-inline Bytes text_bytes(std::string_view text) noexcept {
-  return std::as_bytes(std::span(text).first(std::min(text.size(), 4 * kibibyte)));
-}
-
-inline std::string text_of(Bytes bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
 template <class T>
 std::vector<T> take_array(Bytes& bytes, std::size_t count) {
   const Bytes taken = take_bytes(bytes, count * sizeof(T));  // Before anything is allocated.
@@ -64,10 +73,24 @@ std::vector<T> take_array(Bytes& bytes, std::size_t count) {
   return values;
 }
 
-/// An error travels at the end of a body: its code, the ranks that it names, and its reason.
+inline void append(std::vector<std::byte>& body, Bytes bytes) {
+  std::ranges::copy(bytes, std::back_inserter(body));
+}
+
+/// The bytes of `text`, cut so that they fit any frame.
+inline Bytes text_bytes(std::string_view text) noexcept {
+  return std::as_bytes(std::span(text).first(std::min(text.size(), 4 * kibibyte)));
+}
+
+inline std::string text_of(Bytes bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+/// Appends the code, the ranks and the reason of `error`. Nothing may follow it in the body.
 inline void append(std::vector<std::byte>& body, const Error& error) {
-  constexpr std::size_t max_named = 4096;
-  const auto ranks = std::span(error.ranks()).first(std::min(error.ranks().size(), max_named));
+  constexpr std::size_t max_named_ranks = 4096;
+  const auto ranks =
+      std::span(error.ranks()).first(std::min(error.ranks().size(), max_named_ranks));
   append(body, object_bytes(error.code()));
   append(body, object_bytes(static_cast<std::uint16_t>(ranks.size())));
   append(body, std::as_bytes(ranks));
@@ -78,7 +101,7 @@ inline Error error_of(Bytes bytes) {
   const auto code = take<ErrorCode>(bytes);
   const auto count = take<std::uint16_t>(bytes);
   std::vector<int> ranks = take_array<int>(bytes, count);
-  return {code, "", text_of(bytes), std::move(ranks)};
+  return failure(code, text_of(bytes), std::move(ranks));
 }
 
 }  // namespace antiphon

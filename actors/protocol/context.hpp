@@ -6,8 +6,9 @@
 
 namespace antiphon {
 
-/// Names a group or a keyed view of one, the same on every rank. Collectives are ordered, and
-/// messages matched, within a context.
+/// Names a group, or a keyed view of a group, and is the same on every rank. Collectives are
+/// ordered, and messages are matched, within a context. The *base context* of a keyed view is the
+/// context of its group.
 using Context = std::uint64_t;
 
 inline constexpr Context world_context = 0;
@@ -17,7 +18,7 @@ constexpr Context keyed_context(Context parent, std::uint64_t key) noexcept {
   return mix(parent, key);
 }
 
-/// Where the contexts of `parent`'s new groups begin. No key leads there but by chance.
+/// The seed for the contexts of groups that are made from `parent`. It differs from its keys'.
 constexpr Context child_context(Context parent) noexcept { return scramble(~scramble(parent)) + 1; }
 
 }  // namespace antiphon

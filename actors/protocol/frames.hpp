@@ -1,186 +1,199 @@
 #pragma once
 
 #include <antiphon/envelope.hpp>
-#include <antiphon/error.hpp>
 
-#include "actors/interruption.hpp"
 #include "actors/protocol/codec.hpp"
 #include "actors/protocol/context.hpp"
 #include "actors/protocol/signature.hpp"
-#include "transport/link.hpp"
-#include "transport/shm/heap.hpp"
+#include "transport/frame.hpp"
 
-#include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
-#include <vector>
+#include <cstring>
 
-// The heads of all frames that ranks exchange. docs/architecture.md shows them in use.
+// The headers of all frames that ranks exchange.
 //
-// Every frame is taken off its link as soon as it is at the front, whatever the receiving program
-// is doing, so no frame ever waits behind one that is not wanted. What bounds the receiver's
-// memory is that senders keep to credit (messages) and to a window (collectives).
+// A frame is taken off its link as soon as it is at the front, whatever the receiving program is
+// doing, so no frame waits behind one that is not wanted. The receiver's memory is bounded because
+// senders keep to their credit (messages) and to a window (collectives).
 
 namespace antiphon {
 
-/// Ranks refuse to join unless they have the same.
-inline constexpr int protocol_version = 7;
+/// Ranks refuse to join unless they have the same version.
+inline constexpr int protocol_version = 8;
 
+/// The first byte of every header. Each comment names the header, and says what its fields mean.
 enum class FrameKind : std::uint8_t {
-  chunk,          ///< `ChunkHeader`
-  vote,           ///< `VoteHead`
-  abort,          ///< `AbortHead`
-  member_exited,  ///< `AbortHead`: finish the present collective if possible, and fail the rest.
+  chunk,  ///< `ChunkHeader`
 
-  // From a sender of messages.
-  letter,     ///< `EnvelopeHeader`. The data follows the shapes.
-  postcards,  ///< `EnvelopeHeader`. Letters of one part that differ only in their data, end to end.
-  announcement,  ///< `EnvelopeHeader`. The data waits for an `accept`.
-  offer,         ///< `EnvelopeHeader`. An announcement beyond the credit, to take or to `decline`.
-  withdraw,      ///< `NoteHead`: message `subject` will not come after all.
-  stalled,       ///< `NoteHead`: the next message needs the credit limit to be `value`.
+  // Collectives.
+  signature,          ///< `SignatureHeader`
+  collective_failed,  ///< `ContextHeader`: the sender has given up on the context's collectives.
+  member_exited,  ///< `ContextHeader`: finish the running collective if possible; fail the rest.
 
-  // From a receiver of messages.
-  accept,    ///< `NoteHead`: send message `subject` as stream `value`, or by the body's `Proposal`.
-  rewind,    ///< `NoteHead`: stop sending message `subject`; it will be accepted again.
-  done,      ///< `NoteHead`: message `subject` has arrived.
-  reject,    ///< `NoteHead`: message `subject` failed with the code `value` and the body's reason.
-  decline,   ///< `NoteHead`: keep the offered message `subject` in its place.
-  credit,    ///< `NoteHead`: the cost of all envelopes so far may reach `value`.
-  want,      ///< `NoteHead`: a receive is waiting in context `subject` for the tag `value`.
-  want_any,  ///< `NoteHead`: the same, for any tag.
+  // From the sender of a message.
+  eager,          ///< `EnvelopeHeader`. The data is in the body.
+  ready_to_send,  ///< `EnvelopeHeader`. The data waits for `clear_to_send`.
+  offer,          ///< `EnvelopeHeader`. A ready-to-send without credit: take it now, or `decline`.
+  withdraw,       ///< `ControlHeader`: message `subject` will not be sent after all.
+  out_of_credit,  ///< `ControlHeader`: the next message needs a credit limit of `value`.
 
-  // In `closing` and `goodbye`, `value` is the sender's `ShutdownReason`.
-  closing,  ///< `NoteHead`: this rank posts nothing more, but still delivers what it has sent.
-  goodbye,  ///< `NoteHead`: the last frame on this link.
+  // From the receiver of a message.
+  clear_to_send,  ///< `ControlHeader`: send message `subject` as stream `value`, or by NCCL if the
+                  ///< body has an `NcclReply`.
+  rewind,         ///< `ControlHeader`: stop sending message `subject`; it is unmatched again.
+  received,       ///< `ControlHeader`: message `subject` has arrived.
+  reject,    ///< `ControlHeader`: message `subject` failed with code `value` and the body's reason.
+  decline,   ///< `ControlHeader`: no receive takes the offered message `subject`.
+  credit,    ///< `ControlHeader`: the total cost of all envelopes may reach `value`.
+  want,      ///< `ControlHeader`: a receive in context `subject` waits for the tag `value`.
+  want_any,  ///< `ControlHeader`: a receive in context `subject` waits for any tag.
 
-  heartbeat,  ///< `NoteHead`
-  rally,      ///< `NoteHead`: collectives have begun, so make the links that carry the news.
-  obituary,   ///< `NoteHead`: peer `subject` has met the fate `value`, as the body says.
-  revoke,     ///< `AbortHead`: a member has called `abort`.
-  inquiry,    ///< `InquiryHead`
-  testimony,  ///< `InquiryHead`. The body is the sender's last call, and its error if it has one.
+  // Membership. In `closing` and `goodbye`, `value` is the sender's `ShutdownReason`.
+  closing,    ///< `ControlHeader`: the sender posts nothing more, but delivers what it has posted.
+  goodbye,    ///< `ControlHeader`: the last frame on this link.
+  heartbeat,  ///< `ControlHeader`
+  connect_neighbours,  ///< `ControlHeader`: make the links over which `peer_down` spreads.
+  peer_down,           ///< `ControlHeader`: peer `subject` has the `PeerState` `value`, as the body
+                       ///< explains.
+  abort,               ///< `ContextHeader`: a member has called `abort`.
 
-  // `CouncilHead`, for agreeing on a smaller group.
-  summons,   ///< From the chair: it is waiting for a petition, or for the decision.
-  petition,  ///< To the chair: the sender has called `shrink`, and accepted any motion here.
-  motion,    ///< From the chair.
-  assent,    ///< To the chair.
-  decision,  ///< From anybody who knows it.
-  impasse,   ///< From the chair: too few members are left.
+  // Diagnostics.
+  status_request,  ///< `StatusHeader`
+  status_reply,    ///< `StatusHeader`. The body has the sender's last call, and any error.
+
+  // The consensus behind `shrink`, all with a `ConsensusHeader`.
+  prepare,    ///< From the leader: it waits for a promise, or for the decision.
+  promise,    ///< To the leader: the sender has called `shrink`, and has accepted this proposal.
+  propose,    ///< From the leader.
+  accepted,   ///< To the leader.
+  decided,    ///< From any member that knows the decision.
+  no_quorum,  ///< From the leader: too few members are left.
 
   // Among the members of an NCCL launch.
-  nccl_stamp,  ///< `NoteHead`: from a message's sender: launch `subject` has the stamp `value`.
-  nccl_id,     ///< `NoteHead`: the body names the new communicator of launch `subject`.
-  nccl_done,   ///< `NoteHead`: launch `subject` has landed on a block of ranks, as in a vote.
-  nccl_off,    ///< `OffHead`
+  nccl_sequence,  ///< `ControlHeader`: launch `subject` of a message has the sequence number
+                  ///< `value`.
+  nccl_id,        ///< `ControlHeader`: the body is the unique id for launch `subject`.
+  nccl_done,      ///< `ControlHeader`: launch `subject` has completed on a block of ranks.
+  nccl_abort,     ///< `NcclAbortHeader`
 };
 
-/// What a chunk belongs to.
-struct StreamId {
-  bool collective = false;
-  std::uint64_t number = 0;  ///< A context, or a number that the receiver chose.
-
-  friend auto operator<=>(const StreamId&, const StreamId&) = default;
-};
-
-/// Data that the receiver is known to be waiting for: in the body, or on loan.
-struct ChunkHeader {
-  FrameKind kind = FrameKind::chunk;
-  std::uint8_t collective = 0;
-  std::array<std::uint8_t, 6> reserved{};
-  std::uint64_t stream = 0;
-  std::uint64_t segment = 0;
-  Loan loan;  ///< Of no bytes if the data is in the body.
-
-  [[nodiscard]] StreamId stream_id() const noexcept { return {collective != 0, stream}; }
-};
-
-/// One step of the agreement that opens a collective. It speaks for the sender's block of ranks.
-/// The body is a small collective's data, or the dispute.
-struct VoteHead {
-  static constexpr std::uint8_t on_host = 1;
-  static constexpr std::uint8_t on_gpu = 2;
-
-  FrameKind kind = FrameKind::vote;
-  std::uint8_t disputed = 0;
-  std::uint8_t can_lend = 0;
-  std::uint8_t whereabouts = on_host;  ///< Of the block's data: one of those bits, or both.
-  std::array<std::uint8_t, 4> reserved{};
-  Context context = 0;
-  Signature signature;
-};
-
-/// The sender has given up on a context's collectives. The body is the group's members unless it
-/// is the world, and then the error.
-struct AbortHead {
-  FrameKind kind = FrameKind::abort;
-  std::array<std::uint8_t, 3> reserved{};
-  std::uint32_t member_count = 0;
-  Context context = 0;
-};
-
-/// Asks a rank what it is doing, because an operation of `context` has timed out; or answers.
-struct InquiryHead {
-  FrameKind kind = FrameKind::inquiry;
-  Standing standing = Standing::silent;
-  std::array<std::uint8_t, 6> reserved{};
-  std::uint64_t inquest = 0;
-  Context context = 0;
-  Context base_context = 0;  ///< That of the group, without the key.
-  std::uint64_t number = 0;  ///< The collective's, if it has one.
-};
-
-/// The body, if any, has a `Seat` for each member of the group.
-struct CouncilHead {
-  FrameKind kind = FrameKind::summons;
-  std::array<std::uint8_t, 7> reserved{};
-  Context council = 0;
-  std::uint64_t ballot = 0;  ///< Orders the motions. 0 is none.
-};
-
-/// A launch has failed, and the communicators of its clique and generation are being aborted. The
-/// body is the error.
-struct OffHead {
-  FrameKind kind = FrameKind::nccl_off;
-  std::array<std::uint8_t, 3> reserved{};
-  std::uint32_t generation = 0;
-  std::uint64_t clique = 0;
-  std::uint64_t launch = 0;
-};
-
-/// The body begins with the shapes of the parts after the first. An announcement of one part that
-/// NCCL could carry has the identity of its GPU there instead.
-struct EnvelopeHeader {
-  FrameKind kind = FrameKind::letter;
-  std::uint8_t oldest = 0;  ///< For an offer: no earlier message of its context is held back.
-  std::uint16_t part_count = 0;
-  std::uint32_t id = 0;  ///< Tells apart the sender's messages that are under way. May wrap.
-  Context context = 0;
-  Context base_context = 0;  ///< That of the group, without the key.
-  Tag tag;
-  Shape first_part;
-};
-
-/// The most that one frame has. Beyond this, the frame's own cost no longer shows
-/// (`antiphon-bench --scenarios server_rate`).
-inline constexpr std::size_t max_postcards = 64;
-
-struct NoteHead {
+struct ControlHeader {
   FrameKind kind = FrameKind::goodbye;
   std::array<std::uint8_t, 7> reserved{};
   std::uint64_t subject = 0;
   std::uint64_t value = 0;
 };
 
-/// What an envelope with such a body takes out of the sender's credit. The constant stands for
-/// the receiver's bookkeeping.
-constexpr std::uint64_t envelope_cost(std::size_t body_bytes) noexcept { return 256 + body_bytes; }
+/// A piece of a large message or collective, which the receiver is known to be waiting for.
+struct ChunkHeader {
+  FrameKind kind = FrameKind::chunk;
+  std::uint8_t is_collective = 0;
+  std::array<std::uint8_t, 6> reserved{};
+  /// A collective's context, or the number that a message's receiver has chosen.
+  std::uint64_t stream = 0;
+  std::uint64_t segment = 0;
+  Loan loan;  ///< For a zero-copy chunk. It has no bytes if the data is in the body.
+};
 
-template <class Head>
-Head header_of(const Frame& frame) {
+/// One step of the signature check that opens a collective. It speaks for the sender's block of
+/// ranks. The body is a small collective's inline payload, or else a `MismatchReport`.
+struct SignatureHeader {
+  static constexpr std::uint8_t host_memory = 1;
+  static constexpr std::uint8_t device_memory = 2;
+
+  FrameKind kind = FrameKind::signature;
+  std::uint8_t has_report = 0;
+  std::uint8_t allows_zero_copy = 0;
+  std::uint8_t memory_kinds = host_memory;  ///< Of the block's data: one of the two bits, or both.
+  std::array<std::uint8_t, 4> reserved{};
+  Context context = 0;
+  Signature signature;
+};
+
+/// Tells of a context's failure. The body lists the group's peers, unless the group is the world,
+/// and then has the error.
+struct ContextHeader {
+  FrameKind kind = FrameKind::collective_failed;
+  std::uint8_t is_routine = 0;  ///< As in `message::Abort`.
+  std::array<std::uint8_t, 2> reserved{};
+  std::uint32_t member_count = 0;
+  Context context = 0;
+};
+
+/// The body begins with the shapes of the parts after the first. If the message has one part and
+/// NCCL could carry it, a ready-to-send has the identity of the sender's GPU there instead.
+struct EnvelopeHeader {
+  FrameKind kind = FrameKind::eager;
+  std::uint8_t is_oldest = 0;  ///< For an offer: no earlier message of its context is held back.
+  std::uint16_t part_count = 0;
+  std::uint32_t id = 0;  ///< Distinguishes the sender's pending messages. It may wrap.
+  Context context = 0;
+  Context base_context = 0;
+  Tag tag;
+  Shape first_part;
+};
+
+/// How far a rank has come in an operation that is about to time out on another rank.
+enum class OperationStatus : std::uint8_t {
+  no_reply,
+  not_called,
+  pending,
+  failed,              ///< Its group or key has failed already.
+  waiting_for_stream,  ///< It has made the call, but its CUDA stream has not come that far.
+};
+
+struct StatusHeader {
+  FrameKind kind = FrameKind::status_request;
+  OperationStatus status = OperationStatus::no_reply;
+  std::array<std::uint8_t, 6> reserved{};
+  std::uint64_t probe = 0;  ///< Ties the reply to its request.
+  Context context = 0;
+  Context base_context = 0;
+  std::uint64_t number = 0;  ///< The collective's, if it has one.
+};
+
+/// The body, if any, has a `MemberRecord` for each member of the group.
+struct ConsensusHeader {
+  FrameKind kind = FrameKind::prepare;
+  std::array<std::uint8_t, 7> reserved{};
+  Context consensus = 0;
+  std::uint64_t ballot = 0;  ///< Orders the proposals. 0 means none.
+};
+
+/// A launch has failed, and the communicators with its key and generation are being aborted. The
+/// body is the error.
+struct NcclAbortHeader {
+  FrameKind kind = FrameKind::nccl_abort;
+  std::array<std::uint8_t, 3> reserved{};
+  std::uint32_t generation = 0;
+  std::uint64_t communicator_key = 0;
+  std::uint64_t launch = 0;
+};
+
+/// A copy of any of these headers.
+class AnyHeader {
+ public:
+  AnyHeader() = default;
+  template <class Header>
+  explicit AnyHeader(const Header& header) noexcept : size_(sizeof header) {
+    static_assert(sizeof header <= sizeof bytes_);
+    std::memcpy(bytes_.data(), &header, sizeof header);
+  }
+
+  [[nodiscard]] Bytes bytes() const noexcept { return {bytes_.data(), size_}; }
+
+ private:
+  std::array<std::byte, sizeof(EnvelopeHeader)> bytes_{};
+  std::uint8_t size_ = 0;
+};
+
+/// Throws `ProtocolViolation` if the frame's header is too short.
+template <class Header>
+Header header_of(const Frame& frame) {
   Bytes bytes = frame.header;
-  return take<Head>(bytes);
+  return take<Header>(bytes);
 }
 
 inline bool is_chunk(const Frame& frame) noexcept {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <antiphon/buffer.hpp>
-#include <antiphon/data_type.hpp>
 #include <antiphon/reduce_op.hpp>
 
 #include "actors/algorithms/schedules/schedule_key.hpp"
@@ -14,12 +12,12 @@ namespace antiphon {
 
 /// What must be the same in every rank's call of a collective.
 struct Signature {
-  /// Tells apart the calls that have one flow.
+  /// Distinguishes the calls of one `CollectiveKind`.
   enum class Variant : std::uint8_t {
-    plain,       ///< The shape is that of the buffer, or of one block.
-    uneven,      ///< The shape is that of all blocks, whose counts are in the digest.
-    negotiated,  ///< No rank knows all counts, so they are exchanged first. The shape has none.
-    coalesced,   ///< The shape is that of all buffers, whose own are in the digest.
+    plain,       ///< `shape` is that of the buffer, or of one block.
+    uneven,      ///< `shape` is that of all blocks together. Their counts are in the digest.
+    negotiated,  ///< No rank knows all counts, so they are exchanged first. `shape` has no count.
+    coalesced,   ///< `shape` is that of all buffers together. Their own shapes are in the digest.
     split,
     subgroup,  ///< The order of its ranks is in the digest.
     duplicate,
@@ -31,17 +29,13 @@ struct Signature {
   std::uint8_t reserved = 0;
   std::int32_t root = 0;
   Shape shape{};
-  /// A hash of what does not fit here. It has a custom reduction's name too.
+  /// A hash of the arguments that do not fit here, including a custom reduction's name.
   std::uint64_t digest = 0;
 
   friend bool operator==(const Signature&, const Signature&) = default;
 };
 
-constexpr bool reduces(CollectiveKind kind) noexcept {
-  return kind >= CollectiveKind::all_reduce && kind <= CollectiveKind::exclusive_scan;
-}
-
-/// The name of the member of `Group`.
+/// The name of the member of `Group` that makes such a call.
 const char* name_of(CollectiveKind kind, Signature::Variant variant) noexcept;
 
 /// "all_reduce(f32[100], SUM)"

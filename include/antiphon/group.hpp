@@ -354,7 +354,6 @@ class ANTIPHON_API Group {
   std::shared_ptr<detail::RuntimeState> runtime_;
   std::shared_ptr<const detail::Members> members_;
   std::shared_ptr<const std::string> name_;
-  std::shared_ptr<detail::ValueState<void>> success_;  ///< Of every send that is over at once.
   std::uint64_t base_context_ = 0;
   std::uint64_t context_ = 0;
   std::optional<std::uint64_t> key_;

@@ -1,87 +1,47 @@
 #include "runtime/loop/loop.hpp"
 
+#include "runtime/system/out_of_memory.hpp"
 #include "runtime/system/thread.hpp"
 
-#include <algorithm>
-#include <iterator>
-#include <utility>
+#include <chrono>
 
 namespace antiphon {
 namespace {
 
-using namespace std::chrono_literals;
-
-/// How often the background thread looks in while waits are recent.
-constexpr Duration tick = 1ms;
-/// A waiter spins for longer than a sleeping peer takes to wake. If it did not, two ranks that had
-/// once fallen asleep would go on waking each other for every message.
-constexpr Duration waiter_spin = 500us;
+/// How often the background thread takes a turn while waits are recent.
+constexpr std::chrono::milliseconds tick{1};
+/// A waiting thread spins for longer than a sleeping peer takes to wake. Otherwise two ranks that
+/// had once slept would go on waking each other for every message.
+constexpr std::chrono::microseconds waiter_spin{500};
 /// The background thread may share its core with the program's own work.
-constexpr Duration background_spin = 50us;
-/// Longer than the gap between two chunks, so that a transfer in full flow never yields.
-constexpr Duration spin_before_yielding = 20us;
-/// The turns that a post takes at most, beyond its first.
-constexpr int turns_after_post = 2;
-
-/// Paces a polling loop, and measures how long it has found nothing.
-class Spinner {
- public:
-  Spinner(Duration limit, TimePoint deadline, bool is_oversubscribed) noexcept
-      : limit_(limit), deadline_(deadline), is_oversubscribed_(is_oversubscribed) {}
-
-  /// Returns whether to go on.
-  bool after_turn(bool progress) noexcept {
-    if (progress) {
-      idle_turns_ = 0;
-      idle_ = {};
-      return deadline_ == TimePoint::max() || TimePoint::clock::now() < deadline_;
-    }
-    const bool yielding = is_oversubscribed_ || idle_ > spin_before_yielding;
-    yielding ? std::this_thread::yield() : pause();
-    // Reading the clock costs as much as a turn, and most waits are over before it matters.
-    if (++idle_turns_ % turns_per_reading != 0) {
-      return true;
-    }
-    const TimePoint now = TimePoint::clock::now();
-    if (idle_turns_ == turns_per_reading) {
-      idle_since_ = now;
-    }
-    idle_ = now - idle_since_;
-    return idle_ < limit_ && now < deadline_;
-  }
-
- private:
-  static constexpr unsigned turns_per_reading = 16;
-
-  static void pause() noexcept {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-  }
-
-  Duration limit_;
-  TimePoint deadline_;
-  bool is_oversubscribed_;
-  unsigned idle_turns_ = 0;
-  TimePoint idle_since_;
-  Duration idle_{};
-};
+constexpr std::chrono::microseconds background_spin{50};
+/// How many turns a thread takes for the sake of other threads, before it goes on with its own
+/// work.
+constexpr int max_extra_turns = 2;
 
 }  // namespace
 
-Loop::Loop(std::shared_ptr<const Clock> clock, bool is_oversubscribed)
-    : clock_(std::move(clock)), is_oversubscribed_(is_oversubscribed) {
-  keep_memory_in_reserve();
+Loop::Loop(std::shared_ptr<const Clock> clock, bool use_mailboxes, bool is_oversubscribed,
+           bool is_throttled)
+    : clock_(std::move(clock)),
+      spin_policy_(is_oversubscribed, is_throttled),
+      scheduler_(use_mailboxes) {}
+
+void Loop::attach(const std::vector<Handler<message::Poll>>& poll,
+                  const Handler<message::Alarm>& alarm, std::vector<Handler<message::Halt>> halt) {
+  for (const auto& handler : poll) {
+    polled_actors_.push_back({handler});
+  }
+  alarm_handler_ = alarm;
+  halt_handlers_ = std::move(halt);
 }
 
 void Loop::start() {
   background_ = start_thread("antiphon-loop", [this] { run_in_background(); });
 }
 
-void Loop::stop() noexcept {
-  stopping_.store(true);
+void Loop::stop(const std::exception_ptr& cause, const std::function<void()>& finish) noexcept {
+  is_stopping_.store(true);
   if (background_.joinable()) {
     poller_.wake();
     background_.join();
@@ -90,162 +50,251 @@ void Loop::stop() noexcept {
     std::this_thread::yield();
   }
   poller_.close();
+  {
+    const std::scoped_lock lock(posted_mutex_);
+    is_closed_ = true;
+  }
+  halt(cause);
+  deliver_all_posted();
+  turn();
+  halt_handlers_.clear();
+  guarded(finish);
+  notify_listeners(std::exchange(published_, nullptr));
 }
 
 void Loop::release() noexcept {
-  if (listeners_.empty()) {
-    held_.store(false);
-    return;
+  Completion* const published = std::exchange(published_, nullptr);
+  is_held_.store(false, std::memory_order_release);
+  notify_listeners(published);
+}
+
+// A thread that posts marks `has_posted_` and then looks for a sleeper; the background thread marks
+// `is_asleep_` and then looks for posts. So one of the two sees the other.
+void Loop::after_release() noexcept {
+  for (int turns = 0; turns < max_extra_turns && has_posted_.load() && try_turn(); ++turns) {
   }
-  auto listeners = std::exchange(listeners_, {});
-  held_.store(false);
-  std::ranges::for_each(listeners, &detail::State::notify_listeners);
+  wake_background();
 }
 
-void Loop::complete(const std::shared_ptr<detail::State>& state,
-                    std::exception_ptr failure) noexcept {
-  if (state->publish(std::move(failure))) {
-    insist([&] { listeners_.push_back(state); });
+bool Loop::post_for_holder(const std::function<void()>& add) noexcept {
+  const std::scoped_lock lock(posted_mutex_);
+  if (is_closed_) {
+    return false;
   }
-}
-
-void Loop::notify_listeners() noexcept {
-  std::ranges::for_each(std::exchange(listeners_, {}), &detail::State::notify_listeners);
-}
-
-bool Loop::turn() noexcept {
-  bool progress = false;
+  has_posted_.store(true);
   try {
-    progress = scheduler_.run();
-    if (source_->poll()) {
-      scheduler_.run();
-      progress = true;
-    }
-  } catch (...) {
-    source_->break_down();
+    add();
+    return true;
+  } catch (const std::bad_alloc&) {
+    has_lost_a_message_ = true;
+    return false;
   }
-  unfinished_.store(scheduler_.has_local_work(), std::memory_order_relaxed);
-  busy_.store(source_->busy(), std::memory_order_relaxed);
-  return progress;
 }
 
-bool Loop::try_turn() {
+bool Loop::post_and_wait(const std::function<void()>& send_message) {
+  while (!try_acquire()) {
+    if (is_stopped()) {
+      return false;
+    }
+    std::this_thread::yield();
+  }
+  turn();
+  guarded(send_message);
+  run_messages();
+  release();
+  after_release();
+  return true;
+}
+
+void Loop::deliver_all_posted() noexcept {
+  std::unique_lock lock(posted_mutex_);
+  has_posted_.store(false);
+  const auto posted = std::exchange(posted_, {});
+  const bool is_alarm_due = std::exchange(is_alarm_due_, false);
+  const bool has_lost_a_message = std::exchange(has_lost_a_message_, false);
+  lock.unlock();
+
+  if (has_lost_a_message) {
+    halt(out_of_memory_error());
+  }
+  for (const auto& send_message : posted) {
+    guarded(send_message);
+    run_messages();
+  }
+  if (is_alarm_due) {
+    alarm_.store(TimePoint::max());  // The handler sets the next.
+    guarded([this] { scheduler_.send(alarm_handler_, message::Alarm{}); });
+    run_messages();
+  }
+}
+
+void Loop::halt(const std::exception_ptr& cause) noexcept {
+  for (const Handler<message::Halt>& handler : halt_handlers_) {
+    alignas(message::Halt) std::array<std::byte, sizeof(message::Halt)> storage{};
+    try {
+      handler.call(*handler.actor, new (storage.data()) message::Halt{cause});
+    } catch (
+        const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the peers just hear of it later
+    }
+  }
+}
+
+void Loop::run_messages() noexcept {
+  while (!guarded([this] { scheduler_.run(handled_); })) {
+  }
+}
+
+bool Loop::turn(bool is_before_sleep) noexcept {
+  deliver_posted();
+  run_messages();
+
+  turn_is_busy_ = false;
+  for (PolledActor& actor : polled_actors_) {
+    if (actor.is_requested) {
+      guarded([&] {
+        scheduler_.send(actor.handler, message::Poll{{}, is_before_sleep});
+        actor.is_requested = false;
+        --handled_;  // A poll alone is no progress.
+      });
+      run_messages();
+    }
+  }
+  is_busy_.store(turn_is_busy_, std::memory_order_relaxed);
+
+  if (first_completion_ != nullptr) {
+    publish_completions();
+  }
+  return std::exchange(handled_, 0) != 0;
+}
+
+bool Loop::try_turn() noexcept {
   if (!try_acquire()) {
     return false;
   }
-  const Hold hold(*this);
-  return turn();
+  const bool made_progress = turn();
+  release();
+  return made_progress;
 }
 
-void Loop::follow_up() {
-  const auto has_mail = [this] {
-    return unfinished_.load(std::memory_order_relaxed) || scheduler_.has_remote_work();
-  };
-  for (int turns = 0; turns < turns_after_post && has_mail() && try_turn(); ++turns) {
+void Loop::publish_completions() noexcept {
+  Completion** last_published = &published_;
+  while (*last_published != nullptr) {
+    last_published = &(*last_published)->next;
   }
-  rouse();
+  last_completion_ = &first_completion_;
+  for (Completion* next = std::exchange(first_completion_, nullptr); next != nullptr;) {
+    Completion& completion = *next;
+    next = std::exchange(completion.next, nullptr);
+    if (completion.release()) {
+      completion.has_listeners = completion.state->publish(std::move(completion.failure));
+      *std::exchange(last_published, &completion.next) = &completion;
+    }
+  }
 }
 
-void Loop::rouse() noexcept {
-  if (asleep_.load() && asleep_.exchange(false)) {
+void Loop::notify_listeners(Completion* first) noexcept {
+  for (Completion* next = first; next != nullptr;) {
+    Completion& completion = *next;
+    next = completion.next;
+    const std::shared_ptr<detail::State> state = std::move(completion.state);
+    if (completion.has_listeners) {
+      state->notify_listeners();
+    }
+  }
+}
+
+void Loop::wake_background() noexcept {
+  if (is_asleep_.load() && is_asleep_.exchange(false)) {
     poller_.wake();
   }
 }
 
 void Loop::poll() {
   if (try_turn()) {
-    follow_up();
+    after_release();
   }
 }
 
 bool Loop::step() {
-  const bool rang = ring_alarm();
-  return try_turn() || rang;
+  check_alarm();
+  return try_turn();
 }
 
 void Loop::drive(const std::atomic<bool>& done, TimePoint deadline) {
   waiters_.fetch_add(1, std::memory_order_relaxed);
-  Spinner spinner(waiter_spin, deadline, is_oversubscribed_);
+  Spinner spinner(spin_policy_, waiter_spin, deadline);
   while (!done.load(std::memory_order_acquire)) {
-    const bool progress = try_turn();
-    if (done.load(std::memory_order_acquire) || !spinner.after_turn(progress)) {
+    const bool made_progress = try_turn();
+    if (done.load(std::memory_order_acquire) || !spinner.after_turn(made_progress)) {
       break;
     }
   }
-  const bool served = done.load(std::memory_order_acquire);
-  waited_.store(served, std::memory_order_relaxed);
+  const bool is_done = done.load(std::memory_order_acquire);
+  has_waited_.store(is_done, std::memory_order_relaxed);
   waiters_.fetch_sub(1);
-  if (served) {
-    rouse();
+  if (is_done) {
+    wake_background();
   } else {
-    poller_.wake();  // From its tick too: the caller is about to sleep.
+    poller_.wake();  // Also from a tick, since the caller is about to sleep.
   }
 }
 
-void Loop::set_alarm(TimePoint time) noexcept {
-  TimePoint present = alarm_.load(std::memory_order_relaxed);
-  while (time < present && !alarm_.compare_exchange_weak(present, time)) {
+void Loop::check_alarm() noexcept {
+  if (clock_->now() >= alarm_.load()) {
+    post_for_holder([this] { is_alarm_due_ = true; });
   }
 }
 
-bool Loop::ring_alarm() {
-  if (clock_->now() < alarm_.load()) {
-    return false;
-  }
-  alarm_.store(TimePoint::max());  // Whoever answers the alarm sets the next.
-  source_->on_alarm();
-  keep_memory_in_reserve();
-  return true;
+// Not zero, so that the background thread lets a holder on the same core deliver the alarm.
+Duration Loop::until_alarm() const noexcept {
+  return std::max<Duration>(alarm_.load() - clock_->now(), background_spin);
 }
-
-Duration Loop::until_alarm() const noexcept { return alarm_.load() - clock_->now(); }
 
 void Loop::run_in_background() {
-  while (!stopping_.load()) {
+  while (!is_stopping_.load()) {
     try {
-      ring_alarm();
-      const bool attended = waiters_.load() > 0 || waited_.exchange(false);
-      work_unattended(/*only_while_busy=*/attended);
-      if (attended || waiters_.load() > 0) {
-        poller_.wait(std::min(tick, until_alarm()));
+      check_alarm();
+      const bool is_attended = waiters_.load() > 0 || has_waited_.exchange(false);
+      spin_in_background(/*only_while_busy=*/is_attended);
+      if (is_attended || waiters_.load() > 0) {
+        poller_.wait(std::min<Duration>(tick, until_alarm()));
       } else {
         sleep();
       }
     } catch (...) {
-      inspect([this] { source_->break_down(); });
+      post_and_wait([this] { halt(std::current_exception()); });
+      poll();
     }
   }
 }
 
-void Loop::work_unattended(bool only_while_busy) {
-  // Never for long at a stretch, since only the poller hears that a peer has died.
-  Spinner spinner(background_spin, TimePoint::clock::now() + (10 * tick), is_oversubscribed_);
+void Loop::spin_in_background(bool only_while_busy) {
+  // Never for long, since only the poller hears that a peer has died, and an alarm may be due.
+  const TimePoint end = TimePoint::clock::now() + std::min<Duration>(10 * tick, until_alarm());
+  Spinner spinner(spin_policy_, background_spin, end);
   for (int turns = 1; waiters_.load(std::memory_order_relaxed) == 0; ++turns) {
-    const bool progress = try_turn();
+    const bool made_progress = try_turn();
     // A flood of messages is left to the thread that is receiving them.
-    if (only_while_busy && (!progress || turns > turns_after_post) &&
-        !busy_.load(std::memory_order_relaxed)) {
+    if (only_while_busy && (!made_progress || turns > max_extra_turns) &&
+        !is_busy_.load(std::memory_order_relaxed)) {
       return;
     }
-    if (!spinner.after_turn(progress)) {
+    if (!spinner.after_turn(made_progress)) {
       return;
     }
   }
 }
 
 void Loop::sleep() {
-  asleep_.store(true);
-  Duration nap = tick;
+  is_asleep_.store(true);
+  Duration limit = tick;
   if (try_acquire()) {
-    const Hold hold(*this);
-    nap = source_->prepare_to_sleep();
-    if (turn()) {
-      nap = {};
-    }
+    sleep_limit_ = Duration::max();
+    limit = turn(/*is_before_sleep=*/true) ? Duration() : sleep_limit_;
+    release();
   }
-  poller_.wait(scheduler_.has_remote_work() ? Duration() : std::min(nap, until_alarm()));
-  asleep_.store(false);
-  source_->wake_up();
+  poller_.wait(has_posted_.load() ? Duration() : std::min(limit, until_alarm()));
+  is_asleep_.store(false);
 }
 
 }  // namespace antiphon

@@ -1,168 +1,196 @@
 #pragma once
 
-#include <antiphon/detail/state.hpp>
-
 #include "runtime/loop/clock.hpp"
+#include "runtime/loop/completion.hpp"
+#include "runtime/loop/loop_messages.hpp"
 #include "runtime/loop/poller.hpp"
 #include "runtime/loop/scheduler.hpp"
-#include "runtime/system/insist.hpp"
+#include "runtime/loop/spinner.hpp"
 
+#include <algorithm>
+#include <array>
 #include <atomic>
-#include <cstdint>
+#include <cstddef>
+#include <exception>
+#include <functional>
 #include <memory>
+#include <mutex>
+#include <span>
 #include <thread>
+#include <utility>
+#include <vector>
 
 namespace antiphon {
 
-/// Runs one rank's actors and polls its links, on whichever thread holds it.
+/// Runs one rank's actors, on whichever thread holds it.
 ///
-/// Whoever posts takes it for a few turns, and whoever waits, until the wait is over. A background
-/// thread covers the rest: it looks in every tick while waits are recent, and otherwise sleeps
-/// until a post or a peer wakes it. So steady traffic makes no system call and switches no thread.
+/// A *turn* delivers the waiting messages. Then it sends `Poll` to each actor that has asked for
+/// it, and delivers all messages that follow from that. Last it completes futures. So when a future
+/// completes, no message is left that points to its buffers.
 ///
-/// Nothing is ever left unnoticed because whoever lets go of the loop, or goes to sleep, says so
-/// first and then looks again; and whoever brings work adds it first and then looks for sleepers.
+/// A thread that posts a message takes one turn, and a thread that waits for a future takes turns
+/// until the future is ready. A background thread covers the rest. It takes a turn every
+/// millisecond while waits are recent, and otherwise sleeps until a post or a peer wakes it. So
+/// steady traffic makes no system call and switches no thread.
 class Loop {
  public:
-  /// What the loop polls.
-  class Source {
-   public:
-    virtual ~Source() = default;
-    /// Mails the actors that have something to do, and returns whether there were any.
-    virtual bool poll() = 0;
-    /// Whether a transfer is under way, which will soon need another poll.
-    [[nodiscard]] virtual bool busy() const noexcept = 0;
-    /// Asks peers to wake the poller. Returns how long it may sleep even so.
-    virtual Duration prepare_to_sleep() noexcept = 0;
-    /// Takes that request back. Called without the loop.
-    virtual void wake_up() noexcept = 0;
-    /// The time given to `set_alarm` has come. Called without the loop.
-    virtual void on_alarm() = 0;
-    /// The exception being handled has interrupted the loop's work, which cannot be resumed.
-    virtual void break_down() noexcept = 0;
-  };
-
-  /// `is_oversubscribed` says that ranks outnumber cores, so that spinning would delay the awaited
-  /// peer.
-  Loop(std::shared_ptr<const Clock> clock, bool is_oversubscribed);
+  Loop(std::shared_ptr<const Clock> clock, bool use_mailboxes, bool is_oversubscribed,
+       bool is_throttled);
 
   [[nodiscard]] const Clock& clock() const noexcept { return *clock_; }
-  [[nodiscard]] Scheduler& scheduler() noexcept { return scheduler_; }
   [[nodiscard]] Poller& poller() noexcept { return poller_; }
 
-  void attach(Source& source) noexcept { source_ = &source; }
-  /// Starts the background thread. A simulation does without, and calls `step`.
+  // For the runtime.
+
+  /// Names the receivers of the loop's own messages. Actors are polled in the order given.
+  void attach(const std::vector<Handler<message::Poll>>& poll, const Handler<message::Alarm>& alarm,
+              std::vector<Handler<message::Halt>> halt);
+  /// Starts the background thread. A simulation calls `step` instead.
   void start();
-  /// Joins the background thread and takes the loop for good.
-  void stop() noexcept;
+  /// Joins the background thread, takes the loop for good, and halts the actors. Then it calls
+  /// `finish`, which may `send` and `run_messages`. Later posts fail.
+  void stop(const std::exception_ptr& cause, const std::function<void()>& finish) noexcept;
 
-  /// Has `send()` mail an actor, now or soon, and takes a few turns if the loop is free.
-  template <class Send>
-  void post(Send send) {
-    if (try_acquire()) {
-      const Hold hold(*this);
-      scheduler_.deliver_mail();  // This thread's earlier calls may be among it.
-      send();
+  // For any thread.
+
+  /// Calls `send_message` and takes a turn, if the loop is free. Otherwise the holder calls it, so
+  /// only the holder ever calls CAF, whose locks ThreadSanitizer cannot see. Returns false if the
+  /// loop has stopped, or there is no memory; the rank halts then.
+  template <class SendMessage>
+  bool post(SendMessage send_message) noexcept {
+    bool is_sent = true;
+    if (try_acquire()) [[likely]] {
+      deliver_posted();  // This thread's earlier messages may be among them.
+      is_sent = guarded(send_message);
       turn();
+      release();
     } else {
-      scheduler_.leave_mail(insist([&] { return Scheduler::Send(std::move(send)); }));
+      is_sent = post_for_holder([&] { posted_.emplace_back(std::move(send_message)); });
     }
-    follow_up();
+    after_release();
+    return is_sent;
   }
-
-  /// Calls `act` in place of an actor, if the loop is free and no actor has mail that it could
-  /// overtake. Returns false if it has not, or `act` has returned false. The caller must then
-  /// `post`.
-  template <class Act>
-  bool cut_in(Act act) {
-    if (!try_acquire()) {
-      return false;
-    }
-    bool done = false;
-    {
-      const Hold hold(*this);
-      done = !scheduler_.has_local_work() && !scheduler_.has_remote_work() && act();
-    }
-    if (scheduler_.has_remote_work()) {
-      follow_up();
-    }
-    return done;
-  }
-
-  /// Waits for the loop, and calls `look` while it holds it.
-  template <class Look>
-  void inspect(Look look) {
-    while (!try_acquire()) {
-      std::this_thread::yield();
-    }
-    {
-      const Hold hold(*this);
-      turn();  // This thread's earlier calls may be among the mail.
-      look();
-    }
-    follow_up();
-  }
+  /// Like `post`, but waits for the loop, so the message has been handled on return. Returns false
+  /// if the loop has stopped.
+  bool post_and_wait(const std::function<void()>& send_message);
 
   /// Takes turns until `done` or `deadline`, or until the loop has been idle for a while.
   void drive(const std::atomic<bool>& done, TimePoint deadline);
-  /// Counts as a wait that has just been served.
-  void attend() noexcept { waited_.store(true, std::memory_order_relaxed); }
+  /// Notes that a thread will soon wait or post, so that the background thread stays out.
+  void attend() noexcept { has_waited_.store(true, std::memory_order_relaxed); }
   /// Takes one turn if the loop is free.
   void poll();
   /// Does once what the background thread does. Returns whether there was anything to do.
   bool step();
-
-  /// Makes `state` ready. Its listeners hear of it once the loop has been let go. For the holder.
-  void complete(const std::shared_ptr<detail::State>& state, std::exception_ptr failure) noexcept;
-  /// Tells the listeners now. For the thread that called `stop`.
-  void notify_listeners() noexcept;
-
-  /// Has `Source::on_alarm` called at `time`, unless it is due sooner. For the holder.
-  void set_alarm(TimePoint time) noexcept;
   [[nodiscard]] TimePoint alarm() const noexcept { return alarm_.load(); }
+  [[nodiscard]] bool is_stopped() const noexcept { return is_stopping_.load(); }
+  /// Whether the background thread is asleep, or about to be.
+  [[nodiscard]] bool is_asleep() const noexcept { return is_asleep_.load(); }
+
+  // For the holder of the loop.
+
+  [[nodiscard]] Scheduler& scheduler() noexcept { return scheduler_; }
+  /// Delivers messages until none is left. Not for a handler.
+  void run_messages() noexcept;
+  void request_poll(const Handler<message::Poll>& actor) noexcept {
+    for (PolledActor& each : polled_actors_) {
+      each.is_requested |= each.handler.actor == actor.actor;
+    }
+  }
+  /// Completes the future at the end of this turn. Its listeners are told once the loop is free.
+  void complete(Completion& completion) noexcept {
+    *std::exchange(last_completion_, &completion.next) = &completion;
+  }
+  /// Has `Alarm` sent at `time`, unless it is due sooner.
+  void set_alarm(TimePoint time) noexcept {
+    if (time < alarm_.load(std::memory_order_relaxed)) {
+      alarm_.store(time);
+    }
+  }
+
+  // For a handler of `Poll`.
+
+  /// The handler has done some work, though it may have sent no message.
+  void note_progress() noexcept { ++handled_; }
+  /// A transfer is running, so the background thread should not pause.
+  void note_busy() noexcept { turn_is_busy_ = true; }
+  void limit_sleep(Duration limit) noexcept { sleep_limit_ = std::min(sleep_limit_, limit); }
 
  private:
-  /// Lets go of the loop, which the caller has just acquired.
-  class Hold {
-   public:
-    explicit Hold(Loop& loop) noexcept : loop_(loop) {}
-    Hold(const Hold&) = delete;
-    Hold& operator=(const Hold&) = delete;
-    ~Hold() { loop_.release(); }
-
-   private:
-    Loop& loop_;
+  struct PolledActor {
+    Handler<message::Poll> handler;
+    bool is_requested = false;
   };
 
   bool try_acquire() noexcept {
-    return !held_.load(std::memory_order_relaxed) && !held_.exchange(true);
+    return !is_held_.load(std::memory_order_relaxed) && !is_held_.exchange(true);
   }
   void release() noexcept;
-  bool turn() noexcept;
-  bool try_turn();
-  void follow_up();
-  void rouse() noexcept;
+  void after_release() noexcept;
+  bool post_for_holder(const std::function<void()>& add) noexcept;
+  void deliver_posted() noexcept {
+    if (has_posted_.load(std::memory_order_relaxed)) {
+      deliver_all_posted();
+    }
+  }
+  void deliver_all_posted() noexcept;
 
+  /// Halts the rank and returns false if `action` throws.
+  template <class Action>
+  bool guarded(Action&& action) noexcept {
+    try {
+      std::forward<Action>(action)();
+      return true;
+    } catch (...) {
+      halt(std::current_exception());
+      return false;
+    }
+  }
+  void halt(const std::exception_ptr& cause) noexcept;
+
+  /// Returns whether there was anything to do.
+  bool turn(bool is_before_sleep = false) noexcept;
+  bool try_turn() noexcept;
+  void publish_completions() noexcept;
+  static void notify_listeners(Completion* first) noexcept;
+
+  void wake_background() noexcept;
   void run_in_background();
-  void work_unattended(bool only_while_busy);
+  void spin_in_background(bool only_while_busy);
   void sleep();
-  bool ring_alarm();
+  void check_alarm() noexcept;
   [[nodiscard]] Duration until_alarm() const noexcept;
 
   const std::shared_ptr<const Clock> clock_;
-  const bool is_oversubscribed_;
-  Scheduler scheduler_;
+  SpinPolicy spin_policy_;
   Poller poller_;
-  Source* source_ = nullptr;
-  std::vector<std::shared_ptr<detail::State>> listeners_;
 
-  std::atomic<bool> held_ = false;
-  std::atomic<bool> unfinished_ = false;  ///< The last turn left actors with mail.
-  std::atomic<bool> busy_ = false;        ///< `Source::busy`, as of the last turn.
+  // The holder's.
+  Scheduler scheduler_;
+  Handler<message::Alarm> alarm_handler_;
+  std::vector<Handler<message::Halt>> halt_handlers_;
+  std::vector<PolledActor> polled_actors_;
+  std::size_t handled_ = 0;  ///< Messages of this turn, other than `Poll`.
+  bool turn_is_busy_ = false;
+  Duration sleep_limit_{};
+  Completion* first_completion_ = nullptr;
+  Completion** last_completion_ = &first_completion_;
+  Completion* published_ = nullptr;  ///< Their listeners have yet to be told.
+
+  // What other threads have left for the holder.
+  std::mutex posted_mutex_;
+  std::vector<std::function<void()>> posted_;  ///< At most one for each call of the program's.
+  bool is_closed_ = false;
+  bool is_alarm_due_ = false;
+  bool has_lost_a_message_ = false;
+  std::atomic<bool> has_posted_ = false;
+
+  std::atomic<bool> is_held_ = false;
+  std::atomic<bool> is_busy_ = false;     ///< `note_busy` was called in the last turn.
   std::atomic<int> waiters_ = 0;          ///< Threads in `drive`.
-  std::atomic<bool> waited_ = false;      ///< Somebody has been in `drive` since the last tick.
-  std::atomic<bool> asleep_ = false;
-  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> has_waited_ = false;  ///< A thread has been in `drive` since the last tick.
+  std::atomic<bool> is_asleep_ = false;
+  std::atomic<bool> is_stopping_ = false;
   std::atomic<TimePoint> alarm_ = TimePoint::max();
   std::thread background_;
 };

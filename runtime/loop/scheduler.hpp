@@ -1,82 +1,98 @@
 #pragma once
 
-#include <atomic>
-#include <functional>
+#include <array>
+#include <cstddef>
+#include <deque>
 #include <memory>
-#include <mutex>
-#include <vector>
-
-// NOLINTBEGIN(readability-identifier-naming)
-namespace caf {
-class actor_system;
-class resumable;
-}  // namespace caf
-// NOLINTEND(readability-identifier-naming)
+#include <utility>
 
 namespace antiphon {
 
-class ActorSystem;
+class CafActorBase;
 
-/// A CAF actor system that has no workers: its actors run when the holder of the loop calls `run`.
+/// One actor's handler for one type of message. `CafActor` makes these.
+template <class Message>
+struct Handler {
+  CafActorBase* actor = nullptr;
+  /// Runs the handler on the `Message` at `message`, and then destroys that message.
+  void (*call)(CafActorBase& actor, void* message) = nullptr;
+  /// Puts a message in the actor's CAF mailbox.
+  void (*enqueue)(CafActorBase& actor, Message&& message) = nullptr;
+};
+
+/// Delivers the messages of one rank's actors, one at a time and in the order in which they were
+/// sent. That order holds across actors too. Only the holder of the loop may use it.
 ///
-/// Only the holder ever calls CAF. Other threads leave their mail here, under a lock that
-/// ThreadSanitizer can see, as it cannot see into an uninstrumented CAF's mailboxes.
+/// A message normally waits in a fixed ring, since a trip through CAF's mailbox costs 0.2 µs. When
+/// the ring is full, messages go through the mailboxes until all have been delivered.
 class Scheduler {
  public:
-  /// Mails an actor.
-  using Send = std::function<void()>;
-
-  /// Keeps one message that would have been next anyway, and so needs no mailbox.
-  class Courier {
-   public:
-    virtual ~Courier() = default;
-    /// Calls the handler of the message's actor.
-    virtual void deliver() = 0;
-  };
-
-  Scheduler();
+  /// With `use_mailboxes`, every message goes through CAF's mailbox.
+  explicit Scheduler(bool use_mailboxes);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler();
 
-  /// Calls `spawn` with the actor system. Nobody may be driving the loop.
-  void set_up(const std::function<void(caf::actor_system&)>& spawn);
-
-  /// For a thread without the loop.
-  void leave_mail(Send send);
-  /// Puts what was left into the mailboxes. For the holder of the loop.
-  void deliver_mail();
-
-  /// Whether no actor has mail, nor is being resumed. For the holder of the loop.
-  [[nodiscard]] bool is_idle() const noexcept { return !is_resuming_ && !has_local_work(); }
-  /// Has `run` begin with `courier`. Only while it is idle.
-  void run_first(Courier& courier) noexcept { courier_ = &courier; }
-
-  /// Resumes each actor that has mail, and those that they mail, up to a bound. Returns whether
-  /// there was any. For the holder of the loop.
-  bool run();
-  /// Whether `run` stopped at its bound. For the holder of the loop.
-  [[nodiscard]] bool has_local_work() const noexcept {
-    return courier_ != nullptr || !local_.empty();
+  template <class Message>
+  void send(const Handler<Message>& handler, Message&& message) {
+    static_assert(sizeof(Message) <= max_message_bytes && alignof(Message) <= alignof(void*));
+    if (sent_ - delivered_ < ring_capacity_) [[likely]] {
+      Slot& slot = ring_[sent_++ % ring_slots];
+      slot.actor = handler.actor;
+      slot.call = handler.call;
+      new (slot.message.data()) Message(std::forward<Message>(message));
+      return;
+    }
+    ring_capacity_ = 0;
+    mailbox_order_.push_back(nullptr);
+    handler.enqueue(*handler.actor, std::forward<Message>(message));
+    mailbox_order_.back() = handler.actor;
   }
-  /// Whether a thread without the loop has left mail. For any thread.
-  [[nodiscard]] bool has_remote_work() const noexcept { return remote_pending_.load(); }
 
-  /// Ends the actor system, whose actors must have been told to quit.
-  void stop() noexcept;
-
-  /// For CAF: `actor`, which now holds one more reference, has mail.
-  void enqueue(caf::resumable* actor);
+  /// Delivers messages until none is left, and adds their number to `count`. If a handler throws,
+  /// so does this, and the next call goes on with the next message.
+  void run(std::size_t& count) {
+    while (delivered_ != sent_ || ring_capacity_ == 0) {
+      if (delivered_ != sent_) [[likely]] {
+        ++count;
+        deliver_from_ring();
+      } else if (!deliver_from_mailbox(count)) {
+        break;
+      }
+    }
+    sent_ = delivered_ = 0;  // So that the same few slots stay in the cache.
+  }
 
  private:
-  void resume_next();
-  void end_system() noexcept;
+  static constexpr std::size_t ring_slots = 256;
+  static constexpr std::size_t max_message_bytes = 112;
 
-  Courier* courier_ = nullptr;
-  bool is_resuming_ = false;
-  std::vector<caf::resumable*> local_;  ///< Each actor at most once.
-  std::vector<Send> remote_;            ///< At most one for each call of the program's.
-  std::mutex remote_mutex_;
-  std::atomic<bool> remote_pending_ = false;
-  std::unique_ptr<ActorSystem> system_;
+  struct alignas(64) Slot {
+    CafActorBase* actor;
+    void (*call)(CafActorBase&, void*);
+    std::array<std::byte, max_message_bytes> message;
+  };
+
+  void deliver_from_ring() {
+    // The slot stays taken until its handler has returned or thrown.
+    struct FreeSlot {
+      ~FreeSlot() { ++delivered; }
+      std::size_t& delivered;
+    };
+    Slot& slot = ring_[delivered_ % ring_slots];
+    const FreeSlot free_slot{delivered_};
+    slot.call(*slot.actor, slot.message.data());
+  }
+  /// Returns false if no message is left.
+  bool deliver_from_mailbox(std::size_t& count);
+
+  const bool use_mailboxes_;
+  std::size_t ring_capacity_;  ///< 0 while messages must go through the mailboxes.
+  std::size_t sent_ = 0;
+  std::size_t delivered_ = 0;
+  std::unique_ptr<Slot[]> ring_;
+  /// The receiver of each message that is in a mailbox, oldest first. Null if `enqueue` threw.
+  std::deque<CafActorBase*> mailbox_order_;
 };
 
 }  // namespace antiphon

@@ -64,6 +64,12 @@ struct Settings {
   /// Some collectives of so many times `inline_bytes` are still faster in the fewest rounds
   /// (`antiphon-bench --ops all_reduce,all_gather`, at 2, 4 and 8 ranks). Only tests change it.
   std::size_t doubling_factor = 16;
+
+  /// How many failed, aborted or dropped contexts a rank remembers. Only tests change it.
+  std::size_t max_failed_contexts = 65'536;
+  /// How many finished `shrink`s a rank can still tell a late member of. Only tests change it.
+  std::size_t max_decided_shrinks = 1024;
+  bool use_mailboxes = false;
 };
 
 /// The options that the ranks need before they can tell each other of a bad one.

@@ -2,8 +2,8 @@
 
 #include <antiphon/reduce_op.hpp>
 
-#include "actors/collectives/dispute.hpp"
 #include "actors/protocol/frames.hpp"
+#include "actors/protocol/mismatch_report.hpp"
 #include "transport/bootstrap/applicant.hpp"
 #include "transport/bootstrap/fields.hpp"
 #include "transport/shm/channel.hpp"
@@ -95,10 +95,9 @@ void parse(std::uint8_t parser, Bytes input) {
     case 4: return static_cast<void>(Applicant::decode(text_of(input), protocol_version));
     case 5: return static_cast<void>(error_of(input));
     case 6: {
-      Dispute dispute = Dispute::of_callers({0, 1}, {});
-      const Members team(0, std::make_shared<std::vector<int>>(4));
-      dispute.merge(Dispute::decode(input));
-      return static_cast<void>(dispute.verdict(team));
+      MismatchReport report = MismatchReport::of_callers({0, 1}, {});
+      report.merge(MismatchReport::decode(input));
+      return static_cast<void>(report.error(std::identity()));
     }
     default: return must_hold(std::ranges::equal(ReduceOp::unbox(input).box(), input));
   }

@@ -44,8 +44,8 @@ endfunction()
 # The linter and the sanitizers would find nothing new.
 if(NOT CMAKE_UNITY_BUILD)
   # A message goes to the latest receive that would take it.
-  add_mutant(broken_matcher actors/messaging/posted_receives.cpp "serial < (*first)->serial"
-             "serial > (*first)->serial" simulated_messages/matching_*)
+  add_mutant(broken_matcher actors/rank/matching/posted_receives.cpp "serial < first->serial"
+             "serial > first->serial" simulated_messages/matching_*)
   # A reduce-scatter joins its parts as they come, and not in the order of the tree.
   add_mutant(broken_schedule actors/algorithms/schedules/reduce_scatter.cpp "size() == a.ranks + b.ranks"
              "size() >= a.ranks + b.ranks" simulated_collectives/random_*)

@@ -24,6 +24,7 @@ Cluster Cluster::drawn_by(std::uint64_t seed, int size) {
   std::mt19937_64 random(seed);
   Cluster cluster;
   cluster.settings.inline_bytes = std::array<std::size_t, 4>{0, 32, 32, 600}.at(random() % 4);
+  cluster.settings.use_mailboxes = seed % 4 == 3;
   const auto layout = random() % 6;
   const auto per_host = static_cast<int>(1 + (random() % 4));
   for (int rank = 0; layout < 3 && rank < size; ++rank) {
@@ -64,7 +65,7 @@ Group Simulation::world(int rank) const {
 }
 
 Counters Simulation::counters(int rank) const {
-  return engines_.at(static_cast<std::size_t>(rank))->counters();
+  return engines_.at(static_cast<std::size_t>(rank))->diagnostics(/*with_records=*/false).counters;
 }
 
 std::span<std::byte> Simulation::memory(int rank, std::size_t bytes, bool shared) {

@@ -1,4 +1,4 @@
-#include "actors/nccl/launch_order.hpp"
+#include "actors/rank/nccl/launch_order.hpp"
 #include "tests/support/check.hpp"
 
 #include <algorithm>
@@ -36,8 +36,8 @@ class Job {
     }
   }
 
-  std::map<int, std::map<int, Order::Stamp>> proposals;  ///< By launch and rank.
-  std::map<int, std::vector<Order::Stamp>> launched;     ///< By rank.
+  std::map<int, std::map<int, Order::Sequence>> proposals;  ///< By launch and rank.
+  std::map<int, std::vector<Order::Sequence>> launched;     ///< By rank.
 
  private:
   /// Returns whether that rank has done its part in that launch.
@@ -57,8 +57,8 @@ class Job {
     return true;
   }
 
-  Order::Stamp stamp_of(int launch) {
-    using Proposal = std::pair<const int, Order::Stamp>;
+  Order::Sequence stamp_of(int launch) {
+    using Proposal = std::pair<const int, Order::Sequence>;
     return std::ranges::max_element(proposals[launch], {}, &Proposal::second)->second;
   }
 
@@ -76,9 +76,9 @@ BOOST_AUTO_TEST_CASE(every_rank_launches_all_of_its_own_by_rising_stamps) {
   for (int trial = 0; trial < 300; ++trial) {
     Job job(random);
     for (int rank = 0; rank < Job::ranks; ++rank) {
-      const auto& stamps = job.launched[rank];
-      CHECK(std::ranges::adjacent_find(stamps, std::greater_equal()) == stamps.end());
-      CHECK_EQ(std::ssize(stamps), std::ranges::count_if(job.proposals, [=](const auto& launch) {
+      const auto& sequences = job.launched[rank];
+      CHECK(std::ranges::adjacent_find(sequences, std::greater_equal()) == sequences.end());
+      CHECK_EQ(std::ssize(sequences), std::ranges::count_if(job.proposals, [=](const auto& launch) {
                  return launch.second.contains(rank);
                }));
     }

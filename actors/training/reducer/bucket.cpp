@@ -37,7 +37,7 @@ void Bucket::allocate(const Buffer& model, std::size_t count, const Group& group
     buffer_ = gpu_memory_.like(in_stream(model, stream_.emplace(*gpu_)), model.type(), count);
     await_work();
   } else {
-    host_memory_ = detail::Call::engine(group)->allocate(count * model.type().size());
+    host_memory_ = detail::Call::runtime(group)->allocate(count * model.type().size());
     buffer_ = {host_memory_.get(), count, model.type()};
   }
 }

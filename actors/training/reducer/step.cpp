@@ -99,7 +99,7 @@ void Reducer::count_in(std::size_t parameter) {
   if (const auto full = tally_.mark(parameter)) {
     buckets_[*full].follow_the_program();
     // As a continuation, the hook holds up neither the backward pass nor the loop.
-    Future<void> now = Access::make(Call::engine(groups_.current())->success());
+    Future<void> now = Access::make(Call::runtime(groups_.current())->success());
     step_->spawn(now.then([this, index = *full] { return reduce(index); }));
   }
 }

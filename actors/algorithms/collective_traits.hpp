@@ -1,0 +1,60 @@
+#pragma once
+
+#include "actors/algorithms/schedules/schedule_key.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+
+namespace antiphon {
+
+/// What the library needs to know of a kind of collective, apart from its schedule.
+struct CollectiveTraits {
+  const char* name = "unknown";
+  const char* coalesced_name = "unknown";
+  bool has_root = false;
+  bool reduces = false;
+  bool has_blocks = false;  ///< One of its buffers has a block for each rank.
+  bool has_nccl_call = false;
+};
+
+/// In the order of `CollectiveKind`. The last entry is for a value that a faulty peer has sent.
+inline constexpr auto collective_traits = std::to_array<CollectiveTraits>({
+    {.name = "barrier", .has_nccl_call = true},
+    {.name = "broadcast",
+     .coalesced_name = "broadcast_coalesced",
+     .has_root = true,
+     .has_nccl_call = true},
+    {.name = "all_reduce",
+     .coalesced_name = "all_reduce_coalesced",
+     .reduces = true,
+     .has_nccl_call = true},
+    {.name = "reduce",
+     .coalesced_name = "reduce_coalesced",
+     .has_root = true,
+     .reduces = true,
+     .has_nccl_call = true},
+    {.name = "reduce_scatter",
+     .coalesced_name = "reduce_scatter_coalesced",
+     .reduces = true,
+     .has_blocks = true,
+     .has_nccl_call = true},
+    {.name = "scan", .reduces = true},
+    {.name = "exclusive_scan", .reduces = true},
+    {.name = "all_gather",
+     .coalesced_name = "all_gather_coalesced",
+     .has_blocks = true,
+     .has_nccl_call = true},
+    {.name = "gather", .has_root = true, .has_blocks = true, .has_nccl_call = true},
+    {.name = "scatter", .has_root = true, .has_blocks = true, .has_nccl_call = true},
+    {.name = "all_to_all", .has_blocks = true, .has_nccl_call = true},
+    {},
+});
+
+constexpr const CollectiveTraits& traits_of(CollectiveKind kind) noexcept {
+  return collective_traits[std::min(static_cast<std::size_t>(kind), collective_traits.size() - 1)];
+}
+
+constexpr bool reduces(CollectiveKind kind) noexcept { return traits_of(kind).reduces; }
+
+}  // namespace antiphon

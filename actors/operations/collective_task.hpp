@@ -1,0 +1,78 @@
+#pragma once
+
+#include "actors/algorithms/executor.hpp"
+#include "actors/operations/operation.hpp"
+#include "actors/protocol/signature_check.hpp"
+#include "transport/stored_frame.hpp"
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace antiphon {
+
+class ChunkedIo;
+class Heap;
+
+/// One round of a collective: its signature check, and then its schedule. The rank actor sets it
+/// up, and lends it to a worker whenever it can advance. It has all the state of that work.
+///
+/// A small collective's data travels in the frames of the signature check, and it has its `plan`
+/// from the start. A *chunked* collective gets its plan when the check is done.
+struct CollectiveTask {
+  explicit CollectiveTask(std::shared_ptr<CollectiveOperation> operation)
+      : collective(std::move(operation)),
+        members(*collective->members),
+        check(members.barrier_pattern(), members.rank(), members.size(), collective->context,
+              collective->signature) {}
+
+  const std::shared_ptr<CollectiveOperation> collective;
+  const Members& members;
+  SignatureCheck check;
+
+  // Set by the backend.
+  const Operands* operands = nullptr;          ///< Null if the round moves no data.
+  std::shared_ptr<const void> operands_owner;  ///< Null if they are the collective's own.
+  Arithmetic arithmetic;
+  std::optional<Plan> plan;
+  bool is_chunked = false;
+  /// Whether the input must be restored if the check finds mixed memory.
+  bool needs_backup = false;
+  /// If set, peers may read the buffers in place, provided that they are in this heap.
+  Heap* zero_copy_heap = nullptr;
+
+  // Set by the worker.
+  std::optional<ScheduleExecutor> executor;
+  std::shared_ptr<ChunkedIo> chunked_io;
+  std::vector<std::byte> backup;
+  std::optional<PeerId> missing_endpoint;  ///< The task is blocked until that peer is connected.
+  /// If set, the task waits for something that sends no message, and can go on once this is true.
+  std::function<bool()> poll_condition;
+  bool has_unsent_frames = false;  ///< Some of its frames may not have left the process.
+};
+
+/// What has arrived for the collectives of one context. It is lent to the worker with the task.
+struct CollectiveInbox {
+  struct StoredSignature {
+    PeerId peer;
+    StoredFrame frame;
+  };
+  /// A chunk that was at the front of a link.
+  struct PendingChunk {
+    PeerId peer;
+    std::uint64_t frame_number;
+  };
+
+  /// Oldest first. A peer can be only one round ahead, so there are at most two from each.
+  std::vector<StoredSignature> signatures;
+  std::vector<PendingChunk> chunks;
+  /// The peers that will send no more chunks, each with the error for a task that needs one.
+  std::map<PeerId, Error> gone_peers;
+};
+
+}  // namespace antiphon

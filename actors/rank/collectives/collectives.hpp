@@ -1,0 +1,50 @@
+#pragma once
+
+#include "actors/rank/collectives/collective_queue.hpp"
+#include "actors/rank/collectives/host_backend.hpp"
+#include "actors/rank/collectives/nccl_backend.hpp"
+#include "runtime/loop/backoff.hpp"
+#include "runtime/system/queue_map.hpp"
+
+namespace antiphon {
+
+/// A rank's collective queues, by context, and the backends that they use.
+class Collectives {
+ public:
+  Collectives(RankState& state, Launches& launches);
+
+  /// Makes the queue if there is none. That may destroy other queues that are `empty`.
+  CollectiveQueue& queue(Context context) { return queues_.get(context, shared_, context); }
+  /// Null if there is none.
+  [[nodiscard]] CollectiveQueue* find(Context context) const noexcept {
+    return queues_.find(context);
+  }
+
+  void on_poll(const message::Poll& poll) {
+    if (shared_.chunked_tasks > 0) {
+      poll_chunked_tasks(poll);
+    }
+  }
+  void on_peer_connected();
+
+  /// `peer` has begun to shut down. Collectives in which it has done its part can still succeed.
+  void on_departure(PeerId peer);
+  /// Fails the collectives of every group that `peer` belongs to, now and later.
+  void on_loss(PeerId peer);
+  void fail_all(const Error& error);
+  void halt();
+
+ private:
+  CollectiveBackend& choose_backend(const CollectiveOperation& collective) noexcept;
+  void poll_chunked_tasks(const message::Poll& poll);
+  void resume(Context context);
+
+  HostBackend host_;
+  StagedBackend staged_;
+  NcclBackend nccl_;
+  CollectiveQueue::Shared shared_;
+  QueueMap<Context, CollectiveQueue> queues_;
+  Backoff backoff_;
+};
+
+}  // namespace antiphon

@@ -1,0 +1,198 @@
+#include "actors/rank/collectives/planning.hpp"
+
+#include "actors/algorithms/collective_traits.hpp"
+#include "actors/protocol/codec.hpp"
+#include "runtime/kernels/float_mode.hpp"
+#include "runtime/kernels/identity.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+namespace antiphon {
+namespace {
+
+// These raise the size up to which a collective is small. The bandwidth algorithm takes more
+// rounds, and a step for each block. On TCP, its extra exchange doubles the time at 8 KiB
+// (`antiphon-bench --ops all_reduce`).
+constexpr int network_small_factor = 4;
+constexpr int blocks_per_small_factor = 8;
+
+// If all ranks send to one, their early chunks add up, so chunks are smaller. These are not tuned.
+constexpr std::size_t chunks_for_all_senders = 16;
+constexpr std::size_t max_chunk_divisor = 8;
+
+// The segments in flight (`antiphon-bench --ops all_reduce,broadcast --sizes 64K,1M,16M`).
+constexpr std::size_t pairwise_window = 2;
+constexpr std::size_t usual_window = 4;
+
+/// How many ranks' values are in this rank's result.
+int contributors(CollectiveKind kind, const Members& members) noexcept {
+  switch (kind) {
+    case CollectiveKind::scan: return members.rank() + 1;
+    case CollectiveKind::exclusive_scan: return members.rank();
+    default: return members.size();
+  }
+}
+
+/// The kind of links between the members of a group.
+enum class Links : std::uint8_t { shared_memory, mixed, network };
+
+Links links_of(const Members& members, const Settings& settings) noexcept {
+  if (settings.transport == TransportKind::mpi || settings.transport == TransportKind::tcp) {
+    return Links::network;
+  }
+  return members.host_count() == 1                ? Links::shared_memory
+         : members.host_count() == members.size() ? Links::network
+                                                  : Links::mixed;
+}
+
+/// Whether the fewest rounds are the fastest way well beyond `inline_bytes`.
+bool is_doubling_faster(CollectiveKind kind, int size, bool is_one_host) noexcept {
+  switch (kind) {
+    case CollectiveKind::all_reduce: return is_one_host || size == 2;
+    case CollectiveKind::reduce:
+    case CollectiveKind::all_gather:
+    case CollectiveKind::gather: return is_one_host && size == 2;
+    default: return false;
+  }
+}
+
+/// Whether no frame has more than half a segment.
+bool halves_first(const ScheduleKey& key, const Members& members) noexcept {
+  const bool halves = members.size() > 2 || key.halves_all;
+  return key.kind == CollectiveKind::all_reduce ? halves && members.hosts_follow_the_tree()
+                                                : key.kind == CollectiveKind::reduce && halves;
+}
+
+/// The most bytes in one frame.
+std::size_t frame_bytes_for(const CollectiveOperation& collective, bool is_zero_copy, Links links,
+                            const Settings& settings) {
+  const Operands& operands = collective.operands;
+  const Members& members = *collective.members;
+  // A zero-copy chunk needs no slot of the ring. It only has to fit a frame, in case it is copied.
+  const std::size_t most = links == Links::network                 ? settings.network_chunk_bytes
+                           : links == Links::mixed || is_zero_copy ? 2 * settings.chunk_bytes
+                                                                   : settings.chunk_bytes;
+  if (operands.kind == CollectiveKind::all_reduce && members.hosts_follow_the_tree()) {
+    // Both ends of each link are busy anyway. Two ranks refill their slots, which should stay
+    // cached.
+    return links == Links::shared_memory && members.size() == 2 && !is_zero_copy ? most / 2 : most;
+  }
+  const bool all_send = operands.input.blocks.blocks() > 1 || operands.output.blocks.blocks() > 1;
+  const auto senders = static_cast<std::size_t>(all_send ? members.size() : 1);
+  const std::size_t share = std::max(chunks_for_all_senders * settings.chunk_bytes / senders,
+                                     settings.chunk_bytes / max_chunk_divisor);
+  return std::min(share, is_zero_copy ? most
+                                      : one_way_chunk_bytes(
+                                            operands.largest_block * operands.type.size(), most));
+}
+
+}  // namespace
+
+Number factor_of(const ReduceOp::Factor& given, DataType type) {
+  const DefaultFloatMode float_mode;
+  const Number factor = Number::of(given);
+  if (is_integer(type) && !factor.whole) {
+    throw failure(ErrorCode::invalid_argument,
+                  fmt::format("`op` has the factor {}, but {} data needs a whole number",
+                              factor.real, to_string(type)));
+  }
+  return factor;
+}
+
+void set_arithmetic(Arithmetic& arithmetic, const CollectiveOperation& collective) {
+  const Operands& operands = collective.operands;
+  const std::size_t element_bytes = operands.type.size();
+  const RedOpType op = collective.signature.reduction;
+  if (!reduces(operands.kind)) {
+    arithmetic.units_per_element = element_bytes;
+  } else if (collective.custom_operands) {
+    arithmetic.custom = collective.custom_operands.get();
+    arithmetic.unit_bytes = {element_bytes, element_bytes};
+  } else {
+    const DataType type = operands.type.data_type();
+    arithmetic.kernel = &find_kernel(type, op);
+    arithmetic.type = type;
+    arithmetic.op = op;
+    arithmetic.unit_bytes = arithmetic.kernel->sizes;
+    arithmetic.units_per_element = element_bytes == arithmetic.bytes(Form::element) ? 1 : 2;
+    if (operands.kind == CollectiveKind::exclusive_scan) {
+      arithmetic.identity = identity_pattern(type, op);
+    }
+    if (op == RedOpType::AVG) {
+      const Members& members = *collective.members;
+      arithmetic.scaling =
+          Scaling::of_average(type, contributors(operands.kind, members), members.size());
+    } else if (op == RedOpType::PREMUL_SUM) {
+      arithmetic.factor = factor_of(collective.factor, type);
+    }
+  }
+}
+
+bool is_small(const CollectiveOperation& collective, const Settings& settings) noexcept {
+  const Operands& operands = collective.operands;
+  const bool all_to_all = operands.kind == CollectiveKind::all_to_all;
+  const int blocks = std::max(operands.input.blocks.blocks(), operands.output.blocks.blocks());
+  const std::size_t elements =
+      all_to_all ? operands.largest_block * static_cast<std::size_t>(blocks)
+                 : std::max(operands.input.blocks.total(), operands.output.blocks.total());
+  const bool is_one_host = links_of(*collective.members, settings) == Links::shared_memory;
+  auto factor = static_cast<std::size_t>(
+      std::max(blocks / blocks_per_small_factor, is_one_host ? 1 : network_small_factor));
+  // Not with a key: signature frames have no flow control, and any number of keys may be in use.
+  if (!collective.key &&
+      is_doubling_faster(operands.kind, collective.members->size(), is_one_host)) {
+    factor = settings.doubling_factor;
+  }
+  // The partial results must fit a frame. An 8-bit average has 32-bit partial sums.
+  const bool quadruples =
+      collective.signature.reduction == RedOpType::AVG && operands.type.size() == 1;
+  return elements * operands.type.size() <=
+         std::min(settings.inline_bytes * factor, max_inline_bytes / (quadruples ? 2 : 1));
+}
+
+bool suits_zero_copy(const CollectiveOperation& collective) noexcept {
+  const CollectiveKind kind = collective.operands.kind;
+  // In place, each of two ranks would write cache lines that the other has just read. Swapping
+  // slots moves a third fewer lines, and is never slower (`antiphon-bench --ops all_reduce
+  // --buffers shared`).
+  const bool is_pairwise = kind == CollectiveKind::all_reduce && collective.members->size() == 2;
+  return !collective.operands.in_place ||
+         (!is_pairwise && kind != CollectiveKind::all_to_all && kind != CollectiveKind::scan &&
+          kind != CollectiveKind::exclusive_scan);
+}
+
+Plan plan_for(const CollectiveOperation& collective, const Arithmetic& arithmetic,
+              Algorithm algorithm, const Settings& settings) {
+  const Operands& operands = collective.operands;
+  const Members& members = *collective.members;
+  const bool premultiplies = collective.signature.reduction == RedOpType::PREMUL_SUM;
+  ScheduleKey key{operands.kind, algorithm, premultiplies, operands.uneven, false, operands.root};
+  if (algorithm == Algorithm::latency) {
+    return {&members.schedule(key), algorithm, max_body_bytes, 1};
+  }
+
+  const bool is_zero_copy = algorithm == Algorithm::lending;
+  const Links links = links_of(members, settings);
+  const std::size_t frame_bytes = frame_bytes_for(collective, is_zero_copy, links, settings);
+  // The extra round pays on TCP, which alone has frames so long, and receives results in place.
+  const bool is_long = frame_bytes > 2 * settings.chunk_bytes &&
+                       operands.largest_block * operands.type.size() >= frame_bytes / 2;
+  key.halves_all = operands.kind == CollectiveKind::all_reduce && (is_zero_copy || is_long);
+
+  // The segment is such that its largest frame is one chunk.
+  const Form widest = members.size() > 2 || premultiplies ? Form::partial : Form::element;
+  const std::size_t units = std::max<std::size_t>(1, frame_bytes / arithmetic.bytes(widest));
+  const std::size_t pieces = halves_first(key, members) ? 2 : 1;
+  const bool is_pairwise_exchange =
+      operands.kind == CollectiveKind::all_reduce && members.size() == 2 && pieces == 1;
+  const std::size_t window = links == Links::mixed || operands.is_staged ? Plan::max_window
+                             : is_pairwise_exchange                      ? pairwise_window
+                                                                         : usual_window;
+  return {&members.schedule(key), algorithm, pieces * units, window};
+}
+
+}  // namespace antiphon

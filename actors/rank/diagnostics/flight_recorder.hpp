@@ -1,0 +1,51 @@
+#pragma once
+
+#include "actors/operations/operation.hpp"
+#include "actors/rank/diagnostics/trace.hpp"
+#include "runtime/loop/loop.hpp"
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace antiphon {
+
+/// Keeps the records of a rank's latest operations, and feeds its trace.
+class FlightRecorder {
+ public:
+  FlightRecorder(Loop& loop, std::optional<Trace> trace) : loop_(loop), trace_(std::move(trace)) {}
+
+  [[nodiscard]] bool is_tracing() const noexcept { return trace_.has_value(); }
+
+  /// `operation` must stay alive until its `end`.
+  void begin(const Operation& operation) noexcept { last_pending_ = &operation; }
+  /// `error` is null after a success.
+  void end(const Operation& operation, const Error* error) noexcept;
+
+  /// "last called barrier() #4, which succeeded 2 s ago", for a peer that is waiting for this rank
+  /// in the group `base_context`.
+  [[nodiscard]] std::string describe_last_call(Context base_context) const;
+  /// The operations that have ended, oldest first.
+  [[nodiscard]] std::vector<OperationRecord> ended_operations() const;
+
+  /// Hands the collected records to the trace's writer.
+  void flush_trace();
+
+ private:
+  static constexpr std::size_t capacity = 256;
+
+  Loop& loop_;
+  std::optional<Trace> trace_;
+  std::vector<CallRecord> ring_{capacity};
+  std::uint64_t ended_ = 0;
+  TimePoint last_end_;
+  // The latest call is either pending, or in the ring, or has been moved out to `overwritten_`.
+  const Operation* last_pending_ = nullptr;
+  const CallRecord* last_ended_ = nullptr;
+  CallRecord overwritten_;
+};
+
+}  // namespace antiphon

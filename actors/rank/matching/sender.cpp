@@ -1,0 +1,329 @@
+#include "actors/rank/matching/sender.hpp"
+
+#include "actors/protocol/envelope.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace antiphon {
+
+Sender::Sender(RankState& state, Launches& launches, PeerId peer)
+    : state_(state),
+      launches_(launches),
+      peer_(state.peers.connect(peer)),
+      staged_(state, std::bind_front(&Sender::start, this)),
+      credit_limit_(state.settings.backlog_bytes) {}
+
+std::uint64_t Sender::nccl_gpu_of(const SendOperation& send) const {
+  return send.reads_gpu() && send.parts.size() == 1 && peer_.id != state_.peers.own_id()
+             ? launches_.gpu_identity(send)
+             : 0;
+}
+
+std::uint64_t Sender::cost_of(const SendOperation& send) const {
+  return envelope_cost(
+      nccl_gpu_of(send) != 0
+          ? sizeof(std::uint64_t)
+          : envelope_body_bytes(send.parts.size(), is_eager(send) ? send.bytes : 0));
+}
+
+// Sending envelopes.
+
+void Sender::post(SendOperation& send) {
+  if (peer_.departure) {
+    state_.requests.fail(send, departure_error(send));
+  } else {
+    staged_.must_wait(send) ? staged_.add(send) : start(send);
+  }
+}
+
+void Sender::start(SendOperation& send) {
+  const bool goes_now = held_.empty() && !offered_ && has_credit_for(send);
+  if (goes_now && is_eager(send)) {
+    send_with_credit(send);
+    return;
+  }
+  do {  // NOLINT(*-avoid-do-while)
+    send.id = static_cast<std::uint32_t>(++started_);
+  } while (pending_.contains(send.id));
+  PendingSend& pending = pending_.try_emplace(send.id, PendingSend{share(send)}).first->second;
+  goes_now ? send_with_credit(send) : hold(pending);
+}
+
+void Sender::send_with_credit(SendOperation& send) {
+  credit_spent_ += cost_of(send);
+  if (is_eager(send)) {
+    state_.send_and_succeed(send, envelope_for(send, FrameKind::eager));
+  } else {
+    state_.peers.send_frame(envelope_for(send, FrameKind::ready_to_send));
+  }
+}
+
+message::SendFrame Sender::envelope_for(const SendOperation& send, FrameKind kind,
+                                        bool is_oldest) const {
+  EnvelopeHeader header = envelope_of(kind, send.context, send.base_context, send.tag, send.parts);
+  header.is_oldest = static_cast<std::uint8_t>(is_oldest);
+  header.id = send.id;
+  if (const std::uint64_t gpu = nccl_gpu_of(send); gpu != 0) {
+    return PeerTable::frame_with_copy(peer_.id, AnyHeader(header), object_bytes(gpu));
+  }
+  message::SendFrame frame{{}, peer_.id, false, AnyHeader(header), {}, nullptr, nullptr};
+  const bool with_data = kind == FrameKind::eager;
+  if (send.parts.size() != 1 || !send.parts.front().contiguous()) {
+    auto packed = std::make_shared<std::vector<std::byte>>(envelope_body(send.parts, with_data));
+    frame.body = *packed;
+    frame.body_owner = std::move(packed);
+  } else if (with_data) {
+    frame.body = bytes_of(send.parts.front());
+  }
+  return frame;
+}
+
+// Running out of credit.
+
+void Sender::hold(PendingSend& pending) {
+  const SendOperation& send = *pending.send;
+  pending.held = &held_.add({send.context, world_context, peer_.id, send.tag, started_}, send.id);
+  for (const TagFilter tag : {TagFilter(send.tag), TagFilter(any_tag)}) {
+    if (const Pattern pattern{send.context, peer_.id, tag}; wanted_.erase(pattern) > 0) {
+      to_offer_.push_back(pattern);
+    }
+  }
+  release_held();
+}
+
+void Sender::release_held() {
+  // An offered message keeps its place until the reply, and so do the messages behind it.
+  while (!held_.empty() && !offered_) {
+    PendingSend& next = pending_.at(held_.first_of_group(world_context)->item);
+    SendOperation& send = *next.send;
+    if (!has_credit_for(send)) {
+      if (!std::exchange(has_asked_for_credit_, true)) {
+        ++state_.counters.send_stalls;
+        state_.peers.send_control(peer_.id, FrameKind::out_of_credit, 0,
+                                  credit_spent_ + cost_of(send));
+      }
+      make_offer();
+      return;
+    }
+    held_.remove(*std::exchange(next.held, nullptr));
+    send_with_credit(send);
+    if (is_eager(send)) {
+      pending_.erase(std::uint32_t{send.id});
+    }
+  }
+}
+
+void Sender::make_offer() {
+  for (; !to_offer_.empty() && !offered_; to_offer_.pop_front()) {
+    const Pattern& pattern = to_offer_.front();
+    if (const auto* const match = held_.find(pattern.context, pattern.source, pattern.tag)) {
+      offered_ = match->item;
+      const bool is_oldest = match == held_.find(pattern.context, pattern.source, any_tag);
+      state_.peers.send_frame(
+          envelope_for(*pending_.at(match->item).send, FrameKind::offer, is_oldest));
+    } else {
+      wanted_.insert(pattern);
+    }
+  }
+}
+
+void Sender::on_want(const Pattern& pattern) {
+  if (!has_asked_for_credit_) {
+    return;  // The want was sent before the latest credit, and is out of date.
+  }
+  if (held_.find(pattern.context, pattern.source, pattern.tag) != nullptr) {
+    to_offer_.push_back(pattern);
+  } else {
+    wanted_.insert(pattern);
+  }
+}
+
+void Sender::on_control(const ControlHeader& header, Bytes body) {
+  switch (header.kind) {
+    case FrameKind::credit:
+      credit_limit_ = header.value;
+      has_asked_for_credit_ = false;
+      wanted_.clear();
+      to_offer_.clear();
+      break;
+    case FrameKind::want: on_want({header.subject, peer_.id, Tag{header.value}}); break;
+    case FrameKind::want_any: on_want({header.subject, peer_.id, any_tag}); break;
+    default: on_reply(header, body);
+  }
+  release_held();
+}
+
+// The rendezvous.
+
+void Sender::on_reply(const ControlHeader& header, Bytes body) {
+  const FrameKind kind = header.kind;
+  if (kind == FrameKind::rewind) {
+    // The receiver may have taken this rank for stalled, and waits for any frame.
+    state_.peers.send_control(peer_.id, FrameKind::heartbeat);
+  }
+  const auto id = static_cast<std::uint32_t>(header.subject);
+  const auto found = pending_.find(id);
+  // An offer that has been taken stays held until it ends, so that a rewind finds it in its place.
+  if (offered_ == id && (kind != FrameKind::clear_to_send || found == pending_.end())) {
+    offered_.reset();
+  }
+  if (found == pending_.end() || kind == FrameKind::decline) {
+    return;  // If the send has gone, this reply has crossed its withdrawal.
+  }
+
+  PendingSend& pending = found->second;
+  const SendOperation& send = *pending.send;
+  const int rank = send.members->rank_of(peer_.id);
+  stop_transfer(pending);
+  const bool starts_again = kind == FrameKind::clear_to_send || kind == FrameKind::rewind;
+  if (starts_again && send.gpu && !send.gpu->clear_end()) {
+    withdraw(
+        id, failure(ErrorCode::cancelled,
+                    fmt::format(
+                        "the message with tag {} broke off, and a stream has been ordered after it",
+                        send.tag.value),
+                    {rank}));
+  } else if (kind == FrameKind::clear_to_send) {
+    body.empty() ? start_transfer(pending, header.value)
+                 : start_launch(pending, take<NcclReply>(body));
+    pending.is_cleared = true;
+  } else if (kind == FrameKind::received) {
+    finish(id, std::nullopt);
+  } else if (kind == FrameKind::reject) {
+    finish(id, failure(static_cast<ErrorCode>(header.value), text_of(body), {rank}));
+  } else if (peer_.departure) {
+    finish(id, departure_error(send));  // Rewound, by a rank that will post no other receive.
+  }
+}
+
+void Sender::start_transfer(PendingSend& pending, std::uint64_t stream) {
+  pending.transfer =
+      state_.transfers.start(peer_.transport, message::StartSend{0, stream, pending.send},
+                             [this, id = pending.send->id](const std::optional<Error>& error) {
+                               withdraw(id, error.value());
+                             });
+}
+
+void Sender::start_launch(PendingSend& pending, const NcclReply& reply) {
+  const std::array infos{GpuInfo{.gpu = nccl_gpu_of(*pending.send)}, reply.info};
+  const auto info =
+      Launches::agree(launches_.key_for_message(state_.peers.own_id(), peer_.id), infos);
+  expect(info.has_value(), "it asked for NCCL, which cannot carry the message");
+  // Unless the launch has failed here, the receiver decides the outcome, and may ask again.
+  const auto on_done = [this, send = pending.send](const std::optional<Error>& error) {
+    const auto launch = std::exchange(pending_.at(send->id).launch, nullptr);
+    if (error &&
+        (launch->is_interrupted() || launch->failure_origin() != Launch::Origin::elsewhere)) {
+      withdraw(send->id,
+               launch->message_error(*error, send->tag, send->members->rank_of(send->to)));
+    }
+  };
+  pending.launch = launches_.start({info.value(), pending.send, 0, 0, nullptr}, on_done);
+  Launch& launch = *pending.launch;
+  launch.decide(std::max(launch.sequence(), reply.sequence));
+  state_.peers.send_control(peer_.id, FrameKind::nccl_sequence, launch.info().id,
+                            launch.sequence());
+}
+
+void Sender::stop_transfer(PendingSend& pending) {
+  pending.is_cleared = false;
+  state_.transfers.cancel(std::exchange(pending.transfer, 0));
+  if (const auto launch = std::exchange(pending.launch, nullptr)) {
+    launch->abandon();
+  }
+}
+
+// Ending a send.
+
+void Sender::withdraw(std::uint32_t id, const Error& error) {
+  state_.peers.send_control(peer_.id, FrameKind::withdraw, id);
+  if (offered_ == id) {
+    offered_.reset();
+  }
+  finish(id, error);
+  release_held();
+}
+
+void Sender::finish(std::uint32_t id, const std::optional<Error>& error) {
+  PendingSend pending = std::move(pending_.extract(id).mapped());
+  if (pending.held != nullptr) {
+    held_.remove(*pending.held);
+  }
+  if (pending.is_cleared && offered_ == id) {
+    offered_.reset();  // The offer has had its reply, and will get no other.
+  }
+  stop_transfer(pending);
+  error ? state_.requests.fail(*pending.send, *error) : state_.requests.succeed(*pending.send);
+}
+
+void Sender::interrupt(SendOperation& send, const Interruption& why) {
+  const int to = send.members->rank_of(send.to);
+  const auto error_for = [&](const std::string& awaited) {
+    return why.error(fmt::format("the message with tag {} {} while waiting for {}", send.tag.value,
+                                 why.what_happened, awaited),
+                     {to}, *send.members);
+  };
+  if (send.unsent_links > 0) {
+    state_.requests.fail(
+        send, error_for(fmt::format("the link to rank {} to take it; it may still arrive", to)));
+    return;
+  }
+  if (staged_.holds(send.context) &&
+      staged_.fail(send, error_for("its data, or that of an earlier one, to leave the GPU"))) {
+    return;
+  }
+  const PendingSend& pending = pending_.at(send.id);
+  const Error error = error_for(fmt::format("rank {} to {}", to,
+                                            pending.is_cleared ? "finish receiving it"
+                                            : pending.held != nullptr
+                                                ? "receive it, or some of the messages before it"
+                                                : "receive it"));
+  if (pending.launch) {
+    pending.launch->interrupt(error);
+    return;
+  }
+  if (pending.held == nullptr || offered_ == send.id) {
+    state_.peers.send_control(peer_.id, FrameKind::withdraw, send.id);
+  }
+  finish(send.id, error);
+  release_held();
+}
+
+void Sender::fail_unmatched() {
+  staged_.fail_all(peer_.id);
+  std::vector<std::uint32_t> ids;
+  for (const auto& [id, pending] : pending_) {
+    if (!pending.is_cleared) {
+      ids.push_back(id);
+    }
+  }
+  for (const std::uint32_t id : ids) {
+    finish(id, departure_error(*pending_.at(id).send));
+  }
+}
+
+void Sender::fail_all() {
+  staged_.fail_all(peer_.id);
+  while (!pending_.empty()) {
+    const auto& [id, pending] = *pending_.begin();
+    finish(id, departure_error(*pending.send));
+  }
+}
+
+bool Sender::overlaps(std::uint32_t id, const Region& memory) const {
+  const auto found = pending_.find(id);
+  return found != pending_.end() &&
+         std::ranges::any_of(found->second.send->parts, [&](const ConstBuffer& part) {
+           return Region(part).overlaps(memory);
+         });
+}
+
+}  // namespace antiphon

@@ -1,0 +1,193 @@
+#include "actors/rank/membership/failure_detector.hpp"
+
+#include "runtime/system/text.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+
+namespace antiphon {
+namespace {
+
+/// How long the last frames of a dead peer get to arrive, on a link that does not show its end.
+constexpr std::chrono::milliseconds last_frames_grace{20};
+
+/// Sent to peer `id` itself, this is its eviction notice.
+ControlHeader peer_down_header(PeerId id, PeerState state) noexcept {
+  return {.kind = FrameKind::peer_down,
+          .subject = static_cast<std::uint64_t>(id),
+          .value = static_cast<std::uint64_t>(state)};
+}
+
+}  // namespace
+
+void FailureDetector::tell_neighbours_to_connect() {
+  has_connected_neighbours_ = true;
+  state_.world->for_each_peer(Audience::neighbours, [this](PeerId id) {
+    state_.peers.send_control(id, FrameKind::connect_neighbours);
+  });
+}
+
+// If this rank has been paused, a peer may have evicted it and gone on with others before exiting,
+// and the eviction notice may have found no room on the link. So that peer does not count as
+// exited.
+Departure FailureDetector::departure_for(const LinkFailure& failure) const {
+  const bool has_third_rank = state_.peers.known_count() > 2;
+  switch (failure.code) {
+    case ErrorCode::peer_left: {  // The peer had gone before the first connection.
+      const PeerState state = has_third_rank && heartbeats_.was_ever_paused()
+                                  ? PeerState::partitioned
+                                  : PeerState::never_connected;
+      return state_.peers.announces_shutdown_to_all()
+                 ? Departure{ErrorCode::peer_lost, "was lost: " + failure.reason, state}
+                 : Departure{ErrorCode::peer_left, "has shut down: " + failure.reason, state};
+    }
+    case ErrorCode::peer_lost:
+      return {failure.code, "was lost: " + failure.reason,
+              !failure.hung_up                                  ? PeerState::timed_out
+              : has_third_rank && heartbeats_.was_just_paused() ? PeerState::partitioned
+                                                                : PeerState::exited};
+    default: return {failure.code, "cannot be called: " + failure.reason, PeerState::partitioned};
+  }
+}
+
+void FailureDetector::give_up_for(Peer& peer, const LinkFailure& failure) {
+  const auto reported = pending_reports_.find(peer.id);
+  disconnect(peer, reported != pending_reports_.end() ? reported->second.departure
+                                                      : departure_for(failure));
+}
+
+void FailureDetector::on_link_failed(Peer& peer, const LinkFailure& failure) {
+  if (!peer.is_disconnected) {
+    give_up_for(peer, failure);
+    return;
+  }
+  // An evicted peer on another host may have gone on with others before its link ended, and a
+  // partition may have swallowed its own eviction notice.
+  if (peer.departure.value().state == PeerState::timed_out &&
+      state_.world->shares_host_with(peer.id) && !departure_for(failure).may_be_alive()) {
+    note_exit(peer, {ErrorCode::peer_lost, "was lost: " + failure.reason, PeerState::exited});
+  }
+}
+
+void FailureDetector::on_protocol_violation(Peer& peer, const char* violation) {
+  give_up_for(peer, {violation});
+}
+
+void FailureDetector::on_quiet(Peer& peer, int heartbeats) {
+  peer.quiet_heartbeats = heartbeats;
+  if (heartbeats > HeartbeatTimer::heartbeats_per_timeout) {
+    give_up_for(peer, {fmt::format("rank {} of the world heard nothing from it for {}",
+                                   state_.peers.own_id(),
+                                   seconds_text(state_.settings.heartbeat_timeout.length()))});
+  }
+}
+
+void FailureDetector::on_peer_down(Peer& reporter, const Frame& frame) {
+  const auto header = header_of<ControlHeader>(frame);
+  const auto id = static_cast<PeerId>(header.subject);
+  expect(state_.peers.is_known(static_cast<std::int64_t>(header.subject)) && id != reporter.id,
+         "it reported the loss of an impossible rank");
+  if (id != state_.peers.own_id()) {
+    accept_report(id, header.value == static_cast<std::uint64_t>(PeerState::exited),
+                  text_of(frame.body));
+    return;
+  }
+  was_rightly_evicted_ = was_rightly_evicted_ || heartbeats_.was_just_paused();
+  disconnect(reporter, {ErrorCode::excluded,
+                        fmt::format("has given up on rank {} of the world, which {}", id,
+                                    text_of(frame.body)),
+                        PeerState::partitioned});
+}
+
+// If two ranks have evicted each other, neither may count the other's disconnection as an exit.
+void FailureDetector::on_late_frame(Peer& peer, const Frame& frame) const {
+  const ControlHeader notice = peer_down_header(state_.peers.own_id(), PeerState::timed_out);
+  if (PeerState& state = peer.departure.value().state;
+      state == PeerState::timed_out && std::ranges::equal(frame.header, object_bytes(notice))) {
+    state = PeerState::partitioned;
+  }
+}
+
+void FailureDetector::accept_report(PeerId id, bool has_exited, const std::string& what_happened) {
+  const Departure departure{ErrorCode::peer_lost, what_happened,
+                            has_exited ? PeerState::exited : PeerState::timed_out};
+  const bool was_connected = state_.peers.find(id) != nullptr;
+  Peer& peer = state_.peers.connect(id);
+  if (peer.is_disconnected && has_exited) {
+    note_exit(peer, departure);
+  } else if (peer.is_silent() || pending_reports_.contains(id)) {
+    return;
+  } else if (has_exited && was_connected) {
+    const TimePoint due = state_.now() + last_frames_grace;
+    pending_reports_.emplace(id, PendingReport{departure, due});
+    state_.set_alarm(due);
+    report(id, departure);
+  } else {
+    disconnect(peer, departure);
+  }
+}
+
+void FailureDetector::disconnect(Peer& peer, Departure departure) {
+  if (peer.is_silent()) {
+    return;
+  }
+  const bool is_news = pending_reports_.erase(peer.id) == 0;
+  message::Disconnect request{peer.id, nullptr};
+  if (departure.state == PeerState::timed_out) {
+    const ControlHeader notice = peer_down_header(peer.id, departure.state);
+    request.last_frame = std::make_shared<StoredFrame>(
+        Frame{object_bytes(notice), text_bytes(departure.what_happened)});
+  }
+  send(peer.transport, std::move(request));
+  peer.is_disconnected = peer.has_sent_goodbye = peer.is_closed = true;
+
+  // A peer that had begun to shut down has done its part in every collective that can succeed.
+  if (peer.departure) {
+    departure.state = PeerState::left;
+  }
+  peer.departure = departure;
+  if (is_news &&
+      (departure.state == PeerState::exited || departure.state == PeerState::timed_out)) {
+    report(peer.id, departure);
+  }
+  on_lost_(peer);
+}
+
+void FailureDetector::note_exit(Peer& peer, const Departure& departure) {
+  if (const PeerState state = peer.departure.value().state;
+      state == PeerState::never_connected || state == PeerState::timed_out) {
+    peer.departure = departure;
+    report(peer.id, departure);
+    on_lost_(peer);
+  }
+}
+
+void FailureDetector::report(PeerId id, const Departure& departure) {
+  state_.peers.for_each_connected([&](const Peer& peer) {
+    // A rank that hears nobody must not make the others evict everybody.
+    const bool is_heard =
+        peer.has_been_heard && peer.quiet_heartbeats < HeartbeatTimer::heartbeats_per_timeout / 2;
+    if (peer.id != id && peer.id != state_.peers.own_id() &&
+        (departure.state == PeerState::exited || is_heard)) {
+      state_.peers.send_frame(peer.id, peer_down_header(id, departure.state),
+                              text_bytes(departure.what_happened));
+    }
+  });
+}
+
+void FailureDetector::on_alarm() {
+  heartbeats_.on_alarm();
+  for (auto& [id, pending] : pending_reports_) {
+    if (pending.due <= state_.now()) {
+      pending.due = TimePoint::max();
+      send(state_.peers.connect(id).transport, message::ExpectLinkFailure{id});
+    }
+    state_.set_alarm(pending.due);
+  }
+}
+
+}  // namespace antiphon

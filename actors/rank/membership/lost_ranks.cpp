@@ -1,0 +1,67 @@
+#include "actors/rank/membership/lost_ranks.hpp"
+
+#include <antiphon/lost_rank.hpp>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+namespace antiphon {
+
+void LostRanks::post(const std::shared_ptr<LostRankOperation>& call) {
+  if (!try_complete(*call)) {
+    waiting_.push_back(call);
+    state_.peers.connect_all(*call->members);
+  }
+}
+
+void LostRanks::interrupt(LostRankOperation& call, const Interruption& why) {
+  state_.requests.fail(call,
+                       failure(why.code, why.what_happened + " before another rank was lost"));
+  waiting_.erase(std::ranges::find(waiting_, &call, &std::shared_ptr<LostRankOperation>::get));
+}
+
+void LostRanks::on_departure(const Peer& peer) {
+  const Departure& departure = peer.departure.value();
+  const std::string news = fmt::format("rank {} {}", peer.id, departure.what_happened);
+  if (departure.code == ErrorCode::peer_left) {
+    state_.log.info(news);
+  } else if (std::ranges::find(lost_, peer.id) == lost_.end()) {
+    lost_.push_back(peer.id);
+    ++state_.counters.ranks_lost;
+    state_.log.warning(news);
+  }
+  std::erase_if(waiting_, [this](const auto& call) { return try_complete(*call); });
+}
+
+void LostRanks::fail_all(const Error& error) {
+  for (const auto& call : std::exchange(waiting_, {})) {
+    state_.requests.fail(*call, error);
+  }
+}
+
+bool LostRanks::try_complete(LostRankOperation& call) {
+  const Members& members = *call.members;
+  for (std::size_t index = reported_.value_or(call.context, 0); index < lost_.size(); ++index) {
+    if (const PeerId peer = lost_[index]; members.contains(peer)) {
+      const Departure& departure = *state_.peers.departure_of(peer);
+      reported_.set(call.context, index + 1);
+      store_value(call, LostRank{members.rank_of(peer), !departure.may_be_alive(),
+                                 departure.error_in(members, peer).reason()});
+      state_.requests.succeed(call);
+      return true;
+    }
+  }
+  for (int rank = 0; rank < members.size(); ++rank) {
+    if (rank != members.rank() && state_.peers.departure_of(members.peer(rank)) == nullptr) {
+      return false;
+    }
+  }
+  state_.requests.fail(call,
+                       failure(ErrorCode::peer_left, "the group has no other member left to lose"));
+  return true;
+}
+
+}  // namespace antiphon

@@ -1,0 +1,212 @@
+#include "actors/rank/rank_actor.hpp"
+
+#include <cstdint>
+#include <functional>
+#include <iterator>
+#include <utility>
+
+namespace antiphon {
+
+RankActor::RankActor(RankActorConfig config)
+    : state_(std::move(config)),
+      launches_(state_),
+      receiver_(state_, launches_, sender_to(state_.peers.own_id())),
+      collectives_(state_, launches_),
+      probes_(state_),
+      detector_(state_, std::bind_front(&RankActor::on_lost, this)),
+      lost_ranks_(state_),
+      shrinks_(state_, detector_) {}
+
+void RankActor::on(const message::Post& request) {
+  Operation& operation = *request.operation;
+  if (!operation.has_outcome) {
+    state_.requests.add(operation);
+    request_poll(state_.self);  // To start its timer, if it is still pending then.
+  }
+  if (auto* const collective = as<CollectiveOperation>(operation)) {
+    start_collective(*collective);
+  } else if (refuses(operation)) {
+    return;
+  } else if (auto* const send = as<SendOperation>(operation)) {
+    sender_to(send->to).post(*send);
+  } else if (auto* const receive = as<ReceiveOperation>(operation)) {
+    receiver_.post(*receive);
+  } else if (auto* const shrink = as<ShrinkOperation>(operation)) {
+    shrinks_.post(share(*shrink));
+  } else {
+    lost_ranks_.post(share(*as<LostRankOperation>(operation)));
+  }
+}
+
+void RankActor::start_collective(CollectiveOperation& collective) {
+  auto shared = share(collective);
+  if (collective.has_outcome) {
+    collective.completion.state.reset();  // The API has refused it, and has failed its future.
+  }
+  if (!refuses(collective)) {
+    detector_.connect_neighbours();
+    collectives_.queue(collective.context).post(std::move(shared));
+  }
+}
+
+bool RankActor::refuses(Operation& operation) {
+  const FailedContexts& aborted = state_.aborted;
+  if (refusal_) {
+    state_.requests.fail(operation, *refusal_);
+    return true;
+  }
+  const Context context =
+      aborted.contains(operation.context) ? operation.context : operation.base_context;
+  if (aborted.contains(context) && !is_exempt_from_abort(operation)) {
+    state_.requests.fail(operation, aborted.find(context).value());
+    return true;
+  }
+  return false;
+}
+
+void RankActor::on(const message::FrameArrived& arrival) {
+  Peer& peer = state_.peers.connect(arrival.peer);
+  state_.peers.note_arrival(peer);
+  if (peer.is_stalled) [[unlikely]] {
+    receiver_.on_resumed(peer);
+  }
+  try {
+    peer.is_disconnected ? detector_.on_late_frame(peer, *arrival.frame)
+                         : dispatch(peer, *arrival.frame);
+  } catch (const ProtocolViolation& violation) {
+    detector_.on_protocol_violation(peer, violation.what());
+  }
+  send(peer.transport, message::ReleaseFrame{peer.id, arrival.number, peer.has_said_goodbye});
+}
+
+void RankActor::dispatch(Peer& peer, const Frame& frame) {
+  const auto control = [&] { return header_of<ControlHeader>(frame); };
+  using enum FrameKind;
+  switch (header_of<FrameKind>(frame)) {
+    case signature:
+      return collectives_.queue(header_of<SignatureHeader>(frame).context)
+          .on_signature(peer.id, frame);
+    case collective_failed: {
+      const auto news = ContextFailure::read(state_, frame);
+      return collectives_.queue(news.context).on_peer_failed(peer.id, news);
+    }
+    case member_exited: {
+      const auto news = ContextFailure::read(state_, frame);
+      return collectives_.queue(news.context).on_member_exited(news);
+    }
+
+    case eager:
+    case ready_to_send:
+    case offer: return receiver_.on_envelope(peer.id, frame);
+    case withdraw:
+      return receiver_.on_withdraw(peer.id, static_cast<std::uint32_t>(control().subject));
+    case out_of_credit: return receiver_.on_out_of_credit(peer.id, control().value);
+
+    case clear_to_send:
+    case rewind:
+    case received:
+    case reject:
+    case decline:
+    case credit:
+    case want:
+    case want_any: return sender_to(peer.id).on_control(control(), frame.body);
+
+    case closing: return on_closing(peer, static_cast<ShutdownReason>(control().value));
+    case goodbye: return on_goodbye(peer, static_cast<ShutdownReason>(control().value));
+    case heartbeat: return;
+    case connect_neighbours: return refusal_ ? void() : detector_.connect_neighbours();
+    case peer_down: return detector_.on_peer_down(peer, frame);
+    case abort: {
+      const auto news = ContextFailure::read(state_, frame);
+      return this->abort({news.members(state_), news.context, news.error, news.is_routine},
+                         Audience::neighbours);
+    }
+
+    case status_request: return on_status_request(peer.id, frame);
+    case status_reply: return probes_.on_reply(peer.id, frame);
+
+    case prepare:
+    case promise:
+    case propose:
+    case accepted:
+    case decided:
+    case no_quorum: return shrinks_.on_frame(peer.id, frame);
+
+    case nccl_sequence:
+    case nccl_id:
+    case nccl_done:
+    case nccl_abort: return launches_.on_frame(peer.id, frame);
+
+    case chunk: break;
+  }
+  throw ProtocolViolation("it sent a frame of no known kind");
+}
+
+void RankActor::on(const message::ChunkArrived& arrival) {
+  CollectiveQueue* const queue = collectives_.find(arrival.context);
+  if (queue == nullptr || !queue->on_chunk(arrival)) {
+    // Its collective has failed, or a worker has taken the chunk meanwhile.
+    send(state_.peers.connect(arrival.peer).transport,
+         message::ReleaseFrame{arrival.peer, arrival.number});
+  }
+}
+
+void RankActor::on(const message::RoomAvailable& news) {
+  if (CollectiveQueue* const queue = collectives_.find(news.context)) {
+    queue->resume();
+  }
+}
+
+void RankActor::on(const message::CollectiveAdvanced& reply) {
+  collectives_.queue(reply.context).on_advanced(reply);
+}
+
+void RankActor::on(const message::CustomReduced& reply) {
+  if (CollectiveQueue* const queue = collectives_.find(reply.collective->context)) {
+    queue->on_custom_reduced(reply);
+  }
+}
+
+void RankActor::on(const message::Poll& poll) {
+  if (is_halted_) {
+    return;
+  }
+  receiver_.on_poll();
+  state_.requests.start_timers();
+  collectives_.on_poll(poll);
+  launches_.on_poll();
+  shrinks_.on_poll();
+  if (refusal_) {
+    advance_shutdown();
+  }
+}
+
+void RankActor::on(const message::GroupDropped& news) {
+  receiver_.on_group_dropped(news.context);
+  launches_.on_group_dropped(news.context);
+  if (CollectiveQueue* const queue = collectives_.find(news.context)) {
+    queue->on_group_dropped();
+  }
+}
+
+void RankActor::on(const message::ReadDiagnostics& request) {
+  Diagnostics& result = *request.result;
+  result.counters = state_.counters;
+  if (result.wants_records) {
+    result.records = state_.recorder.ended_operations();
+    std::ranges::move(state_.requests.pending_records(), std::back_inserter(result.records));
+  }
+  state_.peers.for_each_connected([&](const Peer& peer) {
+    const auto& departure = peer.departure;
+    result.all_said_goodbye = result.all_said_goodbye && peer.has_said_goodbye;
+    result.has_lost_a_peer =
+        result.has_lost_a_peer ||
+        (departure && departure->state != PeerState::left &&
+         departure->state != PeerState::failed && departure->code != ErrorCode::peer_left);
+  });
+  for (const auto& transport : state_.peers.transports()) {
+    send(transport.address, message::ReadDiagnostics(request));
+  }
+}
+
+}  // namespace antiphon

@@ -1,0 +1,167 @@
+#include "actors/rank/rank_actor.hpp"
+
+#include <utility>
+
+// The rank actor's handling of peers that come and go, and of its own shutdown.
+//
+// A rank that shuts down sends `closing` on each link, delivers the messages that it has posted,
+// and then sends `goodbye`. The peer answers with its own `goodbye`. After that no frame is in
+// flight, so an MPI communicator can be freed safely.
+
+namespace antiphon {
+namespace {
+
+/// The departure of a peer that only answers this rank's own shutdown.
+Departure own_departure() { return {ErrorCode::shutdown, shutdown_error().reason()}; }
+
+}  // namespace
+
+void RankActor::on(const message::PeerConnected& news) {
+  state_.peers.on_connected(news);
+  if (is_halted_) {
+    Peer& peer = state_.peers.connect(news.peer);
+    state_.peers.send_closing(peer);
+    state_.peers.send_goodbye(peer);
+  } else {
+    collectives_.on_peer_connected();
+  }
+}
+
+void RankActor::on(const message::LinkFailed& news) {
+  detector_.on_link_failed(state_.peers.connect(news.peer), news.failure);
+}
+
+void RankActor::on(const message::PeerQuiet& news) {
+  detector_.on_quiet(state_.peers.connect(news.peer), news.heartbeats);
+}
+
+void RankActor::on(const message::EndpointClosed& news) {
+  state_.peers.connect(news.peer).is_closed = true;
+}
+
+// A peer goes.
+
+void RankActor::on_closing(Peer& peer, ShutdownReason reason) {
+  const bool is_self = peer.id == state_.peers.own_id();
+  peer.departure = is_self ? own_departure() : Departure::from_shutdown(reason);
+  sender_to(peer.id).fail_unmatched();
+  collectives_.on_departure(peer.id);
+  shrinks_.note_departure();
+  if (!is_self) {
+    lost_ranks_.on_departure(peer);
+  }
+}
+
+void RankActor::on_goodbye(Peer& peer, ShutdownReason reason) {
+  if (!peer.departure) {
+    peer.departure = own_departure();  // Without `closing` before it, it answers this rank's.
+  } else if (reason != ShutdownReason::normal && peer.departure->code == ErrorCode::peer_left) {
+    peer.departure = Departure::from_shutdown(reason);  // It has failed since it began to close.
+    lost_ranks_.on_departure(peer);
+  }
+  peer.has_said_goodbye = true;
+  state_.peers.send_goodbye(peer);
+  launches_.on_silence(peer.id);
+  sender_to(peer.id).fail_all();
+  receiver_.on_silence(peer);
+}
+
+void RankActor::on_lost(Peer& peer) {
+  launches_.on_silence(peer.id);
+  if (const Departure& departure = peer.departure.value(); departure.state != PeerState::left) {
+    departure.code == ErrorCode::peer_left ? collectives_.on_departure(peer.id)
+                                           : collectives_.on_loss(peer.id);
+    shrinks_.note_departure();
+    lost_ranks_.on_departure(peer);
+  }
+  sender_to(peer.id).fail_all();
+  receiver_.on_silence(peer);
+}
+
+// This rank goes.
+
+bool RankActor::has_pending_sends(PeerId peer) const noexcept {
+  const Sender* const sender = senders_.find(peer);
+  return sender != nullptr && !sender->is_idle();
+}
+
+void RankActor::on(const message::Close& request) {
+  if (is_halted_) {
+    state_.self.loop().complete(*request.closed);
+    return;
+  }
+  request.closed->next = std::exchange(close_waiters_, request.closed);
+  const Error error = shutdown_error();
+  ShutdownReason reason = request.reason;
+  if (reason == ShutdownReason::process_exit) {
+    reason = ShutdownReason::normal;
+    state_.requests.stop_completing();
+    // Static objects have been destroyed, and a pending send may have borrowed one. So the rank
+    // halts.
+    state_.peers.for_each_connected([&](const Peer& peer) {
+      if (has_pending_sends(peer.id)) {
+        throw Error(error);
+      }
+    });
+  }
+  refusal_ = error;
+  state_.peers.set_shutdown_reason(reason);
+  if (reason != ShutdownReason::normal || state_.peers.announces_shutdown_to_all()) {
+    state_.peers.connect_all(*state_.world);
+  }
+  collectives_.fail_all(error);
+  receiver_.close(error);
+  shrinks_.close(error);
+  lost_ranks_.fail_all(error);
+  request_poll(state_.self);
+}
+
+void RankActor::advance_shutdown() {
+  request_poll(state_.self);
+  bool are_all_closed = true;
+  state_.peers.for_each_connected([&](Peer& peer) {
+    state_.peers.send_closing(peer);
+    if (!has_pending_sends(peer.id) && receiver_.is_idle(peer.id)) {
+      state_.peers.send_goodbye(peer);
+    }
+    are_all_closed = are_all_closed && peer.is_closed;
+  });
+  if (are_all_closed) {
+    complete_close_waiters();
+  }
+}
+
+void RankActor::complete_close_waiters() noexcept {
+  while (Completion* const closed = close_waiters_) {
+    close_waiters_ = std::exchange(closed->next, nullptr);
+    state_.self.loop().complete(*closed);
+  }
+}
+
+// The state may be inconsistent, and there may be no memory. So the futures come first.
+void RankActor::on(const message::Halt& halt) {
+  is_halted_ = true;
+  const Error error = Error::from(halt.cause);
+  refusal_ = refusal_.value_or(error);
+  receiver_.halt();
+  state_.requests.fail_all(error);
+  complete_close_waiters();
+  collectives_.halt();
+
+  const bool is_failure = error.code() != ErrorCode::shutdown;
+  state_.peers.set_shutdown_reason(is_failure ? ShutdownReason::runtime_failed
+                                              : ShutdownReason::normal);
+  state_.peers.for_each_connected([this](Peer& peer) {
+    if (peer.shutdown_reason == ShutdownReason::normal && has_pending_sends(peer.id)) {
+      peer.shutdown_reason = ShutdownReason::undelivered;
+    }
+    state_.peers.send_closing(peer);
+    state_.peers.send_goodbye(peer);
+  });
+  state_.recorder.flush_trace();
+  if (is_failure) {
+    state_.log.warning("this rank has stopped: " + error.reason());
+  }
+}
+
+}  // namespace antiphon

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "actors/rank/failed_contexts.hpp"
+#include "actors/rank/membership/peer_table.hpp"
+#include "actors/rank/request_table.hpp"
+#include "actors/rank/transfer_table.hpp"
+#include "runtime/system/log.hpp"
+#include "runtime/system/settings.hpp"
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace antiphon {
+
+/// What the rank actor is started with.
+struct RankActorConfig {
+  RankAddress self;
+  WorkerAddress worker;
+  WorkerPoolAddress worker_pool;
+  NcclAddress nccl;
+  std::vector<PeerTable::TransportInfo> transports;
+  std::vector<std::size_t> transport_of_peer;
+  std::shared_ptr<const Members> world;
+  Settings settings;
+  std::shared_ptr<Heap> heap;
+  Log log;
+  std::optional<Trace> trace;
+};
+
+/// The part of the rank actor's state that its matching, collectives and membership all use. No
+/// other actor can reach it.
+struct RankState {
+  explicit RankState(RankActorConfig config);
+
+  [[nodiscard]] TimePoint now() const noexcept { return self.loop().clock().now(); }
+  void set_alarm(TimePoint time) const noexcept { self.loop().set_alarm(time); }
+
+  // A process may exit as soon as an operation has succeeded. So an operation that has sent frames
+  // succeeds only when they have left the process.
+
+  /// Sends `frame`, and lets `operation` succeed once that has left.
+  void send_and_succeed(Operation& operation, message::SendFrame&& frame) {
+    expect_frame_sent(operation);
+    frame.notify = share(operation);
+    peers.send_frame(std::move(frame));
+  }
+  /// Lets `operation` succeed once all frames to the members of its group have left.
+  void succeed_when_sent(Operation& operation);
+  void on(const message::FrameSent& sent);
+
+  const RankAddress self;
+  const WorkerAddress worker;
+  const WorkerPoolAddress worker_pool;
+  const NcclAddress nccl;
+  const std::shared_ptr<const Members> world;
+  const Settings settings;
+  const std::shared_ptr<Heap> heap;  ///< Null where there is no shared memory.
+  const Log log;
+
+  Counters counters;
+  FlightRecorder recorder;
+  RequestTable requests;
+  PeerTable peers;
+  TransferTable transfers;
+  FailedContexts aborted;  ///< The groups and keys that a member has aborted.
+
+ private:
+  static void expect_frame_sent(Operation& operation) noexcept {
+    ++operation.unsent_links;
+    // To fail a receive or a `shrink` now would lose its message or its new group.
+    operation.cannot_fail =
+        operation.kind == OperationKind::receive || operation.kind == OperationKind::shrink;
+  }
+};
+
+}  // namespace antiphon

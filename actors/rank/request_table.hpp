@@ -1,0 +1,90 @@
+#pragma once
+
+#include "actors/messages.hpp"
+#include "actors/rank/diagnostics/flight_recorder.hpp"
+
+#include <boost/intrusive/list.hpp>
+
+#include <cstdint>
+#include <map>
+#include <utility>
+#include <vector>
+
+namespace antiphon {
+
+/// A list of objects that derive from `ListHook`.
+template <class T>
+using IntrusiveList = boost::intrusive::list<T, boost::intrusive::constant_time_size<false>>;
+
+/// The pending operations, and their deadlines. Every operation ends here, so each future completes
+/// exactly once.
+///
+/// Most operations end within microseconds, so the costs come in stages. An operation is *timed*
+/// only if it is still pending at the end of the turn in which it was posted. It is *indexed*, by
+/// time and by context, only when an alarm or an abort needs that.
+class RequestTable {
+ public:
+  RequestTable(RankAddress self, WorkerPoolAddress worker_pool, FlightRecorder& recorder,
+               Counters& counters) noexcept
+      : self_(self), worker_pool_(worker_pool), recorder_(recorder), counters_(counters) {}
+
+  void add(Operation& operation) noexcept;
+
+  /// Completes the future at the end of this turn. Only an operation's first outcome counts.
+  void succeed(Operation& operation) noexcept { finish(operation, nullptr); }
+  void fail(Operation& operation, const Error& error) noexcept { finish(operation, &error); }
+  void fail_all(const Error& error) noexcept;
+
+  /// For the end of the process. Futures stay pending from now on, since the program's threads and
+  /// continuations would wake up after its static objects have been destroyed.
+  void stop_completing() noexcept { is_completing_ = false; }
+
+  /// Times the operations that were posted in this turn.
+  void start_timers() noexcept {
+    while (!untimed_.empty()) {
+      start_timer(untimed_.front());
+    }
+  }
+  /// Brings the deadline of `operation` forward, if it has more than `limit` left.
+  void shorten(Operation& operation, Duration limit);
+
+  /// An operation whose timer has expired, or null. The timer of an operation expires twice:
+  /// shortly before its deadline, so that the peers can be probed, and at its deadline.
+  [[nodiscard]] Operation* next_due();
+
+  /// The pending operations of `context`, and if that is a group's, of its keys. Oldest first.
+  [[nodiscard]] std::vector<Operation*> in_context(Context context);
+  /// One pending operation of `context` that waits for its CUDA stream, or null.
+  [[nodiscard]] const Operation* find_waiting_for_stream(Context context);
+  /// Oldest first.
+  [[nodiscard]] std::vector<OperationRecord> pending_records();
+
+ private:
+  template <class Key>
+  using Index = std::map<std::pair<Key, std::uint64_t>, Operation*>;
+
+  void finish(Operation& operation, const Error* error) noexcept;
+  void release_custom_reduction(CollectiveOperation& collective) noexcept;
+  void start_timer(Operation& operation) noexcept;
+  void set_timer(Operation& operation, TimePoint time);
+  void index_all();
+
+  RankAddress self_;
+  WorkerPoolAddress worker_pool_;
+  FlightRecorder& recorder_;
+  Counters& counters_;
+  std::uint64_t added_ = 0;
+  bool is_completing_ = true;
+
+  // Each pending operation is in one of these three lists.
+  IntrusiveList<Operation> untimed_;
+  IntrusiveList<Operation> timed_;
+  IntrusiveList<Operation> indexed_;
+  IntrusiveList<Operation> never_completed_;  ///< Those that ended after `stop_completing`.
+
+  Index<TimePoint> by_timer_;
+  Index<Context> by_context_;      ///< Under both its context and its base context.
+  Index<Context> gpu_by_context_;  ///< Only those on a GPU.
+};
+
+}  // namespace antiphon

@@ -1,0 +1,390 @@
+#include "actors/transport/transport_actor.hpp"
+
+#include <chrono>
+#include <optional>
+#include <utility>
+
+namespace antiphon {
+namespace {
+
+/// How many frames of one peer are handled before the other peers get their turn.
+constexpr int max_frames_per_turn = 64;
+
+/// How often a link is polled while frames wait in the kernel, whose progress wakes nobody.
+constexpr std::chrono::milliseconds kernel_queue_poll{1};
+
+}  // namespace
+
+TransportActor::TransportActor(Config config)
+    : transport_(std::move(config.transport)),
+      index_(config.index),
+      own_peer_(config.own_peer),
+      settings_(std::move(config.settings)),
+      heap_(transport_->shares_memory() ? std::move(config.heap) : nullptr),
+      self_(config.self),
+      rank_(config.rank),
+      loop_(self_.loop()),
+      serves_only_self_(transport_->name() == "self") {
+  transport_->watch(loop_.poller());
+  request_poll(self_);
+}
+
+TransportActor::Peer& TransportActor::connect(PeerId id) {
+  Peer& added = peers_.add(id, id, transport_->link_to(id));
+  send(rank_, message::PeerConnected{{}, id, index_, &added.endpoint});
+  return added;
+}
+
+// Polling.
+
+void TransportActor::on(const message::Poll& poll) {
+  // On the link to this rank itself, nothing can arrive until this rank sends.
+  if (!serves_only_self_ || needs_polling()) {
+    request_poll(self_);
+  }
+  if (poll.is_before_sleep) {
+    prepare_to_sleep();
+  } else if (is_prepared_to_sleep_ && !loop_.is_asleep()) {
+    is_prepared_to_sleep_ = false;
+    transport_->wake_up();
+  }
+  transport_->progress();
+  while (const auto caller = transport_->next_caller()) {
+    peer(*caller);
+  }
+  if (is_halted_) [[unlikely]] {
+    peers_.for_each([this](Peer& each) { poll_after_halt(each); });
+    return;
+  }
+  if (!transfers_.empty()) {
+    loop_.note_busy();
+    poll_transfers();
+  }
+  peers_.for_each([this](Peer& each) {
+    poll_outgoing(each);
+    each.frames_left_in_turn = max_frames_per_turn;
+    poll_incoming(each);
+  });
+}
+
+bool TransportActor::needs_polling() const {
+  const Peer* const own = peers_.find(own_peer_);
+  return !transfers_.empty() ||
+         (own != nullptr && !own->has_reported_end &&
+          (own->endpoint.frames_posted() != own->endpoint.received().frames ||
+           own->endpoint.is_closed()));
+}
+
+void TransportActor::prepare_to_sleep() {
+  is_prepared_to_sleep_ = true;
+  loop_.limit_sleep(transport_->prepare_to_sleep());
+  if (!polled_transfers_.empty()) {
+    loop_.limit_sleep(gpu_backoff_.nap());
+  }
+  peers_.for_each([this](const Peer& each) {
+    if (!each.send_waits.empty() && each.endpoint.is_flushed()) {
+      loop_.limit_sleep(kernel_queue_poll);
+    }
+  });
+}
+
+void TransportActor::poll_outgoing(Peer& peer) {
+  Endpoint& endpoint = peer.endpoint;
+  if (endpoint.flush()) {
+    loop_.note_progress();
+  }
+  if (const auto waiter = endpoint.next_with_room()) {
+    const auto [is_collective, number] = *waiter;
+    is_collective ? send(rank_, message::RoomAvailable{number}) : advance_transfer(number);
+    loop_.note_progress();
+  }
+  if (!peer.send_waits.empty()) {
+    report_sent_frames(peer);
+  }
+}
+
+void TransportActor::poll_incoming(Peer& peer) {
+  if (peer.is_frame_lent) {
+    return;
+  }
+  Endpoint& endpoint = peer.endpoint;
+  // In this order: a frame that was sent before a failure is there once the failure shows.
+  const LinkFailure* const failure = endpoint.link().failure();
+  const Frame* frame = endpoint.peek();
+  if (frame == nullptr) {
+    if (failure != nullptr || peer.expects_failure || !endpoint.is_receiving()) [[unlikely]] {
+      report_end_of_link(peer, failure);
+    }
+  } else if (is_chunk(*frame)) {
+    on_chunk(peer, *frame);
+  } else if (frame = frame->unread_bytes == 0 ? frame : endpoint.read_body(); frame != nullptr) {
+    peer.is_frame_lent = true;
+    send(rank_, message::FrameArrived{endpoint.peer(), endpoint.received().frames, frame});
+  }
+}
+
+void TransportActor::report_end_of_link(Peer& peer, const LinkFailure* failure) {
+  const Endpoint& endpoint = peer.endpoint;
+  if (peer.has_reported_end) {
+    return;
+  }
+  if (endpoint.is_receiving()) {
+    peer.has_reported_end = true;
+    send(rank_, message::LinkFailed{endpoint.peer(),
+                                    failure != nullptr ? *failure : LinkFailure::hang_up()});
+  } else if (endpoint.is_closed()) {
+    peer.has_reported_end = true;
+    report_sent_frames(peer);
+    send(rank_, message::EndpointClosed{endpoint.peer()});
+  }
+}
+
+void TransportActor::on_chunk(Peer& peer, const Frame& chunk) {
+  Endpoint& endpoint = peer.endpoint;
+  const auto header = header_of<ChunkHeader>(chunk);
+  const auto transfer = transfers_.find(header.stream);
+  loop_.note_progress();
+  if (!endpoint.is_disconnected() && header.is_collective != 0) {
+    send(rank_, message::ChunkArrived{endpoint.peer(), endpoint.received().frames, header.stream});
+  } else if (!endpoint.is_disconnected() && transfer != transfers_.end() &&
+             transfer->second.source == &endpoint) {
+    advance_transfer(header.stream);
+  } else {
+    ChunkStream::pop(endpoint, chunk);  // Its transfer has been cancelled.
+  }
+}
+
+void TransportActor::on(const message::ReleaseFrame& request) {
+  Peer& source = peer(request.peer);
+  Endpoint& endpoint = source.endpoint;
+  if (endpoint.received().frames != request.number) {
+    return;
+  }
+  source.is_frame_lent = false;
+  if (const Frame* const frame = endpoint.peek()) {
+    endpoint.pop(*frame);
+  }
+  if (request.is_last) {
+    endpoint.stop_receiving();
+    request_poll(self_);
+  }
+  if (--source.frames_left_in_turn > 0) {
+    poll_incoming(source);
+  }
+}
+
+// The process may live on after a halt, and over MPI even its end would not show. So the rank
+// actor's goodbyes are still sent, and what the peers send until they have heard is dropped.
+void TransportActor::poll_after_halt(Peer& peer) {
+  if (peer.endpoint.flush()) {
+    loop_.note_progress();
+  }
+  if (const Frame* const frame = peer.endpoint.peek()) {
+    peer.endpoint.pop(*frame);
+    loop_.note_progress();
+  }
+}
+
+// Sending frames.
+
+void TransportActor::on(message::SendFrame& request) {
+  Peer& target = peer(request.peer);
+  target.endpoint.send({request.header.bytes(), request.body});
+  if (request.is_last) {
+    target.endpoint.stop_sending();
+  }
+  if (request.notify) {
+    notify_when_sent(target, std::move(request.notify));
+  }
+  if (serves_only_self_) {
+    request_poll(self_);
+  }
+}
+
+void TransportActor::on(message::NotifyWhenSent& request) {
+  notify_when_sent(peer(request.peer), std::move(request.operation));
+}
+
+void TransportActor::notify_when_sent(Peer& peer, std::shared_ptr<Operation> operation) {
+  const Endpoint& endpoint = peer.endpoint;
+  if (endpoint.is_disconnected() || (peer.send_waits.empty() && endpoint.has_sent_all())) {
+    send(rank_,
+         message::FrameSent{endpoint.peer(), !endpoint.is_disconnected(), std::move(operation)});
+  } else {
+    peer.send_waits.push_back({endpoint.frames_posted(), std::move(operation)});
+  }
+}
+
+void TransportActor::report_sent_frames(Peer& peer) {
+  const Endpoint& endpoint = peer.endpoint;
+  // Not too many at once, since each takes a slot of the scheduler's ring.
+  for (int count = 0; !peer.send_waits.empty() && count < max_frames_per_turn; ++count) {
+    Peer::SendWait& wait = peer.send_waits.front();
+    const bool has_left = endpoint.has_sent(wait.frames);
+    if (!has_left && !endpoint.is_closed()) {
+      return;
+    }
+    send(rank_, message::FrameSent{endpoint.peer(), has_left, std::move(wait.operation)});
+    peer.send_waits.pop_front();
+  }
+}
+
+// Liveness.
+
+void TransportActor::on(const message::Disconnect& request) {
+  Peer& target = peer(request.peer);
+  Endpoint& endpoint = target.endpoint;
+  for (Peer::SendWait& wait : std::exchange(target.send_waits, {})) {
+    send(rank_, message::FrameSent{request.peer, endpoint.has_sent(wait.frames),
+                                   std::move(wait.operation)});
+  }
+  endpoint.disconnect(request.last_frame ? std::optional(request.last_frame->frame())
+                                         : std::nullopt);
+}
+
+void TransportActor::on(const message::ExpectLinkFailure& request) {
+  Peer& target = peer(request.peer);
+  target.expects_failure = !target.endpoint.link().reports_eof_after_data();
+}
+
+void TransportActor::on(const message::Heartbeat& /*request*/) {
+  peers_.for_each([this](Peer& each) {
+    Endpoint& endpoint = each.endpoint;
+    if (endpoint.peer() == own_peer_ || !endpoint.is_receiving() || endpoint.is_disconnected()) {
+      return;
+    }
+    // Any frame shows that this rank is alive, so a link that is in use carries no heartbeats.
+    if (endpoint.frames_posted() == each.frames_posted) {
+      endpoint.send({object_bytes(ControlHeader{.kind = FrameKind::heartbeat}), {}});
+    }
+    each.frames_posted = endpoint.frames_posted();
+
+    const std::uint64_t activity = endpoint.receive_activity();
+    const bool is_quiet = std::exchange(each.receive_activity, activity) == activity;
+    if (is_quiet || each.quiet_heartbeats > 0) {
+      each.quiet_heartbeats = is_quiet ? each.quiet_heartbeats + 1 : 0;
+      send(rank_, message::PeerQuiet{endpoint.peer(), each.quiet_heartbeats});
+    }
+  });
+}
+
+// Transfers.
+
+template <class Make>
+void TransportActor::start_transfer(TransferId id, Endpoint* source, Make make) {
+  request_poll(self_);
+  try {
+    transfers_.try_emplace(
+        id, ActiveTransfer{make(), source, source != nullptr ? source->receive_activity() : 0});
+  } catch (...) {
+    send(rank_, message::TransferDone{id, current_error()});
+    return;
+  }
+  advance_transfer(id);
+}
+
+void TransportActor::on(message::StartSend& request) {
+  const SendOperation& operation = *request.send;
+  Endpoint& endpoint = peer(operation.to).endpoint;
+  const bool is_local = transport_->shares_memory() || operation.to == own_peer_;
+  const std::size_t chunk_bytes = one_way_chunk_bytes(
+      operation.bytes, is_local ? settings_.chunk_bytes : settings_.network_chunk_bytes);
+  start_transfer(request.id, nullptr, [&] {
+    return make_transfer(std::move(request), endpoint, chunk_bytes, heap_.get());
+  });
+}
+
+void TransportActor::on(message::StartReceive& request) {
+  Endpoint& endpoint = peer(request.peer).endpoint;
+  start_transfer(request.id, &endpoint,
+                 [&] { return make_transfer(std::move(request), endpoint); });
+}
+
+void TransportActor::on(message::StartDownload& request) {
+  start_transfer(request.id, nullptr, [&] { return make_transfer(std::move(request)); });
+}
+
+void TransportActor::advance_transfer(TransferId id) {
+  const auto found = transfers_.find(id);
+  if (found == transfers_.end()) {
+    return;
+  }
+  ActiveTransfer& active = found->second;
+  Progress progress = Progress::done;
+  std::optional<Error> error;
+  try {
+    progress = active.transfer->advance();
+  } catch (...) {
+    error = current_error();
+  }
+  if (progress == Progress::done) {
+    transfers_.erase(found);
+    send(rank_, message::TransferDone{id, std::move(error)});
+    return;
+  }
+  const Staging* const staging = active.transfer->staging();
+  active.has_yielded = progress == Progress::yielded;
+  if ((active.has_yielded || (staging != nullptr && staging->is_waiting())) &&
+      !std::exchange(active.is_polled, true)) {
+    polled_transfers_.push_back(id);
+    if (staging != nullptr) {
+      gpu_backoff_.restart();
+    }
+  }
+}
+
+void TransportActor::poll_transfers() {
+  for (const TransferId id : std::exchange(polled_transfers_, {})) {
+    const auto found = transfers_.find(id);
+    if (found == transfers_.end()) {
+      continue;
+    }
+    ActiveTransfer& active = found->second;
+    const Staging* const staging = active.transfer->staging();
+    if (active.has_yielded || staging == nullptr || staging->has_news()) {
+      active.is_polled = false;
+      loop_.note_progress();
+      advance_transfer(id);
+    } else {
+      polled_transfers_.push_back(id);
+    }
+  }
+}
+
+void TransportActor::on(const message::CheckTransfer& request) {
+  const auto found = transfers_.find(request.id);
+  if (found == transfers_.end()) {
+    return;
+  }
+  ActiveTransfer& active = found->second;
+  const bool has_frame = active.source->peek() != nullptr;
+  const std::uint64_t activity = active.source->receive_activity();
+  const bool is_quiet = std::exchange(active.checked_activity, activity) == activity;
+  if (is_quiet && !has_frame) {
+    send(rank_, message::TransferStalled{request.id});
+  }
+}
+
+// Ending.
+
+void TransportActor::on(const message::ReadDiagnostics& request) const {
+  Counters& counters = request.result->counters;
+  peers_.for_each([&](const Peer& each) {
+    if (const Endpoint& endpoint = each.endpoint; endpoint.peer() != own_peer_) {
+      counters.frames_sent += endpoint.sent().frames;
+      counters.bytes_sent += endpoint.sent().bytes;
+      counters.frames_received += endpoint.received().frames;
+      counters.bytes_received += endpoint.received().bytes;
+    }
+  });
+}
+
+void TransportActor::on(const message::Halt& /*halt*/) {
+  is_halted_ = true;
+  transfers_.clear();
+  polled_transfers_.clear();
+  peers_.for_each([](Peer& each) { each.send_waits.clear(); });
+  transport_->halt();
+}
+
+}  // namespace antiphon

@@ -1,0 +1,181 @@
+#include "actors/worker/chunked_io.hpp"
+
+namespace antiphon {
+namespace {
+
+/// Lets an executor on a GPU use the host's links. What it sends is downloaded first, and what it
+/// receives is pinned, for the kernels to read in place.
+class StagedIo final : private StepIo {
+ public:
+  StagedIo(StepIo& host, Staging& staging) noexcept : host_(host), staging_(staging) {}
+
+  /// Returns `done` once the GPU has finished and everything has been sent.
+  Progress advance(ScheduleExecutor& executor) {
+    if (!staging_.update()) {
+      return Progress::blocked;
+    }
+    const Progress progress = executor.advance(*this);
+    const bool has_made_room = staging_.send_downloads([this](Staging::Destination to, Bytes data) {
+      return host_.send(to.rank, to.segment, data, /*is_stable=*/true);
+    });
+    if (progress != Progress::done) {
+      return has_made_room ? Progress::yielded : progress;
+    }
+    return staging_.finish() && staging_.has_sent_all() ? Progress::done : Progress::blocked;
+  }
+
+ private:
+  bool has_room(int /*rank*/, std::size_t /*bytes*/) override { return staging_.can_download(); }
+
+  bool send(int rank, std::uint64_t segment, Bytes data, bool /*is_stable*/) override {
+    const bool has_room = staging_.can_download();
+    if (has_room) {
+      staging_.download(staging_.processor(), Region(data), 0, data.size(), {rank, segment});
+    }
+    return has_room;
+  }
+
+  std::optional<Bytes> receive(int rank, std::uint64_t segment, MutableBytes /*place*/) override {
+    const auto data = staging_.can_upload() ? host_.receive(rank, segment, {}) : std::nullopt;
+    has_pinned_ = data && !data->empty();
+    return has_pinned_ ? staging_.pin(*data) : data;
+  }
+
+  bool release(int rank) override {
+    if (has_pinned_) {
+      staging_.record_event();
+    }
+    return host_.release(rank);
+  }
+
+  StepIo& host_;
+  Staging& staging_;
+  bool has_pinned_ = false;
+};
+
+}  // namespace
+
+ChunkedIo::ChunkedIo(CollectiveTask& task)
+    : task_(task),
+      chunks_(/*is_collective=*/true, task.collective->context, task.collective->context) {
+  if (task.operands->is_staged && task.collective->gpu) {
+    task.arithmetic.processor = staging_.emplace(*task.collective).processor();
+  } else if (task.zero_copy_heap != nullptr && allow_zero_copy()) {
+    task.check.allow_zero_copy();
+  }
+}
+
+bool ChunkedIo::allow_zero_copy() {
+  const auto allow = [this](const Region& memory) {
+    const std::byte* const data = memory.find(0, memory.size());
+    return memory.size() == 0 ||
+           (data != nullptr &&
+            chunks_.allow_zero_copy(task_.zero_copy_heap, {data, memory.size()}));
+  };
+  const Region& input = task_.operands->input.memory;
+  const Region& output = task_.operands->output.memory;
+  return allow(output) && (input.same_as(output) || allow(input));
+}
+
+Progress ChunkedIo::advance(CollectiveInbox& inbox, const EndpointTable& endpoints) {
+  if (task_.plan.value().algorithm != Algorithm::lending) {
+    chunks_.end_zero_copy();  // Any other schedule may overwrite what it has sent.
+  }
+  inbox_ = &inbox;
+  endpoints_ = &endpoints;
+  should_retry_ = false;
+  ScheduleExecutor& executor = task_.executor.value();
+  const Progress progress =
+      staging_ ? StagedIo(*this, *staging_).advance(executor) : executor.advance(*this);
+  if (progress == Progress::done) {
+    close();
+  }
+  if (progress != Progress::blocked) {
+    inbox.chunks.clear();
+    return progress;
+  }
+  if (staging_ && staging_->is_waiting()) {
+    task_.poll_condition = [&staging = *staging_] { return staging.has_news(); };
+  }
+  // A stored chunk may be due after all, if its last bytes have only now arrived.
+  return store_early_chunks(inbox, endpoints) || should_retry_ ? Progress::yielded : progress;
+}
+
+// The inbox lists the chunks that were there before the executor ran. A later one may well be due.
+bool ChunkedIo::store_early_chunks(CollectiveInbox& inbox, const EndpointTable& endpoints) {
+  const std::size_t before = early_.size();
+  for (const auto [peer, frame_number] : inbox.chunks) {
+    Endpoint& endpoint = *endpoints[static_cast<std::size_t>(peer)];
+    if (endpoint.received().frames != frame_number || chunks_.peek(endpoint) == nullptr) {
+      continue;
+    }
+    if (const Frame* const chunk = endpoint.read_body()) {
+      early_.emplace(std::pair(peer, header_of<ChunkHeader>(*chunk).segment), *chunk);
+      ChunkStream::pop(endpoint, *chunk);
+    }
+  }
+  inbox.chunks.clear();
+  return early_.size() > before;
+}
+
+void ChunkedIo::close() noexcept {
+  chunks_.close();
+  if (staging_) {
+    staging_->close();
+  }
+}
+
+bool ChunkedIo::has_room(int rank, std::size_t bytes) {
+  Endpoint* const endpoint = endpoint_of(rank);
+  return endpoint != nullptr && chunks_.has_room(*endpoint, bytes);
+}
+
+bool ChunkedIo::send(int rank, std::uint64_t segment, Bytes data, bool is_stable) {
+  Endpoint* const endpoint = endpoint_of(rank);
+  return endpoint != nullptr && chunks_.send(*endpoint, segment, data, is_stable);
+}
+
+std::optional<Bytes> ChunkedIo::receive(int rank, std::uint64_t segment, MutableBytes place) {
+  const PeerId peer = task_.members.peer(rank);
+  Endpoint* const endpoint = endpoint_of(rank);
+  if (endpoint != nullptr && !withdrawn_.contains(peer)) {
+    received_early_ = early_.lower_bound({peer, segment});
+    if (received_early_ != early_.end() && received_early_->first == std::pair(peer, segment)) {
+      received_ = &received_early_->second.frame();
+      return ChunkStream::data_of(*endpoint, *received_);
+    }
+    received_early_ = early_.end();
+    if (const Frame* const front = chunks_.peek(*endpoint);
+        front != nullptr && header_of<ChunkHeader>(*front).segment == segment) {
+      received_ = front->unread_bytes == 0 ? front : chunks_.read(*endpoint, place);
+      return received_ != nullptr ? std::optional(ChunkStream::data_of(*endpoint, *received_))
+                                  : std::nullopt;
+    }
+  }
+  if (const auto gone = inbox_->gone_peers.find(peer); gone != inbox_->gone_peers.end()) {
+    throw Error(gone->second);
+  }
+  return std::nullopt;
+}
+
+MutableBytes ChunkedIo::reusable(int rank) {
+  return received_early_ == early_.end() ? endpoint_of(rank)->link().reusable_body()
+                                         : MutableBytes();
+}
+
+bool ChunkedIo::release(int rank) {
+  Endpoint& endpoint = *endpoint_of(rank);
+  const bool was_valid = ChunkStream::was_valid(endpoint, *received_);
+  if (received_early_ != early_.end()) {
+    early_.erase(received_early_);
+  } else {
+    ChunkStream::pop(endpoint, *received_);
+  }
+  if (!was_valid) {
+    withdrawn_.insert(endpoint.peer());
+    should_retry_ = true;  // The peer may have said why already.
+  }
+  return was_valid;
+}
+
+}  // namespace antiphon

@@ -1,0 +1,208 @@
+#include "actors/worker/worker.hpp"
+
+#include "actors/worker/chunked_io.hpp"
+#include "runtime/kernels/float_mode.hpp"
+#include "transport/endpoint.hpp"
+
+#include <algorithm>
+#include <cassert>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace antiphon {
+namespace {
+
+/// Sends and receives the frames of a signature check, which carry a small collective's data.
+class SignatureIo final : public StepIo {
+ public:
+  explicit SignatureIo(const message::AdvanceCollective& request) noexcept
+      : request_(request), task_(*request.task), check_(task_.check), fresh_frame_(request.frame) {}
+
+  /// Goes as far as the frames that have arrived allow. Returns whether the check is done.
+  bool advance() {
+    if (task_.executor && !task_.is_chunked) {
+      while (check_.carries_payload() && task_.executor->advance(*this) == Progress::yielded) {
+      }
+      if (check_.carries_payload()) {
+        return check_.is_done();
+      }
+    }
+    while (!check_.is_done()) {
+      const int rank = check_.step().peer;
+      if (check_.step().sends() ? !send(rank, 0, {}, true) : !(read(rank) && release(rank))) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /// Copies the frame that is still on its link into the inbox, unless it has been used.
+  void store_unused_frame() {
+    if (fresh_frame_ != nullptr) {
+      request_.inbox->signatures.push_back({request_.frame_source, StoredFrame(*fresh_frame_)});
+    }
+  }
+
+  [[nodiscard]] bool has_unsent_frames() const {
+    return std::ranges::any_of(task_.members.barrier_pattern(), [this](const Step& step) {
+      return step.sends() && !endpoint_of(step.peer)->has_sent_all();
+    });
+  }
+
+ private:
+  bool send(int rank, std::uint64_t /*segment*/, Bytes data, bool /*is_stable*/) override {
+    assert(check_.step().sends() && check_.step().peer == rank);
+    Endpoint* const endpoint = endpoint_of(rank);
+    if (endpoint == nullptr) {
+      return false;
+    }
+    if (const MismatchReport* const report = check_.report()) [[unlikely]] {
+      endpoint->send({object_bytes(check_.header()), report->encode()});
+    } else {
+      endpoint->send({object_bytes(check_.header()), data});
+    }
+    check_.finish_step();
+    return true;
+  }
+
+  std::optional<Bytes> receive(int rank, std::uint64_t /*segment*/,
+                               MutableBytes /*place*/) override {
+    const Frame* const frame = read(rank);
+    if (frame != nullptr && !check_.carries_payload()) {
+      release(rank);
+      return std::nullopt;
+    }
+    return frame != nullptr ? std::optional(frame->body) : std::nullopt;
+  }
+
+  /// Gives the check the oldest frame from `rank`, if there is one, and returns that frame.
+  const Frame* read(int rank) {
+    assert(check_.step().receives() && check_.step().peer == rank);
+    const PeerId peer = task_.members.peer(rank);
+    const auto stored = stored_frame_of(peer);
+    const Frame* const frame = stored != request_.inbox->signatures.end() ? &stored->frame.frame()
+                               : peer == request_.frame_source            ? fresh_frame_
+                                                                          : nullptr;
+    if (frame != nullptr) {
+      check_.receive(*frame);
+    }
+    return frame;
+  }
+
+  bool release(int rank) override {
+    auto& signatures = request_.inbox->signatures;
+    if (const auto stored = stored_frame_of(task_.members.peer(rank)); stored != signatures.end()) {
+      signatures.erase(stored);
+    } else {
+      fresh_frame_ = nullptr;
+    }
+    check_.finish_step();
+    return true;
+  }
+
+  using StoredSignature = CollectiveInbox::StoredSignature;
+  [[nodiscard]] std::vector<StoredSignature>::iterator stored_frame_of(PeerId peer) const noexcept {
+    return std::ranges::find(request_.inbox->signatures, peer, &StoredSignature::peer);
+  }
+  [[nodiscard]] Endpoint* endpoint_of(int rank) const noexcept {
+    return find_endpoint(*request_.endpoints, task_, rank);
+  }
+
+  const message::AdvanceCollective& request_;
+  CollectiveTask& task_;
+  SignatureCheck& check_;
+  const Frame* fresh_frame_;
+};
+
+/// Makes what the task needs for its next phase, unless that has been done.
+void set_up(CollectiveTask& task) {
+  if (task.is_chunked && !task.chunked_io) {
+    task.chunked_io = std::make_shared<ChunkedIo>(task);
+  }
+  if (task.plan && !task.executor) {
+    if (task.needs_backup) {
+      task.backup.resize(task.operands->input.memory.size());
+      task.operands->input.memory.read(0, task.backup);
+    }
+    task.executor.emplace(*task.operands, task.arithmetic, *task.plan);
+  }
+}
+
+/// Returns `done` at the end of the signature check, and for a chunked collective once more at the
+/// end of its schedule.
+Progress advance(const message::AdvanceCollective& request) {
+  CollectiveTask& task = *request.task;
+  set_up(task);
+  SignatureIo io(request);
+  if (task.is_chunked && task.plan) {
+    io.store_unused_frame();
+    return task.chunked_io->advance(*request.inbox, *request.endpoints);
+  }
+
+  const bool is_done = io.advance();
+  io.store_unused_frame();
+  if (!is_done) {
+    if (task.is_chunked) {
+      task.chunked_io->store_early_chunks(*request.inbox, *request.endpoints);
+    }
+    return Progress::blocked;
+  }
+  if (task.needs_backup && task.check.has_mixed_memory()) {
+    task.operands->input.memory.write(0, task.backup);
+  }
+  task.has_unsent_frames = task.is_chunked || io.has_unsent_frames();
+  return Progress::done;
+}
+
+std::optional<Error> reduce(const detail::CustomReduction& function, CustomOperands& operands) {
+  const char* origin = "";
+  try {
+    if (operands.copied) {
+      operands.copied->wait();
+    }
+    origin = "a custom reduction threw: ";
+    const DefaultFloatMode float_mode;
+    function.combine(operands.left.data(), operands.right.data(),
+                     operands.left.size() / function.type.size());
+    return std::nullopt;
+  } catch (...) {
+    const Error error = Error::from(std::current_exception());
+    return failure(error.code(), origin + error.reason());
+  }
+}
+
+}  // namespace
+
+void Worker::on(const message::AdvanceCollective& request) {
+  message::CollectiveAdvanced reply{request.task->collective->context, Progress::blocked, {}};
+  try {
+    reply.progress = advance(request);
+  } catch (...) {
+    reply.error = current_error();
+  }
+  send(request.reply_to, std::move(reply));
+}
+
+void Worker::on(const message::CloseCollective& request) {
+  if (request.task->chunked_io) {
+    request.task->chunked_io->close();
+  }
+}
+
+void Worker::on(message::ReduceCustom& request) {
+  CustomOperands& operands = *request.collective->custom_operands;
+  auto error = operands.is_cancelled ? std::nullopt : reduce(*request.function, operands);
+  request.function.reset();
+  request.guard.reset();
+  post(request.reply_to, message::CustomReduced{request.collective, std::move(error)});
+}
+
+void Worker::on(const message::RunHook& request) {
+  request.result->emplace((request.hook->*request.member)(std::move(*request.bucket)));
+}
+
+}  // namespace antiphon

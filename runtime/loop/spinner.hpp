@@ -1,0 +1,64 @@
+#pragma once
+
+#include "runtime/loop/clock.hpp"
+
+#include <atomic>
+#include <thread>
+
+namespace antiphon {
+
+/// How the threads of one rank use the processor while they wait.
+class SpinPolicy {
+ public:
+  /// `is_oversubscribed`: ranks outnumber cores, so the awaited peer may need this one.
+  /// `is_throttled`: a CPU quota would be used up by spinning.
+  SpinPolicy(bool is_oversubscribed, bool is_throttled) noexcept
+      : is_oversubscribed_(is_oversubscribed), is_throttled_(is_throttled) {}
+
+ private:
+  friend class Spinner;
+
+  const bool is_oversubscribed_;
+  const bool is_throttled_;
+  /// Until then a busy thread is taken to share the core, and a yield would lose a time slice.
+  std::atomic<TimePoint> contended_until_ = TimePoint::min();
+};
+
+/// Paces one polling loop, and decides when its thread should sleep instead.
+class Spinner {
+ public:
+  /// The loop ends when it has been idle for `limit`, or at `deadline`.
+  Spinner(SpinPolicy& policy, Duration limit, TimePoint deadline) noexcept
+      : policy_(policy), limit_(limit), deadline_(deadline) {}
+
+  /// Returns whether to go on.
+  bool after_turn(bool made_progress) noexcept {
+    if (made_progress) {
+      idle_turns_ = 0;
+      return deadline_ == TimePoint::max() || TimePoint::clock::now() < deadline_;
+    }
+    policy_.is_oversubscribed_ ? std::this_thread::yield() : pause();
+    // Reading the clock costs as much as a turn, and most waits end before the time matters.
+    return ++idle_turns_ % turns_per_clock_reading != 0 || after_idle_turns();
+  }
+
+ private:
+  static constexpr unsigned turns_per_clock_reading = 16;
+
+  static void pause() noexcept {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+  bool after_idle_turns() noexcept;
+
+  SpinPolicy& policy_;
+  Duration limit_;
+  TimePoint deadline_;
+  unsigned idle_turns_ = 0;
+  TimePoint idle_since_;
+};
+
+}  // namespace antiphon
