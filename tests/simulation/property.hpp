@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <iterator>
+#include <vector>
 
 namespace test {
 
@@ -41,6 +43,19 @@ template <class T>
 antiphon::Future<T>& settled(antiphon::Future<T>& future) {
   BOOST_REQUIRE_MESSAGE(completed(future), "an operation hangs");
   return future;
+}
+
+/// Calls `make(group)` on each of `parents`, and returns the new groups in the same order.
+template <class Make>
+std::vector<antiphon::Group> make_groups(Simulation& simulation,
+                                         const std::vector<antiphon::Group>& parents, Make make) {
+  std::vector<antiphon::Future<antiphon::Group>> futures(parents.size());
+  std::ranges::transform(parents, futures.begin(), make);
+  simulation.run_until_quiet();
+  std::vector<antiphon::Group> groups;
+  std::ranges::transform(futures, std::back_inserter(groups),
+                         [](auto& future) { return settled(future).get(); });
+  return groups;
 }
 
 }  // namespace test

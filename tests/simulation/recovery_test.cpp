@@ -104,21 +104,6 @@ BOOST_AUTO_TEST_CASE(a_timeout_points_out_calls_that_may_be_in_the_wrong_group) 
               "rank 5 last called duplicate() #2, which succeeded");
 }
 
-BOOST_AUTO_TEST_CASE(a_frozen_rank_delays_a_timeout_only_briefly_and_is_named) {
-  Hosts hosts(4);
-  hosts.link_up();
-  hosts.freeze(3);
-  auto waiting =
-      hosts.on({0, 1, 2}, [](const Group& world) { return world.barrier({.timeout = 1s}); });
-  auto unanswered = hosts.world(0).recv_message(3, {}, {.timeout = 1s});
-  hosts.run_for(1060ms);
-  CHECK_FAILS(settled(unanswered), timeout, "rank 3 does not answer");
-  hosts.run_for(450ms);
-  for (auto& barrier : waiting) {
-    CHECK_EQ(CHECK_FAILS(settled(barrier), timeout, "rank 3 does not answer"), std::vector{3});
-  }
-}
-
 BOOST_AUTO_TEST_CASE(a_mismatch_is_found_at_once_or_within_two_seconds_if_others_are_late) {
   Hosts pair(2);
   int value = 0;

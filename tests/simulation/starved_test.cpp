@@ -1,5 +1,7 @@
 #include "tests/simulation/property.hpp"
 
+#include <fmt/format.h>
+
 #include <cstdlib>
 #include <deque>
 #include <new>
@@ -33,6 +35,52 @@ namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
+/// The errors of all ranks, after one allocation has failed on one rank.
+class Outcomes {
+ public:
+  /// Returns whether the operation succeeded.
+  template <class T>
+  bool add(int rank, const Result<T>& result) {
+    if (result) {
+      return true;
+    }
+    const Error& error = result.error();
+    report(error.code() == ErrorCode::resource_exhausted || error.code() == ErrorCode::peer_left ||
+               error.code() == ErrorCode::peer_lost || error.code() == ErrorCode::cancelled,
+           {__FILE__, __LINE__}, error.what());
+    errors_.emplace_back(rank, error);
+    return false;
+  }
+
+  [[nodiscard]] std::size_t failure_count() const { return errors_.size(); }
+
+  /// The rank that ran out must report `resource_exhausted`, and the other ranks must name it.
+  void check_that_one_rank_is_the_cause(int size) const {
+    bool is_explained = false;
+    for (int rank = 0; rank < size; ++rank) {
+      is_explained = is_explained || could_be_caused_by(rank);
+    }
+    std::string description = "these errors do not point to one rank:";
+    for (const auto& [rank, error] : errors_) {
+      description +=
+          fmt::format("\n  at rank {}: {} \"{}\", with the ranks [{}]", rank,
+                      to_string(error.code()), error.what(), fmt::join(error.ranks(), ", "));
+    }
+    report(is_explained, {__FILE__, __LINE__}, description);
+  }
+
+ private:
+  [[nodiscard]] bool could_be_caused_by(int cause) const {
+    return std::ranges::all_of(errors_, [cause](const auto& entry) {
+      const auto& [rank, error] = entry;
+      return rank == cause ? error.code() == ErrorCode::resource_exhausted
+                           : names_rank(error, cause);
+    });
+  }
+
+  std::vector<std::pair<int, Error>> errors_;
+};
+
 BOOST_AUTO_TEST_SUITE(simulated_starvation)
 
 BOOST_AUTO_TEST_CASE(whichever_allocation_fails_every_future_completes_rightly_or_with_an_error) {
@@ -57,24 +105,18 @@ BOOST_AUTO_TEST_CASE(whichever_allocation_fails_every_future_completes_rightly_o
     simulation.run_for(11min);
     failing_allocation = 0;
 
-    const auto succeeded = [&](const auto& result) {
-      failures += result ? 0U : 1U;
-      report(result || result.error().code() == ErrorCode::resource_exhausted ||
-                 result.error().code() == ErrorCode::peer_left ||
-                 result.error().code() == ErrorCode::peer_lost ||
-                 result.error().code() == ErrorCode::cancelled,
-             {__FILE__, __LINE__}, result ? "" : result.error().what());
-      return result.ok();
-    };
+    Outcomes outcomes;
     for (int rank = 0; rank < size; ++rank) {
       const auto index = static_cast<std::size_t>(rank);
-      CHECK(!succeeded(settled(collective.part(rank).future).result()) ||
+      CHECK(!outcomes.add(rank, settled(collective.part(rank).future).result()) ||
             collective.is_right(rank));
       const auto message = settled(receives[index]).result();
-      CHECK(!succeeded(message) || std::ranges::equal(message.value().part<int>(), data));
-      succeeded(settled(sends[index]).result());
-      succeeded(settled(shrinks[index]).result());
+      CHECK(!outcomes.add(rank, message) || std::ranges::equal(message.value().part<int>(), data));
+      outcomes.add(rank, settled(sends[index]).result());
+      outcomes.add(rank, settled(shrinks[index]).result());
     }
+    outcomes.check_that_one_rank_is_the_cause(size);
+    failures += outcomes.failure_count();
   });
   CHECK(failures > 0);
 }

@@ -31,6 +31,11 @@ std::vector<int> check_failure(const std::optional<antiphon::Error>& error,
   return error->ranks();
 }
 
+bool names_rank(const antiphon::Error& error, int rank) {
+  return std::ranges::count(error.ranks(), rank) > 0 &&
+         error.reason().find(fmt::format("rank {}", rank)) != std::string::npos;
+}
+
 std::vector<int> numbers(std::size_t count, int seed) {
   std::vector<int> result(count);
   std::iota(result.begin(), result.end(), seed * 1009);

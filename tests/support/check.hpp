@@ -20,9 +20,10 @@
 #define CHECK_EQ(actual, ...) \
   ::test::check_equal((actual), (__VA_ARGS__), {__FILE__, __LINE__}, #actual)
 /// A future, or a function, must fail with `code`, and with each further argument in its text.
-#define CHECK_FAILS(subject, code, ...)                                                        \
-  ::test::check_failure(::test::error_of(subject), ::antiphon::ErrorCode::code, {__VA_ARGS__}, \
-                        {__FILE__, __LINE__})
+#define CHECK_FAILS(subject, code, ...) CHECK_ERROR(::test::error_of(subject), code, __VA_ARGS__)
+/// The same for a `std::optional<Error>`.
+#define CHECK_ERROR(error, code, ...) \
+  ::test::check_failure(error, ::antiphon::ErrorCode::code, {__VA_ARGS__}, {__FILE__, __LINE__})
 
 namespace test {
 
@@ -81,6 +82,9 @@ std::optional<antiphon::Error> error_of(Subject&& subject) {
 std::vector<int> check_failure(const std::optional<antiphon::Error>& error,
                                antiphon::ErrorCode code, std::initializer_list<std::string> words,
                                Location place);
+
+/// Whether `error` has `rank` both in its text and in its `ranks()`.
+bool names_rank(const antiphon::Error& error, int rank);
 
 /// `count` numbers that differ from those of any other `seed`.
 std::vector<int> numbers(std::size_t count, int seed);
