@@ -1,11 +1,16 @@
 // What a large all-reduce does while the program is doing something else.
 
+#include <antiphon/mpi.hpp>
+
 #include "scenarios.hpp"
 
 #include <fmt/core.h>
 
+#include <sched.h>
+
 #include <algorithm>
 #include <optional>
+#include <system_error>
 #include <thread>
 
 namespace bench {
@@ -90,6 +95,49 @@ double length_of(Load& load, int rounds) {
   return quantile(lengths, 0.5);
 }
 
+/// Pins the calling thread, and the threads that it starts, to one of its CPUs, until destroyed.
+class CpuPin {
+ public:
+  explicit CpuPin(int rank) {
+    throw_if_failed(sched_getaffinity(0, sizeof(allowed_), &allowed_));
+    std::vector<std::size_t> cpus;
+    for (std::size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+      if (CPU_ISSET(cpu, &allowed_)) {
+        cpus.push_back(cpu);
+      }
+    }
+    cpu_set_t chosen{};
+    CPU_SET(cpus[static_cast<std::size_t>(rank) % cpus.size()], &chosen);
+    throw_if_failed(sched_setaffinity(0, sizeof(chosen), &chosen));
+  }
+  CpuPin(const CpuPin&) = delete;
+  CpuPin& operator=(const CpuPin&) = delete;
+  ~CpuPin() { sched_setaffinity(0, sizeof(allowed_), &allowed_); }
+
+ private:
+  static void throw_if_failed(int status) {
+    if (status != 0) {
+      throw std::system_error(errno, std::generic_category(), "cannot pin this rank to a CPU");
+    }
+  }
+
+  cpu_set_t allowed_{};
+};
+
+/// The milliseconds that each of `count` calls of `wait_for(1ms)` takes, on a pending receive.
+std::vector<double> time_short_waits(const Group& world, int count) {
+  auto pending = world.recv_message(antiphon::any_source);
+  std::vector<double> times(static_cast<std::size_t>(count));
+  for (double& time : times) {
+    const auto start = Clock::now();
+    require(!pending.wait_for(std::chrono::milliseconds(1)), "busy_core");
+    time = std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+  }
+  pending.cancel();
+  world.barrier().get();
+  return times;
+}
+
 }  // namespace
 
 std::vector<Figure> overlap(const Group& world, const Method& method) {
@@ -151,6 +199,27 @@ std::vector<Figure> latency_under_load(const Group& world, const Method& method)
     }
   }
   return figures;
+}
+
+std::vector<Figure> busy_core(const Group& world, const Method& method) {
+  const CpuPin pin(world.rank());
+  // A new runtime, so that the library's threads are pinned too.
+  const auto runtime = antiphon::launch(MPI_COMM_WORLD);
+  Load load(runtime.world(), /*is_mpi=*/false, std::size_t{16} << 20U);
+  const double alone = length_of(load, rounds_for(method));
+
+  const std::jthread busy([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+    }
+  });
+  const double contended = length_of(load, rounds_for(method));
+  load.check("busy_core");
+  const std::vector<double> waits = time_short_waits(runtime.world(), 11 * rounds_for(method));
+  return {{"all-reduce, core to itself", 1e6 * alone, "us"},
+          {"all-reduce, with a busy thread", 1e6 * contended, "us"},
+          {"slowdown", contended / alone, "x"},
+          {"wait_for(1ms), median", quantile(waits, 0.5), "ms"},
+          {"wait_for(1ms), worst", std::ranges::max(waits), "ms"}};
 }
 
 }  // namespace bench

@@ -12,6 +12,8 @@ std::span<const Scenario> scenarios() {
                                                        {"match_cost", match_cost},
                                                        {"overlap", overlap},
                                                        {"latency_under_load", latency_under_load},
+                                                       {"busy_core", busy_core},
+                                                       {"mass_failure", mass_failure},
                                                        {"conversion", conversion}});
   return all;
 }

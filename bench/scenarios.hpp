@@ -31,7 +31,9 @@ std::vector<Figure> match_cost(const antiphon::Group& world, const Method& metho
 // In background.cpp.
 std::vector<Figure> overlap(const antiphon::Group& world, const Method& method);
 std::vector<Figure> latency_under_load(const antiphon::Group& world, const Method& method);
-
+std::vector<Figure> busy_core(const antiphon::Group& world, const Method& method);
+// In mass_failure.cpp.
+std::vector<Figure> mass_failure(const antiphon::Group& world, const Method& method);
 // In conversion.cpp.
 std::vector<Figure> conversion(const antiphon::Group& world, const Method& method);
 
