@@ -69,6 +69,20 @@ struct Rank {
     meet();
     return future;
   }
+
+  /// Calls `attempt(timeout)`, which returns an error, until on all ranks that error names no rank
+  /// but `missing`. A timeout also names any rank that was not scheduled in time to answer before
+  /// the deadline, so each attempt gets a longer timeout. Returns the last error.
+  template <class Attempt>
+  std::optional<Error> timeout_naming_only(int missing, Attempt attempt) const {
+    for (std::chrono::milliseconds timeout = 20ms;; timeout *= 4) {
+      const std::optional<Error> error = attempt(timeout);
+      const bool names_others = error && error->ranks() != std::vector{missing};
+      if (world.keyed(0xBA221E2).all_reduce(names_others ? 1 : 0).get() == 0 || timeout > 10s) {
+        return error;
+      }
+    }
+  }
 };
 
 void run_ranks(const Needs& needs, void (*body)(const Rank&));

@@ -105,19 +105,25 @@ ON_EVERY_RANK(a_receive_or_send_says_what_it_waited_for_and_the_group_goes_on) {
 }
 
 ON_EVERY_RANK(a_collective_names_itself_and_the_rank_that_never_came, .ranks = 2) {
-  for (int step = 0; step < 4; ++step) {
-    world.all_reduce(1).get();
-  }
-  if (rank == 1) {
+  const auto error = timeout_naming_only(1, [&](Timeout timeout) {
+    const Group group = world.duplicate().get();
+    for (int step = 0; step < 4; ++step) {
+      group.all_reduce(1).get();
+    }
+    std::optional<Error> first;
+    if (rank == 1) {
+      meet();
+    } else {
+      first = error_of(with_timeout_at_rank_0(
+          timeout, [&](const CallOptions& options) { return group.all_reduce(1, {}, options); }));
+    }
     meet();
-  } else {
-    auto sum = with_timeout_at_rank_0(
-        20ms, [&](const CallOptions& options) { return world.all_reduce(1, {}, options); });
-    CHECK_EQ(CHECK_FAILS(sum, timeout, "all_reduce #5", "for rank 1"), std::vector{1});
+    CHECK_FAILS(group.all_reduce(1), timeout, "all_reduce #5");
+    return first;
+  });
+  if (rank != 1) {
+    CHECK_EQ(CHECK_ERROR(error, timeout, "all_reduce #5", "for rank 1"), std::vector{1});
   }
-  meet();
-  CHECK_FAILS(world.all_reduce(1), timeout, "all_reduce #5");
-  meet();
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -56,13 +56,19 @@ ON_EVERY_RANK(a_rank_that_never_comes_is_named_and_other_keys_go_on, .ranks = 2)
   auto* const stream = stream_for(rank);
   warm_up(world, stream);
   const DeviceVector data(stream, std::vector(large, 1));
-  if (rank == last) {
-    meet();
-  } else {
-    auto sum = with_timeout_at_rank_0(20ms, [&](const CallOptions& options) {
-      return world.keyed(1).all_reduce(data.buffer(), {}, options);
-    });
-    CHECK_EQ(CHECK_FAILS(sum, timeout), std::vector{last});
+  std::uint64_t key = 0;
+  const auto error = timeout_naming_only(last, [&](Timeout timeout) -> std::optional<Error> {
+    const Group view = world.keyed(++key);
+    if (rank == last) {
+      meet();
+      return std::nullopt;
+    }
+    return error_of(with_timeout_at_rank_0(timeout, [&](const CallOptions& options) {
+      return view.all_reduce(data.buffer(), {}, options);
+    }));
+  });
+  if (rank != last) {
+    CHECK_EQ(CHECK_ERROR(error, timeout), std::vector{last});
   }
   warm_up(world, stream);
 }
@@ -76,7 +82,7 @@ ON_EVERY_RANK(a_timeout_aborts_a_launch_and_the_group_gets_a_new_communicator, .
   if (rank == last) {
     gate.emplace(stream);
   }
-  auto sum = with_timeout_at_rank_0(200ms, [&](const CallOptions& options) {
+  auto sum = with_timeout_at_rank_0(answer_time, [&](const CallOptions& options) {
     return world.keyed(1).all_reduce(data.buffer(), {}, options);
   });
   if (rank == 0) {

@@ -9,6 +9,9 @@
 
 namespace test {
 
+/// A timeout within which the other ranks say what they are doing, also on a loaded machine.
+inline constexpr std::chrono::milliseconds answer_time{600};
+
 /// A new stream, on the GPU of `rank`, which becomes the thread's current one.
 CudaStream stream_for(int rank);
 

@@ -144,7 +144,7 @@ ON_EVERY_RANK(a_stream_that_is_stuck_is_named_and_its_buffer_is_left_alone) {
   if (rank == 0) {
     gate.emplace(stream);
   }
-  auto bits = with_timeout_at_rank_0(100ms, [&](const CallOptions& options) {
+  auto bits = with_timeout_at_rank_0(answer_time, [&](const CallOptions& options) {
     return world.all_reduce(data.buffer(), ReduceOp::BOR, options);
   });
   CHECK_EQ(CHECK_FAILS(bits, timeout, "the work before it in"), std::vector{0});
