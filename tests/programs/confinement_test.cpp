@@ -93,7 +93,8 @@ BOOST_AUTO_TEST_CASE(no_address_space) {
         world.rank() == 0 ? error_of(world.send(data, 1)) : error_of(world.recv_message(0));
     meeting.arrive_and_wait();
     setrlimit(RLIMIT_AS, &before);
-    check_failure(error, ErrorCode::resource_exhausted, {"no memory"}, {__FILE__, __LINE__});
+    CHECK_ERROR(error, resource_exhausted, "no memory");
+    CHECK(world.rank() == 1 || (error && names_rank(*error, 1)));
     CHECK_EQ(world.all_reduce(1).get(), 2);
   });
 }

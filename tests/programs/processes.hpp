@@ -10,6 +10,7 @@
 #include <array>
 #include <functional>
 #include <iostream>
+#include <system_error>
 
 namespace test {
 
@@ -40,6 +41,9 @@ class ForkedJob {
     for (const pid_t child : children_) {
       int status = -1;
       count += child < 0 || waitpid(child, &status, 0) != child || status != 0 ? 1 : 0;
+      if (status > 0 && WIFSIGNALED(status)) {
+        std::cerr << "a rank was ended by signal " << WTERMSIG(status) << '\n';
+      }
     }
     return count;
   }
@@ -64,7 +68,12 @@ class ProcessEvent {
   ProcessEvent& operator=(const ProcessEvent&) = delete;
   ~ProcessEvent() { std::ranges::for_each(ends_, close); }
 
-  void signal() const { CHECK(write(ends_[1], "x", 1) == 1); }
+  /// Allocates no memory if it succeeds.
+  void signal() const {
+    if (write(ends_[1], "x", 1) != 1) {
+      throw std::system_error(errno, std::generic_category(), "cannot signal an event");
+    }
+  }
   void await() const {
     char byte = 0;
     CHECK(read(ends_[0], &byte, 1) == 1);
