@@ -118,25 +118,25 @@ function(add_conformance_test name)
   add_test(NAME conformance.${name} COMMAND ${CMAKE_COMMAND} -E env ${ARGN})
 endfunction()
 
-# For each of `rank_counts`, with <n> standing for it. And for each of `mailed_rank_counts` with every
-# operation going by the transport actors and the worker, which small ones otherwise bypass.
+# Adds a test for each of `rank_counts`, with <n> in the command replaced by the count. For each of
+# `mailbox_rank_counts`, adds one in which every message between actors goes through CAF's mailbox.
 function(add_conformance_tests name)
   foreach(ranks IN LISTS rank_counts)
     list(TRANSFORM ARGN REPLACE <n> ${ranks} OUTPUT_VARIABLE command)
     add_conformance_test(${name}.${ranks} ${command})
   endforeach()
-  foreach(ranks IN LISTS mailed_rank_counts)
+  foreach(ranks IN LISTS mailbox_rank_counts)
     list(TRANSFORM ARGN REPLACE <n> ${ranks} OUTPUT_VARIABLE command)
-    add_conformance_test(${name}.${ranks}.mailed ANTIPHON_INLINE_BYTES=0 ${command})
+    add_conformance_test(${name}.${ranks}.mailboxes ANTIPHON_TEST_MAILBOXES=1 ${command})
   endforeach()
 endfunction()
 
 set(rank_counts 1 2 3 5 8)
-set(mailed_rank_counts 1 3)
+set(mailbox_rank_counts 3)
 if(ANTIPHON_SANITIZE)
   # More take minutes there. The tests on two hosts and the simulator have them.
   set(rank_counts 3)
-  set(mailed_rank_counts 2)
+  set(mailbox_rank_counts 2)
 endif()
 set(conformance $<TARGET_FILE:conformance_tests>)
 foreach(transport IN ITEMS shm tcp)
@@ -145,6 +145,14 @@ foreach(transport IN ITEMS shm tcp)
 endforeach()
 
 add_conformance_test(threads.tls.2 ANTIPHON_TRANSPORT=tcp ANTIPHON_TLS=1 ANTIPHON_TEST_RANKS=2 ${conformance})
+# No message is eager, and every collective with data takes the path of large ones.
+add_conformance_test(threads.shm.3.rendezvous ANTIPHON_TRANSPORT=shm ANTIPHON_INLINE_BYTES=0
+                     ANTIPHON_TEST_RANKS=3 ${conformance})
+if(NOT ANTIPHON_SANITIZE)
+  add_conformance_test(threads.shm.1.mailboxes ANTIPHON_TEST_MAILBOXES=1 ANTIPHON_TEST_RANKS=1 ${conformance})
+endif()
+
+add_test(NAME scripts.check_includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_includes.sh)
 
 add_subdirectory(examples)
 add_subdirectory(gpu)
@@ -173,12 +181,13 @@ if(NOT ANTIPHON_SANITIZE)
   target_link_libraries(hook_memory_test PRIVATE antiphon::antiphon test_support)
   add_test(NAME memory.hooks COMMAND hook_memory_test)
 
-  add_executable(confined_tests programs/confinement_test.cpp)
+  add_executable(confined_tests programs/confinement_test.cpp programs/out_of_memory_test.cpp)
   target_link_libraries(confined_tests PRIVATE antiphon::antiphon test_support)
   foreach(case IN ITEMS small_dev_shm no_address_space idle_waiters a_million_operations)
     add_test(NAME confined.${case} COMMAND confined_tests --run_test=confined/${case})
     set_tests_properties(confined.${case} PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
   endforeach()
+  add_test(NAME confined.out_of_memory COMMAND confined_tests --run_test=out_of_memory)
 endif()
 
 # Processes on two hosts, which meet by RANK, WORLD_SIZE and MASTER_ADDR.

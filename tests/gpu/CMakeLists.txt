@@ -69,7 +69,8 @@ if(library_type STREQUAL SHARED_LIBRARY)
     add_emulated_test(conformance.nccl.3 ${processes} 3 ${suite})
     add_emulated_test(conformance.staged.3.tcp ANTIPHON_TEST_GPUS=1 ANTIPHON_TRANSPORT=tcp ${suite})
     # NCCL can join some pairs and groups, and not the others.
-    add_emulated_test(conformance.mixed.4 ANTIPHON_TEST_GPUS=2 ANTIPHON_TEST_RANKS=4 ${suite})
+    add_emulated_test(conformance.mixed.4.mailboxes ANTIPHON_TEST_GPUS=2 ANTIPHON_TEST_RANKS=4
+                      ANTIPHON_TEST_MAILBOXES=1 ${suite})
   endif()
 endif()
 
