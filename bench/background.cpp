@@ -1,4 +1,4 @@
-// What a large all-reduce does while the program is doing something else.
+// Scenarios in which a large all-reduce runs while the program is doing something else.
 
 #include <antiphon/mpi.hpp>
 
@@ -19,10 +19,10 @@ namespace {
 using antiphon::Group;
 using Clock = std::chrono::steady_clock;
 
-/// An all-reduce of ones, by either library, which can be started and left alone.
-class Load {
+/// A non-blocking all-reduce of ones, by Antiphon or by MPI.
+class BackgroundAllReduce {
  public:
-  Load(const Group& world, bool is_mpi, std::size_t bytes)
+  BackgroundAllReduce(const Group& world, bool is_mpi, std::size_t bytes)
       : world_(world), is_mpi_(is_mpi), data_(bytes / sizeof(float)) {}
 
   [[nodiscard]] const char* name() const noexcept { return is_mpi_ ? "MPI" : "Antiphon"; }
@@ -82,8 +82,8 @@ double slowest(double own) {
   return own;
 }
 
-/// The median seconds of `load` when it is waited for.
-double length_of(Load& load, int rounds) {
+/// The median seconds that `load` takes when the program waits for it at once.
+double median_seconds(BackgroundAllReduce& load, int rounds) {
   std::vector<double> lengths(static_cast<std::size_t>(rounds) + 2);
   for (double& length : lengths) {
     load.prepare();
@@ -140,14 +140,14 @@ std::vector<double> time_short_waits(const Group& world, int count) {
 
 }  // namespace
 
-std::vector<Figure> overlap(const Group& world, const Method& method) {
-  std::vector<Figure> figures;
+std::vector<Metric> overlap(const Group& world, const MeasureOptions& measure_options) {
+  std::vector<Metric> metrics;
   for (const bool is_mpi : {false, true}) {
-    Load load(world, is_mpi, std::size_t{16} << 20U);
-    const double length = length_of(load, rounds_for(method));
-    std::vector<double> rests(static_cast<std::size_t>(11 * rounds_for(method)));
+    BackgroundAllReduce load(world, is_mpi, std::size_t{16} << 20U);
+    const double length = median_seconds(load, rounds_for(measure_options));
+    std::vector<double> remaining_times(static_cast<std::size_t>(11 * rounds_for(measure_options)));
     double complete = 0;
-    for (double& rest : rests) {
+    for (double& rest : remaining_times) {
       load.prepare();
       bool was_done = false;
       seconds_of([&] {
@@ -162,27 +162,27 @@ std::vector<Figure> overlap(const Group& world, const Method& method) {
       complete += 1 - slowest(was_done ? 0 : 1);
       load.check("overlap");
     }
-    figures.push_back({fmt::format("{}, waited for", load.name()), 1e6 * length, "us"});
-    figures.push_back({fmt::format("{}, complete on waking", load.name()),
-                       100 * complete / static_cast<double>(rests.size()), "% of calls"});
-    figures.push_back(
-        {fmt::format("{}, left on waking", load.name()), 1e6 * quantile(rests, 0.5), "us"});
+    metrics.push_back({fmt::format("{}, waited for", load.name()), 1e6 * length, "us"});
+    metrics.push_back({fmt::format("{}, complete on waking", load.name()),
+                       100 * complete / static_cast<double>(remaining_times.size()), "% of calls"});
+    metrics.push_back({fmt::format("{}, left on waking", load.name()),
+                       1e6 * quantile(remaining_times, 0.5), "us"});
   }
-  return figures;
+  return metrics;
 }
 
-std::vector<Figure> latency_under_load(const Group& world, const Method& method) {
-  std::vector<Figure> figures;
+std::vector<Metric> latency_under_load(const Group& world, const MeasureOptions& measure_options) {
+  std::vector<Metric> metrics;
   for (const bool is_mpi : {false, true}) {
-    Load load(world, is_mpi, std::size_t{128} << 20U);
+    BackgroundAllReduce load(world, is_mpi, std::size_t{128} << 20U);
     std::vector<double> times;
-    for (int round = 0; round < rounds_for(method); ++round) {
+    for (int round = 0; round < rounds_for(measure_options); ++round) {
       load.prepare();
       seconds_of([&] {
         load.start();
-        for (int goes_on = world.rank() < 2 ? 1 : 0; goes_on != 0;) {
+        for (int keep_going = world.rank() < 2 ? 1 : 0; keep_going != 0;) {
           const auto start = Clock::now();
-          load.echo(goes_on = world.rank() == 0 && load.is_done() ? 0 : 1);
+          load.echo(keep_going = world.rank() == 0 && load.is_done() ? 0 : 1);
           times.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
         }
         load.wait();
@@ -190,31 +190,32 @@ std::vector<Figure> latency_under_load(const Group& world, const Method& method)
       load.check("latency_under_load");
     }
     if (world.rank() == 0) {
-      figures.push_back(
+      metrics.push_back(
           {fmt::format("{}, round trips", load.name()), static_cast<double>(times.size()), ""});
-      figures.push_back({fmt::format("{}, median", load.name()), quantile(times, 0.5), "us"});
-      figures.push_back(
+      metrics.push_back({fmt::format("{}, median", load.name()), quantile(times, 0.5), "us"});
+      metrics.push_back(
           {fmt::format("{}, 99th percentile", load.name()), quantile(times, 0.99), "us"});
-      figures.push_back({fmt::format("{}, worst", load.name()), std::ranges::max(times), "us"});
+      metrics.push_back({fmt::format("{}, worst", load.name()), std::ranges::max(times), "us"});
     }
   }
-  return figures;
+  return metrics;
 }
 
-std::vector<Figure> busy_core(const Group& world, const Method& method) {
+std::vector<Metric> busy_core(const Group& world, const MeasureOptions& measure_options) {
   const CpuPin pin(world.rank());
   // A new runtime, so that the library's threads are pinned too.
   const auto runtime = antiphon::launch(MPI_COMM_WORLD);
-  Load load(runtime.world(), /*is_mpi=*/false, std::size_t{16} << 20U);
-  const double alone = length_of(load, rounds_for(method));
+  BackgroundAllReduce load(runtime.world(), /*is_mpi=*/false, std::size_t{16} << 20U);
+  const double alone = median_seconds(load, rounds_for(measure_options));
 
   const std::jthread busy([](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
     }
   });
-  const double contended = length_of(load, rounds_for(method));
+  const double contended = median_seconds(load, rounds_for(measure_options));
   load.check("busy_core");
-  const std::vector<double> waits = time_short_waits(runtime.world(), 11 * rounds_for(method));
+  const std::vector<double> waits =
+      time_short_waits(runtime.world(), 11 * rounds_for(measure_options));
   return {{"all-reduce, core to itself", 1e6 * alone, "us"},
           {"all-reduce, with a busy thread", 1e6 * contended, "us"},
           {"slowdown", contended / alone, "x"},

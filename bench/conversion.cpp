@@ -1,4 +1,4 @@
-// How fast gradients become 16-bit numbers and back, beside a copy of them.
+// The speed of converting gradients to 16-bit numbers and back, compared with copying them.
 
 #include <antiphon/kernels.hpp>
 
@@ -15,7 +15,7 @@
 namespace bench {
 namespace {
 
-/// The fastest of a few runs, which leaves out the one that has warmed the caches.
+/// The fastest of a few runs, which excludes the run that warms the caches.
 double best_seconds(const std::function<void()>& work) {
   std::chrono::duration<double> best = std::chrono::hours(1);
   for (int run = 0; run < 5; ++run) {
@@ -27,7 +27,8 @@ double best_seconds(const std::function<void()>& work) {
 }
 
 template <class Half>
-void compare_with_copy(std::vector<Figure>& figures, std::size_t kibibytes, const Method& method) {
+void compare_with_copy(std::vector<Metric>& metrics, std::size_t kibibytes,
+                       const MeasureOptions& measure_options) {
   std::vector<float> gradient(kibibytes * 1024 / sizeof(float));
   std::iota(gradient.begin(), gradient.end(), 0.0F);
   antiphon::kernels::scale(gradient, 1e-3);
@@ -37,8 +38,9 @@ void compare_with_copy(std::vector<Figure>& figures, std::size_t kibibytes, cons
   std::vector<Half> halves(gradient.size());
   std::vector<double> narrowing;
   std::vector<double> widening;
-  for (int round = 0; round < rounds_for(method); ++round) {
-    // To two places, since some processors' copy is many times slower at certain distances.
+  for (int round = 0; round < rounds_for(measure_options); ++round) {
+    // Copies to two addresses, since on some processors a copy is many times slower at certain
+    // distances.
     const auto copy_to = [&](float* place) {
       return best_seconds([&] { std::memcpy(place, gradient.data(), kibibytes * 1024); });
     };
@@ -50,25 +52,26 @@ void compare_with_copy(std::vector<Figure>& figures, std::size_t kibibytes, cons
       std::ranges::equal(copy, gradient, {}, {}, [](float value) { return float{Half(value)}; }),
       "conversion");
   const std::string_view name = to_string(antiphon::data_type_of<Half>);
-  figures.push_back(
+  metrics.push_back(
       {fmt::format("{} KiB to {}", kibibytes, name), quantile(narrowing, 0.5), "x memcpy"});
-  figures.push_back(
+  metrics.push_back(
       {fmt::format("{} KiB from {}", kibibytes, name), quantile(widening, 0.5), "x memcpy"});
 }
 
 }  // namespace
 
-std::vector<Figure> conversion(const antiphon::Group& world, const Method& method) {
-  std::vector<Figure> figures;
-  // One that fits a core's cache, and the sizes of a reducer's buckets.
+std::vector<Metric> conversion(const antiphon::Group& world,
+                               const MeasureOptions& measure_options) {
+  std::vector<Metric> metrics;
+  // A size that fits a core's cache, and the sizes of a reducer's buckets.
   for (const std::size_t kibibytes : {128U, 1024U, 25 * 1024U}) {
     if (world.rank() == 0) {
-      compare_with_copy<antiphon::Float16>(figures, kibibytes, method);
-      compare_with_copy<antiphon::BFloat16>(figures, kibibytes, method);
+      compare_with_copy<antiphon::Float16>(metrics, kibibytes, measure_options);
+      compare_with_copy<antiphon::BFloat16>(metrics, kibibytes, measure_options);
     }
   }
   world.barrier().get();
-  return figures;
+  return metrics;
 }
 
 }  // namespace bench

@@ -14,7 +14,7 @@ namespace bench {
 namespace {
 
 #if ANTIPHON_WITH_MPI
-void describe_those_for_mpi(CLI::App& app, Options& options) {
+void add_host_options(CLI::App& app, Options& options) {
   app.get_option("--ops")->check(CLI::IsMember(operation_names()));
   auto* group = app.add_option_group("On the host");
   auto* chosen = group
@@ -54,7 +54,7 @@ void describe_those_for_mpi(CLI::App& app, Options& options) {
 }
 #endif
 
-void describe(CLI::App& app, Options& options) {
+void add_options(CLI::App& app, Options& options) {
   app.option_defaults()->always_capture_default();
   app.add_option("--device", options.device,
                  "With `cuda` and no launcher, a thread for each GPU is a rank")
@@ -66,15 +66,16 @@ void describe(CLI::App& app, Options& options) {
       ->transform(CLI::AsSizeValue(false).description(""))
       ->check(CLI::Range(std::size_t{0}, std::size_t{4} << 30U).description(""));
   app.add_option("--type", options.type, "MPI has no f16 or bf16")->check(CLI::IsMember(types()));
-  app.add_option("--seconds", options.seconds, "About how long each contender runs for each row")
+  app.add_option("--seconds", options.seconds,
+                 "About how long each implementation runs for each row")
       ->check(CLI::Range(0.0, 3600.0));
   app.add_option("--json", options.json, "Also write the results to this file")->take_last();
 #if ANTIPHON_WITH_MPI
-  describe_those_for_mpi(app, options);
+  add_host_options(app, options);
 #endif
 }
 
-/// Refuses at the start what would otherwise mislead, or fail only at the end.
+/// Rejects options that would give misleading results, or fail only at the end of the run.
 void check(const Options& options) {
   for (const std::size_t bytes : options.sizes) {
     if (bytes % size_of(types().at(options.type)) != 0) {
@@ -98,14 +99,14 @@ int main(int argc, char** argv) try {
   bench::Options options;
   CLI::App app(
       "Times Antiphon beside Open MPI, under mpirun, or beside NCCL, and checks the results.");
-  bench::describe(app, options);
+  bench::add_options(app, options);
   CLI11_PARSE(app, argc, argv);
   bench::check(options);
   if (options.device == "cuda") {
-    return bench::run_beside_nccl(options);
+    return bench::compare_with_nccl(options);
   }
 #if ANTIPHON_WITH_MPI
-  return bench::run_beside_mpi(options);
+  return bench::compare_with_mpi(options);
 #else
   throw std::runtime_error("this build has no MPI, so it has only --device cuda");
 #endif

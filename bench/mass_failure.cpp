@@ -121,26 +121,26 @@ FailureCost measure_failures(const FailureKind& kind, std::size_t count, int rou
 
 }  // namespace
 
-std::vector<Figure> mass_failure(const Group& /*world*/, const Method& method) {
+std::vector<Metric> mass_failure(const Group& /*world*/, const MeasureOptions& measure_options) {
   constexpr std::array kinds{FailureKind{"timeouts", time_out_receives},
                              FailureKind{"aborted keys", abort_keys},
                              FailureKind{"aborted groups", abort_groups}};
   // With `--seconds 0`, only the results are of interest.
-  const std::size_t count = method.duration.count() > 0 ? 5000 : 100;
-  std::vector<Figure> figures;
+  const std::size_t count = measure_options.duration.count() > 0 ? 5000 : 100;
+  std::vector<Metric> metrics;
   double false_suspicions = 0;
   for (const FailureKind& kind : kinds) {
-    const FailureCost few = measure_failures(kind, count, rounds_for(method));
-    const FailureCost many = measure_failures(kind, 4 * count, rounds_for(method));
+    const FailureCost few = measure_failures(kind, count, rounds_for(measure_options));
+    const FailureCost many = measure_failures(kind, 4 * count, rounds_for(measure_options));
     false_suspicions += few.false_suspicions + many.false_suspicions;
-    figures.push_back({fmt::format("{} {}", count, kind.name), 1e3 * few.cpu_seconds, "ms of CPU"});
-    figures.push_back(
+    metrics.push_back({fmt::format("{} {}", count, kind.name), 1e3 * few.cpu_seconds, "ms of CPU"});
+    metrics.push_back(
         {fmt::format("{} {}", 4 * count, kind.name), 1e3 * many.cpu_seconds, "ms of CPU"});
-    figures.push_back({fmt::format("growth with {}", kind.name), many.cpu_seconds / few.cpu_seconds,
+    metrics.push_back({fmt::format("growth with {}", kind.name), many.cpu_seconds / few.cpu_seconds,
                        "x (4 is linear)"});
   }
-  figures.push_back({"running peer reported as frozen", false_suspicions, "timeouts"});
-  return figures;
+  metrics.push_back({"running peer reported as frozen", false_suspicions, "timeouts"});
+  return metrics;
 }
 
 }  // namespace bench

@@ -1,6 +1,6 @@
 #include "measure.hpp"
 
-#include "workspace.hpp"
+#include "buffers.hpp"
 
 #include <algorithm>
 #include <ctime>
@@ -14,7 +14,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-/// Contenders take turns, so that a noisy moment does not fall on one of them alone.
+/// The implementations take turns, so that a burst of noise does not affect only one of them.
 constexpr int rounds = 5;
 constexpr int warm_up_calls = 2;
 constexpr int min_calls_per_round = 3;
@@ -35,22 +35,22 @@ int output_blocks(Buffers buffers, int size) {
 int input_blocks(Buffers buffers, int size) { return buffers >= Buffers::input_blocks ? size : 1; }
 
 /// One implementation of an operation, with buffers of its own.
-class Contender {
+class Implementation {
  public:
   using Perform = std::function<void(const Call&)>;
 
-  /// `call` has all but the buffers.
-  Contender(const Operation& operation, Call call, const Method& method,
-            const antiphon::Runtime* allocator, Perform perform, std::optional<double>& result)
+  /// `call` has every argument except the buffers.
+  Implementation(const Operation& operation, Call call, const MeasureOptions& measure_options,
+                 const antiphon::Runtime* allocator, Perform perform, std::optional<double>& result)
       : call_(std::move(call)),
-        block_bytes_(static_cast<std::size_t>(call_.count) * size_of(method.type)),
+        block_bytes_(static_cast<std::size_t>(call_.count) * size_of(measure_options.type)),
         timed_here_(!operation.is_round_trip || call_.rank % 2 == 0),
         perform_(std::move(perform)),
         result_(&result) {
-    const antiphon::DataType type = method.type;
+    const antiphon::DataType type = measure_options.type;
     const auto make_buffer = [&](int blocks) {
       const auto count = static_cast<std::size_t>(call_.count) * static_cast<std::size_t>(blocks);
-      return workspaces_.emplace_back(type, count, method.offset, allocator).buffer();
+      return workspaces_.emplace_back(type, count, measure_options.offset, allocator).buffer();
     };
     const int inputs = input_blocks(operation.buffers, call_.size);
     const int outputs = output_blocks(operation.buffers, call_.size);
@@ -61,7 +61,7 @@ class Contender {
                            [&](std::size_t at) { return input_value(call_.rank, block, at); });
     }
     const bool checked =
-        operation.expected != nullptr && operation.expected(call_, 0, 0) != Operation::anything;
+        operation.expected != nullptr && operation.expected(call_, 0, 0) != Operation::unspecified;
     for (int block = 0; checked && block < outputs; ++block) {
       expected_.emplace_back(type,
                              [&](std::size_t at) { return operation.expected(call_, block, at); });
@@ -69,7 +69,8 @@ class Contender {
   }
 
   void run_round(Seconds duration) {
-    // Lets Antiphon's background thread fall asleep, so that it takes nothing from MPI's turn.
+    // Lets Antiphon's background thread fall asleep, so that it takes no processor time during
+    // MPI's turn.
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
     for (int index = 1; index < warm_up_calls; ++index) {
       call_once();
@@ -108,7 +109,8 @@ class Contender {
     const auto start = Clock::now();
     perform_(call_);
     const std::chrono::duration<double, std::micro> time = Clock::now() - start;
-    // So that no rank's checking takes the processor or the memory bus from another's call.
+    // No rank starts checking while it could take the processor or the memory bus from another
+    // rank's call.
     MPI_Barrier(MPI_COMM_WORLD);
     const auto is_right = [this, block = std::size_t{0}](const Pattern& expected) mutable {
       return expected.matches(block_of(call_.output, block++), phase_);
@@ -117,7 +119,7 @@ class Contender {
     return timed_here_ ? time.count() : 0;
   }
 
-  std::vector<Workspace> workspaces_;
+  std::vector<BenchBuffer> workspaces_;
   Call call_;
   std::size_t block_bytes_;
   std::vector<Pattern> inputs_;
@@ -132,13 +134,14 @@ class Contender {
 
 }  // namespace
 
-Row measure(const Operation& operation, std::size_t bytes, const Method& method) {
-  Call call{{}, {}, 0, mpi_type_of(method.type), 0, 0, {}, {}};
+Row measure(const Operation& operation, std::size_t bytes, const MeasureOptions& measure_options) {
+  Call call{{}, {}, 0, mpi_type_of(measure_options.type), 0, 0, {}, {}};
   MPI_Comm_rank(MPI_COMM_WORLD, &call.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &call.size);
   const auto blocks =
       static_cast<std::size_t>(operation.buffers >= Buffers::output_blocks ? call.size : 1);
-  call.count = static_cast<int>(((bytes / antiphon::size_of(method.type)) + blocks - 1) / blocks);
+  call.count =
+      static_cast<int>(((bytes / antiphon::size_of(measure_options.type)) + blocks - 1) / blocks);
   for (int block = 0; block < static_cast<int>(blocks); ++block) {
     call.counts.push_back(call.count);
     call.offsets.push_back(block * call.count);
@@ -146,32 +149,33 @@ Row measure(const Operation& operation, std::size_t bytes, const Method& method)
   Row row;
   row.operation = operation.name;
   row.count = static_cast<std::size_t>(call.count) * blocks;
-  row.bytes = row.count * antiphon::size_of(method.type);
+  row.bytes = row.count * antiphon::size_of(measure_options.type);
 
-  std::vector<Contender> contenders;
-  if (method.runtime != nullptr) {
-    contenders.emplace_back(
-        operation, call, method, method.shared_buffers ? method.runtime : nullptr,
-        [&operation, world = method.runtime->world()](const Call& own) {
+  std::vector<Implementation> implementations;
+  if (measure_options.runtime != nullptr) {
+    implementations.emplace_back(
+        operation, call, measure_options,
+        measure_options.shared_buffers ? measure_options.runtime : nullptr,
+        [&operation, world = measure_options.runtime->world()](const Call& own) {
           operation.antiphon(own, world);
         },
         row.antiphon);
   }
   const auto add_mpi = [&](bool wanted, void (*perform)(const Call&), std::optional<double>& time) {
     if (wanted && perform != nullptr && call.mpi_type != MPI_DATATYPE_NULL) {
-      contenders.emplace_back(operation, call, method, nullptr, perform, time);
+      implementations.emplace_back(operation, call, measure_options, nullptr, perform, time);
     }
   };
-  add_mpi(method.with_blocking_mpi, operation.mpi_blocking, row.mpi_blocking);
-  add_mpi(method.with_nonblocking_mpi, operation.mpi_nonblocking, row.mpi_nonblocking);
+  add_mpi(measure_options.with_blocking_mpi, operation.mpi_blocking, row.mpi_blocking);
+  add_mpi(measure_options.with_nonblocking_mpi, operation.mpi_nonblocking, row.mpi_nonblocking);
 
   for (int round = 0; round < rounds; ++round) {
-    for (Contender& contender : contenders) {
-      contender.run_round(method.duration / rounds);
+    for (Implementation& implementation : implementations) {
+      implementation.run_round(measure_options.duration / rounds);
     }
   }
-  for (Contender& contender : contenders) {
-    row.wrong += contender.finish();
+  for (Implementation& implementation : implementations) {
+    row.wrong += implementation.finish();
   }
   MPI_Allreduce(MPI_IN_PLACE, &row.wrong, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
   return row;

@@ -10,7 +10,7 @@
 
 namespace bench {
 
-struct Method {
+struct MeasureOptions {
   antiphon::DataType type = antiphon::DataType::f32;
   /// Null to measure MPI alone.
   const antiphon::Runtime* runtime = nullptr;
@@ -18,9 +18,9 @@ struct Method {
   bool with_nonblocking_mpi = true;
   /// Whether Antiphon's buffers come from `Runtime::allocate`. MPI's are always from the heap.
   bool shared_buffers = false;
-  /// The elements between the start of a buffer's memory and its own.
+  /// How many elements into its allocation each buffer starts.
   std::size_t offset = 0;
-  /// About how long each contender runs for each row.
+  /// About how long each implementation runs for each row.
   std::chrono::duration<double> duration{0.3};
 };
 
@@ -37,7 +37,7 @@ struct Row {
 };
 
 /// Every rank calls it, and gets the same answer.
-Row measure(const Operation& operation, std::size_t bytes, const Method& method);
+Row measure(const Operation& operation, std::size_t bytes, const MeasureOptions& measure_options);
 
 /// The largest share of a core, in percent, that a rank uses while waiting `duration` for rank 0.
 double measure_waiting(const antiphon::Group& world, std::chrono::duration<double> duration);

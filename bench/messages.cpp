@@ -1,5 +1,5 @@
+#include "buffers.hpp"
 #include "operations.hpp"
-#include "workspace.hpp"
 
 #include <algorithm>
 #include <array>
@@ -8,9 +8,10 @@
 namespace bench {
 namespace {
 
-/// Ranks 0 and 1, 2 and 3, and so on, send the buffer there and back. An odd one out rests.
+/// Ranks 0 and 1, 2 and 3, and so on, play ping-pong with the buffer. A rank without a partner does
+/// nothing.
 template <class Send, class Receive>
-void there_and_back(const Call& call, Send send, Receive receive) {
+void ping_pong(const Call& call, Send send, Receive receive) {
   const int partner = call.rank ^ 1;
   if (partner < call.rank) {
     receive(partner);
@@ -23,13 +24,13 @@ void there_and_back(const Call& call, Send send, Receive receive) {
 
 template <class Receive>
 void round_trip(const Call& call, const antiphon::Group& world, Receive receive) {
-  there_and_back(call, [&](int to) { world.send(call.output, to).get(); }, receive);
+  ping_pong(call, [&](int to) { world.send(call.output, to).get(); }, receive);
 }
 
 /// `source_for(partner)` says from whom to receive.
 template <class SourceFor>
 void mpi_round_trip(const Call& call, SourceFor source_for) {
-  there_and_back(
+  ping_pong(
       call, [&](int to) { MPI_Send(call.out(), call.count, call.mpi_type, to, 0, MPI_COMM_WORLD); },
       [&](int from) {
         MPI_Recv(call.out(), call.count, call.mpi_type, source_for(from), 0, MPI_COMM_WORLD,
@@ -71,7 +72,7 @@ std::span<const Operation> messages() {
                                 MPI_COMM_WORLD);
                };
              };
-             there_and_back(call, with(MPI_Isend), with(MPI_Irecv));
+             ping_pong(call, with(MPI_Isend), with(MPI_Irecv));
            }},
       {.name = "recv_any_source",
        .buffers = Buffers::in_place,

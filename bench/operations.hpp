@@ -11,15 +11,15 @@
 
 namespace bench {
 
-/// This rank's part in one call.
+/// This rank's arguments for one call.
 struct Call {
   antiphon::Buffer output;
-  antiphon::Buffer input;  ///< The same, if the operation works in place.
-  int count;               ///< Of the buffer, or of one block.
+  antiphon::Buffer input;  ///< Equal to `output` if the operation works in place.
+  int count;               ///< Elements in the buffer, or in one block.
   MPI_Datatype mpi_type;
   int rank;
   int size;
-  /// Of equal blocks, for the calls that take uneven ones.
+  /// Equal counts, for the calls that accept uneven blocks.
   std::vector<int> counts;
   std::vector<int> offsets;
 
@@ -37,27 +37,27 @@ enum class Buffers : std::uint8_t {
   both_blocks
 };
 
-/// An operation as each contender performs it.
+/// An operation, as Antiphon and MPI perform it.
 struct Operation {
-  /// What a block must hold afterwards, on a rank whose output has no meaning.
-  static constexpr int anything = -1;
+  /// The expected value of an output whose contents are unspecified.
+  static constexpr int unspecified = -1;
 
   std::string_view name;
   Buffers buffers;
-  /// Its time is the lower rank's of a pair, and its bytes count twice.
+  /// A round trip is timed on the lower rank of each pair, and its bytes count twice.
   bool is_round_trip = false;
-  /// The share of the algorithm bandwidth that is the bus bandwidth, as nccl-tests has it.
+  /// The ratio of bus bandwidth to algorithm bandwidth, as nccl-tests defines them.
   double (*bus_factor)(int size) = [](int /*size*/) { return 1.0; };
   int (*expected)(const Call& call, int block, std::size_t position) = nullptr;
 
   void (*antiphon)(const Call&, const antiphon::Group&);
   void (*mpi_blocking)(const Call&);
-  /// Null if MPI has none.
+  /// Null if MPI has no non-blocking form.
   void (*mpi_nonblocking)(const Call&) = nullptr;
 };
 
-/// The share of a rank's blocks that are for others.
-inline double others_share(int size) { return (size - 1.0) / size; }
+/// The fraction of a rank's blocks that go to other ranks.
+inline double remote_fraction(int size) { return (size - 1.0) / size; }
 
 /// Calls one of MPI's non-blocking functions, and waits.
 template <class Start, class... Arguments>
@@ -68,10 +68,10 @@ void start_and_wait(Start start, Arguments... arguments) {
 }
 
 std::span<const Operation> reductions();
-std::span<const Operation> movements();
+std::span<const Operation> data_movement();
 std::span<const Operation> messages();
 
-/// All of those.
+/// The operations of all three lists.
 const std::vector<Operation>& operations();
 
 }  // namespace bench

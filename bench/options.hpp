@@ -35,10 +35,10 @@ inline std::map<std::string, antiphon::DataType> types() {
           {"bf16", DataType::bf16}};
 }
 
-// The program's two halves. Each returns its exit status.
+// The comparisons with MPI and with NCCL. Each returns the exit status.
 
-int run_beside_mpi(Options options);
-int run_beside_nccl(const Options& options);
+int compare_with_mpi(Options options);
+int compare_with_nccl(const Options& options);
 
 std::vector<std::string> operation_names();
 std::vector<std::string> scenario_names();

@@ -1,5 +1,5 @@
+#include "buffers.hpp"
 #include "operations.hpp"
-#include "workspace.hpp"
 
 #include <algorithm>
 #include <array>
@@ -19,9 +19,9 @@ int sum_of_inputs(int ranks, int block, std::size_t position) {
 int sum_of_all(const Call& call, int block, std::size_t position) {
   return sum_of_inputs(call.size, block, position);
 }
-double there_and_back_share(int size) { return 2 * others_share(size); }
+double all_reduce_bus_factor(int size) { return 2 * remote_fraction(size); }
 
-/// The addition of a user, for whom MPI has `MPI_Op_create`.
+/// Addition as a user-defined reduction, which in MPI is made by `MPI_Op_create`.
 template <class T>
 struct Addition {
   static void run(const Call& call, const antiphon::Group* world) {
@@ -44,8 +44,8 @@ struct Addition {
   }
 };
 
-/// With MPI if there is no `world`.
-void all_reduce_by_hand(const Call& call, const antiphon::Group* world) {
+/// Uses MPI if `world` is null.
+void custom_all_reduce(const Call& call, const antiphon::Group* world) {
   switch (call.output.type().data_type()) {
     case antiphon::DataType::f32: return Addition<float>::run(call, world);
     case antiphon::DataType::f64: return Addition<double>::run(call, world);
@@ -60,7 +60,7 @@ std::span<const Operation> reductions() {
   static constexpr auto all = std::to_array<Operation>({
       {.name = "all_reduce",
        .buffers = Buffers::in_place,
-       .bus_factor = there_and_back_share,
+       .bus_factor = all_reduce_bus_factor,
        .expected = sum_of_all,
        .antiphon = [](const Call& call,
                       const Group& world) { world.all_reduce(call.output).get(); },
@@ -76,7 +76,7 @@ std::span<const Operation> reductions() {
            }},
       {.name = "all_reduce_coalesced",
        .buffers = Buffers::in_place,
-       .bus_factor = there_and_back_share,
+       .bus_factor = all_reduce_bus_factor,
        .expected = sum_of_all,
        .antiphon =
            [](const Call& call, const Group& world) {
@@ -91,15 +91,15 @@ std::span<const Operation> reductions() {
            }},
       {.name = "all_reduce_custom",
        .buffers = Buffers::in_place,
-       .bus_factor = there_and_back_share,
+       .bus_factor = all_reduce_bus_factor,
        .expected = sum_of_all,
-       .antiphon = [](const Call& call, const Group& world) { all_reduce_by_hand(call, &world); },
-       .mpi_blocking = [](const Call& call) { all_reduce_by_hand(call, nullptr); }},
+       .antiphon = [](const Call& call, const Group& world) { custom_all_reduce(call, &world); },
+       .mpi_blocking = [](const Call& call) { custom_all_reduce(call, nullptr); }},
       {.name = "reduce",
        .buffers = Buffers::apart,
        .expected =
            [](const Call& call, int, std::size_t at) {
-             return call.rank == 0 ? sum_of_all(call, 0, at) : Operation::anything;
+             return call.rank == 0 ? sum_of_all(call, 0, at) : Operation::unspecified;
            },
        .antiphon = [](const Call& call,
                       const Group& world) { world.reduce(call.output, call.input, 0).get(); },
@@ -115,7 +115,7 @@ std::span<const Operation> reductions() {
            }},
       {.name = "reduce_scatter",
        .buffers = Buffers::input_blocks,
-       .bus_factor = others_share,
+       .bus_factor = remote_fraction,
        .expected = [](const Call& call, int,
                       std::size_t at) { return sum_of_all(call, call.rank, at); },
        .antiphon = [](const Call& call,
@@ -150,7 +150,7 @@ std::span<const Operation> reductions() {
            }},
       {.name = "reduce_scatter_coalesced",
        .buffers = Buffers::input_blocks,
-       .bus_factor = others_share,
+       .bus_factor = remote_fraction,
        .expected = [](const Call& call, int,
                       std::size_t at) { return sum_of_all(call, call.rank, at); },
        .antiphon =
@@ -184,7 +184,7 @@ std::span<const Operation> reductions() {
        .buffers = Buffers::apart,
        .expected =
            [](const Call& call, int, std::size_t at) {
-             return call.rank > 0 ? sum_of_inputs(call.rank, 0, at) : Operation::anything;
+             return call.rank > 0 ? sum_of_inputs(call.rank, 0, at) : Operation::unspecified;
            },
        .antiphon = [](const Call& call,
                       const Group& world) { world.exclusive_scan(call.output, call.input).get(); },

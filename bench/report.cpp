@@ -26,11 +26,11 @@ std::optional<double> number_in(const Json& value) {
 
 void Report::use_baseline(const std::filesystem::path& file) try {
   const Json run = Json::parse(std::ifstream(file));
-  if (run.at("ranks") != conditions_.ranks || run.at("type") != conditions_.type) {
+  if (run.at("ranks") != run_config_.ranks || run.at("type") != run_config_.type) {
     throw std::runtime_error("it was measured with other ranks or another type");
   }
-  conditions_.mpi_version = run.at("mpi_version");
-  conditions_.mpi_thread_level = run.at("mpi_thread_level");
+  run_config_.mpi_version = run.at("mpi_version");
+  run_config_.mpi_thread_level = run.at("mpi_thread_level");
   for (const Json& result : run.at("results")) {
     Row& row = baseline_.emplace_back();
     row.operation = result.at("operation");
@@ -43,7 +43,7 @@ void Report::use_baseline(const std::filesystem::path& file) try {
 }
 
 void Report::print_header() const {
-  const Conditions& run = conditions_;
+  const RunConfig& run = run_config_;
   fmt::print("# {} rank(s), {}, {} buffers, transport {}; beside {} at {}\n", run.ranks, run.type,
              run.buffers, run.transport, run.mpi_version, run.mpi_thread_level);
 }
@@ -55,11 +55,11 @@ void Report::print_columns() {
   fmt::print(columns, "#", "", "(us)", "(GB/s)", "(GB/s)", "(us)", "", "(us)", "", "");
 }
 
-void Report::add(const Scenario& scenario, const std::vector<Figure>& figures) {
-  for (const Figure& figure : figures) {
-    figures_.emplace_back(scenario.name, figure);
-    fmt::print("{:<20}{:<38}{:>10} {}\n", scenario.name, figure.name, text_of(figure.value),
-               figure.unit);
+void Report::add(const Scenario& scenario, const std::vector<Metric>& metrics) {
+  for (const Metric& metric : metrics) {
+    metrics_.emplace_back(scenario.name, metric);
+    fmt::print("{:<20}{:<38}{:>10} {}\n", scenario.name, metric.name, text_of(metric.value),
+               metric.unit);
   }
   std::fflush(stdout);
 }
@@ -78,7 +78,7 @@ void Report::add(const Operation& operation, Row row) {
       (operation.is_round_trip ? 2 : 1) * static_cast<double>(row.bytes) / 1000;
   const Line& line = lines_.emplace_back(
       Line{row, ratio(kilobytes, row.antiphon),
-           ratio(kilobytes * operation.bus_factor(conditions_.ranks), row.antiphon)});
+           ratio(kilobytes * operation.bus_factor(run_config_.ranks), row.antiphon)});
   fmt::print(columns, row.operation, size_text(row.bytes), text_of(row.antiphon),
              text_of(line.algorithm_bandwidth), text_of(line.bus_bandwidth),
              text_of(row.mpi_blocking), text_of(ratio(row.mpi_blocking, row.antiphon), "x"),
@@ -105,22 +105,22 @@ void Report::write_json(const std::filesystem::path& file) const {
                        {"mpi_nonblocking_us", json_of(row.mpi_nonblocking)},
                        {"wrong", row.wrong}});
   }
-  Json figures = Json::array();
-  for (const auto& [scenario, figure] : figures_) {
-    figures.push_back({{"scenario", scenario},
-                       {"name", figure.name},
-                       {"value", figure.value},
-                       {"unit", figure.unit}});
+  Json metrics = Json::array();
+  for (const auto& [scenario, metric] : metrics_) {
+    metrics.push_back({{"scenario", scenario},
+                       {"name", metric.name},
+                       {"value", metric.value},
+                       {"unit", metric.unit}});
   }
-  const Json run{{"ranks", conditions_.ranks},
-                 {"type", conditions_.type},
-                 {"buffers", conditions_.buffers},
-                 {"transport", conditions_.transport},
-                 {"mpi_version", conditions_.mpi_version},
-                 {"mpi_thread_level", conditions_.mpi_thread_level},
+  const Json run{{"ranks", run_config_.ranks},
+                 {"type", run_config_.type},
+                 {"buffers", run_config_.buffers},
+                 {"transport", run_config_.transport},
+                 {"mpi_version", run_config_.mpi_version},
+                 {"mpi_thread_level", run_config_.mpi_thread_level},
                  {"waiting_percent_of_core", json_of(waiting_percent_)},
                  {"results", results},
-                 {"figures", figures}};
+                 {"figures", metrics}};
   if (!(std::ofstream(file) << run.dump(2) << '\n' << std::flush)) {
     throw std::runtime_error(fmt::format("--json {}: cannot be written", file.string()));
   }

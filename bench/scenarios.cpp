@@ -18,7 +18,9 @@ std::span<const Scenario> scenarios() {
   return all;
 }
 
-int rounds_for(const Method& method) noexcept { return method.duration.count() > 0 ? 9 : 1; }
+int rounds_for(const MeasureOptions& measure_options) noexcept {
+  return measure_options.duration.count() > 0 ? 9 : 1;
+}
 
 double quantile(std::vector<double> values, double fraction) {
   std::ranges::sort(values);

@@ -10,38 +10,42 @@
 
 namespace bench {
 
-struct Figure {
+struct Metric {
   std::string name;
   double value = 0;
   std::string unit;
 };
 
-/// What a service cares about, beyond the time of one call. Every rank runs it, on at least two,
-/// and rank 0 gets the figures. It throws if a result is wrong.
+/// A measurement of more than the time of one call. It needs at least two ranks, which all run it.
+/// Rank 0 gets the metrics. `run` throws if a result is wrong.
 struct Scenario {
   std::string_view name;
-  std::vector<Figure> (*run)(const antiphon::Group& world, const Method& method);
+  std::vector<Metric> (*run)(const antiphon::Group& world, const MeasureOptions& measure_options);
 };
 
 std::span<const Scenario> scenarios();
 
 // In serving.cpp.
-std::vector<Figure> server_rate(const antiphon::Group& world, const Method& method);
-std::vector<Figure> match_cost(const antiphon::Group& world, const Method& method);
+std::vector<Metric> server_rate(const antiphon::Group& world,
+                                const MeasureOptions& measure_options);
+std::vector<Metric> match_cost(const antiphon::Group& world, const MeasureOptions& measure_options);
 // In background.cpp.
-std::vector<Figure> overlap(const antiphon::Group& world, const Method& method);
-std::vector<Figure> latency_under_load(const antiphon::Group& world, const Method& method);
-std::vector<Figure> busy_core(const antiphon::Group& world, const Method& method);
+std::vector<Metric> overlap(const antiphon::Group& world, const MeasureOptions& measure_options);
+std::vector<Metric> latency_under_load(const antiphon::Group& world,
+                                       const MeasureOptions& measure_options);
+std::vector<Metric> busy_core(const antiphon::Group& world, const MeasureOptions& measure_options);
 // In mass_failure.cpp.
-std::vector<Figure> mass_failure(const antiphon::Group& world, const Method& method);
+std::vector<Metric> mass_failure(const antiphon::Group& world,
+                                 const MeasureOptions& measure_options);
 // In conversion.cpp.
-std::vector<Figure> conversion(const antiphon::Group& world, const Method& method);
+std::vector<Metric> conversion(const antiphon::Group& world, const MeasureOptions& measure_options);
 
-/// How often each contender has its turn: once, if no time was asked for.
-int rounds_for(const Method& method) noexcept;
-/// The value that the share `fraction` of `values` does not exceed.
+/// How many times each measurement is repeated. With `--seconds 0`, it is made once.
+int rounds_for(const MeasureOptions& measure_options) noexcept;
+/// The value that `fraction` of `values` do not exceed.
 double quantile(std::vector<double> values, double fraction);
-/// Lines all ranks up, with Antiphon's background thread asleep, and returns the seconds of `work`.
+/// Waits for Antiphon's background thread to fall asleep and for all ranks, and then returns the
+/// seconds that `work` takes.
 double seconds_of(const std::function<void()>& work);
 void require(bool is_right, const char* scenario);
 

@@ -17,9 +17,9 @@ using antiphon::Group;
 using antiphon::Tag;
 
 /// Checks that each sender's numbers come in order.
-class Tally {
+class SequenceChecker {
  public:
-  Tally(int ranks, std::int64_t each)
+  SequenceChecker(int ranks, std::int64_t each)
       : next_(static_cast<std::size_t>(ranks)), left_((ranks - 1) * each) {}
 
   void add(int source, std::int64_t number) {
@@ -33,28 +33,28 @@ class Tally {
   std::int64_t left_;
 };
 
-void serve_by_stream(const Group& world, Tally& tally) {
+void serve_by_stream(const Group& world, SequenceChecker& checker) {
   const antiphon::MessageStream stream = world.recv_stream(antiphon::any_source);
   stream
       .for_each([&](const antiphon::Message& message) {
-        tally.add(message.source(), message.value<std::int64_t>());
-        if (tally.left() == 0) {
+        checker.add(message.source(), message.value<std::int64_t>());
+        if (checker.left() == 0) {
           stream.stop();
         }
       })
       .get();
 }
 
-void serve_by_recv(const Group& world, Tally& tally) {
-  for (std::int64_t number = 0; tally.left() > 0;) {
+void serve_by_recv(const Group& world, SequenceChecker& checker) {
+  for (std::int64_t number = 0; checker.left() > 0;) {
     const int source = world.recv_any_source(number).get().source;
-    tally.add(source, number);
+    checker.add(source, number);
   }
 }
 
 /// Keeps `window` receives posted.
 template <std::int64_t window>
-void serve_by_irecv(const Group& /*world*/, Tally& tally) {
+void serve_by_irecv(const Group& /*world*/, SequenceChecker& checker) {
   std::array<std::int64_t, window> numbers{};
   std::array<MPI_Request, window> requests{};
   const auto post = [&](std::size_t slot) {
@@ -63,18 +63,19 @@ void serve_by_irecv(const Group& /*world*/, Tally& tally) {
   for (std::size_t slot = 0; slot < window; ++slot) {
     post(slot);
   }
-  for (std::size_t slot = 0; tally.left() > 0; slot = (slot + 1) % window) {
+  for (std::size_t slot = 0; checker.left() > 0; slot = (slot + 1) % window) {
     MPI_Status status;
     MPI_Wait(&requests[slot], &status);
-    tally.add(status.MPI_SOURCE, numbers[slot]);
-    if (tally.left() >= window) {
+    checker.add(status.MPI_SOURCE, numbers[slot]);
+    if (checker.left() >= window) {
       post(slot);
     }
   }
 }
 
-/// Seconds for each match, when rank 1's messages meet `count` receives of rank 0 that are waiting,
-/// or the other way round. The last to have come is wanted first, which is the worst for a list.
+/// The seconds for each match, when rank 1's messages find `count` posted receives on rank 0, or
+/// the receives find `count` unexpected messages. The newest entry is matched first, which is the
+/// worst case for a list.
 double match_once(const Group& world, int count, bool receives_wait) {
   std::vector<int> numbers(static_cast<std::size_t>(count));
   std::vector<antiphon::Future<antiphon::Status>> receives(world.rank() == 0 ? numbers.size() : 0);
@@ -100,61 +101,64 @@ double match_once(const Group& world, int count, bool receives_wait) {
 
 }  // namespace
 
-std::vector<Figure> server_rate(const Group& world, const Method& method) {
-  struct Contender {
+std::vector<Metric> server_rate(const Group& world, const MeasureOptions& measure_options) {
+  struct Implementation {
     const char* name;
     bool is_mpi;
-    void (*serve)(const Group&, Tally&);
+    void (*serve)(const Group&, SequenceChecker&);
     std::vector<double> rates{};  // NOLINT(readability-redundant-member-init)
   };
-  std::array contenders{Contender{"recv_stream", false, serve_by_stream},
-                        Contender{"recv_any_source", false, serve_by_recv},
-                        Contender{"MPI_Irecv, 1 posted", true, serve_by_irecv<1>},
-                        Contender{"MPI_Irecv, 64 posted", true, serve_by_irecv<64>}};
-  const auto each = 1000 + static_cast<std::int64_t>(1e6 * method.duration.count());
-  for (int round = 0; round < rounds_for(method); ++round) {
-    for (Contender& contender : contenders) {
-      Tally tally(world.size(), each);
+  std::array implementations{Implementation{"recv_stream", false, serve_by_stream},
+                             Implementation{"recv_any_source", false, serve_by_recv},
+                             Implementation{"MPI_Irecv, 1 posted", true, serve_by_irecv<1>},
+                             Implementation{"MPI_Irecv, 64 posted", true, serve_by_irecv<64>}};
+  const auto each = 1000 + static_cast<std::int64_t>(1e6 * measure_options.duration.count());
+  for (int round = 0; round < rounds_for(measure_options); ++round) {
+    for (Implementation& implementation : implementations) {
+      SequenceChecker checker(world.size(), each);
       const double seconds = seconds_of([&] {
         if (world.rank() == 0) {
-          contender.serve(world, tally);
+          implementation.serve(world, checker);
         }
         for (std::int64_t number = 0; world.rank() > 0 && number < each; ++number) {
-          contender.is_mpi
+          implementation.is_mpi
               ? static_cast<void>(MPI_Send(&number, 1, MPI_INT64_T, 0, 0, MPI_COMM_WORLD))
               : world.send(number, 0).get();
         }
       });
-      contender.rates.push_back(static_cast<double>(each * (world.size() - 1)) / seconds / 1e6);
+      implementation.rates.push_back(static_cast<double>(each * (world.size() - 1)) / seconds /
+                                     1e6);
     }
   }
-  std::vector<Figure> figures(contenders.size());
-  std::ranges::transform(contenders, figures.begin(), [](const Contender& contender) {
-    return Figure{contender.name, quantile(contender.rates, 0.5), "million messages/s"};
-  });
-  figures.push_back({"recv_stream, to the faster of MPI's",
-                     figures[0].value / std::max(figures[2].value, figures[3].value), "x"});
-  return figures;
+  std::vector<Metric> metrics(implementations.size());
+  std::ranges::transform(implementations, metrics.begin(),
+                         [](const Implementation& implementation) {
+                           return Metric{implementation.name, quantile(implementation.rates, 0.5),
+                                         "million messages/s"};
+                         });
+  metrics.push_back({"recv_stream, to the faster of MPI's",
+                     metrics[0].value / std::max(metrics[2].value, metrics[3].value), "x"});
+  return metrics;
 }
 
-std::vector<Figure> match_cost(const Group& /*world*/, const Method& method) {
-  // With the default backlog, most of the messages would wait at their sender.
+std::vector<Metric> match_cost(const Group& /*world*/, const MeasureOptions& measure_options) {
+  // With the default `backlog_bytes`, most of the messages would wait at their sender.
   const auto runtime = antiphon::launch(MPI_COMM_WORLD, {.backlog_bytes = std::size_t{64} << 20U});
-  std::vector<Figure> figures;
+  std::vector<Metric> metrics;
   for (const bool receives_wait : {true, false}) {
     const char* const what = receives_wait ? "receives" : "messages";
     std::vector<double> few;
     std::vector<double> many;
-    for (int round = 0; round < rounds_for(method); ++round) {
+    for (int round = 0; round < rounds_for(measure_options); ++round) {
       few.push_back(1e6 * match_once(runtime.world(), 10'000, receives_wait));
       many.push_back(1e6 * match_once(runtime.world(), 100'000, receives_wait));
     }
-    figures.push_back({fmt::format("10,000 {} pending", what), quantile(few, 0.5), "us"});
-    figures.push_back({fmt::format("100,000 {} pending", what), quantile(many, 0.5), "us"});
-    figures.push_back(
+    metrics.push_back({fmt::format("10,000 {} pending", what), quantile(few, 0.5), "us"});
+    metrics.push_back({fmt::format("100,000 {} pending", what), quantile(many, 0.5), "us"});
+    metrics.push_back(
         {fmt::format("growth with {}", what), quantile(many, 0.5) / quantile(few, 0.5), "x"});
   }
-  return figures;
+  return metrics;
 }
 
 }  // namespace bench

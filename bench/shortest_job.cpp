@@ -13,7 +13,7 @@
 
 namespace {
 
-// Not getrusage's, which begins at that of the process that forked this one.
+// Does not use getrusage, whose peak starts at the parent process's peak.
 long peak_kibibytes() {
   std::ifstream status("/proc/self/status");
   for (std::string word; status >> word && word != "VmHWM:";) {

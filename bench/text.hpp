@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-// The cells of the tables.
+// Formats the cells of the tables.
 
 namespace bench {
 

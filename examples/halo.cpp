@@ -2,8 +2,8 @@
 //
 //     mpirun -n 4 build/release/bin/halo
 //
-// Each rank has a tile with a ring of ghost cells, and computes its interior while the ring is
-// being exchanged. Then each solves the whole problem alone, and compares.
+// Each rank has a tile with a ring of ghost cells, and computes the interior while the ring is
+// being exchanged. Then each rank solves the whole problem alone, and compares the results.
 
 #include <antiphon/antiphon.hpp>
 
@@ -41,7 +41,7 @@ struct Axis {
 struct Tile {
   double& at(int y, int x) { return cells(y, x); }
   antiphon::Buffer row(int y) { return {&at(y, 1), static_cast<std::size_t>(xs.count)}; }
-  antiphon::Buffer column(int x) {  // No MPI_Type_vector.
+  antiphon::Buffer column(int x) {  // A strided buffer replaces MPI_Type_vector.
     return antiphon::strided(&at(1, x), static_cast<std::size_t>(ys.count),
                              static_cast<std::size_t>(cells.cols()));
   }
@@ -50,7 +50,8 @@ struct Tile {
   Grid cells = Grid::Zero(ys.count + 2, xs.count + 2);
 };
 
-/// MPI_Dims_create. The top edge of the plate is held at 100 degrees, and the others at 0.
+/// Divides the grid as MPI_Dims_create would. The top edge of the plate is held at 100 degrees, and
+/// the other edges at 0.
 Tile tile_of(const Group& group) {
   auto across = static_cast<int>(std::sqrt(group.size()));
   while (group.size() % across != 0) {
@@ -75,12 +76,13 @@ antiphon::Future<std::vector<antiphon::Status>> exchange_halo(Tile& tile, const 
   return group.batch_send_recv(halo);
 }
 
-/// Updates the cells that touch the ring, or the others. Returns the largest change.
-double relax(Tile& next, Tile& now, bool rim) {
+/// Updates the cells next to the ghost cells if `boundary`, and otherwise the interior. Returns the
+/// largest change.
+double relax(Tile& next, Tile& now, bool boundary) {
   double change = 0;
   for (int y = 1; y <= now.ys.count; ++y) {
     for (int x = 1; x <= now.xs.count; ++x) {
-      if (rim == (y == 1 || y == now.ys.count || x == 1 || x == now.xs.count)) {
+      if (boundary == (y == 1 || y == now.ys.count || x == 1 || x == now.xs.count)) {
         next.at(y, x) =
             (now.at(y - 1, x) + now.at(y + 1, x) + now.at(y, x - 1) + now.at(y, x + 1)) / 4;
         change = std::max(change, std::abs(next.at(y, x) - now.at(y, x)));
@@ -97,9 +99,9 @@ std::pair<Tile, int> solve(const Group& group) {
   int steps = 0;
   for (double change = tolerance; change >= tolerance; ++steps) {
     auto halo = exchange_halo(now, group);
-    change = relax(next, now, /*rim=*/false);
+    change = relax(next, now, /*boundary=*/false);
     halo.get();
-    change = std::max(change, relax(next, now, /*rim=*/true));
+    change = std::max(change, relax(next, now, /*boundary=*/true));
     group.all_reduce(change, antiphon::ReduceOp::MAX).get();
     std::swap(now, next);
   }

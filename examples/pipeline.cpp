@@ -2,9 +2,9 @@
 //
 //     mpirun -n 4 build/release/bin/pipeline
 //
-// Each micro-batch is a coroutine on each rank, which waits for the stage before, and later for
-// the stage after. So all stages work at once, and nobody writes a schedule. Then each rank trains
-// the whole network alone, and compares.
+// Each micro-batch is a coroutine on each rank, which waits for the previous stage, and later for
+// the next stage. So all stages work at once, without an explicit schedule. Then each rank trains
+// the whole network alone, and compares the results.
 
 #include <antiphon/antiphon.hpp>
 
@@ -46,7 +46,7 @@ struct Pass {
   float loss = 0;
 };
 
-/// One micro-batch, forward and back. The network is to give back half of its input.
+/// The forward and backward pass of one micro-batch. The target output is half of the input.
 Future<Pass> pass(const Layers* stage, Group group, int index) {
   const antiphon::Tag tag{index};
   const bool is_first = group.rank() == 0;
@@ -89,7 +89,7 @@ Future<Layers> train(Group group, bool reports) {
     std::vector<Future<Pass>> passes(micro_batches);
     std::ranges::generate(passes,
                           [&, index = 0]() mutable { return pass(&stage, group, index++); });
-    // They end in any order, but are added up in one.
+    // The passes end in any order, but are summed in a fixed order.
     const std::vector<Pass> results = co_await when_all(std::move(passes));
     float loss = 0;
     for (const Pass& result : results) {
@@ -110,7 +110,7 @@ Future<Layers> train(Group group, bool reports) {
 int main() try {
   const auto runtime = antiphon::Runtime::launch();
   const Group world = runtime.world();
-  const bool reports = world.rank() + 1 == world.size();  // It has the loss.
+  const bool reports = world.rank() + 1 == world.size();  // The last stage has the loss.
   const Layers stage = train(world, reports).get();
   const Layers whole = train(world.subgroup({world.rank()}).get(), /*reports=*/false).get();
 

@@ -28,7 +28,7 @@ inline bool report_first(const Problem& problem, const std::string& program,
   return first < world.size();
 }
 
-/// A collective. Says how this rank's `settings` differ from rank 0's, if they do.
+/// A collective. Describes how this rank's `settings` differ from rank 0's, if they do.
 inline Problem compare_with_rank_0(const std::string& settings, const antiphon::Group& world) {
   std::string expected = settings;
   expected.resize(world.broadcast(settings.size(), /*root=*/0).get());

@@ -128,7 +128,8 @@ bool train(const Options& options, const Data& data, const antiphon::Runtime& ru
   std::vector<std::size_t> order = indices_of(training);
   const std::size_t batch_size = std::min(max_batch_size, order.size());
   const std::size_t steps = order.size() / batch_size;
-  // The mean over the ranks is then that over the whole batch, even if the shares are unequal.
+  // With this factor, the mean over the ranks is the mean over the whole batch, even if the shares
+  // are unequal.
   const float factor = static_cast<float>(world.size()) / static_cast<float>(batch_size);
   const std::uint64_t bytes_at_start = runtime.counters().bytes_sent;
   std::chrono::duration<double> elapsed{};

@@ -17,7 +17,7 @@ build_packages=(
   nlohmann-json3-dev openmpi-bin zlib1g-dev
 )
 
-# Installs those of the given Debian packages that are missing.
+# Installs the given Debian packages, unless they are installed already.
 install_packages() {
   if ! command -v apt-get >/dev/null; then
     echo "This is not Debian, so these are assumed to be installed: $*" >&2
@@ -41,8 +41,8 @@ install_packages() {
 python_environment=$PWD/build/python-env
 python=${ANTIPHON_PYTHON:-$python_environment/bin/python}
 
-# PyPI's torch has 4 GB of CUDA's libraries. So with micromamba it takes conda-forge's, which is for
-# the CPU, and a little older.
+# PyPI's torch comes with 4 GB of CUDA's libraries. So if micromamba is available, this installs
+# conda-forge's CPU build of torch, which is a little older.
 install_python() {
   [[ -z ${ANTIPHON_PYTHON-} && ! -e $python_environment/complete ]] || return 0
   echo "Installing torch and the tools for Python in $python_environment"
@@ -58,7 +58,7 @@ install_python() {
   touch "$python_environment/complete"
 }
 
-# Has the release build make the Python package too.
+# Configures the release build to build the Python package too.
 set_up_python() {
   install_python
   cmake --preset release --log-level=WARNING -U '_Python_*' -U 'NB_*' -U nanobind_DIR \
@@ -73,7 +73,7 @@ build() {
   cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target} "$@"
 }
 
-# mpirun, also as root and with more ranks than cores, which it would otherwise refuse.
+# Runs mpirun, with the options that it needs as root or for more ranks than cores.
 run_ranks() {
   local ranks=$1 crowded=()
   shift

@@ -1,6 +1,6 @@
 find_package(Boost REQUIRED CONFIG COMPONENTS unit_test_framework)
 
-# clang-tidy looks for it beside a unity build's generated sources.
+# clang-tidy looks for its configuration beside a unity build's generated sources.
 configure_file(.clang-tidy .clang-tidy COPYONLY)
 
 add_library(
@@ -20,20 +20,22 @@ target_compile_definitions(test_support PUBLIC ANTIPHON_SANITIZED=$<BOOL:${sanit
 target_link_libraries(test_support PUBLIC Boost::unit_test_framework fmt::fmt Threads::Threads)
 # The tests' own code gains nothing from -O3, and takes twice as long to compile with it.
 target_compile_options(test_support PUBLIC $<$<CONFIG:Release>:-O$<NOT:$<BOOL:$<TARGET_PROPERTY:UNOPTIMISED>>>>)
-# Under a sanitizer even -O1 costs a suite more than it saves. The library and the references keep it.
+# Under a sanitizer, even -O1 adds more time to a suite's compilation than it saves in its run. The
+# library and the reference implementations are still optimised.
 if(ANTIPHON_SANITIZE)
   target_compile_options(test_support INTERFACE -O0)
 endif()
 
-# For a target whose sources all include check.hpp, so that this hides no forgotten include. Parsing
-# it takes about 40% of a suite's compilation, unless a unity build shares that already.
+# Precompiles check.hpp, whose parsing takes about 40% of a suite's compilation unless a unity build
+# shares it. Use this only if all sources of the target include check.hpp, or it could hide a
+# forgotten include.
 function(precompile_check_header target)
   if(NOT CMAKE_UNITY_BUILD)
     target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/check.hpp)
   endif()
 endfunction()
 
-# It has one thread.
+# The simulator has one thread, so ThreadSanitizer would find nothing.
 if(NOT ANTIPHON_SANITIZE MATCHES thread)
   add_subdirectory(simulation)
 endif()
@@ -41,7 +43,7 @@ if(ANTIPHON_BUILD_FUZZERS OR (CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT ANTIP
   add_subdirectory(fuzz)
 endif()
 
-# The library's insides.
+# Unit tests, which may use the library's internal headers.
 set(suites channel combinators coroutines diagnostics future future_threads heap joining lost_peer
            runtime security tcp_links)
 add_executable(
@@ -58,7 +60,7 @@ add_executable(
   unit/runtime_test.cpp
   unit/security_test.cpp
   unit/tcp_test.cpp)
-# In these, ThreadSanitizer would have next to nothing to look at.
+# These suites use next to no threads.
 if(NOT ANTIPHON_SANITIZE MATCHES thread)
   list(APPEND suites backlog hook_kernels hook_names hook_states kernels launch_order launcher reduce_op
                      region schedules types)
@@ -80,7 +82,7 @@ target_compile_definitions(unit_tests PRIVATE ANTIPHON_TEST_DATA="${CMAKE_CURREN
 target_compile_options(unit_tests PRIVATE -ffp-contract=off)
 precompile_check_header(unit_tests)
 if(ANTIPHON_SANITIZE MATCHES undefined)
-  # UBSan opens a pipe to check a virtual call, and reports the call if it cannot.
+  # UBSan opens a pipe to check a virtual call, and reports the call if no descriptor is left.
   set(exceptions --run_test=!runtime/running_out_of_descriptors_is_an_error_at_whichever_step
                  --run_test=!lost_peer/a_rank_without_descriptors_fails_by_itself_and_accuses_nobody)
 endif()
@@ -91,7 +93,7 @@ endforeach()
 add_library(ranks OBJECT conformance/conformance.cpp)
 target_link_libraries(ranks PUBLIC test_support)
 
-# The public API alone: one suite, for every transport and device.
+# The conformance suite uses only the public API, and runs on every transport and device.
 add_library(
   conformance_suite OBJECT
   conformance/all_reduce_test.cpp
@@ -100,7 +102,7 @@ add_library(
   conformance/collectives_test.cpp
   conformance/custom_reduction_test.cpp
   conformance/deadlines_test.cpp
-  conformance/ending_test.cpp
+  conformance/cancel_and_shutdown_test.cpp
   conformance/exchanges_test.cpp
   conformance/extreme_values_test.cpp
   conformance/groups_test.cpp
@@ -134,7 +136,7 @@ endfunction()
 set(rank_counts 1 2 3 5 8)
 set(mailbox_rank_counts 3)
 if(ANTIPHON_SANITIZE)
-  # More take minutes there. The tests on two hosts and the simulator have them.
+  # More ranks take minutes under a sanitizer. The tests on two hosts and the simulator cover them.
   set(rank_counts 3)
   set(mailbox_rank_counts 2)
 endif()
@@ -170,27 +172,28 @@ target_link_libraries(static_runtime PRIVATE antiphon::antiphon)
 add_test(NAME programs.static_runtime COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/ranks.sh 2 $<TARGET_FILE:static_runtime>)
 set_tests_properties(programs.static_runtime PROPERTIES PASS_REGULAR_EXPRESSION "recv_stream: .*rank 1 has failed")
 
-# Real kills and freezes.
-add_executable(antiphon-ordeal ordeal/main.cpp ordeal/player.cpp support/sockets.cpp)
-target_include_directories(antiphon-ordeal PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(antiphon-ordeal PRIVATE antiphon::antiphon fmt::fmt)
-add_test(NAME ordeal COMMAND antiphon-ordeal 6 2000)
+# Kills and stops real processes.
+add_executable(antiphon-fault-injection fault_injection/main.cpp fault_injection/rank.cpp support/sockets.cpp)
+target_include_directories(antiphon-fault-injection PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(antiphon-fault-injection PRIVATE antiphon::antiphon fmt::fmt)
+add_test(NAME fault_injection COMMAND antiphon-fault-injection 6 2000)
 
 if(NOT ANTIPHON_SANITIZE)
   add_executable(hook_memory_test programs/hook_memory_test.cpp)
   target_link_libraries(hook_memory_test PRIVATE antiphon::antiphon test_support)
   add_test(NAME memory.hooks COMMAND hook_memory_test)
 
-  add_executable(confined_tests programs/confinement_test.cpp programs/out_of_memory_test.cpp)
-  target_link_libraries(confined_tests PRIVATE antiphon::antiphon test_support)
+  add_executable(resource_limit_tests programs/resource_limits_test.cpp programs/out_of_memory_test.cpp)
+  target_link_libraries(resource_limit_tests PRIVATE antiphon::antiphon test_support)
   foreach(case IN ITEMS small_dev_shm no_address_space idle_waiters a_million_operations)
-    add_test(NAME confined.${case} COMMAND confined_tests --run_test=confined/${case})
-    set_tests_properties(confined.${case} PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
+    add_test(NAME resource_limits.${case} COMMAND resource_limit_tests --run_test=resource_limits/${case})
+    set_tests_properties(resource_limits.${case} PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
   endforeach()
-  add_test(NAME confined.out_of_memory COMMAND confined_tests --run_test=out_of_memory)
+  add_test(NAME resource_limits.out_of_memory COMMAND resource_limit_tests --run_test=out_of_memory)
 endif()
 
-# Processes on two hosts, which meet by RANK, WORLD_SIZE and MASTER_ADDR.
+# Adds a test whose processes run on two hosts, and find each other by RANK, WORLD_SIZE and
+# MASTER_ADDR.
 function(add_two_hosts_test name family hosts)
   add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/two_hosts.sh ${family} ${hosts} ${ARGN})
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
@@ -215,7 +218,7 @@ if(NOT ANTIPHON_SANITIZE)
   include(Docs.cmake)
 endif()
 
-# With ThreadSanitizer it is the other kind of package: static, and without MPI or CUDA.
+# The ThreadSanitizer build covers the other kind of package: static, and without MPI or CUDA.
 if(NOT ANTIPHON_SANITIZE MATCHES address)
   add_test(
     NAME package.installed

@@ -1,17 +1,18 @@
-# The tests whose ranks are processes.
+# The tests that run under mpirun.
 
-# Open MPI refuses root, and more ranks than cores, unless told. It also keeps memory until exit.
+# By default, Open MPI refuses to run as root or with more ranks than cores. It also keeps memory
+# until exit, which looks like a leak.
 set(mpirun OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 ASAN_OPTIONS=detect_leaks=0
            OMPI_MCA_btl=self,vader ${MPIEXEC_EXECUTABLE} --oversubscribe)
 
 add_conformance_tests(mpi ANTIPHON_TRANSPORT=mpi ${mpirun} -n <n> ${conformance})
-# Under a sanitizer, the ranks that are threads and those on two hosts stand for these.
+# Under a sanitizer, the runs with threads and on two hosts cover these transports.
 if(NOT ANTIPHON_SANITIZE)
   add_conformance_tests(shm ANTIPHON_TRANSPORT=shm ${mpirun} -n <n> ${conformance})
   add_conformance_test(tcp.3 ANTIPHON_TRANSPORT=tcp ${mpirun} -n 3 ${conformance})
 endif()
 
-# Two hosts, as far as the library can tell: shared memory within each, and MPI between them.
+# Makes the library see two hosts, with shared memory within each and MPI between them.
 function(on_two_hosts result)
   set(${result} -n 2 ${CMAKE_COMMAND} -E env ANTIPHON_HOST_ID=a ${ARGN} :
                 -n 3 ${CMAKE_COMMAND} -E env ANTIPHON_HOST_ID=b ${ARGN} PARENT_SCOPE)
@@ -75,7 +76,7 @@ if(TARGET hello)
   add_test(NAME examples.service
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/service.sh $<TARGET_FILE:service_client> env ${mpirun} -n 3
                    $<TARGET_FILE:service>)
-  # With recovery, mpirun's status says nothing.
+  # With --enable-recovery, mpirun's exit status is always 0.
   add_mpirun_test(examples.parameter_server ${mpirun} --enable-recovery -n 5
                   $<TARGET_FILE:parameter_server> --servers 2 --kill 4)
   set_tests_properties(
@@ -85,7 +86,7 @@ if(TARGET hello)
 endif()
 
 if(TARGET antiphon-bench)
-  # It fails if any result is wrong. Its times are not looked at.
+  # The benchmark fails if any result is wrong. The test ignores its times.
   add_mpirun_test(bench ${mpirun} -n 3 $<TARGET_FILE:antiphon-bench> --sizes 4,100K --seconds 0
                   --json bench.json)
   add_mpirun_test(bench.scenarios ${mpirun} -n 3 $<TARGET_FILE:antiphon-bench> --seconds 0 --json

@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Runs a program as the ranks of two hosts, a and b, which are network namespaces joined by a cable.
-# They end with their processes, and touch nothing of the machine's own network.
+# Runs a program as the ranks of two hosts, a and b, which are network namespaces joined by a veth
+# pair named `cable`. The namespaces end with their processes, and leave the machine's own network
+# alone.
 #
 #   two_hosts.sh 4|6|name "a a b b" PROGRAM [ARGUMENT...]
 #
-# With `name`, the ranks meet at a host name, which on its own host means 127.0.1.1. CABLE_RATE, such
-# as 1gbit, limits what the cable carries each way.
+# With `name`, MASTER_ADDR is a host name that resolves to 127.0.1.1 on its own host. CABLE_RATE,
+# such as 1gbit, limits the link's rate in each direction.
 set -euo pipefail
 # shellcheck source=tests/support/hosts.sh
 source "$(dirname "$0")/support/hosts.sh"

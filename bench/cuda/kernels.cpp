@@ -1,4 +1,4 @@
-// The library's kernels beside a copy on the device.
+// Times the library's kernels, compared with a copy on the device.
 
 #include "bench/cuda/measure.hpp"
 #include "runtime/kernels/gpu_kernels.hpp"
@@ -15,14 +15,14 @@ using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
 class Kernels {
  public:
-  Kernels(const Station& station, std::size_t bytes)
-      : station_(station),
-        kernels_(station.gpu.kernels()),
+  Kernels(const GpuContext& context, std::size_t bytes)
+      : context_(context),
+        kernels_(context.gpu.kernels()),
         count_(std::max(bytes / sizeof(float) / width, std::size_t{1}) * width),
-        arrays_{station.allocate(this->bytes()), station.allocate(this->bytes()),
-                station.allocate(this->bytes())} {
+        arrays_{context.allocate(this->bytes()), context.allocate(this->bytes()),
+                context.allocate(this->bytes())} {
     for (const Scratch& array : arrays_) {
-      kernels_.fill(station.stream, {array.data(), this->bytes()}, 0x3C00'3C01'3C02'3C03);
+      kernels_.fill(context.stream, {array.data(), this->bytes()}, 0x3C00'3C01'3C02'3C03);
     }
     copy_speed_ = speed_of(2, [&] { kernels_.copy(floats(0), floats(1)); });
   }
@@ -35,28 +35,29 @@ class Kernels {
   }
 
  private:
-  /// Of a matrix, and a whole number of quantised blocks.
+  /// The width of the matrices. It is a whole number of quantised blocks.
   static constexpr std::size_t width = 4 * QuantisedBlock::size;
 
   [[nodiscard]] std::size_t bytes() const { return count_ * sizeof(float); }
   [[nodiscard]] Buffer array(std::size_t index, ElementType type, std::size_t count) const {
-    return station_.view(arrays_.at(index), count, type);
+    return context_.view(arrays_.at(index), count, type);
   }
   [[nodiscard]] Buffer floats(std::size_t index) const {
     return array(index, DataType::f32, count_);
   }
 
-  /// In GB/s, for a kernel whose traffic is `arrays` times `bytes`. The best of a few batches.
+  /// The speed in GB/s of a kernel that reads and writes `arrays` times `bytes`, in the best of a
+  /// few batches.
   double speed_of(double arrays, const std::function<void()>& launch) const {
-    const int launches = station_.options.seconds > 0 ? 10 : 1;
+    const int launches = context_.options.seconds > 0 ? 10 : 1;
     double best = std::numeric_limits<double>::infinity();
     for (int batch = 0; batch < (launches + 1) / 2; ++batch) {
-      station_.wait();
+      context_.wait();
       const auto start = std::chrono::steady_clock::now();
       for (int index = 0; index < launches; ++index) {
         launch();
       }
-      station_.wait();
+      context_.wait();
       best = std::min(
           best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
@@ -74,7 +75,7 @@ class Kernels {
                                 DataType::f16, DataType::bf16, DataType::f32, DataType::f64}) {
       for (const RedOpType op : {SUM, is_floating(type) ? MAX : BXOR}) {
         add(fmt::format("{} of {}", to_string(op), to_string(type)), 3, [&] {
-          kernels_.combine(station_.stream, type, op, {arrays_[0].data(), Form::element},
+          kernels_.combine(context_.stream, type, op, {arrays_[0].data(), Form::element},
                            {arrays_[1].data(), Form::element}, {arrays_[2].data(), Form::element},
                            bytes() / size_of(type), /*scale=*/1);
         });
@@ -98,11 +99,12 @@ class Kernels {
     add("quantise, with feedback", 2.25, [&] { kernels_.quantise(blocks, floats(0)); });
     add("add dequantised", 2.25, [&] { kernels_.add_dequantised(floats(1), blocks, 2); });
 
-    // These two are CUB's and cuBLAS's. Their traffic is taken for one reading of the gradient.
+    // These two kernels come from CUB and cuBLAS. Their traffic is counted as one read of the
+    // gradient.
     const std::size_t kept = count_ / 100;
-    const Scratch places = station_.allocate(kept * sizeof(std::uint32_t));
+    const Scratch places = context_.allocate(kept * sizeof(std::uint32_t));
     add("top 1 %", 1, [&] {
-      kernels_.select_greatest(station_.view(places, kept, DataType::u32),
+      kernels_.select_greatest(context_.view(places, kept, DataType::u32),
                                array(0, DataType::f32, kept), floats(1),
                                array(2, DataType::u32, count_));
     });
@@ -113,7 +115,7 @@ class Kernels {
     }
   }
 
-  const Station& station_;
+  const GpuContext& context_;
   const GpuKernels& kernels_;
   std::size_t count_;
   std::array<Scratch, 3> arrays_;
@@ -123,8 +125,8 @@ class Kernels {
 
 }  // namespace
 
-std::vector<KernelRow> measure_kernels(const Station& station, std::size_t bytes) {
-  return Kernels(station, bytes).measure();
+std::vector<KernelRow> measure_kernels(const GpuContext& context, std::size_t bytes) {
+  return Kernels(context, bytes).measure();
 }
 
 }  // namespace bench::cuda

@@ -1,6 +1,6 @@
 #include "bench/cuda/measure.hpp"
 
-#include "bench/workspace.hpp"
+#include "bench/buffers.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -24,36 +24,37 @@ nccl::Type nccl_type_of(DataType type) {
 }
 
 /// An operation at one size, with its buffers.
-class Trial {
+class Measurement {
  public:
-  /// Makes so many calls, and waits until their data is ready.
+  /// Makes `calls` calls, and waits until their data is ready.
   using Perform = std::function<void(const Call&, int calls)>;
 
-  Trial(const Station& station, const Operation& operation, std::size_t bytes)
-      : station_(station),
+  Measurement(const GpuContext& context, const Operation& operation, std::size_t bytes)
+      : context_(context),
         operation_(operation),
-        type_(types().at(station.options.type)),
-        inputs_(operation.has_input_blocks ? station.world.size() : 1),
-        outputs_(operation.has_output_blocks ? station.world.size() : 1),
+        type_(types().at(context.options.type)),
+        inputs_(operation.has_input_blocks ? context.world.size() : 1),
+        outputs_(operation.has_output_blocks ? context.world.size() : 1),
         blocks_(static_cast<std::size_t>(std::max(inputs_, outputs_))),
         count_(((bytes / size_of(type_)) + blocks_ - 1) / blocks_),
-        input_(station.allocate(this->bytes())),
-        output_(station.allocate(this->bytes())),
-        host_(station.gpu, this->bytes()),
-        call_{station.view(output_, count_ * static_cast<std::size_t>(outputs_), type_),
-              station.view(input_, count_ * static_cast<std::size_t>(inputs_), type_),
+        input_(context.allocate(this->bytes())),
+        output_(context.allocate(this->bytes())),
+        host_(context.gpu, this->bytes()),
+        call_{context.view(output_, count_ * static_cast<std::size_t>(outputs_), type_),
+              context.view(input_, count_ * static_cast<std::size_t>(inputs_), type_),
               count_,
               nccl_type_of(type_),
-              station.world.rank(),
-              station.world.size()} {}
+              context.world.rank(),
+              context.world.size()} {}
 
   [[nodiscard]] std::size_t bytes() const { return blocks_ * count_ * size_of(type_); }
 
-  /// Adds samples of the time of one call among `calls`. Returns whether the result was right.
+  /// Appends samples to `times`, each the mean over `calls` calls. Returns whether the result was
+  /// right.
   bool run_round(const Perform& perform, int calls, double seconds, std::vector<double>& times) {
     write_input();
     time(perform, calls);
-    const double once = station_.world.broadcast(time(perform, calls) * calls / 1e6, 0).get();
+    const double once = context_.world.broadcast(time(perform, calls) * calls / 1e6, 0).get();
     for (auto left = static_cast<int>(std::clamp(seconds / once, 1.0, 2000.0)); left > 0; --left) {
       times.push_back(time(perform, calls));
     }
@@ -62,7 +63,7 @@ class Trial {
 
  private:
   double time(const Perform& perform, int calls) {
-    station_.world.barrier().get();
+    context_.world.barrier().get();
     const auto start = Clock::now();
     perform(call_, calls);
     return std::chrono::duration<double, std::micro>(Clock::now() - start).count() / calls;
@@ -80,16 +81,16 @@ class Trial {
         return small_value(call_.rank, block, at);
       }).write(block_at(block), phase_);
     }
-    station_.gpu.copy(station_.stream, input_.data(), host_.bytes());
-    station_.wait();
+    context_.gpu.copy(context_.stream, input_.data(), host_.bytes());
+    context_.wait();
   }
 
   bool is_output_right() {
-    station_.gpu.copy(station_.stream, host_.bytes().data(), {output_.data(), bytes()});
-    station_.wait();
+    context_.gpu.copy(context_.stream, host_.bytes().data(), {output_.data(), bytes()});
+    context_.wait();
     bool is_right = true;
-    for (int block = 0; block < outputs_ && operation_.expected(call_, 0, 0) != Operation::anything;
-         ++block) {
+    for (int block = 0;
+         block < outputs_ && operation_.expected(call_, 0, 0) != Operation::unspecified; ++block) {
       const Pattern expected(type_,
                              [&](std::size_t at) { return operation_.expected(call_, block, at); });
       is_right = is_right && expected.matches(block_at(block), phase_);
@@ -97,7 +98,7 @@ class Trial {
     return is_right;
   }
 
-  const Station& station_;
+  const GpuContext& context_;
   const Operation& operation_;
   DataType type_;
   int inputs_;
@@ -120,44 +121,44 @@ double median_of(std::vector<double>& times, const antiphon::Group& world) {
 
 }  // namespace
 
-Row measure(const Station& station, const Operation& operation, std::size_t bytes,
+Row measure(const GpuContext& context, const Operation& operation, std::size_t bytes,
             const PlainNccl* plain) {
-  struct Contender {
-    Trial::Perform perform;
+  struct Implementation {
+    Measurement::Perform perform;
     std::vector<double> alone{};   // NOLINT(readability-redundant-member-init)
     std::vector<double> queued{};  // NOLINT(readability-redundant-member-init)
   };
-  std::vector<Contender> contenders{{[&](const Call& call, int calls) {
+  std::vector<Implementation> implementations{{[&](const Call& call, int calls) {
     std::vector<antiphon::Future<void>> futures(static_cast<std::size_t>(calls));
-    std::ranges::generate(futures, [&] { return operation.antiphon(call, station.world); });
+    std::ranges::generate(futures, [&] { return operation.antiphon(call, context.world); });
     std::ranges::for_each(futures, [](auto& future) { future.get(); });
   }}};
   if (plain != nullptr) {
-    contenders.push_back({[&](const Call& call, int calls) {
+    implementations.push_back({[&](const Call& call, int calls) {
       for (; calls > 0; --calls) {
         operation.plain(call, *plain);
       }
-      station.wait();
+      context.wait();
     }});
   }
 
-  // They take turns, so that a noisy moment does not fall on one of them alone.
-  const int rounds = station.options.seconds > 0 ? 5 : 1;
-  const double seconds = station.options.seconds / rounds / 2;
-  Trial trial(station, operation, bytes);
+  // The implementations take turns, so that a burst of noise does not affect only one of them.
+  const int rounds = context.options.seconds > 0 ? 5 : 1;
+  const double seconds = context.options.seconds / rounds / 2;
+  Measurement measurement(context, operation, bytes);
   long wrong = 0;
   for (int round = 0; round < rounds; ++round) {
-    for (auto& [perform, alone, queued] : contenders) {
-      wrong += trial.run_round(perform, 1, seconds, alone) ? 0 : 1;
-      wrong += trial.run_round(perform, calls_in_a_queue, seconds, queued) ? 0 : 1;
+    for (auto& [perform, alone, queued] : implementations) {
+      wrong += measurement.run_round(perform, 1, seconds, alone) ? 0 : 1;
+      wrong += measurement.run_round(perform, calls_in_a_queue, seconds, queued) ? 0 : 1;
     }
   }
-  const auto times_of = [&](Contender& each) {
-    return Times{median_of(each.alone, station.world), median_of(each.queued, station.world)};
+  const auto times_of = [&](Implementation& each) {
+    return Times{median_of(each.alone, context.world), median_of(each.queued, context.world)};
   };
-  return {trial.bytes(), times_of(contenders.front()),
-          plain != nullptr ? std::optional(times_of(contenders.back())) : std::nullopt,
-          station.world.all_reduce(long{wrong}).get()};
+  return {measurement.bytes(), times_of(implementations.front()),
+          plain != nullptr ? std::optional(times_of(implementations.back())) : std::nullopt,
+          context.world.all_reduce(long{wrong}).get()};
 }
 
 }  // namespace bench::cuda

@@ -10,7 +10,7 @@ namespace bench::cuda {
 /// Median times of one call, in microseconds.
 struct Times {
   double alone = 0;   ///< From the call until its data is ready.
-  double queued = 0;  ///< Of several that are issued together, as nccl-tests has it.
+  double queued = 0;  ///< The mean of calls queued together, as in nccl-tests.
 };
 
 struct Row {
@@ -20,14 +20,15 @@ struct Row {
   long wrong = 0;
 };
 
-/// One rank's GPU, and what it measures there.
-struct Station {
+/// One rank's group, GPU and stream, and the benchmark's options.
+struct GpuContext {
   antiphon::Group world;
   antiphon::Gpu& gpu;
   antiphon::Stream stream;
   const Options& options;
 
-  /// Memory that lasts as long as the result, and the work that is queued until then.
+  /// Device memory that is freed once the returned object is destroyed and the work queued until
+  /// then has finished.
   [[nodiscard]] antiphon::Scratch allocate(std::size_t bytes) const {
     return {gpu, stream, std::max<std::size_t>(bytes, 1)};
   }
@@ -43,16 +44,16 @@ struct Station {
 };
 
 /// Every rank calls it, and gets the same answer. `plain` is null if NCCL cannot join the ranks.
-Row measure(const Station& station, const Operation& operation, std::size_t bytes,
+Row measure(const GpuContext& context, const Operation& operation, std::size_t bytes,
             const PlainNccl* plain);
 
 struct KernelRow {
   std::string name;
-  double gigabytes_per_second;  ///< Of what it must read and write.
+  double gigabytes_per_second;  ///< Counts the bytes read and written.
   double share_of_copy;
 };
 
-/// Each of the library's kernels, on `bytes` of f32 or of a reduction's type.
-std::vector<KernelRow> measure_kernels(const Station& station, std::size_t bytes);
+/// Times each of the library's kernels, on `bytes` of f32 or of a reduction's type.
+std::vector<KernelRow> measure_kernels(const GpuContext& context, std::size_t bytes);
 
 }  // namespace bench::cuda

@@ -1,6 +1,6 @@
 #include "bench/cuda/operations.hpp"
 
-#include "bench/workspace.hpp"
+#include "bench/buffers.hpp"
 
 #include <array>
 
@@ -47,7 +47,7 @@ std::span<const Operation> operations() {
        }},
       {"reduce", false, false,
        [](const Call& call, int, std::size_t at) {
-         return call.rank == 0 ? sum_of_all(call, 0, at) : Operation::anything;
+         return call.rank == 0 ? sum_of_all(call, 0, at) : Operation::unspecified;
        },
        [](const Call& call, const Group& world) {
          return world.reduce(call.output, call.input, 0);
@@ -67,7 +67,7 @@ std::span<const Operation> operations() {
        }},
       {"broadcast", false, false,
        [](const Call& call, int, std::size_t at) {
-         return call.rank == 0 ? Operation::anything : small_value(0, 0, at);
+         return call.rank == 0 ? Operation::unspecified : small_value(0, 0, at);
        },
        [](const Call& call, const Group& world) {
          return world.broadcast(call.rank == 0 ? call.input : call.output, 0);
@@ -100,7 +100,7 @@ std::span<const Operation> operations() {
            }
          });
        }},
-      // Round a ring. NCCL is told the source, since it has to be.
+      // Each rank sends to the next. NCCL has no any-source receive, so it is given the source.
       {"recv_any_source", false, false,
        [](const Call& call, int, std::size_t at) { return small_value(call.previous(), 0, at); },
        [](const Call& call, const Group& world) -> Future<void> {

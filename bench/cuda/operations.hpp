@@ -7,11 +7,11 @@
 
 namespace bench::cuda {
 
-/// This rank's part in one call. Nothing is in place, so a call can be repeated at once.
+/// This rank's arguments for one call. No call is in place, so a call can be repeated at once.
 struct Call {
   antiphon::Buffer output;
   antiphon::Buffer input;
-  std::size_t count;  ///< Of one block.
+  std::size_t count;  ///< Elements in one block.
   nccl::Type type;
   int rank;
   int size;
@@ -22,8 +22,8 @@ struct Call {
 
 /// An operation as Antiphon and as plain NCCL perform it.
 struct Operation {
-  /// What an output holds that has no meaning.
-  static constexpr int anything = -1;
+  /// The expected value of an output whose contents are unspecified.
+  static constexpr int unspecified = -1;
 
   std::string_view name;
   bool has_output_blocks;
@@ -33,7 +33,7 @@ struct Operation {
   void (*plain)(const Call&, const PlainNccl&);
 };
 
-/// What `rank` brings. It is so small that no type rounds a sum.
+/// The input of `rank`. The values are so small that every type sums them exactly.
 int small_value(int rank, int block, std::size_t position);
 
 std::span<const Operation> operations();

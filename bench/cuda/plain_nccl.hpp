@@ -12,7 +12,8 @@ namespace nccl = antiphon::nccl;
 /// A blocking communicator, and calls of NCCL as a program without Antiphon would make them.
 class PlainNccl {
  public:
-  /// A collective on `world`. `gpu` is the thread's current device while this lives.
+  /// The constructor is a collective on `world`. `gpu` is the thread's current device for the
+  /// lifetime of this object.
   PlainNccl(const antiphon::Group& world, antiphon::Gpu& gpu);
   PlainNccl(const PlainNccl&) = delete;
   PlainNccl& operator=(const PlainNccl&) = delete;
@@ -49,7 +50,7 @@ class PlainNccl {
     void* address;
   };
 
-  /// In the NCCL that Antiphon uses.
+  /// Looks a function up in the NCCL library that Antiphon uses.
   static Symbol find(const char* name);
   static void check(nccl::Result result);
 

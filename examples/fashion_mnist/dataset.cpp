@@ -17,7 +17,7 @@ namespace {
   throw std::runtime_error(fmt::format("{}: {}", path.string(), problem));
 }
 
-/// The file as it is published, or as `gunzip` leaves it.
+/// Finds the file `name`, either gzipped as it is published, or unpacked.
 std::filesystem::path find_file(const std::filesystem::path& directory, const std::string& name) {
   for (const std::filesystem::path& path : {directory / (name + ".gz"), directory / name}) {
     if (std::filesystem::is_regular_file(path)) {
@@ -29,7 +29,7 @@ std::filesystem::path find_file(const std::filesystem::path& directory, const st
                                 name));
 }
 
-/// zlib reads a file that is not compressed as it is.
+/// zlib also reads files that are not compressed.
 std::vector<std::uint8_t> read_bytes(const std::filesystem::path& path) {
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
   if (!file) {

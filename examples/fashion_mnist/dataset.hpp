@@ -16,7 +16,7 @@ inline constexpr int pixels = side * side;
 inline constexpr int classes = 10;
 
 struct Batch {
-  Eigen::MatrixXf images;  ///< One in each column, scaled to about zero mean and unit variance.
+  Eigen::MatrixXf images;  ///< One image in each column, with about zero mean and unit variance.
   std::vector<int> labels;
 };
 

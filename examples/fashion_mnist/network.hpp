@@ -33,10 +33,10 @@ class Network {
   [[nodiscard]] std::span<float> parameters() noexcept { return parameters_; }
 
   /// Writes the gradient of `factor` times the batch's summed cross-entropy, and returns that sum.
-  /// `on_gradient` hears of each tensor as soon as it is complete.
+  /// Calls `on_gradient` for each tensor as soon as its gradient is complete.
   float backward(const Batch& batch, float factor, const Tensors& gradient,
                  const std::function<void(std::size_t)>& on_gradient) const;
-  /// How many of the batch it classifies rightly.
+  /// The number of images in the batch that are classified correctly.
   [[nodiscard]] int count_correct(const Batch& batch) const;
   /// One step of gradient descent with Nesterov's momentum.
   void descend(const Tensors& gradient, float learning_rate);

@@ -36,7 +36,7 @@ struct Options {
   int victim = -1;
 };
 
-/// A worker's. A server has none.
+/// A worker's data sets. They stay empty on a server.
 struct Data {
   fashion_mnist::Dataset training;
   fashion_mnist::Dataset test;
@@ -49,7 +49,8 @@ std::span<float> shard_of(std::span<float> all, int server, int servers) {
   return all.first(edge(server + 1)).subspan(edge(server));
 }
 
-/// Fetches weights that have at least `steps` pushes of every living worker, and gives the fewest.
+/// Fetches weights that include at least `steps` pushes of every living worker. Returns the lowest
+/// number of pushes that they include.
 Future<int> pull(Network& network, int steps, const Group& world, int servers) {
   std::vector<Future<int>> shards;
   for (int server = 0; server < servers; ++server) {
@@ -81,7 +82,7 @@ double accuracy_of(const Network& network, const fashion_mnist::Dataset& test) {
   return 100.0 * network.count_correct(test.batch(all)) / static_cast<double>(test.size());
 }
 
-/// Returns by how many steps this worker was ever ahead of the weights that it used.
+/// Returns the largest number of steps by which this worker was ahead of the weights that it used.
 int train(Network& network, const fashion_mnist::Dataset& training, const Group& world,
           const Options& options) {
   std::mt19937 random(static_cast<unsigned>(world.rank()));

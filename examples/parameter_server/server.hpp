@@ -12,12 +12,13 @@
 
 namespace parameter_server {
 
-/// A push is a change to add to the weights. A pull is a number of steps, and is answered, once
-/// every living worker has pushed so often, by the slowest one's count and the weights.
+/// A push carries a change to add to the weights. A pull carries a number of steps. Once every
+/// living worker has pushed that many times, the server replies with the slowest worker's count and
+/// the weights.
 inline constexpr antiphon::Tag push_tag{1};
 inline constexpr antiphon::Tag pull_tag{2};
 
-/// Serves one shard of the weights. It is all continuations, and never waits.
+/// Serves one shard of the weights. It consists of continuations, and never blocks.
 class Server {
  public:
   Server(const antiphon::Group& world, const std::vector<int>& workers,
@@ -31,7 +32,8 @@ class Server {
   /// Completes when all workers have gone.
   antiphon::Future<void> serve() {
     scope_.spawn(forget_lost_workers());
-    // Each worker has at most one pull waiting, which leaves a place for the others' pushes.
+    // Each worker has at most one pull waiting, so a handler is always free for the other workers'
+    // pushes.
     return world_.recv_stream(workers_, antiphon::any_tag)
         .for_each([this](const antiphon::Message& request) { return answer(request); },
                   {.max_in_flight = workers_.size() + 1})
@@ -94,8 +96,8 @@ class Server {
   std::vector<int> workers_;
   std::mutex mutex_;  ///< Continuations may run at the same time.
   std::vector<float> weights_;
-  std::map<int, int> pushes_;                          ///< By living worker.
-  std::multimap<int, antiphon::Promise<void>> pulls_;  ///< By the count that they wait for.
+  std::map<int, int> pushes_;                          ///< The count of each living worker.
+  std::multimap<int, antiphon::Promise<void>> pulls_;  ///< Keyed by the awaited count.
   antiphon::Scope scope_;
 };
 

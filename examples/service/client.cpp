@@ -1,5 +1,5 @@
-// Sends the service 100 requests at once, of which one stalls and one is cancelled, and stops it
-// while the slowest are still in hand. It knows nothing of Antiphon.
+// Sends the service 100 requests at once, of which one stalls and one is cancelled, and stops the
+// service while the slowest are still running. The client does not use Antiphon.
 //
 //     build/release/bin/service_client PORT
 
@@ -27,8 +27,8 @@ constexpr int cancelled = 42;
 int limit_of(int request) { return 1000 + (200 * request); }
 
 std::string line_for(int request) {
-  // The two that must fail would succeed if that took until their delay is over.
-  // The delays make the last rank take the requests in another order than the others.
+  // The stalled and the cancelled request would succeed if the service waited out their delays. The
+  // delays also make the last rank run the requests in a different order from the other ranks.
   const std::string times = request == stalled     ? " 500 3000"
                             : request == cancelled ? " 60000 3000"
                                                    : " 60000 " + std::to_string(request * 37 % 200);

@@ -4,8 +4,8 @@
 //     build/release/bin/service_client 7000
 //
 // A client sends one line, "LIMIT DEADLINE_MS DELAY_MS", and gets "ok COUNT" or "error WHY". One
-// rank dawdles for the delay. A further line, or hanging up, cancels the request. The line "stop"
-// ends the service, once the requests in hand have been answered.
+// rank waits for the delay first. A further line, or disconnecting, cancels the request. The line
+// "stop" ends the service, once the running requests have been answered.
 
 #include <antiphon/asio.hpp>
 
@@ -40,7 +40,7 @@ struct Job {
   int delay_ms = 0;
 };
 
-/// Takes this rank's share of the numbers below `limit`.
+/// Counts the primes in this rank's share of the numbers below `limit`.
 int count_primes(int limit, const Group& world) {
   int count = 0;
   for (int number = 2 + world.rank(); number < limit; number += world.size()) {
@@ -53,7 +53,7 @@ int count_primes(int limit, const Group& world) {
   return count;
 }
 
-/// Every rank runs this for every job, in whatever order. A failure stays within its key.
+/// Every rank runs this for every job, in any order. A failure affects only the job's key.
 awaitable<std::string> compute(Group world, Job job) try {
   if (world.rank() == world.size() - 1) {
     asio::steady_timer timer(co_await asio::this_coro::executor, milliseconds(job.delay_ms));
@@ -67,7 +67,7 @@ awaitable<std::string> compute(Group world, Job job) try {
   co_return std::string("error ") + error.what();
 }
 
-/// Gives an empty line if the client has hung up.
+/// Returns an empty line if the client has disconnected.
 awaitable<std::string> read_line(tcp::socket* socket, std::string* unread) try {
   const std::size_t length = co_await asio::async_read_until(
       *socket, asio::dynamic_buffer(*unread, max_line), '\n', use_awaitable);
@@ -78,7 +78,7 @@ awaitable<std::string> read_line(tcp::socket* socket, std::string* unread) try {
   co_return "";
 }
 
-/// Gives the job to all ranks, and cancels it on all if the client says anything more.
+/// Sends the job to all ranks, and cancels it on all ranks if the client sends anything more.
 awaitable<std::string> run(Group world, Job job, tcp::socket* socket, std::string* unread) {
   for (int rank = 1; rank < world.size(); ++rank) {
     co_await async_get(world.send(job, rank));
@@ -94,8 +94,10 @@ bool parse(const std::string& line, Job& job) {
 
 awaitable<void> answer(Group world, std::uint64_t id, tcp::socket socket, tcp::acceptor* acceptor) {
   std::string unread;
-  asio::steady_timer patience(socket.get_executor(), max_silence);  // Or it could hold up a stop.
-  const auto said = co_await (read_line(&socket, &unread) || patience.async_wait(use_awaitable));
+  asio::steady_timer silence_timer(socket.get_executor(),
+                                   max_silence);  // A silent client must not delay a stop.
+  const auto said =
+      co_await (read_line(&socket, &unread) || silence_timer.async_wait(use_awaitable));
   const std::string line = said.index() == 0 ? std::get<0>(said) : "";
 
   std::string reply = "error expected LIMIT DEADLINE_MS DELAY_MS";
@@ -109,7 +111,7 @@ awaitable<void> answer(Group world, std::uint64_t id, tcp::socket socket, tcp::a
   co_await asio::async_write(socket, asio::buffer(reply), use_awaitable);
 }
 
-/// Rank 0 takes requests.
+/// Rank 0 accepts the clients' requests.
 awaitable<void> listen(Group world, tcp::acceptor* acceptor) {
   std::cout << "listening on port " << acceptor->local_endpoint().port() << '\n' << std::flush;
   for (std::uint64_t id = 0; acceptor->is_open(); ++id) {
@@ -123,8 +125,8 @@ awaitable<void> listen(Group world, tcp::acceptor* acceptor) {
   }
 }
 
-/// The others take jobs, until rank 0 has shut down.
-awaitable<void> assist(Group world, asio::io_context* io) {
+/// The other ranks run jobs, until rank 0 has shut down.
+awaitable<void> run_jobs(Group world, asio::io_context* io) {
   const antiphon::MessageStream jobs = world.recv_stream(0);
   while (const auto message = co_await async_get(jobs.next())) {
     co_spawn(*io, compute(world, message->value<Job>()), asio::detached);
@@ -142,7 +144,7 @@ int main(int argc, char** argv) try {
     const auto port = static_cast<std::uint16_t>(argc > 1 ? std::stoi(argv[1]) : 0);
     acceptor = tcp::acceptor(io, {asio::ip::address_v4::loopback(), port});
   }
-  auto served = co_spawn(io, world.rank() == 0 ? listen(world, &acceptor) : assist(world, &io),
+  auto served = co_spawn(io, world.rank() == 0 ? listen(world, &acceptor) : run_jobs(world, &io),
                          asio::use_future);
   io.run();  // Pending futures count as work, so this returns when all is done.
   served.get();

@@ -32,7 +32,7 @@ void check_reduction(const Group& world, Reduction reduction, std::span<std::byt
   CHECK(input.data() == output.data() || std::ranges::equal(input, own));
 }
 
-/// One for each way in which the executor treats partial results.
+/// One reduction for each way in which the executor treats partial results.
 constexpr std::array<Reduction, 5> representative{{{DataType::f32, RedOpType::SUM},
                                                    {DataType::f64, RedOpType::PREMUL_SUM},
                                                    {DataType::bf16, RedOpType::AVG},
@@ -89,16 +89,16 @@ ON_EVERY_RANK(takes_any_count_at_any_alignment) {
 
 ON_EVERY_RANK(gives_the_same_bits_however_the_data_is_split_between_calls) {
   std::mt19937 random(static_cast<unsigned>(rank));
-  std::vector<float> singly(100 * std::size_t{700});
-  std::ranges::generate(singly, [&] { return std::normal_distribution<float>()(random); });
-  std::vector<float> in_pairs = singly;
-  for (std::size_t first = 0; first < singly.size(); first += 700) {
-    world.all_reduce(std::span(singly).subspan(first, 700)).get();
+  std::vector<float> one_by_one(100 * std::size_t{700});
+  std::ranges::generate(one_by_one, [&] { return std::normal_distribution<float>()(random); });
+  std::vector<float> in_pairs = one_by_one;
+  for (std::size_t first = 0; first < one_by_one.size(); first += 700) {
+    world.all_reduce(std::span(one_by_one).subspan(first, 700)).get();
   }
-  for (std::size_t first = 0; first < singly.size(); first += 1400) {
+  for (std::size_t first = 0; first < one_by_one.size(); first += 1400) {
     world.all_reduce(std::span(in_pairs).subspan(first, 1400)).get();
   }
-  CHECK_EQ(singly, in_pairs);
+  CHECK_EQ(one_by_one, in_pairs);
 }
 
 ON_EVERY_RANK(ignores_the_callers_rounding_mode, .ranks = 2) {
@@ -161,7 +161,7 @@ ON_EVERY_RANK(reads_a_buffer_factor_when_the_operation_starts) {
   CHECK_EQ(data, std::vector<float>{square, 10 * square});
 }
 
-ON_EVERY_RANK(hands_back_a_buffer_that_it_owned) {
+ON_EVERY_RANK(returns_a_buffer_that_was_moved_in) {
   std::vector<int> data(large, 1);
   const int* const address = data.data();
   const std::vector<int> result = world.all_reduce(std::move(data)).get();

@@ -55,7 +55,7 @@ ON_EVERY_RANK(a_collective_refused_on_one_rank_takes_its_turn_and_fails_on_all, 
   }
 }
 
-ON_EVERY_RANK(so_does_one_that_the_program_refuses, .ranks = 2) {
+ON_EVERY_RANK(a_collective_that_the_program_refuses_fails_on_all_ranks, .ranks = 2) {
   const Error error(ErrorCode::unsupported, "all_reduce", "it is read-only");
   CHECK_FAILS(
       rank == last ? world.refuse(error) : world.all_reduce(std::vector<int>(large)).then([] {}),
@@ -110,7 +110,7 @@ ON_EVERY_RANK(a_message_that_does_not_fit_shows_both_shapes_and_the_next_one_mat
   fitting.get();
 }
 
-ON_EVERY_RANK(ranks_that_differ_in_count_all_hear_who_called_what, .ranks = 2) {
+ON_EVERY_RANK(a_count_mismatch_shows_each_ranks_call_on_all_ranks, .ranks = 2) {
   const auto named =
       CHECK_FAILS(world.all_reduce(std::vector<float>(rank == 0 ? 256'000 : 512'000, 1)), mismatch,
                   "rank 0 called all_reduce(f32[256000], SUM)", "all_reduce(f32[512000], SUM)");

@@ -8,8 +8,8 @@
 namespace test {
 namespace {
 
-/// What `from` has for `to`, which is nothing for some.
-std::vector<int> parcel(int from, int to, std::size_t unit) {
+/// The block that rank `from` sends to rank `to`. Some blocks are empty.
+std::vector<int> block_for(int from, int to, std::size_t unit) {
   return numbers(static_cast<std::size_t>((from + (2 * to)) % 3) * unit, (10 * from) + to);
 }
 
@@ -83,16 +83,16 @@ ON_EVERY_RANK(only_the_root_need_know_the_counts) {
     std::vector<int> expected;
     std::vector<std::size_t> counts;
     for (int other = 0; rank == last && other < size; ++other) {
-      std::ranges::copy(parcel(other, 1, unit), std::back_inserter(expected));
-      counts.push_back(parcel(other, 1, unit).size());
+      std::ranges::copy(block_for(other, 1, unit), std::back_inserter(expected));
+      counts.push_back(block_for(other, 1, unit).size());
     }
     std::vector<int> all(expected.size());
-    std::vector<int> own = parcel(rank, 1, unit);
+    std::vector<int> own = block_for(rank, 1, unit);
     world.gather({all, counts}, own, last).get();
     CHECK_EQ(all, expected);
     std::ranges::fill(own, 0);
     world.scatter(own, {all, counts}, last).get();
-    CHECK_EQ(own, parcel(rank, 1, unit));
+    CHECK_EQ(own, block_for(rank, 1, unit));
   }
 }
 
@@ -102,8 +102,8 @@ ON_EVERY_RANK(all_to_all_takes_a_list_of_vectors) {
     std::vector<std::vector<int>> received;
     std::vector<std::vector<int>> expected;
     for (int other = 0; other < size; ++other) {
-      sent.push_back(parcel(rank, other, unit));
-      received.emplace_back(expected.emplace_back(parcel(other, rank, unit)).size());
+      sent.push_back(block_for(rank, other, unit));
+      received.emplace_back(expected.emplace_back(block_for(other, rank, unit)).size());
     }
     world.all_to_all(received, sent).get();
     CHECK(received == expected);

@@ -37,7 +37,7 @@ ON_EVERY_RANK(broadcast_takes_structs_and_bytes) {
   CHECK_EQ(world.broadcast(std::string(rank == 0 ? "antiphon" : "........"), 0).get(), "antiphon");
 }
 
-ON_EVERY_RANK(a_barrier_holds_everybody_until_the_last_has_come, .ranks = 2) {
+ON_EVERY_RANK(a_barrier_completes_only_after_the_last_rank_calls_it, .ranks = 2) {
   if (rank == last) {
     for (int other = 0; other < last; ++other) {
       world.recv(int{}, any_source).get();

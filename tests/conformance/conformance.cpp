@@ -19,13 +19,13 @@ int rank_count() { return processes().value_or(number_in("ANTIPHON_TEST_RANKS").
 
 }  // namespace
 
-bool Needs::operator()(boost::unit_test::test_unit_id /*test*/) const {
+bool Requirements::operator()(boost::unit_test::test_unit_id /*test*/) const {
   return rank_count() >= ranks;
 }
 
-void run_ranks(const Needs& needs, void (*body)(const Rank&)) {
+void run_ranks(const Requirements& requirements, void (*body)(const Rank&)) {
   const RuntimeOptions options{
-      .timeout = 120s, .shutdown_timeout = 120s, .backlog_bytes = needs.backlog_bytes};
+      .timeout = 120s, .shutdown_timeout = 120s, .backlog_bytes = requirements.backlog_bytes};
   if (processes()) {
     Runtime runtime = Runtime::launch(options);
     body({runtime});

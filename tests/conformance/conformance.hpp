@@ -7,24 +7,26 @@
 #include <cstddef>
 
 /// A test that every rank runs, in a fresh runtime: under a launcher as that job's processes, and
-/// otherwise as ANTIPHON_TEST_RANKS threads. The further arguments initialise a `test::Needs`.
-#define ON_EVERY_RANK(name, ...)                                                              \
-  namespace name##_test {                                                                     \
-    struct Body : ::test::Rank {                                                              \
-      void run() const;                                                                       \
-    };                                                                                        \
-  }                                                                                           \
-  BOOST_AUTO_TEST_CASE(name, *::boost::unit_test::precondition(::test::Needs{__VA_ARGS__})) { \
-    ::test::run_ranks(::test::Needs{__VA_ARGS__},                                             \
-                      [](const ::test::Rank& rank) { name##_test::Body{rank}.run(); });       \
-  }                                                                                           \
+/// otherwise as ANTIPHON_TEST_RANKS threads. The further arguments initialise a
+/// `test::Requirements`.
+#define ON_EVERY_RANK(name, ...)                                                               \
+  namespace name##_test {                                                                      \
+    struct Body : ::test::Rank {                                                               \
+      void run() const;                                                                        \
+    };                                                                                         \
+  }                                                                                            \
+  BOOST_AUTO_TEST_CASE(name,                                                                   \
+                       *::boost::unit_test::precondition(::test::Requirements{__VA_ARGS__})) { \
+    ::test::run_ranks(::test::Requirements{__VA_ARGS__},                                       \
+                      [](const ::test::Rank& rank) { name##_test::Body{rank}.run(); });        \
+  }                                                                                            \
   void name##_test::Body::run() const
 
 namespace test {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
-/// Counts of `int`s that take, by default, the path of small operations and that of large ones.
+/// Counts of `int`s below and above the default `inline_bytes`.
 inline constexpr std::size_t small = 5;
 inline constexpr std::size_t large = 70'001;
 
@@ -32,19 +34,19 @@ inline Buffer on_missing_gpu(const Buffer& data) {
   return {data.data(), data.count(), data.type(), {DeviceType::cuda, 99}};
 }
 
-/// What an operation on such a buffer fails with.
+/// The error of an operation on a buffer from `on_missing_gpu`.
 inline ErrorCode missing_gpu_code() {
   return cuda_device_count() > 0 ? ErrorCode::invalid_argument : ErrorCode::unsupported;
 }
 
-struct Needs {
-  int ranks = 1;                               ///< At least so many, or the test is skipped.
+struct Requirements {
+  int ranks = 1;                               ///< With fewer ranks, the test is skipped.
   std::optional<std::size_t> backlog_bytes{};  // NOLINT(readability-redundant-member-init)
 
   bool operator()(boost::unit_test::test_unit_id /*test*/) const;
 };
 
-/// What the body of a test has at hand.
+/// The variables and helpers that the body of a test can use.
 struct Rank {
   Runtime& runtime;
   Group world = runtime.world();
@@ -58,12 +60,13 @@ struct Rank {
   void meet() const { world.keyed(0xBA221E2).barrier().get(); }
 
   /// Starts a collective, `call(options)`, that times out at rank 0 alone. A timeout names every
-  /// rank that is late, so rank 0 starts last. A rank that is to stay away calls `meet` instead.
+  /// rank that is late, so rank 0 starts last. A rank that skips the collective calls `synchronize`
+  /// instead.
   template <class Call>
-  auto with_timeout_at_rank_0(Timeout patience, Call call) const {
+  auto with_timeout_at_rank_0(Timeout timeout, Call call) const {
     if (rank == 0) {
       meet();
-      return call(CallOptions{.timeout = patience});
+      return call(CallOptions{.timeout = timeout});
     }
     auto future = call(CallOptions{.timeout = no_timeout});
     meet();
@@ -85,6 +88,6 @@ struct Rank {
   }
 };
 
-void run_ranks(const Needs& needs, void (*body)(const Rank&));
+void run_ranks(const Requirements& requirements, void (*body)(const Rank&));
 
 }  // namespace test

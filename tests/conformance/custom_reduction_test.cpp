@@ -15,8 +15,8 @@ struct alignas(64) Peak {
   friend bool operator==(const Peak&, const Peak&) = default;
 };
 
-/// A sum that blocks until it is let through.
-struct Gate {
+/// A sum whose function blocks until `opened` is set.
+struct BlockingSum {
   std::promise<void> entered;
   std::promise<void> opened;
   std::once_flag once;
@@ -45,25 +45,25 @@ ON_EVERY_RANK(work_on_structs_with_the_lower_ranks_on_the_left) {
 }
 
 ON_EVERY_RANK(may_block_while_traffic_goes_on, .ranks = 2) {
-  Gate gate;
-  auto sum = world.all_reduce(std::vector(64, 1), gate.sum());
+  BlockingSum blocking_sum;
+  auto sum = world.all_reduce(std::vector(64, 1), blocking_sum.sum());
   if (rank == 0) {
-    gate.entered.get_future().wait();
+    blocking_sum.entered.get_future().wait();
   }
   CHECK_EQ(world.keyed(1).all_reduce(std::vector(large, 1)).get(), std::vector(large, size));
-  gate.opened.set_value();
+  blocking_sum.opened.set_value();
   CHECK_EQ(sum.get(), std::vector(64, size));
 }
 
 ON_EVERY_RANK(have_returned_before_a_cancelled_operation_completes, .ranks = 2) {
-  Gate gate;
-  auto sum = world.all_reduce(std::vector(64, 1), gate.sum());
+  BlockingSum blocking_sum;
+  auto sum = world.all_reduce(std::vector(64, 1), blocking_sum.sum());
   if (rank == 0) {
-    gate.entered.get_future().wait();
+    blocking_sum.entered.get_future().wait();
     sum.cancel();
     CHECK(!sum.wait_for(5ms));
   }
-  gate.opened.set_value();
+  blocking_sum.opened.set_value();
   sum.wait();
   if (rank == 0) {
     CHECK_FAILS(sum, cancelled);

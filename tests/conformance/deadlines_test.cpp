@@ -6,7 +6,7 @@ namespace {
 BOOST_AUTO_TEST_SUITE(passed_deadlines)
 
 ON_EVERY_RANK(a_send_fails_and_sends_nothing) {
-  // The first send to a rank takes another path than the later ones.
+  // The first send to a rank takes a different path from later sends.
   auto first = world.send(1, next, Tag{1});
   const TimePoint past = TimePoint::clock::now() - 1ms;
   for (const std::size_t count : {small, large}) {

@@ -10,13 +10,14 @@
 namespace test {
 namespace {
 
-/// Checks that every collective that averages gives `value`, if every rank brings `value`.
+/// Checks that every collective that averages gives `value`, if every rank's input is `value`.
 template <class T>
 void check_average_of_equal(const Group& world, T value) {
   const auto is_right = [&](const std::vector<T>& data) {
     return std::ranges::all_of(data, [&](const T& each) { return each == value; });
   };
-  // The middle count is the largest that one-byte elements could send with the first frames.
+  // The middle count is the largest at which one-byte elements could still travel inline with the
+  // signature check.
   for (const std::size_t count : {small, std::size_t{65'536}, large}) {
     const std::vector<T> input(count, value);
     CHECK(is_right(world.all_reduce(std::vector(input), ReduceOp::AVG).get()));

@@ -50,7 +50,7 @@ ON_EVERY_RANK(a_subgroup_needs_only_its_members, .ranks = 3) {
     auto second = world.subgroup({2, 0});
     const std::vector pairs{first.get(), second.get()};
     CHECK_EQ(members_of(pairs[0], world), std::vector{2, 0});
-    // They are two groups, so each rank can use them in an order of its own.
+    // These are two groups, so each rank can use them in a different order.
     const std::size_t own = rank == 0 ? 0 : 1;
     auto sum = pairs[own].all_reduce(std::size_t{own});
     CHECK_EQ(pairs[1 - own].all_reduce(1 - own).get(), 2 * (1 - own));
@@ -77,7 +77,7 @@ ON_EVERY_RANK(messages_stay_in_their_group_and_use_its_ranks) {
 
 ON_EVERY_RANK(a_failure_stays_in_its_group_and_names_its_ranks, .ranks = 2) {
   const Group reversed = world.split(0, -rank).get();
-  const Group twin = reversed.duplicate().get();
+  const Group duplicate = reversed.duplicate().get();
   if (rank == 0) {
     auto barrier = reversed.barrier();
     barrier.cancel();
@@ -85,7 +85,7 @@ ON_EVERY_RANK(a_failure_stays_in_its_group_and_names_its_ranks, .ranks = 2) {
   }
   meet();
   CHECK_EQ(CHECK_FAILS(reversed.barrier(), cancelled, "barrier #2"), std::vector{last});
-  CHECK_EQ(twin.all_reduce(1).get(), size);
+  CHECK_EQ(duplicate.all_reduce(1).get(), size);
   CHECK_EQ(world.all_reduce(1).get(), size);
 }
 

@@ -138,7 +138,7 @@ ON_EVERY_RANK(senders_take_turns_at_an_any_source_receive) {
   }
   sends.spawn(world.send(0, 0, Tag{2}));
   for (int source = 0; rank == 0 && source < size; ++source) {
-    world.recv(0, source, Tag{2}).get();  // Behind that sender's others, which are thus here.
+    world.recv(0, source, Tag{2}).get();  // The sender's earlier messages have then arrived too.
   }
   for (int turn = 0; rank == 0 && turn < 20 * size; ++turn) {
     CHECK_EQ(world.recv_any_source(-1, Tag{1}).get().data, turn / size);
@@ -235,7 +235,8 @@ ON_EVERY_RANK(a_flood_slows_its_sender_and_keeps_its_order, .backlog_bytes = 16'
   CHECK_EQ(received, values);
 }
 
-ON_EVERY_RANK(a_wanted_message_gets_past_a_full_backlog, .backlog_bytes = 4096) {
+ON_EVERY_RANK(a_message_with_a_posted_receive_passes_a_full_unexpected_queue,
+              .backlog_bytes = 4096) {
   Scope sends;
   for (int index = 0; index < 100; ++index) {
     sends.spawn(world.send(int{index}, next, Tag{1}));

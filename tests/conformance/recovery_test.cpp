@@ -20,7 +20,7 @@ ON_EVERY_RANK(cancel_every_operation_that_was_given_one) {
   meet();
 }
 
-ON_EVERY_RANK(that_has_stopped_already_lets_nothing_begin) {
+ON_EVERY_RANK(that_are_already_stopped_start_no_operation) {
   const std::stop_source source;
   source.request_stop();
   const CallOptions options{.stop_token = source.get_token()};
@@ -83,7 +83,7 @@ ON_EVERY_RANK(a_group_fails_all_of_it_on_every_member_and_nothing_else) {
   CHECK_EQ(group.shrink().get().all_reduce(1).get(), size);
 }
 
-ON_EVERY_RANK(a_key_spares_its_group) {
+ON_EVERY_RANK(a_key_leaves_its_group_usable) {
   auto received = world.keyed(1).recv(0, any_source);
   if (rank == 0) {
     world.keyed(1).abort();
@@ -102,7 +102,7 @@ ON_EVERY_RANK(repairs_a_group_after_a_mismatch_as_often_as_asked, .ranks = 2) {
   auto first = world.shrink();
   auto second = world.shrink();
   const std::array groups{first.get(), second.get()};
-  // They are different groups: each has an order of its own.
+  // These are different groups, so each has its own order of collectives.
   auto early = groups.at(rank % 2 == 0 ? 0 : 1).all_reduce(rank % 2 == 0 ? 1 : 10);
   auto late = groups.at(rank % 2 == 0 ? 1 : 0).all_reduce(rank % 2 == 0 ? 10 : 1);
   CHECK_EQ(early.get(), (rank % 2 == 0 ? 1 : 10) * size);

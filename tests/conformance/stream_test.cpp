@@ -8,7 +8,7 @@
 namespace test {
 namespace {
 
-/// Sends 0 to `count` - 1, and returns once they are all there.
+/// Sends the numbers 0 to `count` - 1 to this rank, and returns once all have arrived.
 void send_to_self(const Group& world, int count) {
   for (int number = 0; number < count; ++number) {
     static_cast<void>(world.send(int{number}, world.rank()));
@@ -17,8 +17,8 @@ void send_to_self(const Group& world, int count) {
   world.recv(0, world.rank(), Tag{99}).get();
 }
 
-/// What is left must be `first` to `count` - 1, in order.
-void check_the_rest(const Group& world, int first, int count) {
+/// Checks that the unreceived messages are the numbers `first` to `count` - 1, in order.
+void check_remaining(const Group& world, int first, int count) {
   for (int number = first; number < count; ++number) {
     CHECK_EQ(world.recv(-1, world.rank()).get().data, number);
   }
@@ -49,7 +49,7 @@ ON_EVERY_RANK(give_each_senders_messages_in_order_and_end_when_all_have_left, .r
   CHECK(!stream.next().get());
 }
 
-// Such floods fill the links, so that letters travel, wait and are taken many at a time.
+// So many eager messages fill the links, so they are sent, queued and received in batches.
 ON_EVERY_RANK(take_floods_whole_and_in_order_beside_plain_receives, .ranks = 2) {
   constexpr int count = 6000;
   const auto data_of = [](int number) { return numbers(number / 1500 % 2 == 0 ? 1 : 2, number); };
@@ -94,7 +94,7 @@ ON_EVERY_RANK(take_floods_whole_and_in_order_beside_plain_receives, .ranks = 2) 
   meet();
 }
 
-ON_EVERY_RANK(hear_each_sender_through_anothers_flood, .ranks = 3) {
+ON_EVERY_RANK(serve_each_sender_while_another_floods, .ranks = 3) {
   if (rank == 0) {
     const MessageStream stream = world.recv_stream(any_source);
     int from_others = size - 2;
@@ -137,7 +137,7 @@ ON_EVERY_RANK(stop_cleanly_and_leave_what_was_not_handed_out) {
       .get();
   CHECK_EQ(handled, 5);
   CHECK(!stream.next().get());
-  check_the_rest(world, 5, 20);
+  check_remaining(world, 5, 20);
 
   std::stop_source source;
   const MessageStream idle = world.recv_stream(rank, any_tag, {.stop_token = source.get_token()});
@@ -147,7 +147,7 @@ ON_EVERY_RANK(stop_cleanly_and_leave_what_was_not_handed_out) {
   CHECK(!message.get() && served.result().ok());
 }
 
-ON_EVERY_RANK(take_no_message_while_all_places_are_in_use) {
+ON_EVERY_RANK(take_no_message_at_max_in_flight) {
   send_to_self(world, 10);
   Queue queue;
   std::deque<Promise<int>> answers;
@@ -172,10 +172,10 @@ ON_EVERY_RANK(take_no_message_while_all_places_are_in_use) {
   answers[3].set_value(0);
   run_until([&] { return served.ready(); });
   served.get();
-  check_the_rest(world, 4, 10);
+  check_remaining(world, 4, 10);
 }
 
-ON_EVERY_RANK(whose_places_are_all_in_use_can_be_waited_for_on_an_executor_and_cancelled) {
+ON_EVERY_RANK(at_max_in_flight_can_be_waited_for_on_an_executor_and_cancelled) {
   send_to_self(world, 2);
   Promise<void> saturated;
   int handled = 0;
@@ -230,7 +230,7 @@ ON_EVERY_RANK(end_at_a_handlers_failure_and_can_be_used_again) {
       {.max_in_flight = 2});
   CHECK_FAILS(failed, invalid_argument, "`to`");
   CHECK(!never.set_value());
-  check_the_rest(world, 5, 10);
+  check_remaining(world, 5, 10);
 }
 
 ON_EVERY_RANK(keep_each_message_until_its_handlers_future_has_completed) {

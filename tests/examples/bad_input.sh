@@ -77,22 +77,22 @@ data single 1
 trains 100 "$train plain" "$train zipped"
 trains 1 "$train single" "$train single" "$train single"
 
-# spoilt FILE PATTERN COMMAND...: rank 1 has the output of the command in place of a valid file.
-spoilt() {
+# corrupted FILE PATTERN COMMAND...: rank 1 has the output of the command in place of a valid file.
+corrupted() {
   rm -rf bad
   cp -r plain bad
   "${@:3}" >"bad/$1"
   refused "^train: rank 1: bad/$1: .*$2" "$train plain" "$train bad"
 }
 images=train-images-idx3-ubyte labels=t10k-labels-idx1-ubyte
-spoilt $images 'images of 14 x 56; expected 28 x 28' idx 310 78400 100 14 56
-spoilt $images '78399 bytes of data, but its header announces 78400' idx 310 78399 100 28 28
-spoilt $images 'no items' idx 310 0 0 28 28
-spoilt $images 'not an IDX file' true
-spoilt $images 'not an IDX file' cat plain/$labels
-spoilt $images.gz 'cut short' head -c 60 zipped/$images.gz
-spoilt $labels '99 labels for 100 images' idx 007 99 99
-spoilt $labels 'the label 10' idx 012 100 100
+corrupted $images 'images of 14 x 56; expected 28 x 28' idx 310 78400 100 14 56
+corrupted $images '78399 bytes of data, but its header announces 78400' idx 310 78399 100 28 28
+corrupted $images 'no items' idx 310 0 0 28 28
+corrupted $images 'not an IDX file' true
+corrupted $images 'not an IDX file' cat plain/$labels
+corrupted $images.gz 'cut short' head -c 60 zipped/$images.gz
+corrupted $labels '99 labels for 100 images' idx 007 99 99
+corrupted $labels 'the label 10' idx 012 100 100
 
 refused 'rank 0: missing: has no file' "$train missing" "$train missing"
 refused 'rank 1: .*--hurry' "$train plain" "$train plain --hurry"

@@ -1,4 +1,4 @@
-# Without libFuzzer they are only compiled, for the linter's sake.
+# Without libFuzzer, the fuzzers are only compiled, so that the linter sees them.
 add_library(fuzz_bytes OBJECT bytes.cpp)
 add_library(fuzz_frames OBJECT frames.cpp)
 target_link_libraries(fuzz_bytes PRIVATE antiphon_objects)

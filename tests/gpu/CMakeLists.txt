@@ -1,4 +1,5 @@
-# Buffers on GPUs: on an emulation with a stand-in for NCCL, and under the label `gpu` on real ones.
+# Tests of buffers on GPUs. They run on emulated GPUs with a fake NCCL, and under the label `gpu` on
+# real GPUs.
 
 function(add_test_objects name)
   add_library(${name} OBJECT ${ARGN})
@@ -17,20 +18,20 @@ add_test_objects(
   emulator/device.cpp
   emulator/driver.cpp
   emulator/kernels.cpp
-  emulator/rig.cpp
+  emulator/device_api.cpp
   emulator/stream.cpp
   emulator/violation.cpp
   nccl/arithmetic.cpp
   nccl/communicator.cpp
   nccl/functions.cpp
   nccl/mesh.cpp
-  nccl/program.cpp)
-# As nvcc compiles the kernels.
+  nccl/call_group.cpp)
+# The same semantics with which nvcc compiles the kernels.
 target_compile_options(emulator PRIVATE -ffp-contract=off -fno-strict-aliasing)
 add_test_objects(gpu_suite collectives_test.cpp failures_test.cpp hooks_test.cpp on_gpu.cpp streams_test.cpp)
-add_test_objects(emulated_suite faults_test.cpp strictness_test.cpp)
+add_test_objects(emulated_suite faults_test.cpp emulator_test.cpp)
 add_test_objects(relabel relabel.cpp)
-# These only wait for the library, and so gain nothing from being optimised.
+# These targets only wait for the library, and so gain nothing from being optimised.
 
 foreach(target IN ITEMS gpu_suite emulated_suite relabel)
   set_target_properties(${target} PROPERTIES UNOPTIMISED ON)
@@ -78,7 +79,7 @@ if(TARGET bench_objects)
   add_executable(emulated_bench)
   target_link_libraries(emulated_bench PRIVATE bench_objects emulator)
   set_target_properties(emulated_bench PROPERTIES ENABLE_EXPORTS ON)
-  # It fails if a result is wrong. Its times mean nothing.
+  # The benchmark fails if any result is wrong. The test ignores its times.
   add_emulated_test(bench ANTIPHON_TEST_GPUS=2 $<TARGET_FILE:emulated_bench> --device cuda --sizes 4,20K
                     --seconds 0 --json bench.json)
 endif()
@@ -96,12 +97,12 @@ if(NCCL_INCLUDE_DIR)
   target_link_libraries(nccl_abi PRIVATE antiphon_objects)
 endif()
 
-add_library(cuda_rig OBJECT cuda_rig.cu)
-target_include_directories(cuda_rig PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(cuda_rig PUBLIC antiphon_unsealed CUDA::cudart_static)
-add_gpu_program(gpu_tests gpu_suite cuda_rig)
+add_library(cuda_device_api OBJECT cuda_device_api.cu)
+target_include_directories(cuda_device_api PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(cuda_device_api PUBLIC antiphon_unsealed CUDA::cudart_static)
+add_gpu_program(gpu_tests gpu_suite cuda_device_api)
 if(library_type STREQUAL SHARED_LIBRARY)
-  add_gpu_program(gpu_conformance_tests conformance_suite relabel cuda_rig)
+  add_gpu_program(gpu_conformance_tests conformance_suite relabel cuda_device_api)
 endif()
 
 # The bundle runs the same script.

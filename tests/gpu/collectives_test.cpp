@@ -11,7 +11,7 @@
 namespace test {
 namespace {
 
-/// Random collectives, for which this rank has its buffers on a GPU if it has a `stream`.
+/// Checks random collectives. This rank's buffers are on a GPU if `stream` is given.
 void check_random_collectives(const Group& group, std::optional<CudaStream> stream) {
   std::mt19937_64 random(static_cast<std::uint64_t>(group.size()));
   std::deque<Data> memory;
@@ -39,7 +39,7 @@ void check_random_collectives(const Group& group, std::optional<CudaStream> stre
   }
 }
 
-/// Ones and twos of `type`, whose sums and products no order can round.
+/// Ones and twos of `type`, whose sums and products are exact in any order.
 Data small_numbers(DataType type, std::size_t count, int rank) {
   const Data one = identity({type, RedOpType::PRODUCT}, 1);
   const Data two = reduce({type, RedOpType::SUM}, {one, one});
@@ -68,7 +68,7 @@ ON_EVERY_RANK(with_random_arguments_give_the_bits_of_the_reference_if_one_rank_a
   check_random_collectives(rank == last ? world.reproducible() : world, stream_for(rank));
 }
 
-ON_EVERY_RANK(and_if_some_ranks_are_on_the_host, .ranks = 2) {
+ON_EVERY_RANK(give_the_bits_of_the_reference_if_some_ranks_are_on_the_host, .ranks = 2) {
   for (const int on_host : {0, 1}) {
     check_random_collectives(world,
                              rank % 2 == on_host ? std::nullopt : std::optional(stream_for(rank)));
@@ -76,7 +76,7 @@ ON_EVERY_RANK(and_if_some_ranks_are_on_the_host, .ranks = 2) {
   CHECK_EQ(runtime.counters().nccl_operations, 0U);
 }
 
-ON_EVERY_RANK(a_host_that_finds_a_gpu_in_the_group_starts_again_from_its_input, .ranks = 2) {
+ON_EVERY_RANK(a_rank_with_host_buffers_restarts_from_its_input_if_another_uses_a_gpu, .ranks = 2) {
   for (const int on_host : {0, 1}) {
     const auto in_place = [&](const auto& collective) {
       std::vector numbers(small, 3.0F);
@@ -103,7 +103,7 @@ ON_EVERY_RANK(a_host_that_finds_a_gpu_in_the_group_starts_again_from_its_input, 
 }
 
 ON_EVERY_RANK(nccl_carries_every_reduction_that_it_gets_right) {
-  // To scale by a third would round.
+  // An average over three ranks would be rounded.
   const Group group =
       world.split(rank / static_cast<int>(std::bit_floor(static_cast<unsigned>(size)))).get();
   auto* const stream = stream_for(rank);
@@ -141,7 +141,8 @@ ON_EVERY_RANK(a_factor_on_the_gpu_may_have_another_type_and_be_an_earlier_result
   meet();
 }
 
-// The stand-in fails this if any two ranks differ, and hangs on a longer cycle.
+// The fake NCCL fails this test if two ranks launch in different orders, and hangs on a longer
+// cycle.
 ON_EVERY_RANK(keys_groups_and_messages_launch_in_one_order_however_they_are_issued, .ranks = 2) {
   std::vector groups{world.keyed(1), world.keyed(2), world.split(0, -rank).get()};
   std::vector<Future<Group>> pairs;

@@ -5,15 +5,15 @@
 namespace test {
 namespace {
 
-/// The last rank gets `signal` while the others' kernels are waiting for its.
-void lose_the_last_rank(int signal) {
+/// The last rank gets `signal` while the other ranks' kernels are waiting for its kernel.
+void check_loss_of_last_rank(int signal) {
   Runtime runtime = Runtime::launch({.heartbeat_timeout = signal == SIGSTOP ? 3s : 60s});
   const Rank own{runtime};
   const auto [_, world, rank, size, next, previous, last] = own;
   auto* const stream = stream_for(rank);
   warm_up(world, stream);
   const DeviceVector data(stream, std::vector(large, 1));
-  const DeviceVector letter(stream, std::vector(large, 1));
+  const DeviceVector message(stream, std::vector(large, 1));
   auto* const consumer = stream_for(rank);
   own.meet();
   std::optional<StreamGate> gate;
@@ -21,7 +21,7 @@ void lose_the_last_rank(int signal) {
     gate.emplace(stream);
   }
   auto sum = world.all_reduce(data.buffer());
-  auto sent = world.send(letter.buffer(), rank != last ? last : no_rank);
+  auto sent = world.send(message.buffer(), rank != last ? last : no_rank);
   if (has_nccl_for(size)) {
     order_after(consumer, sum).get();
   }
@@ -90,7 +90,7 @@ ON_EVERY_RANK(a_timeout_aborts_a_launch_and_the_group_gets_a_new_communicator, .
   }
   meet();
   gate.reset();
-  // When it is staged, a late rank may find all that it needs waiting for it.
+  // In a staged collective, a late rank may find that all its data has already arrived.
   if (has_nccl_for(size) || !sum.result()) {
     CHECK_FAILS(sum, timeout);
   } else {
@@ -99,14 +99,14 @@ ON_EVERY_RANK(a_timeout_aborts_a_launch_and_the_group_gets_a_new_communicator, .
   warm_up(world, stream);
 }
 
-ON_EVERY_RANK(cancelling_at_any_moment_ends_alike_or_with_a_failure_and_never_wrongly, .ranks = 2) {
+ON_EVERY_RANK(cancelling_at_any_moment_gives_the_right_result_or_an_error, .ranks = 2) {
   auto* const stream = stream_for(rank);
   warm_up(world, stream);
   const DeviceVector data(stream, std::vector(large, 1));
   const DeviceVector in(stream, std::vector(large, 1));
   for (unsigned round = 0; round < 12; ++round) {
     const Group group = world.keyed(round);
-    rig::wait(stream);
+    device_api::wait(stream);
     data.write(std::vector(large, 1));
     auto sum = group.all_reduce(data.buffer());
     const bool is_impatient = static_cast<int>(round) % size == rank;
@@ -117,7 +117,7 @@ ON_EVERY_RANK(cancelling_at_any_moment_ends_alike_or_with_a_failure_and_never_wr
                        : sum.result().error().code() == ErrorCode::cancelled);
 
     meet();
-    rig::wait(stream);
+    device_api::wait(stream);
     data.write(numbers(large, static_cast<int>(round)));
     auto sent = group.send(data.buffer(), next);
     auto received = group.recv(in.buffer(), previous);
@@ -178,12 +178,12 @@ ON_EVERY_RANK(a_group_works_after_it_has_shrunk_past_a_rank_that_left, .ranks = 
 
 BOOST_AUTO_TEST_SUITE_END()
 
-// Each needs a job of three or more processes to itself, whose last may fail.
+// Each of these tests needs its own job of three or more processes, whose last process may fail.
 BOOST_AUTO_TEST_SUITE(losses, *boost::unit_test::disabled())
 
-BOOST_AUTO_TEST_CASE(a_killed_rank) { lose_the_last_rank(SIGKILL); }
+BOOST_AUTO_TEST_CASE(a_killed_rank) { check_loss_of_last_rank(SIGKILL); }
 
-BOOST_AUTO_TEST_CASE(a_frozen_rank) { lose_the_last_rank(SIGSTOP); }
+BOOST_AUTO_TEST_CASE(a_frozen_rank) { check_loss_of_last_rank(SIGSTOP); }
 
 BOOST_AUTO_TEST_SUITE_END()
 

@@ -1,4 +1,4 @@
-// Failures that only the emulator and the stand-in can bring about.
+// Failures that only the emulator and the fake NCCL can inject.
 
 #include "tests/gpu/emulator/device.hpp"
 #include "tests/gpu/nccl/faults.hpp"
@@ -10,9 +10,9 @@ namespace test {
 namespace {
 
 using emulator::EmulatedDevice;
-using stand_in::faults_of;
-using stand_in::Orphan;
-using stand_in::Stage;
+using fake_nccl::faults_of;
+using fake_nccl::OnPeerLoss;
+using fake_nccl::Stage;
 
 template <class T>
 Buffer every_other(const DeviceVector<T>& data) {
@@ -29,31 +29,32 @@ void await(Condition has_happened) {
 
 }  // namespace
 
-// They need threads, each with a GPU of its own.
+// These tests need ranks that are threads, each with a GPU of its own.
 BOOST_AUTO_TEST_SUITE(injected_faults)
 
-ON_EVERY_RANK(an_error_of_nccls_fails_every_rank_and_no_garbage_passes, .ranks = 2) {
+ON_EVERY_RANK(an_nccl_error_fails_every_rank_and_no_garbage_counts_as_success, .ranks = 2) {
   auto* const stream = stream_for(rank);
   const DeviceVector data(stream, std::vector(small, 1));
-  for (const Orphan orphan : {Orphan::ends_with_garbage, Orphan::reports, Orphan::hangs}) {
-    faults_of(rank).orphan = orphan;
+  for (const OnPeerLoss on_peer_loss :
+       {OnPeerLoss::ends_with_garbage, OnPeerLoss::reports, OnPeerLoss::hangs}) {
+    faults_of(rank).on_peer_loss = on_peer_loss;
     for (const Stage stage : {Stage::connecting, Stage::launching, Stage::running}) {
       const Group group = world.duplicate().get();
       faults_of(rank).failure = rank == last ? stage : Stage::none;
       const auto named = CHECK_FAILS(group.keyed(1).all_reduce(data.buffer()), system, "stand-in");
-      CHECK(orphan == Orphan::reports || named == std::vector{last});
+      CHECK(on_peer_loss == OnPeerLoss::reports || named == std::vector{last});
       meet();
       warm_up(group, stream);
     }
   }
 }
 
-ON_EVERY_RANK(a_message_that_breaks_off_fails_its_send_and_an_any_source_receive_goes_on,
-              .ranks = 2) {
+ON_EVERY_RANK(an_interrupted_message_fails_its_send_and_an_any_source_receive_goes_on, .ranks = 2) {
   // Strided, so that the aborted launch has a copy to unpack.
   const DeviceVector data(stream_for(rank), std::vector(2 * large, rank));
   for (int round = 0; round < 10; ++round) {
-    faults_of(rank).orphan = round % 2 == 0 ? Orphan::ends_with_garbage : Orphan::hangs;
+    faults_of(rank).on_peer_loss =
+        round % 2 == 0 ? OnPeerLoss::ends_with_garbage : OnPeerLoss::hangs;
     meet();
     if (rank == 0) {
       CHECK_EQ(world.recv_any_source(every_other(data), any_tag).get().tag, Tag{2});

@@ -7,11 +7,12 @@ namespace test {
 
 namespace {
 
-/// They are all allocated at the first call, since to allocate may wait for a gate.
+/// All flags are allocated at the first call, since a later allocation could wait for a blocked
+/// stream.
 std::span<std::atomic<int>> flags() {
   constexpr std::size_t count = 4096;
   static const std::span all(
-      new (rig::allocate_pinned(count * sizeof(int))) std::atomic<int>[count](), count);
+      new (device_api::allocate_pinned(count * sizeof(int))) std::atomic<int>[count](), count);
   return all;
 }
 
@@ -20,45 +21,45 @@ std::atomic<std::size_t> flags_used = 0;
 }  // namespace
 
 CudaStream stream_for(int rank) {
-  rig::use_gpu(rank % rig::gpu_count());
+  device_api::use_gpu(rank % device_api::gpu_count());
   flags();
-  return rig::make_stream();
+  return device_api::make_stream();
 }
 
 // NOLINTBEGIN(concurrency-mt-unsafe): nothing sets these
 bool has_nccl_for(int ranks) {
   const char* const setting = std::getenv("ANTIPHON_NCCL");
   return (setting == nullptr || std::string_view(setting) != "0") &&
-         (rig::gpu_count() >= ranks || std::getenv("NCCL_HOSTID") != nullptr);
+         (device_api::gpu_count() >= ranks || std::getenv("NCCL_HOSTID") != nullptr);
 }
 // NOLINTEND(concurrency-mt-unsafe)
 
 DeviceBytes::DeviceBytes(CudaStream stream, std::span<const std::byte> initial)
     : stream_(stream),
       size_(initial.size()),
-      memory_(rig::allocate(size_ + 1)),
-      pinned_(rig::allocate_pinned(size_ + 1)) {
+      memory_(device_api::allocate(size_ + 1)),
+      pinned_(device_api::allocate_pinned(size_ + 1)) {
   write(initial);
-  rig::wait(stream_);
+  device_api::wait(stream_);
 }
 
 void DeviceBytes::write(std::span<const std::byte> data) const {
   std::ranges::copy(data, pinned_);
-  rig::copy(stream_, memory_, pinned_, size_);
+  device_api::copy(stream_, memory_, pinned_, size_);
 }
 
 void DeviceBytes::assign(const DeviceBytes& other) const {
-  rig::copy(stream_, memory_, other.memory_, size_);
+  device_api::copy(stream_, memory_, other.memory_, size_);
 }
 
 std::span<const std::byte> DeviceBytes::read_bytes() const {
-  rig::copy(stream_, pinned_, memory_, size_);
-  rig::wait(stream_);
+  device_api::copy(stream_, pinned_, memory_, size_);
+  device_api::wait(stream_);
   return {pinned_, size_};
 }
 
 StreamGate::StreamGate(CudaStream stream) : flag_(flags()[flags_used++ % flags().size()]) {
-  rig::hold(stream, flag_);
+  device_api::hold(stream, flag_);
 }
 
 void warm_up(const Group& group, CudaStream stream) {

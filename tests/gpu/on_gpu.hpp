@@ -1,21 +1,21 @@
 #pragma once
 
 #include "tests/conformance/conformance.hpp"
-#include "tests/gpu/rig.hpp"
+#include "tests/gpu/device_api.hpp"
 
 #include <cstring>
 
-// What the tests of buffers in a GPU's own memory have at hand.
+// Helpers for the tests whose buffers are in device memory.
 
 namespace test {
 
 /// A timeout within which the other ranks say what they are doing, also on a loaded machine.
 inline constexpr std::chrono::milliseconds answer_time{600};
 
-/// A new stream, on the GPU of `rank`, which becomes the thread's current one.
+/// Makes the GPU of `rank` this thread's current device, and returns a new stream on it.
 CudaStream stream_for(int rank);
 
-/// Whether NCCL can join `ranks` ranks here: it is on, and sees a GPU for each.
+/// Whether NCCL is enabled, and has a GPU for each of `ranks` ranks.
 bool has_nccl_for(int ranks);
 
 /// Bytes on a GPU, which are written and read in the order of one stream.
@@ -23,7 +23,7 @@ class DeviceBytes {
  public:
   DeviceBytes(CudaStream stream, std::span<const std::byte> initial);
 
-  /// Only queues the copy, which must be over before the next `write` or `read` on the host.
+  /// Only queues the copy, which must have finished before the next `write` or `read` on the host.
   void write(std::span<const std::byte> data) const;
   /// Queues a copy from `other`.
   void assign(const DeviceBytes& other) const;
@@ -61,7 +61,7 @@ class DeviceVector : public DeviceBytes {
   [[nodiscard]] Buffer buffer() const { return as(ElementType::of<T>()); }
 };
 
-/// Holds up a stream, as a long kernel would, until it is opened or destroyed.
+/// Blocks a stream, as a long kernel would, until the gate is opened or destroyed.
 class StreamGate {
  public:
   explicit StreamGate(CudaStream stream);
@@ -75,8 +75,8 @@ class StreamGate {
   std::atomic<int>& flag_;
 };
 
-/// Makes the group's communicator, and its connections. On a real GPU, that can wait for a stream
-/// that is held up.
+/// Creates the group's communicator and its connections. On a real GPU, doing so later could wait
+/// for a blocked stream.
 void warm_up(const Group& group, CudaStream stream);
 
 }  // namespace test

@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
-# Runs cases on real GPUs, by default all. Its status is 77 if all were skipped for want of one.
+# Runs cases on real GPUs, by default all cases. The exit status is 77 if all were skipped for lack
+# of a GPU.
 #
 #   on_hardware.sh FOLDER_OF_THE_PROGRAMS [CASE...]
 #   on_hardware.sh --list
 #
-# Rank r has GPU r modulo their number. So with one GPU, ranks that are threads are staged, and only
-# a lone rank and the ranks that are --apart get to NCCL.
+# Rank r uses GPU r modulo the number of GPUs. So with one GPU, ranks that are threads use staging,
+# and only a single rank, or ranks started with --apart, use NCCL.
 set -uo pipefail
 
-# Or a stream that a test holds up would soon hold up another.
+# With fewer hardware queues, a stream that a test blocks would soon block another stream.
 export CUDA_DEVICE_MAX_CONNECTIONS=32
 ranks=$(dirname "$0")/ranks.sh
 suite=(gpu_tests --run_test='gpu_*')

@@ -3,8 +3,8 @@
 #
 #   ranks.sh [--apart] [--victim] RANKS COMMAND...
 #
-# --apart has NCCL take each for a host of its own, so that they can share a GPU.
-# With --victim the last is expected to die or to stop, and its status does not count.
+# With --apart, NCCL sees each process as a host of its own, so the processes can share a GPU. With
+# --victim, the last process is expected to die or to stop, and its exit status is ignored.
 set -euo pipefail
 
 apart='' victim=''
@@ -15,7 +15,7 @@ done
 ranks=$1
 shift
 
-# Below the ports that the kernel hands out, and different for jobs that run side by side.
+# The port is below the ephemeral range, and differs between jobs that run side by side.
 export WORLD_SIZE=$ranks MASTER_ADDR=127.0.0.1 MASTER_PORT=$((12000 + $$ % 20000))
 processes=()
 trap 'kill -KILL "${processes[@]}" 2>/dev/null || true' EXIT

@@ -1,12 +1,12 @@
-// Runs the conformance suite, unchanged, on GPUs. A program's definition of a function comes before
-// a shared library's, so these get each call of a `Group`. They declare its host buffers to be on
-// the rank's GPU, and pass it on. The suite wants the bits of the pairwise tree, so they ask for
-// those.
+// Runs the conformance suite, unchanged, on GPUs. A program's definition of a function takes
+// precedence over a shared library's, so the definitions here intercept each call of a `Group`.
+// They relabel its host buffers as being on the rank's GPU, and forward the call. The suite expects
+// the bits of the pairwise tree, so they also ask for `reproducible` results.
 
 #include <antiphon/group.hpp>
 
 #include "tests/conformance/conformance.hpp"
-#include "tests/gpu/rig.hpp"
+#include "tests/gpu/device_api.hpp"
 
 #include <dlfcn.h>
 
@@ -25,7 +25,7 @@ class Relabeller {
  public:
   explicit Relabeller(int gpu) noexcept : gpu_(gpu) {}
 
-  /// Whether the GPU can reach all that it was given. A collective cannot have some of each.
+  /// Whether every buffer could be relabelled. A collective cannot mix host and GPU buffers.
   [[nodiscard]] bool is_complete() const noexcept { return is_complete_; }
 
   template <class T>
@@ -38,7 +38,7 @@ class Relabeller {
     if (buffer.data() == nullptr || buffer.device() != Device()) {
       return buffer;
     }
-    void* const address = test::rig::as_device_memory(buffer.data(), gpu_);
+    void* const address = test::device_api::as_device_memory(buffer.data(), gpu_);
     is_complete_ = is_complete_ && address != nullptr;
     return BasicBuffer<Void>(address, buffer.count(), buffer.type(), {DeviceType::cuda, gpu_})
         .with_stride(buffer.stride(), buffer.width());
@@ -98,7 +98,7 @@ Method original_of(Method own) {
   return std::bit_cast<Method>(parts);
 }
 
-/// How `Group` takes an argument, to choose among its overloads.
+/// The parameter type with which `Group` takes a `T`. It selects among the overloads.
 template <class T>
 using Passed = std::conditional_t<std::is_trivially_copyable_v<T> && sizeof(T) <= 16, T, const T&>;
 
@@ -108,7 +108,7 @@ using Method = std::type_identity_t<Future<Value> (Group::*)(Passed<Arguments>..
 template <class Value = void, class... Arguments>
 Future<Value> on_gpu(const Group& group, const std::shared_ptr<detail::RuntimeState>& engine,
                      Method<Value, Arguments...> own, const Arguments&... arguments) {
-  static const int gpus = test::rig::gpu_count();
+  static const int gpus = test::device_api::gpu_count();
   Relabeller relabel(Group(engine).rank() % gpus);
   const std::tuple relabelled{relabel(arguments)...};
   const auto call = std::bind_front(original_of(own), group.reproducible());
@@ -207,7 +207,7 @@ Future<void> Group::send_parts(std::span<const ConstBuffer> parts, int to, Tag t
   return on_gpu(*this, runtime_, &Group::send_parts, parts, to, tag, options);
 }
 
-// The library's calls its own `send_parts` directly.
+// The library's `send` calls the library's `send_parts` directly, so it must be intercepted too.
 Future<void> Group::send(Parts parts, int to, Tag tag, const CallOptions& options) const {
   const auto kept = std::make_shared<const Parts>(std::move(parts));
   return send_parts(kept->buffers(), to, tag, options).then([kept] {});

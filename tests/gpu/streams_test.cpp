@@ -24,7 +24,7 @@ ON_EVERY_RANK(a_collective_begins_after_the_work_on_its_stream_and_blocks_nobody
   }
 }
 
-ON_EVERY_RANK(so_do_a_send_and_a_receive) {
+ON_EVERY_RANK(sends_and_receives_begin_after_the_work_on_their_streams) {
   auto* const sending = stream_for(rank);
   auto* const receiving = stream_for(rank);
   for (const bool is_warm : {false, true}) {
@@ -121,7 +121,7 @@ ON_EVERY_RANK(being_ordered_does_not_mean_success, .ranks = 2) {
   meet();
   gate.open();
   CHECK_FAILS(sum, cancelled, "rank 1");
-  rig::wait(consumer);
+  device_api::wait(consumer);
   meet();
 }
 
@@ -157,7 +157,7 @@ ON_EVERY_RANK(a_stream_that_is_stuck_is_named_and_its_buffer_is_left_alone) {
   meet();
 }
 
-ON_EVERY_RANK(wrong_places_are_named_and_leave_the_group_usable) {
+ON_EVERY_RANK(wrong_devices_and_streams_are_named_and_leave_the_group_usable) {
   auto* const stream = stream_for(rank);
   const DeviceVector data(stream, std::vector(8, 1.0F));
   std::array<float, 8> host{};
@@ -169,7 +169,7 @@ ON_EVERY_RANK(wrong_places_are_named_and_leave_the_group_usable) {
   CHECK_FAILS([&] { return span_of<float>(data.buffer()); }, invalid_argument,
               "not in host memory");
   CHECK_FAILS([&] { kernels::add(host, data.buffer()); }, invalid_argument, "different devices");
-  if (rig::gpu_count() > 1) {
+  if (device_api::gpu_count() > 1) {
     const DeviceVector elsewhere(stream_for(rank + 1), std::vector(8, 1.0F));
     CHECK_FAILS(world.all_reduce(data.buffer(), elsewhere.buffer()), invalid_argument, "one GPU");
     const Buffer crossed(data.buffer().data(), 8, DataType::f32, data.buffer().device(),

@@ -1,4 +1,5 @@
-# A user's project. It fetches Antiphon from `repository` if there is one, and else finds it installed.
+# A user's project. It fetches Antiphon from `repository` if that is set, and otherwise finds an
+# installed copy.
 cmake_minimum_required(VERSION 3.25)
 project(user LANGUAGES CXX)
 
@@ -15,7 +16,7 @@ target_link_libraries(hello PRIVATE antiphon::antiphon)
 # Each header compiles alone.
 if(check_headers)
   file(GLOB headers RELATIVE ${source}/include ${source}/include/antiphon/*.hpp)
-  # The integration tests begin with these.
+  # The integration tests include these headers first, which checks them too.
   list(REMOVE_ITEM headers antiphon/asio.hpp antiphon/caf.hpp antiphon/mpi.hpp)
   foreach(header IN LISTS headers)
     file(WRITE ${PROJECT_BINARY_DIR}/${header}.cpp "#include <${header}>\n")

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks that cmake/exports.map lets through all that the public headers mark, and nothing else.
+# Checks that cmake/exports.map exports every symbol that the public headers mark, and no other.
 #
 #   exports.sh LIBRARY THE_SAME_WITHOUT_THE_MAP
 set -euo pipefail

@@ -26,18 +26,18 @@ void check_abrupt_exits(int jobs, int size, RuntimeOptions options, bool (*body)
   }
 }
 
-enum class How : std::uint8_t { shutdown, exit, abrupt_exit };
+enum class ExitKind : std::uint8_t { shutdown, exit, abrupt_exit };
 
-void exit_if_asked(How how) {
-  if (how == How::exit) {
+void exit_if_asked(ExitKind exit_kind) {
+  if (exit_kind == ExitKind::exit) {
     std::exit(0);  // NOLINT(concurrency-mt-unsafe)
   }
-  if (how == How::abrupt_exit) {
+  if (exit_kind == ExitKind::abrupt_exit) {
     _exit(0);
   }
 }
 
-/// How a stream from rank 0 ends on rank 1, if it has given `count` messages.
+/// Reads a stream from rank 0 to its end, and records the number of messages and the error.
 struct StreamEnd {
   int count = 0;
   std::optional<Error> error;
@@ -94,7 +94,7 @@ BOOST_AUTO_TEST_CASE(a_barrier_succeeds_on_all_though_each_rank_exits_at_once) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(so_do_large_collectives_and_those_of_a_key) {
+BOOST_AUTO_TEST_CASE(large_and_keyed_collectives_succeed_though_each_rank_exits_at_once) {
   for (const TransportKind transport : transports) {
     check_abrupt_exits(repeats / 2, 5, {.transport = transport}, [](const Group& world) {
       return world.keyed(1).all_reduce(std::vector(100'000, 1)).get() == std::vector(100'000, 5);
@@ -169,7 +169,7 @@ BOOST_AUTO_TEST_CASE(a_stream_fails_if_its_sender_gave_up_delivering) {
       world.barrier().get();
       if (world.rank() == 1) {
         has_gone.await();
-        // It fails when all that rank 0 has sent is here.
+        // This receive fails once all messages of rank 0 have arrived.
         const bool is_silent = error_of(world.recv(0, 0, Tag{1})).has_value();
         return is_silent && StreamEnd(world).blames_rank_0("before all its messages were received");
       }
@@ -184,7 +184,7 @@ BOOST_AUTO_TEST_CASE(a_stream_fails_if_its_sender_gave_up_delivering) {
 
 BOOST_AUTO_TEST_CASE(a_late_stream_tells_a_death_from_a_normal_exit) {
   for (const TransportKind transport : transports) {
-    for (const How how : {How::shutdown, How::exit, How::abrupt_exit}) {
+    for (const ExitKind exit_kind : {ExitKind::shutdown, ExitKind::exit, ExitKind::abrupt_exit}) {
       const ProcessEvent has_gone;
       const RuntimeOptions common{.transport = transport, .log_level = LogLevel::off};
       const ForkedJob job(2, common, [&](const RuntimeOptions& options) {
@@ -198,12 +198,13 @@ BOOST_AUTO_TEST_CASE(a_late_stream_tells_a_death_from_a_normal_exit) {
         }
         const Runtime runtime = Runtime::launch(options);
         if (options.rank == 0) {
-          exit_if_asked(how);
+          exit_if_asked(exit_kind);
           return true;
         }
         has_gone.await();
         const StreamEnd end(runtime.world());
-        return how == How::abrupt_exit ? end.blames_rank_0("rank 0 was lost") : !end.error;
+        return exit_kind == ExitKind::abrupt_exit ? end.blames_rank_0("rank 0 was lost")
+                                                  : !end.error;
       });
       CHECK_EQ(job.failures(), 0);
     }
@@ -216,7 +217,7 @@ BOOST_AUTO_TEST_CASE(a_stream_fails_if_its_sender_dies_after_its_neighbours_have
   const ForkedJob job(4, common, [&](const RuntimeOptions& options) {
     const Runtime runtime = Runtime::launch(options);
     const Group world = runtime.world();
-    world.barrier().get();  // It links rank 0 to ranks 1 and 2, but not to rank 3.
+    world.barrier().get();  // The barrier links rank 0 to ranks 1 and 2, but not to rank 3.
     if (world.rank() == 0) {
       static_cast<void>(world.recv(0, {1, 2}).result());
       has_gone.signal();

@@ -16,7 +16,7 @@ namespace {
 using antiphon::Runtime;
 using antiphon::TransportKind;
 
-/// MPI, as a host program starts and ends it.
+/// Initialises and finalises MPI, as a host program would.
 struct HostMpi {
   explicit HostMpi(int thread_level) {
     int granted = 0;
@@ -37,7 +37,7 @@ int mpi_sum(int value, MPI_Comm communicator) {
 
 BOOST_AUTO_TEST_SUITE(host_program)
 
-// Under `mpirun --enable-recovery`, which has the status 0 whatever happens.
+// Runs under `mpirun --enable-recovery`, whose exit status is always 0.
 BOOST_AUTO_TEST_CASE(survives_a_kill) {
   const Runtime runtime = Runtime::launch({.heartbeat_timeout = 3s});
   const antiphon::Group world = runtime.world();
@@ -50,7 +50,7 @@ BOOST_AUTO_TEST_CASE(survives_a_kill) {
   std::printf("%d survivors\n", rest.all_reduce(1).get());
 }
 
-// The same. The victim dies inside a hook, after one bucket has gone out.
+// Also runs with recovery. The victim dies inside a hook, after one bucket has been sent.
 BOOST_AUTO_TEST_CASE(trains_through_a_kill) {
   const Runtime runtime = Runtime::launch({.heartbeat_timeout = 3s});
   antiphon::Group group = runtime.world();

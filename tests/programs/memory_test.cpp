@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::size_t mebibyte = std::size_t{1} << 20U;
 
-/// Says so, for ctest, if some rank finds less than `bytes` available.
+/// Returns whether any rank has less than `bytes` of memory available, and then prints SKIPPED for
+/// ctest.
 bool skipped_for_lack_of(std::size_t bytes, const antiphon::Group& world) {
   const bool lacking =
       world.all_reduce(memory_figure("/proc/meminfo", "MemAvailable") < bytes).get();

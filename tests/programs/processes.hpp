@@ -14,7 +14,7 @@
 
 namespace test {
 
-/// The ranks of a job, as child processes that meet on loopback.
+/// The ranks of a job, as child processes that connect over loopback.
 class ForkedJob {
  public:
   /// Each child calls `body` with the options for its `launch`, and then `_exit`s with the status 0

@@ -34,10 +34,10 @@ void check_one_warning(const Lines& lines, std::string_view words) {
          all.str());
 }
 
-/// Lets `future` complete, and drops it without taking its result.
+/// Waits for `future` without taking its result.
 void drop(const auto& future) { future.wait(); }
 
-/// What a job of one prints on stderr.
+/// Returns what a job of one rank prints on stderr.
 std::string stderr_of(const RuntimeOptions& options, void (*body)(const Group&)) {
   std::array<int, 2> ends{};
   BOOST_REQUIRE(pipe(ends.data()) == 0);
@@ -117,7 +117,7 @@ BOOST_AUTO_TEST_CASE(a_cancellation_or_a_normal_end_is_no_failure) {
       served.get();
       drop(world.discard(0, Tag{1}, {.timeout = 1ms}));
       world.barrier().get();
-      // These are still pending when this rank or the others shut down.
+      // These operations are still pending when this rank or the others shut down.
       static_cast<void>(world.recv_message(any_source).then([] {}));
       static_cast<void>(world.next_lost_rank().then([] {}));
       if (world.rank() == 0) {
@@ -144,7 +144,7 @@ BOOST_AUTO_TEST_CASE(a_users_text_stays_inside_its_line) {
 }
 
 BOOST_AUTO_TEST_CASE(a_message_that_is_too_large_for_a_stream_fails_only_its_send) {
-  // The first is below `inline_bytes`, and the second above.
+  // The first count is below `inline_bytes`, and the second is above it.
   for (const std::size_t count : {300U, 100'000U}) {
     for (const bool waits_in_backlog : {false, true}) {
       const auto body = [&](const Group& world, Runtime&) {

@@ -1,4 +1,4 @@
-add_library(simulator OBJECT network.cpp simulation.cpp survey.cpp)
+add_library(simulator OBJECT network.cpp simulation.cpp network_cost.cpp)
 target_link_libraries(simulator PUBLIC antiphon_objects)
 
 add_library(simulated_suites OBJECT collectives_test.cpp costs_test.cpp failures_test.cpp
@@ -6,7 +6,7 @@ add_library(simulated_suites OBJECT collectives_test.cpp costs_test.cpp failures
 target_link_libraries(simulated_suites PUBLIC simulator test_support)
 
 add_executable(simulated_tests chaos_test.cpp deadlines_test.cpp frozen_sender_test.cpp recovery_test.cpp
-                               retention_test.cpp survivor.cpp)
+                               retention_test.cpp recovering_rank.cpp)
 precompile_check_header(simulated_tests)
 target_link_libraries(simulated_tests PRIVATE simulated_suites simulator antiphon_objects test_support)
 foreach(suite IN ITEMS chaos collectives costs deadlines failures frozen_sender messages recovery retention)
@@ -15,9 +15,9 @@ endforeach()
 
 # The sanitizers need their own allocator.
 if(NOT ANTIPHON_SANITIZE)
-  add_executable(starved_tests starved_test.cpp property.cpp)
-  target_link_libraries(starved_tests PRIVATE simulator antiphon_objects test_support)
-  add_test(NAME simulated.starvation COMMAND starved_tests)
+  add_executable(allocation_failure_tests allocation_failure_test.cpp property.cpp)
+  target_link_libraries(allocation_failure_tests PRIVATE simulator antiphon_objects test_support)
+  add_test(NAME simulated.allocation_failure COMMAND allocation_failure_tests)
 endif()
 
 # Shows that the simulator can fail: builds it with one line of `source` broken, and expects `suite`

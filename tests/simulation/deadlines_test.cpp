@@ -24,7 +24,7 @@ std::optional<Error> error_at(Simulation& simulation, Duration deadline, Future<
   }
   BOOST_CHECK_MESSAGE(is_on_time, "the operation ended " << (simulation.elapsed() - deadline) / 1ms
                                                          << " ms after its deadline");
-  return error_of(settled(future));
+  return error_of(require_completed(future));
 }
 
 /// Calls `check(name, start)` for each kind of operation in which rank 0 of a group of two needs
@@ -170,8 +170,8 @@ BOOST_AUTO_TEST_CASE(a_peer_that_calls_just_before_the_deadline_is_in_time) {
   auto late_barrier = simulation.world(1).barrier();
   auto late_send = simulation.world(1).send(value, 0);
   simulation.run_for(1s);
-  CHECK(settled(barrier).result().ok() && settled(late_barrier).result().ok());
-  CHECK_EQ(settled(received).get().value<int>(), value);
+  CHECK(require_completed(barrier).result().ok() && require_completed(late_barrier).result().ok());
+  CHECK_EQ(require_completed(received).get().value<int>(), value);
 }
 
 BOOST_AUTO_TEST_CASE(a_timeout_gives_the_key_and_the_missing_ranks_number_in_the_world) {
@@ -182,8 +182,9 @@ BOOST_AUTO_TEST_CASE(a_timeout_gives_the_key_and_the_missing_ranks_number_in_the
     const Group view = subgroup_of(simulation, {4, 5}).front().keyed(7);
     auto future = start(view, data, {.timeout = 1s});
     simulation.run_for(2s);
-    CHECK_EQ(CHECK_FAILS(settled(future), timeout, "on key 7", "rank 1 (rank 5 of the world)"),
-             std::vector{1});
+    CHECK_EQ(
+        CHECK_FAILS(require_completed(future), timeout, "on key 7", "rank 1 (rank 5 of the world)"),
+        std::vector{1});
   });
 }
 
@@ -193,7 +194,7 @@ BOOST_AUTO_TEST_CASE(a_timeout_gives_the_number_in_the_world_of_each_rank_where_
   simulation.freeze(4);
   auto barrier = group.barrier({.timeout = 1s});
   simulation.run_for(2s);
-  const auto error = error_of(settled(barrier));
+  const auto error = error_of(require_completed(barrier));
   CHECK_EQ(
       CHECK_ERROR(error, timeout, "rank 1 (rank 5 of the world)", "rank 3 (rank 4 of the world)"),
       std::vector{1, 2, 3});

@@ -9,7 +9,8 @@ namespace {
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
 /// A few collectives on all ranks. As each completes, its result is checked and its buffers are
-/// overwritten, as a program's would be; they must then stay so, and spoil no other rank's result.
+/// overwritten, as a program's would be. The library must not write those buffers again, and their
+/// new contents must not affect another rank's result.
 class Program {
  public:
   explicit Program(Simulation& simulation) : simulation_(simulation) {
@@ -33,14 +34,15 @@ class Program {
     return collectives_[index].part(rank).future;
   }
 
-  /// Every collective from `first` on may have failed, with one of `codes`.
-  void check_ending(std::size_t first, const std::set<ErrorCode>& codes) {
+  /// Runs to the end. Only collectives from index `first` on may have failed, and only with one of
+  /// `codes`.
+  void check_outcome(std::size_t first, const std::set<ErrorCode>& codes) {
     run_steps(1000);
     simulation_.run_until_quiet();
     run_steps(0);
     for (std::size_t index = 0; index < collectives_.size(); ++index) {
       for (int rank = 0; rank < simulation_.size(); ++rank) {
-        const auto result = settled(future(index, rank)).result();
+        const auto result = require_completed(future(index, rank)).result();
         report(result.ok() || (index >= first && codes.contains(result.error().code())),
                {__FILE__, __LINE__}, result.ok() ? "" : result.error().what());
         const auto output = collectives_[index].part(rank).output;
@@ -70,15 +72,15 @@ class Program {
   std::set<const RandomCollective::Part*> finished_;
 };
 
-/// Runs a program to a random point, and lets `disturb(simulation, program, rank)` end it.
+/// Runs a program to a random point, and lets `inject_fault(simulation, program, rank)` end it.
 template <class Disturb>
-void at_random_points(Disturb disturb) {
+void at_random_points(Disturb inject_fault) {
   for_each_seed(150, [&](std::uint64_t seed) {
     const int size = 2 + static_cast<int>(seed % 6);
     Simulation simulation(seed, size, Cluster::drawn_by(seed, size));
     Program program(simulation);
     program.run_steps(simulation.below(1 << simulation.below(12)));
-    disturb(simulation, program, simulation.below(simulation.size()));
+    inject_fault(simulation, program, simulation.below(simulation.size()));
   });
 }
 
@@ -88,7 +90,7 @@ BOOST_AUTO_TEST_CASE(a_cancel_fails_that_collective_or_later_ones_and_gives_no_w
   at_random_points([](Simulation& simulation, Program& program, int rank) {
     const std::size_t index = simulation.below(3U);
     program.future(index, rank).cancel();
-    program.check_ending(index, {ErrorCode::cancelled});
+    program.check_outcome(index, {ErrorCode::cancelled});
   });
 }
 
@@ -97,9 +99,10 @@ BOOST_AUTO_TEST_CASE(a_kill_leaves_no_survivor_waiting) {
     simulation.kill(rank);
     std::set codes{ErrorCode::peer_lost, ErrorCode::shutdown};
     if (simulation.network().heaps.empty()) {
-      codes.insert(ErrorCode::peer_left);  // One that calls it only now cannot tell how it went.
+      codes.insert(
+          ErrorCode::peer_left);  // A rank that connects only now cannot tell how the peer ended.
     }
-    program.check_ending(0, codes);
+    program.check_outcome(0, codes);
   });
 }
 
@@ -110,7 +113,7 @@ BOOST_AUTO_TEST_CASE(a_shutdown_leaves_no_other_rank_waiting) {
       ++finished;
     }
     const auto closed = simulation.begin_shutdown(rank);
-    program.check_ending(finished, {ErrorCode::peer_left, ErrorCode::shutdown});
+    program.check_outcome(finished, {ErrorCode::peer_left, ErrorCode::shutdown});
     CHECK(closed());
   });
 }
@@ -121,24 +124,25 @@ BOOST_AUTO_TEST_CASE(a_kill_fails_just_the_messages_that_needed_that_rank) {
   const std::vector<int> data = numbers(1000, 0);
   auto dying = simulation.world(1).send(data, 0, Tag{1});
   auto half_received = world.recv_message(1, Tag{1});
-  auto to_the_dead = world.send(data, 1);
-  auto from_the_dead = world.recv_message(1);
+  auto to_dead_rank = world.send(data, 1);
+  auto from_dead_rank = world.recv_message(1);
   auto from_anybody = world.recv_message(any_source);
   auto from_anybody_else = world.recv_message(any_source);
   simulation.run_steps(20);
   simulation.kill(1);
   simulation.run_until_quiet();
-  CHECK_EQ(CHECK_FAILS(settled(half_received), peer_lost, "rank 1 was lost"), std::vector{1});
-  CHECK_FAILS(settled(to_the_dead), peer_lost, "rank 1");
-  CHECK_FAILS(settled(from_the_dead), peer_lost, "rank 1");
+  CHECK_EQ(CHECK_FAILS(require_completed(half_received), peer_lost, "rank 1 was lost"),
+           std::vector{1});
+  CHECK_FAILS(require_completed(to_dead_rank), peer_lost, "rank 1");
+  CHECK_FAILS(require_completed(from_dead_rank), peer_lost, "rank 1");
 
   auto sent = simulation.world(2).send(data, 0);
   simulation.run_until_quiet();
-  CHECK_EQ(settled(from_anybody).get().source(), 2);
+  CHECK_EQ(require_completed(from_anybody).get().source(), 2);
   CHECK(!completed(from_anybody_else));
   simulation.kill(2);
   simulation.run_until_quiet();
-  CHECK_EQ(CHECK_FAILS(settled(from_anybody_else), peer_lost), std::vector{1, 2});
+  CHECK_EQ(CHECK_FAILS(require_completed(from_anybody_else), peer_lost), std::vector{1, 2});
 }
 
 BOOST_AUTO_TEST_CASE(a_kill_fails_just_the_groups_that_had_that_rank) {
@@ -149,8 +153,9 @@ BOOST_AUTO_TEST_CASE(a_kill_fails_just_the_groups_that_had_that_rank) {
     ++rank;
   }
   simulation.run_until_quiet();
-  const std::vector<Group> groups{settled(halves[0]).get(), settled(halves[1]).get(),
-                                  settled(halves[2]).get()};
+  const std::vector<Group> groups{require_completed(halves[0]).get(),
+                                  require_completed(halves[1]).get(),
+                                  require_completed(halves[2]).get()};
   auto spared = groups[0].barrier();
   auto pending = groups[2].barrier();
   auto from_any = groups[2].recv_message(any_source);
@@ -158,22 +163,24 @@ BOOST_AUTO_TEST_CASE(a_kill_fails_just_the_groups_that_had_that_rank) {
   simulation.run_until_quiet();
   auto late = groups[1].barrier();
   simulation.run_until_quiet();
-  CHECK(settled(spared).result().ok() && settled(late).result().ok());
-  CHECK_EQ(CHECK_FAILS(settled(pending), peer_lost, "rank 0 (rank 3 of the world) was lost"),
-           std::vector{0});
-  CHECK_EQ(CHECK_FAILS(settled(from_any), peer_lost, "cannot come"), std::vector{0});
+  CHECK(require_completed(spared).result().ok() && require_completed(late).result().ok());
+  CHECK_EQ(
+      CHECK_FAILS(require_completed(pending), peer_lost, "rank 0 (rank 3 of the world) was lost"),
+      std::vector{0});
+  CHECK_EQ(CHECK_FAILS(require_completed(from_any), peer_lost, "cannot come"), std::vector{0});
 }
 
 BOOST_AUTO_TEST_CASE(a_subgroup_that_fails_names_ranks_of_its_parent_and_can_be_tried_again) {
   Simulation simulation(0, 8);
   const std::vector members{7, 2, 5};
-  auto impatient = simulation.world(2).subgroup(members, {.timeout = 1s});
-  auto patient = simulation.world(5).subgroup(members);
+  auto with_timeout = simulation.world(2).subgroup(members, {.timeout = 1s});
+  auto without_timeout = simulation.world(5).subgroup(members);
   simulation.run_for(2s);
-  CHECK_EQ(CHECK_FAILS(settled(impatient), timeout, "at rank 2", "for rank 7"), std::vector{7});
-  CHECK_FAILS(settled(patient), timeout, "at rank 2");
+  CHECK_EQ(CHECK_FAILS(require_completed(with_timeout), timeout, "at rank 2", "for rank 7"),
+           std::vector{7});
+  CHECK_FAILS(require_completed(without_timeout), timeout, "at rank 2");
   auto late = simulation.world(7).subgroup(members);
-  CHECK_FAILS(settled(late), timeout, "but on a keyed view");
+  CHECK_FAILS(require_completed(late), timeout, "but on a keyed view");
 
   auto straight = simulation.world(3).subgroup({3, 6});
   auto crossed = simulation.world(6).subgroup({6, 3});
@@ -182,8 +189,8 @@ BOOST_AUTO_TEST_CASE(a_subgroup_that_fails_names_ranks_of_its_parent_and_can_be_
     return simulation.world(rank).keyed(1).subgroup(members);
   });
   simulation.run_until_quiet();
-  CHECK_EQ(CHECK_FAILS(settled(straight), mismatch), std::vector{3, 6});
-  CHECK_EQ(settled(again.back()).get().rank(), 2);
+  CHECK_EQ(CHECK_FAILS(require_completed(straight), mismatch), std::vector{3, 6});
+  CHECK_EQ(require_completed(again.back()).get().rank(), 2);
 }
 
 BOOST_AUTO_TEST_CASE(a_refused_collective_that_nobody_joins_does_not_hold_its_group_for_ever) {
@@ -192,10 +199,10 @@ BOOST_AUTO_TEST_CASE(a_refused_collective_that_nobody_joins_does_not_hold_its_gr
   auto refused = simulation.world(0).all_reduce(value, ReduceOp::BAND);
   auto next = simulation.world(0).barrier({.timeout = 1s});
   simulation.run_for(2s);
-  CHECK_FAILS(settled(next), timeout, "barrier #2");
+  CHECK_FAILS(require_completed(next), timeout, "barrier #2");
   auto late = simulation.world(1).barrier();
   simulation.run_until_quiet();
-  CHECK_FAILS(settled(late), timeout, "at rank 0");
+  CHECK_FAILS(require_completed(late), timeout, "at rank 0");
 }
 
 BOOST_AUTO_TEST_CASE(a_receive_that_times_out_tells_of_a_message_with_another_tag) {
@@ -203,10 +210,11 @@ BOOST_AUTO_TEST_CASE(a_receive_that_times_out_tells_of_a_message_with_another_ta
   auto sent = simulation.world(1).send(simulation.memory(1, 4, false), 0, Tag{4});
   auto mistaken = simulation.world(0).recv_message(1, Tag{3}, {.timeout = 1s});
   simulation.run_for(2s);
-  CHECK_FAILS(settled(mistaken), timeout, "tag 3 from rank 1, though one with tag 4 from rank 1");
+  CHECK_FAILS(require_completed(mistaken), timeout,
+              "tag 3 from rank 1, though one with tag 4 from rank 1");
   auto corrected = simulation.world(0).recv_message(1, Tag{4});
   simulation.run_for(1s);
-  CHECK(settled(sent).result().ok() && settled(corrected).result().ok());
+  CHECK(require_completed(sent).result().ok() && require_completed(corrected).result().ok());
 }
 
 BOOST_AUTO_TEST_CASE(the_default_timeout_is_ten_minutes_and_none_for_any_source) {
@@ -219,12 +227,12 @@ BOOST_AUTO_TEST_CASE(the_default_timeout_is_ten_minutes_and_none_for_any_source)
   simulation.run_for(5min - 1s);
   CHECK(!completed(sooner));
   simulation.run_for(5min);
-  CHECK_FAILS(settled(sooner), timeout, "300 s");
+  CHECK_FAILS(require_completed(sooner), timeout, "300 s");
   CHECK(!completed(barrier) && !completed(from_one));
   simulation.run_for(2s);
-  CHECK_FAILS(settled(barrier), timeout, "barrier #1 timed out after 600 s at rank 0",
+  CHECK_FAILS(require_completed(barrier), timeout, "barrier #1 timed out after 600 s at rank 0",
               "for rank 1");
-  CHECK_FAILS(settled(from_one), timeout, "600 s", "from rank 1");
+  CHECK_FAILS(require_completed(from_one), timeout, "600 s", "from rank 1");
   simulation.run_for(1000h);
   CHECK(!completed(from_any));
   CHECK(simulation.elapsed() > 1000h);

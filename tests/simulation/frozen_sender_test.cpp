@@ -76,7 +76,7 @@ class RecordingServer {
     stream_.stop();
     if (for_each_) {
       run_for(10ms);
-      CHECK(settled(*for_each_).result().ok());
+      CHECK(require_completed(*for_each_).result().ok());
     }
   }
 
@@ -163,7 +163,7 @@ void check_frozen_sender(ServerLoop loop) {
     CHECK(server.received[1] == from_frozen);
     CHECK(server.received[2] == from_running);
     for (auto& send : sends) {
-      CHECK(settled(send).result().ok());
+      CHECK(require_completed(send).result().ok());
     }
     server.stop();
   });

@@ -7,7 +7,7 @@ namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
-/// A message that is its number over and over.
+/// A message whose every element is the message's index in `Traffic::sent`.
 struct Sent {
   int source;
   Tag tag;
@@ -55,7 +55,7 @@ class Traffic {
   }
 
   /// Checks what `receive` got, and returns its number.
-  std::size_t account_for(Posted& receive) {
+  std::size_t check_received(Posted& receive) {
     const Message message = receive.future.get();
     const auto number = static_cast<std::size_t>(message.part<int>().front());
     Sent& original = sent.at(number);
@@ -81,7 +81,7 @@ Cluster cluster_for(std::uint64_t seed) {
 
 BOOST_AUTO_TEST_SUITE(simulated_messages)
 
-BOOST_AUTO_TEST_CASE(matching_keeps_its_order_and_never_sticks_whatever_the_credit) {
+BOOST_AUTO_TEST_CASE(matching_keeps_its_order_and_never_stalls_whatever_the_credit) {
   for_each_seed(300, [](std::uint64_t seed) {
     Simulation simulation(seed, 1 + static_cast<int>(seed % 3), cluster_for(seed));
     Traffic traffic(simulation);
@@ -91,23 +91,23 @@ BOOST_AUTO_TEST_CASE(matching_keeps_its_order_and_never_sticks_whatever_the_cred
     }
     simulation.run_until_quiet();
 
-    // Taking the receives in order: of its sender, each must have got the first message that it
-    // accepts and that no earlier receive got. One that is still waiting must accept none.
+    // Each receive, in the order posted, must have got its sender's first matching message that no
+    // earlier receive got. A receive that is still pending must match no remaining message.
     for (Posted& receive : traffic.posted) {
       const bool got_one = completed(receive.future);
-      const std::size_t number = got_one ? traffic.account_for(receive) : traffic.sent.size();
+      const std::size_t number = got_one ? traffic.check_received(receive) : traffic.sent.size();
       for (const Sent& earlier : std::span(traffic.sent).first(number)) {
         const bool other_sender = got_one && earlier.source != traffic.sent[number].source;
         CHECK(other_sender || earlier.received || !receive.accepts(earlier));
       }
     }
     for (Sent& message : traffic.sent) {
-      CHECK(!message.received || settled(message.future).result().ok());
+      CHECK(!message.received || require_completed(message.future).result().ok());
     }
   });
 }
 
-BOOST_AUTO_TEST_CASE(cancelling_at_any_point_loses_and_spoils_nothing) {
+BOOST_AUTO_TEST_CASE(cancelling_at_any_point_loses_or_corrupts_no_message) {
   for_each_seed(300, [](std::uint64_t seed) {
     Simulation simulation(seed, 1 + static_cast<int>(seed % 3), cluster_for(seed));
     Traffic traffic(simulation);
@@ -139,12 +139,13 @@ BOOST_AUTO_TEST_CASE(cancelling_at_any_point_loses_and_spoils_nothing) {
       if (completed(receive.future) && detail::Access::state(receive.future)->exception()) {
         CHECK_FAILS(receive.future, cancelled);
       } else if (completed(receive.future)) {
-        traffic.account_for(receive);
+        traffic.check_received(receive);
       }
     }
     for (std::size_t number = 0; Sent & message : traffic.sent) {
-      CHECK(settled(message.future).result().ok() ? message.received
-                                                  : std::ranges::count(withdrawn, number) > 0);
+      CHECK(require_completed(message.future).result().ok()
+                ? message.received
+                : std::ranges::count(withdrawn, number) > 0);
       ++number;
     }
   });
@@ -167,13 +168,14 @@ BOOST_AUTO_TEST_CASE(a_probe_finds_what_a_receive_then_gets_whatever_the_credit)
       const Envelope found = probe.get();
       traffic.receive(found.source, found.tag);
       simulation.run_until_quiet();
-      settled(traffic.posted.back().future).wait();
-      CHECK_EQ(traffic.sent[traffic.account_for(traffic.posted.back())].data.size(), found.count);
+      require_completed(traffic.posted.back().future).wait();
+      CHECK_EQ(traffic.sent[traffic.check_received(traffic.posted.back())].data.size(),
+               found.count);
     }
   });
 }
 
-BOOST_AUTO_TEST_CASE(a_message_that_went_ahead_and_was_given_back_overtakes_nothing) {
+BOOST_AUTO_TEST_CASE(a_message_whose_receive_was_cancelled_overtakes_no_earlier_message) {
   for_each_seed(100, [](std::uint64_t seed) {
     Simulation simulation(seed, 2, cluster_for(0));
     const std::vector<int> data = numbers(500, 0);
@@ -184,7 +186,7 @@ BOOST_AUTO_TEST_CASE(a_message_that_went_ahead_and_was_given_back_overtakes_noth
     abandoned.cancel();
     auto oldest = simulation.world(0).recv_message(1, any_tag);
     simulation.run_until_quiet();
-    CHECK_EQ(settled(oldest).get().tag(), Tag{1});
+    CHECK_EQ(require_completed(oldest).get().tag(), Tag{1});
   });
 }
 
@@ -205,14 +207,14 @@ BOOST_AUTO_TEST_CASE(a_stalled_sender_is_served_however_many_receives_have_come_
   const int value = 7;
   auto unwanted = simulation.world(1).send(value, 0, Tag{0});
   simulation.run_until_quiet();
-  auto patient = simulation.world(0).recv_message(any_source, Tag{1});
+  auto without_timeout = simulation.world(0).recv_message(any_source, Tag{1});
   for (int tag = 2; tag < 3000; ++tag) {
     simulation.world(0).recv_message(1, Tag{tag}).cancel();
     simulation.run_steps(4);
   }
   auto wanted = simulation.world(1).send(value, 0, Tag{1});
   simulation.run_until_quiet();
-  CHECK_EQ(settled(patient).get().value<int>(), 7);
+  CHECK_EQ(require_completed(without_timeout).get().value<int>(), 7);
   CHECK(completed(wanted) && !completed(unwanted));
 }
 
@@ -231,8 +233,8 @@ BOOST_AUTO_TEST_CASE(shutdown_delivers_to_a_late_receiver) {
     simulation.run_until_quiet();
     CHECK(closed[0]() && closed[1]());
     for (Posted& receive : traffic.posted) {
-      settled(receive.future).wait();
-      traffic.account_for(receive);
+      require_completed(receive.future).wait();
+      traffic.check_received(receive);
     }
   });
 }

@@ -17,13 +17,13 @@
 
 namespace test {
 
-/// What one rank has done on the network.
+/// One rank's use of the network.
 struct Usage {
-  std::size_t bytes_sent = 0;  ///< Of bodies.
-  std::size_t links = 0;       ///< To other ranks.
+  std::size_t bytes_sent = 0;  ///< Frame bodies only.
+  std::size_t links = 0;       ///< Excluding the link to itself.
 };
 
-/// The virtual clock, and the frames on their way.
+/// The virtual clock, and the frames in flight.
 struct Network final : antiphon::Clock {
   struct InFlight {
     antiphon::TimePoint arrival;
@@ -44,11 +44,12 @@ struct Network final : antiphon::Clock {
   [[nodiscard]] bool is_cut(int from, int to) const {
     return cut_off.contains(from) != cut_off.contains(to);
   }
-  /// When the next frame arrives that has not yet.
+  /// The earliest arrival time that is still in the future.
   [[nodiscard]] std::optional<antiphon::TimePoint> next_arrival() const;
 
-  /// With `heaps` it is like shared memory. Without, it is like TCP: links are made on demand,
-  /// and bodies are read late from where they lie, and come after their heads, in two parts.
+  /// If `heaps` is not empty, the transport behaves like shared memory. Otherwise it behaves like
+  /// TCP: links connect on demand, a body is read late from the sender's buffer, and it arrives
+  /// after its header, in two parts.
   std::unique_ptr<antiphon::Transport> transport_for(int rank);
 
   std::mt19937_64 random;
@@ -58,9 +59,11 @@ struct Network final : antiphon::Clock {
   std::map<std::pair<int, int>, Pipe> pipes;
   std::map<int, std::vector<int>> callers;
   std::set<int> dead;
-  /// One side of a partition. Nothing crosses it, not even word of a death, but nothing is lost.
+  /// The ranks on one side of a partition. No frame crosses it, and no closed link is noticed
+  /// across it, but the frames arrive once it heals.
   std::set<int> cut_off;
-  /// Is given each frame between two ranks, and returns what arrives in its place.
+  /// If set, it is called with each frame between two ranks, and returns the frames that arrive
+  /// instead.
   std::function<std::vector<antiphon::StoredFrame>(const antiphon::Frame&)> meddle;
   /// Every frame takes the same time, and links hold any number.
   bool in_lockstep = false;

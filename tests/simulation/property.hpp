@@ -12,11 +12,12 @@
 
 namespace test {
 
-/// Calls `body(seed)` for `count` seeds, or ANTIPHON_TEST_SEEDS of them, or ANTIPHON_TEST_SEED
-/// alone; with both, the former from the latter on. A failure shows its seed.
+/// Calls `body(seed)` for `count` seeds from 0 on. ANTIPHON_TEST_SEED replaces the first seed, and
+/// makes the count 1 unless ANTIPHON_TEST_SEEDS gives the count. A failure prints its seed.
 void for_each_seed(std::uint64_t count, const std::function<void(std::uint64_t)>& body);
 
-/// Any collective, for a group of `size`, with data that is small or large under tiny settings.
+/// A random collective for a group of `size`, whose data is either small or large under
+/// `tiny_settings`.
 inline RandomCollective draw_collective(Simulation& simulation, int size) {
   const auto kind = static_cast<Kind>(simulation.below(kind_count));
   const std::size_t large =
@@ -24,7 +25,7 @@ inline RandomCollective draw_collective(Simulation& simulation, int size) {
   return {simulation.random(), kind, size, simulation.below(2) == 0 ? 3 : large};
 }
 
-/// Starts `collective` on `group`, which is a handle of the world's rank `peer`.
+/// Starts `collective` on `group`, a handle that belongs to rank `peer` of the world.
 inline void issue(Simulation& simulation, RandomCollective& collective,
                   const antiphon::Group& group, int peer) {
   collective.issue(group, [&](std::size_t bytes, bool shared) {
@@ -38,9 +39,9 @@ bool completed(const antiphon::Future<T>& future) {
   return antiphon::detail::Access::state(future)->ready();
 }
 
-/// `future`, which must have completed: waiting for it would never end.
+/// Returns `future`, and ends the test if it is pending, since waiting for it would hang.
 template <class T>
-antiphon::Future<T>& settled(antiphon::Future<T>& future) {
+antiphon::Future<T>& require_completed(antiphon::Future<T>& future) {
   BOOST_REQUIRE_MESSAGE(completed(future), "an operation hangs");
   return future;
 }
@@ -54,7 +55,7 @@ std::vector<antiphon::Group> make_groups(Simulation& simulation,
   simulation.run_until_quiet();
   std::vector<antiphon::Group> groups;
   std::ranges::transform(futures, std::back_inserter(groups),
-                         [](auto& future) { return settled(future).get(); });
+                         [](auto& future) { return require_completed(future).get(); });
   return groups;
 }
 

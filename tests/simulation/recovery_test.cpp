@@ -7,9 +7,10 @@ namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
-/// Ranks on a host each, whose heartbeats time out after 10 s.
-struct Hosts : Simulation {
-  explicit Hosts(int size, bool one_host = false) : Simulation(0, size, cluster(size, one_host)) {}
+/// A simulation with a heartbeat timeout of 10 s, and by default a host for each rank.
+struct RecoverySimulation : Simulation {
+  explicit RecoverySimulation(int size, bool one_host = false)
+      : Simulation(0, size, cluster(size, one_host)) {}
 
   static Cluster cluster(int size, bool one_host) {
     Cluster cluster{.hosts = std::vector<int>(one_host ? 0U : static_cast<std::size_t>(size))};
@@ -26,7 +27,7 @@ struct Hosts : Simulation {
     return futures;
   }
 
-  void link_up() {
+  void connect_all() {
     std::vector<int> all(static_cast<std::size_t>(size()));
     std::iota(all.begin(), all.end(), 0);
     on(all, barrier);
@@ -38,10 +39,10 @@ struct Hosts : Simulation {
 
 BOOST_AUTO_TEST_SUITE(simulated_recovery)
 
-BOOST_AUTO_TEST_CASE(a_message_that_breaks_off_leaves_a_server_waiting_for_the_next) {
+BOOST_AUTO_TEST_CASE(an_interrupted_message_leaves_an_any_source_receive_waiting) {
   for (const bool dies : {false, true}) {
-    Hosts hosts(3);
-    hosts.link_up();
+    RecoverySimulation hosts(3);
+    hosts.connect_all();
     const std::vector<int> sent = numbers(1000, 1);
     std::vector<int> first(1000);
     std::vector<int> second(1000);
@@ -66,8 +67,8 @@ BOOST_AUTO_TEST_CASE(a_message_that_breaks_off_leaves_a_server_waiting_for_the_n
 }
 
 BOOST_AUTO_TEST_CASE(a_timeout_names_every_rank_that_never_came_and_what_each_did_last) {
-  Hosts hosts(8);
-  hosts.link_up();
+  RecoverySimulation hosts(8);
+  hosts.connect_all();
   auto elsewhere = hosts.world(6).with_name("loader").recv_message(any_source, Tag{3});
   hosts.run_for(2s);
   auto waiting = hosts.on({0, 2, 3, 4, 5, 7},
@@ -75,28 +76,28 @@ BOOST_AUTO_TEST_CASE(a_timeout_names_every_rank_that_never_came_and_what_each_di
   hosts.run_for(3s + 10ms);
   for (auto& barrier : waiting) {
     const auto named = CHECK_FAILS(
-        settled(barrier), timeout, "barrier #2 timed out after 3 s", "for ranks 1, 6 to call it",
-        "rank 1 last called barrier() #1, which succeeded 5 s ago",
+        require_completed(barrier), timeout, "barrier #2 timed out after 3 s",
+        "for ranks 1, 6 to call it", "rank 1 last called barrier() #1, which succeeded 5 s ago",
         R"(rank 6 last called recv_message(from any rank, tag 3) in "loader", which has been pending for 5 s)");
     CHECK_EQ(named, std::vector{1, 6});
   }
 }
 
 BOOST_AUTO_TEST_CASE(a_timeout_points_out_calls_that_may_be_in_the_wrong_group) {
-  Hosts hosts(6);
-  hosts.link_up();
+  RecoverySimulation hosts(6);
+  hosts.connect_all();
   auto made = hosts.on({0, 1, 2, 3, 4, 5}, [](const Group& world) { return world.duplicate(); });
-  std::vector<Group> twin;
-  std::ranges::transform(made, std::back_inserter(twin),
-                         [](auto& each) { return settled(each).get(); });
+  std::vector<Group> duplicates;
+  std::ranges::transform(made, std::back_inserter(duplicates),
+                         [](auto& each) { return require_completed(each).get(); });
 
   auto in_the_wrong_group = hosts.world(1).barrier();
-  auto on_the_wrong_key = twin[2].keyed(7).barrier();
-  auto sent = twin[3].send(1, 0);
-  auto sent_astray = hosts.world(4).send(1, 0);
-  auto waiting = twin[0].barrier({.timeout = 1s});
+  auto on_the_wrong_key = duplicates[2].keyed(7).barrier();
+  auto sent = duplicates[3].send(1, 0);
+  auto sent_in_wrong_group = hosts.world(4).send(1, 0);
+  auto waiting = duplicates[0].barrier({.timeout = 1s});
   hosts.run_for(2s);
-  CHECK_FAILS(settled(waiting), timeout,
+  CHECK_FAILS(require_completed(waiting), timeout,
               "rank 1 last called barrier() #3 (in another group), which has been pending",
               "rank 2 last called barrier() on key 7, which has been pending",
               "rank 3 last called send(4 bytes to rank 0, tag 0), which succeeded",
@@ -105,37 +106,38 @@ BOOST_AUTO_TEST_CASE(a_timeout_points_out_calls_that_may_be_in_the_wrong_group) 
 }
 
 BOOST_AUTO_TEST_CASE(a_mismatch_is_found_at_once_or_within_two_seconds_if_others_are_late) {
-  Hosts pair(2);
+  RecoverySimulation pair(2);
   int value = 0;
   auto crossed =
       pair.on({0, 1}, [&](const Group& world) { return world.broadcast(value, 1 - world.rank()); });
-  CHECK_FAILS(settled(crossed[0]), mismatch, "root 1", "root 0");
+  CHECK_FAILS(require_completed(crossed[0]), mismatch, "root 1", "root 0");
   CHECK(pair.elapsed() < 10ms);
 
-  Hosts hosts(4);
+  RecoverySimulation hosts(4);
   hosts.freeze(3);
   auto early =
       hosts.on({0, 1}, [&](const Group& world) { return world.broadcast(value, world.rank()); });
   hosts.run_for(1900ms);
   for (auto& broadcast : early) {
-    CHECK_FAILS(settled(broadcast), mismatch, "root 0", "root 1", "rank 2 has made no call yet");
+    CHECK_FAILS(require_completed(broadcast), mismatch, "root 0", "root 1",
+                "rank 2 has made no call yet");
   }
-  auto late = hosts.on({2}, Hosts::barrier);
-  CHECK_FAILS(settled(late[0]), mismatch, "root 0", "root 1");
+  auto late = hosts.on({2}, RecoverySimulation::barrier);
+  CHECK_FAILS(require_completed(late[0]), mismatch, "root 0", "root 1");
 }
 
-BOOST_AUTO_TEST_CASE(a_kill_reaches_ranks_that_have_no_link_to_the_dead_and_wait_for_another) {
-  Hosts hosts(16);
-  auto first = hosts.on({0}, Hosts::barrier);
+BOOST_AUTO_TEST_CASE(a_kill_is_reported_to_ranks_without_a_link_to_the_dead_rank) {
+  RecoverySimulation hosts(16);
+  auto first = hosts.on({0}, RecoverySimulation::barrier);
   hosts.kill(15);
   hosts.run_for(10ms);
-  CHECK_EQ(CHECK_FAILS(settled(first[0]), peer_lost, "rank 15 was lost"), std::vector{15});
+  CHECK_EQ(CHECK_FAILS(require_completed(first[0]), peer_lost, "rank 15 was lost"),
+           std::vector{15});
 }
 
-BOOST_AUTO_TEST_CASE(
-    silence_is_found_in_its_time_and_neither_idling_nor_a_pause_of_all_is_silence) {
-  Hosts hosts(4);
-  hosts.link_up();
+BOOST_AUTO_TEST_CASE(heartbeats_detect_a_frozen_rank_but_not_idling_or_a_pause_of_all_ranks) {
+  RecoverySimulation hosts(4);
+  hosts.connect_all();
   auto loss = hosts.world(0).next_lost_rank();
   hosts.run_for(5min);
   for (const auto action : {&Simulation::freeze, &Simulation::thaw}) {
@@ -149,12 +151,13 @@ BOOST_AUTO_TEST_CASE(
   hosts.run_for(8s);
   CHECK(!completed(loss) && !completed(barrier));
   hosts.run_for(4100ms);
-  CHECK(settled(loss).get().rank == 3);
-  CHECK_FAILS(settled(barrier), peer_lost, "rank 3 was lost", "heard nothing from it for 10 s");
+  CHECK(require_completed(loss).get().rank == 3);
+  CHECK_FAILS(require_completed(barrier), peer_lost, "rank 3 was lost",
+              "heard nothing from it for 10 s");
 }
 
-BOOST_AUTO_TEST_CASE(each_loss_is_reported_once_to_each_key_and_a_shutdown_is_none) {
-  Hosts hosts(4, /*one_host=*/true);
+BOOST_AUTO_TEST_CASE(each_loss_is_reported_once_to_each_key_and_a_shutdown_is_no_loss) {
+  RecoverySimulation hosts(4, /*one_host=*/true);
   const Group world = hosts.world(0);
   auto first = world.next_lost_rank();
   hosts.begin_shutdown(1);
@@ -164,63 +167,64 @@ BOOST_AUTO_TEST_CASE(each_loss_is_reported_once_to_each_key_and_a_shutdown_is_no
     hosts.kill(rank);
     hosts.run_until_quiet();
   }
-  const LostRank loss = settled(first).get();
+  const LostRank loss = require_completed(first).get();
   CHECK(loss.rank == 3 && loss.exited && loss.reason.starts_with("rank 3 was lost"));
   auto second = world.next_lost_rank();
   auto none = world.next_lost_rank();
   auto again = world.keyed(1).next_lost_rank();
-  CHECK(settled(second).get().rank == 2 && settled(again).get().rank == 3);
-  CHECK_FAILS(settled(none), peer_left, "no other member");
+  CHECK(require_completed(second).get().rank == 2 && require_completed(again).get().rank == 3);
+  CHECK_FAILS(require_completed(none), peer_left, "no other member");
   CHECK_EQ(hosts.counters(0).ranks_lost, 2U);
 }
 
 BOOST_AUTO_TEST_CASE(one_of_two_carries_on_if_the_other_has_exited_but_not_while_it_is_silent) {
-  Hosts hosts(2, /*one_host=*/true);
+  RecoverySimulation hosts(2, /*one_host=*/true);
   hosts.freeze(0);
   auto refused = hosts.world(1).shrink();
   hosts.run_for(13s);
-  CHECK_EQ(CHECK_FAILS(settled(refused), no_quorum, "1 of the 2"), std::vector{0});
+  CHECK_EQ(CHECK_FAILS(require_completed(refused), no_quorum, "1 of the 2"), std::vector{0});
   hosts.kill(0);
   hosts.run_until_quiet();
-  auto alone = hosts.on({1}, Hosts::shrink);
-  CHECK_EQ(settled(alone[0]).get().size(), 1);
+  auto alone = hosts.on({1}, RecoverySimulation::shrink);
+  CHECK_EQ(require_completed(alone[0]).get().size(), 1);
 }
 
-BOOST_AUTO_TEST_CASE(of_a_partition_only_a_larger_side_carries_on) {
+BOOST_AUTO_TEST_CASE(only_the_majority_side_of_a_partition_can_shrink) {
   for (const int size : {4, 5}) {
-    Hosts hosts(size);
-    hosts.link_up();
+    RecoverySimulation hosts(size);
+    hosts.connect_all();
     hosts.network().cut_off = {0, 1};
-    auto few = hosts.on({0, 1}, Hosts::shrink);
-    auto rest = hosts.on(size == 4 ? std::vector{2, 3} : std::vector{2, 3, 4}, Hosts::shrink);
+    auto few = hosts.on({0, 1}, RecoverySimulation::shrink);
+    auto rest =
+        hosts.on(size == 4 ? std::vector{2, 3} : std::vector{2, 3, 4}, RecoverySimulation::shrink);
     hosts.run_for(40s);
     for (auto& shrunk : few) {
-      CHECK_FAILS(settled(shrunk), no_quorum);
+      CHECK_FAILS(require_completed(shrunk), no_quorum);
     }
     for (auto& shrunk : rest) {
-      const auto result = settled(shrunk).result();
+      const auto result = require_completed(shrunk).result();
       CHECK(size == 4 ? !result && result.error().code() == ErrorCode::no_quorum
                       : result.value().size() == 3);
     }
-    // Nor does it once the others have finished their work, and gone.
+    // The smaller side still has no quorum after the other ranks have finished and exited.
     hosts.network().cut_off.clear();
     for (int rank = 2; rank < size; ++rank) {
       hosts.kill(rank);
     }
     hosts.run_until_quiet();
-    CHECK_FAILS(settled(hosts.on({0, 1}, Hosts::shrink)[1]), no_quorum);
+    CHECK_FAILS(require_completed(hosts.on({0, 1}, RecoverySimulation::shrink)[1]), no_quorum);
   }
 }
 
 BOOST_AUTO_TEST_CASE(an_excluded_rank_that_wakes_is_ignored_and_told) {
   for (const bool one_host : {false, true}) {
-    Hosts hosts(3, one_host);
-    hosts.link_up();
+    RecoverySimulation hosts(3, one_host);
+    hosts.connect_all();
     hosts.freeze(0);
-    auto shrunk = hosts.on({1, 2}, Hosts::shrink);
+    auto shrunk = hosts.on({1, 2}, RecoverySimulation::shrink);
     auto served = hosts.world(1).recv_message(any_source);
     hosts.run_for(13s);
-    CHECK_EQ(settled(shrunk[1]).get().rank(), 1);
+    CHECK_EQ(require_completed(shrunk[1]).get().rank(), 1);
 
     hosts.thaw(0);
     const int stale = 7;
@@ -229,44 +233,45 @@ BOOST_AUTO_TEST_CASE(an_excluded_rank_that_wakes_is_ignored_and_told) {
     auto own = hosts.world(0).shrink();
     hosts.run_for(1s);
     CHECK(!completed(served));
-    CHECK_FAILS(settled(barrier), excluded, "has given up on rank 0");
-    CHECK_FAILS(settled(own), excluded, "heard nothing from it for 10 s");
+    CHECK_FAILS(require_completed(barrier), excluded, "has given up on rank 0");
+    CHECK_FAILS(require_completed(own), excluded, "heard nothing from it for 10 s");
   }
 }
 
 BOOST_AUTO_TEST_CASE(a_shrink_that_times_out_names_who_is_missing_and_can_be_made_again) {
-  Hosts hosts(4);
-  hosts.link_up();
+  RecoverySimulation hosts(4);
+  hosts.connect_all();
   hosts.kill(0);
-  auto impatient =
+  auto with_timeout =
       hosts.on({1, 2}, [](const Group& world) { return world.shrink({.timeout = 1s}); });
   hosts.run_for(2s);
-  for (auto& shrunk : impatient) {
-    CHECK_EQ(CHECK_FAILS(settled(shrunk), timeout, "rank 3 last called barrier"), std::vector{3});
+  for (auto& shrunk : with_timeout) {
+    CHECK_EQ(CHECK_FAILS(require_completed(shrunk), timeout, "rank 3 last called barrier"),
+             std::vector{3});
   }
-  for (auto& shrunk : hosts.on({3, 2, 1}, Hosts::shrink)) {
-    CHECK_EQ(settled(shrunk).get().size(), 3);
+  for (auto& shrunk : hosts.on({3, 2, 1}, RecoverySimulation::shrink)) {
+    CHECK_EQ(require_completed(shrunk).get().size(), 3);
   }
   hosts.kill(2);
-  for (auto& shrunk : hosts.on({3, 1}, Hosts::shrink)) {
-    CHECK_EQ(settled(shrunk).get().size(), 2);
+  for (auto& shrunk : hosts.on({3, 1}, RecoverySimulation::shrink)) {
+    CHECK_EQ(require_completed(shrunk).get().size(), 2);
   }
 }
 
-BOOST_AUTO_TEST_CASE(an_abort_reaches_all_though_its_rank_can_tell_only_one) {
-  Hosts hosts(4);
-  hosts.link_up();
+BOOST_AUTO_TEST_CASE(an_abort_is_forwarded_to_ranks_that_its_caller_cannot_reach) {
+  RecoverySimulation hosts(4);
+  hosts.connect_all();
   auto unanswered = hosts.world(3).recv_message(any_source);
   hosts.network().cut_off = {0, 1};
   hosts.world(0).abort();
   hosts.run_until_quiet();
   hosts.network().cut_off = {0};
   hosts.run_until_quiet();
-  CHECK_FAILS(settled(unanswered), aborted, "rank 0");
+  CHECK_FAILS(require_completed(unanswered), aborted, "rank 0");
 }
 
 BOOST_AUTO_TEST_CASE(the_messages_of_an_aborted_group_and_its_keys_give_their_credit_back) {
-  Hosts hosts(2);
+  RecoverySimulation hosts(2);
   const int value = 0;
   auto waiting = hosts.on({0}, [&](const Group& world) { return world.keyed(1).send(value, 1); });
   CHECK_EQ(hosts.counters(1).unmatched_messages, 1U);
@@ -281,15 +286,15 @@ BOOST_AUTO_TEST_CASE(the_messages_of_an_aborted_group_and_its_keys_give_their_cr
 }
 
 BOOST_AUTO_TEST_CASE(a_key_that_failed_long_ago_still_fails) {
-  Hosts hosts(2, /*one_host=*/true);
+  RecoverySimulation hosts(2, /*one_host=*/true);
   for (std::uint64_t key = 0; key < 1100; ++key) {
     hosts.world(0).keyed(key).barrier().cancel();
   }
   hosts.run_until_quiet();
   auto oldest = hosts.world(1).keyed(0).barrier();
   auto newest = hosts.world(1).keyed(1099).barrier();
-  CHECK_FAILS(settled(oldest), cancelled, "long ago");
-  CHECK_FAILS(settled(newest), cancelled, "at rank 0");
+  CHECK_FAILS(require_completed(oldest), cancelled, "long ago");
+  CHECK_FAILS(require_completed(newest), cancelled, "at rank 0");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

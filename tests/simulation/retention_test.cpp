@@ -113,7 +113,7 @@ BOOST_AUTO_TEST_CASE(cancelled_keyed_collectives_take_bounded_memory) {
   for (std::uint64_t age = 0; age < kept_failures; ++age) {
     auto late = simulation.world(1).keyed(last_key - age).barrier();
     simulation.run_until_quiet();
-    CHECK_FAILS(settled(late), cancelled);
+    CHECK_FAILS(require_completed(late), cancelled);
   }
 }
 
@@ -154,7 +154,7 @@ BOOST_FIXTURE_TEST_CASE(a_keyed_view_keeps_its_groups_messages, LateReplies) {
   {
     auto wanted = receiver.front().recv_message(1, Tag{5});
     simulation.run_until_quiet();
-    const Message message = settled(wanted).get();
+    const Message message = require_completed(wanted).get();
     CHECK(std::ranges::equal(message.part<int>(), reply));
   }
   receiver.clear();
@@ -167,7 +167,7 @@ BOOST_FIXTURE_TEST_CASE(a_pending_receive_keeps_its_groups_messages, LateReplies
     receiver.clear();
     simulation.run_until_quiet();
     send_replies_on_many_keys();
-    const Message message = settled(wanted).get();
+    const Message message = require_completed(wanted).get();
     CHECK(std::ranges::equal(message.part<int>(), reply));
   }
   check_replies_are_gone();
@@ -177,12 +177,12 @@ BOOST_FIXTURE_TEST_CASE(wildcard_discards_remove_replies_that_came_too_late, Lat
   const Group view = receiver.front().keyed(7);
   auto too_early = view.discard(1, Tag{0}, {.timeout = 10ms});
   simulation.run_for(1s);
-  CHECK_FAILS(settled(too_early), timeout);
+  CHECK_FAILS(require_completed(too_early), timeout);
   send_replies([&](int /*index*/) { return sender.front().keyed(7); });
   for (int index = 0; index < reply_count; ++index) {
     auto discarded = view.discard(any_source, any_tag);
     simulation.run_until_quiet();
-    CHECK_EQ(settled(discarded).get().tag, Tag{index});
+    CHECK_EQ(require_completed(discarded).get().tag, Tag{index});
   }
   check_replies_are_gone();
 }
@@ -209,9 +209,9 @@ BOOST_AUTO_TEST_CASE(a_message_that_comes_before_its_group_is_made_is_kept) {
     const Group sender = made[1].get();
     auto sent = sender.send(value, 0);
     simulation.run_until_quiet();
-    auto received = settled(made[0]).get().recv_message(1);
+    auto received = require_completed(made[0]).get().recv_message(1);
     simulation.run_until_quiet();
-    CHECK_EQ(settled(received).get().value<int>(), value);
+    CHECK_EQ(require_completed(received).get().value<int>(), value);
   });
 }
 

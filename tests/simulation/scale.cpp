@@ -1,7 +1,7 @@
 // Counts the rounds, bytes and links of each collective, on the real actors of many simulated
 // ranks.
 
-#include "tests/simulation/survey.hpp"
+#include "tests/simulation/network_cost.hpp"
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
@@ -13,13 +13,14 @@
 namespace {
 
 void print_row(test::Simulation& simulation, std::string_view operation, std::size_t bytes) {
-  const test::Survey survey = test::survey(simulation, operation, bytes / sizeof(int));
+  const test::NetworkCost cost =
+      test::measure_network_cost(simulation, operation, bytes / sizeof(int));
   const auto in_buffers = [bytes](double sent) { return sent / static_cast<double>(bytes); };
   const int hosts = simulation.network().hosts.back() + 1;
-  fmt::print("{:<16}{:>9}{:>8}{:>7}{:>12}{:>10.2f}{:>12.2f}\n", operation, bytes, survey.rounds,
-             survey.most.links, survey.most.bytes_sent,
-             in_buffers(static_cast<double>(survey.most.bytes_sent)),
-             in_buffers(static_cast<double>(survey.bytes_between_hosts) / hosts));
+  fmt::print("{:<16}{:>9}{:>8}{:>7}{:>12}{:>10.2f}{:>12.2f}\n", operation, bytes, cost.rounds,
+             cost.maximum.links, cost.maximum.bytes_sent,
+             in_buffers(static_cast<double>(cost.maximum.bytes_sent)),
+             in_buffers(static_cast<double>(cost.bytes_between_hosts) / hosts));
   std::fflush(stdout);
 }
 
@@ -55,12 +56,12 @@ int main(int argc, char** argv) try {
              "bytes sent", "x size", "per host");
   {
     test::Simulation simulation(0, ranks, cluster);
-    for (const std::string_view operation : test::surveyed_operations()) {
+    for (const std::string_view operation : test::measurable_operations()) {
       print_row(simulation, operation, 8);
     }
   }
   for (const std::string_view operation : {"all_reduce", "reduce", "broadcast"}) {
-    test::Simulation simulation(0, ranks, cluster);  // Afresh, since links stay.
+    test::Simulation simulation(0, ranks, cluster);  // A new simulation, since links stay open.
     print_row(simulation, operation, large);
   }
   return 0;

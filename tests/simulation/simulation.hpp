@@ -15,23 +15,24 @@
 
 namespace test {
 
-/// Limits so small that a few hundred bytes take every path.
+/// Settings with limits so small that a few hundred bytes exercise every path.
 antiphon::Settings tiny_settings();
 
 struct Cluster {
   antiphon::Settings settings = tiny_settings();
-  /// A host for each rank. With any, links are like TCP's; with none, like shared memory's.
+  /// The host of each rank. If it is empty, links behave like shared memory, and otherwise like
+  /// TCP.
   std::vector<int> hosts{};  // NOLINT(readability-redundant-member-init)
 
-  /// Links, hosts and the size of small data, all by `seed`.
+  /// A cluster whose kind of links, hosts and inline size are chosen by `seed`.
   static Cluster drawn_by(std::uint64_t seed, int size);
 };
 
 /// The real actors of several ranks, on the calling thread, in virtual time. The seed decides
 /// which rank runs next, how long each frame takes and how many a link holds.
 ///
-/// Tests use no continuations or owned buffers, which would bring in completion threads. Custom
-/// reductions run between the ranks' turns.
+/// Tests use no owned buffers, and no continuations without an executor of their own, since those
+/// would start completion threads. Custom reductions run between the ranks' turns.
 class Simulation {
  public:
   Simulation(std::uint64_t seed, int size, const Cluster& cluster = {});
@@ -45,24 +46,24 @@ class Simulation {
 
   [[nodiscard]] antiphon::Duration elapsed() const noexcept;
   [[nodiscard]] std::mt19937_64& random() noexcept { return random_; }
-  /// A number from 0 to before `limit`.
+  /// A random number that is at least 0 and less than `limit`.
   template <std::integral T>
   T below(T limit) {
     return static_cast<T>(random_() % static_cast<std::uint64_t>(limit));
   }
 
-  /// Gives ranks, chosen at random, so many turns.
+  /// Runs `steps` iterations of the loops of randomly chosen ranks.
   void run_steps(int steps);
   /// Runs until no rank can do anything but wait for a deadline.
   void run_until_quiet();
-  /// The same for a network in lockstep: in each round, every rank does all that it can with the
-  /// frames of the round before. Returns the number of rounds.
+  /// Runs until quiet on a network in lockstep: in each round, every rank handles all frames of the
+  /// round before. Returns the number of rounds.
   std::size_t run_in_rounds();
-  /// Runs until quiet, `duration` later.
+  /// Runs for `duration` of virtual time, and then until quiet.
   void run_for(antiphon::Duration duration);
 
-  /// Gives the ranks a few turns, or if none can do anything, lets time pass until one can, but
-  /// not beyond `limit`.
+  /// Gives the ranks a few turns. If no rank then has work, advances the clock to the next timer,
+  /// but not beyond `limit`.
   void run_a_little(antiphon::TimePoint limit);
 
   /// `rank` gets no turn until it is thawed. It must make no call meanwhile.
@@ -71,9 +72,9 @@ class Simulation {
   [[nodiscard]] bool is_running(int rank) const {
     return !frozen_.contains(rank) && !network_->dead.contains(rank);
   }
-  /// `rank` stops dead, and its peers' links to it break.
+  /// Ends `rank` without a shutdown. Its peers' links to it break.
   void kill(int rank);
-  /// Returns what tells whether the rank's links have closed.
+  /// Starts the shutdown of `rank`. The returned function tells whether its links have closed.
   std::function<bool()> begin_shutdown(int rank);
 
   [[nodiscard]] Network& network() const noexcept { return *network_; }
@@ -81,7 +82,7 @@ class Simulation {
  private:
   bool step(int rank);
   bool run_users_code();
-  /// Gives turns until somebody does something. Returns whether anybody could.
+  /// Gives the ranks turns until one makes progress. Returns false if no rank can.
   bool stir();
   [[nodiscard]] antiphon::TimePoint next_alarm() const;
 

@@ -12,8 +12,9 @@
 #include <string_view>
 #include <vector>
 
-// Boost.Test's assertions are for one thread. These hand their verdicts to it one at a time, so
-// that ranks and continuations can use them, and they never throw, so that ranks stay in step.
+// Boost.Test's assertions are not thread-safe. These macros report to Boost.Test under a lock, so
+// that ranks and continuations can use them. They never throw, so that all ranks go on to make the
+// same calls.
 
 #define CHECK(...) \
   ::test::report(static_cast<bool>(__VA_ARGS__), {__FILE__, __LINE__}, #__VA_ARGS__)

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# Makes two hosts, a and b, which are network namespaces joined by a cable. They end with the script
-# that sources this file, and touch nothing of the machine's own network. The script then runs on
-# host a, and "${b[@]}" COMMAND runs a command on host b.
+# Makes two hosts, a and b, which are network namespaces joined by a veth pair named `cable`. The
+# namespaces end with the script that sources this file, and leave the machine's own network alone.
+# The script then runs on host a, and "${b[@]}" COMMAND runs a command on host b.
 PATH=$PATH:/usr/sbin:/sbin
 
 skip() {
@@ -51,7 +51,7 @@ connect_hosts() {
   set_up_host "$1" 2 "${b[@]}"
 }
 
-# Names them host-a and host-b, of which each means 127.0.1.1 on its own host.
+# Names the hosts host-a and host-b. On its own host, each name resolves to 127.0.1.1.
 name_hosts() {
   printf '127.0.1.1 host-a\n10.0.0.2 host-b\n' >"$scratch/hosts-a"
   printf '10.0.0.1 host-a\n127.0.1.1 host-b\n' >"$scratch/hosts-b"

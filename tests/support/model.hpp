@@ -12,7 +12,7 @@ namespace test {
 using Floats = std::vector<float>;
 using Shapes = std::vector<std::vector<std::size_t>>;
 
-/// Normally distributed, and the same for the same seed.
+/// Normally distributed numbers, which depend only on `seed`.
 inline Floats noise(std::size_t count, int seed) {
   std::mt19937 random(static_cast<unsigned>(seed));
   Floats values(count);
@@ -20,8 +20,8 @@ inline Floats noise(std::size_t count, int seed) {
   return values;
 }
 
-/// Weights of some shapes, named "p0" and so on, and their reducer. Flat lists of numbers go from
-/// the last parameter to the first, as a bucket does.
+/// Weights of the given shapes, named "p0" and so on, and their reducer. A flat list of gradients
+/// is ordered from the last parameter to the first, like a bucket.
 class Model {
  public:
   Model(const antiphon::Group& group, const Shapes& shapes,
@@ -39,7 +39,7 @@ class Model {
     return flat;
   }
 
-  /// Writes and marks each gradient in turn.
+  /// Writes each gradient and marks it as ready.
   void backward(const Floats& all) {
     std::span flat(all);
     for (std::size_t index = weights.size(); index-- > 0;) {

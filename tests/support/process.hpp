@@ -3,18 +3,18 @@
 #include <cstddef>
 #include <string>
 
-/// What the kernel and the allocator say of this process.
+/// Measurements of this process, from the kernel and the allocator.
 namespace test {
 
 /// The threads that the library started and that have not begun to exit.
 std::size_t library_threads();
 std::size_t open_descriptors();
-/// The bytes that `malloc` has handed out and not got back.
+/// The bytes that are allocated from `malloc` and not yet freed.
 std::size_t heap_bytes();
-/// A figure of /proc/self/status or /proc/meminfo, such as "VmHWM", in bytes.
+/// A field of /proc/self/status or /proc/meminfo, such as "VmHWM", in bytes.
 std::size_t memory_figure(const std::string& file, const std::string& name);
 
-/// Sets an environment variable for as long as it lives.
+/// Sets an environment variable, and unsets it when destroyed.
 class ScopedVariable {
  public:
   ScopedVariable(const char* name, const char* value);

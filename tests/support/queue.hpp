@@ -8,7 +8,7 @@
 
 namespace test {
 
-/// An executor whose tasks the test runs.
+/// An executor that only queues its tasks. The test takes and runs them.
 class Queue {
  public:
   void execute(std::function<void()> task) {

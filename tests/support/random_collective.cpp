@@ -17,12 +17,12 @@ std::size_t sum_of(std::span<const std::size_t> counts) {
 
 Reduction draw_reduction(std::mt19937_64& random) {
   static const auto reductions = all_reductions();
-  return random() % 6 == 0 ? telling_reduction : reductions[random() % reductions.size()];
+  return random() % 6 == 0 ? order_sensitive_reduction : reductions[random() % reductions.size()];
 }
 
 }  // namespace
 
-/// Elements `stride` apart.
+/// An array whose elements are `stride` apart.
 class RandomCollective::Array {
  public:
   Array(DataType type, std::size_t count, std::size_t stride, bool shared, const Allocate& allocate)
@@ -34,9 +34,10 @@ class RandomCollective::Array {
     return Buffer(start, count, type_, place_.device(), place_.stream()).with_stride(stride_);
   }
 
-  /// From now on, its views are of `copy`.
+  /// Makes later views refer to `copy`.
   void move_to(const Buffer& copy) { place_ = copy; }
-  /// Writes `data` from element `first` on, into the memory or a copy of it.
+  /// Writes `data` from element `first` on into `image`, which is the array's memory or a copy of
+  /// it.
   void put(std::span<std::byte> image, std::size_t first, const Data& data) const {
     const std::size_t element = size_of(type_);
     const std::size_t run = stride_ == 1 ? data.size() : element;
@@ -53,7 +54,7 @@ class RandomCollective::Array {
 };
 
 /// An input or an output: some elements of an array.
-struct RandomCollective::Side {
+struct RandomCollective::Operand {
   const Array& array;
   std::size_t first;
   std::vector<std::size_t> counts;
@@ -71,7 +72,7 @@ struct RandomCollective::Side {
                                    : Blocks(list);
   }
 
-  /// Three pieces, the last first.
+  /// Splits the buffer in three pieces, which are listed out of memory order.
   [[nodiscard]] std::vector<Buffer> pieces() const {
     const std::size_t count = counts.front();
     return {array.view(count / 2, count - (count / 2)), array.view(0, count / 7),
@@ -79,7 +80,8 @@ struct RandomCollective::Side {
   }
 };
 
-RandomCollective::RandomCollective(std::mt19937_64& random, Kind kind, int size, std::size_t most)
+RandomCollective::RandomCollective(std::mt19937_64& random, Kind kind, int size,
+                                   std::size_t max_count)
     : kind_(kind),
       size_(size),
       reduction_(draw_reduction(random)),
@@ -91,8 +93,8 @@ RandomCollective::RandomCollective(std::mt19937_64& random, Kind kind, int size,
       parts_(static_cast<std::size_t>(size)) {
   const std::size_t ranks = parts_.size();
   const bool uneven = kind >= Kind::reduce_scatter && form_ != Form::even;
-  const auto draw = [&] { return random() % 5 == 0 ? 0 : random() % (most + 1); };
-  std::vector<std::size_t> row(ranks, random() % (most + 1));
+  const auto draw = [&] { return random() % 5 == 0 ? 0 : random() % (max_count + 1); };
+  std::vector<std::size_t> row(ranks, random() % (max_count + 1));
   for (std::size_t from = 0; from < ranks; ++from) {
     if (uneven && (from == 0 || kind == Kind::all_to_all)) {
       std::ranges::generate(row, draw);
@@ -184,30 +186,30 @@ void RandomCollective::issue(const Group& group, const Allocate& allocate, const
     return sum_of(std::span(wider).first(is_block ? static_cast<std::size_t>(rank) : 0));
   };
   Array in_array = make_array(in_place ? wider : in_counts);
-  std::optional<Array> apart;
-  Array& out_array = in_place ? in_array : apart.emplace(make_array(out_counts));
-  const Side input{in_array, first_of(in_counts), in_counts};
-  const Side output{out_array, first_of(out_counts), out_counts};
+  std::optional<Array> separate_output;
+  Array& out_array = in_place ? in_array : separate_output.emplace(make_array(out_counts));
+  const Operand input{in_array, first_of(in_counts), in_counts};
+  const Operand output{out_array, first_of(out_counts), out_counts};
 
   Part& own = part(rank);
   own.input = in_array.memory();
   own.output = out_array.memory();
   in_array.put(own.input, input.first, inputs_[static_cast<std::size_t>(rank)]);
-  own.right_output.assign(own.output.begin(), own.output.end());
+  own.expected_output.assign(own.output.begin(), own.output.end());
   if (const auto result = result_for(rank)) {
-    out_array.put(own.right_output, output.first, *result);
+    out_array.put(own.expected_output, output.first, *result);
   }
-  own.right_input = in_place ? own.right_output : Data(own.input.begin(), own.input.end());
+  own.expected_input = in_place ? own.expected_output : Data(own.input.begin(), own.input.end());
   if (upload) {
     in_array.move_to(upload(own.input));
   }
-  if (upload && apart) {
-    apart->move_to(upload(own.output));
+  if (upload && separate_output) {
+    separate_output->move_to(upload(own.output));
   }
   own.future = call(group, output, input, in_place && random() % 2 == 0);
 }
 
-Future<void> RandomCollective::call(const Group& group, const Side& output, const Side& input,
+Future<void> RandomCollective::call(const Group& group, const Operand& output, const Operand& input,
                                     bool names_one_buffer) const {
   const ReduceOp op = op_of(group.rank(), reduction_);
   const bool listed = form_ == Form::listed;
@@ -240,8 +242,8 @@ Future<void> RandomCollective::call(const Group& group, const Side& output, cons
 
 bool RandomCollective::is_right(int rank) {
   const Part& own = part(rank);
-  return std::ranges::equal(own.output, own.right_output) &&
-         std::ranges::equal(own.input, own.right_input);
+  return std::ranges::equal(own.output, own.expected_output) &&
+         std::ranges::equal(own.input, own.expected_input);
 }
 
 std::string RandomCollective::describe() const {

@@ -16,7 +16,7 @@ enum class Kind : std::uint8_t {
   reduce,
   scan,
   exclusive_scan,
-  // These have a block for each rank.
+  // The following collectives have a block for each rank.
   reduce_scatter,
   all_gather,
   gather,
@@ -25,28 +25,28 @@ enum class Kind : std::uint8_t {
 };
 inline constexpr int kind_count = 10;
 
-/// A collective with random arguments, and its right result. Ranks that draw it from equal
-/// generators get the same one. Types, reductions, counts and the form of blocks vary between
-/// collectives; strides, and whether it is in place, between ranks too.
+/// A collective with random arguments, and its expected result. Ranks that construct it from equal
+/// generators get the same collective. Types, reductions, counts and the form of blocks vary
+/// between collectives. Strides, and whether the call is in place, also vary between ranks.
 class RandomCollective {
  public:
-  /// Gives zeroed memory, which peers can read if `shared`.
+  /// Returns zeroed memory, which peers can read if `shared`.
   using Allocate = std::function<std::span<std::byte>(std::size_t bytes, bool shared)>;
 
-  /// Copies memory to a device, and gives the copy's bytes. The caller must copy them back.
+  /// Copies memory to a device, and returns the copy. The caller must copy the result back.
   using Upload = std::function<antiphon::Buffer(std::span<std::byte>)>;
 
-  /// One rank's part.
+  /// One rank's buffers, their expected contents, and its future.
   struct Part {
     std::span<std::byte> input;
-    std::span<std::byte> output;  ///< The same memory if it is in place.
-    Data right_input;             ///< Gaps between the rows included.
-    Data right_output;
+    std::span<std::byte> output;  ///< The same memory as `input` if the call is in place.
+    Data expected_input;          ///< Includes the gaps between strided elements.
+    Data expected_output;
     antiphon::Future<void> future;
   };
 
-  /// No block has more than `most` elements.
-  RandomCollective(std::mt19937_64& random, Kind kind, int size, std::size_t most);
+  /// No block has more than `max_count` elements.
+  RandomCollective(std::mt19937_64& random, Kind kind, int size, std::size_t max_count);
 
   void issue(const antiphon::Group& group, const Allocate& allocate, const Upload& upload = {});
   Part& part(int rank) { return parts_[static_cast<std::size_t>(rank)]; }
@@ -57,14 +57,14 @@ class RandomCollective {
  private:
   enum class Form : std::uint8_t { even, counted, listed };
   class Array;
-  struct Side;
+  struct Operand;
 
   [[nodiscard]] std::vector<std::size_t> counts_of(int rank, bool output) const;
   [[nodiscard]] Data block_of(int rank, int block) const;
-  /// Nothing if the output is to stay as it is.
+  /// Empty if the collective must leave the output of `rank` unchanged.
   [[nodiscard]] std::optional<Data> result_for(int rank) const;
-  [[nodiscard]] antiphon::Future<void> call(const antiphon::Group& group, const Side& output,
-                                            const Side& input, bool names_one_buffer) const;
+  [[nodiscard]] antiphon::Future<void> call(const antiphon::Group& group, const Operand& output,
+                                            const Operand& input, bool names_one_buffer) const;
 
   Kind kind_;
   int size_;
@@ -72,9 +72,10 @@ class RandomCollective {
   int root_;
   Form form_;
   bool shared_;
-  bool symmetric_;  ///< An all-to-all can be in place.
+  bool symmetric_;  ///< The counts are symmetric, so an all-to-all can be in place.
   std::uint64_t seed_;
-  /// What each rank has for each. Only in an all-to-all do the rows differ.
+  /// `counts_[from][to]` elements go from one rank to another. The rows differ only in an
+  /// all-to-all.
   std::vector<std::vector<std::size_t>> counts_;
   std::vector<Data> inputs_;
   std::vector<Part> parts_;

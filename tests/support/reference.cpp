@@ -96,7 +96,8 @@ T reduce_number(Reduction reduction, const std::vector<Data>& inputs, std::size_
     }
   }
   using Sum = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-  thread_local std::vector<Sum> level;  // An allocation for each number would be most of a test.
+  thread_local std::vector<Sum>
+      level;  // Allocating for each number would dominate the tests' time.
   level.clear();
   for (int rank = 0; const Data& input : inputs) {
     T element{};
@@ -151,7 +152,7 @@ T random_number(std::mt19937_64& random) {
                                       Limits::quiet_NaN()};
     const Real magnitude = bits % 32 == 0
                                ? special[random() % special.size()]
-                               : static_cast<Real>(random() >> 11U) * Real(0x1p-51);  // To 4.
+                               : static_cast<Real>(random() >> 11U) * Real(0x1p-51);  // Up to 4.
     number = T(random() % 2 == 0 ? magnitude : -magnitude);
   }
   return number;

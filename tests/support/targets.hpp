@@ -7,7 +7,8 @@
 
 namespace test {
 
-/// Calls `body` with each instruction set that this processor has, as if it were the best.
+/// Calls `body` once for each instruction set that this processor has, with the kernels restricted
+/// to that set.
 template <class Body>
 void on_each_target(Body body) {
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {

@@ -25,7 +25,7 @@ std::string line_of(const auto& value) {
 
 BOOST_AUTO_TEST_SUITE(diagnostics)
 
-BOOST_AUTO_TEST_CASE(counters_count_operations_traffic_and_the_backlog) {
+BOOST_AUTO_TEST_CASE(counters_count_operations_traffic_and_unexpected_messages) {
   for (const TransportKind transport : {TransportKind::shm, TransportKind::tcp}) {
     run_local(2,
               [](const Group& world, Runtime& runtime) {
@@ -79,7 +79,7 @@ BOOST_AUTO_TEST_CASE(the_flight_record_has_the_latest_operations_and_all_that_ar
   CHECK_EQ(records[255].error->ranks(), std::vector{0});
 }
 
-BOOST_AUTO_TEST_CASE(the_log_tells_of_events_at_its_level_and_may_call_the_library) {
+BOOST_AUTO_TEST_CASE(the_log_function_gets_events_at_its_level_and_may_call_the_library) {
   for (const LogLevel level : {LogLevel::info, LogLevel::warning, LogLevel::off}) {
     std::vector<std::string> lines;
     Runtime other = Runtime::launch();
@@ -98,7 +98,7 @@ BOOST_AUTO_TEST_CASE(the_log_tells_of_events_at_its_level_and_may_call_the_libra
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_log_that_falls_behind_holds_up_nobody_and_says_what_it_dropped) {
+BOOST_AUTO_TEST_CASE(a_slow_log_function_blocks_nothing_and_is_told_what_was_dropped) {
   const auto pool = std::make_shared<CompletionPool>();
   std::promise<void> entered;
   std::promise<void> release;

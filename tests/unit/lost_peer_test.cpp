@@ -16,7 +16,8 @@ namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
-/// Two processes that meet over a socket pair, with no MPI and no launcher to end the survivor.
+/// A rendezvous of two processes over a socket pair, with no MPI and no launcher to end the
+/// survivor.
 class PairRendezvous final : public Rendezvous {
  public:
   PairRendezvous(int rank, int socket) : rank_(rank), socket_(socket) {}
@@ -26,7 +27,7 @@ class PairRendezvous final : public Rendezvous {
 
   std::vector<std::string> all_gather(const std::string& own) override {
     std::array<char, 4096> packet{};
-    // With its final NUL, since an empty packet would look like the end.
+    // The final NUL is sent too, since an empty packet would look like the end of the stream.
     const ssize_t sent = send(socket_, own.c_str(), own.size() + 1, MSG_NOSIGNAL);
     const ssize_t received = recv(socket_, packet.data(), packet.size(), 0);
     if (sent < 0 || received <= 0) {
@@ -41,12 +42,12 @@ class PairRendezvous final : public Rendezvous {
   int socket_;
 };
 
-/// Without heartbeats, so that only the end of a link can tell of a death.
+/// Turns heartbeats off, so that only a closed link can reveal a death.
 RuntimeOptions options_for(TransportKind transport) {
   return {.transport = transport, .timeout = 1min, .heartbeat_timeout = no_timeout};
 }
 
-[[noreturn]] void be_the_victim(int socket, TransportKind transport) {
+[[noreturn]] void run_victim(int socket, TransportKind transport) {
   try {
     PairRendezvous rendezvous(1, socket);
     const Runtime runtime(join(rendezvous, options_for(transport)));
@@ -54,7 +55,7 @@ RuntimeOptions options_for(TransportKind transport) {
     runtime.world().barrier().get();
     if (fork() == 0) {
       char nothing = 0;
-      _exit(recv(socket, &nothing, 1, 0) == 0 ? 0 : 1);  // It outlives the victim.
+      _exit(recv(socket, &nothing, 1, 0) == 0 ? 0 : 1);  // This child outlives the victim.
     }
     std::vector<float> data(1'000'000);
     while (true) {
@@ -72,7 +73,7 @@ void check_that_a_kill_is_named(TransportKind transport) {
   BOOST_REQUIRE(victim >= 0);
   close(sockets[victim == 0 ? 0 : 1]);
   if (victim == 0) {
-    be_the_victim(sockets[1], transport);
+    run_victim(sockets[1], transport);
   }
   PairRendezvous rendezvous(0, sockets[0]);
   const Runtime runtime(join(rendezvous, options_for(transport)));
@@ -102,12 +103,12 @@ BOOST_AUTO_TEST_CASE(a_killed_process_is_named_by_all_that_needed_it_though_its_
 }
 
 BOOST_AUTO_TEST_CASE(a_connection_that_is_closed_under_two_living_ranks_is_no_exit) {
-  std::barrier meeting(2);
+  std::barrier barrier(2);
   run_local(
       2,
       [&](const Group& world) {
         world.barrier().get();
-        meeting.arrive_and_wait();
+        barrier.arrive_and_wait();
         for (const OwnSocket& own : world.rank() == 0 ? own_sockets() : std::vector<OwnSocket>()) {
           if (!own.listens) {
             shutdown(own.descriptor, SHUT_RDWR);
@@ -115,19 +116,19 @@ BOOST_AUTO_TEST_CASE(a_connection_that_is_closed_under_two_living_ranks_is_no_ex
         }
         CHECK(!world.next_lost_rank().get().exited);
         CHECK_FAILS(world.shrink(), no_quorum);
-        meeting.arrive_and_wait();
+        barrier.arrive_and_wait();
       },
       options_for(TransportKind::tcp));
 }
 
 BOOST_AUTO_TEST_CASE(a_rank_without_descriptors_fails_by_itself_and_accuses_nobody) {
-  std::barrier meeting(3);
+  std::barrier barrier(3);
   rlimit before{};
   getrlimit(RLIMIT_NOFILE, &before);
   run_local(
       3,
       [&](const Group& world) {
-        meeting.arrive_and_wait();
+        barrier.arrive_and_wait();
         if (world.rank() == 1) {
           const rlimit none{0, before.rlim_max};
           setrlimit(RLIMIT_NOFILE, &none);
@@ -137,12 +138,12 @@ BOOST_AUTO_TEST_CASE(a_rank_without_descriptors_fails_by_itself_and_accuses_nobo
                         {__FILE__, __LINE__});
           CHECK_FAILS(world.shrink(), resource_exhausted);
         }
-        meeting.arrive_and_wait();
+        barrier.arrive_and_wait();
         if (world.rank() != 1) {
           auto sent = world.send(7, 2 - world.rank());
           CHECK_EQ(world.recv(0, 2 - world.rank()).get().data, 7);
         }
-        meeting.arrive_and_wait();
+        barrier.arrive_and_wait();
       },
       options_for(TransportKind::tcp));
 }
@@ -187,7 +188,7 @@ BOOST_AUTO_TEST_CASE(a_rank_that_is_busy_for_longer_than_the_heartbeat_timeout_i
                      TimePoint::clock::now() < end;) {
                 }
               };
-              // In a continuation, and in the program's own thread.
+              // Rank 1 is busy first in a continuation, and then in the program's own thread.
               world.barrier().then([&] { world.rank() == 1 ? work() : void(); }).get();
               world.rank() == 2 ? work() : void();
               CHECK_EQ(world.all_reduce(1).get(), 3);

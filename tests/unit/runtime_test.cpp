@@ -17,7 +17,7 @@ using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
 BOOST_AUTO_TEST_SUITE(runtime)
 
-BOOST_AUTO_TEST_CASE(alone_it_is_a_job_of_one) {
+BOOST_AUTO_TEST_CASE(without_a_launcher_the_job_has_one_rank) {
   const Runtime runtime = Runtime::launch();
   const Group world = runtime.world();
   CHECK(world.rank() == 0 && world.size() == 1);
@@ -168,7 +168,8 @@ BOOST_AUTO_TEST_CASE(ten_thousand_groups_made_and_dropped_leave_nothing_behind) 
     };
     const auto before = use_groups(100);
     const auto after = use_groups(10'000);
-    // Less than the smallest allocation for each. The other rank may have a directory open.
+    // The heap may grow by less than the smallest allocation for each group. The other rank may
+    // have a directory open.
     CHECK(after.first < before.first + 80'000 && after.second <= before.second + 1);
   });
 }

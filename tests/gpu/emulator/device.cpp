@@ -34,7 +34,7 @@ struct Machine {
 
   std::deque<EmulatedDevice> devices;
   std::mutex mutex;
-  std::map<const std::byte*, const std::byte*> pinned;  ///< From each end to its start.
+  std::map<const std::byte*, const std::byte*> pinned;  ///< Maps each range's end to its start.
 };
 
 Machine& machine() {
@@ -142,12 +142,12 @@ void EmulatedDevice::copy(void* handle, void* to, const void* from, std::size_t 
 }
 
 void EmulatedDevice::synchronise() {
-  std::vector<EmulatedStream::Point> ends;
+  std::vector<EmulatedStream::Position> ends;
   {
     const std::scoped_lock lock(mutex_);
     std::ranges::transform(streams_, std::back_inserter(ends), &EmulatedStream::end);
   }
-  std::ranges::for_each(ends, &EmulatedStream::Point::wait);
+  std::ranges::for_each(ends, &EmulatedStream::Position::wait);
 }
 
 }  // namespace test::emulator

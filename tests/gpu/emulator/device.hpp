@@ -9,11 +9,12 @@
 
 namespace test::emulator {
 
-/// A GPU, as a program sees it. A process has ANTIPHON_TEST_GPUS of them, or 8, for all its life.
+/// An emulated GPU, as a program sees it. A process has ANTIPHON_TEST_GPUS devices, by default 8,
+/// which are never destroyed.
 ///
-/// Its memory is the host's under another address, whose high bits name the device. No processor
-/// maps such an address, so the host faults when it touches one, and the sanitizers still know the
-/// bounds.
+/// Device memory is host memory under a tagged address, whose high bits give the device. No
+/// processor maps such an address, so the host faults when it touches device memory, and the
+/// sanitizers still know the bounds.
 class EmulatedDevice {
  public:
   enum class Health : std::uint8_t { good, out_of_memory, broken };
@@ -22,7 +23,7 @@ class EmulatedDevice {
 
   [[nodiscard]] static int count();
   [[nodiscard]] static EmulatedDevice& at(int index);
-  /// Null for an address of the host's.
+  /// The device that owns `address`, or null for host memory.
   [[nodiscard]] static EmulatedDevice* owner_of(const void* address);
   /// The devices that this thread has made current, the latest last.
   [[nodiscard]] static std::vector<EmulatedDevice*>& current();
@@ -31,19 +32,20 @@ class EmulatedDevice {
 
   [[nodiscard]] int index() const noexcept { return index_; }
 
-  /// Makes host memory this device's.
+  /// Returns the tagged address that makes host memory count as this device's memory.
   [[nodiscard]] std::byte* adopt(const void* memory) const noexcept;
   [[nodiscard]] bool can_reach(const void* address) const;
-  /// Where its kernels find the memory at `address`, which they must be able to reach.
+  /// The host address at which kernels access `address`. It is a violation if this device cannot
+  /// reach that memory.
   [[nodiscard]] std::byte* resolve(const void* address) const;
-  /// It is full of garbage.
+  /// The memory is filled with garbage.
   [[nodiscard]] std::byte* allocate(std::size_t bytes);
   void free(std::byte* address);
   [[nodiscard]] std::size_t allocations();
 
   [[nodiscard]] EmulatedStream& make_stream();
   [[nodiscard]] bool has_stream(const void* handle);
-  /// Null is the default stream.
+  /// A null `handle` means the default stream.
   [[nodiscard]] EmulatedStream& stream(void* handle);
   void copy(void* handle, void* to, const void* from, std::size_t bytes);
   /// Waits for all that has been queued on any stream.

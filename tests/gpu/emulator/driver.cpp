@@ -1,4 +1,4 @@
-// Puts the emulated devices behind the library's interface, in the place of CUDA.
+// Implements the library's GPU interface with the emulated devices, in place of CUDA.
 
 #include <antiphon/error.hpp>
 
@@ -26,7 +26,7 @@ class EmulatedGpu final : public Gpu {
   [[nodiscard]] const GpuKernels& kernels() const noexcept override { return *kernels_; }
 
   std::byte* allocate(std::size_t bytes) override {
-    if (working().health == EmulatedDevice::Health::out_of_memory) {
+    if (healthy_device().health == EmulatedDevice::Health::out_of_memory) {
       throw Error(ErrorCode::resource_exhausted, "", "the emulated GPU is out of memory");
     }
     return device_.allocate(bytes);
@@ -40,39 +40,41 @@ class EmulatedGpu final : public Gpu {
     device_.stream(stream.handle).push([this, memory] { device_.free(memory); });
   }
   void copy(Stream stream, std::byte* to, Bytes from) override {
-    working().copy(stream.handle, to, from.data(), from.size());
+    healthy_device().copy(stream.handle, to, from.data(), from.size());
   }
 
  private:
-  using Recording = std::optional<EmulatedStream::Point>;
+  using Recording = std::optional<EmulatedStream::Position>;
 
   void enter() override { EmulatedDevice::current().push_back(&device_); }
   void leave() noexcept override { EmulatedDevice::current().pop_back(); }
   void* make_pinned(std::size_t bytes) override { return EmulatedDevice::allocate_pinned(bytes); }
-  void* make_stream() override { return &working().make_stream(); }
+  void* make_stream() override { return &healthy_device().make_stream(); }
   void* make_event() override { return new Recording(); }
 
   void record(void* event, Stream stream) override {
-    if (!working().has_stream(stream.handle)) {
+    if (!healthy_device().has_stream(stream.handle)) {
       throw Error(ErrorCode::invalid_argument, "", "the stream is of another device");
     }
     *static_cast<Recording*>(event) = device_.stream(stream.handle).record();
   }
   bool has_happened(void* event) override {
-    working();
-    return point_of(event).is_reached();
+    healthy_device();
+    return position_of(event).is_reached();
   }
   void wait_in(Stream stream, void* event) override {
-    working().stream(stream.handle).push([point = point_of(event)] { point.wait(); });
+    healthy_device().stream(stream.handle).push([position = position_of(event)] {
+      position.wait();
+    });
   }
 
-  static EmulatedStream::Point point_of(void* event) {
+  static EmulatedStream::Position position_of(void* event) {
     const Recording& recording = *static_cast<Recording*>(event);
     require(recording.has_value(), "an event was used before it was recorded");
     return *recording;
   }
 
-  EmulatedDevice& working() {
+  EmulatedDevice& healthy_device() {
     if (device_.health == EmulatedDevice::Health::broken) {
       throw Error(ErrorCode::system, "", "the emulated GPU has failed");
     }

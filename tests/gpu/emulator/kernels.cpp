@@ -11,8 +11,8 @@ namespace {
 
 using antiphon::Stream;
 
-/// A crew of one thread.
-struct Loner {
+/// A thread block with a single thread.
+struct SingleThreadBlock {
   static constexpr std::size_t size = 1;
   static constexpr std::size_t thread = 0;
 
@@ -23,16 +23,16 @@ struct Loner {
   std::size_t count;
 };
 
-class Emulation {
+class EmulatedPlatform {
  public:
-  explicit Emulation(antiphon::Gpu& gpu) : device_(EmulatedDevice::at(gpu.device().index)) {}
+  explicit EmulatedPlatform(antiphon::Gpu& gpu) : device_(EmulatedDevice::at(gpu.device().index)) {}
 
   template <class Byte>
   Byte* address(Byte* pointer) const {
     return device_.resolve(pointer);
   }
 
-  /// Backwards, since a kernel may not count on any order.
+  /// Runs the threads in reverse order, since a kernel must not rely on any order.
   template <class Kernel>
   void launch(Stream stream, Kernel kernel) const {
     push(stream, [kernel] {
@@ -45,7 +45,7 @@ class Emulation {
   template <std::size_t, class Kernel>
   void launch_crews(Stream stream, std::size_t count, Kernel kernel) const {
     push(stream, [kernel, count] {
-      for (Loner crew{count, count}; crew.index-- > 0;) {
+      for (SingleThreadBlock crew{count, count}; crew.index-- > 0;) {
         kernel(crew);
       }
     });
@@ -87,7 +87,7 @@ class Emulation {
 }  // namespace
 
 std::unique_ptr<antiphon::GpuKernels> make_kernels(antiphon::Gpu& gpu) {
-  return std::make_unique<antiphon::portable::Kernels<Emulation>>(gpu);
+  return std::make_unique<antiphon::portable::Kernels<EmulatedPlatform>>(gpu);
 }
 
 }  // namespace test::emulator

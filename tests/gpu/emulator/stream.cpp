@@ -8,7 +8,7 @@
 
 namespace test::emulator {
 
-void EmulatedStream::Point::wait() const {
+void EmulatedStream::Position::wait() const {
   std::unique_lock lock(stream_->mutex_);
   stream_->progressed_.wait(lock, [this] { return is_reached(); });
 }
@@ -25,18 +25,18 @@ void EmulatedStream::push(std::function<void()> task) {
   pushed_.notify_one();
 }
 
-EmulatedStream::Point EmulatedStream::record() {
+EmulatedStream::Position EmulatedStream::record() {
   require(!is_reserved_, "an event was recorded before NCCL had launched");
   return end();
 }
 
-EmulatedStream::Point EmulatedStream::end() {
+EmulatedStream::Position EmulatedStream::end() {
   const std::scoped_lock lock(mutex_);
   return {*this, queued_};
 }
 
 void EmulatedStream::run() {
-  std::fesetenv(FE_DFL_ENV);  // Not that of whichever thread made the stream.
+  std::fesetenv(FE_DFL_ENV);  // Do not inherit the creating thread's rounding mode.
   for (std::unique_lock lock(mutex_);;) {
     pushed_.wait(lock, [this] { return !tasks_.empty(); });
     auto task = std::move(tasks_.front());

@@ -9,19 +9,20 @@
 
 namespace test::emulator {
 
-/// A thread that does its tasks in order. It is never destroyed. Nothing but a `Point` orders them
-/// with other threads, so ThreadSanitizer sees any wait that the library has left out.
+/// A thread that runs its tasks in order, and is never destroyed. Only a `Position` synchronises
+/// the tasks with other threads, so ThreadSanitizer sees any wait that the library has left out.
 class EmulatedStream {
  public:
-  /// What an event stands for once it has been recorded.
-  class Point {
+  /// A position in a stream's queue, which is what a recorded event refers to.
+  class Position {
    public:
     [[nodiscard]] bool is_reached() const noexcept { return stream_->done_ >= tasks_; }
     void wait() const;
 
    private:
     friend EmulatedStream;
-    Point(EmulatedStream& stream, std::uint64_t tasks) noexcept : stream_(&stream), tasks_(tasks) {}
+    Position(EmulatedStream& stream, std::uint64_t tasks) noexcept
+        : stream_(&stream), tasks_(tasks) {}
 
     EmulatedStream* stream_;
     std::uint64_t tasks_;
@@ -30,10 +31,11 @@ class EmulatedStream {
   EmulatedStream();
 
   void push(std::function<void()> task);
-  [[nodiscard]] Point record();
-  /// The same point, for a wait for the whole device, which cannot come too early.
-  [[nodiscard]] Point end();
-  /// While it is reserved, NCCL has been called but has not queued its kernel.
+  [[nodiscard]] Position record();
+  /// Like `record`, but also allowed while the stream is reserved. It is for synchronising the
+  /// whole device.
+  [[nodiscard]] Position end();
+  /// A stream is reserved from a call of NCCL until NCCL has queued its kernel.
   void set_reserved(bool is_reserved) noexcept { is_reserved_ = is_reserved; }
 
  private:

@@ -7,16 +7,16 @@
 
 namespace test::emulator {
 
-/// A broken rule of CUDA's or NCCL's, after which real hardware might hang or give garbage.
+/// A violation of a rule of CUDA or NCCL, after which real hardware might hang or give garbage.
 struct Violation : std::logic_error {
   using std::logic_error::logic_error;
 };
 
-/// Ends the process unless the rule `is_kept`, so that no library code can swallow the failure.
+/// Ends the process unless `is_kept`, so that no library code can swallow the violation.
 void require(bool is_kept, const char* violation);
 
-/// For tests of the emulator itself. While `body` runs, a violation on any thread is listed and
-/// thrown instead.
+/// For tests of the emulator itself. Runs `body` and returns the violations of all threads, which
+/// meanwhile throw instead of ending the process.
 std::vector<std::string> violations_in(const std::function<void()>& body);
 
 }  // namespace test::emulator

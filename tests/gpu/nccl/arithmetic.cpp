@@ -8,7 +8,7 @@
 #include <cmath>
 #include <cstring>
 
-namespace test::stand_in {
+namespace test::fake_nccl {
 namespace {
 
 template <class Visit>
@@ -90,4 +90,4 @@ void reduce(std::byte* output, std::span<const std::span<const std::byte>> input
   });
 }
 
-}  // namespace test::stand_in
+}  // namespace test::fake_nccl

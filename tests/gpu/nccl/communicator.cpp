@@ -6,22 +6,22 @@
 #include <cstring>
 #include <thread>
 
-namespace test::stand_in {
+namespace test::fake_nccl {
 namespace {
 
 using emulator::EmulatedDevice;
 using emulator::require;
 
 template <class T>
-T& one_for(int gpu) {
+T& per_gpu(int gpu) {
   static auto& all = *new std::vector<T>(static_cast<std::size_t>(EmulatedDevice::count()));
   return all.at(static_cast<std::size_t>(gpu));
 }
 
-/// What a launch tells each peer first.
-struct Announcement {
-  std::uint64_t gpu;  ///< Equal where NCCL sees one device.
-  std::uint64_t log;  ///< Equal for launches that are numbered together.
+/// The description of a launch, which ranks exchange and compare before any data.
+struct LaunchHeader {
+  std::uint64_t gpu;  ///< Equal for ranks that NCCL sees on the same device.
+  std::uint64_t log;  ///< Identifies the `LaunchLog` that `number` belongs to.
   std::uint64_t number;
   std::size_t signature;  ///< A hash.
 };
@@ -34,12 +34,12 @@ std::uint64_t identity_of(const EmulatedDevice& device) {
 
 }  // namespace
 
-Faults& faults_of(int gpu) { return one_for<Faults>(gpu); }
+Faults& faults_of(int gpu) { return per_gpu<Faults>(gpu); }
 
 Communicator::Communicator(EmulatedDevice& device, std::string name, int rank, int size)
     : device_(device),
       faults_(faults_of(device.index())),
-      log_(one_for<LaunchLog>(device.index())),
+      log_(per_gpu<LaunchLog>(device.index())),
       rank_(rank),
       size_(size),
       identity_(identity_of(device)),
@@ -47,16 +47,16 @@ Communicator::Communicator(EmulatedDevice& device, std::string name, int rank, i
   ++faults_.communicators;
 }
 
-bool Communicator::strikes(Stage stage) {
-  const bool is_struck = faults_.failure.compare_exchange_strong(stage, Stage::none);
-  if (is_struck) {
+bool Communicator::take_injected_fault(Stage stage) {
+  const bool is_injected = faults_.failure.compare_exchange_strong(stage, Stage::none);
+  if (is_injected) {
     error_ = Result::system_error;
   }
-  return is_struck;
+  return is_injected;
 }
 
 Result Communicator::poll() {
-  if (error_ == Result::success && !is_connected_ && !strikes(Stage::connecting)) {
+  if (error_ == Result::success && !is_connected_ && !take_injected_fault(Stage::connecting)) {
     is_connected_ = mesh_.connect();
   }
   if (error_ == Result::success && polls_to_launch_ && (*polls_to_launch_)-- == 0) {
@@ -82,7 +82,7 @@ void Communicator::abort() {
   }
   is_aborted_ = true;
   is_aborted_.notify_all();
-  mesh_.hang_up();
+  mesh_.shut_down();
   log_.end(0);
   device_.synchronise();
   --faults_.communicators;
@@ -125,7 +125,7 @@ void Communicator::add(Call call, void* stream) {
     next_ = {{rank_, size_}, &queue};
   }
   require(next_->stream == &queue, "a group has several streams, which is not modelled");
-  next_->program.add(std::move(call));
+  next_->call_group.add(std::move(call));
 }
 
 Result Communicator::end_group() {
@@ -138,7 +138,7 @@ Result Communicator::end_group() {
 }
 
 void Communicator::launch() {
-  if (strikes(Stage::launching)) {
+  if (take_injected_fault(Stage::launching)) {
     return;
   }
   Launch launch = *std::exchange(next_, std::nullopt);
@@ -160,13 +160,13 @@ void Communicator::launch() {
 void Communicator::run(const Launch& launch) {
   bool hangs = true;
   try {
-    if (error_ == Result::success && !strikes(Stage::running)) {
+    if (error_ == Result::success && !take_injected_fault(Stage::running)) {
       if (compare_with_peers(launch) && move_data(launch)) {
         log_.end(launch.number);
         return;
       }
-      hangs = faults_.orphan != Orphan::ends_with_garbage;
-      if (faults_.orphan == Orphan::reports) {
+      hangs = faults_.on_peer_loss != OnPeerLoss::ends_with_garbage;
+      if (faults_.on_peer_loss == OnPeerLoss::reports) {
         error_ = Result::remote_error;
       }
     }
@@ -176,24 +176,24 @@ void Communicator::run(const Launch& launch) {
   if (hangs) {
     is_aborted_.wait(false);
   }
-  mesh_.hang_up();  // Its sockets may be in the middle of a parcel.
-  launch.program.spoil();
+  mesh_.shut_down();  // The sockets may be in the middle of a message.
+  launch.call_group.corrupt_outputs();
   log_.end(launch.number);
 }
 
 bool Communicator::compare_with_peers(const Launch& launch) {
   const auto log =
       (static_cast<std::uint64_t>(getpid()) << 16U) + static_cast<std::uint64_t>(device_.index());
-  std::map<int, Announcement> own;
-  Parcels parcels;
-  for (const auto& [peer, signature] : launch.program.signatures()) {
+  std::map<int, LaunchHeader> own;
+  Payloads payloads;
+  for (const auto& [peer, signature] : launch.call_group.signatures()) {
     own[peer] = {identity_, log, launch.number, std::hash<std::string>()(signature)};
     const auto bytes = std::as_bytes(std::span(&own[peer], 1));
-    parcels[peer].assign(bytes.begin(), bytes.end());
+    payloads[peer].assign(bytes.begin(), bytes.end());
   }
-  const auto answers = mesh_.swap(parcels, is_aborted_);
-  for (const auto& [peer, answer] : answers.value_or(Parcels())) {
-    Announcement theirs{};
+  const auto answers = mesh_.exchange(payloads, is_aborted_);
+  for (const auto& [peer, answer] : answers.value_or(Payloads())) {
+    LaunchHeader theirs{};
     std::memcpy(&theirs, answer.data(), sizeof theirs);
     require(theirs.gpu != identity_, "two ranks of a communicator share a GPU");
     require(theirs.signature == own[peer].signature,
@@ -205,14 +205,14 @@ bool Communicator::compare_with_peers(const Launch& launch) {
 
 bool Communicator::move_data(const Launch& launch) {
   log_.await_turn(launch.number, is_aborted_);
-  Parcels parcels = launch.program.pack();
-  auto own = parcels.extract(rank_);
-  auto received = mesh_.swap(parcels, is_aborted_);
+  Payloads payloads = launch.call_group.pack();
+  auto own = payloads.extract(rank_);
+  auto received = mesh_.exchange(payloads, is_aborted_);
   if (received) {
     received->insert(std::move(own));
-    launch.program.unpack(*received);
+    launch.call_group.unpack(*received);
   }
   return received.has_value();
 }
 
-}  // namespace test::stand_in
+}  // namespace test::fake_nccl

@@ -1,26 +1,27 @@
 #pragma once
 
 #include "tests/gpu/emulator/device.hpp"
+#include "tests/gpu/nccl/call_group.hpp"
 #include "tests/gpu/nccl/faults.hpp"
 #include "tests/gpu/nccl/launch_log.hpp"
-#include "tests/gpu/nccl/program.hpp"
 
 #include <memory>
 
-namespace test::stand_in {
+namespace test::fake_nccl {
 
 using antiphon::nccl::Result;
 
-/// A non-blocking communicator. It gets on with its host's work only when it is polled, and takes a
-/// varying number of polls to launch.
+/// A non-blocking communicator. Its host-side work advances only when it is polled, and a launch
+/// takes a varying number of polls.
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
   Communicator(emulator::EmulatedDevice& device, std::string name, int rank, int size);
 
   [[nodiscard]] Result poll();
-  /// From now on it polls by itself, until it has connected or launched.
+  /// Makes this and later calls block until the communicator has connected or launched.
   [[nodiscard]] Result make_blocking();
-  /// Stops its kernels, and then waits for the whole device, as freeing its memory would.
+  /// Stops the communicator's kernels, and then waits for the whole device, as freeing its memory
+  /// would.
   void abort();
 
   [[nodiscard]] Op create_premul_sum(const void* factor, Type type,
@@ -28,7 +29,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void destroy(Op op);
 
   void add(Call call, void* stream);
-  /// Begins to launch what has been added.
+  /// Begins to launch the calls that have been added.
   [[nodiscard]] Result end_group();
 
  private:
@@ -39,16 +40,16 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   };
 
   struct Launch {
-    Program program;
+    CallGroup call_group;
     emulator::EmulatedStream* stream;
     std::uint64_t number = 0;
   };
 
   void require_ready() const;
-  [[nodiscard]] bool strikes(Stage stage);
+  [[nodiscard]] bool take_injected_fault(Stage stage);
   void launch();
 
-  // On the stream.
+  // These functions run on the stream's thread.
   void run(const Launch& launch);
   [[nodiscard]] bool compare_with_peers(const Launch& launch);
   [[nodiscard]] bool move_data(const Launch& launch);
@@ -67,9 +68,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::optional<Launch> next_;
   std::optional<int> polls_to_launch_;
   int launches_ = 0;
-  std::optional<emulator::EmulatedStream::Point> last_end_;
+  std::optional<emulator::EmulatedStream::Position> last_end_;
   std::atomic<Result> error_ = Result::success;
   std::atomic<bool> is_aborted_ = false;
 };
 
-}  // namespace test::stand_in
+}  // namespace test::fake_nccl

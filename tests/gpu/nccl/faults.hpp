@@ -3,25 +3,27 @@
 #include <atomic>
 #include <cstdint>
 
-// What a test can do to the stand-in for NCCL, and learn from it.
+// Faults that a test can inject into the fake NCCL, and counters that it can read.
 
-namespace test::stand_in {
+namespace test::fake_nccl {
 
 enum class Stage : std::uint8_t { none, connecting, launching, running };
 
-/// What a kernel does whose peer has gone. NCCL does each, depending on its transport.
-enum class Orphan : std::uint8_t { hangs, reports, ends_with_garbage };
+/// What a kernel does when its peer has gone. Real NCCL shows all three, depending on its
+/// transport.
+enum class OnPeerLoss : std::uint8_t { hangs, reports, ends_with_garbage };
 
 struct Faults {
-  /// The next to reach this stage has an asynchronous error, and gets no further.
+  /// The next communicator to reach this stage gets an asynchronous error, and makes no more
+  /// progress.
   std::atomic<Stage> failure = Stage::none;
-  std::atomic<Orphan> orphan = Orphan::hangs;
-  /// Those that have been made, and not aborted.
+  std::atomic<OnPeerLoss> on_peer_loss = OnPeerLoss::hangs;
+  /// The communicators that have been created and not aborted.
   std::atomic<int> communicators = 0;
-  /// Those that their streams have reached, and that have not ended.
+  /// The kernels that have started and not ended.
   std::atomic<int> kernels = 0;
 };
 
 [[nodiscard]] Faults& faults_of(int gpu);
 
-}  // namespace test::stand_in
+}  // namespace test::fake_nccl

@@ -1,6 +1,6 @@
-// A strict stand-in for the NCCL library, on the emulated GPUs. The program exports these, so the
-// library finds them as the NCCL that the process has. Here are the rules about threads and
-// handles.
+// A strict fake of the NCCL library, on the emulated GPUs. The test program exports these
+// functions, so the library takes them for an NCCL that is already loaded. This file checks NCCL's
+// rules about threads and handles.
 
 #include "tests/gpu/nccl/communicator.hpp"
 
@@ -9,7 +9,7 @@
 #include <random>
 #include <thread>
 
-namespace test::stand_in {
+namespace test::fake_nccl {
 namespace {
 
 using antiphon::nccl::Handle;
@@ -19,7 +19,7 @@ using emulator::require;
 
 struct Entry {
   std::shared_ptr<Communicator> communicator;
-  std::thread::id user;  ///< The thread that is in a call or a group with it.
+  std::thread::id user;  ///< The thread that is using it, in a call or an open group.
   int uses = 0;
 };
 
@@ -34,10 +34,10 @@ Registry& registry() {
   return only;
 }
 
-/// This thread's use of a communicator, which excludes any other's.
-class Use {
+/// Marks a communicator as in use by this thread. Use by another thread meanwhile is a violation.
+class ExclusiveUse {
  public:
-  explicit Use(Handle handle) : handle_(handle) {
+  explicit ExclusiveUse(Handle handle) : handle_(handle) {
     const std::scoped_lock lock(registry().mutex);
     const auto found = registry().entries.find(handle);
     require(found != registry().entries.end(), "a communicator was used after its abort");
@@ -48,9 +48,9 @@ class Use {
     ++entry.uses;
     communicator_ = entry.communicator;
   }
-  Use(const Use&) = delete;
-  Use& operator=(const Use&) = delete;
-  ~Use() {
+  ExclusiveUse(const ExclusiveUse&) = delete;
+  ExclusiveUse& operator=(const ExclusiveUse&) = delete;
+  ~ExclusiveUse() {
     const std::scoped_lock lock(registry().mutex);
     if (const auto found = registry().entries.find(handle_); found != registry().entries.end()) {
       --found->second.uses;
@@ -65,7 +65,7 @@ class Use {
 };
 
 thread_local int group_depth = 0;
-thread_local std::map<Handle, Use> group;
+thread_local std::map<Handle, ExclusiveUse> group;
 
 template <class Body>
 Result guarded(Body body) {
@@ -116,7 +116,7 @@ const char* ncclGetErrorString(Result result) {
   return result == Result::remote_error ? "remote process exited" : "unhandled system error";
 }
 
-const char* ncclGetLastError(Handle /*handle*/) { return "says the stand-in"; }
+const char* ncclGetLastError(Handle /*handle*/) { return "from the fake NCCL"; }
 
 Result ncclGetUniqueId(UniqueId* id) {
   std::random_device random;
@@ -142,23 +142,23 @@ Result ncclCommInitRankConfig(Handle* handle, int size, UniqueId id, int rank,
   });
 }
 
-/// For the benchmark's plain calls. The library never looks for it.
+/// Only the benchmark's direct calls of NCCL use this function.
 Result ncclCommInitRank(Handle* handle, int size, UniqueId id, int rank) {
   antiphon::nccl::Config config;
   ncclCommInitRankConfig(handle, size, id, rank, &config);
-  return Use(*handle)->make_blocking();
+  return ExclusiveUse(*handle)->make_blocking();
 }
 
 Result ncclCommGetAsyncError(Handle handle, Result* state) {
   return guarded([&] {
-    *state = Use(handle)->poll();
+    *state = ExclusiveUse(handle)->poll();
     return Result::success;
   });
 }
 
 Result ncclCommAbort(Handle handle) {
   return guarded([&] {
-    const Use use(handle);
+    const ExclusiveUse use(handle);
     require(group_depth == 0, "a communicator was aborted inside a group");
     require(!EmulatedDevice::current().empty(),
             "an abort without a current device makes a context on GPU 0");
@@ -172,14 +172,14 @@ Result ncclCommAbort(Handle handle) {
 Result ncclRedOpCreatePreMulSum(Op* op, void* factor, Type type, antiphon::nccl::Residence where,
                                 Handle handle) {
   return guarded([&] {
-    *op = Use(handle)->create_premul_sum(factor, type, where);
+    *op = ExclusiveUse(handle)->create_premul_sum(factor, type, where);
     return Result::success;
   });
 }
 
 Result ncclRedOpDestroy(Op op, Handle handle) {
   return guarded([&] {
-    Use(handle)->destroy(op);
+    ExclusiveUse(handle)->destroy(op);
     return Result::success;
   });
 }
@@ -228,4 +228,4 @@ Result ncclRecv(void* to, std::size_t count, Type type, int peer, Handle handle,
 }  // extern "C"
 // NOLINTEND(readability-identifier-naming)
 
-}  // namespace test::stand_in
+}  // namespace test::fake_nccl

@@ -9,10 +9,11 @@
 #include <mutex>
 #include <set>
 
-namespace test::stand_in {
+namespace test::fake_nccl {
 
 /// The order of one GPU's launches, on all communicators. A real GPU may have room for only one of
-/// NCCL's kernels at a time, so these run strictly in that order, and a cycle among ranks hangs.
+/// NCCL's kernels at a time, so the kernels run strictly in launch order, and a cycle among ranks
+/// hangs.
 class LaunchLog {
  public:
   [[nodiscard]] std::uint64_t begin() {
@@ -20,7 +21,8 @@ class LaunchLog {
     return *unfinished_.insert(++launches_).first;
   }
 
-  /// The launch `own` is the launch `theirs` of the GPU `peer`.
+  /// Records that launch `own` here is launch `theirs` on the GPU `peer`, and checks that both GPUs
+  /// agree on the order.
   void compare(std::uint64_t own, std::uint64_t peer, std::uint64_t theirs) {
     const std::scoped_lock lock(mutex_);
     auto& pairs = shared_[peer];
@@ -35,7 +37,7 @@ class LaunchLog {
     changed_.wait(lock, [&] { return is_aborted || *unfinished_.begin() == launch; });
   }
 
-  /// Also after an abort, with 0, to wake those that it concerns.
+  /// An abort calls this with 0, to wake the launches that are waiting for their turn.
   void end(std::uint64_t launch) {
     const std::scoped_lock lock(mutex_);
     unfinished_.erase(launch);
@@ -50,4 +52,4 @@ class LaunchLog {
   std::map<std::uint64_t, std::map<std::uint64_t, std::uint64_t>> shared_;
 };
 
-}  // namespace test::stand_in
+}  // namespace test::fake_nccl

@@ -12,7 +12,7 @@
 #include <cstring>
 #include <system_error>
 
-namespace test::stand_in {
+namespace test::fake_nccl {
 namespace {
 
 constexpr int none = -1;
@@ -33,12 +33,12 @@ int socket_at(const std::string& name, int lower, int higher, decltype(connect)*
   return handle;
 }
 
-/// One parcel each way, behind its length.
-class Swap {
+/// Sends one length-prefixed payload on a socket, and receives one.
+class PayloadExchange {
  public:
-  Swap(int handle, const Data& parcel) : handle_(handle), out_(parcel) {}
+  PayloadExchange(int handle, const Data& payload) : handle_(handle), out_(payload) {}
 
-  /// Returns false if the peer has hung up.
+  /// Returns false if the peer has closed the socket.
   bool advance() {
     const bool could_send = sent_ < header ? send(&out_length_, header, sent_)
                                            : send(out_.data(), out_.size(), sent_ - header);
@@ -114,22 +114,22 @@ bool Mesh::connect() {
   return std::ranges::count(sockets_, none) == 1;
 }
 
-std::optional<Parcels> Mesh::swap(const Parcels& parcels,
-                                  const std::atomic<bool>& is_aborted) const {
-  std::map<int, Swap> swaps;
-  for (const auto& [peer, parcel] : parcels) {
-    swaps.try_emplace(peer, sockets_.at(static_cast<std::size_t>(peer)), parcel);
+std::optional<Payloads> Mesh::exchange(const Payloads& payloads,
+                                       const std::atomic<bool>& is_aborted) const {
+  std::map<int, PayloadExchange> exchanges;
+  for (const auto& [peer, payload] : payloads) {
+    exchanges.try_emplace(peer, sockets_.at(static_cast<std::size_t>(peer)), payload);
   }
   for (std::vector<pollfd> awaited; !is_aborted; awaited.clear()) {
-    for (auto& [peer, each] : swaps) {
+    for (auto& [peer, each] : exchanges) {
       if (!each.advance()) {
         return std::nullopt;
       }
       awaited.push_back(each.awaited());
     }
     if (std::ranges::count(awaited, none, &pollfd::fd) == std::ssize(awaited)) {
-      Parcels received;
-      for (auto& [peer, each] : swaps) {
+      Payloads received;
+      for (auto& [peer, each] : exchanges) {
         received[peer] = std::move(each.in);
       }
       return received;
@@ -139,8 +139,8 @@ std::optional<Parcels> Mesh::swap(const Parcels& parcels,
   return std::nullopt;
 }
 
-void Mesh::hang_up() const noexcept {
+void Mesh::shut_down() const noexcept {
   std::ranges::for_each(sockets_, [](int handle) { shutdown(handle, SHUT_RDWR); });
 }
 
-}  // namespace test::stand_in
+}  // namespace test::fake_nccl

@@ -8,28 +8,28 @@
 #include <string>
 #include <vector>
 
-namespace test::stand_in {
+namespace test::fake_nccl {
 
 using Data = std::vector<std::byte>;
-/// By rank.
-using Parcels = std::map<int, Data>;
+/// A payload for each rank.
+using Payloads = std::map<int, Data>;
 
 /// A local socket between each two ranks of a communicator, which may be in different processes.
 class Mesh {
  public:
-  /// `name` is the same on all ranks, and belongs to no other mesh.
+  /// `name` is the same on all ranks, and unique to this mesh.
   Mesh(std::string name, int rank, int size);
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
   ~Mesh();
 
-  /// Goes on without blocking. Returns whether it has a socket to every other rank.
+  /// Makes progress without blocking. Returns whether there is a socket to every other rank.
   [[nodiscard]] bool connect();
-  /// Swaps one parcel with each rank that `parcels` has one for. Nothing if one has hung up, or if
-  /// `is_aborted`.
-  [[nodiscard]] std::optional<Parcels> swap(const Parcels& parcels,
-                                            const std::atomic<bool>& is_aborted) const;
-  void hang_up() const noexcept;
+  /// Exchanges one payload with each rank in `payloads`. Returns nothing if a peer has closed its
+  /// socket, or if `is_aborted`.
+  [[nodiscard]] std::optional<Payloads> exchange(const Payloads& payloads,
+                                                 const std::atomic<bool>& is_aborted) const;
+  void shut_down() const noexcept;
 
  private:
   std::string name_;
@@ -38,4 +38,4 @@ class Mesh {
   std::vector<int> sockets_;
 };
 
-}  // namespace test::stand_in
+}  // namespace test::fake_nccl

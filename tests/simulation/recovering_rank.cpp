@@ -1,4 +1,4 @@
-#include "tests/simulation/survivor.hpp"
+#include "tests/simulation/recovering_rank.hpp"
 
 #include <numeric>
 
@@ -12,22 +12,23 @@ constexpr std::byte overwritten{0xA5};
 
 }  // namespace
 
-Survivor::Survivor(Simulation& simulation, Chronicle& chronicle, int rank)
-    : simulation_(simulation), chronicle_(chronicle), rank_(rank), group_(simulation.world(rank)) {
+RecoveringRank::RecoveringRank(Simulation& simulation, History& history, int rank)
+    : simulation_(simulation), history_(history), rank_(rank), group_(simulation.world(rank)) {
   move_to(group_);
-  // Asking makes links to all, which would hide the paths of a rank that has few.
+  // `next_lost_rank` links this rank to all others, which would hide the paths of a rank with few
+  // links.
   if (simulation.below(4) == 0) {
     loss_ = group_.next_lost_rank();
   }
 }
 
-void Survivor::move_to(const Group& group) {
+void RecoveringRank::move_to(const Group& group) {
   std::vector<int> members(static_cast<std::size_t>(group.size()));
   for (int rank = 0; int& member : members) {
     member = *group.translate(rank++, simulation_.world(rank_));
   }
-  if (chronicle_.generations.size() == generation_) {
-    auto& made = chronicle_.generations.emplace_back(Chronicle::Generation{members, {}});
+  if (history_.generations.size() == generation_) {
+    auto& made = history_.generations.emplace_back(History::Generation{members, {}});
     made.collectives.push_back(draw_collective(simulation_, group.size()));
     made.collectives.push_back(draw_collective(simulation_, group.size()));
   }
@@ -36,7 +37,7 @@ void Survivor::move_to(const Group& group) {
   group_ = group;
 }
 
-void Survivor::begin_work() {
+void RecoveringRank::begin_work() {
   has_worked_ = true;
   has_failed_ = false;
   for (std::uint64_t key = 0; RandomCollective & collective : generation().collectives) {
@@ -49,7 +50,7 @@ void Survivor::begin_work() {
   exchange_messages();
 }
 
-void Survivor::exchange_messages() {
+void RecoveringRank::exchange_messages() {
   const int size = group_.size();
   const int from = (group_.rank() + size - 1) % size;
   const std::size_t bytes = generation_ % 2 == 0 ? 700 : 10;
@@ -65,19 +66,19 @@ void Survivor::exchange_messages() {
        {in}});
 }
 
-void Survivor::note(const Error& error) {
+void RecoveringRank::record_error(const Error& error) {
   std::vector<int> named;
   for (const int rank : error.ranks()) {
     named.push_back(members().at(static_cast<std::size_t>(rank)));  // NOLINT(*-vector-operation)
   }
-  chronicle_.errors.emplace(rank_, std::pair(error, named));
+  history_.errors.emplace(rank_, std::pair(error, named));
   BOOST_TEST_MESSAGE("rank " << rank_ << " in generation " << generation_ << ": " << error.what());
 }
 
-void Survivor::finish(Task& task) {
+void RecoveringRank::finish(Task& task) {
   task.failure = task.state->exception();
   if (task.failure) {
-    note(Error::from(task.failure));
+    record_error(Error::from(task.failure));
     if (!std::exchange(has_failed_, true)) {
       group_.abort();
     }
@@ -89,17 +90,17 @@ void Survivor::finish(Task& task) {
   }
 }
 
-bool Survivor::advance(std::size_t last) {
+bool RecoveringRank::advance(std::size_t last) {
   const auto done =
       std::ranges::find_if(tasks_, [](const Task& task) { return task.state->ready(); });
   if (done != tasks_.end()) {
-    past_.push_back(std::move(*done));
+    completed_tasks_.push_back(std::move(*done));
     tasks_.erase(done);
-    finish(past_.back());
+    finish(completed_tasks_.back());
   } else if (loss_.valid() && completed(loss_)) {
     const auto loss = std::exchange(loss_, {}).result();
     if (loss) {
-      chronicle_.losses.emplace(rank_, loss.value());
+      history_.losses.emplace(rank_, loss.value());
       loss_ = simulation_.world(rank_).next_lost_rank();
     }
   } else if (shrunk_.valid() && completed(shrunk_)) {
@@ -110,7 +111,7 @@ bool Survivor::advance(std::size_t last) {
       has_worked_ = false;
       move_to(shrunk.value());
     } else {
-      note(shrunk.error());
+      record_error(shrunk.error());
     }
   } else if (!has_worked_) {
     begin_work();
@@ -122,8 +123,8 @@ bool Survivor::advance(std::size_t last) {
   return true;
 }
 
-void Survivor::check_the_past() const {
-  for (const Task& task : past_) {
+void RecoveringRank::check_completed_tasks() const {
+  for (const Task& task : completed_tasks_) {
     CHECK(task.state->exception() == task.failure);
     for (const auto memory : task.memory) {
       CHECK(std::ranges::count(memory, overwritten) == std::ssize(memory));

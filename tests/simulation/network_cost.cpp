@@ -1,4 +1,4 @@
-#include "tests/simulation/survey.hpp"
+#include "tests/simulation/network_cost.hpp"
 
 #include <algorithm>
 #include <array>
@@ -15,8 +15,8 @@ constexpr auto operation_names = std::to_array<std::string_view>(
     {"barrier", "broadcast", "all_reduce", "reduce", "scan", "reduce_scatter", "all_gather",
      "gather", "scatter", "all_to_all"});
 
-Future<void> start_surveyed(Simulation& simulation, int rank, std::string_view name,
-                            std::size_t count, bool shared) {
+Future<void> start_by_name(Simulation& simulation, int rank, std::string_view name,
+                           std::size_t count, bool shared) {
   const Group world = simulation.world(rank);
   const auto buffer = [&](int blocks) {
     const std::size_t total = count * static_cast<std::size_t>(blocks);
@@ -42,9 +42,10 @@ Future<void> start_surveyed(Simulation& simulation, int rank, std::string_view n
 
 }  // namespace
 
-std::span<const std::string_view> surveyed_operations() { return operation_names; }
+std::span<const std::string_view> measurable_operations() { return operation_names; }
 
-Survey survey(Simulation& simulation, std::string_view operation, std::size_t count, bool shared) {
+NetworkCost measure_network_cost(Simulation& simulation, std::string_view operation,
+                                 std::size_t count, bool shared) {
   Network& network = simulation.network();
   network.bytes_between_hosts = 0;
   network.in_lockstep = true;
@@ -54,17 +55,18 @@ Survey survey(Simulation& simulation, std::string_view operation, std::size_t co
   }
   for (int rank = 0; rank < simulation.size(); ++rank) {
     // NOLINTNEXTLINE(performance-inefficient-vector-operation)
-    futures.push_back(start_surveyed(simulation, rank, operation, count, shared));
+    futures.push_back(start_by_name(simulation, rank, operation, count, shared));
   }
   const std::size_t rounds = simulation.run_in_rounds();
   for (Future<void>& future : futures) {
     future.ready() ? future.get() : throw std::runtime_error("a collective hangs");
   }
 
-  Survey result{.rounds = rounds, .most = {}, .bytes_between_hosts = network.bytes_between_hosts};
+  NetworkCost result{
+      .rounds = rounds, .maximum = {}, .bytes_between_hosts = network.bytes_between_hosts};
   for (const Usage& usage : network.usage) {
-    result.most = {std::max(result.most.bytes_sent, usage.bytes_sent),
-                   std::max(result.most.links, usage.links)};
+    result.maximum = {std::max(result.maximum.bytes_sent, usage.bytes_sent),
+                      std::max(result.maximum.links, usage.links)};
     result.bytes_sent += usage.bytes_sent;
   }
   return result;

@@ -1,8 +1,9 @@
-// As a user's would, this has the public headers beside CUDA's own, and a CUDA runtime of its own.
+// The device API on real GPUs. Like a user's program, this file includes the public headers beside
+// CUDA's, and has a CUDA runtime of its own.
 
 #include <antiphon/antiphon.hpp>
 
-#include "tests/gpu/rig.hpp"
+#include "tests/gpu/device_api.hpp"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -15,13 +16,13 @@
 #include <span>
 #include <stdexcept>
 
-namespace test::rig {
+namespace test::device_api {
 namespace {
 
 static_assert(std::same_as<CudaStream, cudaStream_t>);
-static_assert(requires(__half* half, const __nv_bfloat16* brain, cudaStream_t stream) {
+static_assert(requires(__half* half, const __nv_bfloat16* bfloat, cudaStream_t stream) {
   { antiphon::cuda_buffer(half, 1, stream) } -> std::same_as<antiphon::Buffer>;
-  { antiphon::cuda_buffer(brain, 1) } -> std::same_as<antiphon::ConstBuffer>;
+  { antiphon::cuda_buffer(bfloat, 1) } -> std::same_as<antiphon::ConstBuffer>;
 });
 
 void check(cudaError_t result) {
@@ -35,8 +36,8 @@ __global__ void spin(const volatile int* flag) {
   }
 }
 
-/// Grows the heap once, for all threads and sizes, and lets every GPU use it. The conformance
-/// suite's vectors are then there, and its stacks and shared memory are not.
+/// Grows the heap once, for all threads and sizes, and pins it for every GPU. The conformance
+/// suite's vectors are then in pinned memory, but its stacks and shared memory are not.
 std::span<const std::byte> pin_the_heap() {
   constexpr std::size_t bytes = std::size_t{1} << 30U;
   constexpr std::size_t page = std::size_t{1} << 16U;
@@ -71,7 +72,8 @@ int gpu_count() {
 void use_gpu(int index) {
   check(cudaSetDevice(index));
   cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, spin));  // Loads it now, while that cannot deadlock.
+  check(cudaFuncGetAttributes(&attributes,
+                              spin));  // Loads the kernel now, while loading cannot deadlock.
 }
 
 CudaStream make_stream() {
@@ -109,4 +111,4 @@ void* as_device_memory(const void* memory, int /*gpu*/) {
   return offset < pinned_heap.size() ? const_cast<void*>(memory) : nullptr;
 }
 
-}  // namespace test::rig
+}  // namespace test::device_api

@@ -1,4 +1,4 @@
-// The emulator and the stand-in must fail on each rule that the library could break.
+// The emulator and the fake NCCL must detect a violation of each rule that the library could break.
 
 #include "tests/gpu/emulator/violation.hpp"
 #include "tests/gpu/on_gpu.hpp"
@@ -11,8 +11,8 @@
 #include <cmath>
 #include <thread>
 
-/// Calls one of the stand-in's functions, which has the type of that member of `nccl::Library`.
-#define STAND_IN(symbol, member) \
+/// Calls a function of the fake NCCL, whose type is that of `member` of `nccl::Library`.
+#define FAKE_NCCL(symbol, member) \
   reinterpret_cast<decltype(nccl::Library::member)>(dlsym(RTLD_DEFAULT, #symbol))
 
 namespace test {
@@ -26,13 +26,13 @@ using nccl::Type;
 struct Member {
   [[nodiscard]] Result state() const {
     Result result{};
-    STAND_IN(ncclCommGetAsyncError, get_async_error)(handle, &result);
+    FAKE_NCCL(ncclCommGetAsyncError, get_async_error)(handle, &result);
     return result;
   }
 
-  /// Returns before NCCL has launched it.
+  /// Returns before NCCL has launched the sum.
   void start_sum(std::size_t count = 1, Type type = Type::i32, Op op = Op::sum) const {
-    STAND_IN(ncclAllReduce, all_reduce)(memory, memory, count, type, op, handle, stream);
+    FAKE_NCCL(ncclAllReduce, all_reduce)(memory, memory, count, type, op, handle, stream);
   }
 
   void sum(std::size_t count = 1, Type type = Type::i32) const {
@@ -50,12 +50,12 @@ class Pair {
   explicit Pair(int second_gpu = 1) {
     nccl::UniqueId id{};
     nccl::Config config;
-    STAND_IN(ncclGetUniqueId, get_unique_id)(&id);
+    FAKE_NCCL(ncclGetUniqueId, get_unique_id)(&id);
     for (Member* const member : {&a, &b}) {
       member->stream = stream_for(member == &a ? 0 : second_gpu);
-      member->memory = rig::allocate(64);
-      STAND_IN(ncclCommInitRankConfig, init_rank)(&member->handle, 2, id, member == &a ? 0 : 1,
-                                                  &config);
+      member->memory = device_api::allocate(64);
+      FAKE_NCCL(ncclCommInitRankConfig, init_rank)(&member->handle, 2, id, member == &a ? 0 : 1,
+                                                   &config);
     }
     while (std::max(a.state(), b.state()) == Result::in_progress) {
     }
@@ -64,12 +64,12 @@ class Pair {
   Pair& operator=(const Pair&) = delete;
   ~Pair() { abort(); }
 
-  /// On threads, since each abort waits for all the kernels of its device.
+  /// Aborts on two threads, since each abort waits for all kernels of its device.
   std::array<std::jthread, 2> abort() {
     const auto start = [](Member& member) {
       return std::jthread([handle = std::exchange(member.handle, nullptr)] {
-        rig::use_gpu(0);
-        handle != nullptr ? STAND_IN(ncclCommAbort, abort)(handle) : Result::success;
+        device_api::use_gpu(0);
+        handle != nullptr ? FAKE_NCCL(ncclCommAbort, abort)(handle) : Result::success;
       });
     };
     return {start(a), start(b)};
@@ -103,34 +103,35 @@ void check_violation(const char* words, const std::function<void(Pair&)>& body,
 
 BOOST_AUTO_TEST_SUITE(emulation)
 
-BOOST_AUTO_TEST_CASE(has_memory_that_the_host_cannot_touch_and_touches_none_of_the_hosts) {
+BOOST_AUTO_TEST_CASE(keeps_device_memory_and_host_memory_apart) {
   auto* const stream = stream_for(0);
-  std::byte* const memory = rig::allocate(8);
+  std::byte* const memory = device_api::allocate(8);
   CHECK(syscall(SYS_getrandom, memory, 8, 0) == -1 && errno == EFAULT);
   std::array<std::byte, 8> pageable{};
-  CHECK_EQ(emulator::violations_in([&] { rig::copy(stream, memory, pageable.data(), 8); }).size(),
-           1U);
-  rig::use_gpu(1);
-  CHECK_EQ(emulator::violations_in([&] { rig::wait(stream); }).size(), 1U);
+  CHECK_EQ(
+      emulator::violations_in([&] { device_api::copy(stream, memory, pageable.data(), 8); }).size(),
+      1U);
+  device_api::use_gpu(1);
+  CHECK_EQ(emulator::violations_in([&] { device_api::wait(stream); }).size(), 1U);
 }
 
 BOOST_AUTO_TEST_CASE(has_an_nccl_that_moves_data_and_drops_nan) {
   Pair pair;
-  rig::use_gpu(0);
+  device_api::use_gpu(0);
   const DeviceVector first(pair.a.stream, std::vector{NAN});
-  rig::use_gpu(1);
+  device_api::use_gpu(1);
   const DeviceVector second(pair.b.stream, std::vector{2.0F});
   for (const auto& [member, data] : {std::pair(&pair.a, &first), std::pair(&pair.b, &second)}) {
-    rig::use_gpu(data->buffer().device().index);
+    device_api::use_gpu(data->buffer().device().index);
     member->memory = static_cast<std::byte*>(data->buffer().data());
     for (member->start_sum(1, Type::f32, Op::max); member->state() == Result::in_progress;) {
     }
   }
-  rig::use_gpu(0);
+  device_api::use_gpu(0);
   CHECK_EQ(first.read(), std::vector{2.0F});
 }
 
-BOOST_AUTO_TEST_CASE(but_the_library_keeps_a_nan) {
+BOOST_AUTO_TEST_CASE(does_not_make_the_library_drop_nan) {
   run_local(2, [](const Group& world) {
     const DeviceVector data(stream_for(world.rank()), std::vector{world.rank() == 0 ? NAN : 2.0F});
     world.all_reduce(data.buffer(), ReduceOp::MAX).get();
@@ -150,8 +151,8 @@ BOOST_AUTO_TEST_CASE(fails_ranks_that_differ_or_share_a_gpu) {
   check_violation("differ in their calls", sums(1, Type::f32));
   check_violation("share a GPU", sums(1, Type::i32), 0);
   check_violation("differ in their calls", [](Pair& pair) {
-    STAND_IN(ncclSend, send)(pair.a.memory, 8, Type::u8, 1, pair.a.handle, pair.a.stream);
-    STAND_IN(ncclRecv, receive)(pair.b.memory, 9, Type::u8, 0, pair.b.handle, pair.b.stream);
+    FAKE_NCCL(ncclSend, send)(pair.a.memory, 8, Type::u8, 1, pair.a.handle, pair.a.stream);
+    FAKE_NCCL(ncclRecv, receive)(pair.b.memory, 9, Type::u8, 0, pair.b.handle, pair.b.stream);
     pair.await_failure();
   });
 }
@@ -168,14 +169,14 @@ BOOST_AUTO_TEST_CASE(fails_launches_in_different_orders_on_two_communicators) {
   });
 }
 
-BOOST_AUTO_TEST_CASE(fails_whatever_comes_before_the_launch_has_happened) {
+BOOST_AUTO_TEST_CASE(fails_calls_that_come_before_the_launch_has_happened) {
   check_violation("event was recorded before", [](Pair& pair) {
     pair.b.start_sum();
-    rig::wait(pair.b.stream);
+    device_api::wait(pair.b.stream);
   });
   check_violation("queued on a stream before", [](Pair& pair) {
     pair.b.start_sum();
-    rig::copy(pair.b.stream, pair.b.memory, pair.b.memory + 8, 8);
+    device_api::copy(pair.b.stream, pair.b.memory, pair.b.memory + 8, 8);
   });
   check_violation("in progress", [](Pair& pair) {
     pair.a.start_sum();
@@ -185,12 +186,12 @@ BOOST_AUTO_TEST_CASE(fails_whatever_comes_before_the_launch_has_happened) {
 
 BOOST_AUTO_TEST_CASE(fails_a_second_thread_and_a_use_after_the_abort) {
   check_violation("two threads", [](Pair& pair) {
-    STAND_IN(ncclGroupStart, group_start)();
+    FAKE_NCCL(ncclGroupStart, group_start)();
     pair.a.start_sum();
     std::jthread([&] { return pair.a.state(); }).join();
-    STAND_IN(ncclGroupEnd, group_end)();
+    FAKE_NCCL(ncclGroupEnd, group_end)();
   });
-  check_violation("had not started it", [](Pair&) { STAND_IN(ncclGroupEnd, group_end)(); });
+  check_violation("had not started it", [](Pair&) { FAKE_NCCL(ncclGroupEnd, group_end)(); });
   check_violation("after its abort", [](Pair& pair) {
     const Member stale = pair.a;
     pair.abort();
@@ -202,13 +203,13 @@ BOOST_AUTO_TEST_CASE(fails_bad_arguments) {
   check_violation("another communicator or type", [](Pair& pair) {
     Op op{};
     float factor = 2;
-    STAND_IN(ncclRedOpCreatePreMulSum, create_premul_sum)(&op, &factor, Type::f32,
-                                                          nccl::Residence::host, pair.a.handle);
+    FAKE_NCCL(ncclRedOpCreatePreMulSum, create_premul_sum)(&op, &factor, Type::f32,
+                                                           nccl::Residence::host, pair.a.handle);
     pair.b.start_sum(1, Type::f32, op);
   });
   check_violation("without being in place", [](Pair& pair) {
-    STAND_IN(ncclAllGather, all_gather)(pair.b.memory, pair.b.memory, 4, Type::u8, pair.b.handle,
-                                        pair.b.stream);
+    FAKE_NCCL(ncclAllGather, all_gather)(pair.b.memory, pair.b.memory, 4, Type::u8, pair.b.handle,
+                                         pair.b.stream);
   });
   check_violation("neither its own nor pinned", [](Pair& pair) {
     pair.a.memory = pair.b.memory;
@@ -217,7 +218,7 @@ BOOST_AUTO_TEST_CASE(fails_bad_arguments) {
   check_violation("blocking", [](Pair&) {
     nccl::Handle handle = nullptr;
     nccl::Config config{.blocking = 1};
-    STAND_IN(ncclCommInitRankConfig, init_rank)(&handle, 1, {}, 0, &config);
+    FAKE_NCCL(ncclCommInitRankConfig, init_rank)(&handle, 1, {}, 0, &config);
   });
 }
 

@@ -1,4 +1,4 @@
-#include "tests/gpu/nccl/program.hpp"
+#include "tests/gpu/nccl/call_group.hpp"
 
 #include "runtime/kernels/bytes.hpp"
 #include "tests/gpu/emulator/violation.hpp"
@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-namespace test::stand_in {
+namespace test::fake_nccl {
 namespace {
 
 using antiphon::Bytes;
@@ -26,21 +26,21 @@ std::size_t block_bytes(const Call& call) { return call.count * size_of(call.typ
 
 }  // namespace
 
-std::size_t Program::input_bytes(const Call& call) const {
+std::size_t CallGroup::input_bytes(const Call& call) const {
   const bool has_none =
       call.kind == Kind::receive || (call.kind == Kind::broadcast && call.rank != rank_);
   const int blocks = has_none ? 0 : call.kind == Kind::reduce_scatter ? size_ : 1;
   return static_cast<std::size_t>(blocks) * block_bytes(call);
 }
 
-std::size_t Program::output_bytes(const Call& call) const {
+std::size_t CallGroup::output_bytes(const Call& call) const {
   const bool has_none =
       call.kind == Kind::send || (call.kind == Kind::reduce && call.rank != rank_);
   const int blocks = has_none ? 0 : call.kind == Kind::all_gather ? size_ : 1;
   return static_cast<std::size_t>(blocks) * block_bytes(call);
 }
 
-void Program::add(Call call) {
+void CallGroup::add(Call call) {
   const Bytes input(call.from, input_bytes(call));
   const Bytes output(call.to, output_bytes(call));
   require(call.rank >= 0 && call.rank < size_, "a root or peer is out of range");
@@ -67,10 +67,10 @@ void Program::add(Call call) {
   calls_.push_back(std::move(call));
 }
 
-std::map<int, std::string> Program::signatures() const {
+std::map<int, std::string> CallGroup::signatures() const {
   std::map<int, std::string> texts;
   for (int peer = 0; peer < size_; ++peer) {
-    // The collectives, and the messages each way, have an order of their own.
+    // Collectives, sends and receives are ordered separately.
     std::array<std::string, 3> lists;
     for (const Call& call : calls_) {
       const auto type = static_cast<int>(call.type);
@@ -89,8 +89,8 @@ std::map<int, std::string> Program::signatures() const {
   return texts;
 }
 
-Parcels Program::pack() const {
-  Parcels parcels;
+Payloads CallGroup::pack() const {
+  Payloads payloads;
   for (const Call& call : calls_) {
     Data input(call.from, call.from + input_bytes(call));
     if (reduces(call)) {
@@ -107,14 +107,14 @@ Parcels Program::pack() const {
       } else if (call.kind == Kind::reduce && peer != call.rank) {
         part = {};
       }
-      parcels[peer].insert(parcels[peer].end(), part.begin(), part.end());
+      payloads[peer].insert(payloads[peer].end(), part.begin(), part.end());
     }
   }
-  return parcels;
+  return payloads;
 }
 
-void Program::unpack(const Parcels& parcels) const {
-  std::map<int, Bytes> rest(parcels.begin(), parcels.end());
+void CallGroup::unpack(const Payloads& payloads) const {
+  std::map<int, Bytes> rest(payloads.begin(), payloads.end());
   for (const Call& call : calls_) {
     std::vector<Bytes> blocks;
     for (int peer = 0; peer < size_ && output_bytes(call) > 0; ++peer) {
@@ -137,7 +137,7 @@ void Program::unpack(const Parcels& parcels) const {
   }
 }
 
-void Program::spoil() const {
+void CallGroup::corrupt_outputs() const {
   for (const Call& call : calls_) {
     if (call.kind != Kind::broadcast || call.rank != rank_) {
       std::fill_n(call.to, output_bytes(call), std::byte{0xA5});
@@ -145,4 +145,4 @@ void Program::spoil() const {
   }
 }
 
-}  // namespace test::stand_in
+}  // namespace test::fake_nccl

@@ -19,7 +19,7 @@ class Pattern {
   /// `value(position)` must be a small whole number. `type` is one that `antiphon-bench` offers.
   Pattern(antiphon::DataType type, const std::function<int(std::size_t)>& value);
 
-  /// Each call has a `phase` of its own, so that an earlier result cannot pass for this one's.
+  /// Each call uses a different `phase`, so that an earlier call's result cannot pass the check.
   void write(std::span<std::byte> buffer, std::size_t phase) const;
   [[nodiscard]] bool matches(std::span<const std::byte> buffer, std::size_t phase) const;
 
@@ -29,7 +29,7 @@ class Pattern {
   std::vector<std::byte> two_periods_;
 };
 
-/// What `rank` brings to an operation.
+/// The input of `rank` to an operation.
 int input_value(int rank, int block, std::size_t position);
 
 /// `data` as a list of `pieces` buffers, each with a part of every one of its `blocks`.
@@ -37,11 +37,12 @@ std::vector<antiphon::Buffer> pieces_of(const antiphon::Buffer& data, std::size_
                                         int blocks = 1);
 
 /// A buffer of the benchmark, from the heap or from `Runtime::allocate`.
-class Workspace {
+class BenchBuffer {
  public:
-  /// It begins `offset` elements into its memory, which is the heap's if `allocator` is null.
-  Workspace(antiphon::DataType type, std::size_t count, std::size_t offset,
-            const antiphon::Runtime* allocator);
+  /// The buffer starts `offset` elements into its allocation, which is from the heap if `allocator`
+  /// is null.
+  BenchBuffer(antiphon::DataType type, std::size_t count, std::size_t offset,
+              const antiphon::Runtime* allocator);
 
   [[nodiscard]] const antiphon::Buffer& buffer() const noexcept { return buffer_; }
 

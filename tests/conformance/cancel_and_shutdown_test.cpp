@@ -21,7 +21,7 @@ ON_EVERY_RANK(a_receive_wakes_its_waiter_and_leaves_the_next_message_alone) {
   sent.get();
 }
 
-ON_EVERY_RANK(a_large_send_withdraws_it) {
+ON_EVERY_RANK(a_large_send_withdraws_its_message) {
   auto withdrawn = world.send(numbers(large, 1), next);
   withdrawn.cancel();
   CHECK_FAILS(withdrawn, cancelled, "to receive it");
@@ -34,9 +34,9 @@ ON_EVERY_RANK(a_large_send_withdraws_it) {
 ON_EVERY_RANK(a_receive_at_any_moment_loses_no_message) {
   auto sent = world.send(numbers(20 * large, rank), next);
   std::vector<int> data(20 * large);
-  for (auto patience = 1us;; patience *= 2) {
+  for (auto timeout = 1us;; timeout *= 2) {
     auto received = world.recv(data, previous);
-    if (!received.wait_for(patience)) {
+    if (!received.wait_for(timeout)) {
       received.cancel();
     }
     if (received.result()) {
@@ -61,7 +61,7 @@ ON_EVERY_RANK(a_collective_fails_its_key_on_late_ranks_too, .ranks = 2) {
   CHECK_EQ(world.keyed(10).all_reduce(1).get(), size);
 }
 
-ON_EVERY_RANK(a_queued_collective_spares_those_before_it, .ranks = 2) {
+ON_EVERY_RANK(a_queued_collective_does_not_fail_earlier_ones, .ranks = 2) {
   if (rank != 0) {
     meet();
   }
@@ -179,7 +179,7 @@ ON_EVERY_RANK(fails_what_is_pending_and_what_comes_later) {
   CHECK(std::ranges::equal(allocation, std::array{0, 0, 7}));
 }
 
-ON_EVERY_RANK(right_after_a_collective_does_not_spoil_it_for_slower_ranks) {
+ON_EVERY_RANK(right_after_a_collective_does_not_fail_it_on_slower_ranks) {
   CHECK_EQ(world.broadcast(numbers(4 * large, rank), 0).get(), numbers(4 * large, 0));
 }
 

@@ -10,7 +10,7 @@
 
 namespace {
 
-/// The allocation that fails, counted down. With 0, none does.
+/// The number of allocations up to and including the one that fails. With 0, none fails.
 thread_local std::size_t failing_allocation = 0;
 
 }  // namespace
@@ -81,9 +81,9 @@ class Outcomes {
   std::vector<std::pair<int, Error>> errors_;
 };
 
-BOOST_AUTO_TEST_SUITE(simulated_starvation)
+BOOST_AUTO_TEST_SUITE(simulated_allocation_failure)
 
-BOOST_AUTO_TEST_CASE(whichever_allocation_fails_every_future_completes_rightly_or_with_an_error) {
+BOOST_AUTO_TEST_CASE(every_future_succeeds_or_names_the_rank_whose_allocation_failed) {
   std::size_t failures = 0;
   for_each_seed(1000, [&](std::uint64_t seed) {
     const int size = 2 + static_cast<int>(seed % 3);
@@ -108,12 +108,12 @@ BOOST_AUTO_TEST_CASE(whichever_allocation_fails_every_future_completes_rightly_o
     Outcomes outcomes;
     for (int rank = 0; rank < size; ++rank) {
       const auto index = static_cast<std::size_t>(rank);
-      CHECK(!outcomes.add(rank, settled(collective.part(rank).future).result()) ||
+      CHECK(!outcomes.add(rank, require_completed(collective.part(rank).future).result()) ||
             collective.is_right(rank));
-      const auto message = settled(receives[index]).result();
+      const auto message = require_completed(receives[index]).result();
       CHECK(!outcomes.add(rank, message) || std::ranges::equal(message.value().part<int>(), data));
-      outcomes.add(rank, settled(sends[index]).result());
-      outcomes.add(rank, settled(shrinks[index]).result());
+      outcomes.add(rank, require_completed(sends[index]).result());
+      outcomes.add(rank, require_completed(shrinks[index]).result());
     }
     outcomes.check_that_one_rank_is_the_cause(size);
     failures += outcomes.failure_count();

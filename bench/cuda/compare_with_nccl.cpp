@@ -14,7 +14,7 @@
 namespace bench::cuda {
 namespace {
 
-/// What CTest and Automake take for that.
+/// The exit status that means "skipped" to CTest and Automake.
 constexpr int skipped = 77;
 
 /// Prints the tables as their rows come, and keeps them as JSON objects.
@@ -115,10 +115,10 @@ bool run_rank(antiphon::Runtime& runtime, const Options& options) {
   const int gpus = antiphon::cuda_device_count();
   antiphon::Gpu& gpu = antiphon::gpu_at({antiphon::DeviceType::cuda, world.rank() % gpus});
   const antiphon::SideStream stream(gpu);
-  const Station station{world, gpu, stream, options};
+  const GpuContext context{world, gpu, stream, options};
 
-  // It shows whether NCCL is there, and can join these ranks.
-  world.broadcast(station.view(station.allocate(1), 1, antiphon::DataType::byte), 0).get();
+  // This broadcast shows whether NCCL is available, and can join these ranks.
+  world.broadcast(context.view(context.allocate(1), 1, antiphon::DataType::byte), 0).get();
   std::optional<PlainNccl> plain;
   if (runtime.counters().nccl_operations > 0) {
     plain.emplace(world, gpu);
@@ -131,7 +131,7 @@ bool run_rank(antiphon::Runtime& runtime, const Options& options) {
   long wrong = 0;
   for (const Operation& operation : chosen_operations(options)) {
     for (const std::size_t bytes : options.sizes) {
-      const Row row = measure(station, operation, bytes, plain ? &*plain : nullptr);
+      const Row row = measure(context, operation, bytes, plain ? &*plain : nullptr);
       wrong += row.wrong;
       if (reports) {
         tables.add(operation.name, row, plain && world.size() >= 2 && gpus >= world.size());
@@ -140,7 +140,7 @@ bool run_rank(antiphon::Runtime& runtime, const Options& options) {
   }
   if (reports) {
     const std::size_t bytes = std::ranges::max(options.sizes);
-    tables.add(measure_kernels(station, bytes), bytes);
+    tables.add(measure_kernels(context, bytes), bytes);
   }
   if (reports && !options.json.empty()) {
     tables.write_json(options, world.size());
@@ -152,7 +152,7 @@ bool run_rank(antiphon::Runtime& runtime, const Options& options) {
 }  // namespace
 }  // namespace bench::cuda
 
-int bench::run_beside_nccl(const Options& options) {
+int bench::compare_with_nccl(const Options& options) {
   const int gpus = antiphon::cuda_device_count();
   if (gpus == 0) {
     fmt::print("SKIPPED: there is no GPU, or this build has no CUDA\n");

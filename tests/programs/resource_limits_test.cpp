@@ -17,7 +17,7 @@
 #include <iostream>
 #include <thread>
 
-// Each of these limits or measures its whole process, and so needs one of its own.
+// Each of these tests limits or measures its whole process, and so needs a process of its own.
 
 namespace test {
 namespace {
@@ -36,7 +36,7 @@ void deny_reading_other_processes() {
                 prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
 }
 
-/// One round of every kind of operation, and of every way for one to end but a failed key.
+/// Runs every kind of operation once, and ends operations in every way that does not fail a key.
 void mixed_operations(const Group& world, std::uint64_t round) {
   const int next = (world.rank() + 1) % world.size();
   std::vector<int> data(round % 64 == 0 ? 20'000 : 6, 1);
@@ -49,14 +49,14 @@ void mixed_operations(const Group& world, std::uint64_t round) {
   auto sent = when_all(view.send(data, next, Tag{1}), world.send(data, next, Tag{round}));
   CHECK_EQ(world.recv_message(any_source, Tag{round}).get().tag(), Tag{round});
   CHECK(sent.result() && dropped.result() && !unwanted.result());
-  if (round % 32 == 0) {  // Deadlines are only looked at every millisecond.
+  if (round % 32 == 0) {  // A timeout can take a millisecond, so keep them rare.
     CHECK(!world.recv(0, next, Tag{~round}, {.timeout = 0s}).result());
   }
   (round % 16 == 0 ? world.duplicate().get() : world).barrier().get();
   CHECK_EQ(world.scan(1).get(), world.rank() + 1);
 }
 
-BOOST_AUTO_TEST_SUITE(confined)
+BOOST_AUTO_TEST_SUITE(resource_limits)
 
 BOOST_AUTO_TEST_CASE(small_dev_shm) {
   if (unshare(CLONE_NEWNS) != 0 || mount("none", "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
@@ -80,18 +80,18 @@ BOOST_AUTO_TEST_CASE(small_dev_shm) {
 }
 
 BOOST_AUTO_TEST_CASE(no_address_space) {
-  std::barrier meeting(2);
+  std::barrier barrier(2);
   rlimit before{};
   getrlimit(RLIMIT_AS, &before);
   run_local(2, [&](const Group& world) {
     std::vector<char> data(256 * mebibyte);
-    meeting.arrive_and_wait();
+    barrier.arrive_and_wait();
     const rlimit none_left{memory_figure("/proc/self/status", "VmSize"), before.rlim_max};
-    meeting.arrive_and_wait();
+    barrier.arrive_and_wait();
     setrlimit(RLIMIT_AS, &none_left);
     const auto error =
         world.rank() == 0 ? error_of(world.send(data, 1)) : error_of(world.recv_message(0));
-    meeting.arrive_and_wait();
+    barrier.arrive_and_wait();
     setrlimit(RLIMIT_AS, &before);
     CHECK_ERROR(error, resource_exhausted, "no memory");
     CHECK(world.rank() == 1 || (error && names_rank(*error, 1)));
@@ -99,7 +99,7 @@ BOOST_AUTO_TEST_CASE(no_address_space) {
   });
 }
 
-// Processor time, which other load on the machine does not add to.
+// This measures processor time, which other load on the machine does not increase.
 BOOST_AUTO_TEST_CASE(idle_waiters) {
   run_local(4, [](const Group& world) {
     world.barrier().get();

@@ -1,4 +1,4 @@
-#include "tests/ordeal/trial.hpp"
+#include "tests/fault_injection/trial.hpp"
 
 #include <algorithm>
 #include <csignal>
@@ -11,12 +11,12 @@ namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
-constexpr std::size_t most_elements = 1 << 20;
+constexpr std::size_t max_elements = 1 << 20;
 constexpr int poison = -7;
 
-void require(bool condition, const std::string& complaint) {
+void require(bool condition, const std::string& message) {
   if (!condition) {
-    throw std::runtime_error(complaint);
+    throw std::runtime_error(message);
   }
 }
 
@@ -25,19 +25,18 @@ bool holds_only(std::span<const int> data, int value) {
 }
 
 /// Rounds of a reduction, a broadcast and a ring of messages, all in flight at once.
-class Work {
+class Workload {
  public:
-  Work(const Runtime& runtime, std::uint64_t seed)
-      : random_(seed),
-        plain_(4 * most_elements),
-        shared_(runtime.allocate<int>(4 * most_elements)) {}
+  Workload(const Runtime& runtime, std::uint64_t seed)
+      : random_(seed), plain_(4 * max_elements), shared_(runtime.allocate<int>(4 * max_elements)) {}
 
-  /// Returns the errors. Each result is checked, and each buffer poisoned, as soon as it is free.
+  /// Runs one round and returns its errors. As each operation completes, its result is checked and
+  /// its buffer is poisoned.
   std::vector<Error> round(const Group& group) {
-    const std::size_t count = 1 + (random_() % (most_elements >> (random_() % 3 * 9)));
+    const std::size_t count = 1 + (random_() % (max_elements >> (random_() % 3 * 9)));
     const std::span<int> all = random_() % 2 == 0 ? std::span(plain_) : std::span(shared_);
     const auto buffer = [&](std::size_t index, int value) {
-      const auto part = all.subspan(index * most_elements, count);
+      const auto part = all.subspan(index * max_elements, count);
       std::ranges::fill(part, value);
       return part;
     };
@@ -103,53 +102,55 @@ void recover(const Trial& trial, const Runtime& runtime, const std::vector<Error
   const LostRank loss = runtime.world().next_lost_rank().get();
   require(loss.rank == trial.victim && loss.exited == (trial.signal == SIGKILL), loss.reason);
   const Group rest = runtime.world().shrink().get();
-  require(rest.size() == ordeal_ranks - 1 && !runtime.world().translate(trial.victim, rest),
+  require(rest.size() == trial_ranks - 1 && !runtime.world().translate(trial.victim, rest),
           "the new group has the wrong members");
-  Work work(runtime, trial.seed + 1);
+  Workload workload(runtime, trial.seed + 1);
   for (int round = 0; round < 3; ++round) {
-    const auto failures = work.round(rest);
+    const auto failures = workload.round(rest);
     require(failures.empty(), failures.empty() ? "" : failures.front().what());
   }
 }
 
 }  // namespace
 
-void play(Trial& trial, int rank) {
+void run_rank(Trial& trial, int rank) {
   const Runtime runtime = Runtime::launch({.transport = trial.transport,
                                            .timeout = std::chrono::minutes(1),
                                            .heartbeat_timeout = trial.heartbeat_timeout,
                                            .rank = rank,
-                                           .world_size = ordeal_ranks,
+                                           .world_size = trial_ranks,
                                            .master_address = "localhost",
                                            .master_port = trial.port,
                                            .network_interface = "lo",
                                            .secret = std::to_string(trial.seed),
                                            .tls = trial.tls});
-  // Nothing but the loss can end this, since it is never aborted, and the victim never calls it.
-  const Group aside = runtime.world().duplicate().get();
-  auto vigil = rank != trial.victim ? aside.barrier() : make_ready_future();
-  Work work(runtime, trial.seed);
-  std::vector<Error> errors = work.round(runtime.world());
-  ++trial.at_work;
+  // Only the loss can end this barrier, since its group is never aborted and the victim never calls
+  // it.
+  const Group side_group = runtime.world().duplicate().get();
+  auto pending_barrier = rank != trial.victim ? side_group.barrier() : make_ready_future();
+  Workload workload(runtime, trial.seed);
+  std::vector<Error> errors = workload.round(runtime.world());
+  ++trial.started_ranks;
   while (errors.empty()) {
-    work.check_untouched();
-    errors = work.round(runtime.world());
+    workload.check_untouched();
+    errors = workload.round(runtime.world());
   }
-  const auto verdict = vigil.result();
+  const auto barrier_result = pending_barrier.result();
   trial.failed_at.at(static_cast<std::size_t>(rank)) = TimePoint::clock::now();
 
   if (rank == trial.victim) {
     check_exclusion(runtime.world());
   } else {
-    require(!verdict && verdict.error().code() == ErrorCode::peer_lost, "the barrier saw no loss");
-    errors.push_back(verdict.error());
+    require(!barrier_result && barrier_result.error().code() == ErrorCode::peer_lost,
+            "the barrier saw no loss");
+    errors.push_back(barrier_result.error());
     recover(trial, runtime, errors);
     ++trial.recovered;
     while (!trial.victim_has_ended) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
   }
-  work.check_untouched();
+  workload.check_untouched();
 }
 
 }  // namespace test

@@ -1,5 +1,5 @@
+#include "buffers.hpp"
 #include "operations.hpp"
-#include "workspace.hpp"
 
 #include <array>
 #include <numeric>
@@ -7,7 +7,7 @@
 namespace bench {
 namespace {
 
-/// Has `make` make a communicator, and frees it, as dropping a group does.
+/// Creates a communicator with `make` and frees it, which corresponds to dropping a group.
 template <class Make>
 void make_and_free(Make make) {
   MPI_Comm made = MPI_COMM_NULL;
@@ -30,7 +30,7 @@ std::vector<int> all_ranks(int size) {
 
 }  // namespace
 
-std::span<const Operation> movements() {
+std::span<const Operation> data_movement() {
   using antiphon::Group;
   static constexpr auto all = std::to_array<Operation>({
       {.name = "broadcast",
@@ -48,7 +48,7 @@ std::span<const Operation> movements() {
            }},
       {.name = "all_gather",
        .buffers = Buffers::output_blocks,
-       .bus_factor = others_share,
+       .bus_factor = remote_fraction,
        .expected = [](const Call&, int block, std::size_t at) { return input_value(block, 0, at); },
        .antiphon = [](const Call& call,
                       const Group& world) { world.all_gather(call.output, call.input).get(); },
@@ -78,7 +78,7 @@ std::span<const Operation> movements() {
            }},
       {.name = "all_gather_coalesced",
        .buffers = Buffers::output_blocks,
-       .bus_factor = others_share,
+       .bus_factor = remote_fraction,
        .expected = [](const Call&, int block, std::size_t at) { return input_value(block, 0, at); },
        .antiphon =
            [](const Call& call, const Group& world) {
@@ -94,10 +94,10 @@ std::span<const Operation> movements() {
            }},
       {.name = "gather",
        .buffers = Buffers::output_blocks,
-       .bus_factor = others_share,
+       .bus_factor = remote_fraction,
        .expected =
            [](const Call& call, int block, std::size_t at) {
-             return call.rank == 0 ? input_value(block, 0, at) : Operation::anything;
+             return call.rank == 0 ? input_value(block, 0, at) : Operation::unspecified;
            },
        .antiphon = [](const Call& call,
                       const Group& world) { world.gather(call.output, call.input, 0).get(); },
@@ -113,7 +113,7 @@ std::span<const Operation> movements() {
            }},
       {.name = "scatter",
        .buffers = Buffers::input_blocks,
-       .bus_factor = others_share,
+       .bus_factor = remote_fraction,
        .expected = [](const Call& call, int,
                       std::size_t at) { return input_value(0, call.rank, at); },
        .antiphon = [](const Call& call,
@@ -130,7 +130,7 @@ std::span<const Operation> movements() {
            }},
       {.name = "all_to_all",
        .buffers = Buffers::both_blocks,
-       .bus_factor = others_share,
+       .bus_factor = remote_fraction,
        .expected = [](const Call& call, int block,
                       std::size_t at) { return input_value(block, call.rank, at); },
        .antiphon = [](const Call& call,
@@ -147,7 +147,7 @@ std::span<const Operation> movements() {
            }},
       {.name = "all_to_all_counts",
        .buffers = Buffers::both_blocks,
-       .bus_factor = others_share,
+       .bus_factor = remote_fraction,
        .expected = [](const Call& call, int block,
                       std::size_t at) { return input_value(block, call.rank, at); },
        .antiphon =

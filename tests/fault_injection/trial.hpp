@@ -8,9 +8,9 @@
 
 namespace test {
 
-inline constexpr int ordeal_ranks = 4;
+inline constexpr int trial_ranks = 4;
 
-/// One job, and what is done to it. It lies in memory that its processes share.
+/// One job and the fault to inject. It lies in memory that all its processes share.
 struct Trial {
   std::uint64_t seed = 0;
   antiphon::TransportKind transport = antiphon::TransportKind::shm;
@@ -20,14 +20,15 @@ struct Trial {
   int signal = 0;
   std::chrono::milliseconds heartbeat_timeout{};
 
-  std::atomic<int> at_work = 0;
+  std::atomic<int> started_ranks = 0;
   std::atomic<int> recovered = 0;
   std::atomic<bool> victim_has_ended = false;
-  /// When each rank's first operations to fail had all completed.
-  std::array<antiphon::TimePoint, ordeal_ranks> failed_at{};
+  /// For each rank, when all operations of its first failed round had completed.
+  std::array<antiphon::TimePoint, trial_ranks> failed_at{};
 };
 
-/// Works until something fails, recovers, and checks all that it can. Throws if a check fails.
-void play(Trial& trial, int rank);
+/// Runs one rank: communicates until an operation fails, and then recovers. Throws if a check
+/// fails.
+void run_rank(Trial& trial, int rank);
 
 }  // namespace test

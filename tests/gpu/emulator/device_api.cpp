@@ -1,10 +1,10 @@
-#include "tests/gpu/rig.hpp"
+#include "tests/gpu/device_api.hpp"
 
 #include "tests/gpu/emulator/device.hpp"
 
 #include <thread>
 
-namespace test::rig {
+namespace test::device_api {
 namespace {
 
 using emulator::EmulatedDevice;
@@ -41,4 +41,4 @@ void* as_device_memory(const void* memory, int gpu) {
   return EmulatedDevice::at(gpu).adopt(memory);
 }
 
-}  // namespace test::rig
+}  // namespace test::device_api

@@ -3,7 +3,7 @@
 #include "tests/gpu/nccl/arithmetic.hpp"
 #include "transport/nccl/launch_task.hpp"
 
-namespace test::stand_in {
+namespace test::fake_nccl {
 
 using Kind = antiphon::nccl::Call::Kind;
 
@@ -20,22 +20,24 @@ struct Call {
   Data host_factor{};  // NOLINT(readability-redundant-member-init)
 };
 
-/// The calls of one group on one rank, as what they send to each peer and make of its answer.
-class Program {
+/// One rank's calls between ncclGroupStart and ncclGroupEnd. It computes the payload for each peer,
+/// and the outputs from the peers' payloads.
+class CallGroup {
  public:
-  Program(int rank, int size) noexcept : rank_(rank), size_(size) {}
+  CallGroup(int rank, int size) noexcept : rank_(rank), size_(size) {}
 
-  /// Checks its arguments. Its addresses are those by which the host knows the memory.
+  /// Checks the call's arguments, whose addresses must be host addresses.
   void add(Call call);
 
-  /// For each peer that it needs, a text that must be equal to that peer's for this rank.
+  /// For each peer that takes part, a description of the shared calls. The peer's description must
+  /// be equal.
   [[nodiscard]] std::map<int, std::string> signatures() const;
-  /// Reads the inputs. There is a parcel for this rank too.
-  [[nodiscard]] Parcels pack() const;
+  /// Reads the inputs. The result includes a payload for this rank.
+  [[nodiscard]] Payloads pack() const;
   /// Writes the outputs.
-  void unpack(const Parcels& parcels) const;
+  void unpack(const Payloads& payloads) const;
   /// Fills the outputs with garbage.
-  void spoil() const;
+  void corrupt_outputs() const;
 
  private:
   [[nodiscard]] std::size_t input_bytes(const Call& call) const;
@@ -46,4 +48,4 @@ class Program {
   std::vector<Call> calls_;
 };
 
-}  // namespace test::stand_in
+}  // namespace test::fake_nccl

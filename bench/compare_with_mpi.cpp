@@ -19,28 +19,28 @@ const Operation& named(std::string_view name) {
   return *std::ranges::find(operations(), name, &Operation::name);
 }
 
-Conditions conditions_of(const Options& options, const antiphon::Runtime* runtime) {
-  Conditions conditions{0, options.type, options.buffers, "none", "", ""};
-  MPI_Comm_size(MPI_COMM_WORLD, &conditions.ranks);
+RunConfig run_config_of(const Options& options, const antiphon::Runtime* runtime) {
+  RunConfig run_config{0, options.type, options.buffers, "none", "", ""};
+  MPI_Comm_size(MPI_COMM_WORLD, &run_config.ranks);
   std::set<std::string_view> transports;
-  for (int peer = 1; runtime != nullptr && peer < conditions.ranks; ++peer) {
+  for (int peer = 1; runtime != nullptr && peer < run_config.ranks; ++peer) {
     if (const auto name = runtime->transport_to(peer); transports.insert(name).second) {
-      conditions.transport =
-          (transports.size() > 1 ? conditions.transport + '+' : "") + std::string(name);
+      run_config.transport =
+          (transports.size() > 1 ? run_config.transport + '+' : "") + std::string(name);
     }
   }
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> version{};
   int value = 0;
   MPI_Get_library_version(version.data(), &value);
   const std::string_view text = version.data();
-  conditions.mpi_version = text.substr(0, text.find_first_of(",\n"));
+  run_config.mpi_version = text.substr(0, text.find_first_of(",\n"));
   MPI_Query_thread(&value);
-  conditions.mpi_thread_level =
+  run_config.mpi_thread_level =
       value == MPI_THREAD_SINGLE ? "MPI_THREAD_SINGLE" : "MPI_THREAD_MULTIPLE";
-  return conditions;
+  return run_config;
 }
 
-/// Refuses at the start what would otherwise mislead, or fail only at the end.
+/// Rejects options that would give misleading results, or fail only at the end of the run.
 void check(Options& options, int rank, int ranks) {
   if (ranks == 1 && !options.scenarios.empty()) {
     throw std::runtime_error("--scenarios need at least two ranks");
@@ -75,14 +75,14 @@ bool run(const Options& options, bool reports) {
   const auto against = [&](std::string_view kind) {
     return options.only != "antiphon" && std::ranges::count(options.against, kind) > 0;
   };
-  const Method method{.type = types().at(options.type),
-                      .runtime = runtime ? &*runtime : nullptr,
-                      .with_blocking_mpi = against("blocking"),
-                      .with_nonblocking_mpi = against("nonblocking"),
-                      .shared_buffers = options.buffers == "shared",
-                      .offset = options.offset,
-                      .duration = std::chrono::duration<double>(options.seconds)};
-  Report report(conditions_of(options, method.runtime));
+  const MeasureOptions measure_options{.type = types().at(options.type),
+                                       .runtime = runtime ? &*runtime : nullptr,
+                                       .with_blocking_mpi = against("blocking"),
+                                       .with_nonblocking_mpi = against("nonblocking"),
+                                       .shared_buffers = options.buffers == "shared",
+                                       .offset = options.offset,
+                                       .duration = std::chrono::duration<double>(options.seconds)};
+  Report report(run_config_of(options, measure_options.runtime));
   if (reports) {
     if (!options.baseline.empty()) {
       report.use_baseline(options.baseline);
@@ -92,8 +92,8 @@ bool run(const Options& options, bool reports) {
 
   for (const std::string& name : options.scenarios) {
     const Scenario& scenario = *std::ranges::find(scenarios(), name, &Scenario::name);
-    if (const auto figures = scenario.run(runtime->world(), method); reports) {
-      report.add(scenario, figures);
+    if (const auto metrics = scenario.run(runtime->world(), measure_options); reports) {
+      report.add(scenario, metrics);
     }
   }
   long wrong = 0;
@@ -101,7 +101,7 @@ bool run(const Options& options, bool reports) {
     const Operation& operation = named(name);
     for (const std::size_t bytes :
          operation.buffers != Buffers::none ? options.sizes : std::vector<std::size_t>{0}) {
-      const Row row = measure(operation, bytes, method);
+      const Row row = measure(operation, bytes, measure_options);
       wrong += row.wrong;
       if (reports) {
         report.add(operation, row);
@@ -134,7 +134,7 @@ std::vector<std::string> operation_names() { return names_in(operations()); }
 
 std::vector<std::string> scenario_names() { return names_in(scenarios()); }
 
-int run_beside_mpi(Options options) {
+int compare_with_mpi(Options options) {
   if (options.operations.empty() && options.scenarios.empty()) {
     options.operations = operation_names();
   }

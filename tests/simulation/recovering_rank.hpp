@@ -9,28 +9,28 @@
 
 namespace test {
 
-/// What the ranks of one run have in common. They cannot see it, but the test can.
-struct Chronicle {
+/// What all ranks of one run have observed. Only the test can see it.
+struct History {
   struct Generation {
     std::vector<int> members;  ///< Ranks of the world.
     std::deque<RandomCollective> collectives;
   };
 
   std::deque<Generation> generations;
-  /// Every error, with the world's ranks that it names, by the rank that got it.
+  /// Every error and the world's ranks that it names, keyed by the rank that got the error.
   std::multimap<int, std::pair<antiphon::Error, std::vector<int>>> errors;
   std::multimap<int, antiphon::LostRank> losses;
 };
 
-/// One rank of a program that outlives its peers. It works on its group, aborts it if anything
-/// fails, shrinks it, and begins again. It checks each result as it comes, and then overwrites the
-/// buffers, which must stay so.
-class Survivor {
+/// One rank of a fault-tolerant program. The rank runs operations on its group, aborts the group if
+/// any fails, shrinks it, and begins again. It checks each result as it completes and then
+/// overwrites the buffers, which the library must not touch again.
+class RecoveringRank {
  public:
-  Survivor(Simulation& simulation, Chronicle& chronicle, int rank);
+  RecoveringRank(Simulation& simulation, History& history, int rank);
 
-  /// Goes on as far as it can, and stops after the work of generation `last`. Returns whether it
-  /// did anything.
+  /// Takes the program's next step, unless the work of generation `last` is over. Returns whether
+  /// there was a step to take.
   bool advance(std::size_t last);
 
   [[nodiscard]] bool is_waiting() const noexcept { return !tasks_.empty() || shrunk_.valid(); }
@@ -38,8 +38,8 @@ class Survivor {
   [[nodiscard]] bool last_work_succeeded() const noexcept { return !has_failed_; }
   [[nodiscard]] const std::vector<int>& members() const { return generation().members; }
 
-  /// Checks that nothing has changed since it completed.
-  void check_the_past() const;
+  /// Checks that no result or buffer has changed since its operation completed.
+  void check_completed_tasks() const;
 
  private:
   struct Task {
@@ -49,17 +49,17 @@ class Survivor {
     std::exception_ptr failure{};  // NOLINT(readability-redundant-member-init)
   };
 
-  [[nodiscard]] Chronicle::Generation& generation() const {
-    return chronicle_.generations[generation_];
+  [[nodiscard]] History::Generation& generation() const {
+    return history_.generations[generation_];
   }
   void begin_work();
   void exchange_messages();
   void finish(Task& task);
   void move_to(const antiphon::Group& group);
-  void note(const antiphon::Error& error);
+  void record_error(const antiphon::Error& error);
 
   Simulation& simulation_;
-  Chronicle& chronicle_;
+  History& history_;
   int rank_;
   antiphon::Group group_;
   std::size_t generation_ = 0;
@@ -67,7 +67,7 @@ class Survivor {
   bool has_failed_ = false;
   bool has_given_up_ = false;
   std::deque<Task> tasks_;
-  std::vector<Task> past_;
+  std::vector<Task> completed_tasks_;
   antiphon::Future<antiphon::Group> shrunk_;
   antiphon::Future<antiphon::LostRank> loss_;
 };

@@ -1,4 +1,4 @@
-#include "workspace.hpp"
+#include "buffers.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -62,7 +62,7 @@ std::vector<antiphon::Buffer> pieces_of(const antiphon::Buffer& data, std::size_
   const auto rows = static_cast<std::size_t>(blocks);
   const std::size_t block = data.count() / rows;
   std::vector<antiphon::Buffer> list;
-  // The last first, so that they do not simply join up again.
+  // Lists the last piece first, so that the pieces cannot be merged again.
   for (std::size_t index = pieces; index-- > 0;) {
     const std::size_t first = block * index / pieces;
     const std::size_t width = (block * (index + 1) / pieces) - first;
@@ -74,8 +74,8 @@ std::vector<antiphon::Buffer> pieces_of(const antiphon::Buffer& data, std::size_
   return list;
 }
 
-Workspace::Workspace(DataType type, std::size_t count, std::size_t offset,
-                     const antiphon::Runtime* allocator) {
+BenchBuffer::BenchBuffer(DataType type, std::size_t count, std::size_t offset,
+                         const antiphon::Runtime* allocator) {
   const std::size_t size = (offset + count) * antiphon::size_of(type);
   if (allocator != nullptr) {
     shared_ = allocator->allocate<std::byte>(size);

@@ -1,9 +1,10 @@
-// Kills or stops one process of four in the middle of their operations, again and again. It fails
-// at a hang, a wrong value, a write after completion or a file. Its times are only reported.
+// Kills or stops one of four processes in the middle of their operations, in many trials. It fails
+// on a hang, a wrong value, a write after completion or a leftover file. Its times are only
+// reported.
 //
-//     antiphon-ordeal [TRIALS [HEARTBEAT_TIMEOUT_MS]]
+//     antiphon-fault-injection [TRIALS [HEARTBEAT_TIMEOUT_MS]]
 
-#include "tests/ordeal/trial.hpp"
+#include "tests/fault_injection/trial.hpp"
 #include "tests/support/sockets.hpp"
 
 #include <fmt/core.h>
@@ -29,14 +30,14 @@ using namespace std::chrono_literals;
 using Milliseconds = std::chrono::duration<double, std::milli>;
 
 /// The processes of one trial.
-class Players {
+class RankProcesses {
  public:
-  explicit Players(Trial& trial) {
-    for (int rank = 0; rank < ordeal_ranks; ++rank) {
+  explicit RankProcesses(Trial& trial) {
+    for (int rank = 0; rank < trial_ranks; ++rank) {
       const pid_t process = fork();
       if (process == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        _exit(status_of_playing(trial, rank));
+        _exit(exit_status_of_rank(trial, rank));
       }
       if (process < 0) {
         throw std::runtime_error("could not fork");
@@ -46,11 +47,11 @@ class Players {
   }
 
   void signal(int rank, int number) const { kill(running_.at(rank), number); }
-  void forget(int rank) { waitpid(running_.extract(rank).mapped(), nullptr, 0); }
+  void reap(int rank) { waitpid(running_.extract(rank).mapped(), nullptr, 0); }
   [[nodiscard]] bool is_running(int rank) const { return running_.contains(rank); }
   [[nodiscard]] bool all_ended() const { return running_.empty(); }
 
-  /// Throws if a process fails first, or if it takes minutes.
+  /// Waits until `has_happened()`. Throws if a process fails first, or after two minutes.
   template <class Condition>
   void await(const char* event, Condition has_happened) {
     for (const TimePoint limit = TimePoint::clock::now() + 2min; !has_happened();
@@ -69,9 +70,9 @@ class Players {
   }
 
  private:
-  static int status_of_playing(Trial& trial, int rank) noexcept {
+  static int exit_status_of_rank(Trial& trial, int rank) noexcept {
     try {
-      play(trial, rank);
+      run_rank(trial, rank);
       return 0;
     } catch (const std::exception& error) {
       fmt::print(stderr, "rank {}: {}\n", rank, error.what());
@@ -85,30 +86,31 @@ class Players {
 /// Returns how long the slowest survivor's operations took to fail.
 Milliseconds run(Trial& trial) {
   std::mt19937_64 random(trial.seed);
-  const auto site = LoopbackSocket::reserve();
-  trial.port = site.port();
-  trial.victim = static_cast<int>(random() % ordeal_ranks);
-  Players players(trial);
-  players.await("all were at work", [&] { return trial.at_work == ordeal_ranks; });
+  const auto listener = LoopbackSocket::reserve();
+  trial.port = listener.port();
+  trial.victim = static_cast<int>(random() % trial_ranks);
+  RankProcesses processes(trial);
+  processes.await("all were at work", [&] { return trial.started_ranks == trial_ranks; });
   std::this_thread::sleep_for(1us * (random() % 50'000));
 
-  const TimePoint struck = TimePoint::clock::now();
-  players.signal(trial.victim, trial.signal);
+  const TimePoint signal_time = TimePoint::clock::now();
+  processes.signal(trial.victim, trial.signal);
   if (trial.signal == SIGKILL) {
-    players.forget(trial.victim);
+    processes.reap(trial.victim);
   }
-  players.await("the survivors had recovered", [&] { return trial.recovered == ordeal_ranks - 1; });
-  const Milliseconds delay = std::ranges::max(trial.failed_at) - struck;
+  processes.await("the survivors had recovered",
+                  [&] { return trial.recovered == trial_ranks - 1; });
+  const Milliseconds delay = std::ranges::max(trial.failed_at) - signal_time;
   if (trial.signal == SIGSTOP) {
-    players.signal(trial.victim, SIGCONT);
+    processes.signal(trial.victim, SIGCONT);
   }
-  players.await("the victim had been told", [&] { return !players.is_running(trial.victim); });
+  processes.await("the victim had been told", [&] { return !processes.is_running(trial.victim); });
   trial.victim_has_ended = true;
-  players.await("all had shut down", [&] { return players.all_ended(); });
+  processes.await("all had shut down", [&] { return processes.all_ended(); });
   return delay;
 }
 
-/// Other programs, such as MPI, come and go there too.
+/// Lists only Antiphon's files, since other programs, such as MPI, also use /dev/shm.
 std::set<std::filesystem::path> own_names_in_dev_shm() {
   std::set<std::filesystem::path> paths;
   for (const auto& entry : std::filesystem::directory_iterator("/dev/shm")) {
@@ -121,7 +123,7 @@ std::set<std::filesystem::path> own_names_in_dev_shm() {
 
 void run_trials(std::uint64_t trials, std::chrono::milliseconds heartbeat_timeout) {
   const auto directory =
-      std::filesystem::temp_directory_path() / fmt::format("ordeal-{}", getpid());
+      std::filesystem::temp_directory_path() / fmt::format("fault-injection-{}", getpid());
   std::filesystem::create_directory(directory);
   std::filesystem::current_path(directory);
   setenv("TMPDIR", directory.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
@@ -166,6 +168,6 @@ int main(int argc, char** argv) try {
   test::run_trials(argc > 1 ? std::stoull(argv[1]) : 12,
                    std::chrono::milliseconds(argc > 2 ? std::stoi(argv[2]) : 1000));
 } catch (const std::exception& error) {
-  fmt::print(stderr, "antiphon-ordeal: {}\n", error.what());
+  fmt::print(stderr, "antiphon-fault-injection: {}\n", error.what());
   return 1;
 }
