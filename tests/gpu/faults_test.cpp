@@ -41,7 +41,7 @@ ON_EVERY_RANK(an_nccl_error_fails_every_rank_and_no_garbage_counts_as_success, .
     for (const Stage stage : {Stage::connecting, Stage::launching, Stage::running}) {
       const Group group = world.duplicate().get();
       faults_of(rank).failure = rank == last ? stage : Stage::none;
-      const auto named = CHECK_FAILS(group.keyed(1).all_reduce(data.buffer()), system, "stand-in");
+      const auto named = CHECK_FAILS(group.keyed(1).all_reduce(data.buffer()), system, "fake NCCL");
       CHECK(on_peer_loss == OnPeerLoss::reports || named == std::vector{last});
       meet();
       warm_up(group, stream);
@@ -61,7 +61,7 @@ ON_EVERY_RANK(an_interrupted_message_fails_its_send_and_an_any_source_receive_go
       CHECK_EQ(std::ranges::count(data.read(), 1), std::ptrdiff_t{large});
     } else if (rank == 1) {
       faults_of(rank).failure = Stage::running;
-      CHECK_FAILS(world.send(every_other(data), 0, Tag{1}), system, "broke off", "stand-in");
+      CHECK_FAILS(world.send(every_other(data), 0, Tag{1}), system, "broke off", "fake NCCL");
       world.send(every_other(data), 0, Tag{2}).get();
     }
   }

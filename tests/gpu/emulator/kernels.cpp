@@ -45,8 +45,8 @@ class EmulatedPlatform {
   template <std::size_t, class Kernel>
   void launch_crews(Stream stream, std::size_t count, Kernel kernel) const {
     push(stream, [kernel, count] {
-      for (SingleThreadBlock crew{count, count}; crew.index-- > 0;) {
-        kernel(crew);
+      for (SingleThreadBlock block{count, count}; block.index-- > 0;) {
+        kernel(block);
       }
     });
   }

@@ -121,7 +121,7 @@ const char* ncclGetLastError(Handle /*handle*/) { return "from the fake NCCL"; }
 Result ncclGetUniqueId(UniqueId* id) {
   std::random_device random;
   *id = {};
-  fmt::format("nccl-stand-in-{}-{}", random(), random())
+  fmt::format("fake-nccl-{}-{}", random(), random())
       .copy(reinterpret_cast<char*>(id->bytes.data()), 64);
   return Result::success;
 }
