@@ -12,11 +12,15 @@ std::span<const Scenario> scenarios() {
                                                        {"match_cost", match_cost},
                                                        {"overlap", overlap},
                                                        {"latency_under_load", latency_under_load},
+                                                       {"busy_core", busy_core},
+                                                       {"mass_failure", mass_failure},
                                                        {"conversion", conversion}});
   return all;
 }
 
-int rounds_for(const Method& method) noexcept { return method.duration.count() > 0 ? 9 : 1; }
+int rounds_for(const MeasureOptions& measure_options) noexcept {
+  return measure_options.duration.count() > 0 ? 9 : 1;
+}
 
 double quantile(std::vector<double> values, double fraction) {
   std::ranges::sort(values);

@@ -12,17 +12,19 @@
 #include <string_view>
 #include <vector>
 
-// Boost.Test's assertions are for one thread. These hand their verdicts to it one at a time, so
-// that ranks and continuations can use them, and they never throw, so that ranks stay in step.
+// Boost.Test's assertions are not thread-safe. These macros report to Boost.Test under a lock, so
+// that ranks and continuations can use them. They never throw, so that all ranks go on to make the
+// same calls.
 
 #define CHECK(...) \
   ::test::report(static_cast<bool>(__VA_ARGS__), {__FILE__, __LINE__}, #__VA_ARGS__)
 #define CHECK_EQ(actual, ...) \
   ::test::check_equal((actual), (__VA_ARGS__), {__FILE__, __LINE__}, #actual)
 /// A future, or a function, must fail with `code`, and with each further argument in its text.
-#define CHECK_FAILS(subject, code, ...)                                                        \
-  ::test::check_failure(::test::error_of(subject), ::antiphon::ErrorCode::code, {__VA_ARGS__}, \
-                        {__FILE__, __LINE__})
+#define CHECK_FAILS(subject, code, ...) CHECK_ERROR(::test::error_of(subject), code, __VA_ARGS__)
+/// The same for a `std::optional<Error>`.
+#define CHECK_ERROR(error, code, ...) \
+  ::test::check_failure(error, ::antiphon::ErrorCode::code, {__VA_ARGS__}, {__FILE__, __LINE__})
 
 namespace test {
 
@@ -81,6 +83,9 @@ std::optional<antiphon::Error> error_of(Subject&& subject) {
 std::vector<int> check_failure(const std::optional<antiphon::Error>& error,
                                antiphon::ErrorCode code, std::initializer_list<std::string> words,
                                Location place);
+
+/// Whether `error` has `rank` both in its text and in its `ranks()`.
+bool names_rank(const antiphon::Error& error, int rank);
 
 /// `count` numbers that differ from those of any other `seed`.
 std::vector<int> numbers(std::size_t count, int seed);

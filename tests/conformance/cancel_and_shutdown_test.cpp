@@ -21,7 +21,7 @@ ON_EVERY_RANK(a_receive_wakes_its_waiter_and_leaves_the_next_message_alone) {
   sent.get();
 }
 
-ON_EVERY_RANK(a_large_send_withdraws_it) {
+ON_EVERY_RANK(a_large_send_withdraws_its_message) {
   auto withdrawn = world.send(numbers(large, 1), next);
   withdrawn.cancel();
   CHECK_FAILS(withdrawn, cancelled, "to receive it");
@@ -34,9 +34,9 @@ ON_EVERY_RANK(a_large_send_withdraws_it) {
 ON_EVERY_RANK(a_receive_at_any_moment_loses_no_message) {
   auto sent = world.send(numbers(20 * large, rank), next);
   std::vector<int> data(20 * large);
-  for (auto patience = 1us;; patience *= 2) {
+  for (auto timeout = 1us;; timeout *= 2) {
     auto received = world.recv(data, previous);
-    if (!received.wait_for(patience)) {
+    if (!received.wait_for(timeout)) {
       received.cancel();
     }
     if (received.result()) {
@@ -61,7 +61,7 @@ ON_EVERY_RANK(a_collective_fails_its_key_on_late_ranks_too, .ranks = 2) {
   CHECK_EQ(world.keyed(10).all_reduce(1).get(), size);
 }
 
-ON_EVERY_RANK(a_queued_collective_spares_those_before_it, .ranks = 2) {
+ON_EVERY_RANK(a_queued_collective_does_not_fail_earlier_ones, .ranks = 2) {
   if (rank != 0) {
     meet();
   }
@@ -105,19 +105,25 @@ ON_EVERY_RANK(a_receive_or_send_says_what_it_waited_for_and_the_group_goes_on) {
 }
 
 ON_EVERY_RANK(a_collective_names_itself_and_the_rank_that_never_came, .ranks = 2) {
-  for (int step = 0; step < 4; ++step) {
-    world.all_reduce(1).get();
-  }
-  if (rank == 1) {
+  const auto error = timeout_naming_only(1, [&](Timeout timeout) {
+    const Group group = world.duplicate().get();
+    for (int step = 0; step < 4; ++step) {
+      group.all_reduce(1).get();
+    }
+    std::optional<Error> first;
+    if (rank == 1) {
+      meet();
+    } else {
+      first = error_of(with_timeout_at_rank_0(
+          timeout, [&](const CallOptions& options) { return group.all_reduce(1, {}, options); }));
+    }
     meet();
-  } else {
-    auto sum = with_timeout_at_rank_0(
-        20ms, [&](const CallOptions& options) { return world.all_reduce(1, {}, options); });
-    CHECK_EQ(CHECK_FAILS(sum, timeout, "all_reduce #5", "for rank 1"), std::vector{1});
+    CHECK_FAILS(group.all_reduce(1), timeout, "all_reduce #5");
+    return first;
+  });
+  if (rank != 1) {
+    CHECK_EQ(CHECK_ERROR(error, timeout, "all_reduce #5", "for rank 1"), std::vector{1});
   }
-  meet();
-  CHECK_FAILS(world.all_reduce(1), timeout, "all_reduce #5");
-  meet();
 }
 
 BOOST_AUTO_TEST_SUITE_END()
@@ -173,7 +179,7 @@ ON_EVERY_RANK(fails_what_is_pending_and_what_comes_later) {
   CHECK(std::ranges::equal(allocation, std::array{0, 0, 7}));
 }
 
-ON_EVERY_RANK(right_after_a_collective_does_not_spoil_it_for_slower_ranks) {
+ON_EVERY_RANK(right_after_a_collective_does_not_fail_it_on_slower_ranks) {
   CHECK_EQ(world.broadcast(numbers(4 * large, rank), 0).get(), numbers(4 * large, 0));
 }
 
