@@ -42,10 +42,11 @@ if(ANTIPHON_BUILD_FUZZERS OR (CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT ANTIP
 endif()
 
 # The library's insides.
-set(suites channel combinators coroutines diagnostics future future_threads heap joining lost_peer
+set(suites cgroup channel combinators coroutines diagnostics future future_threads heap joining lost_peer
            runtime security tcp_links)
 add_executable(
   unit_tests
+  unit/cgroup_test.cpp
   unit/channel_test.cpp
   unit/combinators_test.cpp
   unit/coroutine_test.cpp

@@ -11,7 +11,8 @@
 
 namespace {
 
-/// Lines for this rank's links to the ranks after it. Neighbours that are alike share one.
+/// Describes this rank's links to higher ranks. Consecutive peers with the same transport and
+/// reason share a line.
 std::string describe_links(const antiphon::Runtime& runtime) {
   const antiphon::Group world = runtime.world();
   const auto link_to = [&](int peer) {

@@ -15,22 +15,22 @@ class PeerHeap;
 
 inline constexpr std::size_t max_header_bytes = 120;
 
-/// What a link carries: a head of at most `max_header_bytes`, and a body of at most
-/// `max_body_bytes`, unless its transport says more. The link looks inside neither.
+/// The unit that a link carries: a header of at most `max_header_bytes`, and a body of at most
+/// `max_body_bytes` (TCP allows more). The link interprets neither.
 struct Frame {
   Bytes header;
   Bytes body;
-  /// The size of a body that has yet to be taken from the network, by `Link::read_body`.
+  /// The size of a body that is still in the kernel. `Link::read_body` fetches such a body.
   std::size_t unread_bytes = 0;
 };
 
 /// Why a link has ended.
 struct LinkFailure {
   std::string reason;
-  /// `peer_left` if it never came about, since the peer had gone by then, in whatever way; and
-  /// `resource_exhausted` if this rank could not make it.
+  /// `peer_left` if the peer had already gone, for any reason, when this rank tried to connect.
+  /// `resource_exhausted` if this rank lacked the resources to connect.
   ErrorCode code = ErrorCode::peer_lost;
-  /// Whether the peer's end is known to be closed. If not, the peer may be alive.
+  /// Whether the peer's end is known to be closed. If false, the peer may still be alive.
   bool hung_up = false;
 
   static LinkFailure hang_up() {
@@ -39,54 +39,59 @@ struct LinkFailure {
   }
 };
 
-/// Carries frames to and from one peer, whole and in order. Nothing here blocks. Only the holder
-/// of the loop calls it.
+/// Carries frames to and from one peer, whole and in order. No method blocks. Only the thread that
+/// holds the loop may call a link.
 class Link {
  public:
   virtual ~Link() = default;
 
-  /// Whether a frame with such a body could be sent now. After a no, the peer wakes this rank
-  /// when that may have changed.
+  /// Whether a frame with a body of `body_bytes` can be sent now. After a false result, this rank
+  /// is woken when there may be room.
   [[nodiscard]] virtual bool has_room(std::size_t body_bytes) = 0;
-  /// Takes a frame for which there is room. Its memory is free again on return.
+  /// Sends a frame for which `has_room` was true. The caller may reuse the frame's memory on
+  /// return.
   virtual void send(const Frame& frame) = 0;
-  /// The same for one of a run of frames, none of which need leave before `end_run`.
+  /// Like `send`, but the link may hold the frame back until `flush_batch`.
   virtual void send_in_run(const Frame& frame) { send(frame); }
   virtual void end_run() noexcept {}
-  /// Like `send`, but a link that cannot take the body at once may go on reading it where it lies.
-  /// Returns true if so. That ends when it has room again, or at `copy_unsent`.
+  /// Like `send`, but a link that cannot take the whole body at once may keep reading the caller's
+  /// buffer, and then returns true. The buffer must stay valid until the link has room again, or
+  /// until `copy_unsent`.
   [[nodiscard]] virtual bool send_in_place(const Frame& frame) {
     send(frame);
     return false;
   }
+  /// Copies the unsent rest of the body given to `send_in_place`, and releases the caller's buffer.
   virtual void copy_unsent() noexcept {}
-  /// Whether it holds no frame that it has yet to send.
+  /// Whether the link has passed on every frame that it was given.
   [[nodiscard]] virtual bool flushed() const { return true; }
-  /// How many of the newest frames have not left this process, including any that never will.
+  /// How many of the most recent frames have not left this process, including any that never will.
   [[nodiscard]] virtual std::uint64_t unsent_frames() const { return 0; }
   /// Whether a frame has always left this process when `send` returns.
   [[nodiscard]] virtual bool sends_at_once() const noexcept { return true; }
 
-  /// The oldest frame that has arrived, or null. It stays where it is until `pop`.
+  /// The oldest frame that has arrived, or null. The frame stays valid until `pop`.
   [[nodiscard]] virtual const Frame* peek() = 0;
   virtual void pop() = 0;
-  /// The body of that frame, if this end may overwrite it. It can then be the body of the very next
-  /// `send` after `pop`, which copies nothing.
+  /// The body of the frame from `peek`, if this rank may overwrite it; otherwise empty. If that
+  /// body is passed to the first `send` after `pop`, nothing is copied.
   [[nodiscard]] virtual MutableBytes reusable_body() noexcept { return {}; }
 
-  /// Starts to read the body of a frame with `unread_bytes`: into `place`, which has that size, or
-  /// if it is empty into the link's own memory. `peek` shows the frame again once it is whole.
-  virtual void read_body(MutableBytes /*place*/) {}
-  /// Stops writing to that place. The frame is then good only to be dropped.
+  /// Starts to read the body of a frame that has `unread_bytes`. The body goes into `destination`,
+  /// which must have that size, or into the link's own memory if `destination` is empty. `peek`
+  /// returns the frame again when the body is complete.
+  virtual void read_body(MutableBytes /*destination*/) {}
+  /// Stops writing to the destination given to `read_body`. The frame's body is then undefined.
   virtual void forget_place() noexcept {}
 
-  /// Grows while a frame is arriving, on a link where that can take long.
+  /// A count that grows while a frame is arriving, on links where one frame can take a long time.
   [[nodiscard]] virtual std::uint64_t bytes_received() const noexcept { return 0; }
-  /// Whether frames can still be on their way when the peer's process has ended, and `failure` is
-  /// sure to be set after the last of them.
+  /// Whether frames can still be in transit after the peer's process has ended. Such a link always
+  /// sets `failure` after the last of those frames.
   [[nodiscard]] virtual bool reports_eof_after_data() const noexcept { return false; }
 
-  /// Why no frame will arrive beyond those that are there already; null while more can.
+  /// Why no further frames will arrive, or null while the link works. Frames that have already
+  /// arrived can still be read.
   [[nodiscard]] virtual const LinkFailure* failure() const { return nullptr; }
 
   /// The peer's heap, if this rank can read it.

@@ -14,8 +14,8 @@ unsigned char* unsigned_data(std::string& text) noexcept {
   return reinterpret_cast<unsigned char*>(text.data());
 }
 
-/// Must come before any other use of OpenSSL: a runtime may still be running when the process
-/// exits.
+/// Stops OpenSSL from cleaning up at exit, when a runtime may still be running. Must be called
+/// before any other use of OpenSSL.
 void keep_openssl_at_exit() noexcept { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
 
 }  // namespace

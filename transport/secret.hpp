@@ -10,18 +10,18 @@ namespace antiphon {
 /// The size of a token, and of a proof.
 inline constexpr std::size_t token_bytes = 32;
 
-/// Bytes that nobody can guess.
+/// Cryptographically random bytes, `token_bytes` of them.
 [[nodiscard]] std::string random_token();
 
-/// What the ranks of a job know, and strangers do not.
+/// A key that only the ranks of a job know.
 class Secret {
  public:
   Secret() = default;
   explicit Secret(std::string key) noexcept : key_(std::move(key)) {}
 
-  /// HMAC-SHA256 of `statement`: only who knows the secret can make it, and it reveals nothing.
+  /// The HMAC-SHA256 of `statement`. Computing it needs the key, and does not reveal the key.
   [[nodiscard]] std::string prove(std::string_view statement) const;
-  /// Takes the same time wherever `proof` is wrong.
+  /// Checks a result of `prove`, in constant time.
   [[nodiscard]] bool verifies(std::string_view statement, std::string_view proof) const;
 
  private:
@@ -31,7 +31,7 @@ class Secret {
 /// What one end of a TCP connection requires of the other.
 struct Credentials {
   Secret secret;
-  /// The other end must also be a process of this user, on this host.
+  /// Whether the other end must also be a process of this user, on this host.
   bool same_user_only = false;
 };
 

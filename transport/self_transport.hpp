@@ -7,14 +7,14 @@
 
 namespace antiphon {
 
-/// A rank's link to itself, so that sends to oneself follow the same rules as any other.
+/// A rank's link to itself. With it, sends to oneself follow the same rules as all other sends.
 class SelfTransport final : public Transport, private Link {
  public:
-  explicit SelfTransport(int rank) noexcept : rank_(rank) {}
+  explicit SelfTransport(PeerId self) noexcept : self_(self) {}
 
   [[nodiscard]] std::string_view name() const noexcept override { return "self"; }
-  [[nodiscard]] bool serves(int rank) const noexcept override { return rank == rank_; }
-  Link& link_to(int /*rank*/) override { return *this; }
+  [[nodiscard]] bool serves(PeerId peer) const noexcept override { return peer == self_; }
+  Link& link_to(PeerId /*peer*/) override { return *this; }
 
  private:
   static constexpr std::size_t max_frames = 4;
@@ -24,7 +24,7 @@ class SelfTransport final : public Transport, private Link {
   const Frame* peek() override { return frames_.empty() ? nullptr : &frames_.front().frame(); }
   void pop() override { frames_.pop_front(); }
 
-  int rank_;
+  PeerId self_;
   std::deque<StoredFrame> frames_;
 };
 

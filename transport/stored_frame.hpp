@@ -6,7 +6,7 @@
 
 namespace antiphon {
 
-/// A copy of a frame, for when the original cannot stay where it is.
+/// A copy of a frame that owns its memory.
 class StoredFrame {
  public:
   explicit StoredFrame(const Frame& frame) {

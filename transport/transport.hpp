@@ -2,6 +2,7 @@
 
 #include "runtime/loop/clock.hpp"
 #include "transport/link.hpp"
+#include "transport/peer_id.hpp"
 
 #include <optional>
 #include <string_view>
@@ -10,37 +11,39 @@ namespace antiphon {
 
 class Poller;
 
-/// One means of moving bytes, and its links to the peers that it was chosen for.
+/// One way of moving bytes (shared memory, TCP or MPI), with a link to each peer that it serves.
 class Transport {
  public:
   virtual ~Transport() = default;
 
-  /// A string literal.
+  /// The result is a string literal.
   [[nodiscard]] virtual std::string_view name() const noexcept = 0;
-  [[nodiscard]] virtual bool serves(int rank) const noexcept = 0;
-  /// Whether its links have a `peer_heap`.
+  [[nodiscard]] virtual bool serves(PeerId peer) const noexcept = 0;
+  /// Whether the links have a `peer_heap`.
   [[nodiscard]] virtual bool shares_memory() const noexcept { return false; }
 
-  /// Whether a link comes about only when one of its ends asks for it. If not, all are there.
+  /// Whether a link is connected only when one of its ends first asks for it. If false, all links
+  /// exist from the start.
   [[nodiscard]] virtual bool connects_on_demand() const noexcept { return false; }
-  /// The link to a rank that it serves. It can be used at once, though it may not have room yet.
-  [[nodiscard]] virtual Link& link_to(int rank) = 0;
-  /// A rank that has asked for a link to this one, and that no earlier call has named.
-  [[nodiscard]] virtual std::optional<int> next_caller() { return std::nullopt; }
+  /// The link to a peer that this transport serves. The link never moves, and can be used at once,
+  /// but may have no room until it has connected.
+  [[nodiscard]] virtual Link& link_to(PeerId peer) = 0;
+  /// A peer that has connected to this rank. Each such peer is returned once.
+  [[nodiscard]] virtual std::optional<PeerId> next_caller() { return std::nullopt; }
 
   /// Registers the descriptors by which peers wake this rank.
   virtual void watch(Poller& /*poller*/) {}
-  /// Moves bytes, for a transport that only does so when asked.
+  /// Moves bytes, on transports that need polling.
   virtual void progress() {}
-  /// Asks peers to wake this rank when they have something for it. Returns how long it may sleep
-  /// even so.
+  /// Asks peers to wake this rank when they send to it. Returns the longest time that the rank may
+  /// sleep without being woken.
   virtual Duration prepare_to_sleep() noexcept { return Duration::max(); }
-  /// Takes that request back. Called without the loop.
+  /// Undoes `prepare_to_sleep`. The caller need not hold the loop.
   virtual void wake_up() noexcept {}
 
-  /// The rank will read no more. Those who call it from now on must not be left waiting.
+  /// Refuses new connections, so that no peer waits for a rank that has stopped reading.
   virtual void halt() noexcept {}
-  /// The last call. `orderly` says that every peer has promised to send no more.
+  /// The last call on the transport. `orderly` means that every peer has promised to send no more.
   virtual void close(bool /*orderly*/) noexcept {}
 };
 

@@ -8,7 +8,7 @@
 
 namespace antiphon {
 
-/// The failure for which there is no other way to try.
+/// The process has run out of file descriptors. No other transport can work around that.
 class OutOfDescriptors : public Error {
  public:
   using Error::Error;
@@ -31,7 +31,8 @@ class Descriptor {
   }
   ~Descriptor();
 
-  /// Zeroed memory that has no name in any file system, and that nobody can shrink under a reader.
+  /// Makes a zeroed memory file. The file has no path, and is sealed against shrinking, which would
+  /// crash a process that has mapped it.
   static Descriptor memory_file(const char* label, std::size_t bytes);
 
   [[nodiscard]] int get() const noexcept { return handle_; }
@@ -42,7 +43,7 @@ class Descriptor {
   int handle_ = -1;
 };
 
-/// Throws if a file of `bytes` would pass `ulimit -f`, which the kernel answers with a signal.
+/// Throws `Error` if a file of `bytes` would exceed `ulimit -f`. The kernel would send SIGXFSZ.
 void check_file_size_limit(std::size_t bytes);
 
 /// A shared mapping of part of a memory file. It does not need the descriptor to stay open.
@@ -61,13 +62,13 @@ class Mapping {
   }
   ~Mapping();
 
-  /// Maps more of the file, perhaps at another address.
+  /// Extends the mapping to `bytes`. The mapping may move.
   void grow(std::size_t bytes);
 
   [[nodiscard]] std::byte* data() const noexcept { return static_cast<std::byte*>(data_); }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
-  /// The object at `offset`, of a type for which zeroed memory is a valid start.
+  /// The object at `offset`. Zeroed memory must be a valid initial value of `T`.
   template <class T>
   [[nodiscard]] T& at(std::size_t offset) const noexcept {
     return *reinterpret_cast<T*>(data() + offset);

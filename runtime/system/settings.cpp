@@ -22,7 +22,7 @@ constexpr auto transport_names = std::to_array<std::string_view>({"auto", "shm",
 constexpr auto log_level_names = std::to_array<std::string_view>({"info", "warning", "off"});
 constexpr auto tls_mode_names = std::to_array<std::string_view>({"auto", "0", "1"});
 
-/// Without their prefix. The project's scripts read the last.
+/// Without the prefix ANTIPHON_. Only the project's scripts read PYTHON.
 constexpr auto known_variables = std::to_array<std::string_view>({"BACKLOG_BYTES",
                                                                   "HEARTBEAT_TIMEOUT",
                                                                   "HOST_ID",
@@ -44,24 +44,24 @@ constexpr auto known_variables = std::to_array<std::string_view>({"BACKLOG_BYTES
                                                                   "TRANSPORT",
                                                                   "PYTHON"});
 
-/// A tenth of it passes between two heartbeats, and the loop's tick is a millisecond.
+/// Heartbeats are a tenth of the timeout apart, and the loop's tick is one millisecond.
 constexpr std::chrono::milliseconds min_heartbeat_timeout{10};
 constexpr std::size_t max_backlog_bytes = std::size_t{1} << 40U;
 
-/// `names` has a word for each value of the enum.
+/// `names` has one name for each value of the enum, in order.
 template <class Enum>
 void resolve_choice(Enum& setting, std::optional<Enum> option, const char* field,
                     const char* variable, std::span<const std::string_view> names,
                     const char* expected) {
   if (option) {
     if (static_cast<std::size_t>(*option) >= names.size()) {
-      refuse_setting(field, std::to_string(static_cast<int>(*option)), expected);
+      throw_invalid_setting(field, std::to_string(static_cast<int>(*option)), expected);
     }
     setting = *option;
   } else if (const auto text = environment(variable)) {
     const auto found = std::ranges::find(names, lowered(*text));
     if (found == names.end()) {
-      refuse_setting(variable, *text, expected);
+      throw_invalid_setting(variable, *text, expected);
     }
     setting = static_cast<Enum>(found - names.begin());
   }
@@ -86,7 +86,7 @@ void resolve_timeout(Timeout& setting, std::optional<Timeout> option, const char
   } else if (const auto text = environment(variable)) {
     const auto seconds = parse_number<double>(*text);
     if (!seconds || !is_valid(*seconds)) {
-      refuse_setting(variable, *text, expected);
+      throw_invalid_setting(variable, *text, expected);
     }
     setting = std::chrono::duration<double>(*seconds);
   }
@@ -97,8 +97,8 @@ void resolve_bytes(std::size_t& setting, std::optional<std::size_t> option, cons
   if (const auto text = option ? std::to_string(*option) : environment(variable)) {
     const auto bytes = parse_number<std::size_t>(*text);
     if (!bytes || *bytes > most) {
-      refuse_setting(option ? field : variable, *text,
-                     fmt::format("a number of bytes, at most {}", most));
+      throw_invalid_setting(option ? field : variable, *text,
+                            fmt::format("a number of bytes, at most {}", most));
     }
     setting = *bytes;
   }
@@ -107,21 +107,22 @@ void resolve_bytes(std::size_t& setting, std::optional<std::size_t> option, cons
 std::string resolve_text(const std::optional<std::string>& option, const char* field,
                          const char* variable) {
   if (option && option->find('\0') != std::string::npos) {
-    refuse_setting(field, *option, "text without a NUL character");
+    throw_invalid_setting(field, *option, "text without a NUL character");
   }
   return option ? *option : environment(variable).value_or("");
 }
 
-/// Expands a leading `~`, which a shell leaves as it is in quotes, in `mpirun -x` and in programs.
+/// Expands a leading `~`. A shell does not expand it in quotes, in `mpirun -x`, or in a program's
+/// options.
 std::string resolve_path(const std::optional<std::string>& option, const char* field,
                          const char* variable) {
   std::string path = resolve_text(option, field, variable);
   if (path.starts_with('~')) {
     const auto home = environment("HOME");
     if (!home || (path != "~" && !path.starts_with("~/"))) {
-      refuse_setting(option ? field : variable, path,
-                     home ? "a path that begins with ~/, or one without ~"
-                          : "a path without ~, since HOME is not set");
+      throw_invalid_setting(option ? field : variable, path,
+                            home ? "a path that begins with ~/, or one without ~"
+                                 : "a path without ~, since HOME is not set");
     }
     path.replace(0, 1, *home);
   }
@@ -146,7 +147,7 @@ std::optional<bool> resolve_flag(std::optional<bool> option, const char* variabl
   }
   const auto flag = parse_flag(*text);
   if (!flag) {
-    refuse_setting(variable, *text, "1, true, yes or on; or 0, false, no or off");
+    throw_invalid_setting(variable, *text, "1, true, yes or on; or 0, false, no or off");
   }
   return flag;
 }
@@ -155,18 +156,20 @@ TlsMode resolve_tls(std::optional<bool> option) {
   const std::string text = environment("ANTIPHON_TLS").value_or("auto");
   const std::optional<bool> flag = option ? option : parse_flag(text);
   if (!flag && lowered(text) != "auto") {
-    refuse_setting("ANTIPHON_TLS", text, "auto; or 1, true, yes or on; or 0, false, no or off");
+    throw_invalid_setting("ANTIPHON_TLS", text,
+                          "auto; or 1, true, yes or on; or 0, false, no or off");
   }
   return !flag ? TlsMode::automatic : *flag ? TlsMode::required : TlsMode::off;
 }
 
-/// Empty for no trace. A user who writes "0" or "on" takes the setting for a switch.
+/// Returns an empty path for no trace. A user who writes "0" or "on" has mistaken the setting for a
+/// switch, and does not want a folder of that name.
 std::string resolve_trace_directory(const std::optional<std::string>& option) {
   const std::string path = resolve_path(option, "`trace_directory`", "ANTIPHON_TRACE");
   const auto flag = parse_flag(path);
   if (flag == true) {
-    refuse_setting(option ? "`trace_directory`" : "ANTIPHON_TRACE", path,
-                   "the folder to write the trace to, such as ./traces");
+    throw_invalid_setting(option ? "`trace_directory`" : "ANTIPHON_TRACE", path,
+                          "the folder to write the trace to, such as ./traces");
   }
   return flag.has_value() || trimmed(path).empty() ? "" : path;
 }
@@ -184,7 +187,8 @@ std::string with_visible_controls(std::string_view text) {
 
 }  // namespace
 
-void refuse_setting(std::string_view name, std::string_view value, std::string_view expected) {
+void throw_invalid_setting(std::string_view name, std::string_view value,
+                           std::string_view expected) {
   throw Error(
       ErrorCode::invalid_argument, "launch",
       fmt::format("{} is \"{}\"; expected {}", name, with_visible_controls(value), expected));
@@ -233,14 +237,14 @@ Settings Settings::resolve(const RuntimeOptions& options) {
   resolve_timeout(settings.heartbeat_timeout, options.heartbeat_timeout, "`heartbeat_timeout`",
                   "ANTIPHON_HEARTBEAT_TIMEOUT");
   if (settings.heartbeat_timeout.length() < min_heartbeat_timeout) {
-    refuse_setting("ANTIPHON_HEARTBEAT_TIMEOUT or `heartbeat_timeout`",
-                   seconds_text(settings.heartbeat_timeout.length()),
-                   "at least " + seconds_text(min_heartbeat_timeout));
+    throw_invalid_setting("ANTIPHON_HEARTBEAT_TIMEOUT or `heartbeat_timeout`",
+                          seconds_text(settings.heartbeat_timeout.length()),
+                          "at least " + seconds_text(min_heartbeat_timeout));
   }
   settings.tls = resolve_tls(options.tls);
   if (settings.tls == TlsMode::required && settings.transport == TransportKind::mpi) {
-    refuse_setting("ANTIPHON_TRANSPORT or `transport`", "mpi",
-                   "auto, shm or tcp, since ANTIPHON_TLS or `tls` is set");
+    throw_invalid_setting("ANTIPHON_TRANSPORT or `transport`", "mpi",
+                          "auto, shm or tcp, since ANTIPHON_TLS or `tls` is set");
   }
 
   settings.nccl =
@@ -255,31 +259,33 @@ Settings Settings::resolve(const RuntimeOptions& options) {
                    log_level_names, "info, warning or off");
   }
   settings.trace_directory = resolve_trace_directory(options.trace_directory);
+  settings.use_mailboxes = resolve_flag(std::nullopt, "ANTIPHON_TEST_MAILBOXES").value_or(false);
   return settings;
 }
 
-Admission Admission::resolve(const RuntimeOptions& options) {
-  Admission admission{
+BootstrapSettings BootstrapSettings::resolve(const RuntimeOptions& options) {
+  BootstrapSettings settings{
       .timeout = Settings().timeout,
       .job_name = resolve_text(options.job_name, "`job_name`", "ANTIPHON_JOB_NAME"),
       .network_interface = std::string(trimmed(
           resolve_text(options.network_interface, "`network_interface`", "ANTIPHON_INTERFACE"))),
-      // Any bytes. One that was read from a file has a line ending that the variable lacks.
+      // A secret may hold any bytes. It is trimmed because a secret read from a file ends in a
+      // newline, which the same secret in a variable lacks.
       .secret = options.secret ? std::string(trimmed(*options.secret))
                                : environment("ANTIPHON_SECRET").value_or(""),
       .insecure = resolve_flag(options.insecure, "ANTIPHON_INSECURE").value_or(false)};
   try {
-    resolve_timeout(admission.timeout, options.timeout, "`timeout`", "ANTIPHON_TIMEOUT");
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): said once the others can be told
+    resolve_timeout(settings.timeout, options.timeout, "`timeout`", "ANTIPHON_TIMEOUT");
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `Settings::resolve` reports it to all
   }
-  admission.timeout =
-      std::max<std::chrono::nanoseconds>(admission.timeout.length(), std::chrono::seconds(10));
-  resolve_timeout(admission.timeout, options.launch_timeout, "`launch_timeout`",
+  settings.timeout =
+      std::max<std::chrono::nanoseconds>(settings.timeout.length(), std::chrono::seconds(10));
+  resolve_timeout(settings.timeout, options.launch_timeout, "`launch_timeout`",
                   "ANTIPHON_LAUNCH_TIMEOUT");
-  return admission;
+  return settings;
 }
 
-void Admission::require_secret_for(std::string_view address) const {
+void BootstrapSettings::require_secret_for(std::string_view address) const {
   if (!may_leave_loopback()) {
     throw Error(ErrorCode::invalid_argument, "launch",
                 fmt::format("{} is beyond loopback, and the job has no secret: give every rank the "
@@ -289,7 +295,7 @@ void Admission::require_secret_for(std::string_view address) const {
   }
 }
 
-std::string Settings::common() const {
+std::string Settings::describe_shared() const {
   return fmt::format(
       "transport={} inline_bytes={} backlog_bytes={} heartbeat_timeout={} tls={}",
       transport_names.at(static_cast<std::size_t>(transport)), inline_bytes, backlog_bytes,

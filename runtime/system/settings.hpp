@@ -17,28 +17,28 @@ namespace antiphon {
 
 /// The largest frame body that every link carries.
 inline constexpr std::size_t max_body_bytes = 128 * kibibyte;
-/// A partial sum of f16 is twice as large as its input, and must still fit a frame.
+/// A partial sum of f16 is twice as large as its input, and must still fit in a frame.
 inline constexpr std::size_t max_inline_bytes = max_body_bytes / 2;
-/// The list of a group's members must fit a frame.
+/// The list of a group's members must fit in a frame.
 inline constexpr int max_ranks = 16'384;
 
 /// Which TCP links are encrypted.
 enum class TlsMode : std::uint8_t {
-  automatic,  ///< Those that leave the host, if the job has a secret.
+  automatic,  ///< Links that leave the host, if the job has a secret.
   off,
-  required,  ///< All, and no data may take another way between hosts.
+  required,  ///< All links. No data may travel between hosts in any other way.
 };
 
-/// `RuntimeOptions` with every field decided.
+/// `RuntimeOptions` with a value for every field.
 struct Settings {
   /// Takes each field from `options`, else the environment, else its default. Throws `Error`.
   static Settings resolve(const RuntimeOptions& options);
 
   /// The fields that must be the same on every rank, as text for comparing and for errors.
-  [[nodiscard]] std::string common() const;
+  [[nodiscard]] std::string describe_shared() const;
 
-  /// The most data that a message sends with its envelope. A message that some rank would refuse to
-  /// allocate waits for its receive instead, so that its sender hears of the refusal.
+  /// The largest message that is sent eagerly. A message that some rank would refuse to allocate is
+  /// never eager, so that its sender learns of the refusal.
   [[nodiscard]] std::size_t eager_limit() const noexcept {
     return std::min(inline_bytes, least_max_message_bytes);
   }
@@ -50,31 +50,36 @@ struct Settings {
   std::size_t inline_bytes = 4 * kibibyte;
   std::size_t backlog_bytes = 4 * mebibyte;
   std::size_t max_message_bytes = 16 * kibibyte * mebibyte;
-  std::size_t least_max_message_bytes = max_message_bytes;  ///< Of all ranks.
+  std::size_t least_max_message_bytes = max_message_bytes;  ///< The minimum over all ranks.
   TlsMode tls = TlsMode::automatic;
   bool nccl = true;
   std::string nccl_library{};  // NOLINT(readability-redundant-member-init)
   LogLevel log_level = LogLevel::warning;
   std::string trace_directory{};  // NOLINT(readability-redundant-member-init)
-  /// The most data in one chunk of a large operation. In antiphon-bench, half as much is slower
-  /// and twice as much no faster. Only tests change it.
+  /// A test switch: every actor message goes through CAF's mailbox. Ranks may differ in it.
+  bool use_mailboxes = false;
+  /// The chunk size of large operations over shared memory. In antiphon-bench, half this size is
+  /// slower and twice this size is no faster. Only tests change it.
   std::size_t chunk_bytes = max_body_bytes / 2;
-  /// That of the other links, on which each frame costs system calls. `join` raises it for TCP.
+  /// The chunk size on network links, where each frame costs system calls. `join` raises it for
+  /// TCP.
   std::size_t network_chunk_bytes = max_body_bytes;
-  /// Some collectives of so many times `inline_bytes` are still faster in the fewest rounds
-  /// (`antiphon-bench --ops all_reduce,all_gather`, at 2, 4 and 8 ranks). Only tests change it.
+  /// Up to this multiple of `inline_bytes`, some collectives are faster with the algorithm that has
+  /// the fewest rounds (`antiphon-bench --ops all_reduce,all_gather`, at 2, 4 and 8 ranks). Only
+  /// tests change it.
   std::size_t doubling_factor = 16;
 };
 
-/// The options that the ranks need before they can tell each other of a bad one.
-struct Admission {
+/// The settings that a rank needs to reach the rendezvous. An error in these settings cannot be
+/// reported to the other ranks.
+struct BootstrapSettings {
   /// Throws `Error`.
-  static Admission resolve(const RuntimeOptions& options);
+  static BootstrapSettings resolve(const RuntimeOptions& options);
 
-  /// Throws unless it may listen or meet at `address`, which is not on loopback.
+  /// Throws `Error` unless the job may listen on or connect to `address`, a non-loopback address.
   void require_secret_for(std::string_view address) const;
   [[nodiscard]] bool may_leave_loopback() const noexcept { return insecure || !secret.empty(); }
-  /// Whether ranks must belong to one user, since there is no secret to keep others out.
+  /// Whether all ranks on a host must belong to one user, because no secret keeps other users out.
   [[nodiscard]] bool same_user_only() const noexcept { return !insecure && secret.empty(); }
 
   Timeout timeout = no_timeout;
@@ -84,13 +89,14 @@ struct Admission {
   bool insecure = false;
 };
 
-[[noreturn]] void refuse_setting(std::string_view name, std::string_view value,
-                                 std::string_view expected);
+/// Throws `invalid_argument`, with the text: NAME is "VALUE"; expected EXPECTED.
+[[noreturn]] void throw_invalid_setting(std::string_view name, std::string_view value,
+                                        std::string_view expected);
 
-/// An environment variable without the white space around it, unless that leaves nothing.
+/// An environment variable with white space trimmed, or nothing if the variable is unset or blank.
 std::optional<std::string> environment(const char* name);
 
-/// A sentence for each variable that begins with ANTIPHON_, but that the library does not read.
+/// One warning for each variable that begins with ANTIPHON_ but is unknown to the library.
 [[nodiscard]] std::vector<std::string> describe_unknown_variables();
 
 }  // namespace antiphon

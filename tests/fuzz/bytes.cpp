@@ -1,11 +1,11 @@
-// Gives arbitrary bytes to each parser that stands alone. The first byte says to which.
+// Feeds arbitrary bytes to each standalone parser. The input's first byte selects the parser.
 
 #include <antiphon/reduce_op.hpp>
 
 #include "actors/collectives/dispute.hpp"
 #include "actors/protocol/frames.hpp"
-#include "transport/bootstrap/applicant.hpp"
 #include "transport/bootstrap/fields.hpp"
+#include "transport/bootstrap/rank_claim.hpp"
 #include "transport/shm/channel.hpp"
 #include "transport/stored_frame.hpp"
 #include "transport/tcp/frame_reader.hpp"
@@ -23,10 +23,10 @@ void must_hold(bool condition) {
   }
 }
 
-/// Gives its input in pieces of a set size, and then ends.
-class Recording final : public ByteStream {
+/// A stream that returns its input in pieces of a fixed size, and then ends.
+class ReplayStream final : public ByteStream {
  public:
-  Recording(Bytes bytes, std::size_t piece) : rest_(bytes), piece_(piece) {}
+  ReplayStream(Bytes bytes, std::size_t piece) : rest_(bytes), piece_(piece) {}
 
   Outcome read(std::array<MutableBytes, 2> places) noexcept override {
     Outcome outcome;
@@ -46,22 +46,22 @@ class Recording final : public ByteStream {
 };
 
 void read_tcp_frames(Bytes input) {
-  const auto habit = take<std::uint8_t>(input);
-  Recording stream(input, 1 + (std::size_t{habit} / 4));
+  const auto mode = take<std::uint8_t>(input);
+  ReplayStream stream(input, 1 + (std::size_t{mode} / 4));
   FrameReader reader;
   reader.note_readable(/*hung_up=*/true);
   std::vector<std::byte> place;
   while (const Frame* frame = reader.peek(stream)) {
     must_hold(frame->header.size() <= max_header_bytes &&
               frame->unread_bytes <= max_tcp_body_bytes);
-    if (frame->unread_bytes == 0 || habit % 4 == 0) {
+    if (frame->unread_bytes == 0 || mode % 4 == 0) {
       const StoredFrame copy(*frame);
       reader.pop();
       continue;
     }
-    place = std::vector<std::byte>(habit % 4 == 1 ? 0 : frame->unread_bytes);
+    place = std::vector<std::byte>(mode % 4 == 1 ? 0 : frame->unread_bytes);
     reader.read_body(place);
-    if (habit % 4 == 3) {
+    if (mode % 4 == 3) {
       reader.forget_place();
       place = std::vector<std::byte>();
     }
@@ -73,10 +73,10 @@ void read_shared_cells(Bytes input) {
   static const auto rings = std::make_unique<std::array<Ring, 2>>();
   Channel channel(rings->front(), rings->back());
   const Bytes all = std::as_bytes(std::span(*rings));
-  for (std::uint32_t stamp = 1; input.size() >= sizeof stamp; ++stamp) {
-    Ring::Cell& cell = rings->back().cells.at((stamp - 1) % Ring::cell_count);
+  for (std::uint32_t sequence = 1; input.size() >= sizeof sequence; ++sequence) {
+    Ring::Cell& cell = rings->back().cells.at((sequence - 1) % Ring::cell_count);
     cell.layout = take<Ring::Layout>(input);
-    cell.stamp = stamp;
+    cell.sequence = sequence;
     const Frame& frame = *channel.peek();
     must_hold(contains(all, frame.header) && contains(all, frame.body));
     static_cast<void>(channel.pop());
@@ -92,7 +92,7 @@ void parse(std::uint8_t parser, Bytes input) {
       return must_hold(unpack(pack(fields), 0) == fields);
     }
     case 3: return static_cast<void>(unpack_error(text_of(input)));
-    case 4: return static_cast<void>(Applicant::decode(text_of(input), protocol_version));
+    case 4: return static_cast<void>(RankClaim::decode(text_of(input), protocol_version));
     case 5: return static_cast<void>(error_of(input));
     case 6: {
       Dispute dispute = Dispute::of_callers({0, 1}, {});

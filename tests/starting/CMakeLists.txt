@@ -1,4 +1,4 @@
-# How a job starts, and what its defaults protect. The public API alone.
+# Tests of how a job starts, and of its secure defaults. They use only the public API.
 
 add_executable(settings_tests settings_test.cpp)
 target_link_libraries(settings_tests PRIVATE antiphon::antiphon test_support)

@@ -76,14 +76,14 @@ users() {
     start 0 a RANK=0 ANTIPHON_TRANSPORT=tcp
     start stranger a RANK=1 ANTIPHON_TRANSPORT=tcp user=65534
     fails stranger "belongs to another user" ANTIPHON_SECRET ANTIPHON_INSECURE
-    # This one makes no check of its own, so it is rank 0 that refuses.
+    # This rank skips its own check of the user, so rank 0 is the one that refuses.
     start stranger a RANK=1 ANTIPHON_TRANSPORT=tcp ANTIPHON_INSECURE=1 user=65534
     fails stranger "another job's or user's"
     start 1 a RANK=1 ANTIPHON_TRANSPORT=tcp
     both_succeed
   done
 
-  # A rank does not join another user's rank 0, even one that would let it in.
+  # A rank does not join another user's rank 0, even if that rank 0 would accept it.
   start 0 a RANK=0 ANTIPHON_INSECURE=1 user=65534
   start 1 a RANK=1
   fails 1 "belongs to another user"
@@ -100,7 +100,7 @@ users() {
   fails 0 "rank 1 belongs to another user"
   fails 1 "rank 1 belongs to another user"
 
-  # It has the secret from the store, and says that it is the same user. The kernel says otherwise.
+  # Rank 1 reads the secret from the store and reports the same user, but its sockets are another's.
   new_store
   start 0 a RANK=0 ANTIPHON_TRANSPORT=tcp "store=$store" caller=1
   start 1 a RANK=1 ANTIPHON_TRANSPORT=tcp ANTIPHON_INSECURE=1 "store=$store" socket_user=65534 caller=1
@@ -120,7 +120,7 @@ encryption() {
   start_pair b ANTIPHON_INSECURE=1 capture=cable
   both_succeed "not encrypted, since the job has no secret" "on the wire: plaintext"
 
-  # Rank 0 makes up the secret, which is not enough for the strict setting.
+  # Rank 0 generates the secret, which is not enough for ANTIPHON_TLS=1.
   new_store
   start_pair b ANTIPHON_INTERFACE=cable "store=$store" capture=cable
   both_succeed "the link is encrypted" "on the wire: ciphertext"

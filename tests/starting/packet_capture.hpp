@@ -13,7 +13,7 @@ class PacketCapture {
   PacketCapture& operator=(const PacketCapture&) = delete;
   ~PacketCapture();
 
-  /// The packets since the last call, end to end.
+  /// The packets since the last call, concatenated.
   [[nodiscard]] std::string take() const;
 
  private:

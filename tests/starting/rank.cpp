@@ -1,11 +1,11 @@
 // A rank for cases.sh. It joins a job, adds up the ranks' numbers, and prints what it finds.
 //
-//   store=FOLDER       meets at a store that is a folder of files
+//   store=FOLDER       uses a store that is a folder of files
 //   user=ID            becomes that user first
-//   socket_user=ID     stays who it is, but its sockets belong to that user
-//   capture=INTERFACE  says whether a message can be read there
-//   caller=RANK        in a job of two, that rank makes the connection
-//   mpi=init|world     initialises MPI first; with `world`, it launches on MPI_COMM_WORLD
+//   socket_user=ID     keeps its user, but opens its sockets as that user
+//   capture=INTERFACE  prints whether a message is readable on that interface
+//   caller=RANK        in a job of two, only that rank opens the connection
+//   mpi=init|world     initialises MPI first; with `world`, launches on MPI_COMM_WORLD
 
 #include <antiphon/antiphon.hpp>
 
@@ -84,8 +84,8 @@ antiphon::Runtime join_job(const Arguments& arguments) {
   return antiphon::Runtime::launch(options);
 }
 
-/// A receive would make the other rank call too, and then either call might be the one that works.
-void let_one_rank_call(const antiphon::Runtime& runtime, int caller) {
+/// A receive would make the other rank connect too, and then either connection might be kept.
+void connect_from_one_rank(const antiphon::Runtime& runtime, int caller) {
   const antiphon::Group world = runtime.world();
   if (world.rank() == caller) {
     world.send(1, 1 - caller).get();
@@ -126,7 +126,7 @@ int main(int argc, char** argv) try {
   const antiphon::Runtime runtime = join_job(arguments);
   const antiphon::Group world = runtime.world();
   if (arguments.contains("caller")) {
-    let_one_rank_call(runtime, std::stoi(arguments.at("caller")));
+    connect_from_one_rank(runtime, std::stoi(arguments.at("caller")));
   }
   fmt::print("a job of {}, with the sum {}\n", world.size(),
              world.all_reduce(world.rank() + 1).get());

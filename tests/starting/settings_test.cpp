@@ -30,7 +30,7 @@ auto launch_with(const RuntimeOptions& options) {
   return [options] { return Runtime::launch(options); };
 }
 
-/// A new, empty working directory.
+/// Runs a test in a new, empty working directory.
 struct InEmptyFolder {
   InEmptyFolder() {
     create_directory(folder);
@@ -98,6 +98,16 @@ BOOST_AUTO_TEST_CASE(a_nul_is_refused_and_shown) {
       launch_with(
           {.rank = 1, .world_size = 2, .master_address = "127.0.0.1\0b"s, .master_port = 1}),
       invalid_argument, "`master_address`");
+}
+
+BOOST_AUTO_TEST_CASE(the_mailbox_switch_is_known_and_is_checked) {
+  {
+    const ScopedVariable variable("ANTIPHON_TEST_MAILBOXES", "1");
+    const std::string log = log_of();
+    CHECK(has(log, "joined a job") && !has(log, "unknown") && !has(log, "mailbox"));
+  }
+  const ScopedVariable variable("ANTIPHON_TEST_MAILBOXES", "maybe");
+  CHECK_FAILS(launch_with({}), invalid_argument, "ANTIPHON_TEST_MAILBOXES");
 }
 
 BOOST_AUTO_TEST_CASE(an_unknown_variable_is_named_without_its_value) {

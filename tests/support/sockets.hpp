@@ -9,7 +9,7 @@ namespace test {
 /// A blocking TCP socket on 127.0.0.1.
 class LoopbackSocket {
  public:
-  /// Holds a port that nobody else will be given. Until it listens, the library can listen there.
+  /// Reserves a free port. The library can still listen on the port, unless this socket does.
   static LoopbackSocket reserve();
   static LoopbackSocket connect(int port);
 
@@ -21,7 +21,7 @@ class LoopbackSocket {
   [[nodiscard]] LoopbackSocket accept() const;
   [[nodiscard]] int port() const;
   void write(const std::string& bytes) const;
-  /// Until the other end hangs up.
+  /// Reads until the other end closes the connection.
   [[nodiscard]] std::string read_all() const;
   [[nodiscard]] int release() noexcept;
 

@@ -16,7 +16,7 @@ struct Pair {
   Channel right{(*rings)[1], (*rings)[0]};
 };
 
-/// The frames of a stream that two ends can each make from its seed.
+/// A pseudo-random sequence of frames, which both ends can generate from the same seed.
 class Frames {
  public:
   explicit Frames(unsigned seed) : random_(seed) {
@@ -39,7 +39,7 @@ class Frames {
   Frame frame_;
 };
 
-/// Sends `body`, and gives what the other end may overwrite of it.
+/// Sends `body`, and returns the receiver's `reusable_body`.
 MutableBytes pass(Channel& from, Channel& to, Bytes body) {
   CHECK(from.has_room(body.size()));
   from.write({object_bytes(body.size()), body});
@@ -47,8 +47,9 @@ MutableBytes pass(Channel& from, Channel& to, Bytes body) {
   return to.reusable_body();
 }
 
-/// Writes `to_write` frames and checks `to_read`, as room and arrivals allow.
-void converse(Channel& channel, Frames outgoing, int to_write, Frames incoming, int to_read) {
+/// Writes `to_write` frames, and reads and checks `to_read` frames, interleaved.
+void exchange_frames(Channel& channel, Frames outgoing, int to_write, Frames incoming,
+                     int to_read) {
   int wrong = 0;
   while (to_write + to_read > 0) {
     for (; to_write > 0 && channel.has_room(outgoing.current().body.size()); --to_write) {
@@ -82,8 +83,8 @@ BOOST_AUTO_TEST_CASE(a_large_body_goes_back_in_the_memory_that_it_came_in) {
 }
 
 BOOST_FIXTURE_TEST_CASE(frames_of_every_size_cross_whole_and_in_order_both_ways, Pair) {
-  const std::jthread other([&] { converse(right, Frames(2), 1000, Frames(1), 3000); });
-  converse(left, Frames(1), 3000, Frames(2), 1000);
+  const std::jthread other([&] { exchange_frames(right, Frames(2), 1000, Frames(1), 3000); });
+  exchange_frames(left, Frames(1), 3000, Frames(2), 1000);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_writer_without_room_is_told_when_there_is_some, Pair) {

@@ -81,16 +81,16 @@ BOOST_AUTO_TEST_CASE(freed_pages_go_back_to_the_kernel_and_their_place_is_reused
   CHECK_EQ(status_of(heap->file()).st_blocks, empty.st_blocks);
 }
 
-BOOST_AUTO_TEST_CASE(memory_is_passed_only_by_those_who_know_the_secret) {
+BOOST_AUTO_TEST_CASE(memory_is_accepted_only_with_the_secret) {
   const auto heap = std::make_shared<Heap>();
   const LocalListener listener;
   const Secret secret("sesame");
   const Descriptor stranger =
-      introduce(listener.address(), Secret("barley"), 1, heap->file(), heap->file());
-  const Descriptor member = introduce(listener.address(), secret, 2, heap->file(), heap->file());
-  const auto introduction = listener.accept(secret);
-  CHECK(introduction && introduction->rank == 2 &&
-        status_of(introduction->heap).st_ino == status_of(heap->file()).st_ino);
+      send_memory(listener.address(), Secret("barley"), 1, heap->file(), heap->file());
+  const Descriptor member = send_memory(listener.address(), secret, 2, heap->file(), heap->file());
+  const auto memory = listener.accept(secret);
+  CHECK(memory && memory->rank == 2 &&
+        status_of(memory->heap).st_ino == status_of(heap->file()).st_ino);
   CHECK(!listener.accept(secret));
 }
 

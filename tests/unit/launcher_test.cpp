@@ -39,7 +39,7 @@ BOOST_AUTO_TEST_CASE(the_innermost_launcher_wins_and_options_beat_all) {
   CHECK(told.rank == 0 && told.size == 2 && told.address == "::1" && told.port == 8);
 }
 
-BOOST_AUTO_TEST_CASE(under_torchrun_the_ranks_keep_clear_of_its_store) {
+BOOST_AUTO_TEST_CASE(under_torchrun_the_port_differs_from_that_of_its_store) {
   Variables variables{{"RANK", "1"},
                       {"WORLD_SIZE", "2"},
                       {"LOCAL_WORLD_SIZE", "2"},
@@ -75,7 +75,7 @@ BOOST_AUTO_TEST_CASE(under_slurm_the_ranks_meet_on_the_first_node_at_a_port_of_t
   }
 }
 
-BOOST_AUTO_TEST_CASE(half_a_placement_is_not_mistaken_for_a_job_of_one) {
+BOOST_AUTO_TEST_CASE(a_rank_without_a_size_or_a_size_without_a_rank_is_an_error) {
   const auto under = [](const Variables& variables) {
     return [=] { return placement_under(variables); };
   };

@@ -19,11 +19,11 @@ namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
-/// Two links with TLS, and between them a relay that keeps what `near` sends.
-class TappedPair {
+/// Two TLS links, joined by a relay that records what `near` sends.
+class RelayedPair {
  public:
-  TappedPair(const std::string& near_secret, const std::string& far_secret,
-             int far_takes_near_for = 0) {
+  RelayedPair(const std::string& near_secret, const std::string& far_secret,
+              int far_takes_near_for = 0) {
     near.connect(Tls(0, Secret(near_secret)).secure(connect(near_tap_), 1), [] {});
     far.connect(Tls(1, Secret(far_secret)).secure(connect(far_tap_), far_takes_near_for), [] {});
     for (int round = 0; round < 4; ++round) {
@@ -32,7 +32,7 @@ class TappedPair {
   }
 
   void relay(bool flips_a_bit = false) {
-    overheard += pass(near_tap_, far_tap_, flips_a_bit);
+    recorded += pass(near_tap_, far_tap_, flips_a_bit);
     pass(far_tap_, near_tap_, false);
     near.on_events(EPOLLIN | EPOLLOUT);
     far.on_events(EPOLLIN | EPOLLOUT);
@@ -40,7 +40,7 @@ class TappedPair {
 
   TcpLink near;
   TcpLink far;
-  std::string overheard;
+  std::string recorded;
 
  private:
   static Descriptor connect(Descriptor& tap) {
@@ -65,24 +65,24 @@ class TappedPair {
   Descriptor far_tap_;
 };
 
-constexpr std::string_view confidence = "the weights are in the blue drawer";
+constexpr std::string_view plaintext = "the weights are in the blue drawer";
 
-Frame confidential_frame() { return {{}, std::as_bytes(std::span(confidence))}; }
+Frame plaintext_frame() { return {{}, std::as_bytes(std::span(plaintext))}; }
 
 BOOST_AUTO_TEST_SUITE(security)
 
 BOOST_AUTO_TEST_CASE(tls_hides_the_frames_and_refuses_one_that_was_changed) {
-  TappedPair pair("sesame", "sesame");
+  RelayedPair pair("sesame", "sesame");
   BOOST_REQUIRE(pair.near.has_room(0));
-  pair.near.send(confidential_frame());
+  pair.near.send(plaintext_frame());
   pair.relay();
   BOOST_REQUIRE(pair.far.peek() != nullptr);
-  CHECK(std::ranges::equal(pair.far.peek()->body, confidential_frame().body));
-  CHECK(pair.overheard.size() > confidence.size() &&
-        pair.overheard.find("drawer") == std::string::npos);
+  CHECK(std::ranges::equal(pair.far.peek()->body, plaintext_frame().body));
+  CHECK(pair.recorded.size() > plaintext.size() &&
+        pair.recorded.find("drawer") == std::string::npos);
   pair.far.pop();
 
-  pair.near.send(confidential_frame());
+  pair.near.send(plaintext_frame());
   pair.relay(/*flips_a_bit=*/true);
   BOOST_REQUIRE(pair.far.peek() != nullptr);
   CHECK(pair.far.peek()->body.empty());  // The bit is in the body, which has a record of its own.
@@ -101,14 +101,14 @@ BOOST_AUTO_TEST_CASE(a_frame_that_the_tls_handshake_has_read_ahead_needs_no_even
   CHECK(server.peek() == nullptr);
   client.on_events(EPOLLIN);
   BOOST_REQUIRE(client.has_room(0));
-  client.send(confidential_frame());
+  client.send(plaintext_frame());
   server.on_events(EPOLLOUT);
   CHECK(server.peek() != nullptr);
 }
 
 BOOST_AUTO_TEST_CASE(tls_fails_with_another_secret_or_another_ranks_key) {
   for (const bool same_secret : {false, true}) {
-    TappedPair pair("sesame", same_secret ? "sesame" : "barley", same_secret ? -1 : 0);
+    RelayedPair pair("sesame", same_secret ? "sesame" : "barley", same_secret ? -1 : 0);
     for (TcpLink* link : {&pair.near, &pair.far}) {
       CHECK(!link->has_room(0) && link->peek() == nullptr && link->failure() != nullptr);
     }
@@ -174,7 +174,7 @@ BOOST_AUTO_TEST_CASE(tls_is_refused_where_it_would_protect_nothing) {
   CHECK_FAILS(other, invalid_argument, "TLS");
 }
 
-BOOST_AUTO_TEST_CASE(a_crowd_of_silent_or_garbled_strangers_costs_few_descriptors_and_no_rank) {
+BOOST_AUTO_TEST_CASE(many_unauthenticated_clients_take_few_descriptors_and_block_no_rank) {
   constexpr std::size_t crowd = 1800;
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
@@ -193,7 +193,8 @@ BOOST_AUTO_TEST_CASE(a_crowd_of_silent_or_garbled_strangers_costs_few_descriptor
                   strangers.push_back(LoopbackSocket::connect(sockets.at(index % 2).port));
                   strangers.back().write(std::string(index % 3 * 32, 'x'));
                 }
-                // Callers are taken in order, so all have been once this one has its answer.
+                // Connections are accepted in order, so all have been accepted once this one is
+                // answered.
                 for (const OwnSocket& own : sockets) {
                   const auto last = LoopbackSocket::connect(own.port);
                   last.write(std::string(64, 'x'));
@@ -204,8 +205,8 @@ BOOST_AUTO_TEST_CASE(a_crowd_of_silent_or_garbled_strangers_costs_few_descriptor
               }
               gathered.wait();
               if (world.rank() == 0) {
-                // It connects to nobody before it is called: the other rank must get through the
-                // crowd.
+                // Rank 0 opens no connection itself, so that rank 1 has to connect despite the idle
+                // clients.
                 while (runtime.counters().unmatched_messages == 0) {
                   std::this_thread::yield();
                 }

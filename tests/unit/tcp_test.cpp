@@ -51,7 +51,7 @@ std::size_t count_sockets(bool listening) {
 
 BOOST_AUTO_TEST_SUITE(tcp_links)
 
-BOOST_AUTO_TEST_CASE(a_large_body_goes_straight_to_its_place_or_is_dropped) {
+BOOST_AUTO_TEST_CASE(a_large_body_is_read_straight_into_its_destination_or_dropped) {
   LinkPair pair;
   const std::vector<int> data = numbers(max_body_bytes / sizeof(int), 1);
   std::vector<int> place(data.size());
@@ -84,7 +84,7 @@ BOOST_AUTO_TEST_CASE(a_large_body_goes_straight_to_its_place_or_is_dropped) {
   CHECK(std::ranges::equal(pair.next_frame().header, object_bytes(data[1])));
 }
 
-BOOST_AUTO_TEST_CASE(a_body_that_the_kernel_cannot_take_is_read_in_place_until_it_is_taken_back) {
+BOOST_AUTO_TEST_CASE(an_unsent_body_is_read_from_the_callers_buffer_until_it_is_copied) {
   for (const bool taken_back : {false, true}) {
     LinkPair pair;
     std::vector<std::byte> data(max_tcp_body_bytes);
@@ -128,13 +128,13 @@ BOOST_AUTO_TEST_CASE(frames_of_any_size_arrive_whole_when_the_kernel_is_full) {
 }
 
 BOOST_AUTO_TEST_CASE(connections_are_made_on_first_use_and_on_loopback_alone) {
-  std::barrier meeting(4);
+  std::barrier barrier(4);
   const std::size_t inherited = count_sockets(false);
   const auto expect = [&](std::size_t connections) {
-    meeting.arrive_and_wait();
+    barrier.arrive_and_wait();
     CHECK(count_sockets(true) == 4 && count_sockets(false) == inherited + (2 * connections));
     CHECK(std::ranges::all_of(own_sockets(), is_loopback, &OwnSocket::address));
-    meeting.arrive_and_wait();
+    barrier.arrive_and_wait();
   };
   run_local(4,
             [&](const Group& world) {
@@ -144,7 +144,7 @@ BOOST_AUTO_TEST_CASE(connections_are_made_on_first_use_and_on_loopback_alone) {
               } else if (world.rank() == 3) {
                 CHECK(world.send(0, 1).result().ok());
               }
-              // Both may have called. The call that lost is soon gone.
+              // Both ranks may have connected. The redundant connection soon closes.
               while (count_sockets(false) != inherited + 2) {
                 std::this_thread::yield();
               }
@@ -154,12 +154,12 @@ BOOST_AUTO_TEST_CASE(connections_are_made_on_first_use_and_on_loopback_alone) {
   run_local(2, [](const Group& /*world*/) { CHECK_EQ(count_sockets(true), 0U); });
 }
 
-/// Rank 0 sends a large message and then a small one. Returns the initial of the last to arrive.
+/// Rank 0 sends a large message and then a small one. Returns 'L' or 's' for the last to arrive.
 char last_to_arrive(const Group& world) {
   std::vector large(128 * mebibyte, world.rank() == 0 ? 'L' : '?');
   if (world.rank() == 0) {
     world.recv(0, 1).get();
-    // Both wait to be accepted, so the small one sets out when the large one is under way.
+    // Both sends wait for their receives, so the small one starts while the large one is under way.
     const std::vector small(8 * kibibyte, 's');
     world.batch_send_recv(Batch().send(large, 1).send(small, 1)).get();
   } else {
@@ -174,7 +174,8 @@ char last_to_arrive(const Group& world) {
 BOOST_AUTO_TEST_CASE(a_small_message_overtakes_a_large_one) {
   run_local(2,
             [](const Group& world) {
-              // If rank 0 is held up between its sends, there is nothing left to overtake.
+              // If rank 0 is descheduled between its sends, the large message may already have
+              // arrived.
               char last = '?';
               for (int attempt = 0; attempt < 5 && last != 'L'; ++attempt) {
                 last = last_to_arrive(world);
@@ -184,7 +185,7 @@ BOOST_AUTO_TEST_CASE(a_small_message_overtakes_a_large_one) {
             {.transport = TransportKind::tcp});
 }
 
-BOOST_AUTO_TEST_CASE(ranks_that_call_each_other_at_once_or_one_that_is_leaving_lose_nothing) {
+BOOST_AUTO_TEST_CASE(simultaneous_connects_and_connects_to_a_departing_rank_lose_nothing) {
   for (int round = 0; round < 40; ++round) {
     std::barrier start(3);
     run_local(3,
@@ -202,7 +203,7 @@ BOOST_AUTO_TEST_CASE(ranks_that_call_each_other_at_once_or_one_that_is_leaving_l
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_stranger_gets_nothing_from_a_ranks_port) {
+BOOST_AUTO_TEST_CASE(an_unauthenticated_client_gets_only_a_challenge) {
   run_local(
       2,
       [](const Group& world) {
@@ -219,7 +220,7 @@ BOOST_AUTO_TEST_CASE(a_stranger_gets_nothing_from_a_ranks_port) {
       {.transport = TransportKind::tcp});
 }
 
-BOOST_AUTO_TEST_CASE(where_shared_memory_fails_the_network_serves) {
+BOOST_AUTO_TEST_CASE(tcp_is_used_when_shared_memory_fails) {
   rlimit before{};
   getrlimit(RLIMIT_FSIZE, &before);
   const rlimit no_memory_files{0, before.rlim_max};

@@ -7,7 +7,7 @@
 namespace antiphon {
 namespace {
 
-[[noreturn]] void refuse_fields() {
+[[noreturn]] void throw_malformed() {
   throw Error(ErrorCode::system, "launch", "what came from the rendezvous is garbled");
 }
 
@@ -27,21 +27,21 @@ Fields unpack(std::string_view packed, std::size_t count) {
     const std::size_t colon = packed.find(':');
     const auto size = parse_number<std::size_t>(packed.substr(0, colon));
     if (colon == std::string_view::npos || !size || *size >= packed.size() - colon) {
-      refuse_fields();
+      throw_malformed();
     }
     fields.emplace_back(packed.substr(colon + 1, *size));
     packed.remove_prefix(colon + 1 + *size);
   }
   if (fields.size() < count) {
-    refuse_fields();
+    throw_malformed();
   }
   return fields;
 }
 
-int number_in(std::string_view field) {
+int to_int(std::string_view field) {
   const auto number = parse_number<int>(field);
   if (!number) {
-    refuse_fields();
+    throw_malformed();
   }
   return *number;
 }
@@ -58,9 +58,9 @@ Error unpack_error(std::string_view packed) {
   const Fields fields = unpack(packed, 2);
   std::vector<int> ranks;
   for (const std::string& rank : std::span(fields).subspan(2)) {
-    ranks.push_back(number_in(rank));
+    ranks.push_back(to_int(rank));
   }
-  return {static_cast<ErrorCode>(number_in(fields[0])), "launch", fields[1], ranks};
+  return {static_cast<ErrorCode>(to_int(fields[0])), "launch", fields[1], ranks};
 }
 
 }  // namespace antiphon

@@ -26,7 +26,8 @@ std::vector<std::string_view> split_at_commas(std::string_view text) {
   return parts;
 }
 
-/// Appends `prefix` followed by each expansion of `pattern`. Returns whether that succeeded.
+/// Appends to `names` each expansion of `pattern`, preceded by `prefix`. Returns false if the
+/// pattern is malformed or expands to too many names.
 bool expand(const std::string& prefix, std::string_view pattern, Names& names) {
   const std::size_t open = pattern.find('[');
   if (open == std::string_view::npos) {

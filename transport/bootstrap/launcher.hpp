@@ -10,9 +10,9 @@
 
 namespace antiphon {
 
-/// A process's place in its job, and where the job meets.
+/// A process's rank and world size, and the address of its job's rendezvous.
 struct Placement {
-  /// `rank_only` is one that gives a rank but no size, which it tells only to MPI.
+  /// A `rank_only` launcher puts the rank in the environment, but gives the size only to MPI.
   enum class Launcher : std::uint8_t {
     none,
     options,
@@ -26,21 +26,21 @@ struct Placement {
   Launcher launcher = Launcher::none;
   int rank = 0;
   int size = 1;
-  /// For errors: "SLURM_NTASKS is 2", or for `rank_only`, "PMIX_RANK is 1".
+  /// The source of the size, for errors: "SLURM_NTASKS is 2". For `rank_only`: "PMIX_RANK is 1".
   std::string origin;
   std::optional<std::string> address;
-  std::vector<std::string> other_hosts;  ///< Where rank 0 may be, if it is not at `address`.
+  std::vector<std::string> other_hosts;  ///< Further hosts on which rank 0 may be.
   std::optional<int> port;
-  std::optional<bool> one_host;  ///< Whether all ranks are here, if the launcher says.
+  std::optional<bool> one_host;  ///< Whether all ranks are on this host, if known.
   std::string job_name;
 };
 
-/// From `options`, else from the first launcher whose variables are set: launchers nest, and the
-/// innermost comes first. Throws `Error`.
+/// Reads the placement from `options`, or else from the first launcher whose variables are set.
+/// Launchers can be nested, so the innermost is tried first. Throws `Error`.
 [[nodiscard]] Placement find_placement(const RuntimeOptions& options);
 
-/// Throws unless the process is known to be alone. For one that is about to start a job of one,
-/// perhaps because its MPI did not recognise the launcher.
+/// Throws `Error` if the launcher may have started other ranks. Call it before starting a job of
+/// one, which an MPI that did not recognise the launcher would otherwise do silently.
 void check_is_alone(const Placement& placement, bool has_mpi);
 
 }  // namespace antiphon

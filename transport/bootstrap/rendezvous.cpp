@@ -13,7 +13,8 @@ void Rendezvous::check_mpi_links() const {
               "the ranks did not find each other through MPI");
 }
 
-// An outcome is one byte, zero or one more than an ErrorCode, and then the value or the reason.
+// Each rank contributes a status byte (0, or its ErrorCode plus 1), followed by its result or by
+// the reason for its failure.
 std::vector<std::string> Rendezvous::gather_outcomes(const std::function<std::string()>& step) {
   std::optional<Error> failure;
   std::string own;

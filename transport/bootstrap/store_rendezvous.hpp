@@ -1,47 +1,67 @@
 #pragma once
 
 #include <antiphon/store.hpp>
+#include <antiphon/timeout.hpp>
 
-#include "transport/bootstrap/applicant.hpp"
+#include "transport/bootstrap/rank_claim.hpp"
 #include "transport/bootstrap/rendezvous.hpp"
 
-#include <exception>
+#include <memory>
+#include <string>
 
 namespace antiphon {
 
-/// The rendezvous of ranks that share a key-value store. In each round all leave a value, and rank
-/// 0 leaves the list of them, so that the calls grow only with the number of ranks.
-class StoreRendezvous final : public Rendezvous {
- public:
-  /// Claims the rank, and does not wait.
-  StoreRendezvous(Store& store, Applicant self, Timeout timeout);
-  StoreRendezvous(const StoreRendezvous&) = delete;
-  StoreRendezvous& operator=(const StoreRendezvous&) = delete;
-  /// Rank 0 waits here until the others have finished with the store, which its process may serve.
-  ~StoreRendezvous() override;
+/// The keys that one launch uses. Every release must keep `first_claim` and `failure` as they are,
+/// since ranks of different releases find out about each other through those keys.
+struct StoreKeys {
+  explicit StoreKeys(const std::string& job_name) : prefix("antiphon/" + job_name + '/') {}
 
-  [[nodiscard]] int rank() const noexcept override { return self_.rank; }
-  [[nodiscard]] int size() const noexcept override { return self_.size; }
-  std::vector<std::string> all_gather(const std::string& own) override;
-  [[nodiscard]] std::string local_address() override { return store_.local_address(); }
+  /// What `rank` contributes to a round. In round 0, that is its `RankClaim`.
+  [[nodiscard]] std::string value(int round, int rank) const {
+    return prefix + std::to_string(round) + '/' + std::to_string(rank);
+  }
+  /// Rank 0 sets this key to end a round.
+  [[nodiscard]] std::string result(int round) const {
+    return prefix + std::to_string(round) + "/all";
+  }
+  /// Set when `rank` no longer needs the store.
+  [[nodiscard]] std::string done(int rank) const { return prefix + "done/" + std::to_string(rank); }
 
- private:
-  /// Leaves this rank's card at `key`. Returns the one that was there before, if one was.
-  std::optional<Applicant> claim(const std::string& key);
-  [[nodiscard]] std::string key_of(int rank, int round) const;
-  [[nodiscard]] std::string key_of(int rank) const { return key_of(rank, round_); }
-  [[nodiscard]] std::string done_key_of(int rank) const;
-  void wait_until_others_are_done();
-  std::string await(const std::string& key, TimePoint deadline);
-  /// Throws `error`, and leaves it for the others.
-  [[noreturn]] void fail(const Error& error);
-
-  Store& store_;
-  Applicant self_;
-  Timeout timeout_;
-  std::string prefix_;
-  int round_ = 0;
-  int exceptions_at_start_ = std::uncaught_exceptions();
+  std::string prefix;
+  std::string first_claim = prefix + "first";  ///< Every other claim is compared with this claim.
+  std::string failure = prefix + "failure";    ///< The error that has ended the launch.
+  std::string hint = prefix + "hint";          ///< Optional advice for the error of a timeout.
 };
+
+/// A `Store` with the further calls that a rendezvous needs.
+class BootstrapStore : public Store {
+ public:
+  /// For errors: "the store", or "the rendezvous at node1:29500".
+  [[nodiscard]] virtual std::string name() const = 0;
+  /// Blocks until `key` or the launch's failure key is set, or until `deadline`. May return early.
+  virtual void wait(const std::string& key, TimePoint deadline) = 0;
+  /// Called on rank 0 when every rank has been claimed.
+  virtual void on_all_arrived() {}
+  /// Whether the user provides the store. Only the job is assumed to read such a store.
+  [[nodiscard]] virtual bool is_user_provided() const noexcept { return false; }
+  /// See `Rendezvous::master_address`.
+  [[nodiscard]] virtual std::string master_address() const { return {}; }
+};
+
+/// Adapts a user's store, which must outlive the result. Waiting is done by polling.
+[[nodiscard]] std::unique_ptr<BootstrapStore> poll_user_store(Store& store);
+
+/// Claims a rank in `store`, and blocks until every rank has been claimed, or until `timeout` after
+/// `start`. Each `all_gather` then has the same timeout. Throws `Error`.
+///
+/// On rank 0, the result's destructor waits until the other ranks have finished with the store,
+/// because rank 0's process may be serving it.
+[[nodiscard]] std::unique_ptr<Rendezvous> open_store_rendezvous(
+    std::unique_ptr<BootstrapStore> store, const RankClaim& claim, Timeout timeout,
+    TimePoint start = TimePoint::clock::now());
+
+/// "ranks 2, 5 did not come to PLACE within 600 s; HINT"
+[[nodiscard]] Error missing_ranks_error(const std::vector<int>& ranks, std::string_view place,
+                                        Timeout timeout, std::string_view hint);
 
 }  // namespace antiphon

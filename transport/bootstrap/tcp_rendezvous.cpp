@@ -2,83 +2,82 @@
 
 #include "runtime/system/posix.hpp"
 #include "runtime/system/text.hpp"
-#include "transport/bootstrap/tcp_party.hpp"
+#include "transport/bootstrap/tcp_store.hpp"
 
-#include <asio/co_spawn.hpp>
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
+#include <cerrno>
+#include <system_error>
 
 namespace antiphon {
 namespace {
 
-constexpr std::uint32_t max_note_bytes = 1U << 28U;
-
-/// Where ranks call, and where rank 0 listens.
-struct Venue {
-  std::string called;
-  std::string listened;  ///< Empty for all addresses.
-  std::string remark;
+struct MasterAddresses {
+  std::string connect;  ///< Where the other ranks connect.
+  std::string listen;   ///< Where rank 0 listens. Empty for all addresses.
+  std::string hint;     ///< For the error about a missing rank.
 };
 
-/// The ranks were given a loopback address. Those of other hosts may have been given a real one.
-Venue venue_for_loopback(const Meeting& meeting, const std::string& loopback) {
-  const Admission& admission = meeting.admission;
-  if (meeting.one_host == true) {
+/// This rank was given a loopback address. Ranks on other hosts may have been given a real address.
+MasterAddresses addresses_for_loopback(const TcpRendezvousConfig& config,
+                                       const std::string& loopback) {
+  const BootstrapSettings& settings = config.settings;
+  if (config.one_host == true) {
     return {loopback, loopback, {}};
   }
-  if (admission.secret.empty()) {
+  if (settings.secret.empty()) {
     return {
         loopback, loopback,
         "only ranks of this host can, since rank 0 listens on loopback. For several hosts, give "
         "every rank the same ANTIPHON_SECRET, and an address of rank 0's host as MASTER_ADDR"};
   }
-  const bool keeps_to_loopback =
-      admission.network_interface == "lo" || is_loopback(admission.network_interface);
-  if (keeps_to_loopback) {
+  if (settings.network_interface == "lo" || is_loopback(settings.network_interface)) {
     return {loopback, loopback, {}};
   }
   return {loopback, {}, "ranks on other hosts need an address of rank 0's host as MASTER_ADDR"};
 }
 
-Venue choose_venue(const Meeting& meeting) {
-  const std::string& given = meeting.master.address;
+MasterAddresses choose_master_addresses(const TcpRendezvousConfig& config) {
+  constexpr std::string_view setting = "MASTER_ADDR or `master_address`";
+  const std::string& given = config.master.address;
   const auto literal = parse_address(given);
   if (!literal && !is_host_name(given)) {
-    refuse_setting(
-        "MASTER_ADDR or `master_address`", given,
+    throw_invalid_setting(
+        setting, given,
         "only a host name or an IP address; the port goes in MASTER_PORT or `master_port`");
   }
   if (literal && is_loopback(*literal)) {
-    return venue_for_loopback(meeting, *literal);
+    return addresses_for_loopback(config, *literal);
   }
   const std::string loopback = "127.0.0.1";
-  if (meeting.one_host == true || lowered(given) == "localhost") {
-    return venue_for_loopback(meeting, loopback);
+  if (config.one_host == true || lowered(given) == "localhost") {
+    return addresses_for_loopback(config, loopback);
   }
   if (literal) {
-    meeting.admission.require_secret_for(*literal);
+    config.settings.require_secret_for(*literal);
     return {*literal, *literal, {}};
   }
-  // What a name means on its own host says little: it is often 127.0.1.1.
-  if (meeting.admission.may_leave_loopback()) {
+  // Rank 0 listens on all addresses, because a host often resolves its own name to 127.0.1.1.
+  if (config.settings.may_leave_loopback()) {
     return {given, {}, {}};
   }
   const auto addresses = resolve_name(given);
   if (addresses.empty()) {
-    refuse_setting("MASTER_ADDR or `master_address`", given, "an address, or a name that resolves");
+    throw_invalid_setting(setting, given, "an address, or a name that resolves");
   }
-  if (meeting.one_host == false || std::ranges::none_of(addresses, is_local)) {
-    meeting.admission.require_secret_for(given);
+  if (config.one_host == false || std::ranges::none_of(addresses, is_local)) {
+    config.settings.require_secret_for(given);
   }
   return {loopback, loopback, "only ranks of this host can, since the job has no ANTIPHON_SECRET"};
 }
 
-/// The address to listen on may be one that NAT or a load balancer leads to this host.
-std::unique_ptr<Rendezvous> host_at(const Meeting& meeting, const Venue& venue) {
+/// If this host lacks the address, NAT or a load balancer may still forward that address to this
+/// host. A job with a secret then listens on all addresses.
+std::unique_ptr<BootstrapStore> start_server(const TcpRendezvousConfig& config,
+                                             const MasterAddresses& addresses) {
   try {
-    return host_meeting(meeting, venue.listened, venue.remark);
+    return serve_tcp_store(config, addresses.listen, addresses.hint);
   } catch (const std::system_error& error) {
     if (error.code().value() != EADDRNOTAVAIL) {
       throw;
@@ -86,20 +85,45 @@ std::unique_ptr<Rendezvous> host_at(const Meeting& meeting, const Venue& venue) 
   }
   const std::string problem = fmt::format(
       "{} (MASTER_ADDR or `master_address`) is not an address of rank 0's host, which has {}",
-      venue.listened, describe_local_addresses());
-  if (meeting.admission.secret.empty()) {
+      addresses.listen, describe_local_addresses());
+  if (config.settings.secret.empty()) {
     throw Error(ErrorCode::system, "launch",
                 fmt::format("could not listen at {}: {}; give rank 0 one of those",
-                            to_string(meeting.master), problem));
+                            to_string(config.master), problem));
   }
-  return host_meeting(meeting, {}, problem);
+  return serve_tcp_store(config, {}, problem);
 }
 
-/// The port is taken. If that is by another rank 0 of this job, both are told so.
-[[noreturn]] void explain_busy_port(Meeting meeting) {
-  meeting.admission.timeout = std::chrono::seconds(0);
+std::unique_ptr<Rendezvous> open_as_client(const TcpRendezvousConfig& config) {
+  const TimePoint start = TimePoint::clock::now();
+  const Timeout timeout = config.settings.timeout;
+  while (true) {
+    try {
+      return open_store_rendezvous(connect_to_tcp_store(config, timeout.after(start)), config.claim,
+                                   timeout, start);
+    } catch (const Error& error) {
+      // Rank 0 has died before all ranks arrived, and may be started again.
+      if (error.code() != ErrorCode::peer_lost || TimePoint::clock::now() >= timeout.after(start)) {
+        throw;
+      }
+    }
+  }
+}
+
+std::unique_ptr<Rendezvous> open_as_server(TcpRendezvousConfig config,
+                                           const MasterAddresses& addresses) {
   try {
-    attend_meeting(meeting);
+    return open_store_rendezvous(start_server(config, addresses), config.claim,
+                                 config.settings.timeout);
+  } catch (const std::system_error& error) {
+    if (error.code().value() != EADDRINUSE) {
+      throw;
+    }
+  }
+  // If another rank 0 of this job has the port, claiming rank 0 there reports that to both.
+  config.settings.timeout = std::chrono::seconds(0);
+  try {
+    open_as_client(config);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::mismatch) {
       throw;
@@ -108,74 +132,25 @@ std::unique_ptr<Rendezvous> host_at(const Meeting& meeting, const Venue& venue) 
   throw Error(ErrorCode::system, "launch",
               fmt::format("rank 0 cannot listen at {}: the port is already in use; choose another "
                           "with MASTER_PORT, ANTIPHON_MASTER_PORT or `master_port`",
-                          to_string(meeting.master)));
+                          to_string(config.master)));
 }
 
 }  // namespace
 
-std::unique_ptr<Rendezvous> meet_over_tcp(const Meeting& meeting) try {
-  const Venue venue = choose_venue(meeting);
-  Meeting there = meeting;
-  there.master.address = venue.called;
-  if (is_loopback(venue.called)) {
-    there.other_hosts.clear();
-  }
-  if (meeting.self.rank != 0) {
-    return attend_meeting(there);
-  }
+std::unique_ptr<Rendezvous> open_tcp_rendezvous(TcpRendezvousConfig config) {
+  const bool is_server = config.claim.rank == 0;
+  const std::string action = (is_server ? "listen at " : "call ") + to_string(config.master);
   try {
-    return host_at(there, venue);
-  } catch (const std::system_error& error) {
-    if (error.code() != asio::error::address_in_use) {
-      throw;
+    const MasterAddresses addresses = choose_master_addresses(config);
+    config.master.address = addresses.connect;
+    if (is_loopback(addresses.connect)) {
+      config.other_hosts.clear();
     }
+    return is_server ? open_as_server(std::move(config), addresses) : open_as_client(config);
+  } catch (const std::system_error& error) {
+    errno = error.code().value();
+    throw_system_error(action);
   }
-  explain_busy_port(there);
-} catch (const std::system_error& error) {
-  errno = error.code().value();
-  throw_system_error(fmt::format("{} {}", meeting.self.rank == 0 ? "listen at" : "call",
-                                 to_string(meeting.master)));
-}
-
-std::vector<std::string> resolve_name(const std::string& name) {
-  if (const auto literal = parse_address(name)) {
-    return {*literal};
-  }
-  asio::io_context io;
-  asio::error_code unknown;
-  std::vector<std::string> addresses;
-  for (const auto& entry : asio::ip::tcp::resolver(io).resolve(name, "", unknown)) {
-    addresses.push_back(entry.endpoint().address().to_string());
-  }
-  return addresses;
-}
-
-bool TcpParty::run(asio::awaitable<void> task, TimePoint deadline) {
-  const auto outcome = std::make_shared<std::optional<std::exception_ptr>>();
-  asio::co_spawn(io_, std::move(task),
-                 [outcome](std::exception_ptr thrown) { *outcome = std::move(thrown); });
-  io_.restart();
-  while (!*outcome && io_.run_one_until(deadline) > 0) {
-  }
-  if (*outcome && **outcome) {
-    std::rethrow_exception(**outcome);
-  }
-  return outcome->has_value();
-}
-
-asio::awaitable<std::string> TcpParty::read_note(tcp::Socket& socket) {
-  std::uint32_t bytes = 0;
-  const std::string prefix = co_await tcp::read_exactly(socket, sizeof bytes);
-  std::memcpy(&bytes, prefix.data(), sizeof bytes);
-  if (bytes > max_note_bytes) {
-    throw std::system_error(asio::error::message_size);
-  }
-  co_return co_await tcp::read_exactly(socket, bytes);
-}
-
-std::string TcpParty::note_of(std::string_view text) {
-  const auto bytes = static_cast<std::uint32_t>(text.size());
-  return std::string(reinterpret_cast<const char*>(&bytes), sizeof bytes).append(text);
 }
 
 }  // namespace antiphon

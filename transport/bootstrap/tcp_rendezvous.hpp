@@ -1,8 +1,9 @@
 #pragma once
 
 #include "runtime/system/settings.hpp"
-#include "transport/bootstrap/applicant.hpp"
+#include "transport/bootstrap/rank_claim.hpp"
 #include "transport/bootstrap/rendezvous.hpp"
+#include "transport/secret.hpp"
 #include "transport/tcp/address.hpp"
 
 #include <memory>
@@ -12,17 +13,25 @@
 
 namespace antiphon {
 
-/// A meeting of ranks at rank 0, which listens until all have come.
-struct Meeting {
-  Applicant self;
-  SocketAddress master;  ///< Its address may be a name.
+struct TcpRendezvousConfig {
+  [[nodiscard]] std::string name() const { return "the rendezvous at " + to_string(master); }
+  [[nodiscard]] Credentials credentials() const {
+    return {Secret(settings.secret), settings.same_user_only()};
+  }
+
+  RankClaim claim;
+  SocketAddress master;  ///< Where rank 0 listens. The address may be a host name.
   std::optional<bool> one_host;
-  Admission admission;
-  /// Further hosts on which rank 0 may be, if the launcher does not say which one it is on.
+  BootstrapSettings settings;
+  /// Further hosts on which rank 0 may be, if the launcher does not name rank 0's host.
   std::vector<std::string> other_hosts{};  // NOLINT(readability-redundant-member-init)
 };
 
-/// Blocks until all ranks have come, in any order. Throws `Error`.
-std::unique_ptr<Rendezvous> meet_over_tcp(const Meeting& meeting);
+/// Opens a store rendezvous on a store that rank 0 serves over TCP. Blocks until all ranks have
+/// arrived, in any order. Throws `Error`.
+///
+/// Rank 0 serves only while it is inside `all_gather` or the destructor. So between those calls it
+/// must not wait for another rank.
+std::unique_ptr<Rendezvous> open_tcp_rendezvous(TcpRendezvousConfig config);
 
 }  // namespace antiphon

@@ -11,11 +11,11 @@ namespace antiphon {
 /// The rendezvous of ranks that are threads of one process.
 class ThreadRendezvous final : public Rendezvous {
  public:
-  /// What the ranks share.
-  class Table {
+  /// The state that the ranks share.
+  class Shared {
    public:
-    explicit Table(int size) : size_(size), brought_(static_cast<std::size_t>(size)) {}
-    /// Fails every present and later wait: some rank will never come.
+    explicit Shared(int size) : size_(size), values_(static_cast<std::size_t>(size)) {}
+    /// Fails every current and future `all_gather`. For when a rank will never call it.
     void abandon() noexcept;
 
    private:
@@ -24,21 +24,21 @@ class ThreadRendezvous final : public Rendezvous {
     const int size_;
     std::mutex mutex_;
     std::condition_variable changed_;
-    std::vector<std::string> brought_;
+    std::vector<std::string> values_;
     std::vector<std::string> gathered_;
     int arrived_ = 0;
     std::uint64_t round_ = 0;
     bool abandoned_ = false;
   };
 
-  ThreadRendezvous(Table& table, int rank) noexcept : table_(table), rank_(rank) {}
+  ThreadRendezvous(Shared& shared, int rank) noexcept : shared_(shared), rank_(rank) {}
 
   [[nodiscard]] int rank() const noexcept override { return rank_; }
-  [[nodiscard]] int size() const noexcept override { return table_.size_; }
+  [[nodiscard]] int size() const noexcept override { return shared_.size_; }
   std::vector<std::string> all_gather(const std::string& own) override;
 
  private:
-  Table& table_;
+  Shared& shared_;
   int rank_;
 };
 

@@ -11,7 +11,7 @@
 
 namespace antiphon {
 
-/// What requests read and write. A collective cannot be cancelled, so this outlives a timeout.
+/// The memory that requests use. MPI cannot cancel a collective, so this memory outlives a timeout.
 struct MpiRendezvous::Memory {
   MPI_Comm duplicate = MPI_COMM_NULL;
   std::string own;
@@ -21,7 +21,8 @@ struct MpiRendezvous::Memory {
   std::string all;
 };
 
-// Non-blocking calls, so that other runtimes' links get their turns and a missing rank times out.
+// The calls are non-blocking, so that other runtimes' links can progress and a missing rank causes
+// a timeout.
 template <class Start>
 void MpiRendezvous::complete(const char* call, Start start) {
   using namespace std::chrono_literals;
@@ -102,7 +103,7 @@ std::vector<std::string> MpiRendezvous::all_gather(const std::string& own) {
   return gathered;
 }
 
-std::unique_ptr<Transport> MpiRendezvous::connect_mpi(const std::vector<int>& peers) {
+std::unique_ptr<Transport> MpiRendezvous::connect_mpi(const std::vector<PeerId>& peers) {
   return make_mpi_transport(communicator_, peers);
 }
 

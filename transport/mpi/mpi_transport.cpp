@@ -1,9 +1,7 @@
 #include "transport/mpi/mpi_transport.hpp"
 
-#include "runtime/system/insist.hpp"
-
 #include <algorithm>
-#include <deque>
+#include <list>
 #include <map>
 #include <utility>
 
@@ -12,19 +10,20 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// What a link may have in flight. When it is full, frames wait in the layer above.
+// The limits on one link's sends in flight. Beyond them, frames wait in the layer above.
 constexpr std::size_t max_sending_frames = 64;
 constexpr std::size_t max_sending_bytes = 4 * max_body_bytes;
-/// Frames taken from MPI and not yet read, for each link on average. More wait inside MPI.
+/// How many unread frames are taken from MPI, on average for each link. Further frames wait in MPI.
 constexpr std::size_t max_receiving_frames = 16;
 constexpr std::size_t max_spare_buffers = 16;
 
-/// MPI has no descriptor to sleep on. A rank naps for a part of the time that has been quiet.
-constexpr Duration shortest_nap = 1ms;
-constexpr Duration longest_nap = 8ms;
-constexpr int quiet_per_nap = 8;
+/// MPI has no descriptor to sleep on. So a rank sleeps for a fraction of the time that it has been
+/// idle.
+constexpr Duration min_sleep = 1ms;
+constexpr Duration max_sleep = 8ms;
+constexpr int idle_time_per_sleep = 8;
 
-/// A frame in the transport's own memory. The MPI tag is the size of its head.
+/// A frame in the transport's own memory. The message's MPI tag is the size of the frame's header.
 struct Packet {
   std::vector<std::byte> memory;
   std::size_t bytes = 0;
@@ -32,34 +31,43 @@ struct Packet {
   Frame frame;
 };
 
-constexpr std::size_t body_offset(std::size_t head_bytes) noexcept {
-  return round_up(head_bytes, 8);
+constexpr std::size_t body_offset(std::size_t header_bytes) noexcept {
+  return round_up(header_bytes, 8);
 }
 
-/// What the links of one transport share.
-struct Common {
+/// Packets move between lists by splicing, which allocates nothing.
+using Packets = std::list<Packet>;
+
+/// The packets that MPI may still use after their transport has closed. They are never freed.
+/// Guarded by `mpi::call_mutex`.
+Packets& abandoned_packets() {
+  static Packets& packets = *new Packets;
+  return packets;
+}
+
+/// The state that the links of one transport share.
+struct SharedState {
   std::shared_ptr<mpi::Communicator> communicator;
-  std::vector<std::vector<std::byte>> spare;
+  Packets spare;
+  Packets& abandoned = abandoned_packets();
   std::size_t receiving = 0;
-  bool active = false;  ///< A frame has moved since the last nap.
+  bool active = false;  ///< Whether a frame has moved since the last sleep.
   bool failed = false;
   LinkFailure failure{"an MPI call on the link to it failed"};
 
-  Packet make_packet(std::size_t bytes) {
-    Packet packet;
-    if (!spare.empty()) {
-      packet.memory = std::move(spare.back());
-      spare.pop_back();
-    }
+  Packet& append_packet(Packets& queue, std::size_t bytes) {
+    Packet& packet = spare.empty() ? spare.emplace_back() : spare.front();
     packet.memory.resize(std::max(bytes, packet.memory.size()));
     packet.bytes = bytes;
+    queue.splice(queue.end(), spare, spare.begin());
     active = true;
     return packet;
   }
 
-  void recycle(Packet& packet) {
-    if (spare.size() < max_spare_buffers) {
-      spare.push_back(std::move(packet.memory));
+  void recycle_front(Packets& queue) noexcept {
+    spare.splice(spare.begin(), queue, queue.begin());
+    if (spare.size() > max_spare_buffers) {
+      spare.pop_back();
     }
   }
 
@@ -75,11 +83,10 @@ struct Common {
   }
 };
 
-// The analyser expects a request to be waited for in the function that starts it.
-// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
+// The analyser expects each request to be waited for in the function that starts it.
 class MpiLink final : public Link {
  public:
-  MpiLink(Common& common, int peer) : common_(common), peer_(peer) {}
+  MpiLink(SharedState& shared, PeerId peer) : shared_(shared), peer_(peer) {}
 
   bool has_room(std::size_t body_bytes) override {
     return sending_.size() < max_sending_frames && sending_bytes_ + body_bytes <= max_sending_bytes;
@@ -87,102 +94,95 @@ class MpiLink final : public Link {
 
   void send(const Frame& frame) override {
     const std::size_t offset = body_offset(frame.header.size());
-    Packet& packet = sending_.emplace_back(common_.make_packet(offset + frame.body.size()));
+    Packet& packet = shared_.append_packet(sending_, offset + frame.body.size());
     copy_bytes(packet.memory.data(), frame.header);
     copy_bytes(packet.memory.data() + offset, frame.body);
     sending_bytes_ += packet.bytes;
     const std::scoped_lock lock(mpi::call_mutex());
-    common_.succeeded(MPI_Isend(packet.memory.data(), static_cast<int>(packet.bytes), MPI_BYTE,
+    shared_.succeeded(MPI_Isend(packet.memory.data(), static_cast<int>(packet.bytes), MPI_BYTE,
                                 peer_, static_cast<int>(frame.header.size()),
-                                common_.communicator->get(), &packet.request));
+                                shared_.communicator->get(), &packet.request));
   }
 
   [[nodiscard]] bool flushed() const override { return sending_.empty(); }
   [[nodiscard]] std::uint64_t unsent_frames() const override { return sending_.size(); }
   [[nodiscard]] bool sends_at_once() const noexcept override { return false; }
 
-  const Frame* peek() override { return arrived_ > 0 ? &receiving_.front().frame : nullptr; }
+  const Frame* peek() override { return arrived_.empty() ? nullptr : &arrived_.front().frame; }
 
   void pop() override {
-    common_.recycle(receiving_.front());
-    receiving_.pop_front();
-    --arrived_;
-    --common_.receiving;
+    shared_.recycle_front(arrived_);
+    --shared_.receiving;
   }
 
   [[nodiscard]] const LinkFailure* failure() const override {
-    return common_.failed ? &common_.failure : nullptr;
+    return shared_.failed ? &shared_.failure : nullptr;
   }
 
   void start_receiving(MPI_Message& message, const MPI_Status& status) {
     int count = 0;
     MPI_Get_count(&status, MPI_BYTE, &count);
     const auto bytes = static_cast<std::size_t>(count);
-    const auto head_bytes = static_cast<std::size_t>(status.MPI_TAG);
-    if (body_offset(head_bytes) > bytes || bytes > max_header_bytes + max_body_bytes) {
-      common_.failed = true;
+    const auto header_bytes = static_cast<std::size_t>(status.MPI_TAG);
+    if (body_offset(header_bytes) > bytes || bytes > max_header_bytes + max_body_bytes) {
+      shared_.failed = true;
       return;
     }
-    Packet& packet = receiving_.emplace_back(common_.make_packet(bytes));
+    Packet& packet = shared_.append_packet(receiving_, bytes);
     const Bytes all(packet.memory.data(), bytes);
-    packet.frame = {all.first(head_bytes), all.subspan(body_offset(head_bytes))};
-    ++common_.receiving;
-    common_.succeeded(MPI_Imrecv(packet.memory.data(), count, MPI_BYTE, &message, &packet.request));
+    packet.frame = {all.first(header_bytes), all.subspan(body_offset(header_bytes))};
+    ++shared_.receiving;
+    shared_.succeeded(MPI_Imrecv(packet.memory.data(), count, MPI_BYTE, &message, &packet.request));
   }
 
   void test_requests() {
-    while (!sending_.empty() && common_.finished(sending_.front())) {
+    while (!sending_.empty() && shared_.finished(sending_.front())) {
       sending_bytes_ -= sending_.front().bytes;
-      common_.recycle(sending_.front());
-      sending_.pop_front();
+      shared_.recycle_front(sending_);
     }
-    while (arrived_ < receiving_.size() && common_.finished(receiving_[arrived_])) {
-      ++arrived_;
+    while (!receiving_.empty() && shared_.finished(receiving_.front())) {
+      arrived_.splice(arrived_.end(), receiving_, receiving_.begin());
     }
   }
 
-  /// Returns whether nothing was in flight.
-  bool close() {
-    const bool clean = sending_.empty() && receiving_.empty();
-    if (!clean) {
-      for (std::deque<Packet>* packets : {&sending_, &receiving_}) {
-        const auto kept = insist([] { return std::make_shared<std::deque<Packet>>(); });
-        kept->swap(*packets);
-        insist([&] { mpi::keep_forever(kept); });
-      }
-    }
+  /// Returns whether no frame was in flight or unread.
+  bool close() noexcept {
+    const bool clean = sending_.empty() && receiving_.empty() && arrived_.empty();
+    const std::scoped_lock lock(mpi::call_mutex());
+    shared_.abandoned.splice(shared_.abandoned.end(), sending_);
+    shared_.abandoned.splice(shared_.abandoned.end(), receiving_);
     return clean;
   }
 
  private:
-  Common& common_;
-  int peer_;
-  std::deque<Packet> sending_;
+  SharedState& shared_;
+  PeerId peer_;  ///< Also the peer's rank in the communicator.
+  Packets sending_;
   std::size_t sending_bytes_ = 0;
-  std::deque<Packet> receiving_;
-  std::size_t arrived_ = 0;  ///< How many at the front of `receiving_` are complete.
+  Packets receiving_;
+  Packets arrived_;
 };
 // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
 
 class MpiTransport final : public Transport {
  public:
-  MpiTransport(std::shared_ptr<mpi::Communicator> communicator, const std::vector<int>& peers) {
-    common_.communicator = std::move(communicator);
-    for (const int peer : peers) {
-      links_.try_emplace(peer, common_, peer);
+  MpiTransport(std::shared_ptr<mpi::Communicator> communicator, const std::vector<PeerId>& peers) {
+    shared_.communicator = std::move(communicator);
+    for (const PeerId peer : peers) {
+      links_.try_emplace(peer, shared_, peer);
     }
   }
 
   [[nodiscard]] std::string_view name() const noexcept override { return "mpi"; }
 
-  [[nodiscard]] bool serves(int rank) const noexcept override { return links_.contains(rank); }
-  Link& link_to(int rank) override { return links_.at(rank); }
+  [[nodiscard]] bool serves(PeerId peer) const noexcept override { return links_.contains(peer); }
+  Link& link_to(PeerId peer) override { return links_.at(peer); }
 
   void progress() override {
     const std::scoped_lock lock(mpi::call_mutex());
-    // Open MPI's probe looks first and only then makes progress, so a miss is worth a second look
-    // when this may be the last poll before a nap.
-    if (!probe() && std::exchange(about_to_nap_, false)) {
+    // Open MPI's probe checks for a message before it makes progress. So a miss is retried when
+    // this may be the last poll before a sleep.
+    if (!probe() && std::exchange(about_to_sleep_, false)) {
       probe();
     }
     for (auto& entry : links_) {
@@ -192,11 +192,11 @@ class MpiTransport final : public Transport {
 
   Duration prepare_to_sleep() noexcept override {
     const TimePoint now = TimePoint::clock::now();
-    if (std::exchange(common_.active, false)) {
-      quiet_since_ = now;
+    if (std::exchange(shared_.active, false)) {
+      idle_since_ = now;
     }
-    about_to_nap_ = true;
-    return std::clamp<Duration>((now - quiet_since_) / quiet_per_nap, shortest_nap, longest_nap);
+    about_to_sleep_ = true;
+    return std::clamp<Duration>((now - idle_since_) / idle_time_per_sleep, min_sleep, max_sleep);
   }
 
   void close(bool orderly) noexcept override {
@@ -204,18 +204,19 @@ class MpiTransport final : public Transport {
       orderly = entry.second.close() && orderly;
     }
     if (!orderly) {
-      common_.communicator->abandon();
+      shared_.communicator->abandon();
     }
   }
 
  private:
-  /// Starts to receive the next message, if there is one and room for it.
+  /// Starts to receive the next message, if one has arrived and there is room. Returns whether it
+  /// did.
   bool probe() {
     int found = 0;
     MPI_Message message{};
     MPI_Status status{};
-    if (common_.failed || common_.receiving >= max_receiving_frames * links_.size() ||
-        !common_.succeeded(MPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, common_.communicator->get(),
+    if (shared_.failed || shared_.receiving >= max_receiving_frames * links_.size() ||
+        !shared_.succeeded(MPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, shared_.communicator->get(),
                                        &found, &message, &status)) ||
         found == 0) {
       return false;
@@ -224,16 +225,16 @@ class MpiTransport final : public Transport {
     return true;
   }
 
-  Common common_;
-  std::map<int, MpiLink> links_;
-  TimePoint quiet_since_ = TimePoint::clock::now();
-  bool about_to_nap_ = false;
+  SharedState shared_;
+  std::map<PeerId, MpiLink> links_;
+  TimePoint idle_since_ = TimePoint::clock::now();
+  bool about_to_sleep_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<Transport> make_mpi_transport(std::shared_ptr<mpi::Communicator> communicator,
-                                              const std::vector<int>& peers) {
+                                              const std::vector<PeerId>& peers) {
   return std::make_unique<MpiTransport>(std::move(communicator), peers);
 }
 

@@ -8,9 +8,9 @@
 
 namespace antiphon {
 
-/// Links to `peers` that carry each frame as one MPI message. MPI cannot cancel a transfer, so it
-/// only ever sees the transport's own buffers.
+/// Links to `peers` that carry each frame as one MPI message. MPI cannot cancel a transfer, so the
+/// links give MPI only their own buffers, never a user's.
 std::unique_ptr<Transport> make_mpi_transport(std::shared_ptr<mpi::Communicator> communicator,
-                                              const std::vector<int>& peers);
+                                              const std::vector<PeerId>& peers);
 
 }  // namespace antiphon

@@ -23,21 +23,21 @@ struct Finalizer {
 struct Session {
   std::mutex calls;
   std::atomic<bool> has_lost_a_rank = false;
-  std::mutex members;        ///< For the rest. Taken before `calls`.
-  pid_t process = getpid();  ///< A forked child inherits the exit handler, but not the rank.
+  std::mutex state_mutex;    ///< Guards the fields below. Locked before `calls`.
+  pid_t process = getpid();  ///< A forked child inherits the exit handler, but is not the rank.
   bool watching_finalize = false;
   std::vector<Finalizer> finalizers;
   std::vector<std::shared_ptr<const void>> kept;
 };
 
-/// Never destroyed: exit handlers and static runtimes use it in any order.
+/// The session is never destroyed, because exit handlers and static runtimes use it in any order.
 Session& session() {
   static Session& instance = *new Session;
   return instance;
 }
 
 void run_finalizers() {
-  std::unique_lock lock(session().members);
+  std::unique_lock lock(session().state_mutex);
   const auto finalizers = std::exchange(session().finalizers, {});
   lock.unlock();
   for (const Finalizer& finalizer : finalizers) {
@@ -54,7 +54,7 @@ bool is_finalised() noexcept {
 }
 
 void finalize_at_exit(int status, void* /*argument*/) {
-  // MPI_Finalize waits for all ranks. After a failure, leave at once and let mpirun end the job.
+  // MPI_Finalize waits for all ranks. After a failure, exit at once and let mpirun end the job.
   if (status == 0 && getpid() == session().process && !is_finalised()) {
     run_finalizers();
     if (!session().has_lost_a_rank) {
@@ -86,10 +86,10 @@ bool is_running() {
 }
 
 void ensure_running() {
-  const std::scoped_lock lock(session().members);
+  const std::scoped_lock lock(session().state_mutex);
   if (!is_running()) {
     int granted = 0;
-    // The program may go on to make MPI calls of its own, as mpi4py does when it is imported later.
+    // The program may make its own MPI calls later, as mpi4py does if it is imported afterwards.
     check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &granted), "MPI_Init_thread");
     on_exit(finalize_at_exit, nullptr);
   }
@@ -102,7 +102,7 @@ bool is_alone() {
   return size == 1;
 }
 
-void forgo_finalize() noexcept { session().has_lost_a_rank = true; }
+void skip_finalize() noexcept { session().has_lost_a_rank = true; }
 
 void require_thread_support() {
   int granted = 0;
@@ -115,7 +115,7 @@ void require_thread_support() {
 }
 
 void before_finalize(std::weak_ptr<const void> owner, std::function<void()> action) {
-  const std::scoped_lock lock(session().members);
+  const std::scoped_lock lock(session().state_mutex);
   std::erase_if(session().finalizers, [](const Finalizer& each) { return each.owner.expired(); });
   session().finalizers.push_back({std::move(owner), std::move(action)});
   if (!std::exchange(session().watching_finalize, true)) {
@@ -133,7 +133,7 @@ void before_finalize(std::weak_ptr<const void> owner, std::function<void()> acti
 }
 
 void keep_forever(std::shared_ptr<const void> memory) {
-  const std::scoped_lock lock(session().members);
+  const std::scoped_lock lock(session().state_mutex);
   session().kept.push_back(std::move(memory));
 }
 

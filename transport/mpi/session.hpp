@@ -6,39 +6,39 @@
 #include <memory>
 #include <mutex>
 
-/// The process's one MPI, as all runtimes share it.
+/// The process-wide MPI state, which all runtimes share.
 namespace antiphon::mpi {
 
-/// Held around every MPI call but those that start, query and end MPI itself. A program that
-/// initialised MPI may have a thread level that allows one call at a time in the whole process.
+/// Held around every MPI call except those that start, query and end MPI itself. If the program has
+/// initialised MPI, its thread level may allow only one call at a time in the whole process.
 std::mutex& call_mutex() noexcept;
 
 /// Throws an `Error` unless `result` is MPI_SUCCESS.
 void check(int result, const char* call);
 
-/// Whether somebody has initialised MPI. Throws if it has been finalised as well.
+/// Whether MPI has been initialised. Throws `Error` if MPI has been finalised.
 bool is_running();
 
-/// Initialises MPI unless that has been done, and then finalises it when the process exits: it
-/// cannot be started twice, and another runtime may follow this one.
+/// Initialises MPI if nobody has, and in that case finalises MPI when the process exits. Finalising
+/// earlier would stop a later runtime from starting, since MPI cannot be initialised twice.
 void ensure_running();
 
 /// Whether MPI_COMM_WORLD has only this process. MPI must be running.
 bool is_alone();
 
-/// Takes back that promise to finalise. MPI_Finalize would wait for a rank that has been lost.
-void forgo_finalize() noexcept;
+/// Cancels the MPI_Finalize at exit, which would wait for ever for a lost rank.
+void skip_finalize() noexcept;
 
-/// Throws unless library threads may call MPI, whatever the host program is doing.
+/// Throws `Error` unless the library's threads may call MPI at the same time as the program.
 void require_thread_support();
 
-/// Calls `action` when MPI_Finalize begins, while MPI still works, unless `owner` is gone by then.
+/// Calls `action` at the start of MPI_Finalize, while MPI still works, unless `owner` has expired.
 void before_finalize(std::weak_ptr<const void> owner, std::function<void()> action);
 
-/// Keeps memory that a request still refers to, and that MPI cannot be made to let go of.
+/// Keeps alive, until the process ends, memory that a request that cannot be cancelled still uses.
 void keep_forever(std::shared_ptr<const void> memory);
 
-/// A duplicate of a communicator, on which errors are returned.
+/// Owns a duplicated communicator.
 class Communicator {
  public:
   explicit Communicator(MPI_Comm handle) noexcept : handle_(handle) {}
@@ -47,7 +47,8 @@ class Communicator {
   ~Communicator();
 
   [[nodiscard]] MPI_Comm get() const noexcept { return handle_; }
-  /// Leaves it unfreed. Messages may still be on their way, and would reach its successor.
+  /// Never frees the communicator. Messages still in transit could reach a new one with the same
+  /// id.
   void abandon() noexcept { handle_ = MPI_COMM_NULL; }
 
  private:

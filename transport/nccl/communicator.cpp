@@ -1,6 +1,6 @@
 #include "transport/nccl/communicator.hpp"
 
-#include "runtime/system/insist.hpp"
+#include <new>
 
 namespace antiphon::nccl {
 
@@ -9,36 +9,36 @@ void Communicator::set_id(const UniqueId& id) {
   id_ = id;
 }
 
-bool Communicator::launch(LaunchTask& flight, std::shared_ptr<const Event>& last_end) noexcept try {
-  if (is_condemned()) {
+bool Communicator::launch(LaunchTask& task, std::shared_ptr<const Event>& last_end) noexcept try {
+  if (is_aborted()) {
     return true;
   }
   const Gpu::Current current(gpu_);
-  if (flight.cargo) {
-    if (!connect(*flight.bulletin) || !is_ready()) {
+  if (task.buffers) {
+    if (!connect(*task.status) || !is_ready()) {
       return false;
     }
-    Airborne& latest = airborne_.emplace_back();
-    latest.flight = {std::move(flight.cargo), flight.bulletin};
-    const Program program = latest.flight.cargo->load(*stream_);
+    InFlight& latest = in_flight_.emplace_back();
+    latest.task = {std::move(task.buffers), task.status};
+    const Program program = latest.task.buffers->load(*stream_);
     if (last_end) {
       last_end->precede(*stream_);
     }
     issue(program);
   }
-  // Until then NCCL's kernel is not in the stream, and what is queued now would come before it.
+  // Until NCCL is ready, its kernel is not in the stream, so later work would run first.
   if (!is_ready()) {
     return false;
   }
-  conclude(airborne_.back());
-  last_end = airborne_.back().end;
+  finish_launch(in_flight_.back());
+  last_end = in_flight_.back().end;
   return true;
 } catch (...) {
-  fail(flight.bulletin.get());
+  fail(task.status.get());
   return true;
 }
 
-bool Communicator::connect(LaunchStatus& bulletin) {
+bool Communicator::connect(LaunchStatus& status) {
   if (handle_ != nullptr) {
     return true;
   }
@@ -46,7 +46,7 @@ bool Communicator::connect(LaunchStatus& bulletin) {
     UniqueId id{};
     library_->check(library_->get_unique_id(&id), "ncclGetUniqueId");
     set_id(id);
-    bulletin.post([&](LaunchStatus::News& news) { news.id = id; });
+    status.post([&](LaunchStatus::News& update) { update.id = id; });
   }
   std::unique_lock lock(mutex_);
   const std::optional<UniqueId> id = id_;
@@ -81,8 +81,8 @@ void Communicator::issue(const Program& program) {
       first = issue(call, program.type, premul_sum_.value_or(program.op));
     }
   }
-  const Result last =
-      library_->group_end();  // In any case, or the group would swallow this thread's later calls.
+  // The group is ended even after an error, or it would absorb this thread's later calls.
+  const Result last = library_->group_end();
   library_->check(first, "a call of NCCL", handle_);
   library_->check(last, "ncclGroupEnd", handle_);
 }
@@ -104,27 +104,27 @@ Result Communicator::issue(const Call& call, Type type, Op op) const {
   return nccl.receive(to, count, type, rank, handle_, stream);
 }
 
-void Communicator::conclude(Airborne& latest) {
+void Communicator::finish_launch(InFlight& latest) {
   if (const auto op = std::exchange(premul_sum_, std::nullopt)) {
     library_->check(library_->destroy_op(*op, handle_), "ncclRedOpDestroy", handle_);
   }
-  latest.flight.cargo->unload();
+  latest.task.buffers->unload();
   latest.end = std::make_shared<const Event>(gpu_, *stream_);
-  latest.flight.bulletin->post([&](LaunchStatus::News& news) { news.end = latest.end; });
+  latest.task.status->post([&](LaunchStatus::News& update) { update.end = latest.end; });
 }
 
-bool Communicator::watch() noexcept try {
-  if (!has_flights() || is_condemned()) {
+bool Communicator::poll() noexcept try {
+  if (!has_launches() || is_aborted()) {
     return false;
   }
-  const Airborne& oldest = airborne_.front();
+  const InFlight& oldest = in_flight_.front();
   const bool has_completed = oldest.end && oldest.end->has_happened();
-  // Afterwards: a kernel may end because of an error, or may never end after one.
+  // Errors are checked after the event: a kernel may end because of an error, or hang after one.
   static_cast<void>(is_ready());
   if (has_completed) {
-    const auto bulletin = oldest.flight.bulletin;
-    airborne_.pop_front();
-    bulletin->post([](LaunchStatus::News& news) { news.has_completed = true; });
+    const auto status = oldest.task.status;
+    in_flight_.pop_front();
+    status->post([](LaunchStatus::News& update) { update.has_completed = true; });
   }
   return has_completed;
 } catch (...) {
@@ -132,42 +132,44 @@ bool Communicator::watch() noexcept try {
   return true;
 }
 
-void Communicator::fail(LaunchStatus* also) noexcept {
-  condemn();
-  // One is enough, since the failure of a launch is that of all on its communicator.
-  LaunchStatus* const bulletin = has_flights() ? airborne_.front().flight.bulletin.get() : also;
-
-  if (bulletin != nullptr) {
-    insist([&] {
-      bulletin->post([](LaunchStatus::News& news) { news.failure = std::current_exception(); });
-    });
+void Communicator::fail(LaunchStatus* fallback) noexcept {
+  mark_aborted();
+  // Telling one launch is enough, because one launch's failure fails all on its communicator.
+  LaunchStatus* const status = has_launches() ? in_flight_.front().task.status.get() : fallback;
+  try {
+    if (status != nullptr) {
+      status->post([](LaunchStatus::News& update) { update.failure = std::current_exception(); });
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+    // Only the notification has failed. The next `take` returns the failure.
   }
 }
 
-// Also if it is idle: to destroy a communicator can wait for its other ranks.
+// An idle communicator is aborted too, because ncclCommDestroy can wait for the other ranks.
 void Communicator::abort() noexcept {
-  std::optional<Gpu::Current> current;  // Or NCCL would make a context on GPU 0.
+  std::optional<Gpu::Current> current;  // Without this, NCCL would create a context on GPU 0.
   try {
     current.emplace(gpu_);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it must be aborted even so
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the abort is still needed
   }
   if (handle_ != nullptr) {
     library_->abort(std::exchange(handle_, nullptr));
   }
 }
 
-void Communicator::unload() noexcept {
-  // Each goes as soon as it can: a later one may be waiting for a stream that is stuck.
+void Communicator::release_buffers() noexcept {
+  // Each launch's buffers are released as early as possible, because a later launch may be waiting
+  // for a stream that is stuck.
   try {
-    for (; has_flights() && airborne_.front().end; airborne_.pop_front()) {
-      airborne_.front().end->wait();
+    for (; has_launches() && in_flight_.front().end; in_flight_.pop_front()) {
+      in_flight_.front().end->wait();
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the GPU has stopped
   }
-  if (stream_ && has_flights()) {
+  if (stream_ && has_launches()) {
     wait_for_work(gpu_, *stream_);
   }
-  airborne_.clear();
+  in_flight_.clear();
 }
 
 }  // namespace antiphon::nccl

@@ -13,11 +13,11 @@
 #include <utility>
 #include <vector>
 
-// NCCL moves whole operations, and not frames. This is how it is given one.
+// NCCL carries whole operations, not frames. These types describe one operation to the launcher.
 
 namespace antiphon::nccl {
 
-/// One of NCCL's functions, with those of its arguments that differ within a group.
+/// One call of an NCCL function, with the arguments that can differ within an NCCL group.
 struct Call {
   enum class Kind : std::uint8_t {
     broadcast,
@@ -36,9 +36,9 @@ struct Call {
   int rank = 0;  ///< The root, or the peer.
 };
 
-/// What one rank launches for an operation, as one group.
+/// The calls that one rank makes for an operation, as one NCCL group.
 struct Program {
-  /// One number of the program's type.
+  /// A scalar of the program's type.
   struct Factor {
     void* number;
     Residence residence;
@@ -50,33 +50,33 @@ struct Program {
   std::optional<Factor> factor;  ///< For a PREMUL_SUM.
 };
 
-/// An operation's buffers. It is used, and then destroyed, away from the loop, and lasts until the
-/// GPU has done with them.
+/// An operation's buffers. The object is used and destroyed off the loop, and lives until the GPU
+/// no longer uses the buffers.
 class LaunchBuffers {
  public:
   virtual ~LaunchBuffers() = default;
 
-  /// Queues what must come before the program.
+  /// Enqueues the work that must precede the NCCL calls, and returns those calls.
   [[nodiscard]] virtual Program load(Stream stream) = 0;
-  /// Queues what must come after it.
+  /// Enqueues the work that must follow the NCCL calls.
   virtual void unload() = 0;
 };
 
-/// Where the launcher says how a flight is doing.
+/// Carries a launch's progress from the launcher's thread to the loop.
 class LaunchStatus {
  public:
   struct News {
-    /// Rank 0 has begun a new communicator, and the others need this to join it.
+    /// Set when rank 0 has created a communicator. The other ranks need the id to join.
     std::optional<UniqueId> id;
-    /// All its work has been queued, and is over at this point.
+    /// Set when all the launch's work has been enqueued. The event fires when that work is done.
     std::shared_ptr<const Event> end;
-    /// That work is done, without an error here. It may still have used data of a rank that
+    /// The work has finished without a local error. It may still have used data from a rank that
     /// aborted.
     bool has_completed = false;
     std::exception_ptr failure;
   };
 
-  /// `notify` is called on the launcher's thread.
+  /// `notify` is called on the launcher's thread. It should not allocate: a failure is posted once.
   explicit LaunchStatus(std::function<void()> notify) noexcept : notify_(std::move(notify)) {}
 
   void post(const std::function<void(News&)>& write) {
@@ -99,10 +99,10 @@ class LaunchStatus {
   News news_;
 };
 
-/// One launch.
+/// One launch, as it is submitted to the launcher.
 struct LaunchTask {
-  std::unique_ptr<LaunchBuffers> cargo;
-  std::shared_ptr<LaunchStatus> bulletin;
+  std::unique_ptr<LaunchBuffers> buffers;
+  std::shared_ptr<LaunchStatus> status;
 };
 
 }  // namespace antiphon::nccl

@@ -1,6 +1,5 @@
 #include "transport/nccl/launcher.hpp"
 
-#include "runtime/system/insist.hpp"
 #include "runtime/system/thread.hpp"
 
 #include <algorithm>
@@ -13,107 +12,111 @@ Launcher::Launcher(std::shared_ptr<CompletionPool> pool)
 Launcher::~Launcher() {
   {
     const std::scoped_lock lock(mutex_);
-    is_called_ = is_ending_ = true;
+    has_work_ = is_ending_ = true;
   }
-  called_.notify_one();
+  wakeup_.notify_one();
   thread_.join();
 }
 
-void Launcher::submit(std::shared_ptr<Communicator> communicator, LaunchTask& flight) {
+void Launcher::submit(std::shared_ptr<Communicator> communicator, LaunchTask& task) {
+  std::list<QueuedLaunch> entry(1);
+  entry.front().open_node.push_back(communicator);
+  entry.front().communicator = std::move(communicator);
+  entry.front().task = std::move(task);
   {
     const std::scoped_lock lock(mutex_);
-    inbox_.emplace_back() = {std::move(communicator), std::move(flight)};
-    is_called_ = true;
+    inbox_.splice(inbox_.end(), entry);
+    has_work_ = true;
   }
-  called_.notify_one();
+  wakeup_.notify_one();
 }
 
 void Launcher::abort(Communicator& communicator) noexcept {
-  communicator.condemn();
+  communicator.mark_aborted();
   {
     const std::scoped_lock lock(mutex_);
-    is_called_ = true;
+    has_work_ = true;
   }
-  called_.notify_one();
+  wakeup_.notify_one();
 }
 
 void Launcher::run() noexcept {
-  for (bool has_moved = true; await_work(has_moved);) {
-    has_moved = launch_next();
+  for (bool made_progress = true; await_work(made_progress);) {
+    made_progress = launch_next();
     for (const auto& communicator : open_) {
-      has_moved = communicator->watch() || has_moved;
+      made_progress = communicator->poll() || made_progress;
     }
-    close_the_condemned();
+    close_aborted();
   }
-  std::ranges::for_each(open_, &Communicator::condemn);
-  close_the_condemned();
-  waiting_.clear();
+  std::ranges::for_each(open_, &Communicator::mark_aborted);
+  close_aborted();
+  queue_.clear();
 }
 
-bool Launcher::await_work(bool has_moved) {
-  if (has_moved) {
+bool Launcher::await_work(bool made_progress) {
+  if (made_progress) {
     backoff_.restart();
   }
   const Duration nap = backoff_.nap();
-  if (nap == Duration() && !is_called_) {
-    if (!has_moved) {
+  if (nap == Duration() && !has_work_) {
+    if (!made_progress) {
       std::this_thread::yield();
     }
     return true;
   }
   std::unique_lock lock(mutex_);
-  const auto is_called = [this] { return is_called_.load(); };
-  if (waiting_.empty() && std::ranges::none_of(open_, &Communicator::has_flights)) {
-    called_.wait(lock, is_called);
+  const auto has_work = [this] { return has_work_.load(); };
+  if (queue_.empty() && std::ranges::none_of(open_, &Communicator::has_launches)) {
+    wakeup_.wait(lock, has_work);
   } else {
-    called_.wait_for(lock, nap, is_called);
+    wakeup_.wait_for(lock, nap, has_work);
   }
-  if (is_called_.exchange(false)) {
-    waiting_.splice(waiting_.end(), inbox_);
+  if (has_work_.exchange(false)) {
+    queue_.splice(queue_.end(), inbox_);
     backoff_.restart();
   }
   return !is_ending_;
 }
 
 bool Launcher::launch_next() {
-  if (waiting_.empty()) {
+  if (queue_.empty()) {
     return false;
   }
-  auto& [communicator, flight] = waiting_.front();
-  if (!communicator->is_condemned() && std::ranges::find(open_, communicator) == open_.end()) {
-    insist([this] { open_.push_back(waiting_.front().communicator); });
+  auto& [communicator, task, open_node] = queue_.front();
+  if (!communicator->is_aborted() && std::ranges::find(open_, communicator) == open_.end()) {
+    open_.splice(open_.end(), open_node);
   }
-  const bool is_over = communicator->launch(flight, last_ends_.front());
-  if (is_over) {
+  const bool is_finished = communicator->launch(task, last_ends_.front());
+  if (is_finished) {
     std::swap(last_ends_.front(), last_ends_.back());
-    waiting_.pop_front();
+    queue_.pop_front();
   }
-  return is_over;
+  return is_finished;
 }
 
-// An abort can go on waiting for other GPUs of the process. The operations need not.
+// An abort can wait for the process's other GPUs. The buffers are released independently.
 void Launcher::close(const std::shared_ptr<Communicator>& communicator) noexcept {
   const bool is_launching = communicator->is_launching();
   pool_->submit([communicator, is_launching] {
     communicator->abort();
     if (is_launching) {
-      communicator->unload();
+      communicator->release_buffers();
     }
   });
   if (!is_launching) {
-    pool_->submit([communicator] { communicator->unload(); });
+    pool_->submit([communicator] { communicator->release_buffers(); });
   }
 }
 
-void Launcher::close_the_condemned() noexcept {
-  // Their operations must not wait for the launches of other communicators.
-  waiting_.remove_if([](const Waiting& each) { return each.communicator->is_condemned(); });
+void Launcher::close_aborted() noexcept {
+  // The operations of an aborted communicator must not wait for other communicators' launches.
+  queue_.remove_if([](const QueuedLaunch& each) { return each.communicator->is_aborted(); });
   std::erase_if(open_, [this](const std::shared_ptr<Communicator>& communicator) {
-    const bool is_condemned = communicator->is_condemned();
-    if (is_condemned) {
+    const bool is_aborted = communicator->is_aborted();
+    if (is_aborted) {
       close(communicator);
     }
-    return is_condemned;
+    return is_aborted;
   });
 }
 

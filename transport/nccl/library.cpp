@@ -10,7 +10,7 @@
 namespace antiphon::nccl {
 namespace {
 
-// Two copies in one process would not know of each other's launches.
+// Prefers the NCCL that is already loaded: two copies would not know of each other's launches.
 SharedLibrary find(const std::string& file) {
   if (SharedLibrary loaded("NCCL", nullptr); file.empty() && loaded.has("ncclGetVersion")) {
     return loaded;
@@ -44,9 +44,9 @@ Library::Library(const std::string& file) {
   library.bind(all_gather, "ncclAllGather");
   library.bind(send, "ncclSend");
   library.bind(receive, "ncclRecv");
-  library.bind(explain_, "ncclGetErrorString");
+  library.bind(error_string_, "ncclGetErrorString");
   library.bind(last_error_, "ncclGetLastError");
-  // NCCL takes processes that differ in this for different hosts.
+  // NCCL treats processes with different values of this variable as being on different hosts.
   host_ = std::hash<std::string>()(environment("NCCL_HOSTID").value_or(""));
 }
 
@@ -60,7 +60,7 @@ bool Library::check(Result result, const char* call, Handle handle) const {
   }
   const std::string_view details = last_error_(handle);
   throw Failure(ErrorCode::system, "",
-                fmt::format("{} failed: {}{}{}", call, explain_(result),
+                fmt::format("{} failed: {}{}{}", call, error_string_(result),
                             details.empty() ? "" : ": ", details));
 }
 

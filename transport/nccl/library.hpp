@@ -8,12 +8,12 @@
 #include <cstdint>
 #include <string>
 
-// As much of NCCL's binary interface as the library uses. It has not changed within version 2, and
-// with it here, a build needs no NCCL. A test compares it with nccl.h.
+// The part of NCCL's binary interface that the library uses, declared here so that a build needs no
+// NCCL. The interface has not changed within version 2. A test compares it with nccl.h.
 
 namespace antiphon::nccl {
 
-// NOLINTBEGIN(performance-enum-size): they are those of NCCL
+// NOLINTBEGIN(performance-enum-size): the sizes are NCCL's
 
 enum class Result : int {
   success = 0,
@@ -24,7 +24,7 @@ enum class Result : int {
   in_progress = 7
 };
 enum class Type : int { i8, u8, i32, u32, i64, u64, f16, f32, f64, bf16 };
-/// A communicator can have further ones.
+/// A communicator can define further operators.
 enum class Op : int { sum, product, max, min, average };
 enum class Residence : int { device, host };
 
@@ -34,16 +34,16 @@ struct UniqueId {
   std::array<std::byte, 128> bytes;
 };
 
-/// As of version 2.14. NCCL has defaults for what has been added.
+/// ncclConfig_t as of version 2.14. NCCL uses defaults for the fields that were added later.
 struct Config {
   std::size_t size = sizeof(Config);
   unsigned magic = 0xCAFE'BEEF;
   unsigned version = 21400;
   int blocking = 0;
-  int padding = INT_MIN;  ///< Now a field, for which this asks for the default.
+  int padding = INT_MIN;  ///< A field in later versions. This value selects its default.
 };
 
-/// What NCCL reports. Unlike a failure of the GPU, it may be the echo of a peer's.
+/// An error from NCCL. Unlike a GPU error, it may only be the consequence of a peer's failure.
 struct Failure : Error {
   using Error::Error;
 };
@@ -54,17 +54,17 @@ using Handle = OpaqueCommunicator*;
 /// NCCL's functions. A stream is a `cudaStream_t`.
 class Library {
  public:
-  /// The first that keeps a call in progress outside its thread's storage, so that another thread
-  /// can abort it.
+  /// The first version that keeps a call in progress outside thread-local storage, so that another
+  /// thread can abort the call.
   static constexpr int least_version = 22700;
 
-  /// Loads `file`. Without one, it takes the NCCL that the process has, or else the system's.
-  /// Throws `ErrorCode::unsupported`.
+  /// Loads `file`. If `file` is empty, uses the NCCL that the process has loaded, or else the
+  /// system's. Throws `ErrorCode::unsupported`.
   explicit Library(const std::string& file);
 
   /// "2.28.9"
   [[nodiscard]] std::string version() const;
-  /// Equal for two ranks that NCCL would refuse to join, since they share a GPU. Never 0.
+  /// A value that is equal for two ranks that share a GPU, which NCCL refuses to connect. Never 0.
   [[nodiscard]] std::uint64_t identity_of(std::uint64_t gpu) const noexcept {
     return (gpu ^ host_) | 1U;
   }
@@ -91,7 +91,7 @@ class Library {
   Result (*receive)(void*, std::size_t, Type, int peer, Handle, void* stream) = nullptr;
 
  private:
-  const char* (*explain_)(Result) = nullptr;
+  const char* (*error_string_)(Result) = nullptr;
   const char* (*last_error_)(Handle) = nullptr;
   int version_ = 0;
   std::uint64_t host_ = 0;

@@ -14,37 +14,38 @@ static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 
 constexpr std::size_t max_medium_bytes = 8 * kibibyte;
 constexpr unsigned all_slots = 2 * Ring::slot_count;
-/// An end that only reads gives back what it has beyond this, which leaves the writer the rest.
+/// An end that holds more slots than this returns the excess, so that an end that only reads leaves
+/// the writer some slots.
 constexpr std::size_t max_slots_kept = Ring::slot_count + 2;
 
-// Each cell, and each report, moves a cache line between the cores. Neither end should wait for
-// that in a run of small frames (`antiphon-bench --scenarios server_rate`).
+// Each cell, and each update of `frames_read`, moves a cache line between cores. These values keep
+// both ends from waiting for that in a burst of small frames (`antiphon-bench --scenarios
+// server_rate`).
 constexpr std::size_t cells_per_report = 32;
 constexpr std::size_t prefetch_distance = 4;
 
-/// How much of a small body each end asks for before it needs it
-/// (`antiphon-bench --ops all_reduce --sizes 8,1K`).
+/// How much of a small body each end prefetches (`antiphon-bench --ops all_reduce --sizes 8,1K`).
 constexpr std::size_t max_prefetched_bytes = 2 * kibibyte;
 
-constexpr unsigned as_other_end_numbers(unsigned slot) noexcept {
+constexpr unsigned to_peer_numbering(unsigned slot) noexcept {
   return (slot + (all_slots / 2)) % all_slots;
 }
 
-constexpr bool fits_cell(std::size_t head_bytes, std::size_t body_bytes) noexcept {
-  return body_bytes == 0 || round_up(head_bytes, 8) + body_bytes <= max_header_bytes;
+constexpr bool fits_cell(std::size_t header_bytes, std::size_t body_bytes) noexcept {
+  return body_bytes == 0 || round_up(header_bytes, 8) + body_bytes <= max_header_bytes;
 }
 
-/// Where a medium body begins if the last one ended at `position`. A body never wraps around.
-constexpr std::uint64_t place(std::uint64_t position, std::size_t body_bytes) noexcept {
+/// Where a medium body starts, if the previous one ended at `position`. A body never wraps around.
+constexpr std::uint64_t medium_start(std::uint64_t position, std::size_t body_bytes) noexcept {
   const std::uint64_t start = round_up(position, cache_line_bytes);
   return (start % Ring::medium_capacity) + body_bytes <= Ring::medium_capacity
              ? start
              : round_up(start, Ring::medium_capacity);
 }
 
-/// The place of the next medium body in `ring`. Moves `position` past it.
+/// Returns the address of the next medium body in `ring`, and advances `position` past that body.
 std::byte* next_medium_body(Ring& ring, std::uint64_t& position, std::size_t body_bytes) noexcept {
-  const std::uint64_t start = place(position, body_bytes);
+  const std::uint64_t start = medium_start(position, body_bytes);
   position = start + body_bytes;
   return &ring.medium_bodies[start % Ring::medium_capacity];
 }
@@ -71,7 +72,7 @@ bool Channel::fits(std::size_t body_bytes) const noexcept {
   }
   const std::uint64_t oldest =
       written_ == known_read_ ? write_position_ : positions_[known_read_ % Ring::cell_count];
-  return place(write_position_, body_bytes) + body_bytes - oldest <= Ring::medium_capacity;
+  return medium_start(write_position_, body_bytes) + body_bytes - oldest <= Ring::medium_capacity;
 }
 
 void Channel::collect_returned_slots() noexcept {
@@ -101,11 +102,11 @@ bool Channel::has_room(std::size_t body_bytes) noexcept {
 }
 
 void Channel::fence() noexcept {
-  outgoing_.cells[(written_ - 1) % Ring::cell_count].stamp.store(
+  outgoing_.cells[(written_ - 1) % Ring::cell_count].sequence.store(
       static_cast<std::uint32_t>(written_));
 }
 
-void Channel::write_loosely(const Frame& frame) noexcept {
+void Channel::write_unfenced(const Frame& frame) noexcept {
   assert(frame.header.size() <= max_header_bytes && frame.body.size() <= max_body_bytes);
   assert(fits(frame.body.size()));
   Ring::Cell& cell = outgoing_.cells[written_ % Ring::cell_count];
@@ -122,17 +123,17 @@ void Channel::write_loosely(const Frame& frame) noexcept {
       copy_bytes(slot_data(slot), frame.body);
     }
   }
-  // The cell comes last and all at once: the reader is polling it, and takes its line back
-  // between any two writes that are far apart.
+  // The cell is written last and all at once. The reader is polling the cell, and would take its
+  // cache line back between two writes that are far apart.
   copy_bytes(cell.contents.data(), frame.header);
-  cell.layout = {.head_bytes = static_cast<std::uint32_t>(frame.header.size()) & 0xFFU,
+  cell.layout = {.header_bytes = static_cast<std::uint32_t>(frame.header.size()) & 0xFFU,
                  .slot = slot & 0xFU,
                  .body_bytes = static_cast<std::uint32_t>(frame.body.size()) & 0xF'FFFFU};
-  cell.stamp.store(static_cast<std::uint32_t>(++written_), std::memory_order_release);
+  cell.sequence.store(static_cast<std::uint32_t>(++written_), std::memory_order_release);
   prefetch_after(frame);
 }
 
-// The next frames are most often like the last.
+// The next frames are usually the same size as this frame.
 void Channel::prefetch_after(const Frame& frame) const noexcept {
   const Ring::Cell& later = outgoing_.cells[(written_ + prefetch_distance) % Ring::cell_count];
   prefetch_for_writing(&later);
@@ -142,32 +143,33 @@ void Channel::prefetch_after(const Frame& frame) const noexcept {
       prefetch_for_writing(&later.contents.back());
     }
   } else if (frame.body.size() <= max_prefetched_bytes) {
-    const std::uint64_t start = place(write_position_, frame.body.size()) % Ring::medium_capacity;
+    const std::uint64_t start =
+        medium_start(write_position_, frame.body.size()) % Ring::medium_capacity;
     prefetch_for_writing(Bytes(outgoing_.medium_bodies).subspan(start, frame.body.size()));
   }
 }
 
 void Channel::open(const Ring::Cell& cell) noexcept {
-  // Whatever a faulty peer wrote, the frame stays inside the rings.
-  const std::size_t head_bytes = std::min<std::size_t>(cell.layout.head_bytes, max_header_bytes);
+  // The sizes are clamped, so that the frame stays inside the rings whatever a faulty peer wrote.
+  const std::size_t header_bytes =
+      std::min<std::size_t>(cell.layout.header_bytes, max_header_bytes);
   const std::size_t body_bytes = std::min<std::size_t>(cell.layout.body_bytes, max_body_bytes);
-  frame_.header = {cell.contents.data(), head_bytes};
-  if (fits_cell(head_bytes, body_bytes)) {
-    frame_.body = {cell.contents.data() + round_up(head_bytes, 8), body_bytes};
+  frame_.header = {cell.contents.data(), header_bytes};
+  if (fits_cell(header_bytes, body_bytes)) {
+    frame_.body = {cell.contents.data() + round_up(header_bytes, 8), body_bytes};
   } else if (body_bytes <= max_medium_bytes) {
     frame_.body = {next_medium_body(incoming_, read_position_, body_bytes), body_bytes};
   } else {
-    frame_.body = {slot_data(frame_slot_.emplace(as_other_end_numbers(cell.layout.slot))),
-                   body_bytes};
+    frame_.body = {slot_data(frame_slot_.emplace(to_peer_numbering(cell.layout.slot))), body_bytes};
   }
   has_frame_ = true;
-  // The body is then on its way while the head is being looked at.
+  // The body is fetched while the caller examines the header.
   for (std::size_t at = 0; at < std::min(body_bytes, max_prefetched_bytes);
        at += cache_line_bytes) {
     __builtin_prefetch(&frame_.body[at]);
   }
-  // Not the very next, which the writer may be about to fill.
-  if (follows_closely_) {
+  // This skips the very next cell, which the writer may be about to fill.
+  if (is_in_burst_) {
     __builtin_prefetch(&incoming_.cells[(read_ + prefetch_distance) % Ring::cell_count]);
   }
 }
@@ -176,13 +178,13 @@ bool Channel::pop() noexcept {
   assert(has_frame_);
   has_frame_ = false;
   if (const auto slot = std::exchange(frame_slot_, std::nullopt)) {
-    collect_returned_slots();  // They count too, or this end could come to hold them all.
+    collect_returned_slots();  // Count those too, or this end could come to hold every slot.
     slots_.push_back(*slot);
     for (; slots_.size() > max_slots_kept; slots_.erase(slots_.begin())) {
-      incoming_.returned_slots.fetch_or(1U << as_other_end_numbers(slots_.front()));
+      incoming_.returned_slots.fetch_or(1U << to_peer_numbering(slots_.front()));
     }
   }
-  // Frames that take only a cell are reported in batches, which leaves the writer enough of them.
+  // Frames that fit in a cell are reported in batches. That still leaves the writer enough cells.
   if (++read_ % cells_per_report != 0 && fits_cell(frame_.header.size(), frame_.body.size())) {
     return false;
   }

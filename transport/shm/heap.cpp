@@ -2,8 +2,6 @@
 
 #include <antiphon/error.hpp>
 
-#include "runtime/system/insist.hpp"
-
 #include <fmt/core.h>
 
 #include <fcntl.h>
@@ -20,29 +18,53 @@ namespace {
 
 constexpr std::size_t max_extent = std::size_t{1} << 62U;
 
-std::size_t header_bytes() noexcept { return round_up(sizeof(HeapHeader), page_bytes()); }
+std::size_t heap_header_bytes() noexcept { return round_up(sizeof(HeapHeader), page_bytes()); }
 
-// The kernel would not refuse: it would fill the memory, and then kill some process.
-void check_physical_memory(std::size_t bytes) {
+/// Throws unless `bytes` more fit in the machine and in the cgroup. The kernel would not refuse the
+/// allocation: it would fill the memory, and then kill a process.
+void check_memory(const Cgroup& cgroup, std::size_t bytes, std::size_t total_bytes) {
+  // Reading the cgroup's files takes longer than a small allocation. So they are read once for each
+  // `margin` bytes, and that much more must be free.
+  constexpr std::size_t margin = mebibyte;
+  static std::atomic<std::size_t> unchecked_bytes = margin;
+  const char* limit = nullptr;
   if (bytes > static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes()) {
+    limit = "this machine has";
+  } else if (unchecked_bytes.fetch_add(bytes) + bytes < margin) {
+    return;
+  } else if (!cgroup.has_memory_for(bytes + margin)) {
+    limit = "is left under the memory limit of this process's cgroup";
+  }
+  if (limit != nullptr) {
     throw Error(ErrorCode::resource_exhausted, "",
-                fmt::format("`count` asks for {} bytes, more than this machine has", bytes));
+                fmt::format("`count` asks for {} bytes, more than {}", total_bytes, limit));
+  }
+  unchecked_bytes = 0;
+}
+
+/// Calls `commit(offset, size)` for successive pieces of an allocation, whose total size has been
+/// checked. The rest is checked again after each piece, because other ranks in the same cgroup are
+/// often allocating at the same time.
+template <class Commit>
+void commit_in_pieces(const Cgroup& cgroup, std::size_t bytes, Commit commit) {
+  // Small enough to finish between a profiler's signals, each of which undoes an `fallocate`.
+  constexpr std::size_t piece = 4 * mebibyte;
+  for (std::size_t done = 0; done < bytes; done += piece) {
+    if (done > 0) {
+      check_memory(cgroup, bytes - done, bytes);
+    }
+    commit(done, std::min(piece, bytes - done));
   }
 }
 
-int allocate_range(const Descriptor& file, int mode, std::size_t offset, std::size_t bytes) {
-  // In pieces, since a signal undoes the call that it interrupts, and a profiler's come often.
-  constexpr std::size_t piece = 4 * mebibyte;
-  for (std::size_t done = 0; done < bytes;) {
-    const std::size_t length = std::min(piece, bytes - done);
-    if (fallocate(file.get(), mode, static_cast<off_t>(offset + done),
-                  static_cast<off_t>(length)) == 0) {
-      done += length;
-    } else if (errno != EINTR) {
-      return -1;
+/// Retries after a signal. Returns whether it succeeded.
+bool allocate_range(const Descriptor& file, int mode, std::size_t offset, std::size_t bytes) {
+  while (fallocate(file.get(), mode, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
+    if (errno != EINTR) {
+      return false;
     }
   }
-  return 0;
+  return true;
 }
 
 }  // namespace
@@ -63,11 +85,11 @@ std::optional<Loan> Lease::lend(Bytes part) const noexcept {
   return loan;
 }
 
-Heap::Heap()
-    : file_(Descriptor::memory_file("antiphon-heap", header_bytes())),
-      header_(file_, 0, header_bytes(), Mapping::Access::write),
-
-      gaps_{{header_bytes(), max_extent}},
+Heap::Heap(const Cgroup& cgroup)
+    : cgroup_(cgroup),
+      file_(Descriptor::memory_file("antiphon-heap", heap_header_bytes())),
+      header_(file_, 0, heap_header_bytes(), Mapping::Access::write),
+      gaps_{{heap_header_bytes(), max_extent}},
       free_slots_(header().generations.size()) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0U);
 }
@@ -76,22 +98,27 @@ std::shared_ptr<void> Heap::allocate(std::size_t bytes) {
   if (bytes == 0) {
     return nullptr;
   }
-  check_physical_memory(bytes);
+  check_memory(cgroup_, bytes, bytes);
   bytes = round_up(bytes, page_bytes());
-  const std::size_t offset = reserve(bytes);
+  Range range = reserve(bytes);
+  const std::size_t offset = range.key();
   void* data = nullptr;
   try {
     check_file_size_limit(offset + bytes);
-    if (allocate_range(file_, 0, offset, bytes) != 0) {
-      throw_system_error(fmt::format("allocate {} bytes of shared memory", bytes));
-    }
+    commit_in_pieces(cgroup_, bytes, [&](std::size_t start, std::size_t size) {
+      if (!allocate_range(file_, 0, offset + start, size)) {
+        throw_system_error(fmt::format("allocate {} bytes of shared memory", bytes));
+      }
+    });
     Mapping mapping(file_, offset, bytes, Mapping::Access::write);
     data = mapping.data();
     const std::scoped_lock lock(mutex_);
-    blocks_.emplace(reinterpret_cast<std::uintptr_t>(data), Block{offset, std::move(mapping)});
+    Block& block = blocks_[reinterpret_cast<std::uintptr_t>(data)];
+    block.range.swap(range);
+    block.mapping = std::move(mapping);
     header().extent.store(std::max<std::uint64_t>(header().extent.load(), offset + bytes));
   } catch (...) {
-    give_back(offset, bytes);
+    release(std::move(range));
     throw;
   }
   std::shared_ptr<void> block(data,
@@ -100,37 +127,46 @@ std::shared_ptr<void> Heap::allocate(std::size_t bytes) {
   return block;
 }
 
-std::shared_ptr<void> allocate_privately(std::size_t bytes) {
+std::shared_ptr<void> allocate_privately(std::size_t bytes, const Cgroup& cgroup) {
   if (bytes == 0) {
     return nullptr;
   }
-  check_physical_memory(bytes);
+  check_memory(cgroup, bytes, bytes);
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) {
     throw_system_error(fmt::format("allocate {} bytes", bytes));
   }
-  return {data, [bytes](void* block) { munmap(block, bytes); }};
+  std::shared_ptr<void> block(data, [bytes](void* each) { munmap(each, bytes); });
+  // Touch every page, so that the cgroup counts this block when the next allocation is checked.
+  commit_in_pieces(cgroup, bytes, [data, page = page_bytes()](std::size_t start, std::size_t size) {
+    for (std::size_t at = start; at < start + size; at += page) {
+      static_cast<std::byte*>(data)[at] = {};
+    }
+  });
+  return block;
 }
 
-std::size_t Heap::reserve(std::size_t bytes) {
+Heap::Range Heap::reserve(std::size_t bytes) {
+  Gaps source{{0, bytes}};
+  Range range = source.extract(source.begin());
   const std::scoped_lock lock(mutex_);
-  auto gap =
+  Range gap =
       gaps_.extract(std::ranges::find_if(gaps_, [&](auto& each) { return each.second >= bytes; }));
-  const std::size_t offset = gap.key();
+  range.key() = gap.key();
   gap.key() += bytes;
   gap.mapped() -= bytes;
   if (gap.mapped() > 0) {
     gaps_.insert(std::move(gap));
   }
-  return offset;
+  return range;
 }
 
-void Heap::give_back(std::size_t offset, std::size_t bytes) {
-  // Frees the pages, and makes the next allocation of them zero.
-  allocate_range(file_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes);
+void Heap::release(Range range) noexcept {
+  // Frees the pages, so that they are zero when they are allocated again.
+  allocate_range(file_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, range.key(), range.mapped());
   const std::scoped_lock lock(mutex_);
-  auto gap = insist([&] { return gaps_.emplace(offset, bytes).first; });
-  if (gap != gaps_.begin() && std::prev(gap)->first + std::prev(gap)->second == offset) {
+  auto gap = gaps_.insert(std::move(range)).position;
+  if (gap != gaps_.begin() && std::prev(gap)->first + std::prev(gap)->second == gap->first) {
     --gap;
   }
   for (auto next = std::next(gap); next != gaps_.end() && gap->first + gap->second == next->first;
@@ -141,13 +177,13 @@ void Heap::give_back(std::size_t offset, std::size_t bytes) {
 
 void Heap::deallocate(void* data) noexcept {
   if (fork_guard_.is_forked_child()) {
-    return;  // The file is the parent's, whose pages a forked child must not wipe.
+    return;  // The file is shared with the parent, whose pages a forked child must not free.
   }
   stop_copying_for_children(data);
   std::unique_lock lock(mutex_);
   const auto node = blocks_.extract(reinterpret_cast<std::uintptr_t>(data));
   lock.unlock();
-  give_back(node.mapped().offset, node.mapped().mapping.size());
+  release(std::move(node.mapped().range));
 }
 
 std::optional<Lease> Heap::lease(Bytes bytes) {
@@ -163,21 +199,21 @@ std::optional<Lease> Heap::lease(Bytes bytes) {
   const std::uint32_t slot = free_slots_.back();
   free_slots_.pop_back();
   return Lease(*this, bytes,
-               {.offset = block.offset + (address_of(bytes) - address),
+               {.offset = block.range.key() + (address_of(bytes) - address),
                 .slot = slot,
                 .generation = header().generations[slot].load(std::memory_order_relaxed)});
 }
 
 void Heap::end_lease(std::uint32_t slot) noexcept {
   header().generations[slot].fetch_add(1);
-  // No write that follows may become visible before the new generation does.
+  // The owner's later writes to the buffer must not become visible before the new generation.
   std::atomic_thread_fence(std::memory_order_release);
   const std::scoped_lock lock(mutex_);
   free_slots_.push_back(slot);
 }
 
 PeerHeap::PeerHeap(const Descriptor& file)
-    : mapping_(file, 0, header_bytes(), Mapping::Access::read) {}
+    : mapping_(file, 0, heap_header_bytes(), Mapping::Access::read) {}
 
 Bytes PeerHeap::borrow(const Loan& loan) {
   const auto& header = mapping_.at<const HeapHeader>(0);

@@ -1,10 +1,9 @@
 #pragma once
 
 #include "runtime/kernels/bytes.hpp"
+#include "runtime/system/cgroup.hpp"
 #include "runtime/system/fork.hpp"
 #include "runtime/system/posix.hpp"
-
-#include <sys/types.h>
 
 #include <array>
 #include <atomic>
@@ -17,7 +16,7 @@
 
 namespace antiphon {
 
-/// Names bytes in a rank's heap that a peer may read, for as long as a lease lasts.
+/// A reference to bytes in a rank's heap. A peer may read those bytes while their `Lease` lasts.
 struct Loan {
   std::uint64_t offset = 0;
   std::uint32_t bytes = 0;
@@ -27,16 +26,16 @@ struct Loan {
 
 /// The start of a heap's file.
 struct HeapHeader {
-  /// How far the file reaches. It never shrinks.
+  /// The size of the file in use. It never shrinks.
   std::atomic<std::uint64_t> extent;
-  /// For each slot, how many leases have ended there.
+  /// For each lease slot, the number of leases that have ended in that slot.
   std::array<std::atomic<std::uint64_t>, 511> generations;
 };
 
 class Heap;
 
-/// Lets peers read a buffer. When it ends they can tell, so the owner need not wait for them: a
-/// reader checks afterwards that the lease outlasted its read, as with a sequence lock.
+/// Permission for peers to read a buffer. The owner can end the lease without waiting for its
+/// readers: as with a sequence lock, a reader checks after reading that the lease was still valid.
 class Lease {
  public:
   Lease(Lease&& other) noexcept
@@ -44,7 +43,7 @@ class Lease {
   Lease& operator=(Lease&&) = delete;
   ~Lease();
 
-  /// The loan of `part`, if the lease covers it.
+  /// A loan of `part`, or nothing if the lease does not cover `part`.
   [[nodiscard]] std::optional<Loan> lend(Bytes part) const noexcept;
 
  private:
@@ -60,49 +59,56 @@ class Lease {
 /// The memory behind `Runtime::allocate`: one memory file, which peers map read-only. Thread-safe.
 class Heap : public std::enable_shared_from_this<Heap> {
  public:
-  Heap();
+  /// `cgroup` limits the allocations, and must outlive the heap.
+  explicit Heap(const Cgroup& cgroup = Cgroup::of_this_process());
 
   [[nodiscard]] const Descriptor& file() const noexcept { return file_; }
 
-  /// Zeroed whole pages, which keep the heap alive. Throws `Error`.
+  /// Allocates whole zeroed pages. The result keeps the heap alive. Throws `Error`.
   [[nodiscard]] std::shared_ptr<void> allocate(std::size_t bytes);
-  /// Empty unless `bytes` lie within one allocation and a slot is free.
+  /// Returns nothing unless `bytes` lie within one allocation and a lease slot is free.
   [[nodiscard]] std::optional<Lease> lease(Bytes bytes);
 
  private:
   friend Lease;
 
+  using Gaps = std::map<std::size_t, std::size_t>;
+  /// An offset and a size in the file. It is a map node so that `release` need not allocate.
+  using Range = Gaps::node_type;
+
   struct Block {
-    std::size_t offset;
+    Range range;
     Mapping mapping;
   };
 
-  std::size_t reserve(std::size_t bytes);
-  void give_back(std::size_t offset, std::size_t bytes);
+  Range reserve(std::size_t bytes);
+  void release(Range range) noexcept;
   void deallocate(void* data) noexcept;
   void end_lease(std::uint32_t slot) noexcept;
   [[nodiscard]] HeapHeader& header() const noexcept { return header_.at<HeapHeader>(0); }
 
+  const Cgroup& cgroup_;
   Descriptor file_;
   Mapping header_;
   const ForkGuard fork_guard_;
   std::mutex mutex_;
-  std::map<std::uintptr_t, Block> blocks_;   ///< By address.
-  std::map<std::size_t, std::size_t> gaps_;  ///< Sizes by offset. The last has no end.
+  std::map<std::uintptr_t, Block> blocks_;  ///< By address.
+  Gaps gaps_;  ///< The sizes of the free ranges, by offset. The last range is unbounded.
   std::vector<std::uint32_t> free_slots_;
 };
 
-/// What `Heap::allocate` gives, but that no peer can read: for where there is no shared memory.
-[[nodiscard]] std::shared_ptr<void> allocate_privately(std::size_t bytes);
+/// Like `Heap::allocate`, but no peer can read the memory. For ranks without shared memory.
+[[nodiscard]] std::shared_ptr<void> allocate_privately(
+    std::size_t bytes, const Cgroup& cgroup = Cgroup::of_this_process());
 
-/// Another rank's heap, mapped as far as its loans have reached.
+/// A read-only mapping of another rank's heap, which grows to cover each loan.
 class PeerHeap {
  public:
   explicit PeerHeap(const Descriptor& file);
 
-  /// The bytes on loan, valid until the next call. Throws `Error`.
+  /// The bytes of `loan`. The span is valid until the next call. Throws `Error`.
   [[nodiscard]] Bytes borrow(const Loan& loan);
-  /// Whether the owner still stood by `loan` when everything read so far was read.
+  /// Whether the loan's lease was still valid during all reads so far.
   [[nodiscard]] bool still_valid(const Loan& loan) const noexcept;
 
  private:

@@ -15,28 +15,28 @@
 namespace antiphon {
 namespace {
 
-struct Greeting {
+struct Hello {
   std::array<char, token_bytes> proof{};
   std::int32_t rank = 0;
 };
 
 using Handles = std::array<int, 2>;
 
-/// A `msghdr` for one greeting and its descriptors.
-struct Parcel {
-  Parcel() noexcept {
+/// A `msghdr` for one `Hello` and its descriptors.
+struct HelloMessage {
+  HelloMessage() noexcept {
     header.msg_iov = &data;
     header.msg_iovlen = 1;
     header.msg_control = control.data();
     header.msg_controllen = control.size();
   }
-  Parcel(const Parcel&) = delete;
-  Parcel& operator=(const Parcel&) = delete;
-  ~Parcel() = default;
+  HelloMessage(const HelloMessage&) = delete;
+  HelloMessage& operator=(const HelloMessage&) = delete;
+  ~HelloMessage() = default;
 
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(Handles))> control{};
-  Greeting greeting;
-  iovec data{&greeting, sizeof greeting};
+  Hello hello;
+  iovec data{&hello, sizeof hello};
   msghdr header{};
 };
 
@@ -46,7 +46,7 @@ std::string random_name() {
   return fmt::format("antiphon-{:02x}", fmt::join(bytes, ""));
 }
 
-/// Opens a socket, and calls `bind` or `connect` on it.
+/// Opens a socket, and calls `attach` on it, which is `bind` or `connect`.
 Descriptor open_socket(std::string_view address, int (*attach)(int, const sockaddr*, socklen_t),
                        std::string_view action) {
   sockaddr_un name{.sun_family = AF_UNIX, .sun_path = {}};
@@ -74,7 +74,7 @@ LocalListener::LocalListener()
   }
 }
 
-std::optional<Introduction> LocalListener::accept(const Secret& secret) const {
+std::optional<PeerMemory> LocalListener::accept(const Secret& secret) const {
   while (true) {
     Descriptor connection(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!connection && errno == EAGAIN) {
@@ -83,48 +83,48 @@ std::optional<Introduction> LocalListener::accept(const Secret& secret) const {
     if (!connection) {
       throw_system_error("accept a connection from a rank on this host");
     }
-    Parcel parcel;
+    HelloMessage message;
     if (!same_user(connection)) {
       continue;
     }
-    const ssize_t received = recvmsg(connection.get(), &parcel.header, MSG_CMSG_CLOEXEC);
+    const ssize_t received = recvmsg(connection.get(), &message.header, MSG_CMSG_CLOEXEC);
     Handles handles{-1, -1};
-    if (const cmsghdr* rights = CMSG_FIRSTHDR(&parcel.header);
+    if (const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
         received > 0 && rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
       std::memcpy(handles.data(), CMSG_DATA(rights), rights->cmsg_len - CMSG_LEN(0));
     }
-    Introduction introduction{std::move(connection), parcel.greeting.rank, Descriptor(handles[0]),
-                              Descriptor(handles[1])};
-    if (received != sizeof(Greeting) ||
-        !secret.verifies(address_, {parcel.greeting.proof.data(), token_bytes})) {
+    PeerMemory memory{std::move(connection), message.hello.rank, Descriptor(handles[0]),
+                      Descriptor(handles[1])};
+    if (received != sizeof(Hello) ||
+        !secret.verifies(address_, {message.hello.proof.data(), token_bytes})) {
       continue;
     }
-    if (!introduction.heap) {
-      errno = EMFILE;  // The kernel drops the descriptors that do not fit, and says no more.
+    if (!memory.heap) {
+      errno = EMFILE;  // The kernel silently drops descriptors that exceed the limit.
       throw_system_error("receive shared memory from a rank on this host");
     }
-    return introduction;
+    return memory;
   }
 }
 
-Descriptor introduce(const std::string& address, const Secret& secret, int rank,
-                     const Descriptor& inbox, const Descriptor& heap) {
+Descriptor send_memory(const std::string& address, const Secret& secret, PeerId rank,
+                       const Descriptor& inbox, const Descriptor& heap) {
   constexpr std::string_view action = "connect to a rank on this host";
   Descriptor connection = open_socket(address, connect, action);
   if (!same_user(connection)) {
     errno = EACCES;
     throw_system_error(action);
   }
-  Parcel parcel;
-  secret.prove(address).copy(parcel.greeting.proof.data(), token_bytes);
-  parcel.greeting.rank = rank;
+  HelloMessage message;
+  secret.prove(address).copy(message.hello.proof.data(), token_bytes);
+  message.hello.rank = rank;
   const Handles handles{inbox.get(), heap.get()};
-  auto* rights = reinterpret_cast<cmsghdr*>(parcel.control.data());
+  auto* rights = reinterpret_cast<cmsghdr*>(message.control.data());
   rights->cmsg_len = CMSG_LEN(sizeof handles);
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
   std::memcpy(CMSG_DATA(rights), handles.data(), sizeof handles);
-  if (sendmsg(connection.get(), &parcel.header, MSG_NOSIGNAL) != sizeof(Greeting)) {
+  if (sendmsg(connection.get(), &message.header, MSG_NOSIGNAL) != sizeof(Hello)) {
     throw_system_error("pass shared memory to a rank on this host");
   }
   return connection;

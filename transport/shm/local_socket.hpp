@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/system/posix.hpp"
+#include "transport/peer_id.hpp"
 #include "transport/secret.hpp"
 
 #include <cstdint>
@@ -9,33 +10,33 @@
 
 namespace antiphon {
 
-/// What one rank hands another, in the one message that opens a connection.
-struct Introduction {
+/// The descriptors that a peer has passed to this rank, and the connection that carried them.
+struct PeerMemory {
   Descriptor socket;
-  int rank = 0;
+  PeerId rank = 0;
   Descriptor inbox;
   Descriptor heap;
 };
 
-/// A Unix socket in the abstract namespace, which leaves no file. It carries descriptors between
-/// processes of one user, who must prove the job's secret. Its random name is the challenge.
-/// Nothing here blocks.
+/// Receives descriptors from processes of the same user that prove the job's secret. It listens on
+/// a Unix socket in the abstract namespace, which leaves no file. The socket's random name serves
+/// as the challenge. No method blocks.
 class LocalListener {
  public:
   LocalListener();
 
   [[nodiscard]] const std::string& address() const noexcept { return address_; }
 
-  /// The next introduction that is waiting. Connections from strangers are dropped.
-  [[nodiscard]] std::optional<Introduction> accept(const Secret& secret) const;
+  /// The next waiting message, if any. Connections that fail the checks are dropped.
+  [[nodiscard]] std::optional<PeerMemory> accept(const Secret& secret) const;
 
  private:
   std::string address_;
   Descriptor socket_;
 };
 
-/// Connects to a `LocalListener`, and leaves an introduction for it. Returns the connection.
-Descriptor introduce(const std::string& address, const Secret& secret, int rank,
-                     const Descriptor& inbox, const Descriptor& heap);
+/// Connects to a `LocalListener`, and passes it this rank's inbox and heap. Returns the connection.
+Descriptor send_memory(const std::string& address, const Secret& secret, PeerId rank,
+                       const Descriptor& inbox, const Descriptor& heap);
 
 }  // namespace antiphon

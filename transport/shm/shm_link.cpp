@@ -35,16 +35,16 @@ const LinkFailure* ShmLink::failure() const { return hung_up_.load() ? &hang_up_
 void ShmLink::wake_peer() noexcept {
   std::atomic<bool>& asleep = peer_inbox_.asleep();
   if (asleep.load() && asleep.exchange(false)) {
-    // If this fails, the socket is full of such bytes already, or nobody is there to wake.
-    constexpr char bell = 0;
-    ::send(socket_.get(), &bell, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    // If this send fails, the socket is already full of wake-up bytes, or the peer has gone.
+    constexpr char wakeup = 0;
+    ::send(socket_.get(), &wakeup, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
   }
 }
 
-bool ShmLink::answer_doorbell() noexcept {
-  std::array<char, 64> bells{};
+bool ShmLink::drain_wakeups() noexcept {
+  std::array<char, 64> wakeups{};
   ssize_t received = 0;
-  while ((received = recv(socket_.get(), bells.data(), bells.size(), MSG_DONTWAIT)) > 0) {
+  while ((received = recv(socket_.get(), wakeups.data(), wakeups.size(), MSG_DONTWAIT)) > 0) {
   }
   const bool open = received < 0 && (errno == EAGAIN || errno == EINTR);
   hung_up_.store(!open);

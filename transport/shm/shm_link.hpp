@@ -10,8 +10,8 @@
 
 namespace antiphon {
 
-/// One rank's receiving end: whether it is asleep, and a ring for each rank on its host. Pages
-/// that no frame has crossed take no memory.
+/// The shared memory in which one rank receives: a flag that says whether the rank is asleep, and a
+/// ring for each rank on the host. Pages that no frame has touched take no memory.
 class Inbox {
  public:
   Inbox(const Descriptor& file, std::size_t rings)
@@ -32,21 +32,22 @@ class Inbox {
   Mapping mapping_;
 };
 
-/// A channel, and a socket. A byte on the socket wakes a peer that is asleep, and its
-/// closing tells that the peer's process has ended.
+/// A link over a `Channel` and a Unix socket. A byte on the socket wakes a sleeping peer, and the
+/// socket closes when the peer's process ends.
 class ShmLink final : public Link {
  public:
-  /// `own_index` is this rank's place among those of the host.
+  /// `own_index` is this rank's index among the ranks of the host.
   ShmLink(Ring& incoming, Inbox peer_inbox, std::size_t own_index, const Descriptor& peer_heap);
 
   void connect(Descriptor socket) noexcept { socket_ = std::move(socket); }
   [[nodiscard]] int socket() const noexcept { return socket_.get(); }
-  /// Empties the socket. Returns whether it is still open. Called without the loop.
-  bool answer_doorbell() noexcept;
+  /// Reads all wake-up bytes. Returns whether the socket is open. The caller need not hold the
+  /// loop.
+  bool drain_wakeups() noexcept;
 
   bool has_room(std::size_t body_bytes) override { return channel_.has_room(body_bytes); }
   void send(const Frame& frame) override;
-  void send_in_run(const Frame& frame) override { channel_.write_loosely(frame); }
+  void send_in_run(const Frame& frame) override { channel_.write_unfenced(frame); }
   void end_run() noexcept override;
   const Frame* peek() override { return channel_.peek(); }
   void pop() override;

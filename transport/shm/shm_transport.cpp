@@ -16,53 +16,55 @@
 namespace antiphon {
 namespace {
 
-/// A user may have only `ulimit -n` descriptors on their way through sockets, often 1,024, so the
-/// ranks of a large host introduce themselves in several rounds.
-constexpr std::size_t introductions_per_round = 128;
+/// A user may have only `ulimit -n` descriptors in transit through sockets, often 1,024. So the
+/// ranks of a large host pass their descriptors in several rounds.
+constexpr std::size_t transfers_per_round = 128;
 
 class ShmTransport final : public Transport {
  public:
-  /// `members` are the ranks of this host, in order.
-  ShmTransport(int rank, std::vector<int> members)
+  /// `members` are the ranks of this host, in ascending order.
+  ShmTransport(PeerId rank, std::vector<PeerId> members)
       : rank_(rank),
         members_(std::move(members)),
         file_(Descriptor::memory_file("antiphon-inbox", Inbox::bytes(members_.size()))),
         inbox_(file_, members_.size()) {}
 
-  /// The member `distance` places after this rank, if there is one so far away.
-  [[nodiscard]] std::optional<int> member_at(std::size_t distance) const {
+  /// The member that comes `distance` after this rank, wrapping around, if the host has so many.
+  [[nodiscard]] std::optional<PeerId> member_at(std::size_t distance) const {
     return distance < members_.size()
                ? std::optional(members_[(index_of(rank_) + distance) % members_.size()])
                : std::nullopt;
   }
 
-  void introduce_to(int peer, const std::string& address, const Secret& secret, const Heap& heap) {
-    keep(peer, rank_, introduce(address, secret, rank_, file_, heap.file()));
+  void send_memory_to(PeerId peer, const std::string& address, const Secret& secret,
+                      const Heap& heap) {
+    keep_socket(peer, rank_, send_memory(address, secret, rank_, file_, heap.file()));
   }
 
-  void meet(Introduction peer) {
+  void add_peer(PeerMemory peer) {
     links_.try_emplace(peer.rank, inbox_.ring(index_of(peer.rank)),
                        Inbox(peer.inbox, members_.size()), index_of(rank_), peer.heap);
-    keep(peer.rank, peer.rank, std::move(peer.socket));
+    keep_socket(peer.rank, peer.rank, std::move(peer.socket));
   }
 
-  /// For each member, '1' if its memory has arrived.
-  [[nodiscard]] std::string acquaintances() const {
+  /// One character for each member: '1' if that member's memory has been mapped, else '0'.
+  [[nodiscard]] std::string mapped_members() const {
     std::string marks;
-    for (const int peer : members_) {
+    for (const PeerId peer : members_) {
       marks += links_.contains(peer) && sockets_.contains(peer) ? '1' : '0';
     }
     return marks;
   }
 
-  /// Keeps the links that both ends have, given every rank's `acquaintances`.
-  void finish_introductions(const std::vector<std::string>& marks) {
-    const auto knows = [&](int rank, int other) {
+  /// Keeps only the links that both ends have. `marks` holds every rank's `mapped_members`.
+  void keep_mutual_links(const std::vector<std::string>& marks) {
+    const auto has_mapped = [&](PeerId rank, PeerId other) {
       const std::string& own = marks[static_cast<std::size_t>(rank)];
       return index_of(other) < own.size() && own[index_of(other)] == '1';
     };
-    std::erase_if(
-        links_, [&](auto& link) { return !knows(link.first, rank_) || !knows(rank_, link.first); });
+    std::erase_if(links_, [&](auto& link) {
+      return !has_mapped(link.first, rank_) || !has_mapped(rank_, link.first);
+    });
     for (auto& [peer, link] : links_) {
       link.connect(std::move(sockets_.at(peer)));
     }
@@ -72,14 +74,14 @@ class ShmTransport final : public Transport {
 
   [[nodiscard]] std::string_view name() const noexcept override { return "shm"; }
 
-  [[nodiscard]] bool serves(int rank) const noexcept override { return links_.contains(rank); }
+  [[nodiscard]] bool serves(PeerId peer) const noexcept override { return links_.contains(peer); }
   [[nodiscard]] bool shares_memory() const noexcept override { return true; }
-  Link& link_to(int rank) override { return links_.at(rank); }
+  Link& link_to(PeerId peer) override { return links_.at(peer); }
 
   void watch(Poller& poller) override {
     for (auto& entry : links_) {
       ShmLink& link = entry.second;
-      poller.watch(link.socket(), [&link] { return link.answer_doorbell(); });
+      poller.watch(link.socket(), [&link] { return link.drain_wakeups(); });
     }
   }
 
@@ -91,7 +93,7 @@ class ShmTransport final : public Transport {
   void wake_up() noexcept override { inbox_.asleep().store(false); }
 
  private:
-  [[nodiscard]] std::size_t index_of(int rank) const {
+  [[nodiscard]] std::size_t index_of(PeerId rank) const {
     const auto found = std::ranges::lower_bound(members_, rank);
     if (found == members_.end() || *found != rank) {
       throw Error(ErrorCode::system, "", fmt::format("rank {} is not on this host", rank), {rank});
@@ -99,24 +101,24 @@ class ShmTransport final : public Transport {
     return static_cast<std::size_t>(found - members_.begin());
   }
 
-  /// Of a pair's two connections, keeps the one that the lower rank opened.
-  void keep(int peer, int opener, Descriptor socket) {
+  /// Each pair of ranks has two connections. Keeps the connection that the lower rank opened.
+  void keep_socket(PeerId peer, PeerId opener, Descriptor socket) {
     if (opener == std::min(peer, rank_)) {
       withhold_from_children(socket.get());
       sockets_[peer] = std::move(socket);
     }
   }
 
-  int rank_;
-  std::vector<int> members_;
+  PeerId rank_;
+  std::vector<PeerId> members_;  ///< The owners of the inbox's rings.
   Descriptor file_;
   Inbox inbox_;
-  std::map<int, Descriptor> sockets_;
-  std::map<int, ShmLink> links_;
+  std::map<PeerId, Descriptor> sockets_;  ///< Only while the links are being set up.
+  std::map<PeerId, ShmLink> links_;
 };
 
-/// Runs steps that may fail without failing the launch, and keeps the first reason.
-class Probe {
+/// Runs steps whose failure need not fail the launch, and records the first failure's reason.
+class FirstFailure {
  public:
   template <class Step>
   void attempt(Step step) {
@@ -135,37 +137,38 @@ class Probe {
   std::string problem_;
 };
 
-/// Every rank calls it, with or without a `transport`. Each step is complete on all before the
-/// next begins, so none has to wait on a socket.
-void introduce_all(Rendezvous& rendezvous, ShmTransport* transport, const Heap* heap,
-                   std::size_t largest_host, const Secret& secret, Probe& probe) {
+/// Passes the inboxes and heaps between the ranks of each host. Every rank must call it, also with
+/// a null `transport`. Each step finishes on all ranks before the next begins, so no rank has to
+/// wait on a socket.
+void exchange_memory(Rendezvous& rendezvous, ShmTransport* transport, const Heap* heap,
+                     std::size_t largest_host, const Secret& secret, FirstFailure& failures) {
   std::optional<LocalListener> listener;
-  const auto addresses = rendezvous.together([&] {
+  const auto addresses = rendezvous.run_on_all([&] {
     if (transport != nullptr) {
-      probe.attempt([&] { listener.emplace(); });
+      failures.attempt([&] { listener.emplace(); });
     }
     return listener ? listener->address() : "";
   });
-  const auto introduce_at = [&](std::size_t distance) {
+  const auto send_at = [&](std::size_t distance) {
     const auto peer = transport->member_at(distance);
     if (const std::string address = peer ? addresses[static_cast<std::size_t>(*peer)] : "";
         !address.empty()) {
-      probe.attempt([&] { transport->introduce_to(*peer, address, secret, *heap); });
+      failures.attempt([&] { transport->send_memory_to(*peer, address, secret, *heap); });
     }
   };
-  const auto meet_all = [&] {
+  const auto receive_all = [&] {
     while (auto peer = listener ? listener->accept(secret) : std::nullopt) {
-      probe.attempt([&] { transport->meet(std::move(*peer)); });
+      failures.attempt([&] { transport->add_peer(std::move(*peer)); });
     }
   };
-  const std::size_t stride = std::max<std::size_t>(1, introductions_per_round / largest_host);
+  const std::size_t stride = std::max<std::size_t>(1, transfers_per_round / largest_host);
   for (std::size_t first = 1; first < largest_host; first += stride) {
-    rendezvous.together([&] {
+    rendezvous.run_on_all([&] {
       for (std::size_t distance = first; listener && distance < first + stride; ++distance) {
-        introduce_at(distance);
+        send_at(distance);
       }
     });
-    rendezvous.together([&] { probe.attempt(meet_all); });
+    rendezvous.run_on_all([&] { failures.attempt(receive_all); });
   }
 }
 
@@ -173,33 +176,33 @@ void introduce_all(Rendezvous& rendezvous, ShmTransport* transport, const Heap* 
 
 SharedMemory connect_shared_memory(Rendezvous& rendezvous, std::span<const int> hosts,
                                    const Secret& secret) {
-  std::map<int, std::vector<int>> members;
+  std::map<int, std::vector<PeerId>> members;
   std::size_t largest_host = 1;
   for (int rank = 0; const int host : hosts) {
     members[host].push_back(rank++);
     largest_host = std::max(largest_host, members[host].size());
   }
 
-  Probe probe;
+  FirstFailure failures;
   std::shared_ptr<Heap> heap;
   std::unique_ptr<ShmTransport> transport;
-  rendezvous.together([&] {
-    probe.attempt([&] {
+  rendezvous.run_on_all([&] {
+    failures.attempt([&] {
       const int rank = rendezvous.rank();
       heap = std::make_shared<Heap>();
       transport =
           std::make_unique<ShmTransport>(rank, members[hosts[static_cast<std::size_t>(rank)]]);
     });
   });
-  introduce_all(rendezvous, transport.get(), heap.get(), largest_host, secret, probe);
+  exchange_memory(rendezvous, transport.get(), heap.get(), largest_host, secret, failures);
 
-  const auto marks = rendezvous.all_gather(transport ? transport->acquaintances() : "");
+  const auto marks = rendezvous.all_gather(transport ? transport->mapped_members() : "");
   if (transport) {
-    transport->finish_introductions(marks);
+    transport->keep_mutual_links(marks);
   } else {
     heap.reset();
   }
-  return {std::move(transport), std::move(heap), rendezvous.all_gather(probe.problem())};
+  return {std::move(transport), std::move(heap), rendezvous.all_gather(failures.problem())};
 }
 
 }  // namespace antiphon

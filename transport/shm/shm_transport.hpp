@@ -13,18 +13,19 @@ class Heap;
 class Rendezvous;
 class Secret;
 
-/// What came of trying to share memory.
+/// The result of `connect_shared_memory`.
 struct SharedMemory {
-  /// Both null if this rank can share none.
+  /// Both are null if this rank cannot use shared memory.
   std::unique_ptr<Transport> transport;
   std::shared_ptr<Heap> heap;
-  /// For each rank, the first thing that went wrong there, if anything did.
+  /// For each rank, the reason for its first failure, or empty.
   std::vector<std::string> problems;
 };
 
-/// Tries to join the ranks whose entry in `hosts` equals this rank's, by rings in shared memory.
-/// The transport serves those with which that has worked in both directions. Every rank of the job
-/// calls it. It throws, on all, only for want of descriptors, which no other transport would mend.
+/// Tries to link this rank, through shared memory, to the ranks with the same entry in `hosts`. The
+/// transport serves the peers with which that has worked in both directions. Every rank of the job
+/// must call it. It throws, on all ranks, only if a rank runs out of descriptors, since any other
+/// transport would need descriptors too.
 SharedMemory connect_shared_memory(Rendezvous& rendezvous, std::span<const int> hosts,
                                    const Secret& secret);
 

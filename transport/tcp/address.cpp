@@ -25,13 +25,13 @@ struct InterfaceAddress {
   asio::ip::address address;
 };
 
-/// Whether it is in 169.254.0.0/16, which no router forwards.
+/// Whether the address is in 169.254.0.0/16, which no router forwards.
 bool is_link_local_v4(const InterfaceAddress& own) {
   return own.address.is_v4() && own.address.to_v4().to_uint() >> 16U == 0xA9FEU;
 }
 
-/// Those of the interfaces that are up: IPv4, then IPv6, then link-local IPv4. A link-local IPv6
-/// address is left out, since it means nothing to a peer.
+/// The addresses of the interfaces that are up: IPv4, then IPv6, then link-local IPv4. Link-local
+/// IPv6 addresses are left out, because they are meaningless on another host.
 std::vector<InterfaceAddress> local_addresses() {
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) {
@@ -74,7 +74,7 @@ std::vector<std::string> interfaces_of_default_routes() {
   std::ifstream routes_v6("/proc/thread-self/net/ipv6_route");
   const std::string any_destination = std::string(32, '0') + " 00 ";
   for (std::string line; std::getline(routes_v6, line);) {
-    // The interface is last. Routes that reject packets name the loopback interface.
+    // The interface is the last column. Routes that reject packets name the loopback interface.
     if (line.starts_with(any_destination) && !line.ends_with(" lo")) {
       interfaces.push_back(line.substr(line.rfind(' ') + 1));
     }
@@ -102,6 +102,19 @@ std::optional<std::string> parse_address(const std::string& text) {
   return address.is_v6() && address.to_v6().is_v4_mapped()
              ? asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).to_string()
              : address.to_string();
+}
+
+std::vector<std::string> resolve_name(const std::string& name) {
+  if (const auto literal = parse_address(name)) {
+    return {*literal};
+  }
+  asio::io_context io;
+  asio::error_code unknown;
+  std::vector<std::string> addresses;
+  for (const auto& entry : asio::ip::tcp::resolver(io).resolve(name, "", unknown)) {
+    addresses.push_back(entry.endpoint().address().to_string());
+  }
+  return addresses;
 }
 
 bool is_host_name(std::string_view text) noexcept {
@@ -136,8 +149,8 @@ std::string address_of_interface(const std::string& name) {
       return address.to_string();
     }
   }
-  refuse_setting("ANTIPHON_INTERFACE or `network_interface`", name,
-                 "one of " + describe_local_addresses());
+  throw_invalid_setting("ANTIPHON_INTERFACE or `network_interface`", name,
+                        "one of " + describe_local_addresses());
 }
 
 std::string default_address() {

@@ -14,7 +14,7 @@ namespace antiphon {
 
 namespace {
 
-/// Calls `transfer(message)` for a message of two spans.
+/// Calls `transfer(message)` with a `msghdr` that points to the two spans.
 template <class Span, class Transfer>
 ByteStream::Outcome move_bytes(const std::array<Span, 2>& spans, Transfer transfer) noexcept {
   std::array<iovec, 2> vectors{};
@@ -34,8 +34,8 @@ ByteStream::Outcome move_bytes(const std::array<Span, 2>& spans, Transfer transf
 
 }  // namespace
 
-ByteStream::Outcome PlainStream::read(std::array<MutableBytes, 2> places) noexcept {
-  return move_bytes(places,
+ByteStream::Outcome PlainStream::read(std::array<MutableBytes, 2> buffers) noexcept {
+  return move_bytes(buffers,
                     [this](msghdr& message) { return recvmsg(socket(), &message, MSG_DONTWAIT); });
 }
 
@@ -60,7 +60,7 @@ void tune_for_frames(const Descriptor& socket, bool is_loopback) noexcept {
   setsockopt(socket.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent_bytes,
              sizeof most_unsent_bytes);
   if (is_loopback) {
-    // Nothing can be congested there, and the pacing of a default such as BBR only costs time.
+    // Loopback has no congestion, so the pacing of a default algorithm such as BBR only costs time.
     constexpr std::string_view unpaced = "reno";
     setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
   }

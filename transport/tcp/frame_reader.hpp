@@ -10,65 +10,68 @@
 
 namespace antiphon {
 
-/// Sixteen packets of loopback, heads included. Each frame costs system calls and acknowledgements:
-/// at 128 KiB, a large all-reduce was slower than Open MPI's (`antiphon-bench --ops all_reduce`).
+/// A frame of this size, with its header, fills sixteen loopback packets. Each frame costs system
+/// calls and acknowledgements: at 128 KiB, a large all-reduce was slower than Open MPI's
+/// (`antiphon-bench --ops all_reduce`).
 inline constexpr std::size_t max_tcp_body_bytes = 1023 * kibibyte;
 
-/// What precedes each frame on a connection.
+/// The prefix of each frame on a connection.
 struct FrameSizes {
-  std::uint32_t head_bytes = 0;
+  std::uint32_t header_bytes = 0;
   std::uint32_t body_bytes = 0;
 };
 
-/// Takes frames from a socket, without ever blocking. Small ones come several at a time. A large
-/// body is left in the kernel until its reader has said where it should go.
+/// Parses frames from a stream without blocking. One read can fetch several small frames. A large
+/// body stays in the kernel until `read_body` gives its destination. The methods that `Link` also
+/// has mean the same here.
 class FrameReader {
  public:
-  /// The socket has data, or with `hung_up` will have none after what it has.
+  /// The socket has data. With `hung_up`, no more data will follow.
   void note_readable(bool hung_up) noexcept {
     readable_ = true;
     hung_up_ = hung_up_ || hung_up;
   }
 
-  /// A write has taken the socket's error, which a read would otherwise have reported.
+  /// Records a socket error that a write has consumed, for the next read to report.
   void note_error(int number) noexcept { error_ = error_ != 0 ? error_ : number; }
 
   [[nodiscard]] const Frame* peek(ByteStream& stream) {
-    const bool has_nothing = stage_ == Stage::between && !readable_ && begin_ == end_;
-    return has_nothing ? nullptr : read_on(stream);
+    const bool has_nothing = stage_ == Stage::idle && !readable_ && begin_ == end_;
+    return has_nothing ? nullptr : read_more(stream);
   }
   void pop();
-  void read_body(MutableBytes place);
+  void read_body(MutableBytes destination);
   void forget_place() noexcept;
 
   [[nodiscard]] std::uint64_t bytes_received() const noexcept { return bytes_received_; }
-  /// Set once no more frames can come.
+  /// Set when no more frames can arrive.
   [[nodiscard]] const std::optional<LinkFailure>& failure() const noexcept { return failure_; }
 
  private:
-  enum class Stage : std::uint8_t { between, head_only, landing, dropping, whole };
+  enum class Stage : std::uint8_t { idle, header_only, reading_body, dropping, whole };
 
-  const Frame* read_on(ByteStream& stream);
-  bool parse_head();
-  /// Reads into `place`, and what lies beyond it into the buffer. Returns the bytes of the former.
-  std::size_t receive(ByteStream& stream, MutableBytes place, std::size_t most_ahead);
+  const Frame* read_more(ByteStream& stream);
+  bool parse_header();
+  /// Reads into `destination`, and then up to `most_ahead` bytes into the read-ahead buffer.
+  /// Returns the number of bytes read into `destination`.
+  std::size_t receive(ByteStream& stream, MutableBytes destination, std::size_t most_ahead);
 
-  Stage stage_ = Stage::between;
+  Stage stage_ = Stage::idle;
   bool readable_ = false;
   bool hung_up_ = false;
   int error_ = 0;
   std::uint64_t bytes_received_ = 0;
   std::optional<LinkFailure> failure_;
 
-  Bounce ahead_;  ///< Bytes from `begin_` to `end_` have been read, and not yet parsed.
+  Bounce read_ahead_;  ///< The bytes from `begin_` to `end_` have been read but not yet parsed.
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
 
-  std::array<std::byte, max_header_bytes> head_{};
+  std::array<std::byte, max_header_bytes> header_{};
   Frame frame_;
   Bounce own_body_;
   MutableBytes body_;
-  std::size_t landed_ = 0;
+  std::size_t body_received_ = 0;
 };
 
 }  // namespace antiphon

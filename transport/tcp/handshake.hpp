@@ -5,22 +5,24 @@
 
 #include <cstdint>
 
-// How every TCP connection begins, in every version of the protocol:
+// The handshake that begins every TCP connection, in every version of the protocol:
 //
-//     listener: "antiphon", a challenge
-//     caller:   a challenge, and its proof of both
-//     listener: its proof of both, or zeros
+//     server: "antiphon", and a challenge
+//     client: a challenge, and the client's proof for both challenges
+//     server: the server's proof for both challenges, or zeros
 //
-// Each has a fixed size, so nothing that a stranger sends is ever parsed. A failure of the
-// connection throws `std::system_error`.
+// Every message has a fixed size, so nothing from an unauthenticated peer is ever parsed. Both
+// functions throw `std::system_error` if the connection fails.
 
 namespace antiphon::tcp {
 
-/// What one end makes of the other.
-enum class Greeting : std::uint8_t { trusted, other_secret, other_user, other_program };
+/// What the handshake has shown about the other end.
+enum class Handshake : std::uint8_t { trusted, other_secret, other_user, other_program };
 
-/// The listener's part. It trusts a caller that has the credentials, and meant to call `listener`.
-asio::awaitable<Greeting> challenge(Socket& socket, const Credentials& credentials, int listener);
-asio::awaitable<Greeting> respond(Socket& socket, const Credentials& credentials, int listener);
+/// Trusts a client that has the credentials and meant to connect to the peer `listener`.
+asio::awaitable<Handshake> server_handshake(Socket& socket, const Credentials& credentials,
+                                            int listener);
+asio::awaitable<Handshake> client_handshake(Socket& socket, const Credentials& credentials,
+                                            int listener);
 
 }  // namespace antiphon::tcp

@@ -11,14 +11,14 @@
 #include <optional>
 #include <sstream>
 
-// The netlink interface sock_diag would be faster, but sandboxes such as gVisor lack it.
+// This file reads /proc. Netlink's sock_diag would be faster, but sandboxes such as gVisor lack it.
 
 namespace antiphon::tcp {
 namespace {
 
 using NativeEndpoint = asio::ip::tcp::endpoint;
 
-/// The kernel has a table of sockets for each family.
+/// The kernel has one table of sockets for each address family.
 enum class Family : bool { v4, v6 };
 
 asio::ip::address_v6 as_v6(const asio::ip::address& address) {
@@ -26,7 +26,8 @@ asio::ip::address_v6 as_v6(const asio::ip::address& address) {
                          : asio::ip::make_address_v6(asio::ip::v4_mapped, address.to_v4());
 }
 
-/// As the table shows it: the address as 32-bit words in the host's byte order, then the port.
+/// An endpoint in the table's format: the address as 32-bit words in host byte order, then the
+/// port.
 std::string table_text(const NativeEndpoint& endpoint, Family family) {
   const auto words =
       std::bit_cast<std::array<std::uint32_t, 4>>(as_v6(endpoint.address()).to_bytes());
@@ -40,7 +41,7 @@ std::optional<uid_t> find_owner(const NativeEndpoint& local, const NativeEndpoin
                                 Family family) {
   std::ifstream table(family == Family::v4 ? "/proc/thread-self/net/tcp"
                                            : "/proc/thread-self/net/tcp6");
-  // A kernel without IPv6 has no table for it.
+  // A kernel without IPv6 has no IPv6 table.
   if (!table && (family == Family::v4 || errno != ENOENT)) {
     throw std::system_error(errno, asio::system_category());
   }
@@ -67,9 +68,10 @@ std::optional<uid_t> find_owner(const NativeEndpoint& local, const NativeEndpoin
 bool peer_is_same_user(const Socket& socket) {
   const NativeEndpoint own = socket.local_endpoint();
   const NativeEndpoint peer = socket.remote_endpoint();
-  // An IPv6 socket can have an IPv4 connection, but not the other way round.
+  // An IPv6 socket can carry an IPv4 connection, but an IPv4 socket cannot carry an IPv6
+  // connection.
   const Family first = as_v6(peer.address()).is_v4_mapped() ? Family::v4 : Family::v6;
-  // Twice, since a table that changes while it is read can leave out a line.
+  // Each table is read twice, because a table that changes during a read can skip a line.
   for (const Family family : {first, Family::v6, first, Family::v6}) {
     if (const auto owner = find_owner(peer, own, family)) {
       return *owner == geteuid();

@@ -2,29 +2,28 @@
 
 #include "runtime/system/fork.hpp"
 
+#include <asio/co_spawn.hpp>
 #include <asio/ip/v6_only.hpp>
 #include <asio/read.hpp>
-#include <asio/redirect_error.hpp>
 #include <asio/use_awaitable.hpp>
 #include <asio/write.hpp>
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
 
-namespace antiphon::tcp {
+#include <array>
+#include <cstring>
+#include <optional>
 
+namespace antiphon::tcp {
 namespace {
 
-/// A process that a rank starts must not keep its connections open.
+constexpr std::uint32_t max_message_bytes = 1U << 28U;
+
+/// A child process of a rank must not keep the rank's connections open.
 void keep_to_this_process(int socket) {
   fcntl(socket, F_SETFD, FD_CLOEXEC);
   withhold_from_children(socket);
-}
-
-void prepare(Socket& socket) {
-  keep_to_this_process(socket.native_handle());
-  const int yes = 1;  // If the connection has gone, the first read will tell.
-  setsockopt(socket.native_handle(), IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
 }
 
 asio::ip::tcp::endpoint native(const SocketAddress& endpoint) {
@@ -32,6 +31,12 @@ asio::ip::tcp::endpoint native(const SocketAddress& endpoint) {
 }
 
 }  // namespace
+
+void configure(Socket& socket) {
+  keep_to_this_process(socket.native_handle());
+  const int yes = 1;  // If the connection has already closed, the first read reports that.
+  setsockopt(socket.native_handle(), IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
+}
 
 Acceptor listen_at(const asio::any_io_executor& executor, const SocketAddress& endpoint) {
   Acceptor acceptor(executor);
@@ -47,42 +52,38 @@ Acceptor listen_at(const asio::any_io_executor& executor, const SocketAddress& e
     acceptor.open(native(own).protocol());
   }
   keep_to_this_process(acceptor.native_handle());
-  acceptor.set_option(Acceptor::reuse_address(true));  // The last job's connections may linger.
+  // The previous job's connections may still be in TIME_WAIT.
+  acceptor.set_option(Acceptor::reuse_address(true));
   acceptor.bind(native(own));
   acceptor.listen();
   return acceptor;
 }
 
-asio::awaitable<Socket> accept_next(Acceptor& acceptor) {
-  while (true) {
-    asio::error_code error;
-    Socket socket =
-        co_await acceptor.async_accept(asio::redirect_error(asio::use_awaitable, error));
-    if (!error) {
-      prepare(socket);
-      co_return socket;
-    }
-    if (!acceptor.is_open() || error == asio::error::invalid_argument || lacks_descriptors(error)) {
-      throw std::system_error(error);
-    }
-    co_await pause(acceptor.get_executor(), std::chrono::milliseconds(50));
-  }
-}
-
-bool lacks_descriptors(std::error_code error) noexcept {
+bool is_out_of_descriptors(std::error_code error) noexcept {
   return error == asio::error::no_descriptors ||
          error == std::error_code(ENFILE, asio::system_category());
 }
 
 asio::awaitable<void> connect_to(Socket& socket, SocketAddress endpoint) {
   socket.open(native(endpoint).protocol());
-  prepare(socket);
+  configure(socket);
   co_await socket.async_connect(native(endpoint), asio::use_awaitable);
-  // TCP lets a socket connect to itself, if it happens to be given the port that it is calling.
+  // TCP lets a socket connect to itself, if its ephemeral port happens to be the target port.
   if (socket.local_endpoint() == native(endpoint)) {
     socket.set_option(Socket::linger(true, 0));
     throw std::system_error(asio::error::connection_refused);
   }
+}
+
+bool is_reachable(const SocketAddress& endpoint) try {
+  // Long enough for the kernel to repeat a lost SYN twice. Two such waits fit in the shortest
+  // default launch timeout.
+  constexpr std::chrono::seconds limit{4};
+  asio::io_context io;
+  Socket socket(io);
+  return run_until(io, connect_to(socket, endpoint), TimePoint::clock::now() + limit);
+} catch (const std::system_error&) {
+  return false;
 }
 
 asio::awaitable<std::string> read_exactly(Socket& socket, std::size_t bytes) {
@@ -95,7 +96,37 @@ asio::awaitable<void> write_all(Socket& socket, std::string bytes) {
   co_await asio::async_write(socket, asio::buffer(bytes), asio::use_awaitable);
 }
 
-asio::awaitable<void> pause(asio::any_io_executor executor, std::chrono::nanoseconds duration) {
+asio::awaitable<std::string> read_message(Socket& socket) {
+  std::uint32_t bytes = 0;
+  const std::string prefix = co_await read_exactly(socket, sizeof bytes);
+  std::memcpy(&bytes, prefix.data(), sizeof bytes);
+  if (bytes > max_message_bytes) {
+    throw std::system_error(asio::error::message_size);
+  }
+  co_return co_await read_exactly(socket, bytes);
+}
+
+asio::awaitable<void> write_message(Socket& socket, std::string_view message) {
+  const auto bytes = static_cast<std::uint32_t>(message.size());
+  const std::array buffers{asio::buffer(&bytes, sizeof bytes),
+                           asio::buffer(message.data(), message.size())};
+  co_await asio::async_write(socket, buffers, asio::use_awaitable);
+}
+
+bool run_until(asio::io_context& io, asio::awaitable<void> task, TimePoint deadline) {
+  const auto outcome = std::make_shared<std::optional<std::exception_ptr>>();
+  asio::co_spawn(io, std::move(task),
+                 [outcome](std::exception_ptr thrown) { *outcome = std::move(thrown); });
+  io.restart();
+  while (!*outcome && io.run_one_until(deadline) > 0) {
+  }
+  if (*outcome && **outcome) {
+    std::rethrow_exception(**outcome);
+  }
+  return outcome->has_value();
+}
+
+asio::awaitable<void> sleep_for(asio::any_io_executor executor, std::chrono::nanoseconds duration) {
   asio::steady_timer timer(executor, duration);
   co_await timer.async_wait(asio::use_awaitable);
 }

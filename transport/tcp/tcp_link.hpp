@@ -12,22 +12,24 @@
 
 namespace antiphon {
 
-/// Frames over one connection, which may still be in the making.
+/// A link over one TCP connection, which may still be connecting.
 ///
-/// A frame is written from where it lies, in one call if the kernel has room. The kernel is allowed
-/// only a short queue, so a small frame waits for that and for one large frame at most.
+/// A frame is written straight from the caller's memory, with one system call if the kernel has
+/// room. The kernel's queue is kept short, so a small frame waits at most for that queue and one
+/// large frame.
 class TcpLink final : public Link {
  public:
-  /// If the stream hangs up, the link calls `on_hang_up` and waits for `fail` to say what it meant.
+  /// When the peer closes the stream, the link calls `on_hang_up`, and reports no failure until
+  /// `fail` gives the cause.
   void connect(std::unique_ptr<ByteStream> stream, std::function<void()> on_hang_up) noexcept {
     on_hang_up_ = std::move(on_hang_up);
     stream_ = std::move(stream);
     establish();
   }
-  void fail(LinkFailure failure) noexcept { verdict_ = std::move(failure); }
-  [[nodiscard]] bool is_connecting() const noexcept { return !stream_ && !verdict_; }
+  void fail(LinkFailure failure) noexcept { failure_ = std::move(failure); }
+  [[nodiscard]] bool is_connecting() const noexcept { return !stream_ && !failure_; }
 
-  /// What `epoll` has said of the socket, edge-triggered.
+  /// Takes the socket's edge-triggered `epoll` events.
   void on_events(unsigned events);
 
   bool has_room(std::size_t /*body_bytes*/) override { return established_ && flushed(); }
@@ -37,10 +39,7 @@ class TcpLink final : public Link {
   [[nodiscard]] bool flushed() const override {
     return unsent_[0].empty() && unsent_[1].empty() && (!stream_ || stream_->flushed());
   }
-  [[nodiscard]] std::uint64_t unsent_frames() const override {
-    forget_transmitted_frames();
-    return dropped_frames_ + queued_frame_ends_.size() + (flushed() ? 0 : 1);
-  }
+  [[nodiscard]] std::uint64_t unsent_frames() const override;
   [[nodiscard]] bool sends_at_once() const noexcept override { return false; }
 
   const Frame* peek() override {
@@ -51,7 +50,7 @@ class TcpLink final : public Link {
     return frame;
   }
   void pop() override { reader_.pop(); }
-  void read_body(MutableBytes place) override { reader_.read_body(place); }
+  void read_body(MutableBytes destination) override { reader_.read_body(destination); }
   void forget_place() noexcept override { reader_.forget_place(); }
   [[nodiscard]] std::uint64_t bytes_received() const noexcept override {
     return reader_.bytes_received();
@@ -62,24 +61,26 @@ class TcpLink final : public Link {
  private:
   void establish() noexcept {
     established_ = stream_->establish();
-    reader_.note_readable(/*hung_up=*/false);  // It may have read ahead, and no event will say so.
+    // The stream's handshake may have read ahead, and no event would announce those bytes.
+    reader_.note_readable(/*hung_up=*/false);
   }
   void write() noexcept;
+  [[nodiscard]] bool is_writing_tracked_frame() const noexcept;
   void forget_transmitted_frames() const noexcept;
 
   std::unique_ptr<ByteStream> stream_;
   bool established_ = false;
   std::function<void()> on_hang_up_;
-  std::optional<LinkFailure> verdict_;
+  std::optional<LinkFailure> failure_;
 
   FrameReader reader_;
   std::array<std::byte, sizeof(FrameSizes) + max_header_bytes> preamble_{};
-  std::array<Bytes, 2> unsent_;  ///< The rest of one frame: of its preamble, and of its body.
-  bool is_writing_large_frame_ = false;
-  /// Where the frames that the kernel may still hold end, in `ByteStream::bytes_written`. A kernel
-  /// drops them if the process ends and the peer then sends anything.
+  std::array<Bytes, 2> unsent_;  ///< The rest of the current frame's preamble, and of its body.
+  /// The ends of the frames that the kernel may still hold, as values of
+  /// `ByteStream::bytes_written`. The kernel drops those frames if this process ends and the peer
+  /// then sends anything.
   mutable std::deque<std::uint64_t> queued_frame_ends_;
-  std::uint64_t dropped_frames_ = 0;  ///< Since the connection broke.
+  std::uint64_t dropped_frames_ = 0;  ///< Frames sent after the connection broke.
   Bounce copy_;
 };
 

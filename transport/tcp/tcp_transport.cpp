@@ -15,66 +15,67 @@
 namespace antiphon {
 namespace {
 
-/// Asio makes the connections, but their traffic stays out of its reactor: there, each packet would
-/// wake the background thread, on the core of the thread that is polling for it. So the sockets are
-/// in an epoll set of their own, which reaches the poller only through a bell that is armed for
-/// sleep.
+/// Asio opens the connections, but their traffic stays out of Asio's reactor. There, each packet
+/// would wake the background thread, on the core of the thread that is polling for the packet. So
+/// the sockets are in their own epoll set. The poller watches a second set, which contains the
+/// first and is armed only while the rank sleeps.
 class TcpTransport final : public Transport {
  public:
-  TcpTransport(TcpListener listener, Directory directory, Log log)
-      : rank_(directory.rank),
+  TcpTransport(TcpListener listener, TcpConfig config, TcpPeers peers)
+      : self_(config.self),
         on_loopback_(is_loopback(listener.endpoint.address)),
-        encrypted_(directory.encrypted),
-        tls_(std::ranges::count(encrypted_, true) > 0
-                 ? std::optional(Tls(rank_, directory.credentials.secret))
-                 : std::nullopt),
-        switchboard_(std::make_shared<Switchboard>(std::move(listener), std::move(directory),
-                                                   std::move(log))),
-        sockets_(make_set()),
-        bell_(make_set()) {
-    if (!set_bell(EPOLL_CTL_ADD, 0)) {
+        peers_(std::move(peers)),
+        sockets_(make_epoll_set()),
+        wakeup_set_(make_epoll_set()) {
+    if (std::ranges::any_of(peers_, [](const auto& peer) { return peer.second.is_encrypted; })) {
+      tls_.emplace(self_, config.credentials.secret);
+    }
+    connections_ = std::make_shared<ConnectionManager>(std::move(listener), std::move(config));
+    if (!arm_wakeup(EPOLL_CTL_ADD, 0)) {
       throw_system_error("watch the TCP connections");
     }
   }
 
   [[nodiscard]] std::string_view name() const noexcept override { return "tcp"; }
-  [[nodiscard]] bool serves(int rank) const noexcept override { return switchboard_->knows(rank); }
+  [[nodiscard]] bool serves(PeerId peer) const noexcept override { return peers_.contains(peer); }
   [[nodiscard]] bool connects_on_demand() const noexcept override { return true; }
 
-  Link& link_to(int rank) override {
-    const auto [entry, is_new] = links_.try_emplace(rank);
+  Link& link_to(PeerId peer) override {
+    const auto [entry, is_new] = links_.try_emplace(peer);
     if (is_new) {
-      switchboard_->call(*poller_, rank);
+      connections_->connect(*poller_, peer, peers_.at(peer).endpoint);
     }
     return entry->second;
   }
 
-  std::optional<int> next_caller() override {
-    if (callers_.empty()) {
+  std::optional<PeerId> next_caller() override {
+    if (incoming_peers_.empty()) {
       return std::nullopt;
     }
-    const int caller = callers_.back();
-    callers_.pop_back();
-    return caller;
+    const PeerId peer = incoming_peers_.back();
+    incoming_peers_.pop_back();
+    return peer;
   }
 
   void watch(Poller& poller) override {
     poller_ = &poller;
-    switchboard_->listen(poller);
-    poller.watch(bell_.get(), [bell = bell_.get()] {
-      epoll_event rung{};
-      epoll_wait(bell, &rung, 1, 0);
+    connections_->listen(poller);
+    poller.watch(wakeup_set_.get(), [set = wakeup_set_.get()] {
+      epoll_event event{};
+      epoll_wait(set, &event, 1, 0);
       return true;
     });
   }
 
   void progress() override {
-    if (switchboard_->has_events()) {
-      for (Switchboard::Event& event : switchboard_->take_events()) {
+    if (connections_->has_events()) {
+      for (ConnectionManager::Event& event : connections_->take_events()) {
         switch (event.kind) {
-          case Switchboard::Event::Kind::incoming: consider_call(event); break;
-          case Switchboard::Event::Kind::outgoing: end_call(event); break;
-          case Switchboard::Event::Kind::autopsy: links_.at(event.peer).fail(*event.failure); break;
+          case ConnectionManager::Event::Kind::incoming: on_incoming(event); break;
+          case ConnectionManager::Event::Kind::outgoing: on_outgoing(event); break;
+          case ConnectionManager::Event::Kind::probe:
+            links_.at(event.peer).fail(*event.failure);
+            break;
         }
       }
     }
@@ -88,14 +89,14 @@ class TcpTransport final : public Transport {
   }
 
   Duration prepare_to_sleep() noexcept override {
-    const bool armed = set_bell(EPOLL_CTL_MOD, EPOLLIN | EPOLLONESHOT);
+    const bool armed = arm_wakeup(EPOLL_CTL_MOD, EPOLLIN | EPOLLONESHOT);
     return armed ? Duration::max() : std::chrono::milliseconds(1);
   }
-  void wake_up() noexcept override { set_bell(EPOLL_CTL_MOD, 0); }
-  void halt() noexcept override { switchboard_->close(); }
+  void wake_up() noexcept override { arm_wakeup(EPOLL_CTL_MOD, 0); }
+  void halt() noexcept override { connections_->close(); }
 
  private:
-  static Descriptor make_set() {
+  static Descriptor make_epoll_set() {
     Descriptor set(epoll_create1(EPOLL_CLOEXEC));
     if (!set) {
       throw_system_error("watch the TCP connections");
@@ -103,69 +104,68 @@ class TcpTransport final : public Transport {
     return set;
   }
 
-  bool set_bell(int operation, unsigned events) noexcept {
+  bool arm_wakeup(int operation, unsigned events) noexcept {
     epoll_event event{events, {}};
-    return epoll_ctl(bell_.get(), operation, sockets_.get(), &event) == 0;
+    return epoll_ctl(wakeup_set_.get(), operation, sockets_.get(), &event) == 0;
   }
 
-  /// When two ranks call each other, the call of the lower one goes through.
-  void consider_call(Switchboard::Event& call) {
-    if (!serves(call.peer)) {
+  /// When two ranks connect to each other, the connection that the lower rank opened is kept.
+  void on_incoming(ConnectionManager::Event& event) {
+    if (!serves(event.peer)) {
       return;
     }
-    const auto [entry, is_new] = links_.try_emplace(call.peer);
+    const auto [entry, is_new] = links_.try_emplace(event.peer);
     if (is_new) {
-      callers_.push_back(call.peer);
-    } else if (!entry->second.is_connecting() || rank_ < call.peer) {
+      incoming_peers_.push_back(event.peer);
+    } else if (!entry->second.is_connecting() || self_ < event.peer) {
       return;
     }
-    switchboard_->stop_calling(call.peer);
-    // If this fails, the link's first read says why.
-    ::send(call.socket.get(), &Switchboard::welcome, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-    adopt(entry->second, call);
+    connections_->stop_connecting(event.peer);
+    // If this send fails, the link's first read reports the cause.
+    ::send(event.socket.get(), &ConnectionManager::accepted_byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    attach(entry->second, event.peer, std::move(event.socket));
   }
 
-  void end_call(Switchboard::Event& call) {
-    if (TcpLink& link = links_.at(call.peer); link.is_connecting()) {
-      call.failure ? link.fail(std::move(*call.failure)) : adopt(link, call);
+  void on_outgoing(ConnectionManager::Event& event) {
+    if (TcpLink& link = links_.at(event.peer); link.is_connecting()) {
+      event.failure ? link.fail(std::move(*event.failure))
+                    : attach(link, event.peer, std::move(event.socket));
     }
   }
 
-  void adopt(TcpLink& link, Switchboard::Event& call) {
+  void attach(TcpLink& link, PeerId peer, Descriptor socket) {
     try {
       epoll_event event{EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = &link}};
-      if (epoll_ctl(sockets_.get(), EPOLL_CTL_ADD, call.socket.get(), &event) != 0) {
+      if (epoll_ctl(sockets_.get(), EPOLL_CTL_ADD, socket.get(), &event) != 0) {
         throw_system_error("watch the connection to it");
       }
-      tune_for_frames(call.socket, on_loopback_);
-      link.connect(encrypted_[static_cast<std::size_t>(call.peer)]
-                       ? tls_->secure(std::move(call.socket), call.peer)
-                       : std::make_unique<PlainStream>(std::move(call.socket)),
-                   [this, peer = call.peer] { switchboard_->examine(*poller_, peer); });
+      tune_for_frames(socket, on_loopback_);
+      link.connect(peers_.at(peer).is_encrypted ? tls_->secure(std::move(socket), peer)
+                                                : std::make_unique<PlainStream>(std::move(socket)),
+                   [this, peer] { connections_->probe(*poller_, peer, peers_.at(peer).endpoint); });
     } catch (const Error& error) {
-      call.socket = {};
       link.fail({error.reason(), ErrorCode::resource_exhausted});
     }
   }
 
-  int rank_;
-
+  PeerId self_;
   bool on_loopback_;
-  std::vector<bool> encrypted_;
+  TcpPeers peers_;
   std::optional<Tls> tls_;
 
-  std::shared_ptr<Switchboard> switchboard_;
+  std::shared_ptr<ConnectionManager> connections_;
   Poller* poller_ = nullptr;
   Descriptor sockets_;
-  Descriptor bell_;
-  std::map<int, TcpLink> links_;
-  std::vector<int> callers_;
+  Descriptor wakeup_set_;
+  std::map<PeerId, TcpLink> links_;
+  std::vector<PeerId> incoming_peers_;
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_tcp_transport(TcpListener listener, Directory directory, Log log) {
-  return std::make_unique<TcpTransport>(std::move(listener), std::move(directory), std::move(log));
+std::unique_ptr<Transport> make_tcp_transport(TcpListener listener, TcpConfig config,
+                                              TcpPeers peers) {
+  return std::make_unique<TcpTransport>(std::move(listener), std::move(config), std::move(peers));
 }
 
 }  // namespace antiphon

@@ -1,15 +1,24 @@
 #pragma once
 
+#include "transport/tcp/connection_manager.hpp"
 #include "transport/tcp/frame_reader.hpp"
-#include "transport/tcp/switchboard.hpp"
 #include "transport/transport.hpp"
 
+#include <map>
 #include <memory>
 
 namespace antiphon {
 
-/// Links over TCP, each made when either end first needs it. It serves every rank that has an
-/// address in the directory, and carries bodies of up to `max_tcp_body_bytes`.
-std::unique_ptr<Transport> make_tcp_transport(TcpListener listener, Directory directory, Log log);
+struct TcpPeer {
+  SocketAddress endpoint;
+  bool is_encrypted = false;  ///< Both ends of a link must agree.
+};
+
+using TcpPeers = std::map<PeerId, TcpPeer>;
+
+/// Links to `peers` over TCP. Each link connects when either end first needs it, and carries bodies
+/// of up to `max_tcp_body_bytes`.
+std::unique_ptr<Transport> make_tcp_transport(TcpListener listener, TcpConfig config,
+                                              TcpPeers peers);
 
 }  // namespace antiphon

@@ -12,7 +12,7 @@ namespace antiphon {
 namespace {
 
 constexpr std::string_view key_identity = "antiphon";
-/// What is encrypted at a time, and read ahead: a few records for each system call.
+/// How much is encrypted at a time, and read ahead: several TLS records for each system call.
 constexpr std::size_t batch_bytes = 128 * kibibyte;
 constexpr std::size_t ciphertext_bytes = batch_bytes + kibibyte;
 
@@ -25,8 +25,8 @@ void check_openssl(bool succeeded) {
   }
 }
 
-/// OpenSSL reads the socket itself. It writes to memory, which is sent from here: so a frame's head
-/// and body leave in one call, and a closed connection raises no SIGPIPE.
+/// OpenSSL reads the socket directly, but writes into memory, which this class then sends. So a
+/// frame's header and body leave in one system call, and a closed connection raises no SIGPIPE.
 class TlsStream final : public ByteStream {
  public:
   TlsStream(Descriptor socket, SSL_CTX* context, const std::string& key, bool is_client,
@@ -56,7 +56,7 @@ class TlsStream final : public ByteStream {
     }
   }
 
-  /// OpenSSL's callbacks for a key that has been shared beforehand.
+  /// OpenSSL's callbacks for a pre-shared key.
   static int find_key(SSL* ssl, const unsigned char* /*identity*/, std::size_t /*size*/,
                       SSL_SESSION** key) {
     *key = SSL_SESSION_dup(static_cast<SSL_SESSION*>(SSL_get_app_data(ssl)));
@@ -73,22 +73,23 @@ class TlsStream final : public ByteStream {
     if (!established_ && !ended_) {
       ERR_clear_error();
       const int result = SSL_do_handshake(ssl_.get());
-      // A server that shows a certificate, instead of using the key, is no rank.
+      // A server that presents a certificate instead of using the key is not a rank.
       established_ = result == 1 && SSL_session_reused(ssl_.get()) == 1;
       if (!established_) {
-        note_stop(result);
+        record_error(result);
       }
       send_ciphertext();
     }
     return established_;
   }
 
-  Outcome read(std::array<MutableBytes, 2> places) noexcept override {
+  Outcome read(std::array<MutableBytes, 2> buffers) noexcept override {
     std::size_t total = 0;
     ERR_clear_error();
-    for (MutableBytes place : places) {
-      for (std::size_t bytes = 0; !place.empty(); place = place.subspan(bytes), total += bytes) {
-        if (!established_ || ended_ || !decrypt(place, bytes)) {
+    for (MutableBytes destination : buffers) {
+      for (std::size_t bytes = 0; !destination.empty();
+           destination = destination.subspan(bytes), total += bytes) {
+        if (!established_ || ended_ || !decrypt(destination, bytes)) {
           return {total, !ended_, total == 0 ? error_ : 0};
         }
       }
@@ -132,7 +133,7 @@ class TlsStream final : public ByteStream {
 
  private:
   bool encrypt(Bytes batch) noexcept {
-    // OpenSSL never changes a key by itself. The peer follows without having to answer.
+    // OpenSSL never updates a key by itself. The peer follows an update without having to answer.
     if (bytes_under_key_ >= bytes_per_key_) {
       bytes_under_key_ = 0;
       if (SSL_key_update(ssl_.get(), SSL_KEY_UPDATE_NOT_REQUESTED) != 1) {
@@ -144,15 +145,15 @@ class TlsStream final : public ByteStream {
     return SSL_write_ex(ssl_.get(), batch.data(), batch.size(), &bytes) == 1;
   }
 
-  bool decrypt(MutableBytes place, std::size_t& bytes) noexcept {
-    const int result = SSL_read_ex(ssl_.get(), place.data(), place.size(), &bytes);
+  bool decrypt(MutableBytes destination, std::size_t& bytes) noexcept {
+    const int result = SSL_read_ex(ssl_.get(), destination.data(), destination.size(), &bytes);
     if (result != 1) {
-      note_stop(result);
+      record_error(result);
     }
     return result == 1;
   }
 
-  void note_stop(int result) noexcept {
+  void record_error(int result) noexcept {
     const int system_error = errno;
     const int reason = SSL_get_error(ssl_.get(), result);
     ended_ = reason != SSL_ERROR_WANT_READ;
@@ -194,8 +195,8 @@ class TlsStream final : public ByteStream {
 
 }  // namespace
 
-Tls::Tls(int rank, Secret secret, std::size_t bytes_per_key)
-    : rank_(rank),
+Tls::Tls(PeerId self, Secret secret, std::size_t bytes_per_key)
+    : self_(self),
       secret_(std::move(secret)),
       bytes_per_key_(bytes_per_key),
       context_(SSL_CTX_new(TLS_method()), SSL_CTX_free) {
@@ -206,16 +207,16 @@ Tls::Tls(int rank, Secret secret, std::size_t bytes_per_key)
   SSL_CTX_set_psk_use_session_callback(context, TlsStream::offer_key);
   SSL_CTX_set_psk_find_session_callback(context, TlsStream::find_key);
 
-  // A link's own last frame is what shows that nothing was cut off.
+  // Truncation is detected by the absence of the link's own final frame.
   SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
   SSL_CTX_set_read_ahead(context, 1);
   SSL_CTX_set_default_read_buffer_len(context, batch_bytes);
 }
 
-std::unique_ptr<ByteStream> Tls::secure(Descriptor socket, int peer) const {
+std::unique_ptr<ByteStream> Tls::secure(Descriptor socket, PeerId peer) const {
   const std::string key = secret_.prove(
-      fmt::format("tls between {} and {}", std::min(rank_, peer), std::max(rank_, peer)));
-  return std::make_unique<TlsStream>(std::move(socket), context_.get(), key, rank_ < peer,
+      fmt::format("tls between {} and {}", std::min(self_, peer), std::max(self_, peer)));
+  return std::make_unique<TlsStream>(std::move(socket), context_.get(), key, self_ < peer,
                                      bytes_per_key_);
 }
 

@@ -1,8 +1,7 @@
 #include "actors/api/launch/join.hpp"
 
-#include "actors/api/launch/census.hpp"
 #include "actors/api/launch/join_tcp.hpp"
-#include "actors/api/launch/reasons.hpp"
+#include "actors/api/launch/peer_table.hpp"
 #include "actors/api/runtime_state.hpp"
 #include "transport/self_transport.hpp"
 #include "transport/shm/shm_transport.hpp"
@@ -10,94 +9,143 @@
 
 #include <fmt/core.h>
 
+#include <map>
+
 namespace antiphon {
 namespace {
 
-/// Links to the ranks that shared memory does not reach.
-NetworkLinks connect_network(Rendezvous& rendezvous, const Census& census, const Reasons& reasons,
-                             const Log& log) {
-  std::vector<int> peers;
-  for (int peer = 0; peer < rendezvous.size(); ++peer) {
-    if (peer != reasons.rank && !reasons.shares_memory[static_cast<std::size_t>(peer)]) {
-      peers.push_back(peer);
+/// For each peer, the text that `Runtime::transport_reason` returns.
+using TransportReasons = std::map<PeerId, std::string>;
+
+constexpr const char* forced_by_setting = "ANTIPHON_TRANSPORT or `transport` says so";
+
+std::string why_no_shared_memory(const PeerTable& table, const SharedMemory& shared, PeerId self,
+                                 PeerId peer) {
+  if (const std::string difference = table[self].host.describe_difference(table[peer].host);
+      !difference.empty()) {
+    return "the peer " + difference;
+  }
+  for (const PeerId rank : {self, peer}) {
+    if (const auto& problem = shared.problems[static_cast<std::size_t>(rank)]; !problem.empty()) {
+      return fmt::format("rank {} {}", rank, problem);
     }
   }
-  if (reasons.choice == TransportKind::shm) {
-    rendezvous.together([&] {
-      if (!peers.empty()) {
+  return "the peer's shared memory did not arrive";
+}
+
+/// Why the network links use TCP. Empty if they can use MPI.
+std::string why_no_mpi(const PeerTable& table) {
+  return table.settings.tls == TlsMode::required ? "TLS was asked for" : table.mpi_problem;
+}
+
+const char* describe_tcp_encryption(const PeerTable& table, bool is_encrypted, bool is_local) {
+  return is_encrypted                         ? "encrypted"
+         : table.settings.tls == TlsMode::off ? "not encrypted, since ANTIPHON_TLS or `tls` is 0"
+         : table.has_secret || is_local       ? "not encrypted, since it stays on this host"
+                                              : "not encrypted, since the job has no secret";
+}
+
+/// Adds the MPI or TCP transport for `peers`, and their reasons. Every rank must call it.
+void connect_network(Rendezvous& rendezvous, const PeerTable& table, const SharedMemory& shared,
+                     const std::vector<PeerId>& peers, RankConfig& config,
+                     TransportReasons& reasons) {
+  const PeerId self = rendezvous.rank();
+  const std::string mpi_problem = why_no_mpi(table);
+  const bool uses_tcp = table.settings.transport == TransportKind::tcp || !mpi_problem.empty();
+  TcpLinks links;
+  if (uses_tcp) {
+    links = connect_tcp(rendezvous, table, peers, config.log);
+    config.settings.network_chunk_bytes = max_tcp_body_bytes;
+  }
+  if (!peers.empty()) {
+    config.transports.push_back(uses_tcp ? std::move(links.transport)
+                                         : rendezvous.connect_mpi(peers));
+  }
+  for (const PeerId peer : peers) {
+    const std::string choice =
+        table.settings.transport != TransportKind::automatic
+            ? forced_by_setting
+            : why_no_shared_memory(table, shared, self, peer) + ", and " +
+                  (uses_tcp ? mpi_problem : "the job was started through MPI");
+    reasons[peer] = choice + "; the link is " +
+                    (uses_tcp ? describe_tcp_encryption(table, links.peers.at(peer).is_encrypted,
+                                                        table.shares_loopback(self, peer))
+                              : "not encrypted, unless MPI does so");
+  }
+}
+
+/// Adds to `config` a link to every rank. Every rank must call it.
+void connect_transports(Rendezvous& rendezvous, const PeerTable& table, RankConfig& config) {
+  const PeerId self = rendezvous.rank();
+  const TransportKind choice = table.settings.transport;
+  SharedMemory shared;
+  if (choice == TransportKind::automatic || choice == TransportKind::shm) {
+    shared = connect_shared_memory(rendezvous, table.host_numbers, table.secret);
+  }
+  TransportReasons reasons{{self, "the peer is this rank"}};
+  std::vector<PeerId> remote;
+  for (PeerId peer = 0; peer < rendezvous.size(); ++peer) {
+    if (shared.transport && shared.transport->serves(peer)) {
+      reasons[peer] = choice == TransportKind::shm
+                          ? forced_by_setting
+                          : "the peer is on this host, and its memory could be mapped";
+    } else if (peer != self) {
+      remote.push_back(peer);
+    }
+  }
+  config.heap = shared.heap;
+  config.transports.push_back(std::make_unique<SelfTransport>(self));
+  if (shared.transport) {
+    config.transports.push_back(std::move(shared.transport));
+  }
+
+  if (choice != TransportKind::shm) {
+    connect_network(rendezvous, table, shared, remote, config, reasons);
+  } else {
+    rendezvous.run_on_all([&] {
+      if (!remote.empty()) {
         throw Error(
             ErrorCode::invalid_argument, "launch",
             fmt::format("the transport is shm (ANTIPHON_TRANSPORT or `transport`), but rank {} "
                         "cannot share memory with rank {}: {}",
-                        reasons.rank, peers.front(), reasons.why_no_shared_memory(peers.front())),
-            peers);
+                        self, remote[0], why_no_shared_memory(table, shared, self, remote[0])),
+            remote);
       }
     });
-    return {};
   }
-  if (reasons.network_is_tcp()) {
-    return connect_tcp(rendezvous, census, peers, log);
-  }
-  return {peers.empty() ? nullptr : rendezvous.connect_mpi(peers), {}};
+  config.transport_reason = [all = std::move(reasons)](PeerId peer) { return all.at(peer); };
 }
 
 }  // namespace
 
 std::shared_ptr<detail::RuntimeState> join(Rendezvous& rendezvous, const RuntimeOptions& options) {
   const int rank = rendezvous.rank();
-  const Census census = Census::take(rendezvous, options);
+  const PeerTable table = PeerTable::gather(rendezvous, options);
   RankConfig config;
-  config.world = std::make_shared<Members>(rank, std::make_shared<std::vector<int>>(census.hosts));
-  config.settings = census.settings;
-  config.is_oversubscribed = census.is_oversubscribed;
-  config.after_loss = rendezvous.after_loss();
-  config.log = Log(rank, census.settings.log_level, options.log, config.completion_pool);
-  for (const std::string& sentence : describe_unknown_variables()) {
-    config.log.warning(sentence);
-  }
-  config.transports.push_back(std::make_unique<SelfTransport>(rank));
-
-  Reasons reasons{rank,
-                  census.settings.transport,
-                  census.settings.tls,
-                  census.has_secret,
-                  census.ranks,
-                  {},
-                  std::vector<bool>(census.ranks.size()),
-                  {}};
-  if (reasons.choice == TransportKind::automatic || reasons.choice == TransportKind::shm) {
-    SharedMemory shared = connect_shared_memory(rendezvous, census.hosts, census.secret);
-    reasons.shm_problems = std::move(shared.problems);
-    config.heap = std::move(shared.heap);
-    if (shared.transport) {
-      for (int peer = 0; peer < rendezvous.size(); ++peer) {
-        reasons.shares_memory[static_cast<std::size_t>(peer)] = shared.transport->serves(peer);
-      }
-      config.transports.push_back(std::move(shared.transport));
-    }
-  }
-  NetworkLinks network = connect_network(rendezvous, census, reasons, config.log);
-  if (network.transport) {
-    config.transports.push_back(std::move(network.transport));
-  }
-  reasons.encrypted = std::move(network.encrypted);
-  if (reasons.network_is_tcp()) {
-    config.settings.network_chunk_bytes = max_tcp_body_bytes;
-  }
-  config.transport_reason = std::move(reasons);
-
-  std::shared_ptr<detail::RuntimeState> engine;
+  config.world =
+      std::make_shared<Members>(rank, std::make_shared<std::vector<int>>(table.host_numbers));
+  config.settings = table.settings;
+  config.is_oversubscribed = table.is_oversubscribed;
+  config.is_throttled = table.is_throttled;
+  config.after_loss = rendezvous.peer_loss_handler();
+  config.log = Log(rank, table.settings.log_level, options.log, config.completion_pool);
   const Log log = config.log;
-  rendezvous.together([&] {
-    if (const std::string& directory = census.settings.trace_directory; !directory.empty()) {
-      config.trace.emplace(directory, rank, census.admission.job_name, log, config.completion_pool);
+  for (const std::string& warning : describe_unknown_variables()) {
+    log.warning(warning);
+  }
+  connect_transports(rendezvous, table, config);
+
+  std::shared_ptr<detail::RuntimeState> state;
+  rendezvous.run_on_all([&] {
+    if (const std::string& directory = table.settings.trace_directory; !directory.empty()) {
+      config.trace.emplace(directory, rank, table.bootstrap.job_name, log, config.completion_pool);
     }
-    engine = std::make_shared<detail::RuntimeState>(std::move(config));
-    engine->loop().start();
+    state = std::make_shared<detail::RuntimeState>(std::move(config));
+    state->loop().start();
   });
   log.info(fmt::format("joined a job of {} ranks, with {}", rendezvous.size(),
-                       census.settings.common()));
-  return engine;
+                       table.settings.describe_shared()));
+  return state;
 }
 
 }  // namespace antiphon

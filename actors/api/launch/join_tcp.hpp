@@ -1,21 +1,18 @@
 #pragma once
 
-#include "actors/api/launch/census.hpp"
-#include "runtime/system/log.hpp"
-#include "transport/transport.hpp"
-
-#include <memory>
-#include <vector>
+#include "actors/api/launch/peer_table.hpp"
+#include "transport/tcp/tcp_transport.hpp"
 
 namespace antiphon {
 
-struct NetworkLinks {
-  std::unique_ptr<Transport> transport;  ///< Null if this rank has no peers that need it.
-  std::vector<bool> encrypted;           ///< By peer. Empty unless the links are TCP.
+struct TcpLinks {
+  std::unique_ptr<Transport> transport;  ///< Null if this rank has no TCP peers.
+  TcpPeers peers;
 };
 
-/// Every rank calls it.
-NetworkLinks connect_tcp(Rendezvous& rendezvous, const Census& census,
-                         const std::vector<int>& peers, const Log& log);
+/// Opens this rank's listener, exchanges addresses with `peers`, and decides which links to
+/// encrypt. Every rank must call it, also with no peers.
+TcpLinks connect_tcp(Rendezvous& rendezvous, const PeerTable& table,
+                     const std::vector<PeerId>& peers, const Log& log);
 
 }  // namespace antiphon

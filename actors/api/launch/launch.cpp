@@ -17,12 +17,13 @@
 namespace antiphon {
 namespace {
 
-std::unique_ptr<Rendezvous> find_others(const Placement& placement, const RuntimeOptions& options) {
-  const Admission admission = Admission::resolve(options);
-  const Applicant self{protocol_version, placement.rank, placement.size,
-                       admission.job_name.empty() ? placement.job_name : admission.job_name};
+std::unique_ptr<Rendezvous> open_rendezvous(const Placement& placement,
+                                            const RuntimeOptions& options) {
+  const BootstrapSettings settings = BootstrapSettings::resolve(options);
+  const RankClaim claim{protocol_version, placement.rank, placement.size,
+                        settings.job_name.empty() ? placement.job_name : settings.job_name};
   if (options.store) {
-    return std::make_unique<StoreRendezvous>(*options.store, self, admission.timeout);
+    return open_store_rendezvous(poll_user_store(*options.store), claim, settings.timeout);
   }
   if (!placement.address || !placement.port) {
     refuse_argument(
@@ -30,16 +31,16 @@ std::unique_ptr<Rendezvous> find_others(const Placement& placement, const Runtim
         placement.size,
         placement.address ? "MASTER_PORT (or `master_port`)" : "MASTER_ADDR (or `master_address`)");
   }
-  return meet_over_tcp({self,
-                        {*placement.address, *placement.port},
-                        placement.one_host,
-                        admission,
-                        placement.other_hosts});
+  return open_tcp_rendezvous({claim,
+                              {*placement.address, *placement.port},
+                              placement.one_host,
+                              settings,
+                              placement.other_hosts});
 }
 
 Runtime launch_as(const Placement& placement, const RuntimeOptions& options) {
-  const bool has_own_venue = options.store || options.master_address || options.master_port;
-  if (has_own_venue && placement.launcher == Placement::Launcher::none) {
+  const bool has_rendezvous_option = options.store || options.master_address || options.master_port;
+  if (has_rendezvous_option && placement.launcher == Placement::Launcher::none) {
     refuse_argument(
         "`{}` is set, but neither `rank` and `world_size` nor a launcher's variables are",
         options.store            ? "store"
@@ -47,26 +48,27 @@ Runtime launch_as(const Placement& placement, const RuntimeOptions& options) {
                                  : "master_port");
   }
 #if ANTIPHON_WITH_MPI
-  const bool is_placed_otherwise = placement.launcher == Placement::Launcher::options ||
-                                   placement.launcher == Placement::Launcher::variables;
-  if (!has_own_venue && !is_placed_otherwise &&
+  const bool has_explicit_rank = placement.launcher == Placement::Launcher::options ||
+                                 placement.launcher == Placement::Launcher::variables;
+  if (!has_rendezvous_option && !has_explicit_rank &&
       (placement.launcher == Placement::Launcher::open_mpi || mpi::is_running())) {
     mpi::ensure_running();
-    // An MPI that does not know the launcher starts alone. The launcher's variables may then do.
-    const bool can_meet_without_mpi = placement.launcher != Placement::Launcher::open_mpi &&
-                                      placement.size > 1 && placement.address && placement.port;
-    if (!mpi::is_alone() || !can_meet_without_mpi) {
+    // An MPI that does not recognise the launcher starts each process as a job of one. The
+    // launcher's variables may then be enough for a TCP rendezvous.
+    const bool has_tcp_rendezvous = placement.launcher != Placement::Launcher::open_mpi &&
+                                    placement.size > 1 && placement.address && placement.port;
+    if (!mpi::is_alone() || !has_tcp_rendezvous) {
       return launch(MPI_COMM_WORLD, options);
     }
   }
 #endif
   if (placement.size == 1) {
     check_is_alone(placement, /*has_mpi=*/false);
-    ThreadRendezvous::Table table(1);
-    ThreadRendezvous alone(table, 0);
+    ThreadRendezvous::Shared shared(1);
+    ThreadRendezvous alone(shared, 0);
     return Runtime(join(alone, options));
   }
-  return Runtime(join(*find_others(placement, options), options));
+  return Runtime(join(*open_rendezvous(placement, options), options));
 }
 
 }  // namespace
@@ -76,10 +78,10 @@ Runtime Runtime::launch(const RuntimeOptions& options) {
     return launch_as(find_placement(options), options);
   } catch (...) {
     const Error error = Error::from(std::current_exception());
-    // A mistyped variable may be the cause, and a launch that fails has no log.
+    // A mistyped variable may be the cause, and a failed launch has no log to warn in.
     std::string reason = error.reason();
-    for (const std::string& sentence : describe_unknown_variables()) {
-      reason += "; " + sentence;
+    for (const std::string& warning : describe_unknown_variables()) {
+      reason += "; " + warning;
     }
     throw Error(error.code(), "launch", reason, error.ranks());
   }

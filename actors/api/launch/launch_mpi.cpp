@@ -16,14 +16,14 @@ Runtime launch(MPI_Comm communicator, const RuntimeOptions& options) {
   }
   Timeout timeout = Settings().timeout;
   try {
-    timeout = Admission::resolve(options).timeout;
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `join` says it, once all can be told
+    timeout = BootstrapSettings::resolve(options).timeout;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `join` reports it to all ranks
   }
   MpiRendezvous rendezvous(communicator, timeout);
-  const auto engine = join(rendezvous, options);
-  Runtime runtime(engine);
-  mpi::before_finalize(engine,
-                       [&rank = *engine] { rank.shutdown(rank.settings().shutdown_timeout); });
+  const auto state = join(rendezvous, options);
+  Runtime runtime(state);
+  mpi::before_finalize(state,
+                       [&rank = *state] { rank.shutdown(rank.settings().shutdown_timeout); });
   return runtime;
 }
 

@@ -14,24 +14,25 @@
 namespace antiphon {
 namespace {
 
-/// Ends the job when a rank throws, as mpirun does: the others might wait for it for ever.
+/// Shuts down every rank when one rank throws, as mpirun does. The other ranks might otherwise wait
+/// for the failed rank for ever.
 class Supervisor {
  public:
-  std::shared_ptr<detail::RuntimeState> enrol(std::shared_ptr<detail::RuntimeState> engine) {
+  std::shared_ptr<detail::RuntimeState> add(std::shared_ptr<detail::RuntimeState> state) {
     const std::scoped_lock lock(mutex_);
-    engines_.push_back(engine);
+    states_.push_back(state);
     if (first_failure_) {
-      engine->shutdown(std::chrono::seconds(0), ShutdownReason::program_failed);
+      state->shutdown(std::chrono::seconds(0), ShutdownReason::program_failed);
     }
-    return engine;
+    return state;
   }
 
   void fail(std::exception_ptr failure) {
     const std::scoped_lock lock(mutex_);
     if (!first_failure_) {
       first_failure_ = std::move(failure);
-      for (const auto& engine : engines_) {
-        engine->shutdown(std::chrono::seconds(0), ShutdownReason::program_failed);
+      for (const auto& state : states_) {
+        state->shutdown(std::chrono::seconds(0), ShutdownReason::program_failed);
       }
     }
   }
@@ -44,7 +45,7 @@ class Supervisor {
 
  private:
   std::mutex mutex_;
-  std::vector<std::shared_ptr<detail::RuntimeState>> engines_;
+  std::vector<std::shared_ptr<detail::RuntimeState>> states_;
   std::exception_ptr first_failure_;
 };
 
@@ -56,18 +57,19 @@ void run_local(int size, const std::function<void(Group, Runtime&)>& body,
     throw Error(ErrorCode::invalid_argument, "run_local",
                 fmt::format("`size` is {}, not at least 1", size));
   }
-  ThreadRendezvous::Table table(size);
+  ThreadRendezvous::Shared shared(size);
   Supervisor supervisor;
   const auto run_rank = [&](int rank) {
-    // Outside the try, so that a failure is on record before shutdown fails the other ranks.
+    // Declared outside the try block, so that this rank's exception is recorded before its shutdown
+    // makes the other ranks fail.
     std::optional<Runtime> runtime;
     try {
-      ThreadRendezvous rendezvous(table, rank);
-      runtime.emplace(supervisor.enrol(join(rendezvous, options)));
+      ThreadRendezvous rendezvous(shared, rank);
+      runtime.emplace(supervisor.add(join(rendezvous, options)));
       body(runtime->world(), *runtime);
     } catch (...) {
       supervisor.fail(std::current_exception());
-      table.abandon();
+      shared.abandon();
     }
   };
   {
@@ -80,7 +82,7 @@ void run_local(int size, const std::function<void(Group, Runtime&)>& body,
       supervisor.fail(std::make_exception_ptr(
           Error(ErrorCode::resource_exhausted, "run_local",
                 fmt::format("could not start {} threads: {}", size, error.what()))));
-      table.abandon();
+      shared.abandon();
     }
   }
   supervisor.rethrow();

@@ -1,4 +1,4 @@
-#include "transport/bootstrap/whereabouts.hpp"
+#include "transport/bootstrap/host_id.hpp"
 
 #include "runtime/system/settings.hpp"
 
@@ -11,7 +11,7 @@
 
 namespace antiphon {
 
-Whereabouts Whereabouts::of_this_process() {
+HostId HostId::of_this_process() {
   std::string machine;
   std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), machine);
   std::array<char, HOST_NAME_MAX + 1> name{};
@@ -24,7 +24,7 @@ Whereabouts Whereabouts::of_this_process() {
           environment("ANTIPHON_HOST_ID").value_or("")};
 }
 
-std::string Whereabouts::apart_from(const Whereabouts& other) const {
+std::string HostId::describe_difference(const HostId& other) const {
   return machine != other.machine   ? "is on another host"
          : network != other.network ? "is in another network namespace"
          : user != other.user       ? "belongs to another user"

@@ -1,0 +1,67 @@
+#include "transport/tcp/pending_accepts.hpp"
+
+#include <asio/redirect_error.hpp>
+#include <asio/use_awaitable.hpp>
+
+#include <sys/resource.h>
+
+#include <algorithm>
+
+namespace antiphon::tcp {
+namespace {
+
+/// A small share of the descriptors that the process may open.
+std::size_t pending_accept_limit() noexcept {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<rlim_t>(limit.rlim_cur / 16, 8, 256);
+}
+
+}  // namespace
+
+void PendingAccepts::drop_oldest() noexcept {
+  if (!sockets_->empty()) {
+    asio::error_code ignored;
+    sockets_->front()->close(ignored);  // NOLINT(bugprone-unused-return-value)
+    sockets_->pop_front();
+  }
+}
+
+asio::awaitable<Socket> PendingAccepts::accept(Acceptor& acceptor) {
+  using namespace std::chrono_literals;
+  while (true) {
+    // Wait first: without a free descriptor, accept fails even when no client is waiting.
+    co_await acceptor.async_wait(Acceptor::wait_read, asio::use_awaitable);
+    asio::error_code error;
+    Socket socket =
+        co_await acceptor.async_accept(asio::redirect_error(asio::use_awaitable, error));
+    if (!error) {
+      configure(socket);
+      co_return socket;
+    }
+    const bool needs_descriptor = is_out_of_descriptors(error);
+    if (!acceptor.is_open() || error == asio::error::invalid_argument ||
+        (needs_descriptor && sockets_->empty())) {
+      throw std::system_error(error);
+    }
+    // The pending connections may be ranks, which finish their handshakes within this pause.
+    co_await sleep_for(acceptor.get_executor(), 20ms);
+    if (needs_descriptor) {
+      drop_oldest();
+    }
+  }
+}
+
+asio::awaitable<Handshake> PendingAccepts::authenticate(Socket& socket,
+                                                        const Credentials& credentials,
+                                                        int listener) {
+  if (sockets_->size() >= pending_accept_limit()) {
+    drop_oldest();
+  }
+  sockets_->push_back(&socket);
+  const auto unlist = [sockets = sockets_](Socket* finished) { sockets->remove(finished); };
+  const std::unique_ptr<Socket, decltype(unlist)> listed(&socket, unlist);
+  co_return co_await server_handshake(socket, credentials, listener);
+}
+
+}  // namespace antiphon::tcp

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "transport/tcp/handshake.hpp"
+
+#include <list>
+#include <memory>
+
+namespace antiphon::tcp {
+
+/// The accepted connections that have not yet proved the secret. Their number is limited, and a new
+/// connection replaces the oldest. So silent clients can neither use up the descriptors nor keep a
+/// rank out: a rank needs only one round trip, and reconnects if it is dropped.
+///
+/// Copies share one list. Not thread-safe.
+class PendingAccepts {
+ public:
+  /// Throws when the acceptor is closed or shut down, or when no descriptor can be freed.
+  asio::awaitable<Socket> accept(Acceptor& acceptor);
+  /// Runs `server_handshake`, during which the connection counts as pending.
+  asio::awaitable<Handshake> authenticate(Socket& socket, const Credentials& credentials,
+                                          int listener);
+
+ private:
+  void drop_oldest() noexcept;
+
+  std::shared_ptr<std::list<Socket*>> sockets_ = std::make_shared<std::list<Socket*>>();
+};
+
+}  // namespace antiphon::tcp
