@@ -87,7 +87,7 @@ class LaunchStatus {
     notify_();
   }
 
-  /// What is new since the last time.
+  /// Returns the fields that were posted since the previous call.
   [[nodiscard]] News take() {
     const std::scoped_lock lock(mutex_);
     return std::exchange(news_, {});

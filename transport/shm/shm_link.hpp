@@ -5,7 +5,11 @@
 #include "transport/shm/channel.hpp"
 #include "transport/shm/heap.hpp"
 
+#include <sys/socket.h>
+
+#include <array>
 #include <atomic>
+#include <cerrno>
 #include <cstddef>
 
 namespace antiphon {
@@ -37,26 +41,56 @@ class Inbox {
 class ShmLink final : public Link {
  public:
   /// `own_index` is this rank's index among the ranks of the host.
-  ShmLink(Ring& incoming, Inbox peer_inbox, std::size_t own_index, const Descriptor& peer_heap);
+  ShmLink(Ring& incoming, Inbox peer_inbox, std::size_t own_index, const Descriptor& peer_heap)
+      : peer_inbox_(std::move(peer_inbox)),
+        peer_heap_(peer_heap),
+        channel_(peer_inbox_.ring(own_index), incoming) {}
 
   void connect(Descriptor socket) noexcept { socket_ = std::move(socket); }
   [[nodiscard]] int socket() const noexcept { return socket_.get(); }
   /// Reads all wake-up bytes. Returns whether the socket is open. The caller need not hold the
   /// loop.
-  bool drain_wakeups() noexcept;
+  bool drain_wakeups() noexcept {
+    std::array<char, 64> wakeups{};
+    ssize_t received = 0;
+    while ((received = recv(socket_.get(), wakeups.data(), wakeups.size(), MSG_DONTWAIT)) > 0) {
+    }
+    const bool open = received < 0 && (errno == EAGAIN || errno == EINTR);
+    hung_up_.store(!open);
+    return open;
+  }
 
   bool has_room(std::size_t body_bytes) override { return channel_.has_room(body_bytes); }
-  void send(const Frame& frame) override;
+  void send(const Frame& frame) override {
+    channel_.write(frame);
+    wake_peer();
+  }
   void send_in_run(const Frame& frame) override { channel_.write_unfenced(frame); }
-  void end_run() noexcept override;
+  void end_run() noexcept override {
+    channel_.fence();
+    wake_peer();
+  }
   const Frame* peek() override { return channel_.peek(); }
-  void pop() override;
+  void pop() override {
+    if (channel_.pop()) {
+      wake_peer();
+    }
+  }
   MutableBytes reusable_body() noexcept override { return channel_.reusable_body(); }
-  [[nodiscard]] const LinkFailure* failure() const override;
+  [[nodiscard]] const LinkFailure* failure() const override {
+    return hung_up_.load() ? &hang_up_ : nullptr;
+  }
   PeerHeap* peer_heap() override { return &peer_heap_; }
 
  private:
-  void wake_peer() noexcept;
+  void wake_peer() noexcept {
+    std::atomic<bool>& asleep = peer_inbox_.asleep();
+    if (asleep.load() && asleep.exchange(false)) {
+      // If this send fails, the socket is already full of wake-up bytes, or the peer has gone.
+      constexpr char wakeup = 0;
+      ::send(socket_.get(), &wakeup, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    }
+  }
 
   Descriptor socket_;
   Inbox peer_inbox_;

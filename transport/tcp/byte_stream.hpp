@@ -39,8 +39,8 @@ class ByteStream {
   virtual void shut_down() noexcept = 0;
 };
 
-/// An unencrypted stream.
-class PlainStream final : public ByteStream {
+/// A socket's bytes, unencrypted.
+class PlainStream : public ByteStream {
  public:
   explicit PlainStream(Descriptor socket) noexcept : socket_(std::move(socket)) {}
 

@@ -52,15 +52,18 @@ asio::awaitable<Socket> PendingAccepts::accept(Acceptor& acceptor) {
   }
 }
 
-asio::awaitable<Handshake> PendingAccepts::authenticate(Socket& socket,
-                                                        const Credentials& credentials,
-                                                        int listener) {
+std::shared_ptr<void> PendingAccepts::add(Socket& socket) {
   if (sockets_->size() >= pending_accept_limit()) {
     drop_oldest();
   }
   sockets_->push_back(&socket);
-  const auto unlist = [sockets = sockets_](Socket* finished) { sockets->remove(finished); };
-  const std::unique_ptr<Socket, decltype(unlist)> listed(&socket, unlist);
+  return {&socket, [sockets = sockets_](Socket* finished) { sockets->remove(finished); }};
+}
+
+asio::awaitable<Handshake> PendingAccepts::authenticate(Socket& socket,
+                                                        const Credentials& credentials,
+                                                        int listener) {
+  const std::shared_ptr<void> entry = add(socket);
   co_return co_await server_handshake(socket, credentials, listener);
 }
 

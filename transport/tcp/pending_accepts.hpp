@@ -21,6 +21,8 @@ class PendingAccepts {
                                           int listener);
 
  private:
+  /// The connection counts as pending until the result is destroyed.
+  std::shared_ptr<void> add(Socket& socket);
   void drop_oldest() noexcept;
 
   std::shared_ptr<std::list<Socket*>> sockets_ = std::make_shared<std::list<Socket*>>();

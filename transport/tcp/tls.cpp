@@ -27,21 +27,21 @@ void check_openssl(bool succeeded) {
 
 /// OpenSSL reads the socket directly, but writes into memory, which this class then sends. So a
 /// frame's header and body leave in one system call, and a closed connection raises no SIGPIPE.
-class TlsStream final : public ByteStream {
+class TlsStream final : public PlainStream {
  public:
-  TlsStream(Descriptor socket, SSL_CTX* context, const std::string& key, bool is_client,
+  TlsStream(Descriptor connection, SSL_CTX* context, const std::string& key, bool is_client,
             std::size_t bytes_per_key)
-      : plain_(std::move(socket)),
+      : PlainStream(std::move(connection)),
         ssl_(SSL_new(context), SSL_free),
         key_(SSL_SESSION_new(), SSL_SESSION_free),
         bytes_per_key_(bytes_per_key) {
     check_openssl(ssl_ && key_);
-    SSL_set0_rbio(ssl_.get(), BIO_new_socket(plain_.socket(), BIO_NOCLOSE));
+    SSL_set0_rbio(ssl_.get(), BIO_new_socket(socket(), BIO_NOCLOSE));
     SSL_set0_wbio(ssl_.get(), BIO_new(BIO_s_mem()));
     constexpr std::array<unsigned char, 2> aes_128_gcm_sha256{0x13, 0x01};
     const SSL_CIPHER* const cipher = SSL_CIPHER_find(ssl_.get(), aes_128_gcm_sha256.data());
     check_openssl(SSL_get_rbio(ssl_.get()) != nullptr && SSL_get_wbio(ssl_.get()) != nullptr &&
-                  cipher != nullptr && BIO_socket_nbio(plain_.socket(), 1) == 1 &&
+                  cipher != nullptr && BIO_socket_nbio(socket(), 1) == 1 &&
                   SSL_set_app_data(ssl_.get(), key_.get()) == 1 &&
                   SSL_SESSION_set1_master_key(key_.get(),
                                               reinterpret_cast<const unsigned char*>(key.data()),
@@ -119,15 +119,9 @@ class TlsStream final : public ByteStream {
   }
 
   [[nodiscard]] bool flushed() const noexcept override { return unsent_.empty(); }
-  [[nodiscard]] std::uint64_t bytes_written() const noexcept override {
-    return plain_.bytes_written();
-  }
-  [[nodiscard]] std::uint64_t bytes_transmitted() const noexcept override {
-    return plain_.bytes_transmitted();
-  }
 
   void shut_down() noexcept override {
-    plain_.shut_down();
+    PlainStream::shut_down();
     unsent_ = {};
   }
 
@@ -174,13 +168,12 @@ class TlsStream final : public ByteStream {
         }
         unsent_ = {ciphertext_.get(), bytes};
       }
-      outcome = plain_.write({unsent_, {}});
+      outcome = PlainStream::write({unsent_, {}});
       unsent_ = unsent_.subspan(outcome.bytes);
     }
     return outcome;
   }
 
-  PlainStream plain_;
   std::unique_ptr<SSL, void (*)(SSL*)> ssl_;
   std::unique_ptr<SSL_SESSION, void (*)(SSL_SESSION*)> key_;
   std::size_t bytes_per_key_;
