@@ -44,10 +44,11 @@ if(ANTIPHON_BUILD_FUZZERS OR (CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT ANTIP
 endif()
 
 # Unit tests, which may use the library's internal headers.
-set(suites channel combinators coroutines diagnostics future future_threads heap joining lost_peer
+set(suites cgroup channel combinators coroutines diagnostics future future_threads heap joining lost_peer
            runtime security tcp_links)
 add_executable(
   unit_tests
+  unit/cgroup_test.cpp
   unit/channel_test.cpp
   unit/combinators_test.cpp
   unit/coroutine_test.cpp
@@ -62,11 +63,11 @@ add_executable(
   unit/tcp_test.cpp)
 # These suites use next to no threads.
 if(NOT ANTIPHON_SANITIZE MATCHES thread)
-  list(APPEND suites backlog hook_kernels hook_names hook_states kernels launch_order launcher reduce_op
+  list(APPEND suites hook_kernels hook_names hook_states kernels launch_order launcher matching reduce_op
                      region schedules types)
   target_sources(
     unit_tests
-    PRIVATE unit/backlog_test.cpp
+    PRIVATE unit/matching_test.cpp
             unit/hook_kernels_test.cpp
             unit/hooks_test.cpp
             unit/kernels_test.cpp
