@@ -1,4 +1,4 @@
-#include "actors/algorithms/schedules/barrier.hpp"
+#include "actors/algorithms/schedules/collectives.hpp"
 #include "actors/algorithms/schedules/schedule_key.hpp"
 #include "actors/algorithms/schedules/tree.hpp"
 #include "tests/support/check.hpp"
@@ -13,11 +13,11 @@ namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
-constexpr int most_ranks = 33;
+constexpr int max_ranks = 33;
 
 using Terms = std::vector<std::string>;
 
-/// "3" for what rank 3 has, "3.1" for its block 1
+/// "3" for the input of rank 3, and "3.1" for block 1 of that input.
 std::string term_of(int owner, int index, bool has_blocks) {
   return std::to_string(owner) + (has_blocks ? '.' + std::to_string(index) : "");
 }
@@ -51,13 +51,13 @@ class Interpreter {
     }
   }
 
-  /// Whether every step was done, and every frame used.
+  /// Whether every step has run, and every frame has been received.
   [[nodiscard]] bool ended() const {
     return std::ranges::all_of(frames_, [](const auto& link) { return link.second.empty(); }) &&
            std::ranges::all_of(ranks_,
                                [](const Rank& rank) { return rank.next == rank.steps.size(); });
   }
-  /// The term that fills a block of the output, if one does.
+  /// The term that fills a block of the output, or "mixed" if its elements differ.
   [[nodiscard]] std::string output(int rank, int block) {
     const auto terms = at(ranks_[static_cast<std::size_t>(rank)], {Space::output, block}, {});
     return std::ranges::count(terms, terms.front()) == std::ssize(terms) ? terms.front() : "mixed";
@@ -148,7 +148,7 @@ std::string pairwise_tree(const ScheduleKey& key, int first, int size, int block
          pairwise_tree(key, first + left, size - left, block) + ')';
 }
 
-std::string right_output(const ScheduleKey& key, int size, int rank, int block) {
+std::string expected_output(const ScheduleKey& key, int size, int rank, int block) {
   const bool is_root = rank == key.root;
   switch (key.kind) {
     case CollectiveKind::broadcast: return std::to_string(key.root);
@@ -171,18 +171,18 @@ bool gives_the_right_output(const ScheduleKey& key, const std::vector<int>& host
   bool right = run.ended();
   for (int rank = 0; rank < size; ++rank) {
     for (int block = 0; block < (has_blocks ? size : 1); ++block) {
-      right = right && run.output(rank, block) == right_output(key, size, rank, block);
+      right = right && run.output(rank, block) == expected_output(key, size, rank, block);
     }
   }
   return right;
 }
 
 template <class Check>
-void for_each_flow_and_size(Check check) {
+void for_each_kind_and_size(Check check) {
   for (auto kind = CollectiveKind::broadcast; kind <= CollectiveKind::all_to_all;
        kind = static_cast<CollectiveKind>(static_cast<int>(kind) + 1)) {
-    for (int size = 1; size <= most_ranks; ++size) {
-      BOOST_TEST_INFO_SCOPE("flow " << static_cast<int>(kind) << ", size " << size);
+    for (int size = 1; size <= max_ranks; ++size) {
+      BOOST_TEST_INFO_SCOPE("kind " << static_cast<int>(kind) << ", size " << size);
       const bool reduces =
           kind >= CollectiveKind::all_reduce && kind <= CollectiveKind::exclusive_scan;
       check(
@@ -206,7 +206,7 @@ BOOST_AUTO_TEST_SUITE(schedules)
 
 BOOST_AUTO_TEST_CASE(every_algorithm_gives_the_right_terms_in_the_order_of_the_pairwise_tree) {
   CHECK_EQ(pairwise_tree({}, 0, 7, 0), "(((0+1)+(2+3))+((4+5)+6))");
-  for_each_flow_and_size([](ScheduleKey key, int size) {
+  for_each_kind_and_size([](ScheduleKey key, int size) {
     std::vector<int> hosts(static_cast<std::size_t>(size));
     for (const Algorithm algorithm :
          {Algorithm::latency, Algorithm::lending, Algorithm::bandwidth}) {
@@ -221,11 +221,11 @@ BOOST_AUTO_TEST_CASE(every_algorithm_gives_the_right_terms_in_the_order_of_the_p
   });
 }
 
-BOOST_AUTO_TEST_CASE(small_collectives_have_just_the_frames_of_the_agreement) {
-  for_each_flow_and_size([](const ScheduleKey& key, int size) {
+BOOST_AUTO_TEST_CASE(small_collectives_have_exactly_the_frames_of_the_signature_check) {
+  for_each_kind_and_size([](const ScheduleKey& key, int size) {
     const std::vector<int> hosts(static_cast<std::size_t>(size));
     for (int rank = 0; rank < size; ++rank) {
-      CHECK(frames_of(make_schedule(key, rank, hosts)) == frames_of(barrier_schedule(rank, size)));
+      CHECK(frames_of(make_schedule(key, rank, hosts)) == frames_of(doubling_barrier(rank, size)));
     }
   });
 }

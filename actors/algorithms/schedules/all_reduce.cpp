@@ -1,7 +1,4 @@
-#include "actors/algorithms/schedules/all_reduce.hpp"
-
-#include "actors/algorithms/schedules/broadcast.hpp"
-#include "actors/algorithms/schedules/tree.hpp"
+#include "actors/algorithms/schedules/collectives.hpp"
 
 #include <optional>
 #include <ranges>
@@ -10,54 +7,58 @@
 namespace antiphon {
 namespace {
 
+/// Builds one rank's steps of a reduction. Every combination of its members follows the pairwise
+/// tree, so all give the same bits.
 class ReductionBuilder {
  public:
-  /// With a `root`, only what it needs is done.
-  ReductionBuilder(int rank, int size, bool premultiply, Space result, std::optional<int> root = {})
-      : rank_(rank),
-        size_(size),
+  /// The result goes to `result`. With a `root`, the steps that the root does not need are left
+  /// out.
+  ReductionBuilder(const ScheduleRequest& request, Space result, std::optional<int> root = {})
+      : rank_(request.rank),
+        size_(request.size),
         root_(root),
-        start_(premultiply ? Space::partial : Space::input),
+        start_(request.premultiply ? Space::partial : Space::input),
         result_{result} {
-    if (premultiply) {
+    if (request.premultiply) {
       steps_.push_back(Step::local(Action::prepare, {Space::input}, {Space::partial}));
     }
-    if (size == 1 && result != Space::partial) {
+    if (size_ == 1 && result != Space::partial) {
       steps_.push_back(Step::local(Action::finish, {start_}, result_));
     }
   }
 
-  /// Joins the two blocks of each of the lowest `levels`, each keeping one half of every piece.
+  /// Recursive halving: at each of the lowest `levels`, a rank sends half of every piece that it
+  /// holds to the sibling subtree, and reduces the other half.
   void halve(unsigned levels) {
     for (unsigned level = 0; level < levels; ++level) {
       const Block sibling = sibling_of(rank_, level, size_);
       const bool upper = (rank_ & (1 << level)) != 0;
-      const std::size_t first_trade = trades_.size();
+      const std::size_t first_exchange = exchanges_.size();
       for (const Piece piece : std::exchange(held_, {})) {
         held_.push_back(piece.half(upper));
         if (sibling.size() == 0) {
           held_.push_back(piece.half(!upper));
         } else {
-          trades_.push_back(
+          exchanges_.push_back(
               {level, holder(sibling.first, piece), held_.back(), piece.half(!upper)});
-          send(level, trades_.back().peer, trades_.back().given);
+          send(level, exchanges_.back().peer, exchanges_.back().sent);
         }
       }
-      for (const Trade& trade : std::span(trades_).subspan(first_trade)) {
-        reduce(level, trade.peer, trade.kept);
+      for (const Exchange& exchange : std::span(exchanges_).subspan(first_exchange)) {
+        reduce(level, exchange.peer, exchange.kept);
       }
     }
   }
 
-  /// Joins the blocks of `level` and above, all keeping what they hold.
+  /// Recursive doubling from `level` upwards: ranks exchange and reduce all pieces that they hold.
   void double_from(unsigned level) {
-    // The blocks of `level` play the part of ranks.
+    // The subtrees of `level` take the place of ranks.
     for (const Round& round : doubling_rounds(rank_ >> level, ((size_ - 1) >> level) + 1)) {
       const unsigned height = level + round.level;
-      for (const int block : round.to) {
+      for (const int subtree : round.to) {
         for (const Piece piece : held_) {
-          if (leads_to_root(block << level, height)) {
-            send(height, holder(block << level, piece), piece);
+          if (leads_to_root(subtree << level, height)) {
+            send(height, holder(subtree << level, piece), piece);
           }
         }
       }
@@ -69,33 +70,42 @@ class ReductionBuilder {
     }
   }
 
-  /// Undoes the lowest `levels` halvings, with results in the place of partials.
+  /// Reverses the lowest `levels` halvings: ranks exchange the finished pieces.
   void gather(unsigned levels) {
     for (unsigned level = levels; level-- > 0;) {
-      auto trades = std::views::filter(trades_, [=](auto& trade) { return trade.level == level; });
-      for (const Trade& trade : trades) {
-        if (leads_to_root(trade.peer, level)) {
-          steps_.push_back(Step::send(trade.peer, result_).of(trade.kept));
+      auto exchanges =
+          std::views::filter(exchanges_, [=](auto& exchange) { return exchange.level == level; });
+      for (const Exchange& exchange : exchanges) {
+        if (leads_to_root(exchange.peer, level)) {
+          steps_.push_back(Step::send(exchange.peer, result_).of(exchange.kept));
         }
       }
-      for (const Trade& trade : trades) {
+      for (const Exchange& exchange : exchanges) {
         if (leads_to_root(rank_, level)) {
-          steps_.push_back(Step::receive(trade.peer, result_).of(trade.given));
+          steps_.push_back(Step::receive(exchange.peer, result_).of(exchange.sent));
         }
       }
     }
   }
 
-  void confirm_reads() {
+  /// Halves at the lowest `levels`, doubles at the other levels, and gathers the pieces.
+  void halve_and_gather(unsigned levels) {
+    halve(levels);
+    double_from(levels);
+    gather(levels);
+  }
+
+  /// Tells each peer of a halving that its data has been read, and waits to be told the same.
+  void acknowledge_reads() {
     for (const Action action : {Action::signal, Action::await}) {
-      for (const Trade& trade : trades_) {
-        steps_.push_back({action, trade.peer});
+      for (const Exchange& exchange : exchanges_) {
+        steps_.push_back({action, exchange.peer});
       }
     }
   }
 
-  /// Joins all blocks, each at its first rank.
-  void fold() {
+  /// Reduces each subtree on its first rank.
+  void reduce_to_rank_0() {
     for (const Round& round : doubling_rounds(rank_, size_)) {
       if (round.from < rank_) {
         send(round.level, round.from, {});
@@ -108,18 +118,19 @@ class ReductionBuilder {
   Schedule take() { return std::move(steps_); }
 
  private:
-  struct Trade {
+  struct Exchange {
     unsigned level;
     int peer;
     Piece kept;
-    Piece given;
+    Piece sent;
   };
 
   [[nodiscard]] bool leads_to_root(int rank, unsigned level) const noexcept {
     return !root_ || block_of(rank, level, size_).contains(*root_);
   }
 
-  /// Who holds `piece` in the block at `first`, after as many halvings as the piece is deep.
+  /// The rank that holds `piece` in the subtree that starts at `first`, after `piece.depth`
+  /// halvings.
   [[nodiscard]] int holder(int first, Piece piece) const noexcept {
     for (unsigned level = piece.depth; level-- > 0;) {
       const bool upper = ((piece.index >> (piece.depth - 1 - level)) & 1U) != 0;
@@ -130,7 +141,8 @@ class ReductionBuilder {
     return first;
   }
 
-  /// Where `rank` has its data on reaching `level`. One that has met nobody has yet to move it.
+  /// The space that holds the data of `rank` at `level`. Before its first exchange, that is
+  /// `start_`.
   [[nodiscard]] Space space_of(int rank, unsigned level) const noexcept {
     return block_of(rank, level, size_).size() == 1 ? start_ : Space::partial;
   }
@@ -153,47 +165,55 @@ class ReductionBuilder {
   Place result_;
   Schedule steps_;
   std::vector<Piece> held_{Piece{}};
-  std::vector<Trade> trades_;
+  std::vector<Exchange> exchanges_;
 };
 
-Schedule halve_and_gather(ReductionBuilder builder, unsigned levels, bool confirms) {
-  builder.halve(levels);
-  builder.double_from(levels);
-  builder.gather(levels);
-  if (confirms) {
-    builder.confirm_reads();
-  }
-  return builder.take();
-}
-
-unsigned levels_below_the_top(int size) noexcept { return std::max(tree_levels(size), 1U) - 1; }
+unsigned levels_below_top(int size) noexcept { return std::max(tree_levels(size), 1U) - 1; }
 
 }  // namespace
 
-Schedule doubling_all_reduce(int rank, int size, bool premultiply, Space result) {
-  ReductionBuilder builder(rank, size, premultiply, result);
+Schedule doubling_all_reduce(const ScheduleRequest& request, Space result) {
+  ReductionBuilder builder(request, result);
   builder.double_from(0);
   return builder.take();
 }
 
-Schedule halving_all_reduce(int rank, int size, bool premultiply, bool halves_all, bool lends) {
-  return halve_and_gather({rank, size, premultiply, Space::output},
-                          halves_all || lends ? tree_levels(size) : levels_below_the_top(size),
-                          lends);
+/// Small: recursive doubling, which exchanges the whole buffer at every level.
+/// Large: recursive halving and doubling, in which each rank sends less than twice the buffer.
+Schedule all_reduce_schedule(const ScheduleRequest& request) {
+  if (request.is_small()) {
+    return doubling_all_reduce(request, Space::output);
+  }
+  ReductionBuilder builder(request, Space::output);
+  if (const Hosts hosts(request.hosts); !hosts.follow_the_tree()) {
+    // Halving would send data back and forth between these hosts. Instead, only the partial results
+    // that the tree's order requires leave a host, and the result enters each host once.
+    builder.reduce_to_rank_0();
+    Schedule steps = builder.take();
+    std::ranges::copy(tree_broadcast(request.rank, hosts, 0), std::back_inserter(steps));
+    return steps;
+  }
+  // A doubling round overwrites the data that it sends, which a zero-copy peer may still be
+  // reading.
+  const bool is_zero_copy = request.algorithm == Algorithm::lending;
+  builder.halve_and_gather(request.halves_all || is_zero_copy ? tree_levels(request.size)
+                                                              : levels_below_top(request.size));
+  if (is_zero_copy) {
+    builder.acknowledge_reads();
+  }
+  return builder.take();
 }
 
-Schedule tree_all_reduce(int rank, const Hosts& hosts, bool premultiply) {
-  ReductionBuilder builder(rank, hosts.size(), premultiply, Space::output);
-  builder.fold();
-  Schedule steps = builder.take();
-  std::ranges::copy(tree_broadcast(rank, hosts, 0), std::back_inserter(steps));
-  return steps;
-}
-
-Schedule halving_reduce(int rank, int size, bool premultiply, int root) {
-  const Space result = rank == root ? Space::output : Space::spare;
-  return halve_and_gather({rank, size, premultiply, result, root}, levels_below_the_top(size),
-                          /*confirms=*/false);
+/// Small: an all-reduce, whose result only the root keeps.
+/// Large: the steps of recursive halving and doubling that lead to the root.
+Schedule reduce_schedule(const ScheduleRequest& request) {
+  const Space result = request.rank == request.root ? Space::output : Space::spare;
+  if (request.is_small()) {
+    return doubling_all_reduce(request, result);
+  }
+  ReductionBuilder builder(request, result, request.root);
+  builder.halve_and_gather(levels_below_top(request.size));
+  return builder.take();
 }
 
 }  // namespace antiphon

@@ -1,6 +1,4 @@
-#include "actors/algorithms/schedules/all_to_all.hpp"
-
-#include "actors/algorithms/schedules/tree.hpp"
+#include "actors/algorithms/schedules/collectives.hpp"
 
 #include <map>
 #include <utility>
@@ -8,50 +6,52 @@
 namespace antiphon {
 namespace {
 
-/// The ranks that get the blocks of `rank`'s block of `level` by way of `rank`.
-std::vector<int> customers_of(int rank, unsigned level, int size) {
-  std::vector<int> customers;
-  for (int customer = 0; customer < size; ++customer) {
-    int carrier = customer;
+/// The destination ranks whose data from the subtree of `rank` at `level` is routed through `rank`.
+std::vector<int> destinations_via(int rank, unsigned level, int size) {
+  std::vector<int> destinations;
+  for (int destination = 0; destination < size; ++destination) {
+    int relay = destination;
     for (unsigned above = tree_levels(size); above-- > level;) {
-      if (sibling_of(carrier, above, size).contains(rank)) {
-        carrier = informant_of(carrier, above, size);
+      if (sibling_of(relay, above, size).contains(rank)) {
+        relay = doubling_source(relay, above, size);
       }
     }
-    if (carrier == rank) {
-      customers.push_back(customer);
+    if (relay == rank) {
+      destinations.push_back(destination);
     }
   }
-  return customers;
+  return destinations;
 }
 
-/// Keeps a row for each customer, with a cell from each rank of this rank's block so far.
-class Sorter {
+/// Routes every block along the barrier's frames. The scratch space holds a row for each
+/// destination, with a cell for each source rank of the subtree so far. A cell is as large as the
+/// largest block, so a rank that forwards a block need not know its count.
+class DoublingAllToAll {
  public:
-  Sorter(int rank, int size) : rank_(rank), size_(size), used_(size) {
-    for (int customer = 0; customer < size; ++customer) {
-      rows_[customer] = customer;
-      steps_.push_back(Step::local(Action::copy, {Space::input, customer}, cell(customer)));
+  DoublingAllToAll(int rank, int size) : rank_(rank), size_(size), used_(size) {
+    for (int destination = 0; destination < size; ++destination) {
+      rows_[destination] = destination;
+      steps_.push_back(Step::local(Action::copy, {Space::input, destination}, cell(destination)));
     }
   }
 
   void add(const Round& round) {
     const int width = block_of(rank_, round.level, size_).size();
-    const int parcel = used_;
+    const int frame_start = used_;
     for (const int peer : round.to) {
-      used_ = parcel;
-      for (const int customer : customers_of(peer, round.level + 1, size_)) {
-        append(rows_.at(customer), width);
+      used_ = frame_start;
+      for (const int destination : destinations_via(peer, round.level + 1, size_)) {
+        append(rows_.at(destination), width);
       }
-      steps_.push_back(Step::send(peer, cell(parcel)).spanning(used_ - parcel));
+      steps_.push_back(Step::send(peer, cell(frame_start)).spanning(used_ - frame_start));
     }
 
-    const std::vector<int> customers = customers_of(rank_, round.level + 1, size_);
+    const std::vector<int> destinations = destinations_via(rank_, round.level + 1, size_);
     const int their_width = sibling_of(rank_, round.level, size_).size();
-    used_ = parcel + (static_cast<int>(customers.size()) * their_width);
-    steps_.push_back(Step::receive(round.from, cell(parcel)).spanning(used_ - parcel));
-    for (int theirs = parcel; const int customer : customers) {
-      const int ours = std::exchange(rows_.at(customer), used_);
+    used_ = frame_start + (static_cast<int>(destinations.size()) * their_width);
+    steps_.push_back(Step::receive(round.from, cell(frame_start)).spanning(used_ - frame_start));
+    for (int theirs = frame_start; const int destination : destinations) {
+      const int ours = std::exchange(rows_.at(destination), used_);
       if (round.from < rank_) {
         append(theirs, their_width);
         append(ours, width);
@@ -82,24 +82,27 @@ class Sorter {
 
   int rank_;
   int size_;
-  int used_;                 ///< Cells.
-  std::map<int, int> rows_;  ///< The first cell of each customer's.
+  int used_;                 ///< The number of cells in use.
+  std::map<int, int> rows_;  ///< The first cell of each destination's row.
   Schedule steps_;
 };
 
 }  // namespace
 
-Schedule doubling_all_to_all(int rank, int size) {
-  Sorter sorter(rank, size);
-  for (const Round& round : doubling_rounds(rank, size)) {
-    sorter.add(round);
+/// Small: `DoublingAllToAll`.
+/// Large: each rank exchanges blocks with every other rank in turn. It sends a block before it
+/// receives into that block, so the input and the output may be the same buffer.
+Schedule all_to_all_schedule(const ScheduleRequest& request) {
+  const int rank = request.rank;
+  if (request.is_small()) {
+    DoublingAllToAll builder(rank, request.size);
+    for (const Round& round : doubling_rounds(rank, request.size)) {
+      builder.add(round);
+    }
+    return builder.take();
   }
-  return sorter.take();
-}
-
-Schedule pairwise_all_to_all(int rank, int size) {
   Schedule steps;
-  for (const int peer : pairwise_order(rank, size)) {
+  for (const int peer : pairwise_order(rank, request.size)) {
     steps.push_back(Step::send(peer, {Space::input, peer}));
     steps.push_back(Step::receive(peer, {Space::output, peer}));
   }

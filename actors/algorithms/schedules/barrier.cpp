@@ -1,10 +1,8 @@
-#include "actors/algorithms/schedules/barrier.hpp"
-
-#include "actors/algorithms/schedules/tree.hpp"
+#include "actors/algorithms/schedules/collectives.hpp"
 
 namespace antiphon {
 
-Schedule barrier_schedule(int rank, int size) {
+Schedule doubling_barrier(int rank, int size) {
   Schedule steps;
   for (const Round& round : doubling_rounds(rank, size)) {
     for (const int peer : round.to) {
@@ -13,6 +11,11 @@ Schedule barrier_schedule(int rank, int size) {
     steps.push_back({Action::await, round.from});
   }
   return steps;
+}
+
+// A large schedule runs after the signature check, which is a barrier already.
+Schedule barrier_schedule(const ScheduleRequest& request) {
+  return request.is_small() ? doubling_barrier(request.rank, request.size) : Schedule();
 }
 
 }  // namespace antiphon

@@ -1,30 +1,20 @@
-#include "actors/algorithms/schedules/gather.hpp"
-
-#include "actors/algorithms/schedules/tree.hpp"
+#include "actors/algorithms/schedules/collectives.hpp"
 
 namespace antiphon {
-Schedule doubling_all_gather(int rank, int size, Space space) {
-  Schedule steps{Step::local(Action::copy, {Space::input}, {space, rank})};
-  for (const Round& round : doubling_rounds(rank, size)) {
-    const Block own = block_of(rank, round.level, size);
-    const Block sibling = sibling_of(rank, round.level, size);
-    for (const int peer : round.to) {
-      steps.push_back(Step::send(peer, {space, own.first}).spanning(own.size()));
-    }
-    steps.push_back(Step::receive(round.from, {space, sibling.first}).spanning(sibling.size()));
-  }
-  return steps;
-}
+namespace {
 
+/// Each block goes from its owner to the other ranks of the owner's host, and to one relay on every
+/// other host, which forwards the block within that host. The ranks of a host take turns as relays.
 Schedule relayed_all_gather(int rank, const Hosts& hosts) {
   const int size = hosts.size();
   // The rank from which `receiver` gets the block of `owner`.
   const auto source = [&](int owner, int receiver) {
-    const std::vector<int>& home = hosts.of(owner);
+    const std::vector<int>& owner_host = hosts.of(owner);
     const std::vector<int>& host = hosts.of(receiver);
-    const auto seat = std::ranges::find(home, owner) - home.begin() + (&home - hosts.all().data());
-    const int relay = host[static_cast<std::size_t>(seat) % host.size()];
-    return &home == &host || relay == receiver ? owner : relay;
+    const auto turn = std::ranges::find(owner_host, owner) - owner_host.begin() +
+                      (&owner_host - hosts.all().data());
+    const int relay = host[static_cast<std::size_t>(turn) % host.size()];
+    return &owner_host == &host || relay == receiver ? owner : relay;
   };
 
   Schedule steps;
@@ -52,12 +42,40 @@ Schedule relayed_all_gather(int rank, const Hosts& hosts) {
   return steps;
 }
 
-Schedule direct_gather(int rank, int size, int root) {
-  if (rank != root) {
-    return {Step::send(root, {Space::input})};
+}  // namespace
+
+// At each level, sibling subtrees exchange all the blocks that they have so far.
+Schedule doubling_all_gather(const ScheduleRequest& request, Space space) {
+  const int rank = request.rank;
+  Schedule steps{Step::local(Action::copy, {Space::input}, {space, rank})};
+  for (const Round& round : doubling_rounds(rank, request.size)) {
+    const Block own = block_of(rank, round.level, request.size);
+    const Block sibling = sibling_of(rank, round.level, request.size);
+    for (const int peer : round.to) {
+      steps.push_back(Step::send(peer, {space, own.first}).spanning(own.size()));
+    }
+    steps.push_back(Step::receive(round.from, {space, sibling.first}).spanning(sibling.size()));
+  }
+  return steps;
+}
+
+Schedule all_gather_schedule(const ScheduleRequest& request) {
+  return request.is_small() ? doubling_all_gather(request, Space::output)
+                            : relayed_all_gather(request.rank, Hosts(request.hosts));
+}
+
+/// Small: an all-gather, whose result only the root keeps.
+/// Large: each rank sends its block to the root.
+Schedule gather_schedule(const ScheduleRequest& request) {
+  const int rank = request.rank;
+  if (request.is_small()) {
+    return doubling_all_gather(request, rank == request.root ? Space::output : Space::spare);
+  }
+  if (rank != request.root) {
+    return {Step::send(request.root, {Space::input})};
   }
   Schedule steps{Step::local(Action::copy, {Space::input}, {Space::output, rank})};
-  for (const int peer : pairwise_order(rank, size)) {
+  for (const int peer : pairwise_order(rank, request.size)) {
     steps.push_back(Step::receive(peer, {Space::output, peer}));
   }
   return steps;

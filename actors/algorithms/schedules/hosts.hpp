@@ -13,19 +13,19 @@ class Hosts {
 
   /// The number of ranks.
   [[nodiscard]] int size() const noexcept { return static_cast<int>(index_.size()); }
-  /// The ranks of each host, in order.
+  /// The ranks of each host, in ascending order.
   [[nodiscard]] const std::vector<std::vector<int>>& all() const noexcept { return members_; }
   /// The ranks of `rank`'s host.
   [[nodiscard]] const std::vector<int>& of(int rank) const noexcept {
     return members_[index_[static_cast<std::size_t>(rank)]];
   }
 
-  /// Whether each host is just one block of the pairwise tree. Its ranks are then reduced among
-  /// themselves before they meet any other.
+  /// Whether the ranks of each host form one subtree of the pairwise tree. A reduction then
+  /// combines the ranks of a host before it combines hosts.
   [[nodiscard]] bool follow_the_tree() const noexcept;
 
  private:
-  std::vector<std::size_t> index_;
+  std::vector<std::size_t> index_;  ///< For each rank, the index of its host in `members_`.
   std::vector<std::vector<int>> members_;
 };
 

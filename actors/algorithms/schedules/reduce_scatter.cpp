@@ -1,17 +1,15 @@
-#include "actors/algorithms/schedules/reduce_scatter.hpp"
-
-#include "actors/algorithms/schedules/all_reduce.hpp"
-#include "actors/algorithms/schedules/tree.hpp"
+#include "actors/algorithms/schedules/collectives.hpp"
 
 #include <utility>
 
 namespace antiphon {
 namespace {
 
-/// Reduces the parts of one block, keeping a stack of the subtrees that are complete so far.
-class Folder {
+/// Reduces the ranks' parts of one block, with a stack of the subtrees that are complete so far.
+/// The parts arrive in the tree's order, so the stack has at most one partial result per level.
+class TreeReducer {
  public:
-  Folder(int rank, int size, bool premultiply) : size_(size), premultiply_(premultiply) {
+  TreeReducer(int rank, int size, bool premultiply) : size_(size), premultiply_(premultiply) {
     Place own{Space::input, rank};
     if (premultiply) {
       add(Step::local(Action::prepare, own, {Space::partial, 1}));
@@ -20,7 +18,7 @@ class Folder {
     stack_.push_back({rank, 1, own});
   }
 
-  void trade_with(int peer) {
+  void exchange_with(int peer) {
     const Place theirs{Space::input, peer};
     if (premultiply_) {
       steps_.push_back(Step::local(Action::prepare, theirs, {Space::partial}));
@@ -29,14 +27,14 @@ class Folder {
         Step::send(peer, premultiply_ ? Place{Space::partial} : theirs).sized_as(theirs));
 
     const Space form = premultiply_ ? Space::partial : Space::spare;
-    if (const Subtree part{peer, 1, {form}}; are_siblings(stack_.back(), part)) {
+    if (const PartialResult part{peer, 1, {form}}; are_siblings(stack_.back(), part)) {
       join(Step::reduce(peer, stack_.back().place, form, {}), part);
     } else {
       stack_.push_back({peer, 1, {form, static_cast<int>(stack_.size()) + 1}});
       add(Step::receive(peer, stack_.back().place));
     }
     while (stack_.size() > 1 && are_siblings(stack_.end()[-2], stack_.back())) {
-      const Subtree top = stack_.back();
+      const PartialResult top = stack_.back();
       stack_.pop_back();
       join(Step::combine(stack_.back().place, top.place, {}), top);
     }
@@ -50,19 +48,19 @@ class Folder {
   }
 
  private:
-  struct Subtree {
-    int rank;  ///< Any one of its ranks.
+  struct PartialResult {
+    int rank;  ///< Any rank of the subtree.
     int ranks;
     Place place;
   };
 
-  [[nodiscard]] bool are_siblings(const Subtree& a, const Subtree& b) const noexcept {
+  [[nodiscard]] bool are_siblings(const PartialResult& a, const PartialResult& b) const noexcept {
     return block_of(a.rank, meeting_level(a.rank, b.rank) + 1, size_).size() == a.ranks + b.ranks;
   }
 
-  /// Has `step` join `other` to the top of the stack.
-  void join(Step step, const Subtree& other) {
-    Subtree& top = stack_.back();
+  /// Adds `step`, which combines `other` with the top of the stack.
+  void join(Step step, const PartialResult& other) {
+    PartialResult& top = stack_.back();
     top.ranks += other.ranks;
     top.place = step.to = top.ranks == size_
                               ? Place{Space::output}
@@ -74,28 +72,31 @@ class Folder {
 
   int size_;
   bool premultiply_;
-  std::vector<Subtree> stack_;  ///< The nth is in block n + 1. Block 0 is for what is being sent.
+  /// Entry n is kept in block n + 1. Block 0 holds the part that is being sent.
+  std::vector<PartialResult> stack_;
   Schedule steps_;
 };
 
 }  // namespace
 
-Schedule doubling_reduce_scatter(int rank, int size, bool premultiply) {
-  Schedule steps = doubling_all_reduce(rank, size, premultiply, Space::partial);
-  for (Step& step : steps) {
-    step = step.spanning(size);
+/// Small: an all-reduce of all blocks, of which each rank finishes only its own.
+/// Large: each rank sends every other rank that rank's block, and reduces its own as the parts
+/// arrive.
+Schedule reduce_scatter_schedule(const ScheduleRequest& request) {
+  if (request.is_small()) {
+    Schedule steps = doubling_all_reduce(request, Space::partial);
+    for (Step& step : steps) {
+      step = step.spanning(request.size);
+    }
+    const Space reduced = steps.empty() ? Space::input : Space::partial;
+    steps.push_back(Step::local(Action::finish, {reduced, request.rank}, {Space::output}));
+    return steps;
   }
-  const Space reduced = steps.empty() ? Space::input : Space::partial;
-  steps.push_back(Step::local(Action::finish, {reduced, rank}, {Space::output}));
-  return steps;
-}
-
-Schedule pairwise_reduce_scatter(int rank, int size, bool premultiply) {
-  Folder folder(rank, size, premultiply);
-  for (const int peer : pairwise_order(rank, size)) {
-    folder.trade_with(peer);
+  TreeReducer reducer(request.rank, request.size, request.premultiply);
+  for (const int peer : pairwise_order(request.rank, request.size)) {
+    reducer.exchange_with(peer);
   }
-  return folder.take();
+  return reducer.take();
 }
 
 }  // namespace antiphon

@@ -1,6 +1,4 @@
-#include "actors/algorithms/schedules/scan.hpp"
-
-#include "actors/algorithms/schedules/tree.hpp"
+#include "actors/algorithms/schedules/collectives.hpp"
 
 #include <optional>
 #include <utility>
@@ -8,6 +6,8 @@
 namespace antiphon {
 namespace {
 
+/// Builds one rank's steps of a scan. The rank keeps the total of its subtree, and its prefix. The
+/// prefix grows leftwards by a whole subtree at a time, which gives the order of the pairwise tree.
 class ScanBuilder {
  public:
   ScanBuilder(int rank, int size, bool premultiply, bool inclusive)
@@ -20,7 +20,7 @@ class ScanBuilder {
   }
 
   void add(const Round& round) {
-    // Nobody comes after the last block, so nobody needs its total.
+    // No rank comes after the last subtree, so its total is not needed.
     const bool keeps_total = block_of(rank_, round.level + 1, size_).last < size_;
     for (const int peer : round.to) {
       steps_.push_back(peer > rank_ || keeps_total ? Step::send(peer, total_)
@@ -82,19 +82,21 @@ class ScanBuilder {
 
 }  // namespace
 
-Schedule doubling_scan(int rank, int size, bool premultiply, bool inclusive) {
-  ScanBuilder builder(rank, size, premultiply, inclusive);
-  for (const Round& round : doubling_rounds(rank, size)) {
+/// Recursive doubling at every size. A chain, in which each rank sends the buffer only once, would
+/// break the tree's order; here a rank sends it at most once per level.
+Schedule scan_schedule(const ScheduleRequest& request) {
+  ScanBuilder builder(request.rank, request.size, request.premultiply,
+                      /*inclusive=*/request.kind == CollectiveKind::scan);
+  for (const Round& round : doubling_rounds(request.rank, request.size)) {
     builder.add(round);
   }
-  return builder.take();
-}
-
-Schedule pruned_scan(int rank, int size, bool premultiply, bool inclusive) {
-  Schedule steps = doubling_scan(rank, size, premultiply, inclusive);
-  std::erase_if(steps, [](const Step& step) {
-    return step.action == Action::signal || step.action == Action::await;
-  });
+  Schedule steps = builder.take();
+  if (!request.is_small()) {
+    // Only a small schedule needs the barrier's frames that carry no data.
+    std::erase_if(steps, [](const Step& step) {
+      return step.action == Action::signal || step.action == Action::await;
+    });
+  }
   return steps;
 }
 

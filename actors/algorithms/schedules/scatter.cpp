@@ -1,25 +1,23 @@
-#include "actors/algorithms/schedules/scatter.hpp"
-
-#include "actors/algorithms/schedules/broadcast.hpp"
-#include "actors/algorithms/schedules/tree.hpp"
+#include "actors/algorithms/schedules/collectives.hpp"
 
 namespace antiphon {
-Schedule doubling_scatter(int rank, int size, int root) {
-  const Space all = rank == root ? Space::input : Space::spare;
-  Schedule steps = doubling_broadcast(rank, size, root, all, size);
-  steps.push_back(Step::local(Action::copy, {all, rank}, {Space::output}));
-  return steps;
-}
 
-Schedule direct_scatter(int rank, int size, int root) {
-  if (rank != root) {
-    return {Step::receive(root, {Space::output})};
-  }
+/// Small: the root broadcasts all blocks, and each rank keeps its own.
+/// Large: the root sends each rank its block.
+Schedule scatter_schedule(const ScheduleRequest& request) {
+  const int rank = request.rank;
+  const Space all_blocks = rank == request.root ? Space::input : Space::spare;
   Schedule steps;
-  for (const int peer : pairwise_order(rank, size)) {
-    steps.push_back(Step::send(peer, {Space::input, peer}));
+  if (request.is_small()) {
+    steps = doubling_broadcast(request, all_blocks, request.size);
+  } else if (rank == request.root) {
+    for (const int peer : pairwise_order(rank, request.size)) {
+      steps.push_back(Step::send(peer, {Space::input, peer}));
+    }
+  } else {
+    return {Step::receive(request.root, {Space::output})};
   }
-  steps.push_back(Step::local(Action::copy, {Space::input, rank}, {Space::output}));
+  steps.push_back(Step::local(Action::copy, {all_blocks, rank}, {Space::output}));
   return steps;
 }
 

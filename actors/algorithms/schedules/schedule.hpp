@@ -1,3 +1,21 @@
+// A schedule is one rank's part of a collective, as data: a list of steps that send, receive, copy
+// and reduce. The executor runs it. A schedule knows nothing of counts, types, transports or
+// devices.
+//
+// Data is addressed from large to small:
+//
+//     space    one of the four buffers of a collective
+//     block    one rank's share of a space, in a collective that divides its buffer among the ranks
+//     segment  the part of every block that one pass over the steps handles
+//     piece    a half, a quarter, ... of a segment, for recursive halving
+//
+// For example, these steps gather one block from rank 1 on rank 0:
+//
+//     rank 0: Step::local(Action::copy, {Space::input}, {Space::output, 0}),
+//             Step::receive(1, {Space::output, 1})
+//     rank 1: Step::send(0, {Space::input})
+//
+// schedule_key.hpp says how to add a collective.
 #pragma once
 
 #include <cstddef>
@@ -6,15 +24,15 @@
 
 namespace antiphon {
 
-/// Where a step finds or leaves its elements.
+/// The buffers that a step can read and write.
 enum class Space : std::uint8_t {
-  input,    ///< The caller's, only read.
-  output,   ///< The caller's.
-  partial,  ///< The executor's: unfinished reductions, in the accumulator's type.
-  spare,    ///< The executor's: elements on their way.
+  input,    ///< The caller's input, which is only read.
+  output,   ///< The caller's output.
+  partial,  ///< The executor's memory for partial results, in the accumulator's type.
+  spare,    ///< The executor's memory for elements that are forwarded or discarded.
 };
 
-/// A block of a space. A buffer that is not divided among the ranks has only block 0.
+/// One block of a space. A buffer that is not divided among the ranks has only block 0.
 struct Place {
   Space space = Space::output;
   int block = 0;
@@ -22,7 +40,7 @@ struct Place {
   friend constexpr bool operator==(Place, Place) = default;
 };
 
-/// The `index`th of the 2^`depth` nearly equal parts of a segment.
+/// Part number `index` of the 2^`depth` nearly equal parts of a segment. The default is all of it.
 struct Piece {
   std::uint32_t index = 0;
   std::uint32_t depth = 0;
@@ -30,7 +48,7 @@ struct Piece {
   [[nodiscard]] constexpr Piece half(bool upper) const noexcept {
     return {(2 * index) + (upper ? 1 : 0), depth + 1};
   }
-  /// Where it begins and ends in a segment of `count` elements.
+  /// The piece's first element, and its end, in a segment of `count` elements.
   [[nodiscard]] constexpr std::size_t begin(std::size_t count) const noexcept {
     return (count * index) >> depth;
   }
@@ -39,34 +57,38 @@ struct Piece {
   }
 };
 
-/// Whatever reduces into another space than `partial` also finishes the reduction.
+/// What a step does. A `reduce` or `combine` into any space but `partial` also finishes the result.
 enum class Action : std::uint8_t {
   send,     ///< Send `from` to the peer.
-  signal,   ///< Send the peer nothing but a frame.
+  signal,   ///< Send the peer a frame without data.
   receive,  ///< Copy what the peer sends into `to`.
-  reduce,   ///< Combine `from` with what the peer sends out of the space of `other`, into `to`.
-  adopt,    ///< Finish what the peer sends out of the space of `other`, into `to`.
+  reduce,   ///< Reduce `from` with the peer's data, into `to`.
+  adopt,    ///< Like `finish`, for the peer's data.
   await,    ///< Wait for the peer's signal.
   copy,     ///< Copy `from` into `to`.
-  combine,  ///< Combine `from` with `other`, into `to`.
+  combine,  ///< Reduce `from` with `other`, into `to`.
   prepare,  ///< Multiply `from` by this rank's factor, into `to`.
-  finish,   ///< Finish the reduction of `from`, into `to`.
+  finish,   ///< Convert `from` to the element type, dividing an average, into `to`.
   fill,     ///< Fill `to` with the reduction's identity.
 };
 
+/// One step. Make it with a static function, and adjust it with the members that return a copy.
 struct Step {
   Action action = Action::signal;
-  int peer = -1;  ///< Its rank in the group: schedules know of no other.
+  int peer = -1;  ///< The peer's rank in the group.
   // NOLINTBEGIN(readability-redundant-member-init): lets callers leave them out
   Place from{};
+  /// The second operand. In a step that receives, the space is the one that the peer sends from,
+  /// which tells whether elements or partial results arrive.
   Place other{};
   Place to{};
-  /// The step acts on as many elements as `blocks` blocks from `extent` on have, or on a piece.
+  /// The step's length is that of `blocks` blocks starting at `extent`, or of their `piece`. Only a
+  /// schedule for `Algorithm::latency` may have steps of several blocks.
   Place extent{};
   int blocks = 1;
   Piece piece{};
   // NOLINTEND(readability-redundant-member-init)
-  /// Whether `other` stands for lower ranks than `from`, and so is the left operand.
+  /// Whether `other` holds the data of lower ranks than `from`, and so is the left operand.
   bool other_first = false;
 
   static constexpr Step send(int peer, Place from) noexcept {
@@ -91,17 +113,20 @@ struct Step {
     return {.action = action, .from = from, .to = to, .extent = from};
   }
 
+  /// The step, for one piece of the segment.
   [[nodiscard]] constexpr Step of(Piece part) const noexcept {
     Step step = *this;
     step.piece = part;
     return step;
   }
+  /// The step, with the length of `count` blocks starting at `place`.
   [[nodiscard]] constexpr Step sized_as(Place place, int count = 1) const noexcept {
     Step step = *this;
     step.extent = place;
     step.blocks = count;
     return step;
   }
+  /// The step, for `count` consecutive blocks.
   [[nodiscard]] constexpr Step spanning(int count) const noexcept {
     return sized_as(extent, count);
   }
@@ -117,14 +142,15 @@ struct Step {
   }
 };
 
-/// What one rank does for each segment of its blocks, in order. Segments are independent, and the
-/// executor keeps a few in flight, so every schedule is pipelined and none depends on the count.
+/// The steps that one rank runs, in order, for each segment. Segments are independent, and the
+/// executor keeps a few in flight, so every schedule is pipelined. A schedule must follow these
+/// rules:
 ///
-/// Two ranks must list the frames between them in the same order. And a rank must not be able to
-/// finish a segment before those it sends to have begun it, which bounds what can arrive early.
-///
-/// A schedule for small data has one segment, so a step may span blocks. It also has just the
-/// barrier's frames, and can ride on those of the agreement.
+/// - Two ranks list the frames between them in the same order.
+/// - A reduction combines the ranks in the order of the pairwise tree; see tree.hpp.
+/// - A rank cannot finish a segment before the ranks that it sends to have begun it. This limits
+///   how much data arrives early. `make_schedule` appends the acknowledgements that ensure it.
+/// - A schedule for `Algorithm::latency` has exactly the barrier's frames.
 using Schedule = std::vector<Step>;
 
 }  // namespace antiphon

@@ -1,98 +1,63 @@
 #include "actors/algorithms/schedules/schedule_key.hpp"
 
-#include "actors/algorithms/schedules/all_reduce.hpp"
-#include "actors/algorithms/schedules/all_to_all.hpp"
-#include "actors/algorithms/schedules/barrier.hpp"
-#include "actors/algorithms/schedules/broadcast.hpp"
-#include "actors/algorithms/schedules/gather.hpp"
-#include "actors/algorithms/schedules/reduce_scatter.hpp"
-#include "actors/algorithms/schedules/scan.hpp"
-#include "actors/algorithms/schedules/scatter.hpp"
+#include "actors/algorithms/schedules/collectives.hpp"
 
 #include <set>
 
 namespace antiphon {
 namespace {
 
-/// Has each frame of data answered by a signal, which paces its sender and ends its loan. With
-/// `all` false, data that comes back from the same peer does instead.
-Schedule with_receipts(Schedule steps, bool all) {
+Schedule steps_for(const ScheduleRequest& request) {
+  switch (request.kind) {
+    case CollectiveKind::barrier: return barrier_schedule(request);
+    case CollectiveKind::broadcast: return broadcast_schedule(request);
+    case CollectiveKind::all_reduce: return all_reduce_schedule(request);
+    case CollectiveKind::reduce: return reduce_schedule(request);
+    case CollectiveKind::reduce_scatter: return reduce_scatter_schedule(request);
+    case CollectiveKind::scan:
+    case CollectiveKind::exclusive_scan: return scan_schedule(request);
+    case CollectiveKind::all_gather: return all_gather_schedule(request);
+    case CollectiveKind::gather: return gather_schedule(request);
+    case CollectiveKind::scatter: return scatter_schedule(request);
+    case CollectiveKind::all_to_all: return all_to_all_schedule(request);
+  }
+  return {};
+}
+
+/// Appends steps that acknowledge each data frame with a signal. An acknowledgement keeps a sender
+/// from running ahead of its receiver, and tells a zero-copy sender that its buffer has been read.
+/// Unless `always` is set, ranks that send each other data need none: the data paces them.
+void append_acknowledgements(Schedule& steps, bool always) {
   std::set<int> sent_to;
-  std::set<int> heard_from;
+  std::set<int> received_from;
   for (const Step& step : steps) {
-    (step.sends() ? sent_to : heard_from).insert(step.peer);
+    (step.sends() ? sent_to : received_from).insert(step.peer);
   }
   Schedule signals;
-  Schedule awaits;
+  Schedule waits;
   for (Step step : steps) {
-    const bool mutual = sent_to.contains(step.peer) && heard_from.contains(step.peer);
-    if ((step.sends() || step.receives()) && (all || !mutual)) {
+    const bool is_mutual = sent_to.contains(step.peer) && received_from.contains(step.peer);
+    if ((step.sends() || step.receives()) && (always || !is_mutual)) {
+      // The copy keeps its extent, so it is skipped for the same segments as the data frame.
       step.action = step.sends() ? Action::await : Action::signal;
-      (step.action == Action::await ? awaits : signals).push_back(step);
+      (step.action == Action::await ? waits : signals).push_back(step);
     }
   }
   steps.insert(steps.end(), signals.begin(), signals.end());
-  steps.insert(steps.end(), awaits.begin(), awaits.end());
-  return steps;
-}
-
-Schedule latency_schedule(const ScheduleKey& key, int rank, int size) {
-  const bool factor = key.premultiply;
-  switch (key.kind) {
-    case CollectiveKind::barrier: break;
-    case CollectiveKind::broadcast: return doubling_broadcast(rank, size, key.root);
-    case CollectiveKind::all_reduce: return doubling_all_reduce(rank, size, factor, Space::output);
-    case CollectiveKind::reduce:
-      return doubling_all_reduce(rank, size, factor,
-                                 rank == key.root ? Space::output : Space::spare);
-    case CollectiveKind::reduce_scatter: return doubling_reduce_scatter(rank, size, factor);
-    case CollectiveKind::scan: return doubling_scan(rank, size, factor, /*inclusive=*/true);
-    case CollectiveKind::exclusive_scan:
-      return doubling_scan(rank, size, factor, /*inclusive=*/false);
-    case CollectiveKind::all_gather: return doubling_all_gather(rank, size, Space::output);
-    case CollectiveKind::gather:
-      return doubling_all_gather(rank, size, rank == key.root ? Space::output : Space::spare);
-    case CollectiveKind::scatter: return doubling_scatter(rank, size, key.root);
-    case CollectiveKind::all_to_all: return doubling_all_to_all(rank, size);
-  }
-  return barrier_schedule(rank, size);
-}
-
-Schedule bandwidth_schedule(const ScheduleKey& key, int rank, const Hosts& hosts) {
-  const int size = hosts.size();
-  const bool factor = key.premultiply;
-  switch (key.kind) {
-    case CollectiveKind::barrier: break;
-    case CollectiveKind::broadcast: return tree_broadcast(rank, hosts, key.root);
-    case CollectiveKind::all_reduce:
-      return hosts.follow_the_tree() ? halving_all_reduce(rank, size, factor, key.halves_all,
-                                                          key.algorithm == Algorithm::lending)
-                                     : tree_all_reduce(rank, hosts, factor);
-    case CollectiveKind::reduce: return halving_reduce(rank, size, factor, key.root);
-    case CollectiveKind::reduce_scatter: return pairwise_reduce_scatter(rank, size, factor);
-    case CollectiveKind::scan: return pruned_scan(rank, size, factor, /*inclusive=*/true);
-    case CollectiveKind::exclusive_scan:
-      return pruned_scan(rank, size, factor, /*inclusive=*/false);
-    case CollectiveKind::all_gather: return relayed_all_gather(rank, hosts);
-    case CollectiveKind::gather: return direct_gather(rank, size, key.root);
-    case CollectiveKind::scatter: return direct_scatter(rank, size, key.root);
-    case CollectiveKind::all_to_all: return pairwise_all_to_all(rank, size);
-  }
-  return {};
+  steps.insert(steps.end(), waits.begin(), waits.end());
 }
 
 }  // namespace
 
 Schedule make_schedule(const ScheduleKey& key, int rank, std::span<const int> hosts) {
-  if (key.algorithm == Algorithm::latency) {
-    return latency_schedule(key, rank, static_cast<int>(hosts.size()));
+  const ScheduleRequest request{key, rank, static_cast<int>(hosts.size()), hosts};
+  Schedule steps = steps_for(request);
+  // An all-reduce paces itself: no rank finishes a segment before all ranks have begun it.
+  if (!request.is_small() && key.kind != CollectiveKind::all_reduce) {
+    // With uneven blocks, the data in one direction may end before the data in the other.
+    append_acknowledgements(steps, /*always=*/key.algorithm == Algorithm::lending || key.uneven);
   }
-  Schedule steps = bandwidth_schedule(key, rank, Hosts(hosts));
-  if (key.kind == CollectiveKind::all_reduce) {
-    return steps;  // No rank finishes a segment before all have begun it.
-  }
-  // With uneven blocks, the data that comes back may run out first.
-  return with_receipts(std::move(steps), key.algorithm == Algorithm::lending || key.uneven);
+  return steps;
 }
 
 }  // namespace antiphon

@@ -1,3 +1,12 @@
+// Chooses and builds the schedule of a collective. To add a collective:
+//
+// 1. Add its `CollectiveKind` below.
+// 2. Write its schedule in a new file of this folder, with the steps of schedule.hpp, and declare
+//    the function in collectives.hpp. scatter.cpp is a short example.
+// 3. Add its case to `steps_for` in schedule_key.cpp.
+// 4. Add its expected output to tests/unit/schedules_test.cpp, which runs every schedule on symbols
+//    for up to 33 ranks.
+// 5. Add the member of `Group` that checks the arguments and starts a collective of that kind.
 #pragma once
 
 #include "actors/algorithms/schedules/schedule.hpp"
@@ -8,7 +17,7 @@
 
 namespace antiphon {
 
-/// What a collective does with its data.
+/// How a collective moves its data. Calls that move data in the same way share a kind.
 enum class CollectiveKind : std::uint8_t {
   barrier,
   broadcast,
@@ -23,28 +32,37 @@ enum class CollectiveKind : std::uint8_t {
   all_to_all,
 };
 
+/// What a schedule is optimised for. The caller chooses by the size and location of the buffers.
 enum class Algorithm : std::uint8_t {
-  latency,    ///< The fewest rounds.
-  bandwidth,  ///< The fewest bytes.
-  /// The same, but nothing is overwritten or given back while a peer may be reading it. Peers can
-  /// then read the buffers where they lie.
+  /// For small data: the fewest rounds. The schedule has exactly the barrier's frames, in the same
+  /// order, so that its data can travel as inline payload of the signature check. It runs as one
+  /// segment.
+  latency,
+  /// For large data: the fewest bytes.
+  bandwidth,
+  /// Like `bandwidth`, for buffers that peers read in place. No step overwrites data that a peer
+  /// may
+  /// still be reading, and the schedule ends only when the peers have finished reading.
   lending,
 };
 
-/// All that a schedule depends on, apart from the group.
+/// Everything that a schedule depends on, apart from the group. A group caches its schedules by
+/// this key, so the key has no counts or element types.
 struct ScheduleKey {
   CollectiveKind kind = CollectiveKind::barrier;
   Algorithm algorithm = Algorithm::latency;
-  bool premultiply = false;  ///< The input is first multiplied by the rank's factor.
-  bool uneven = false;       ///< Blocks may differ in size.
-  bool halves_all =
-      false;  ///< An all-reduce spends a round more, to reduce each element only once.
+  bool premultiply = false;  ///< Each rank first multiplies its input by its factor (PREMUL_SUM).
+  bool uneven = false;       ///< The ranks' blocks may differ in size.
+  /// A large all-reduce halves at the top level of the tree too. That takes one more round, but
+  /// each element is reduced on only one rank.
+  bool halves_all = false;
   int root = 0;
 
   friend auto operator<=>(const ScheduleKey&, const ScheduleKey&) = default;
 };
 
-/// The steps of `rank`. `hosts` has a number for each rank, equal for the ranks of one host.
+/// Returns the steps of `rank`. `hosts` has a number for each rank of the group, which is equal for
+/// the ranks of one host. All ranks must pass the same `key` and `hosts`.
 Schedule make_schedule(const ScheduleKey& key, int rank, std::span<const int> hosts);
 
 }  // namespace antiphon

@@ -20,9 +20,9 @@ std::vector<Round> doubling_rounds(int rank, int size) {
     if (sibling.size() == 0) {
       continue;
     }
-    const int place = rank - own.first;
-    Round round{.level = level, .to = {}, .from = informant_of(rank, level, size)};
-    for (int peer = sibling.first + place; peer < sibling.last; peer += own.size()) {
+    const int position = rank - own.first;
+    Round round{.level = level, .to = {}, .from = doubling_source(rank, level, size)};
+    for (int peer = sibling.first + position; peer < sibling.last; peer += own.size()) {
       round.to.push_back(peer);
     }
     rounds.push_back(std::move(round));

@@ -6,12 +6,12 @@
 #include <bit>
 #include <vector>
 
-// The pairwise tree over ranks, ((0+1)+(2+3))+..., which fixes the order of every reduction. At
-// level l it joins two aligned blocks of 2^l ranks. The last block may be short, or missing.
+// The pairwise tree over ranks, ((0+1)+(2+3))+..., which fixes the order of every reduction. Level
+// l combines two sibling subtrees of 2^l ranks each. The last subtree may be smaller, or empty.
 
 namespace antiphon {
 
-/// The ranks from `first` to before `last`.
+/// The ranks of a subtree: [`first`, `last`).
 struct Block {
   int first = 0;
   int last = 0;
@@ -26,40 +26,43 @@ constexpr unsigned tree_levels(int size) noexcept {
   return static_cast<unsigned>(std::bit_width(static_cast<unsigned>(size - 1)));
 }
 
-/// The level at which the blocks of two ranks are joined.
+/// The level at which the subtrees of two different ranks are combined.
 constexpr unsigned meeting_level(int a, int b) noexcept {
   return static_cast<unsigned>(std::bit_width(static_cast<unsigned>(a ^ b))) - 1;
 }
 
-/// The block of `level` that has the place of `rank`, whether or not that rank exists.
+/// The subtree of `level` that contains `rank`, or would contain it in a larger group.
 constexpr Block block_of(int rank, unsigned level, int size) noexcept {
   const int first = rank >> level << level;
   return {std::min(first, size), std::min(first + (1 << level), size)};
 }
 
-/// The block that `rank`'s is joined with at `level`.
+/// The subtree that is combined with the subtree of `rank` at `level`.
 constexpr Block sibling_of(int rank, unsigned level, int size) noexcept {
   return block_of(rank ^ (1 << level), level, size);
 }
 
-/// One level of recursive doubling, in which everybody learns what the sibling block knows.
+/// One level of recursive doubling, in which every rank receives the sibling subtree's data.
 struct Round {
   unsigned level = 0;
-  /// One rank as a rule. Those of a short block serve several each, and leave some with none.
+  /// The ranks to send to, usually one. If the two subtrees differ in size, ranks of the smaller
+  /// send to several peers, and some ranks of the larger send to none.
   std::vector<int> to;
   int from = 0;
 };
 
-/// The rank from which `rank` learns what the sibling block of `level` knows. There must be one.
-constexpr int informant_of(int rank, unsigned level, int size) noexcept {
+/// The rank that sends `rank` the sibling subtree's data at `level`. That subtree must not be
+/// empty.
+constexpr int doubling_source(int rank, unsigned level, int size) noexcept {
   const Block sibling = sibling_of(rank, level, size);
   return sibling.first + ((rank - block_of(rank, level, size).first) % sibling.size());
 }
 
-/// Every other rank, nearest in the tree first. Any two ranks name each other in the same turn.
+/// All other ranks, nearest in the tree first. Two ranks reach each other in the same turn, so
+/// pairwise exchanges in this order do not deadlock.
 std::vector<int> pairwise_order(int rank, int size);
 
-/// The rounds of `rank`, lowest level first. No two ranks meet twice.
+/// The rounds of `rank`, lowest level first. No two ranks exchange data in more than one round.
 std::vector<Round> doubling_rounds(int rank, int size);
 
 }  // namespace antiphon
