@@ -7,8 +7,9 @@
 
 namespace antiphon {
 
-/// Gives a part of a region as one span: where it lies if it can, and otherwise as a copy, in
-/// memory that it allocates only then. Each span lasts until the next is asked for.
+/// A bounce buffer: presents part of a region as one span. Contiguous bytes are returned in place;
+/// other bytes are copied into memory that is allocated on demand. A span is valid until the next
+/// call.
 class Bounce {
  public:
   [[nodiscard]] Bytes read(const Region& region, std::size_t offset, std::size_t bytes) {

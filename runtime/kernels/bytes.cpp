@@ -39,7 +39,7 @@ void copy_vectors(std::uint8_t* to, const std::uint8_t* from, std::size_t size) 
 }
 
 void stream_lines(std::uint8_t* to, const std::uint8_t* from, std::size_t size) {
-  // Otherwise the processor's own prefetcher starts afresh on each page.
+  // The hardware prefetcher stops at each page boundary.
   constexpr std::size_t read_ahead_bytes = 2 * kibibyte;
   const hn::CappedTag<std::uint8_t, cache_line_bytes> d;
   for (std::size_t done = 0; done < size; done += hn::Lanes(d)) {
@@ -70,9 +70,9 @@ HWY_EXPORT(fill_lines);
 
 namespace {
 
-/// Some memory as whole cache lines, and what comes before and after them.
-struct Lines {
-  explicit Lines(MutableBytes all) noexcept
+/// Splits memory into whole cache lines, and the bytes before and after them.
+struct CacheLineSplit {
+  explicit CacheLineSplit(MutableBytes all) noexcept
       : head(all.first(std::min(all.size(), -address_of(all) % cache_line_bytes))),
         whole(all.subspan(head.size(),
                           (all.size() - head.size()) / cache_line_bytes * cache_line_bytes)),
@@ -87,8 +87,8 @@ struct Lines {
 
 bool is_best_streamed([[maybe_unused]] std::size_t bytes) noexcept {
 #ifdef __x86_64__
-  // It saves a third of the time on Intel's Ice Lake, the first of its servers with VBMI2, but is
-  // slower on AMD's Zen 3 (`antiphon-bench --ops all_gather --sizes 16M`).
+  // Non-temporal stores save a third of the time on Ice Lake, Intel's first server with VBMI2, but
+  // are slower on AMD's Zen 3 (`antiphon-bench --ops all_gather --sizes 16M`).
   return bytes > cached_bytes && __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512vbmi2");
 #else
   return false;
@@ -96,7 +96,7 @@ bool is_best_streamed([[maybe_unused]] std::size_t bytes) noexcept {
 }
 
 void stream_bytes(std::byte* to, Bytes from) noexcept {
-  const auto [head, whole, tail] = Lines({to, from.size()});
+  const auto [head, whole, tail] = CacheLineSplit({to, from.size()});
   copy_bytes(head.data(), from.first(head.size()));
   HWY_DYNAMIC_DISPATCH(stream_lines)
   (reinterpret_cast<std::uint8_t*>(whole.data()),
@@ -110,7 +110,7 @@ void fill_bytes(MutableBytes to, std::uint64_t pattern, bool bypass_cache) noexc
       byte = std::as_bytes(std::span(&pattern, 1))[first++ % sizeof pattern];
     }
   };
-  const auto [head, whole, tail] = Lines(to);
+  const auto [head, whole, tail] = CacheLineSplit(to);
   std::uint64_t word = 0;
   fill_slowly(0, head);
   fill_slowly(head.size(), std::as_writable_bytes(std::span(&word, 1)));
@@ -120,9 +120,9 @@ void fill_bytes(MutableBytes to, std::uint64_t pattern, bool bypass_cache) noexc
 }
 
 void copy_bytes(std::byte* to, Bytes from) noexcept {
-  // Above about 2 KiB glibc's memcpy turns to `rep movsb`, which on AMD Zen 3 is some twenty
-  // times slower when the addresses are nearly equal modulo 4 KiB: as those of a ring slot and a
-  // large malloc block are.
+  // Above about 2 KiB, glibc's memcpy uses `rep movsb`. On AMD's Zen 3 that is about twenty times
+  // slower when the addresses are nearly equal modulo 4 KiB, as those of a ring slot and a large
+  // malloc block are.
   if (from.size() > 2 * kibibyte) {
     HWY_DYNAMIC_DISPATCH(copy_vectors)
     (reinterpret_cast<std::uint8_t*>(to), reinterpret_cast<const std::uint8_t*>(from.data()),

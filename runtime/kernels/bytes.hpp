@@ -28,7 +28,7 @@ inline MutableBytes bytes_of(const Buffer& buffer) noexcept {
   return {static_cast<std::byte*>(buffer.data()), buffer.size_bytes()};
 }
 
-/// The bytes of a struct that is fit to travel: one without padding.
+/// The bytes of a struct without padding, which can therefore be sent or saved.
 template <class T>
   requires std::has_unique_object_representations_v<T>
 Bytes object_bytes(const T& object) noexcept {
@@ -49,22 +49,21 @@ inline bool contains(Bytes whole, Bytes part) noexcept {
          address_of(part) + part.size() <= address_of(whole) + whole.size();
 }
 
-/// `memcpy` for payloads: it takes an empty source, and its speed does not depend on where the
-/// two addresses lie. The ranges must not overlap.
+/// `memcpy` for payloads: the source may be empty, and the speed does not depend on the two
+/// addresses. The ranges must not overlap.
 void copy_bytes(std::byte* to, Bytes from) noexcept;
 
-/// An output beyond this is not expected to stay in a cache (`antiphon-bench --ops
+/// An output larger than this is not expected to stay in the cache (`antiphon-bench --ops
 /// exclusive_scan,all_gather`).
 inline constexpr std::size_t cached_bytes = 8 * mebibyte;
 
-/// Whether an output of so many bytes, which is not read meanwhile, is best written by
-/// `stream_bytes`.
+/// Whether `stream_bytes` is the faster copy for an output of this size that is not read soon.
 [[nodiscard]] bool is_best_streamed(std::size_t bytes) noexcept;
-/// A copy that bypasses the cache, and so does not read what it is about to overwrite.
+/// Copies with non-temporal stores, which bypass the cache and do not first read the destination.
 void stream_bytes(std::byte* to, Bytes from) noexcept;
 
-/// Repeats the bytes of `pattern`. `bypass_cache` is for part of more than a cache can hold, and
-/// saves reading what is about to be overwritten.
+/// Fills `to` with copies of `pattern`. `bypass_cache` uses non-temporal stores, and is for part of
+/// an output that is larger than the cache.
 void fill_bytes(MutableBytes to, std::uint64_t pattern, bool bypass_cache) noexcept;
 
 }  // namespace antiphon

@@ -1,4 +1,7 @@
 #include <antiphon/data_type.hpp>
+#include <antiphon/half.hpp>
+
+#include "runtime/kernels/half_bits.hpp"
 
 #include <fmt/core.h>
 
@@ -6,6 +9,12 @@
 #include <ostream>
 
 namespace antiphon {
+
+Float16::Float16(float value) noexcept : bits_(half_bits::to_f16(value)) {}
+Float16::operator float() const noexcept { return half_bits::from_f16(bits_); }
+
+BFloat16::BFloat16(float value) noexcept : bits_(half_bits::to_bf16(value)) {}
+BFloat16::operator float() const noexcept { return half_bits::from_bf16(bits_); }
 
 std::string_view to_string(DataType type) noexcept {
   static constexpr auto names = std::to_array<std::string_view>(

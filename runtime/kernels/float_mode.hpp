@@ -8,8 +8,8 @@
 
 namespace antiphon {
 
-/// Puts the processor's floating-point mode to its default, and back: a caller may be rounding
-/// upwards or flushing to zero, and that must not change a result.
+/// Sets the default floating-point mode for its lifetime. A caller may be rounding upwards or
+/// flushing to zero, which must not change a result.
 class DefaultFloatMode {
  public:
   DefaultFloatMode(const DefaultFloatMode&) = delete;
@@ -18,12 +18,12 @@ class DefaultFloatMode {
 #if defined(__x86_64__)
   // <cfenv> would save the x87 unit too, which takes longer than a small reduction.
   DefaultFloatMode() noexcept {
-    if (unusual()) {
+    if (caller_mode_differs()) {
       _mm_setcsr(default_mode);
     }
   }
   ~DefaultFloatMode() {
-    if (unusual()) {
+    if (caller_mode_differs()) {
       _mm_setcsr(saved_);
     }
   }
@@ -32,7 +32,9 @@ class DefaultFloatMode {
   static constexpr unsigned default_mode = 0x1F80;
   static constexpr unsigned status_flags = 0x3F;
 
-  [[nodiscard]] bool unusual() const noexcept { return (saved_ & ~status_flags) != default_mode; }
+  [[nodiscard]] bool caller_mode_differs() const noexcept {
+    return (saved_ & ~status_flags) != default_mode;
+  }
 
   unsigned saved_ = _mm_getcsr();
 #else

@@ -4,7 +4,6 @@
 
 #include "runtime/futures/completion_pool.hpp"
 #include "runtime/loop/backoff.hpp"
-#include "runtime/system/insist.hpp"
 
 #include <bit>
 
@@ -13,18 +12,19 @@ namespace antiphon {
 template <class Make>
 Gpu::Pool::Handle Gpu::Pool::take(Make make) {
   std::unique_lock lock(mutex_);
-  if (spare_.empty()) {
+  if (unused_.empty()) {
     lock.unlock();
     return {make(), {this}};
   }
-  Handle handle(spare_.back(), {this});
-  spare_.pop_back();
+  Handle handle(unused_.back(), {this});
+  unused_.pop_back();
   return handle;
 }
 
-void Gpu::Pool::GiveBack::operator()(void* handle) const noexcept {
+void Gpu::Pool::Release::operator()(void* handle) const noexcept try {
   const std::scoped_lock lock(pool->mutex_);
-  insist([&] { pool->spare_.push_back(handle); });
+  pool->unused_.push_back(handle);
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the handle is just not reused
 }
 
 Stream Gpu::staging_stream() {
@@ -47,11 +47,10 @@ void Event::wait() const {
   }
 }
 
-void wait_for_work(Gpu& gpu, Stream stream) noexcept {
-  try {
-    insist([&] { Event(gpu, stream).wait(); });
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): whatever uses the device next will hear
-  }
+// Nothing on this path allocates host memory, except to describe a failure of the device.
+void wait_for_work(Gpu& gpu, Stream stream) noexcept try {
+  Event(gpu, stream).wait();
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call reports it
 }
 
 Pinned::Pinned(Gpu& gpu, std::size_t bytes) : bytes_(bytes) {

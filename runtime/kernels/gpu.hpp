@@ -1,4 +1,4 @@
-// All that the library asks of a GPU. CUDA stands behind it, or in the tests an emulation.
+// The library's interface to a GPU. It is implemented on CUDA, and by an emulator in the tests.
 #pragma once
 
 #include <antiphon/buffer.hpp>
@@ -17,11 +17,11 @@ namespace antiphon {
 
 class GpuKernels;
 
-/// One device, for any thread. It lasts as long as the process. Its failures are thrown as
+/// One device. It is thread-safe, and lives as long as the process. Failures are thrown as
 /// `Error`s, and no call changes the thread's current device.
 class ANTIPHON_API Gpu {
  public:
-  /// Makes it the thread's current device for a while.
+  /// Makes a GPU the thread's current device while this guard lives.
   class Current {
    public:
     explicit Current(Gpu& gpu) : gpu_(gpu) { gpu.enter(); }
@@ -37,26 +37,28 @@ class ANTIPHON_API Gpu {
   virtual ~Gpu() = default;
 
   [[nodiscard]] Device device() const noexcept { return {DeviceType::cuda, index_}; }
-  /// Equal in all processes that use this very device, whatever its index is there.
+  /// Identifies the physical device. It is equal in all processes, whatever the device's index is
+  /// there.
   [[nodiscard]] virtual std::uint64_t identity() const noexcept = 0;
-  /// Whether its kernels can use the memory at `address`.
+  /// Whether this GPU's kernels can access the memory at `address`.
   [[nodiscard]] virtual bool can_reach(const void* address) = 0;
   [[nodiscard]] virtual const GpuKernels& kernels() const noexcept = 0;
 
-  /// To free it waits for all the device's work, so never while the loop is held.
+  /// `free` waits for all work on the device, so it must not be called on the loop.
   [[nodiscard]] virtual std::byte* allocate(std::size_t bytes) = 0;
   virtual void free(std::byte* memory) noexcept = 0;
-  /// Memory for the work that is queued on `stream` between the two calls. Neither waits.
+  /// Stream-ordered allocation: the memory is valid for the work that is enqueued on `stream`
+  /// between the two calls. Neither call waits.
   [[nodiscard]] virtual std::byte* allocate_in(Stream stream, std::size_t bytes) = 0;
   virtual void free_in(Stream stream, std::byte* memory) noexcept = 0;
 
-  /// Queues a copy. Each side is the device's memory, or `Pinned`.
+  /// Enqueues a copy. Each side is memory of this device, or `Pinned`.
   virtual void copy(Stream stream, std::byte* to, Bytes from) = 0;
 
-  /// A stream whose work never waits for another, so that all operations can share it.
+  /// A stream that never waits for another stream, so that all operations can share it.
   [[nodiscard]] Stream staging_stream();
 
-  /// Whether a rank of this process launches NCCL's kernels on it.
+  /// Whether a rank of this process launches NCCL's kernels on this GPU.
   std::atomic<bool> is_claimed = false;
 
  private:
@@ -74,22 +76,22 @@ class ANTIPHON_API Gpu {
   [[nodiscard]] virtual bool has_happened(void* event) = 0;
   virtual void wait_in(Stream stream, void* event) = 0;
 
-  /// Handles that are not in use. They are slow to make, and to destroy some would wait for the
-  /// device, so it keeps as many as were ever in use at once.
+  /// Unused handles. Handles are slow to create, and destroying some kinds waits for the device, so
+  /// the pool keeps as many as were ever in use at once.
   class Pool {
    public:
-    struct GiveBack {
+    struct Release {
       void operator()(void* handle) const noexcept;
       Pool* pool;
     };
-    using Handle = std::unique_ptr<void, GiveBack>;
+    using Handle = std::unique_ptr<void, Release>;
 
     template <class Make>
     Handle take(Make make);
 
    private:
     std::mutex mutex_;
-    std::vector<void*> spare_;
+    std::vector<void*> unused_;
   };
 
   int index_;
@@ -97,20 +99,19 @@ class ANTIPHON_API Gpu {
   void* staging_stream_ = nullptr;
   Pool events_;
   Pool streams_;
-  std::array<Pool, 64> pinned_;  ///< By the logarithm of the size.
+  std::array<Pool, 64> pinned_;  ///< Indexed by the logarithm of the size.
 };
 
-/// A point in a stream's work. It is recorded as it is made, since to wait for one that has not
-/// been recorded does nothing.
+/// A CUDA event. The constructor records it, because a wait for an unrecorded event does nothing.
 class ANTIPHON_API Event {
  public:
   Event(Gpu& gpu, Stream stream);
 
-  /// Whether the work before it is done. Throws if the device has failed.
+  /// Whether the work before the event is complete. Throws if the device has failed.
   [[nodiscard]] bool has_happened() const { return gpu_->has_happened(handle_.get()); }
-  /// Has the later work of `stream` wait for it.
+  /// Makes the work that is later enqueued on `stream` wait for the event.
   void precede(Stream stream) const { gpu_->wait_in(stream, handle_.get()); }
-  /// Blocks, so never while the loop is held.
+  /// Blocks until the event has completed, so it must not be called on the loop.
   void wait() const;
 
  private:
@@ -118,10 +119,10 @@ class ANTIPHON_API Event {
   Gpu::Pool::Handle handle_;
 };
 
-/// Blocks until `stream` has done its work, or the device has failed and will do no more.
+/// Blocks until the work on `stream` is complete, or the device has failed.
 void wait_for_work(Gpu& gpu, Stream stream) noexcept;
 
-/// Host memory that a GPU reads and writes by itself.
+/// Page-locked host memory, which a GPU can access directly.
 class ANTIPHON_API Pinned {
  public:
   Pinned(Gpu& gpu, std::size_t bytes);
@@ -135,7 +136,7 @@ class ANTIPHON_API Pinned {
   std::size_t bytes_;
 };
 
-/// Device memory for the work that is queued on a stream while this lives.
+/// Device memory for the work that is enqueued on a stream while this object lives.
 class Scratch {
  public:
   Scratch(Gpu& gpu, Stream stream, std::size_t bytes)
@@ -153,7 +154,7 @@ class Scratch {
   std::unique_ptr<std::byte, Free> memory_;
 };
 
-/// A stream of the library's own, which waits for no other unless it is told to.
+/// A pooled non-blocking stream: it waits for another stream only through an `Event`.
 class ANTIPHON_API SideStream {
  public:
   explicit SideStream(Gpu& gpu);
@@ -171,7 +172,7 @@ class GpuDriver {
 
   [[nodiscard]] virtual int count() = 0;
   [[nodiscard]] virtual std::unique_ptr<Gpu> open(int index) = 0;
-  /// The device whose memory is at `address`. For any other, the thread's current one.
+  /// The device that owns `address`. For host memory, the thread's current device.
   [[nodiscard]] virtual int index_of(const void* address) = 0;
 };
 

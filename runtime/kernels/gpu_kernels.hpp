@@ -17,11 +17,11 @@ struct MatrixProduct {
   bool transposes_a;
 };
 
-/// The kernels of one GPU. Those of a reduction do what a `Kernel` does on the host, with the same
-/// bits. An address is of the GPU's memory, or of `Pinned`.
+/// The kernels of one GPU. The reduction kernels give the same bits as a `Kernel` on the host.
+/// Every address is in the GPU's memory, or in `Pinned` memory.
 class GpuKernels : public HookKernels {
  public:
-  /// Numbers in one of a reduction's two forms.
+  /// An operand or result of a reduction, with its `Form`.
   template <class Byte>
   struct Numbers {
     Byte* data;
@@ -37,9 +37,9 @@ class GpuKernels : public HookKernels {
   virtual void finish(Stream stream, DataType type, RedOpType op, std::byte* output, Input from,
                       std::size_t count, double divisor) const = 0;
 
-  /// Fills `bytes` with `pattern`, again and again.
+  /// Fills `bytes` with copies of `pattern`.
   virtual void fill(Stream stream, MutableBytes bytes, std::uint64_t pattern) const = 0;
-  /// The two have the same width and count.
+  /// `to` and `from` have the same width and count.
   virtual void copy_rows(Stream stream, const Region::Rows& to, const Region::Rows& from) const = 0;
 };
 

@@ -2,10 +2,6 @@
 
 #include <antiphon/error.hpp>
 
-#if ANTIPHON_WITH_CUDA
-#include "runtime/kernels/cuda/driver.hpp"
-#endif
-
 #include <fmt/core.h>
 
 #include <atomic>
@@ -37,7 +33,7 @@ Gpu& gpu_at(Device device) {
     std::mutex mutex;
     std::map<int, std::unique_ptr<Gpu>> gpus;
   };
-  // Never destroyed, since the destructor of any static object may still use one.
+  // Never destroyed, because the destructor of a static object may still use a GPU.
   static auto& opened = *new Opened();
   GpuDriver& driver = gpu_driver();
   const std::scoped_lock lock(opened.mutex);
@@ -51,7 +47,7 @@ Gpu& gpu_at(Device device) {
   return *opened.gpus.emplace(device.index, driver.open(device.index)).first->second;
 }
 
-Gpu& checked_gpu_of(const char* operation, std::string_view title, const ConstBuffer& buffer) try {
+Gpu& checked_gpu_of(const char* operation, std::string_view label, const ConstBuffer& buffer) try {
   Gpu& gpu = gpu_at(buffer.device());
   if (buffer.count() > 0 && !gpu.can_reach(buffer.data())) {
     throw Error(ErrorCode::invalid_argument, "",
@@ -60,7 +56,7 @@ Gpu& checked_gpu_of(const char* operation, std::string_view title, const ConstBu
   return gpu;
 } catch (const Error& error) {
   throw Error(error.code(), operation,
-              fmt::format("{} is given as on {}, but {}", title, place_text(buffer.device()),
+              fmt::format("{} is given as on {}, but {}", label, place_text(buffer.device()),
                           error.reason()));
 }
 

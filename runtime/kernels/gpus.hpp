@@ -11,19 +11,21 @@ namespace antiphon {
 
 /// Throws `ErrorCode::unsupported` if the build or the machine has no CUDA.
 [[nodiscard]] GpuDriver& gpu_driver();
+/// Only in a build with CUDA. Throws `ErrorCode::unsupported` if the driver is missing or too old.
+[[nodiscard]] GpuDriver& cuda_driver();
 
-/// Throws that too, or `ErrorCode::invalid_argument` for a device that is not there.
-/// The benchmark calls it too, through `antiphon_unsealed`.
+/// Throws `ErrorCode::unsupported` likewise, or `ErrorCode::invalid_argument` if the device does
+/// not exist. It is exported for the benchmark, which links `antiphon_unsealed`.
 [[nodiscard]] ANTIPHON_API Gpu& gpu_at(Device device);
 
-/// The GPU of a buffer that errors call `title`, after checking that it is there: a
-/// kernel that used a wrong address would end all use of the device in this process.
-Gpu& checked_gpu_of(const char* operation, std::string_view title, const ConstBuffer& buffer);
+/// Returns the GPU of `buffer`, after checking that the GPU can access it: a kernel that used a
+/// wrong address would make the device unusable for this process. Errors call the buffer `label`.
+Gpu& checked_gpu_of(const char* operation, std::string_view label, const ConstBuffer& buffer);
 
 /// "host memory", "GPU 2"
 [[nodiscard]] std::string place_text(Device device);
 
-/// For the tests: has `driver` stand for CUDA. Before any GPU is used.
+/// For the tests: replaces CUDA by `driver`. Call it before any GPU is used.
 ANTIPHON_API void substitute_gpu_driver(GpuDriver& driver) noexcept;
 
 }  // namespace antiphon

@@ -1,5 +1,5 @@
-// The conversions of 16-bit floats, for the host and for GPUs. They are in integer arithmetic, so
-// that the caller's floating-point mode has no say.
+// Conversions of 16-bit floats, for the host and for GPUs. They use integer arithmetic, so the
+// caller's floating-point mode has no effect.
 #pragma once
 
 #include <algorithm>
@@ -21,7 +21,7 @@ inline constexpr std::uint32_t f16_infinity = 0x7C00;
 inline constexpr std::uint32_t f16_nan = 0x7E00;
 inline constexpr std::uint32_t bias_difference = 127 - 15;
 
-/// `value / 2^shift`, to nearest, ties to even.
+/// `value / 2^shift`, rounded to nearest, ties to even.
 ANTIPHON_PORTABLE constexpr std::uint32_t shift_rounding(std::uint32_t value,
                                                          std::uint32_t shift) noexcept {
   return (value + (1U << (shift - 1)) - 1 + ((value >> shift) & 1U)) >> shift;

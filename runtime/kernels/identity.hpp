@@ -6,8 +6,8 @@
 
 namespace antiphon {
 
-/// The reduction of no values, as many times as fit: 0 for a sum or an average, 1 for a product,
-/// the type's greatest value for MIN. For a reduction that `is_defined`.
+/// The identity of a reduction, repeated to fill 64 bits: 0 for a sum or an average, 1 for a
+/// product, the type's largest value for MIN. Requires `is_defined(op, type)`.
 [[nodiscard]] std::uint64_t identity_pattern(DataType type, RedOpType op) noexcept;
 
 }  // namespace antiphon

@@ -1,6 +1,5 @@
 #include "runtime/kernels/kernel.hpp"
 
-#include "runtime/kernels/cpu/integer_average.hpp"
 #include "runtime/kernels/cpu/reduce.hpp"
 
 #include <bit>

@@ -12,7 +12,7 @@ namespace antiphon {
 
 Message::Message(int source, Tag tag, std::span<const Buffer> shapes)
     : source_(source), part_count_(static_cast<std::uint32_t>(shapes.size())), tag_(tag) {
-  // No byte more than it takes: the allocator is quickest up to 120.
+  // Allocate exactly what is needed: the allocator is fastest up to 120 bytes.
   std::size_t data_bytes = 0;
   for (const Buffer& shape : shapes) {
     std::size_t bytes = 0;
@@ -22,8 +22,9 @@ Message::Message(int source, Tag tag, std::span<const Buffer> shapes)
       throw std::bad_alloc();
     }
   }
-  constexpr std::size_t given = __STDCPP_DEFAULT_NEW_ALIGNMENT__;
-  const std::size_t total = round_up(shapes.size_bytes(), given) + (alignment - given) + data_bytes;
+  constexpr std::size_t default_alignment = __STDCPP_DEFAULT_NEW_ALIGNMENT__;
+  const std::size_t total = round_up(shapes.size_bytes(), default_alignment) +
+                            (alignment - default_alignment) + data_bytes;
   storage_ = std::make_unique_for_overwrite<std::byte[]>(total);
   auto* part = reinterpret_cast<Buffer*>(storage_.get());
   std::byte* next = storage_.get() + shapes.size_bytes();

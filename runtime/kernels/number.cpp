@@ -1,5 +1,7 @@
 #include "runtime/kernels/number.hpp"
 
+#include "runtime/kernels/portable/formats.hpp"
+
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -7,33 +9,17 @@
 namespace antiphon {
 namespace {
 
-template <class T>
-Number read(const void* data) noexcept {
-  T value{};
-  std::memcpy(&value, data, sizeof value);
-  Number number(static_cast<double>(value));
-  if constexpr (std::integral<T>) {
-    number.whole = static_cast<std::uint64_t>(value);  // NOLINT(*-signed-char-misuse): an i8
-  }
+Number read_number(const ConstBuffer& buffer) noexcept {
+  Number number(0.0);
+  portable::with_format(buffer.type().data_type(), [&]<class Format>(Format) {
+    typename Format::Stored stored{};
+    std::memcpy(&stored, buffer.data(), sizeof stored);
+    number = Number(static_cast<double>(Format::load(stored)));
+    if constexpr (std::integral<typename Format::Lane>) {
+      number.whole = static_cast<std::uint64_t>(stored);  // NOLINT(*-signed-char-misuse): an i8
+    }
+  });
   return number;
-}
-
-Number read(const ConstBuffer& buffer) noexcept {
-  const void* data = buffer.data();
-  switch (buffer.type().data_type()) {
-    case DataType::i8: return read<std::int8_t>(data);
-    case DataType::i16: return read<std::int16_t>(data);
-    case DataType::i32: return read<std::int32_t>(data);
-    case DataType::i64: return read<std::int64_t>(data);
-    case DataType::u8: return read<std::uint8_t>(data);
-    case DataType::u16: return read<std::uint16_t>(data);
-    case DataType::u32: return read<std::uint32_t>(data);
-    case DataType::u64: return read<std::uint64_t>(data);
-    case DataType::f16: return read<Float16>(data);
-    case DataType::bf16: return read<BFloat16>(data);
-    case DataType::f32: return read<float>(data);
-    default: return read<double>(data);
-  }
 }
 
 }  // namespace
@@ -55,7 +41,7 @@ Number::Number(double value) noexcept : real(value) {
   }
 }
 
-Number::Number(const ConstBuffer& buffer) noexcept : Number(read(buffer)) {}
+Number::Number(const ConstBuffer& buffer) noexcept : Number(read_number(buffer)) {}
 
 Number Number::of(const ReduceOp::Factor& factor) {
   return std::visit(

@@ -8,15 +8,15 @@
 
 namespace antiphon {
 
-/// One real number, kept in both of the forms that a reduction may want.
+/// A scalar factor, both as a double and as an integer.
 struct Number {
   explicit Number(double value) noexcept;
   /// Reads the first element of a host buffer for which `is_real` holds.
   explicit Number(const ConstBuffer& buffer) noexcept;
-  /// For a factor that is a number or such a buffer. No factor counts as 1.
+  /// Converts a factor that is a number or such a buffer. A missing factor is 1.
   [[nodiscard]] static Number of(const ReduceOp::Factor& factor);
 
-  /// Whether `real` is not rounded.
+  /// Whether `real` is exact.
   [[nodiscard]] bool fits_double() const noexcept { return Number(real).whole == whole; }
 
   double real = 0;
@@ -24,7 +24,7 @@ struct Number {
   std::optional<std::uint64_t> whole;
 };
 
-/// `value` as a floating-point number of `type`, in the low bytes.
+/// The bits of `value` in the floating-point `type`, in the low bytes of the result.
 [[nodiscard]] std::uint64_t bits_of_real(DataType type, double value) noexcept;
 
 constexpr bool is_integer(DataType type) noexcept {

@@ -7,7 +7,8 @@
 namespace antiphon {
 namespace {
 
-/// Calls `visit(scattered, packed)` for the rows of a part of `region`, and those of its copy.
+/// Calls `visit(scattered, packed)` for each set of rows in a part of `region`, and the matching
+/// rows of the contiguous `copy`.
 template <class Visit>
 void for_all_rows(const Region& region, std::size_t offset, Bytes copy, Visit visit) {
   auto* next = const_cast<std::byte*>(copy.data());  // NOLINT(*-const-cast): as in a region
@@ -17,7 +18,7 @@ void for_all_rows(const Region& region, std::size_t offset, Bytes copy, Visit vi
   }
 }
 
-/// Calls `move(processor, offset, pinned)` for each piece of `buffer`.
+/// Calls `move(processor, offset, pinned)` for each chunk of `buffer`, with a pinned bounce buffer.
 template <class Move>
 void through_pinned(const ConstBuffer& buffer, Move move) {
   Gpu& gpu = gpu_at(buffer.device());

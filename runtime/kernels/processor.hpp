@@ -8,8 +8,8 @@
 
 namespace antiphon {
 
-/// What works on some memory: the host, at once, or a GPU, in the order of a stream. All memory
-/// that a GPU's is given is that GPU's, or `Pinned`.
+/// The device that runs copies and kernels: the host, synchronously, or a GPU, in the order of a
+/// stream. Memory that is passed to a GPU must be that GPU's memory, or `Pinned`.
 class Processor {
  public:
   class Memory;
@@ -22,7 +22,7 @@ class Processor {
   [[nodiscard]] Gpu* gpu() const noexcept { return gpu_; }
   [[nodiscard]] Stream stream() const noexcept { return stream_; }
 
-  /// They are the same memory, or do not overlap.
+  /// `to` and `from` are the same memory, or do not overlap.
   void copy(std::byte* to, Bytes from) const {
     if (to != from.data() && !from.empty()) {
       gpu_ != nullptr ? gpu_->copy(stream_, to, from) : copy_bytes(to, from);
@@ -40,10 +40,10 @@ class Processor {
   Stream stream_;
 };
 
-/// Scratch memory of one processor, which is allocated when it is needed.
+/// Scratch memory of one processor, allocated on demand.
 class Processor::Memory {
  public:
-  /// What it held is lost if it has to grow.
+  /// Returns `bytes` bytes. The contents are lost if the memory has to grow.
   [[nodiscard]] MutableBytes get(const Processor& processor, std::size_t bytes) {
     if (bytes > capacity_) {
       allocate(processor, bytes);
@@ -63,8 +63,8 @@ class Processor::Memory {
   std::size_t capacity_ = 0;
 };
 
-// Between any buffer and any host memory. They wait for the buffer's stream, so never while the
-// loop is held.
+// These copy between a buffer on any device and any host memory. They wait for the buffer's stream,
+// so they must not be called on the loop.
 
 void read_and_wait(const ConstBuffer& buffer, MutableBytes to);
 void write_and_wait(const Buffer& buffer, Bytes from);

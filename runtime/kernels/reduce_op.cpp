@@ -3,6 +3,7 @@
 
 #include "runtime/kernels/bytes.hpp"
 #include "runtime/kernels/number.hpp"
+#include "runtime/kernels/shape.hpp"
 #include "runtime/system/text.hpp"
 
 #include <fmt/core.h>
@@ -18,8 +19,8 @@ namespace {
 constexpr auto op_names = std::to_array<std::string_view>(
     {"SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM"});
 
-/// The boxed form, version 1. docs/reference.md describes it to users.
-struct Box {
+/// The serialised form of a `ReduceOp`, version 1. docs/reference.md describes it to users.
+struct BoxedReduceOp {
   static constexpr std::array<char, 4> expected_magic{'A', 'R', 'O', 'P'};
   static constexpr std::uint8_t current_version = 1;
 
@@ -32,20 +33,20 @@ struct Box {
 };
 static_assert(std::endian::native == std::endian::little, "boxes and frames are little-endian");
 
-[[noreturn]] void refuse(const char* operation, std::string reason) {
+[[noreturn]] void throw_invalid_op(const char* operation, std::string reason) {
   throw Error(ErrorCode::invalid_argument, operation, std::move(reason));
 }
 
-/// The factor as a box holds it.
+/// Returns the factor as a double, which is how a `BoxedReduceOp` stores it.
 double boxable_value(const ReduceOp::Factor& factor) {
   if (const auto* buffer = std::get_if<ConstBuffer>(&factor);
       buffer != nullptr &&
       (!holds_one_number(*buffer) || buffer->device().type != DeviceType::cpu)) {
-    refuse("ReduceOp::box", "`factor` is not one real number in host memory");
+    throw_invalid_op("ReduceOp::box", "`factor` is not one real number in host memory");
   }
   const Number number = Number::of(factor);
   if (!number.fits_double()) {
-    refuse("ReduceOp::box", "`factor` is an integer that a double cannot hold exactly");
+    throw_invalid_op("ReduceOp::box", "`factor` is an integer that a double cannot hold exactly");
   }
   return number.real;
 }
@@ -93,19 +94,21 @@ ReduceOp ReduceOp::parse(std::string_view text) {
       return premul_sum(*factor);
     }
   }
-  refuse("ReduceOp::parse",
-         fmt::format("`text` is \"{}\"; expected sum, avg, mean, product, min, max, band, bor, "
-                     "bxor or premul_sum(FACTOR)",
-                     text));
+  throw_invalid_op(
+      "ReduceOp::parse",
+      fmt::format("`text` is \"{}\"; expected sum, avg, mean, product, min, max, band, bor, "
+                  "bxor or premul_sum(FACTOR)",
+                  text));
 }
 
 std::vector<std::byte> ReduceOp::box() const {
-  Box box{.op = static_cast<std::uint8_t>(op_)};
+  BoxedReduceOp box{.op = static_cast<std::uint8_t>(op_)};
   if (op_ == RedOpType::CUSTOM) {
-    refuse("ReduceOp::box", "`op` is a custom reduction, whose function has no byte form");
+    throw_invalid_op("ReduceOp::box",
+                     "`op` is a custom reduction, whose function has no byte form");
   }
   if (box.op >= op_names.size()) {
-    refuse("ReduceOp::box", fmt::format("`op` is {}, which is no RedOpType", box.op));
+    throw_invalid_op("ReduceOp::box", fmt::format("`op` is {}, which is no RedOpType", box.op));
   }
   if (!std::holds_alternative<std::monostate>(factor_)) {
     box.has_factor = 1;
@@ -117,17 +120,19 @@ std::vector<std::byte> ReduceOp::box() const {
 
 ReduceOp ReduceOp::unbox(std::span<const std::byte> boxed) {
   constexpr const char* operation = "ReduceOp::unbox";
-  Box box{.magic = {}};
+  BoxedReduceOp box{.magic = {}};
   copy_bytes(reinterpret_cast<std::byte*>(&box), boxed.first(std::min(boxed.size(), sizeof box)));
-  if (box.magic != Box::expected_magic) {
-    refuse(operation, "`boxed` is not a boxed ReduceOp");
+  if (box.magic != BoxedReduceOp::expected_magic) {
+    throw_invalid_op(operation, "`boxed` is not a boxed ReduceOp");
   }
-  if (box.version != Box::current_version) {
-    refuse(operation, fmt::format("`boxed` has format version {}; this release reads version {}",
-                                  box.version, Box::current_version));
+  if (box.version != BoxedReduceOp::current_version) {
+    throw_invalid_op(operation,
+                     fmt::format("`boxed` has format version {}; this release reads version {}",
+                                 box.version, BoxedReduceOp::current_version));
   }
   if (boxed.size() != sizeof box) {
-    refuse(operation, fmt::format("`boxed` has {} bytes, not {}", boxed.size(), sizeof box));
+    throw_invalid_op(operation,
+                     fmt::format("`boxed` has {} bytes, not {}", boxed.size(), sizeof box));
   }
   const auto op = static_cast<RedOpType>(box.op);
   if (box.reserved == 0 && box.has_factor == 1 && op == PREMUL_SUM) {
@@ -137,7 +142,7 @@ ReduceOp ReduceOp::unbox(std::span<const std::byte> boxed) {
       box.op < op_names.size()) {
     return op;
   }
-  refuse(operation, "`boxed` is damaged");
+  throw_invalid_op(operation, "`boxed` is damaged");
 }
 
 std::string_view to_string(RedOpType op) noexcept {
@@ -146,22 +151,20 @@ std::string_view to_string(RedOpType op) noexcept {
 }
 
 std::string to_string(const ReduceOp& op) {
-  if (const auto* number = std::get_if<double>(&op.factor())) {
-    return fmt::format("PREMUL_SUM({})", *number);
-  }
-  if (const auto* number = std::get_if<std::int64_t>(&op.factor())) {
-    return fmt::format("PREMUL_SUM({})", *number);
-  }
-  if (const auto* number = std::get_if<std::uint64_t>(&op.factor())) {
-    return fmt::format("PREMUL_SUM({})", *number);
-  }
-  if (const auto* buffer = std::get_if<ConstBuffer>(&op.factor())) {
-    return fmt::format("PREMUL_SUM({}[{}])", to_string(buffer->type()), buffer->count());
-  }
   if (const auto& custom = op.custom_reduction(); custom && !custom->name.empty()) {
     return fmt::format("CUSTOM({})", custom->name);
   }
-  return std::string(to_string(op.op()));
+  return std::visit(
+      [&]<class T>(const T& factor) {
+        if constexpr (std::same_as<T, std::monostate>) {
+          return std::string(to_string(op.op()));
+        } else if constexpr (std::same_as<T, ConstBuffer>) {
+          return fmt::format("PREMUL_SUM({})", shape_text(factor));
+        } else {
+          return fmt::format("PREMUL_SUM({})", factor);
+        }
+      },
+      op.factor());
 }
 
 std::ostream& operator<<(std::ostream& out, RedOpType op) { return out << to_string(op); }

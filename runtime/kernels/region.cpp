@@ -7,8 +7,8 @@
 namespace antiphon {
 namespace {
 
-/// A column's stretches are single elements, for which a call costs more than the copy.
-void copy_stretch(std::byte* to, Bytes from) noexcept {
+/// The rows of a column are single elements, for which a call costs more than the copy.
+void copy_row(std::byte* to, Bytes from) noexcept {
   switch (from.size()) {
     case 4: std::memcpy(to, from.data(), 4); break;
     case 8: std::memcpy(to, from.data(), 8); break;
@@ -18,7 +18,7 @@ void copy_stretch(std::byte* to, Bytes from) noexcept {
 
 }  // namespace
 
-MutableBytes Region::Run::stretch(std::size_t at) const noexcept {
+MutableBytes Region::Run::row_from(std::size_t at) const noexcept {
   if (width == 0) {
     return {row + at, size - at};
   }
@@ -27,7 +27,7 @@ MutableBytes Region::Run::stretch(std::size_t at) const noexcept {
 }
 
 Region::Run Region::Run::part(std::size_t at, std::size_t bytes) const noexcept {
-  const MutableBytes start = stretch(at);
+  const MutableBytes start = row_from(at);
   if (bytes <= start.size()) {
     return {start.data(), bytes};
   }
@@ -35,13 +35,13 @@ Region::Run Region::Run::part(std::size_t at, std::size_t bytes) const noexcept 
   return {start.data() - column, bytes, width, stride, column};
 }
 
-Bytes Region::Run::hull() const noexcept {
-  return {stretch(0).data(), stretch(size - 1).data() + 1};
+Bytes Region::Run::bounds() const noexcept {
+  return {row_from(0).data(), row_from(size - 1).data() + 1};
 }
 
 bool Region::Run::overlaps(const Run& other) const noexcept {
   if (width != 0 && other.width != 0 && stride == other.stride) {
-    // Columns of one grid: there is no need to walk down them.
+    // Disjoint columns of one matrix need no comparison row by row.
     const std::size_t shift =
         (stride + (address_of({other.row, 1}) % stride) - (address_of({row, 1}) % stride)) % stride;
     if (shift >= width && shift + other.width <= stride) {
@@ -50,8 +50,8 @@ bool Region::Run::overlaps(const Run& other) const noexcept {
   }
   const auto end_of = [](Bytes bytes) { return address_of(bytes) + bytes.size(); };
   for (std::size_t ours = 0, theirs = 0; ours < size && theirs < other.size;) {
-    const Bytes a = stretch(ours);
-    const Bytes b = other.stretch(theirs);
+    const Bytes a = row_from(ours);
+    const Bytes b = other.row_from(theirs);
     if (overlap(a, b)) {
       return true;
     }
@@ -102,13 +102,13 @@ Region Region::slice(std::size_t offset, std::size_t bytes) const {
 
 std::byte* Region::search(std::size_t offset, std::size_t bytes) const noexcept {
   const auto rest = runs_from(offset);
-  const MutableBytes stretch =
-      rest.empty() ? MutableBytes() : rest.front().stretch(offset - rest.front().offset);
-  return bytes <= stretch.size() ? stretch.data() : nullptr;
+  const MutableBytes row =
+      rest.empty() ? MutableBytes() : rest.front().row_from(offset - rest.front().offset);
+  return bytes <= row.size() ? row.data() : nullptr;
 }
 
 template <class Visit>
-void Region::for_each_stretch(std::size_t offset, std::size_t bytes, Visit visit) const {
+void Region::for_each_row(std::size_t offset, std::size_t bytes, Visit visit) const {
   std::size_t done = 0;
   for (auto run = runs_from(offset).begin(); done < bytes; ++run) {
     const std::size_t at = offset + done - run->offset;
@@ -124,14 +124,13 @@ void Region::for_each_stretch(std::size_t offset, std::size_t bytes, Visit visit
 }
 
 void Region::read(std::size_t offset, MutableBytes to) const noexcept {
-  for_each_stretch(offset, to.size(), [to](MutableBytes stretch, std::size_t done) {
-    copy_stretch(&to[done], stretch);
-  });
+  for_each_row(offset, to.size(),
+               [to](MutableBytes row, std::size_t done) { copy_row(&to[done], row); });
 }
 
 void Region::write(std::size_t offset, Bytes from) const noexcept {
-  for_each_stretch(offset, from.size(), [from](MutableBytes stretch, std::size_t done) {
-    copy_stretch(stretch.data(), from.subspan(done, stretch.size()));
+  for_each_row(offset, from.size(), [from](MutableBytes row, std::size_t done) {
+    copy_row(row.data(), from.subspan(done, row.size()));
   });
 }
 
@@ -140,7 +139,7 @@ std::vector<Region::Rows> Region::rows(std::size_t offset, std::size_t bytes) co
   const Region part = slice(offset, bytes);
   for (const Run& run : part.runs()) {
     for (std::size_t at = 0; at < run.size; at += result.back().width * result.back().count) {
-      const MutableBytes row = run.stretch(at);
+      const MutableBytes row = run.row_from(at);
       const bool is_whole = row.size() == run.width;
       result.push_back(
           {row.data(), row.size(), run.stride, is_whole ? (run.size - at) / run.width : 1});
@@ -149,22 +148,22 @@ std::vector<Region::Rows> Region::rows(std::size_t offset, std::size_t bytes) co
   return result;
 }
 
-// Sweeps the runs by address, so that only those whose hulls meet are compared.
+// Sorts the runs by address, and compares only those whose bounds overlap.
 bool Region::any_overlap(std::span<const Run> ours, std::span<const Run> theirs, bool within) {
   struct Entry {
-    Bytes hull;
+    Bytes bounds;
     const Run* run;
     bool ours;
   };
   std::vector<Entry> entries;
   for (const auto& [runs, own] : {std::pair(ours, true), std::pair(theirs, false)}) {
     for (const Run& run : runs) {
-      entries.push_back({run.hull(), &run, own});
+      entries.push_back({run.bounds(), &run, own});
     }
   }
-  std::ranges::sort(entries, {}, [](const Entry& entry) { return address_of(entry.hull); });
+  std::ranges::sort(entries, {}, [](const Entry& entry) { return address_of(entry.bounds); });
   for (auto a = entries.begin(); a != entries.end(); ++a) {
-    for (auto b = a + 1; b != entries.end() && overlap(a->hull, b->hull); ++b) {
+    for (auto b = a + 1; b != entries.end() && overlap(a->bounds, b->bounds); ++b) {
       if ((within || a->ours != b->ours) && a->run->overlaps(*b->run)) {
         return true;
       }
@@ -175,7 +174,7 @@ bool Region::any_overlap(std::span<const Run> ours, std::span<const Run> theirs,
 
 bool Region::overlaps(const Region& other) const {
   if (runs().size() == 1 && other.runs().size() == 1) {
-    return overlap(first_.hull(), other.first_.hull()) && first_.overlaps(other.first_);
+    return overlap(first_.bounds(), other.first_.bounds()) && first_.overlaps(other.first_);
   }
   return size_ > 0 && other.size_ > 0 && any_overlap(runs(), other.runs(), /*within=*/false);
 }
@@ -193,13 +192,13 @@ bool Region::same_as(const Region& other) const noexcept {
     const Run& b = other.runs_from(offset).front();
     const Run ours = a.part(offset - a.offset, a.offset + a.size - offset);
     const Run theirs = b.part(offset - b.offset, b.offset + b.size - offset);
-    if (ours.stretch(0).data() != theirs.stretch(0).data()) {
+    if (ours.row_from(0).data() != theirs.row_from(0).data()) {
       return false;
     }
     const bool alike =
         ours.width == theirs.width && ours.stride == theirs.stride && ours.row == theirs.row;
     offset += alike ? std::min(ours.size, theirs.size)
-                    : std::min(ours.stretch(0).size(), theirs.stretch(0).size());
+                    : std::min(ours.row_from(0).size(), theirs.row_from(0).size());
   }
   return true;
 }

@@ -10,8 +10,8 @@
 
 namespace antiphon {
 
-/// A sequence of bytes that may lie scattered in memory: buffers, strided or not, end to end. To
-/// all that moves data it looks like one array. Whether it may be written is its holder's affair.
+/// A scatter-gather list: the concatenated bytes of buffers, which may be strided. Code that moves
+/// data addresses it like one array. The holder must know whether the bytes may be written.
 class Region {
  public:
   Region() = default;
@@ -25,44 +25,44 @@ class Region {
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
-  /// Where some of its bytes lie, if they lie side by side; otherwise null.
+  /// The address of a range of its bytes if the range is contiguous; otherwise null.
   [[nodiscard]] std::byte* find(std::size_t offset, std::size_t bytes) const noexcept {
     return runs_.empty() && first_.width == 0 ? first_.row + offset : search(offset, bytes);
   }
   void read(std::size_t offset, MutableBytes to) const noexcept;
   void write(std::size_t offset, Bytes from) const noexcept;
 
-  /// `count` stretches of `width` bytes, which begin `stride` apart.
+  /// `count` rows of `width` bytes, which begin `stride` bytes apart.
   struct Rows {
     std::byte* first;
     std::size_t width;
     std::size_t stride = 0;
     std::size_t count = 1;
   };
-  /// Where some of its bytes lie, in order, for those who cannot read them directly.
+  /// Describes a range of its bytes as rows, in order, for a GPU's copy kernels.
   [[nodiscard]] std::vector<Rows> rows(std::size_t offset, std::size_t bytes) const;
 
-  /// Whether they share a byte. Two columns of a grid do not.
+  /// Whether the regions share a byte. Two columns of one matrix do not.
   [[nodiscard]] bool overlaps(const Region& other) const;
   [[nodiscard]] bool overlaps_itself() const;
-  /// Whether they are the same bytes, in the same order.
+  /// Whether the regions are the same bytes, in the same order.
   [[nodiscard]] bool same_as(const Region& other) const noexcept;
 
  private:
-  /// Bytes in rows. If `width` is 0 they are contiguous, from `row` on.
+  /// The bytes of one strided buffer. If `width` is 0, they are contiguous and start at `row`.
   struct Run {
     std::byte* row = nullptr;
     std::size_t size = 0;
     std::size_t width = 0;
     std::size_t stride = 0;
-    std::size_t skipped = 0;  ///< Of the first row.
-    std::size_t offset = 0;   ///< In the region.
+    std::size_t skipped = 0;  ///< Bytes of the first row that are not included.
+    std::size_t offset = 0;   ///< The run's offset in the region.
 
-    /// From `at` to the end of its row.
-    [[nodiscard]] MutableBytes stretch(std::size_t at) const noexcept;
+    /// The contiguous bytes from offset `at` to the end of that row.
+    [[nodiscard]] MutableBytes row_from(std::size_t at) const noexcept;
     [[nodiscard]] Run part(std::size_t at, std::size_t bytes) const noexcept;
-    /// From its first byte to its last, gaps included.
-    [[nodiscard]] Bytes hull() const noexcept;
+    /// All memory from the run's first byte to its last, gaps included.
+    [[nodiscard]] Bytes bounds() const noexcept;
     [[nodiscard]] bool overlaps(const Run& other) const noexcept;
   };
 
@@ -81,9 +81,9 @@ class Region {
   [[nodiscard]] std::byte* search(std::size_t offset, std::size_t bytes) const noexcept;
   void append(Run run);
   template <class Visit>
-  void for_each_stretch(std::size_t offset, std::size_t bytes, Visit visit) const;
+  void for_each_row(std::size_t offset, std::size_t bytes, Visit visit) const;
 
-  Run first_;  ///< The only one, unless there are `runs_`.
+  Run first_;  ///< The only run, if `runs_` is empty.
   std::vector<Run> runs_;
   std::size_t size_ = 0;
 };

@@ -1,5 +1,5 @@
-#include "actors/protocol/context.hpp"
-#include "runtime/kernels/cpu/compression.hpp"
+#include "runtime/kernels/hook_kernels.hpp"
+#include "runtime/system/hash.hpp"
 #include "tests/support/hook_formulas.hpp"
 #include "tests/support/targets.hpp"
 
@@ -16,8 +16,8 @@ using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
-/// Numbers of every size, with ties, overflows and NaNs for each type.
-Floats awkward(std::size_t count) {
+/// Numbers of every magnitude, with ties, overflows and NaNs for each type.
+Floats edge_cases(std::size_t count) {
   Floats values{0,     -0.0F,      infinity,  -infinity, std::nanf("7"), 65519,
                 65520, 0x1.002p0F, 0x1.01p0F, 0x1p-25F,  3.4e38F,        1e-42F};
   for (int exponent = 0; const float value : noise(count, 1)) {
@@ -45,7 +45,7 @@ template <class Out, class In>
 void check_cast(double factor) {
   for (const std::size_t count : {0U, 1U, 31U, 1100U}) {
     std::vector<In> input(count);
-    std::ranges::transform(awkward(count), input.begin(), narrowed<In>);
+    std::ranges::transform(edge_cases(count), input.begin(), narrowed<In>);
     std::vector<Out> output(count + 1);
     std::fesetround(FE_UPWARD);
     kernels::cast(std::span(output).subspan(1), input, factor);
@@ -80,16 +80,20 @@ void check_type() {
   CHECK(kernels::all_zero(sum));
 }
 
-std::vector<std::uint32_t> greatest(const Floats& values, std::size_t count) {
-  std::vector<std::uint32_t> places(values.size());
-  places.resize(cpu::select_greatest(places, values, count));
-  std::ranges::sort(places);
-  return places;
+std::vector<std::uint32_t> indices_of_largest(const Floats& values, std::size_t count) {
+  std::vector<std::uint32_t> indices(count);
+  std::vector<std::uint32_t> scratch(values.size());
+  Floats selected(count);
+  host_kernels().select_greatest(indices, selected, values, scratch);
+  std::erase_if(selected, [](float value) { return value == 0; });  // The padding.
+  indices.resize(selected.size());
+  std::ranges::sort(indices);
+  return indices;
 }
 
 BOOST_AUTO_TEST_SUITE(hook_kernels)
 
-BOOST_AUTO_TEST_CASE(cast_scale_and_add_every_type_as_scalars_would) {
+BOOST_AUTO_TEST_CASE(cast_scale_and_add_match_scalar_arithmetic_for_every_type) {
   on_each_target([] {
     check_type<Float16>();
     check_type<BFloat16>();
@@ -98,7 +102,7 @@ BOOST_AUTO_TEST_CASE(cast_scale_and_add_every_type_as_scalars_would) {
   });
 }
 
-BOOST_AUTO_TEST_CASE(refuse_what_they_cannot_work_on) {
+BOOST_AUTO_TEST_CASE(reject_invalid_buffers) {
   Floats floats(8);
   std::vector<double> doubles(8);
   std::vector<int> whole(8);
@@ -114,10 +118,10 @@ BOOST_AUTO_TEST_CASE(refuse_what_they_cannot_work_on) {
 
 BOOST_AUTO_TEST_CASE(round_and_keep_a_finite_error) {
   on_each_target([] {
-    const Floats gradient = awkward(203);
+    const Floats gradient = edge_cases(203);
     Floats error(203, 0.25F);
     std::vector<Float16> rounded(203);
-    cpu::round_with_feedback(rounded, error, gradient, 3);
+    host_kernels().round_with_feedback(rounded, error, gradient, 3);
     for (std::size_t index = 0; index < gradient.size(); ++index) {
       const float wanted = gradient[index] + 0.25F;
       const float sent = to_f16(wanted / 3);
@@ -132,7 +136,7 @@ BOOST_AUTO_TEST_CASE(round_so_that_neither_the_error_nor_the_sum_overflows) {
     const Floats gradient{65504, -65000, 3 * 65504.0F, 3 * 65520.0F};
     Floats error{0, -1000, 100, 0};
     std::vector<Float16> rounded(4);
-    cpu::round_with_feedback(rounded, error, gradient, 3);
+    host_kernels().round_with_feedback(rounded, error, gradient, 3);
     CHECK_EQ(Floats(rounded.begin(), rounded.end()), Floats{21824, -21824, 65504, infinity});
     CHECK_EQ(error, Floats{32, -528, 100, 0});
   });
@@ -140,10 +144,10 @@ BOOST_AUTO_TEST_CASE(round_so_that_neither_the_error_nor_the_sum_overflows) {
 
 BOOST_AUTO_TEST_CASE(saturate_only_finite_values_and_keep_their_excess) {
   on_each_target([] {
-    const Floats before = awkward(203);
+    const Floats before = edge_cases(203);
     Floats values = before;
     Floats excess(values.size(), 1);
-    cpu::saturate(values, excess, 100, 2);
+    host_kernels().saturate(values, excess, 100, 2);
     for (std::size_t index = 0; const float value : before) {
       const float kept = std::isfinite(value) ? std::clamp(value, -100.0F, 100.0F) : value;
       CHECK(is_same(values[index], 2 * kept) &&
@@ -160,9 +164,9 @@ BOOST_AUTO_TEST_CASE(quantise_to_nearest_even_whatever_the_scale) {
     values[300] = 190 * std::numeric_limits<float>::denorm_min();
     values[600] = -infinity;
     std::vector<QuantisedBlock> blocks(4);
-    cpu::quantise(blocks, values);
+    host_kernels().quantise(blocks, values);
     Floats sum(values.size() - 3);
-    cpu::add_dequantised(sum, blocks, 1);
+    host_kernels().add_dequantised(sum, blocks, 1);
     CHECK(std::ranges::equal(std::span(sum).first(5), Floats{254, 0, 4, -4, 6}));
     CHECK(std::ranges::equal(std::span(values).first(5), Floats{0, 1, -1, -1, 0.5F}));
     CHECK(blocks[1].levels[300 - 256] == 127 &&
@@ -171,15 +175,15 @@ BOOST_AUTO_TEST_CASE(quantise_to_nearest_even_whatever_the_scale) {
   });
 }
 
-BOOST_AUTO_TEST_CASE(select_exactly_the_greatest_whatever_a_sample_says) {
+BOOST_AUTO_TEST_CASE(select_exactly_the_largest_even_if_the_sample_misleads) {
   on_each_target([] {
-    CHECK_EQ(greatest({1, -3, 0, std::nanf(""), 3, -infinity, 3}, 4),
+    CHECK_EQ(indices_of_largest({1, -3, 0, std::nanf(""), 3, -infinity, 3}, 4),
              std::vector<std::uint32_t>{1, 3, 4, 5});
-    CHECK_EQ(greatest({0, 2, -0.0F}, 2), std::vector<std::uint32_t>{1});
+    CHECK_EQ(indices_of_largest({0, 2, -0.0F}, 2), std::vector<std::uint32_t>{1});
     Floats steps(20'011);
     std::ranges::transform(noise(steps.size(), 2), steps.begin(),
                            [](float value) { return std::round(4 * value) + 0.5F; });
-    // All that the sample sees are great, and they are too few.
+    // The sample sees only large values, but there are too few of them.
     Floats misleading(steps.size(), 1);
     for (std::uint64_t index = 0; index < 100; ++index) {
       misleading[scramble(index) % misleading.size()] = 2;
@@ -188,12 +192,12 @@ BOOST_AUTO_TEST_CASE(select_exactly_the_greatest_whatever_a_sample_says) {
       for (const std::size_t count : {1U, 200U, 20'000U}) {
         std::vector<std::uint32_t> order(values.size());
         std::iota(order.begin(), order.end(), 0);
-        std::ranges::sort(order, {}, [&](std::uint32_t place) {
-          return std::pair(-std::abs(values[place]), place);
+        std::ranges::sort(order, {}, [&](std::uint32_t index) {
+          return std::pair(-std::abs(values[index]), index);
         });
         order.resize(count);
         std::ranges::sort(order);
-        CHECK(greatest(values, count) == order);
+        CHECK(indices_of_largest(values, count) == order);
       }
     }
   });

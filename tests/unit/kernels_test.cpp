@@ -15,7 +15,7 @@ namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
-/// Some numbers in the middle of a reduction, at an odd address.
+/// An operand of a reduction, at an unaligned address.
 class Operand {
  public:
   Operand(const Kernel& kernel, Form form, std::size_t count)
@@ -33,7 +33,7 @@ class Operand {
   Data memory_;
 };
 
-/// Checks that it gives what a combination and a copy would.
+/// Checks that `combine_and_refill` equals a `combine` followed by a copy.
 void check_refill(const Kernel& kernel, const Data& own, const Data& theirs) {
   const std::size_t count = own.size() / kernel.sizes.front();
   Operand expected(own);
@@ -46,7 +46,8 @@ void check_refill(const Kernel& kernel, const Data& own, const Data& theirs) {
   CHECK(result.bytes() == expected.bytes() && slot.bytes() == own);
 }
 
-/// The pairwise tree, on the kernel. With `swapped`, each combination has its operands reversed.
+/// Reduces in the order of the pairwise tree. With `swapped`, each `combine` has its operands
+/// reversed.
 Data reduce_by_kernel(Reduction reduction, const std::vector<Data>& inputs, bool swapped) {
   const Kernel& kernel = find_kernel(reduction.type, reduction.op);
   const std::size_t count = inputs.front().size() / kernel.sizes[Kernel::index(Form::element)];
@@ -166,7 +167,7 @@ BOOST_AUTO_TEST_CASE(each_target_streams_any_size_at_any_offset) {
   check_copies(stream_bytes, 0, 300);
 }
 
-BOOST_AUTO_TEST_CASE(a_fill_keeps_its_phase_and_its_bounds_wherever_it_begins) {
+BOOST_AUTO_TEST_CASE(a_fill_keeps_its_pattern_and_bounds_at_any_offset) {
   const std::uint64_t pattern = 0x0807'0605'0403'0201;
   on_each_target([&] {
     for (std::size_t size = 0; size < 300; ++size) {

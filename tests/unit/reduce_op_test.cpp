@@ -28,7 +28,7 @@ BOOST_AUTO_TEST_CASE(has_the_names_and_numbers_of_c10d) {
   CHECK_EQ(ReduceOp().op(), RedOpType::SUM);
 }
 
-BOOST_AUTO_TEST_CASE(compares_factors_with_its_own_kind_and_not_with_a_type) {
+BOOST_AUTO_TEST_CASE(compares_factors_with_a_reduce_op_but_not_with_a_red_op_type) {
   CHECK(ReduceOp::premul_sum(2) == ReduceOp::premul_sum(2.0F));
   CHECK(ReduceOp::premul_sum(2) != ReduceOp::premul_sum(3));
   CHECK(ReduceOp::premul_sum(2) == RedOpType::PREMUL_SUM);

@@ -1,5 +1,6 @@
-#include "runtime/kernels/cpu/compression.hpp"
+// The host's kernels for the 16-bit, int8 and top-k hooks.
 
+#include "runtime/kernels/cpu/hook_kernels.hpp"
 #include "runtime/kernels/float_mode.hpp"
 #include "runtime/system/hash.hpp"
 
@@ -8,6 +9,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <span>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/kernels/cpu/compression.cpp"
@@ -22,20 +24,21 @@ namespace {
 
 using Floats = hn::ScalableTag<float>;
 
-/// Calls `body(d, place)` for each vector of `count` floats, and then for each that is left.
+/// Calls `body(d, index)` for each full vector of `count` floats, and then for each remaining
+/// float.
 template <class Body>
 HWY_INLINE void for_each_vector(std::size_t count, Body body) {
   const Floats d;
-  std::size_t place = 0;
-  for (; place + hn::Lanes(d) <= count; place += hn::Lanes(d)) {
-    body(d, place);
+  std::size_t index = 0;
+  for (; index + hn::Lanes(d) <= count; index += hn::Lanes(d)) {
+    body(d, index);
   }
-  for (; place < count; ++place) {
-    body(hn::CappedTag<float, 1>(), place);
+  for (; index < count; ++index) {
+    body(hn::CappedTag<float, 1>(), index);
   }
 }
 
-/// Integers in the order of the magnitudes, with NaN above infinity.
+/// Loads the magnitudes as integers, which sort like the magnitudes, with NaN above infinity.
 template <class D>
 HWY_INLINE auto load_magnitudes(D d, const float* from) {
   return hn::BitCast(hn::RebindToSigned<D>(), hn::Abs(hn::LoadU(d, from)));
@@ -46,9 +49,9 @@ void round_as(std::uint16_t* rounded, float* error, const float* gradient, std::
               float divisor, DataType type) {
   const float largest = largest_finite(type);
   const float term_limit = largest_term(type, divisor);
-  for_each_vector(count, [=](auto d, std::size_t place) HWY_ATTR {
-    const auto own = hn::LoadU(d, gradient + place);
-    const auto wanted = hn::Add(own, hn::LoadU(d, error + place));
+  for_each_vector(count, [=](auto d, std::size_t index) HWY_ATTR {
+    const auto own = hn::LoadU(d, gradient + index);
+    const auto wanted = hn::Add(own, hn::LoadU(d, error + index));
     auto share = hn::Div(wanted, hn::Set(d, divisor));
     if (HWY_UNLIKELY(!hn::AllFalse(d, hn::Gt(hn::Abs(share), hn::Set(d, term_limit))))) {
       const auto limit =
@@ -56,12 +59,12 @@ void round_as(std::uint16_t* rounded, float* error, const float* gradient, std::
                          hn::Max(hn::Set(d, largest), hn::Div(hn::Abs(own), hn::Set(d, divisor))));
       share = hn::IfThenElse(hn::Gt(hn::Abs(share), limit), hn::CopySign(limit, share), share);
     }
-    Format::store(d, canonical(d, share), rounded + place);
-    const auto missed =
-        hn::Sub(wanted, hn::Mul(Format::load(d, rounded + place), hn::Set(d, divisor)));
+    Format::store(d, canonical(d, share), rounded + index);
+    const auto remainder =
+        hn::Sub(wanted, hn::Mul(Format::load(d, rounded + index), hn::Set(d, divisor)));
     const auto is_finite =
-        hn::Lt(hn::Abs(missed), hn::Set(d, std::numeric_limits<float>::infinity()));
-    hn::StoreU(hn::IfThenElseZero(is_finite, missed), d, error + place);
+        hn::Lt(hn::Abs(remainder), hn::Set(d, std::numeric_limits<float>::infinity()));
+    hn::StoreU(hn::IfThenElseZero(is_finite, remainder), d, error + index);
   });
 }
 
@@ -69,8 +72,8 @@ float greatest_magnitude(const float* values) {
   const Floats d;
   const hn::RebindToSigned<Floats> di;
   auto greatest = hn::Zero(di);
-  for (std::size_t place = 0; place < QuantisedBlock::size; place += hn::Lanes(d)) {
-    greatest = hn::Max(greatest, load_magnitudes(d, values + place));
+  for (std::size_t index = 0; index < QuantisedBlock::size; index += hn::Lanes(d)) {
+    greatest = hn::Max(greatest, load_magnitudes(d, values + index));
   }
   return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(di, greatest)));
 }
@@ -84,19 +87,19 @@ void round_halves(DataType type, std::uint16_t* rounded, float* error, const flo
 }
 
 void saturate_floats(float* values, float* excess, std::size_t count, float limit, float factor) {
-  for_each_vector(count, [=](auto d, std::size_t place) HWY_ATTR {
-    auto value = hn::LoadU(d, values + place);
+  for_each_vector(count, [=](auto d, std::size_t index) HWY_ATTR {
+    auto value = hn::LoadU(d, values + index);
     const auto is_over =
         hn::And(hn::Gt(hn::Abs(value), hn::Set(d, limit)),
                 hn::Lt(hn::Abs(value), hn::Set(d, std::numeric_limits<float>::infinity())));
     if (HWY_UNLIKELY(!hn::AllFalse(d, is_over))) {
       const auto kept = hn::CopySign(hn::Set(d, limit), value);
-      const auto earlier = hn::LoadU(d, excess + place);
+      const auto earlier = hn::LoadU(d, excess + index);
       hn::StoreU(hn::IfThenElse(is_over, hn::Add(earlier, hn::Sub(value, kept)), earlier), d,
-                 excess + place);
+                 excess + index);
       value = hn::IfThenElse(is_over, kept, value);
     }
-    hn::StoreU(hn::Mul(value, hn::Set(d, factor)), d, values + place);
+    hn::StoreU(hn::Mul(value, hn::Set(d, factor)), d, values + index);
   });
 }
 
@@ -110,40 +113,40 @@ void quantise_block(QuantisedBlock* block, float* values) {
   const Floats d;
   const hn::Rebind<std::int8_t, Floats> d8;
   const auto rounder = hn::Set(d, QuantisedBlock::rounder);
-  for (std::size_t place = 0; place < QuantisedBlock::size; place += hn::Lanes(d)) {
-    const auto value = hn::LoadU(d, values + place);
+  for (std::size_t index = 0; index < QuantisedBlock::size; index += hn::Lanes(d)) {
+    const auto value = hn::LoadU(d, values + index);
     auto level = hn::Sub(hn::Add(hn::Div(value, hn::Set(d, scale)), rounder), rounder);
     // A subnormal scale can be much too small.
     level = hn::Min(hn::Max(level, hn::Set(d, -QuantisedBlock::max_level)),
                     hn::Set(d, QuantisedBlock::max_level));
     hn::StoreU(hn::DemoteTo(d8, hn::ConvertTo(hn::RebindToSigned<Floats>(), level)), d8,
-               &block->levels[place]);
-    hn::StoreU(hn::Sub(value, hn::Mul(level, hn::Set(d, scale))), d, values + place);
+               &block->levels[index]);
+    hn::StoreU(hn::Sub(value, hn::Mul(level, hn::Set(d, scale))), d, values + index);
   }
 }
 
 void add_levels(float* sum, const std::int8_t* levels, std::size_t count, float scale) {
-  for_each_vector(count, [=](auto d, std::size_t place) HWY_ATTR {
+  for_each_vector(count, [=](auto d, std::size_t index) HWY_ATTR {
     using D = decltype(d);
     const auto wide = hn::PromoteTo(hn::RebindToSigned<D>(),
-                                    hn::LoadU(hn::Rebind<std::int8_t, D>(), levels + place));
+                                    hn::LoadU(hn::Rebind<std::int8_t, D>(), levels + index));
     const auto term = hn::Mul(hn::ConvertTo(d, wide), hn::Set(d, scale));
-    hn::StoreU(hn::Add(hn::LoadU(d, sum + place), term), d, sum + place);
+    hn::StoreU(hn::Add(hn::LoadU(d, sum + index), term), d, sum + index);
   });
 }
 
-std::size_t collect_above(std::uint32_t* places, const float* values, std::size_t count,
+std::size_t collect_above(std::uint32_t* indices, const float* values, std::size_t count,
                           std::int32_t threshold) {
   std::size_t found = 0;
-  for_each_vector(count, [&](auto d, std::size_t place) HWY_ATTR {
+  for_each_vector(count, [&](auto d, std::size_t index) HWY_ATTR {
     const hn::RebindToSigned<decltype(d)> di;
-    const auto above = hn::Gt(load_magnitudes(d, values + place), hn::Set(di, threshold));
+    const auto above = hn::Gt(load_magnitudes(d, values + index), hn::Set(di, threshold));
     if (HWY_UNLIKELY(!hn::AllFalse(di, above))) {
       std::array<std::uint8_t, 8> bits{};
       hn::StoreMaskBits(di, above, bits.data());
       for (auto lanes = std::bit_cast<std::uint64_t>(bits); lanes != 0; lanes &= lanes - 1) {
-        places[found++] =
-            static_cast<std::uint32_t>(place) + static_cast<std::uint32_t>(std::countr_zero(lanes));
+        indices[found++] =
+            static_cast<std::uint32_t>(index) + static_cast<std::uint32_t>(std::countr_zero(lanes));
       }
     }
   });
@@ -167,7 +170,7 @@ std::int32_t magnitude_of(float value) noexcept {
   return std::bit_cast<std::int32_t>(value) & std::numeric_limits<std::int32_t>::max();
 }
 
-/// A magnitude that, to judge by a sample, somewhat more than `count` of `values` exceed.
+/// Estimates from a sample a magnitude that somewhat more than `count` of `values` exceed.
 std::int32_t guess_threshold(std::span<const float> values, std::size_t count) noexcept {
   std::array<std::int32_t, 2048> sample;  // NOLINT(*-member-init)
   const double expected =
@@ -176,7 +179,7 @@ std::int32_t guess_threshold(std::span<const float> values, std::size_t count) n
   if (values.size() <= sample.size() || rank >= sample.size()) {
     return 0;
   }
-  // Scattered, since a fixed stride could keep to one column.
+  // The sample is pseudo-random, since a fixed stride could stay in one column of a matrix.
   for (std::uint64_t index = 0; std::int32_t& magnitude : sample) {
     magnitude = magnitude_of(values[scramble(index++) % values.size()]);
   }
@@ -184,43 +187,12 @@ std::int32_t guess_threshold(std::span<const float> values, std::size_t count) n
   return std::max(sample[rank] - 1, 0);
 }
 
-}  // namespace
-
-void cpu::round_with_feedback(const Buffer& rounded, std::span<float> error,
-                              std::span<const float> gradient, int divisor) {
-  const DefaultFloatMode mode;
-  const auto round = HWY_DYNAMIC_DISPATCH(round_halves);
-  round(rounded.type().data_type(), static_cast<std::uint16_t*>(rounded.data()), error.data(),
-        gradient.data(), gradient.size(), static_cast<float>(divisor));
-}
-
-void cpu::saturate(std::span<float> values, std::span<float> excess, float limit, float factor) {
-  const DefaultFloatMode mode;
-  HWY_DYNAMIC_DISPATCH(saturate_floats)(values.data(), excess.data(), values.size(), limit, factor);
-}
-
-void cpu::quantise(std::span<QuantisedBlock> blocks, std::span<float> values) {
-  const DefaultFloatMode mode;
-  for (std::size_t index = 0; index < blocks.size(); ++index) {
-    HWY_DYNAMIC_DISPATCH(quantise_block)(&blocks[index], &values[index * QuantisedBlock::size]);
-  }
-}
-
-void cpu::add_dequantised(std::span<float> sum, std::span<const QuantisedBlock> blocks,
-                          int divisor) {
-  const DefaultFloatMode mode;
-  for (std::size_t done = 0; done < sum.size(); done += QuantisedBlock::size) {
-    const QuantisedBlock& block = blocks[done / QuantisedBlock::size];
-    const std::size_t count = std::min(QuantisedBlock::size, sum.size() - done);
-    const float scale = block.scale / static_cast<float>(divisor);
-    HWY_DYNAMIC_DISPATCH(add_levels)(&sum[done], block.levels.data(), count, scale);
-  }
-}
-
-std::size_t cpu::select_greatest(std::span<std::uint32_t> places, std::span<const float> values,
-                                 std::size_t count) {
+/// Writes the indices of the `count` largest magnitudes to the front of `indices`, which has room
+/// for all. Zeros are left out. Returns the number of indices.
+std::size_t find_largest(std::span<std::uint32_t> indices, std::span<const float> values,
+                         std::size_t count) {
   const auto collect = [&](std::int32_t threshold) {
-    return HWY_DYNAMIC_DISPATCH(collect_above)(places.data(), values.data(), values.size(),
+    return HWY_DYNAMIC_DISPATCH(collect_above)(indices.data(), values.data(), values.size(),
                                                threshold);
   };
   const std::int32_t guess = values.empty() ? 0 : guess_threshold(values, count);
@@ -230,12 +202,77 @@ std::size_t cpu::select_greatest(std::span<std::uint32_t> places, std::span<cons
   }
   if (found > count) {
     std::ranges::nth_element(
-        places.first(found), places.begin() + static_cast<std::ptrdiff_t>(count), {},
-        [&](std::uint32_t place) {
-          return (-std::int64_t{magnitude_of(values[place])} * (std::int64_t{1} << 32U)) + place;
+        indices.first(found), indices.begin() + static_cast<std::ptrdiff_t>(count), {},
+        [&](std::uint32_t index) {
+          return (-std::int64_t{magnitude_of(values[index])} * (std::int64_t{1} << 32U)) + index;
         });
   }
   return std::min(found, count);
+}
+
+template <class T, class Void>
+std::span<T> elements(const BasicBuffer<Void>& buffer) noexcept {
+  return {static_cast<T*>(buffer.data()), buffer.count()};
+}
+
+}  // namespace
+
+void CpuHookKernels::round_with_feedback(const Buffer& rounded, const Buffer& error,
+                                         const ConstBuffer& gradient, int divisor) const {
+  const DefaultFloatMode mode;
+  const auto round = HWY_DYNAMIC_DISPATCH(round_halves);
+  round(rounded.type().data_type(), elements<std::uint16_t>(rounded).data(),
+        elements<float>(error).data(), elements<const float>(gradient).data(), gradient.count(),
+        static_cast<float>(divisor));
+}
+
+void CpuHookKernels::saturate(const Buffer& values, const Buffer& excess, float limit,
+                              float factor) const {
+  const DefaultFloatMode mode;
+  const auto clamp = HWY_DYNAMIC_DISPATCH(saturate_floats);
+  clamp(elements<float>(values).data(), elements<float>(excess).data(), values.count(), limit,
+        factor);
+}
+
+void CpuHookKernels::quantise(const Buffer& blocks, const Buffer& values) const {
+  const DefaultFloatMode mode;
+  for (float* first = elements<float>(values).data();
+       auto& block : elements<QuantisedBlock>(blocks)) {
+    HWY_DYNAMIC_DISPATCH(quantise_block)(&block, first);
+    first += QuantisedBlock::size;
+  }
+}
+
+void CpuHookKernels::add_dequantised(const Buffer& sum, const ConstBuffer& blocks,
+                                     int divisor) const {
+  const DefaultFloatMode mode;
+  for (std::size_t done = 0; done < sum.count(); done += QuantisedBlock::size) {
+    const auto& block = elements<const QuantisedBlock>(blocks)[done / QuantisedBlock::size];
+    const std::size_t count = std::min(QuantisedBlock::size, sum.count() - done);
+    const float scale = block.scale / static_cast<float>(divisor);
+    HWY_DYNAMIC_DISPATCH(add_levels)(&elements<float>(sum)[done], block.levels.data(), count,
+                                     scale);
+  }
+}
+
+void CpuHookKernels::select_greatest(const Buffer& indices, const Buffer& values,
+                                     const ConstBuffer& all, const Buffer& scratch) const {
+  const auto largest = elements<std::uint32_t>(scratch);
+  const auto numbers = elements<const float>(all);
+  const std::size_t found = find_largest(largest, numbers, indices.count());
+  for (std::size_t index = 0; index < indices.count(); ++index) {
+    elements<std::uint32_t>(indices)[index] = index < found ? largest[index] : 0;
+    elements<float>(values)[index] = index < found ? numbers[largest[index]] : 0;
+  }
+}
+
+void CpuHookKernels::scatter_add(const Buffer& sum, const ConstBuffer& indices,
+                                 const ConstBuffer& values, int divisor) const {
+  const DefaultFloatMode mode;
+  for (std::size_t next = 0; const std::size_t index : elements<const std::uint32_t>(indices)) {
+    elements<float>(sum)[std::min(index, sum.count() - 1)] +=
+        elements<const float>(values)[next++] / static_cast<float>(divisor);
+  }
 }
 
 }  // namespace antiphon

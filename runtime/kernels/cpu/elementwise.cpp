@@ -1,6 +1,8 @@
-#include "runtime/kernels/cpu/elementwise.hpp"
+// The host's kernels for any floating-point type.
 
 #include "runtime/kernels/bytes.hpp"
+#include "runtime/kernels/cpu/hook_kernels.hpp"
+#include "runtime/kernels/float_mode.hpp"
 
 #include <algorithm>
 #include <array>
@@ -45,21 +47,22 @@ void cast_as(void* output, const void* input, std::size_t count, double factor) 
   constexpr std::size_t in_bytes = sizeof(typename In::Stored);
   auto* to = static_cast<std::byte*>(output);
   const auto* from = static_cast<const std::byte*>(input);
-  // The wider side is aligned first, and a plain conversion does not multiply. Within a core's
-  // cache, that is what keeps up with a copy (`antiphon-bench --scenarios conversion`).
+  // The first part aligns the side with the wider type, and a plain conversion does not multiply.
+  // Both are needed to keep up with a copy within a core's cache (`antiphon-bench --scenarios
+  // conversion`).
   const auto wider = reinterpret_cast<std::uintptr_t>(in_bytes > out_bytes ? input : output);
   const std::size_t head =
       std::min(count, (0 - wider) % cache_line_bytes / std::max(in_bytes, out_bytes));
   for (const std::size_t part : {head, count - head}) {
     factor == 1
-        ? transform<Out, In, In>(to, from, from, part, Same())
+        ? transform<Out, In, In>(to, from, from, part, Identity())
         : transform<Out, In, In>(to, from, from, part, Times<Lane>{static_cast<Lane>(factor)});
     to += part * out_bytes;
     from += part * in_bytes;
   }
 }
 
-/// Between two types that are not f64.
+/// Returns the cast between two types, neither of which is f64.
 template <class Out>
 auto caster_from(DataType input) {
   return input == DataType::f32   ? cast_as<Out, Plain<float>>
@@ -72,7 +75,7 @@ auto caster(DataType output, DataType input) {
                                    : caster_from<Bf16>(input);
 }
 
-/// Between f64 and another type, by way of f32.
+/// Casts between f64 and another type, through f32.
 void cast_in_stages(const Buffer& output, const ConstBuffer& input, double factor) {
   std::array<float, 1024> stage;  // NOLINT(*-member-init)
   for (std::size_t done = 0; done < input.count(); done += stage.size()) {
@@ -93,7 +96,7 @@ void cast_in_stages(const Buffer& output, const ConstBuffer& input, double facto
   }
 }
 
-void cast(const Buffer& output, const ConstBuffer& input, double factor) {
+void cast_floats(const Buffer& output, const ConstBuffer& input, double factor) {
   const DataType to = output.type().data_type();
   const DataType from = input.type().data_type();
   if (to != DataType::f64 && from != DataType::f64) {
@@ -113,7 +116,7 @@ void add_as(const Buffer& sum, const ConstBuffer& term, double factor) {
                                     sum.count(), PlusTimes<Lane>{static_cast<Lane>(factor)});
 }
 
-void add(const Buffer& sum, const ConstBuffer& term, double factor) {
+void add_floats(const Buffer& sum, const ConstBuffer& term, double factor) {
   switch (sum.type().data_type()) {
     case DataType::f16: return add_as<F16>(sum, term, factor);
     case DataType::bf16: return add_as<Bf16>(sum, term, factor);
@@ -124,7 +127,7 @@ void add(const Buffer& sum, const ConstBuffer& term, double factor) {
 
 /// `Bits` is the signed integer of an element's size.
 template <class Bits>
-std::uint64_t greatest_as(const ConstBuffer& data) {
+std::uint64_t max_magnitude_as(const ConstBuffer& data) {
   constexpr Bits magnitude = std::numeric_limits<Bits>::max();
   const hn::ScalableTag<Bits> d;
   const std::size_t lanes = hn::Lanes(d);
@@ -145,19 +148,14 @@ std::uint64_t greatest_as(const ConstBuffer& data) {
   return static_cast<std::uint64_t>(std::ranges::max(tail));
 }
 
-std::uint64_t greatest_bits(const ConstBuffer& data) {
+std::uint64_t max_magnitude(const ConstBuffer& data) {
   const std::size_t size = data.type().size();
-  return size == 2   ? greatest_as<std::int16_t>(data)
-         : size == 4 ? greatest_as<std::int32_t>(data)
-                     : greatest_as<std::int64_t>(data);
+  return size == 2   ? max_magnitude_as<std::int16_t>(data)
+         : size == 4 ? max_magnitude_as<std::int32_t>(data)
+                     : max_magnitude_as<std::int64_t>(data);
 }
 
 }  // namespace
-
-const ElementwiseKernels* select_elementwise() {
-  static constexpr ElementwiseKernels functions{cast, add, greatest_bits};
-  return &functions;
-}
 
 }  // namespace antiphon::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -165,10 +163,36 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace antiphon {
 
-HWY_EXPORT(select_elementwise);
+HWY_EXPORT(cast_floats);
+HWY_EXPORT(add_floats);
+HWY_EXPORT(max_magnitude);
 
-const ElementwiseKernels& cpu_elementwise_kernels() {
-  return *HWY_DYNAMIC_DISPATCH(select_elementwise)();
+const HookKernels& host_kernels() {
+  // Never destroyed, because the destructor of a static object may still use the kernels.
+  static const auto& kernels = *new CpuHookKernels();
+  return kernels;
+}
+
+void CpuHookKernels::cast(const Buffer& output, const ConstBuffer& input, double factor) const {
+  const DefaultFloatMode mode;
+  HWY_DYNAMIC_DISPATCH(cast_floats)(output, input, factor);
+}
+
+void CpuHookKernels::add(const Buffer& sum, const ConstBuffer& term, double factor) const {
+  const DefaultFloatMode mode;
+  HWY_DYNAMIC_DISPATCH(add_floats)(sum, term, factor);
+}
+
+std::uint64_t CpuHookKernels::max_magnitude_bits(const ConstBuffer& data) const {
+  return HWY_DYNAMIC_DISPATCH(max_magnitude)(data);
+}
+
+void CpuHookKernels::copy(const Buffer& output, const ConstBuffer& input) const {
+  copy_bytes(bytes_of(output).data(), bytes_of(input));
+}
+
+void CpuHookKernels::zero(const Buffer& data) const {
+  std::ranges::fill(bytes_of(data), std::byte{0});
 }
 
 }  // namespace antiphon

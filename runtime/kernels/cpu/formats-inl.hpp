@@ -1,4 +1,4 @@
-// How each type of element gets into and out of a vector. Compiled once for each Highway target.
+// Vector loads and stores for each element type. Compiled once for each Highway target.
 
 #if defined(ANTIPHON_FORMATS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef ANTIPHON_FORMATS_INL
@@ -22,7 +22,7 @@ HWY_INLINE bool has_nan(D d, hn::Vec<D> v) {
   return std::is_floating_point_v<hn::TFromD<D>> && !hn::AllTrue(d, hn::Eq(v, v));
 }
 
-/// `v`, with each NaN replaced by the positive quiet one without a payload.
+/// Returns `v` with each NaN replaced by the canonical NaN: positive, quiet and without a payload.
 template <class D>
 HWY_INLINE hn::Vec<D> canonical(D d, hn::Vec<D> v) {
   if constexpr (std::is_floating_point_v<hn::TFromD<D>>) {
@@ -35,8 +35,8 @@ HWY_INLINE hn::Vec<D> canonical(D d, hn::Vec<D> v) {
   }
 }
 
-// A format has a `Stored` type in memory, and a `Lane` type to compute in. What it stores must be
-// canonical.
+// A format has a `Stored` type in memory, and a `Lane` type to compute in. The caller of `store`
+// has made every NaN canonical.
 
 template <class T>
 struct Plain {
@@ -53,8 +53,8 @@ struct Plain {
   }
 };
 
-/// What f16 and bf16 have in common: 16 bits in memory, each widened to a lane of 32.
-struct Halves {
+/// The base of f16 and bf16: 16 bits in memory, widened to a lane of 32 bits.
+struct HalfFormat {
   using Stored = std::uint16_t;
   using Lane = float;
 
@@ -67,7 +67,8 @@ struct Halves {
     const hn::Rebind<Stored, D> narrow;
     hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(hn::RebindToSigned<D>(), bits)), narrow, to);
   }
-  /// `bits`, such that dropping the last `Shift` rounds to nearest, ties to even.
+  /// Adds a bias to `bits`, so that dropping the lowest `Shift` bits rounds to nearest, ties to
+  /// even.
   template <int Shift, class V>
   static HWY_INLINE V bias_for_rounding(V bits) {
     const hn::DFromV<V> du;
@@ -80,8 +81,8 @@ struct Halves {
   }
 };
 
-/// Highway's own conversion truncates.
-struct Bf16 : Halves {
+/// Converts by hand, because Highway's conversion truncates.
+struct Bf16 : HalfFormat {
   template <class D>
   static HWY_INLINE hn::Vec<D> load(D d, const Stored* from) {
     return hn::BitCast(d, hn::ShiftLeft<16>(load_bits(d, from)));
@@ -92,7 +93,7 @@ struct Bf16 : Halves {
   }
 };
 
-struct F16 : Halves {
+struct F16 : HalfFormat {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)
   template <class D>
   static HWY_INLINE hn::Vec<D> load(D d, const Stored* from) {
@@ -105,7 +106,7 @@ struct F16 : Halves {
     hn::StoreU(hn::BitCast(narrow, hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), v)), narrow, to);
   }
 #else
-  // Without the instructions, Highway's own conversions truncate and know no infinity.
+  // Without F16C, Highway's conversions truncate and do not handle infinity.
   template <class D>
   static HWY_INLINE hn::Vec<D> load(D d, const Stored* from) {
     const hn::RebindToUnsigned<D> du;
@@ -122,7 +123,7 @@ struct F16 : Halves {
     const auto magnitude = hn::Abs(v);
     const auto normal =
         shift_rounding<13>(hn::Sub(hn::BitCast(du, magnitude), hn::Set(du, 112U << 23U)));
-    // Adding a half leaves the magnitude, rounded, in the low bits in units of 2^-24.
+    // Adding 0.5 leaves the rounded magnitude in the low bits, in units of 2^-24.
     const auto half = hn::Set(d, 0.5F);
     const auto subnormal =
         hn::Sub(hn::BitCast(du, hn::Add(magnitude, half)), hn::BitCast(du, half));
@@ -137,7 +138,7 @@ struct F16 : Halves {
 #endif
 };
 
-/// Stores `a`, and `b` behind it. For bf16, one shuffle then serves both.
+/// Stores `a` and then `b`. For bf16, one shuffle serves both vectors.
 template <class Format, class D>
 HWY_INLINE void store_pair(D d, hn::Vec<D> a, hn::Vec<D> b, typename Format::Stored* to) {
 #if HWY_TARGET != HWY_SCALAR
@@ -153,7 +154,7 @@ HWY_INLINE void store_pair(D d, hn::Vec<D> a, hn::Vec<D> b, typename Format::Sto
   Format::store(d, b, to + hn::Lanes(d));
 }
 
-/// Moves the elements of two vectors, for a loop whose output and operands have these formats.
+/// Loads and stores two vectors at a time, for a loop whose output and operands have these formats.
 template <class Out, class A, class B>
 struct Pairs {
   template <class Format, class D>
@@ -171,8 +172,8 @@ struct Pairs {
 };
 
 #if HWY_TARGET != HWY_SCALAR
-/// Where all are bf16, the even elements make one vector and the odd ones the other. That takes no
-/// shuffle (`antiphon-bench --ops all_reduce --type bf16`).
+/// If all formats are bf16, the even elements form one vector and the odd elements the other, which
+/// needs no shuffle (`antiphon-bench --ops all_reduce --type bf16`).
 template <>
 struct Pairs<Bf16, Bf16, Bf16> {
   template <class Format, class D>

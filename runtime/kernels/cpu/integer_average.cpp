@@ -1,5 +1,4 @@
-#include "runtime/kernels/cpu/integer_average.hpp"
-
+#include "runtime/kernels/cpu/reduce.hpp"
 #include "runtime/kernels/portable/formats.hpp"
 
 #include <cstring>

@@ -1,5 +1,6 @@
-#include "runtime/kernels/cpu/low_rank.hpp"
+// The host's kernels for PowerSGD.
 
+#include "runtime/kernels/cpu/hook_kernels.hpp"
 #include "runtime/kernels/float_mode.hpp"
 #include "runtime/system/hash.hpp"
 
@@ -8,8 +9,8 @@
 
 #include <cmath>
 
-// Products go a row of M at a time, so each reads M once. Eigen's own would allocate, and block
-// their sums by the size of the caches, which ranks need not share.
+// Products are computed one row of M at a time, so each reads M once. Eigen's matrix product would
+// allocate, and its order of summation depends on the cache sizes, which may differ between ranks.
 
 namespace antiphon {
 namespace {
@@ -22,15 +23,17 @@ Columns columns_of(const Buffer& data, std::size_t height) {
           static_cast<Index>(data.count() / height)};
 }
 
-/// Returns the length that it had. In f64, since the square of a gradient's need not fit f32.
+/// Returns the column's previous norm. It uses f64, since a gradient's squared norm may overflow
+/// f32.
 double normalise(Columns::ColXpr column) {
   const double length = column.cast<double>().norm();
   column = (column.cast<double>() / length).cast<float>();
   return length;
 }
 
-/// Returns false if too little of column `index` is left to have a direction.
-bool set_apart(Columns& matrix, Index index) {
+/// Makes column `index` a unit vector that is orthogonal to the earlier columns. Returns false if
+/// the column is zero, not finite or linearly dependent.
+bool orthogonalise(Columns& matrix, Index index) {
   if (!std::isnormal(normalise(matrix.col(index)))) {
     return false;
   }
@@ -40,12 +43,12 @@ bool set_apart(Columns& matrix, Index index) {
       matrix.col(index) -= matrix.col(earlier).dot(matrix.col(index)) * matrix.col(earlier);
     }
   }
-  return normalise(matrix.col(index)) > LowRank::least_remainder;
+  return normalise(matrix.col(index)) > LowRank::min_remaining_norm;
 }
 
 void orthonormalise(Columns matrix, std::uint64_t seed) {
   for (Index index = 0; index < matrix.cols(); ++index) {
-    while (!set_apart(matrix, index)) {
+    while (!orthogonalise(matrix, index)) {
       for (float& element : matrix.col(index)) {
         element = static_cast<float>(static_cast<std::int32_t>(scramble(seed++)));
       }
@@ -55,7 +58,7 @@ void orthonormalise(Columns matrix, std::uint64_t seed) {
 
 }  // namespace
 
-void cpu::find_p(const LowRank& matrix, std::uint64_t seed) {
+void CpuHookKernels::find_p(const LowRank& matrix, std::uint64_t seed) const {
   const auto& [rows, columns, m, p, q] = matrix;
   const DefaultFloatMode mode;
   const Columns rows_of_m = columns_of(m, columns);
@@ -69,7 +72,7 @@ void cpu::find_p(const LowRank& matrix, std::uint64_t seed) {
   }
 }
 
-void cpu::find_q(const LowRank& matrix, std::uint64_t seed) {
+void CpuHookKernels::find_q(const LowRank& matrix, std::uint64_t seed) const {
   const auto& [rows, columns, m, p, q] = matrix;
   const DefaultFloatMode mode;
   const Columns rows_of_m = columns_of(m, columns);
@@ -84,7 +87,8 @@ void cpu::find_q(const LowRank& matrix, std::uint64_t seed) {
   }
 }
 
-void cpu::split_off(const LowRank& matrix, const Buffer& approximation) {
+void CpuHookKernels::subtract_approximation(const LowRank& matrix,
+                                            const Buffer& approximation) const {
   const auto& [rows, columns, m, p, q] = matrix;
   const DefaultFloatMode mode;
   const Columns left = columns_of(p, rows);

@@ -18,7 +18,7 @@ namespace {
 template <class V>
 constexpr bool is_float = std::is_floating_point_v<hn::TFromV<V>>;
 
-/// Applies `function` to each pair of lanes, for what some targets have no instruction for.
+/// Applies `function` to each pair of lanes. It is for operations that some targets lack.
 template <class V, class Function>
 HWY_INLINE V lane_by_lane(V a, V b, Function function) {
   const hn::DFromV<V> d;
@@ -52,7 +52,7 @@ struct Product {
   }
 };
 
-/// MIN or MAX. The processor's own drop a NaN, and do not order the zeros.
+/// MIN or MAX. The CPU's own instructions drop a NaN, and do not order -0 before +0.
 template <bool Least>
 struct Extreme {
   template <class V>
@@ -90,7 +90,7 @@ struct Scale {
   }
 };
 
-/// The sum within an average, which scales each operand that is an element.
+/// The sum of an average, which scales each operand of the form `element`.
 template <Form A, Form B>
 struct ScaledSum {
   double scale;
@@ -121,10 +121,10 @@ HWY_INLINE Op with_scale(double scale) {
   }
 }
 
-/// A `transform` whose output another core may have read.
+/// A `transform` that prefetches its output for writing, since another core may have it cached.
 template <class Out, class A, class B, class Op>
-HWY_INLINE void transform_ahead(std::byte* out, const std::byte* a, const std::byte* b,
-                                std::size_t count, Op op) {
+HWY_INLINE void transform_with_prefetch(std::byte* out, const std::byte* a, const std::byte* b,
+                                        std::size_t count, Op op) {
   constexpr std::size_t element = sizeof(typename Out::Stored);
   const std::size_t stride = 4 * hn::Lanes(hn::ScalableTag<typename Out::Lane>()) * element;
   transform<Out, A, B>(out, a, b, count, op, [=](std::size_t first) {
@@ -135,7 +135,7 @@ HWY_INLINE void transform_ahead(std::byte* out, const std::byte* a, const std::b
 template <class Op, class Out, class A, class B>
 void combine(std::byte* out, const std::byte* a, const std::byte* b, std::size_t count,
              double scale) {
-  transform_ahead<Out, A, B>(out, a, b, count, with_scale<Op>(scale));
+  transform_with_prefetch<Out, A, B>(out, a, b, count, with_scale<Op>(scale));
 }
 
 template <class Op, class Format>
@@ -148,7 +148,8 @@ void combine_and_refill(std::byte* out, const std::byte* a, std::byte* b, const 
   const auto* const from = reinterpret_cast<const std::uint8_t*>(next);
   const Op op = with_scale<Op>(scale);
   transform<Format, Format, Format>(out, a, b, count, op, [&](std::size_t first) HWY_ATTR {
-    // A loop with conversions is too long for the processor to reach the next lines in time.
+    // A loop with conversions is too long for out-of-order execution to load the next lines in
+    // time.
     if constexpr (element < sizeof(typename Format::Lane)) {
       prefetch_ahead({b, count * element}, first * element, stride * element);
     }
@@ -176,7 +177,7 @@ void finish(std::byte* output, const std::byte* from, std::size_t count, double 
       return transform<Format, From, From>(output, from, from, count, Divide{divisor});
     }
   }
-  transform_ahead<Format, From, From>(output, from, from, count, Same());
+  transform_with_prefetch<Format, From, From>(output, from, from, count, Identity());
 }
 
 /// `Operand` is `Format`, or the unsigned type whose arithmetic gives the same bits.

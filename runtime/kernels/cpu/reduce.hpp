@@ -4,7 +4,10 @@
 
 namespace antiphon {
 
-/// The kernel for the best Highway target that this processor supports.
+/// Returns the kernel for the best Highway target that this CPU supports.
 const Kernel& cpu_kernel(DataType type, RedOpType op);
+
+/// Returns the kernel of AVG for an integer type. Its sums are wide enough never to wrap.
+const Kernel& integer_average_kernel(DataType type);
 
 }  // namespace antiphon

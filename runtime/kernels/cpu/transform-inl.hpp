@@ -16,22 +16,23 @@
 HWY_BEFORE_NAMESPACE();
 namespace antiphon::HWY_NAMESPACE {
 
-struct Same {
+struct Identity {
   template <class V>
   HWY_INLINE V operator()(V a, V /*b*/) const {
     return a;
   }
 };
 
-struct Unwatched {
+struct IgnoreRead {
   HWY_INLINE void operator()(std::size_t /*first*/) const {}
 };
 
 /// `out[i] = op(a[i], b[i])`. The tail goes through the same instructions as the rest, so a
 /// result cannot depend on where a chunk ends.
 ///
-/// `on_read` gets the first index of each four vectors, as soon as those have been read.
-template <class Out, class A, class B, class Op, class OnRead = Unwatched>
+/// `on_read` is called with the first index of each group of four vectors, once they have been
+/// read.
+template <class Out, class A, class B, class Op, class OnRead = IgnoreRead>
 HWY_INLINE void transform(std::byte* out_bytes, const std::byte* a_bytes, const std::byte* b_bytes,
                           std::size_t count, Op op, OnRead on_read = {}) {
   const hn::ScalableTag<typename Out::Lane> d;
@@ -49,7 +50,7 @@ HWY_INLINE void transform(std::byte* out_bytes, const std::byte* a_bytes, const 
     auto v2 = op(Pair::template first<A>(d, a + later), Pair::template first<B>(d, b + later));
     auto v3 = op(Pair::template second<A>(d, a + later), Pair::template second<B>(d, b + later));
     on_read(done);
-    // One test for all four costs less than making each canonical.
+    // One NaN test for all four vectors costs less than making each vector canonical.
     if (HWY_UNLIKELY(has_nan(d, hn::Add(hn::Add(v0, v1), hn::Add(v2, v3))))) {
       v0 = canonical(d, v0);
       v1 = canonical(d, v1);

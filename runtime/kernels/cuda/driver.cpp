@@ -1,8 +1,7 @@
-#include "runtime/kernels/cuda/driver.hpp"
-
 #include <antiphon/error.hpp>
 
 #include "runtime/kernels/cuda/platform.hpp"
+#include "runtime/kernels/gpus.hpp"
 #include "runtime/system/hash.hpp"
 #include "runtime/system/shared_library.hpp"
 
@@ -18,7 +17,7 @@ void check_cuda(cudaError_t result, const char* call) {
   if (result == cudaSuccess) {
     return;
   }
-  cudaGetLastError();  // Or the next launch would be blamed.
+  cudaGetLastError();  // Clears the error, which the next launch would report.
   const ErrorCode code = result == cudaErrorMemoryAllocation        ? ErrorCode::resource_exhausted
                          : result == cudaErrorInvalidResourceHandle ? ErrorCode::invalid_argument
                          : result == cudaErrorNoDevice || result == cudaErrorInsufficientDriver ||
@@ -33,10 +32,10 @@ void check_cuda(cudaError_t result, const char* call) {
 
 namespace {
 
-/// The driver's own calls for contexts. The runtime's could not give a thread that had no device
-/// its state back: to set device 0 again would make a context there.
-struct Contexts {
-  Contexts() {
+/// The driver API's functions for contexts. The runtime API cannot restore a thread that had no
+/// current device: setting device 0 would create a context on that device.
+struct ContextApi {
+  ContextApi() {
     const SharedLibrary driver("the NVIDIA driver", "libcuda.so.1");
     driver.bind(device_at, "cuDeviceGet");
     driver.bind(retain_primary, "cuDevicePrimaryCtxRetain");
@@ -44,7 +43,7 @@ struct Contexts {
     driver.bind(pop, "cuCtxPopCurrent_v2");
   }
 
-  /// The driver's numbers for errors are the runtime's.
+  /// The driver API and the runtime API have the same error numbers.
   static void check(CUresult result, const char* call) {
     check_cuda(static_cast<cudaError_t>(result), call);
   }
@@ -63,10 +62,10 @@ cudaPointerAttributes attributes_of(const void* address) {
 
 class CudaGpu final : public Gpu {
  public:
-  CudaGpu(const Contexts& contexts, int index) : Gpu(index), contexts_(contexts) {
+  CudaGpu(const ContextApi& context_api, int index) : Gpu(index), context_api_(context_api) {
     CUdevice handle = 0;
-    Contexts::check(contexts.device_at(&handle, index), "cuDeviceGet");
-    Contexts::check(contexts.retain_primary(&context_, handle), "cuDevicePrimaryCtxRetain");
+    ContextApi::check(context_api.device_at(&handle, index), "cuDeviceGet");
+    ContextApi::check(context_api.retain_primary(&context_, handle), "cuDevicePrimaryCtxRetain");
     const Current current(*this);
     cudaDeviceProp properties{};
     check_cuda(cudaGetDeviceProperties(&properties, index), "cudaGetDeviceProperties");
@@ -93,7 +92,7 @@ class CudaGpu final : public Gpu {
   }
 
   void free(std::byte* memory) noexcept override {
-    call_regardless([&] { return cudaFree(memory); });
+    call_ignoring_errors([&] { return cudaFree(memory); });
   }
 
   std::byte* allocate_in(Stream stream, std::size_t bytes) override {
@@ -104,7 +103,7 @@ class CudaGpu final : public Gpu {
   }
 
   void free_in(Stream stream, std::byte* memory) noexcept override {
-    call_regardless([&] { return cudaFreeAsync(memory, native(stream)); });
+    call_ignoring_errors([&] { return cudaFreeAsync(memory, native(stream)); });
   }
 
   void copy(Stream stream, std::byte* to, Bytes from) override {
@@ -113,7 +112,7 @@ class CudaGpu final : public Gpu {
       return attributes_of(address).type == cudaMemoryTypeHost;
     };
     if (is_pinned(to) && is_pinned(from.data())) {
-      // Between two places on the host, CUDA's copy would block.
+      // cudaMemcpyAsync blocks when both sides are host memory.
       const auto row_at = [&](const std::byte* first) {
         return Region::Rows{const_cast<std::byte*>(first), from.size(), from.size(), 1};
       };
@@ -125,11 +124,11 @@ class CudaGpu final : public Gpu {
   }
 
  private:
-  void enter() override { Contexts::check(contexts_.push(context_), "cuCtxPushCurrent"); }
+  void enter() override { ContextApi::check(context_api_.push(context_), "cuCtxPushCurrent"); }
 
   void leave() noexcept override {
     CUcontext popped = nullptr;
-    contexts_.pop(&popped);
+    context_api_.pop(&popped);
   }
 
   void* make_pinned(std::size_t bytes) override {
@@ -139,8 +138,8 @@ class CudaGpu final : public Gpu {
   }
 
   void* make_stream() override {
-    // A peer is often waiting for this work, so it goes before the program's. CUDA takes the
-    // greatest priority that it has.
+    // A peer is often waiting for this work, so it has priority over the program's work. CUDA
+    // clamps the value to its highest priority.
     constexpr int priority = -100;
     cudaStream_t stream = nullptr;
     call("cudaStreamCreate",
@@ -182,18 +181,18 @@ class CudaGpu final : public Gpu {
          [&] { return cudaStreamWaitEvent(native(stream), static_cast<cudaEvent_t>(event), 0); });
   }
 
-  /// The library's own, so that it sets no option of the program's.
+  /// Creates a private memory pool, so that the options of the program's pool stay unchanged.
   void make_scratch_pool(int index) {
     cudaMemPoolProps properties{};
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location.type = cudaMemLocationTypeDevice;
     properties.location.id = index;
     check_cuda(cudaMemPoolCreate(&scratch_pool_, &properties), "cudaMemPoolCreate");
-    std::uint64_t kept_bytes =
-        256 * mebibyte;  // A bound on what it holds while idle, and not tuned.
+    std::uint64_t kept_bytes = 256 * mebibyte;  // The most that an idle pool keeps. Not tuned.
     check_cuda(cudaMemPoolSetAttribute(scratch_pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes),
                "cudaMemPoolSetAttribute");
-    // To reuse memory, it could otherwise make one stream wait for another, which waits for a peer.
+    // To reuse memory, the pool could otherwise make a stream wait for another stream, which may be
+    // waiting for a peer.
     int allowed = 0;
     check_cuda(
         cudaMemPoolSetAttribute(scratch_pool_, cudaMemPoolReuseAllowInternalDependencies, &allowed),
@@ -206,17 +205,17 @@ class CudaGpu final : public Gpu {
     check_cuda(call(), name);
   }
 
-  /// For giving back what a device that has failed, or a process that is exiting, has lost anyway.
+  /// Ignores errors. It is for freeing memory, which fails only after a device failure or at exit.
   template <class Call>
-  void call_regardless(Call call) noexcept {
-    if (contexts_.push(context_) == CUDA_SUCCESS) {
+  void call_ignoring_errors(Call call) noexcept {
+    if (context_api_.push(context_) == CUDA_SUCCESS) {
       call();
       cudaGetLastError();
       leave();
     }
   }
 
-  const Contexts& contexts_;
+  const ContextApi& context_api_;
   CUcontext context_ = nullptr;
   std::uint64_t identity_ = 0;
   cudaMemPool_t scratch_pool_ = nullptr;
@@ -230,7 +229,7 @@ class CudaDriver final : public GpuDriver {
   int count() override { return count_; }
 
   std::unique_ptr<Gpu> open(int index) override {
-    return std::make_unique<CudaGpu>(contexts_, index);
+    return std::make_unique<CudaGpu>(context_api_, index);
   }
 
   int index_of(const void* address) override {
@@ -243,14 +242,14 @@ class CudaDriver final : public GpuDriver {
   }
 
  private:
-  Contexts contexts_;
+  ContextApi context_api_;
   int count_ = 0;
 };
 
 }  // namespace
 
 GpuDriver& cuda_driver() {
-  static auto& driver = *new CudaDriver();  // Its GPUs are never destroyed either.
+  static auto& driver = *new CudaDriver();  // Never destroyed, like the GPUs.
   return driver;
 }
 

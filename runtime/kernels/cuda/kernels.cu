@@ -22,9 +22,9 @@ __global__ void __launch_bounds__(threads_per_block)
   }
 }
 
-/// A block of threads.
+/// A CUDA thread block, with the interface that portable/packs.hpp describes.
 template <std::size_t Threads>
-struct Crew {
+struct ThreadBlock {
   static constexpr std::size_t size = Threads;
 
   __device__ double sum(double own) const { return reduce(own, portable::Sum()); }
@@ -37,10 +37,10 @@ struct Crew {
     using Reduce = cub::BlockReduce<T, int{Threads}>;
     __shared__ typename Reduce::TempStorage storage;
     __shared__ T result;
-    __syncthreads();  // Until all have read the last result.
-    const T first_threads = Reduce(storage).Reduce(own, op);
+    __syncthreads();  // Waits until all threads have read the previous result.
+    const T thread_0_result = Reduce(storage).Reduce(own, op);
     if (threadIdx.x == 0) {
-      result = first_threads;
+      result = thread_0_result;
     }
     __syncthreads();
     return result;
@@ -52,9 +52,9 @@ struct Crew {
 };
 
 template <std::size_t Threads, class Kernel>
-__global__ void __launch_bounds__(Threads) for_each_crew(Kernel kernel) {
-  Crew<Threads> crew{blockIdx.x, gridDim.x, threadIdx.x};
-  kernel(crew);
+__global__ void __launch_bounds__(Threads) for_each_block(Kernel kernel) {
+  ThreadBlock<Threads> block{blockIdx.x, gridDim.x, threadIdx.x};
+  kernel(block);
 }
 
 std::vector<const void*>& all_kernels() {
@@ -62,9 +62,9 @@ std::vector<const void*>& all_kernels() {
   return kernels;
 }
 
-/// Naming it puts a kernel among `all_kernels`, when the library is loaded.
+/// Instantiating this variable adds a kernel to `all_kernels` when the library is loaded.
 template <auto Function>
-const void* const listed = all_kernels().emplace_back(reinterpret_cast<const void*>(Function));
+const void* const registered = all_kernels().emplace_back(reinterpret_cast<const void*>(Function));
 
 class Cuda {
  public:
@@ -79,7 +79,7 @@ class Cuda {
   void launch(Stream stream, Kernel kernel) const {
     std::size_t size = kernel.size();
     void* arguments[] = {&kernel, &size};
-    start(listed<for_each_index<Kernel>>, stream,
+    start(registered<for_each_index<Kernel>>, stream,
           std::min(portable::packs_for(size, threads_per_block), max_blocks), threads_per_block,
           arguments);
   }
@@ -87,15 +87,16 @@ class Cuda {
   template <std::size_t Threads, class Kernel>
   void launch_crews(Stream stream, std::size_t count, Kernel kernel) const {
     void* arguments[] = {&kernel};
-    start(listed<for_each_crew<Threads, Kernel>>, stream, count, Threads, arguments);
+    start(registered<for_each_block<Threads, Kernel>>, stream, count, Threads, arguments);
   }
 
   void multiply(Stream stream, const MatrixProduct& product) const {
     multiply_on(gpu_, stream, product);
   }
 
-  void rank(Stream stream, std::uint32_t* places, const float* values, std::size_t count) const {
-    rank_on(gpu_, stream, places, values, count);
+  void argsort(Stream stream, std::uint32_t* indices, const float* values,
+               std::size_t count) const {
+    argsort_on(gpu_, stream, indices, values, count);
   }
 
  private:
@@ -118,13 +119,14 @@ std::unique_ptr<GpuKernels> make_cuda_kernels(Gpu& gpu) {
     cudaFuncAttributes attributes{};
     check_cuda(cudaFuncGetAttributes(&attributes, kernel), "cudaFuncGetAttributes");
   }
-  // CUB's can only be loaded by using them. It has some for short lists, and others for long ones.
+  // CUB's kernels can only be loaded by running them. It has different kernels for short and long
+  // inputs.
   const Stream stream = gpu.staging_stream();
   for (const std::size_t count : {1U, 1U << 16U}) {
     const Scratch values(gpu, stream, count * sizeof(float));
-    const Scratch places(gpu, stream, count * sizeof(std::uint32_t));
-    rank_on(gpu, stream, reinterpret_cast<std::uint32_t*>(places.data()),
-            reinterpret_cast<const float*>(values.data()), count);
+    const Scratch indices(gpu, stream, count * sizeof(std::uint32_t));
+    argsort_on(gpu, stream, reinterpret_cast<std::uint32_t*>(indices.data()),
+               reinterpret_cast<const float*>(values.data()), count);
   }
   return std::make_unique<portable::Kernels<Cuda>>(gpu);
 }

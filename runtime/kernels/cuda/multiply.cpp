@@ -11,7 +11,7 @@
 namespace antiphon {
 namespace {
 
-/// It is hundreds of megabytes, which only PowerSGD needs.
+/// cuBLAS, loaded on first use, because it takes hundreds of megabytes and only PowerSGD needs it.
 class Cublas {
  public:
   Cublas() {

@@ -1,4 +1,4 @@
-// What the files that call CUDA share.
+// Declarations for the files that call CUDA.
 #pragma once
 
 #include "runtime/kernels/gpu.hpp"
@@ -17,15 +17,15 @@ inline cudaStream_t native(Stream stream) noexcept {
   return static_cast<cudaStream_t>(stream.handle);
 }
 
-/// It loads all but cuBLAS's. To load one on its first use can wait for the whole device, where a
-/// kernel of NCCL's may in turn be waiting for this thread.
+/// Loads all kernels except cuBLAS's. Loading a kernel lazily can wait for the whole device, where
+/// an NCCL kernel may in turn be waiting for this thread.
 [[nodiscard]] std::unique_ptr<GpuKernels> make_cuda_kernels(Gpu& gpu);
 
-/// On cuBLAS, which is loaded on first use.
+/// Computes `product` with cuBLAS.
 void multiply_on(Gpu& gpu, Stream stream, const MatrixProduct& product);
 
-/// Lists the places of `values` by falling magnitude, the earlier of equals first. On CUB.
-void rank_on(Gpu& gpu, Stream stream, std::uint32_t* places, const float* values,
-             std::size_t count);
+/// Writes the indices of `values` by descending magnitude, with a stable sort from CUB.
+void argsort_on(Gpu& gpu, Stream stream, std::uint32_t* indices, const float* values,
+                std::size_t count);
 
 }  // namespace antiphon

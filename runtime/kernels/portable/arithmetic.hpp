@@ -1,5 +1,5 @@
-// What a GPU's kernels do to one element. It compiles for the host too, where it is tested against
-// the same reference as the host's own kernels.
+// The per-element arithmetic of the GPU kernels. It also compiles for the host, where it is tested
+// against the same reference as the CPU kernels.
 #pragma once
 
 #include "runtime/kernels/half_bits.hpp"
@@ -25,7 +25,7 @@ ANTIPHON_PORTABLE Unsigned<sizeof(T)> bits_of(T value) {
   return std::bit_cast<Unsigned<sizeof(T)>>(value);
 }
 
-/// Integers in the order of the magnitudes, with NaN above infinity.
+/// The magnitude as an integer, which sorts like the magnitude, with NaN above infinity.
 template <class T>
 ANTIPHON_PORTABLE Unsigned<sizeof(T)> magnitude_bits(T value) {
   using Bits = Unsigned<sizeof(T)>;
@@ -37,7 +37,7 @@ ANTIPHON_PORTABLE bool is_finite(T value) {
   return magnitude_bits(value) < bits_of(std::numeric_limits<T>::infinity());
 }
 
-/// The positive quiet one, without a payload.
+/// The positive quiet NaN without a payload.
 template <class T>
 ANTIPHON_PORTABLE T canonical_nan() {
   return std::bit_cast<T>(
@@ -82,7 +82,7 @@ struct Widened {
   ANTIPHON_PORTABLE static T store(Lane value) { return static_cast<T>(value); }
 };
 
-/// A GPU has instructions for this, which round alike.
+/// A GPU converts with its own instructions, which round in the same way.
 struct F16 {
   using Stored = std::uint16_t;
   using Lane = float;
@@ -112,7 +112,7 @@ struct Bf16 {
   ANTIPHON_PORTABLE static Stored store(float value) { return half_bits::to_bf16(value); }
 };
 
-// Sums and products of integers are for unsigned ones, whose bits are those of the signed too.
+// Integers are added and multiplied as unsigned, which gives the same bits for signed types.
 
 struct Sum {
   template <class T>
@@ -124,12 +124,12 @@ struct Sum {
 struct Product {
   template <class T>
   ANTIPHON_PORTABLE T operator()(T a, T b) const {
-    using Wide = std::common_type_t<T, unsigned>;  // Or a short one would be promoted to signed.
+    using Wide = std::common_type_t<T, unsigned>;  // Avoids promotion to a signed int.
     return static_cast<T>(Wide{a} * Wide{b});
   }
 };
 
-/// MIN or MAX, which keeps a NaN, and orders the zeros.
+/// MIN or MAX, which propagates a NaN, and orders -0 before +0.
 template <bool Least>
 struct Extreme {
   template <class T>
@@ -167,7 +167,7 @@ struct Xor {
   }
 };
 
-/// In the type of the factor, whatever that of the value is.
+/// Multiplies in the type of the factor, whatever the value's type is.
 template <class Lane>
 struct Times {
   ANTIPHON_PORTABLE Lane operator()(Lane value) const { return Product()(value, factor); }

@@ -1,4 +1,4 @@
-// The kernels of the lossy hooks. `HookKernels` says what each is for.
+// The GPU kernels of the lossy hooks. `HookKernels` documents each.
 #pragma once
 
 #include "runtime/kernels/hook_kernels.hpp"
@@ -27,8 +27,8 @@ struct RoundWithFeedback {
           magnitude <= largest ? term_limit : std::max(+largest, magnitude / divisor);
       const float share = wanted / divisor;
       halves[lane] = Format::store(std::abs(share) > limit ? std::copysign(limit, share) : share);
-      const float missed = wanted - (Format::load(halves[lane]) * divisor);
-      errors[lane] = is_finite(missed) ? missed : 0;
+      const float remainder = wanted - (Format::load(halves[lane]) * divisor);
+      errors[lane] = is_finite(remainder) ? remainder : 0;
     }
     rounded.store(index, halves);
     error.store(index, errors);
@@ -70,26 +70,26 @@ ANTIPHON_PORTABLE auto levels_of(Block& block) {
   return Levels(reinterpret_cast<typename Levels::Byte*>(&block.levels), QuantisedBlock::size);
 }
 
-/// A crew kernel, with a crew for each block.
+/// A block kernel, with one thread block for each `QuantisedBlock`.
 struct Quantise {
-  template <class Crew>
-  ANTIPHON_PORTABLE void operator()(Crew& crew) const {
-    const std::size_t first = crew.index * packs_per_block;
+  template <class ThreadBlock>
+  ANTIPHON_PORTABLE void operator()(ThreadBlock& block) const {
+    const std::size_t first = block.index * packs_per_block;
     std::uint32_t own = 0;
-    for (std::size_t pack = crew.thread; pack < packs_per_block; pack += crew.size) {
+    for (std::size_t pack = block.thread; pack < packs_per_block; pack += block.size) {
       const auto numbers = values.load(first + pack);
       for (std::size_t lane = 0; lane < float_lanes; ++lane) {
         own = std::max(own, magnitude_bits(numbers[lane]));
       }
     }
-    const float scale =
-        std::bit_cast<float>(static_cast<std::uint32_t>(crew.max(own))) / QuantisedBlock::max_level;
-    if (crew.thread == 0) {
-      blocks[crew.index].scale = is_finite(scale) ? scale : canonical_nan<float>();
+    const float scale = std::bit_cast<float>(static_cast<std::uint32_t>(block.max(own))) /
+                        QuantisedBlock::max_level;
+    if (block.thread == 0) {
+      blocks[block.index].scale = is_finite(scale) ? scale : canonical_nan<float>();
     }
-    for (std::size_t pack = crew.thread; pack < packs_per_block; pack += crew.size) {
+    for (std::size_t pack = block.thread; pack < packs_per_block; pack += block.size) {
       const bool has_levels = scale != 0 && is_finite(scale);
-      levels_of(blocks[crew.index])
+      levels_of(blocks[block.index])
           .store(pack, has_levels ? take_levels(first + pack, scale) : Levels{});
     }
   }
@@ -135,17 +135,17 @@ struct AddDequantised {
   float divisor;
 };
 
-/// Takes the first of the places that `ranking` lists.
+/// Gathers the values at the first `count` indices of `ranking`.
 struct TakeGreatest {
   [[nodiscard]] std::size_t size() const { return count; }
 
   ANTIPHON_PORTABLE void operator()(std::size_t index) const {
     const float value = all[ranking[index]];
-    places[index] = value != 0 ? ranking[index] : 0;
+    indices[index] = value != 0 ? ranking[index] : 0;
     values[index] = value != 0 ? value : 0;
   }
 
-  std::uint32_t* places;
+  std::uint32_t* indices;
   float* values;
   std::size_t count;
   const std::uint32_t* ranking;
@@ -156,70 +156,71 @@ struct ScatterAdd {
   [[nodiscard]] std::size_t size() const { return count; }
 
   ANTIPHON_PORTABLE void operator()(std::size_t index) const {
-    // Only zeros share a place, so no two threads write one.
+    // Only zeros share an index, so no two threads write the same element.
     if (values[index] != 0) {
-      sum[std::min<std::size_t>(places[index], last_place)] += values[index] / divisor;
+      sum[std::min<std::size_t>(indices[index], last_index)] += values[index] / divisor;
     }
   }
 
   float* sum;
-  std::size_t last_place;
-  const std::uint32_t* places;
+  std::size_t last_index;
+  const std::uint32_t* indices;
   const float* values;
   std::size_t count;
   float divisor;
 };
 
-/// A kernel for one crew, by Gram-Schmidt. A thread has the same rows of every column.
+/// Gram-Schmidt, in one thread block. Each thread handles the same rows of every column.
 struct Orthonormalise {
-  template <class Crew>
-  ANTIPHON_PORTABLE void operator()(Crew& crew) const {
+  template <class ThreadBlock>
+  ANTIPHON_PORTABLE void operator()(ThreadBlock& block) const {
     std::uint64_t next_seed = seed;
     for (float* column = matrix; column != matrix + (height * columns); column += height) {
-      for (; !set_apart(crew, column); next_seed += height) {
-        for (std::size_t row = crew.thread; row < height; row += crew.size) {
+      for (; !orthogonalise(block, column); next_seed += height) {
+        for (std::size_t row = block.thread; row < height; row += block.size) {
           column[row] = static_cast<float>(static_cast<std::int32_t>(scramble(next_seed + row)));
         }
       }
     }
   }
 
-  /// Returns false if too little of `column` is left to have a direction.
-  template <class Crew>
-  ANTIPHON_PORTABLE bool set_apart(Crew& crew, float* column) const {
-    if (const double length = normalise(crew, column); length == 0 || !is_finite(length)) {
+  /// Makes `column` a unit vector that is orthogonal to the earlier columns. Returns false if the
+  /// column is zero, not finite or linearly dependent.
+  template <class ThreadBlock>
+  ANTIPHON_PORTABLE bool orthogonalise(ThreadBlock& block, float* column) const {
+    if (const double length = normalise(block, column); length == 0 || !is_finite(length)) {
       return false;
     }
     // Twice, since once is not enough for columns that are nearly parallel.
     for (int pass = 0; pass < 2; ++pass) {
       for (const float* earlier = matrix; earlier != column; earlier += height) {
-        const auto share = static_cast<float>(dot(crew, earlier, column));
-        for (std::size_t row = crew.thread; row < height; row += crew.size) {
+        const auto share = static_cast<float>(dot(block, earlier, column));
+        for (std::size_t row = block.thread; row < height; row += block.size) {
           column[row] -= share * earlier[row];
         }
       }
     }
-    return normalise(crew, column) > LowRank::least_remainder;
+    return normalise(block, column) > LowRank::min_remaining_norm;
   }
 
-  /// Returns the length that it had.
-  template <class Crew>
-  ANTIPHON_PORTABLE double normalise(Crew& crew, float* column) const {
-    const double length = std::sqrt(dot(crew, column, column));
-    for (std::size_t row = crew.thread; row < height; row += crew.size) {
+  /// Returns the column's previous norm.
+  template <class ThreadBlock>
+  ANTIPHON_PORTABLE double normalise(ThreadBlock& block, float* column) const {
+    const double length = std::sqrt(dot(block, column, column));
+    for (std::size_t row = block.thread; row < height; row += block.size) {
       column[row] = static_cast<float>(column[row] / length);
     }
     return length;
   }
 
-  /// In f64, since the square of a gradient's length need not fit f32.
-  template <class Crew>
-  ANTIPHON_PORTABLE double dot(Crew& crew, const float* a, const float* b) const {
+  /// Uses f64, since a gradient's squared norm may overflow f32.
+  template <class ThreadBlock>
+  ANTIPHON_PORTABLE double dot(ThreadBlock& block, const float* a, const float* b) const {
     double own = 0;
-    for (std::size_t row = crew.thread; row < height; row += crew.size) {
+    for (std::size_t row = block.thread; row < height; row += block.size) {
       own += double{a[row]} * b[row];
     }
-    return crew.sum(own);
+    return block.sum(own);
   }
 
   float* matrix;
@@ -228,8 +229,9 @@ struct Orthonormalise {
   std::uint64_t seed;
 };
 
-/// Not a product by cuBLAS: every rank must get the same bits, and this reads M only once.
-struct SplitOff {
+/// Does not use cuBLAS, because every rank must get the same bits, and this kernel reads M only
+/// once.
+struct SubtractApproximation {
   [[nodiscard]] std::size_t size() const { return rows * columns; }
 
   ANTIPHON_PORTABLE void operator()(std::size_t index) const {

@@ -1,4 +1,4 @@
-// The kernels that treat all elements alike. `size` is the number of indices to launch.
+// The element-wise GPU kernels. A kernel's `size` is the number of indices to launch.
 #pragma once
 
 #include "runtime/kernels/portable/packs.hpp"
@@ -83,24 +83,24 @@ struct CopyRows {
   std::size_t rows;
 };
 
-/// A crew kernel. Each crew finds the bits of the greatest magnitude in its share.
+/// A block kernel. Each thread block finds the bits of the largest magnitude in its share.
 template <class Bits>
-struct GreatestBits {
+struct MaxMagnitudeBits {
   static constexpr std::size_t lanes = pack_bytes / sizeof(Bits);
 
-  template <class Crew>
-  ANTIPHON_PORTABLE void operator()(Crew& crew) const {
+  template <class ThreadBlock>
+  ANTIPHON_PORTABLE void operator()(ThreadBlock& block) const {
     Bits own = 0;
-    for (std::size_t index = (crew.index * crew.size) + crew.thread; index < in.size();
-         index += crew.count * crew.size) {
+    for (std::size_t index = (block.index * block.size) + block.thread; index < in.size();
+         index += block.count * block.size) {
       const auto values = in.load(index);
       for (std::size_t lane = 0; lane < lanes; ++lane) {
         own = std::max(own, magnitude_bits(values[lane]));
       }
     }
-    const std::uint64_t greatest = crew.max(own);
-    if (crew.thread == 0) {
-      results[crew.index] = greatest;
+    const std::uint64_t greatest = block.max(own);
+    if (block.thread == 0) {
+      results[block.index] = greatest;
     }
   }
 

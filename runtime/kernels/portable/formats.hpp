@@ -1,4 +1,4 @@
-// From a type and a reduction, as values, to the format and the operation that stand for them.
+// Dispatches from a run-time type and reduction to the compile-time format and operation.
 #pragma once
 
 #include <antiphon/reduce_op.hpp>
@@ -8,10 +8,11 @@
 
 namespace antiphon::portable {
 
-/// The format whose sums, products and bitwise operations have the bits of `Format`'s.
+/// The unsigned version of an integer format. Its sums, products and bitwise operations give the
+/// same bits.
 template <class Format>
-using Signless = std::conditional_t<std::is_integral_v<typename Format::Lane>,
-                                    Plain<Unsigned<sizeof(typename Format::Lane)>>, Format>;
+using UnsignedFormat = std::conditional_t<std::is_integral_v<typename Format::Lane>,
+                                          Plain<Unsigned<sizeof(typename Format::Lane)>>, Format>;
 
 /// Calls `visit(format)`. A complex number is two reals.
 template <class Visit>
@@ -66,17 +67,17 @@ void with_reduction(DataType type, RedOpType op, Visit visit) {
   with_format(type, [&]<class Format>(Format format) {
     if constexpr (std::is_integral_v<typename Format::Lane>) {
       switch (op) {
-        case RedOpType::BAND: return visit(Signless<Format>(), And());
-        case RedOpType::BOR: return visit(Signless<Format>(), Or());
-        case RedOpType::BXOR: return visit(Signless<Format>(), Xor());
+        case RedOpType::BAND: return visit(UnsignedFormat<Format>(), And());
+        case RedOpType::BOR: return visit(UnsignedFormat<Format>(), Or());
+        case RedOpType::BXOR: return visit(UnsignedFormat<Format>(), Xor());
         default: break;
       }
     }
     switch (op) {
-      case RedOpType::PRODUCT: return visit(Signless<Format>(), Product());
+      case RedOpType::PRODUCT: return visit(UnsignedFormat<Format>(), Product());
       case RedOpType::MIN: return visit(format, Extreme<true>());
       case RedOpType::MAX: return visit(format, Extreme<false>());
-      default: return visit(Signless<Format>(), Sum());
+      default: return visit(UnsignedFormat<Format>(), Sum());
     }
   });
 }

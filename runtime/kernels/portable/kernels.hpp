@@ -8,14 +8,14 @@
 
 namespace antiphon::portable {
 
-/// Chooses the kernel for each call, and has `Platform` launch it. That is all that differs between
-/// CUDA and an emulation:
+/// Chooses the kernel for each call, and launches it through `Platform`. Only the platform differs
+/// between CUDA and the emulator:
 ///
-///     address(pointer)                              what a kernel knows that memory by
+///     address(pointer)                              the address that a kernel uses for that memory
 ///     launch(stream, kernel)                        for each index below `kernel.size()`
-///     launch_crews<Threads>(stream, count, kernel)  with at most so many threads in each
+///     launch_blocks<Threads>(stream, count, kernel) `count` thread blocks of at most `Threads`
 ///     multiply(stream, product)
-///     rank(stream, places, values, count)           a stable sort by falling magnitude
+///     argsort(stream, indices, values, count)       a stable sort by descending magnitude
 template <class Platform>
 class Kernels final : public GpuKernels {
  public:
@@ -24,7 +24,7 @@ class Kernels final : public GpuKernels {
   void combine(Stream stream, DataType type, RedOpType op, Output out, Input a, Input b,
                std::size_t count, double scale) const override {
     if (a.form < b.form) {
-      std::swap(a, b);  // Every combination is commutative, so that saves some kernels.
+      std::swap(a, b);  // Combining is commutative, so fewer kernels are needed.
     }
     const auto combine_by = [&]<class E, class Op>(E, Op function) {
       using P = Plain<typename E::Lane>;
@@ -54,11 +54,11 @@ class Kernels final : public GpuKernels {
   void prepare(Stream stream, DataType type, std::byte* partial, const std::byte* input,
                std::size_t count, const Number& factor) const override {
     with_format(type, [&]<class Format>(Format) {
-      using Lane = typename Signless<Format>::Lane;
+      using Lane = typename UnsignedFormat<Format>::Lane;
       const Times<Lane> times{std::is_floating_point_v<Lane>
                                   ? static_cast<Lane>(factor.real)
                                   : static_cast<Lane>(factor.whole.value_or(0))};
-      launch_map<Plain<Lane>, Signless<Format>>(stream, partial, input, count, times);
+      launch_map<Plain<Lane>, UnsignedFormat<Format>>(stream, partial, input, count, times);
     });
   }
 
@@ -110,17 +110,19 @@ class Kernels final : public GpuKernels {
     });
   }
 
-  std::uint64_t greatest_bits(const ConstBuffer& data) const override {
+  std::uint64_t max_magnitude_bits(const ConstBuffer& data) const override {
     constexpr std::size_t threads = 256;
-    constexpr std::size_t max_crews = 2048;  // The host reads a result for each.
-    const std::size_t crews = std::min(1 + (data.size_bytes() / (threads * pack_bytes)), max_crews);
-    const Pinned memory(gpu_, crews * sizeof(std::uint64_t));
-    const std::span results(reinterpret_cast<std::uint64_t*>(memory.bytes().data()), crews);
+    constexpr std::size_t max_blocks = 2048;  // The host reads one result per block.
+    const std::size_t blocks =
+        std::min(1 + (data.size_bytes() / (threads * pack_bytes)), max_blocks);
+    const Pinned memory(gpu_, blocks * sizeof(std::uint64_t));
+    const std::span results(reinterpret_cast<std::uint64_t*>(memory.bytes().data()), blocks);
     with_floats(data.type().data_type(), [&]<class E>(E) {
       platform_.template launch_crews<threads>(
-          data.stream(), crews,
-          GreatestBits<Unsigned<sizeof(typename E::Stored)>>{
-              at<std::uint64_t>(Buffer(results)), {at<const std::byte>(data), data.count()}});
+          data.stream(), blocks,
+          MaxMagnitudeBits<Unsigned<sizeof(typename E::Stored)>>{
+              device_pointer<std::uint64_t>(Buffer(results)),
+              {device_pointer<const std::byte>(data), data.count()}});
     });
     Event(gpu_, data.stream()).wait();
     return *std::max_element(results.begin(), results.end());  // NOLINT(modernize-use-ranges): nvcc
@@ -140,52 +142,56 @@ class Kernels final : public GpuKernels {
     const DataType type = rounded.type().data_type();
     const auto ranks = static_cast<float>(divisor);
     const auto round = [&]<class Format>(Format) {
-      launch(rounded.stream(), RoundWithFeedback<Format>{{at<std::byte>(rounded), count},
-                                                         {at<std::byte>(error), count},
-                                                         {at<const std::byte>(gradient), count},
-                                                         ranks,
-                                                         largest_finite(type),
-                                                         largest_term(type, ranks)});
+      launch(rounded.stream(),
+             RoundWithFeedback<Format>{{device_pointer<std::byte>(rounded), count},
+                                       {device_pointer<std::byte>(error), count},
+                                       {device_pointer<const std::byte>(gradient), count},
+                                       ranks,
+                                       largest_finite(type),
+                                       largest_term(type, ranks)});
     };
     rounded.type() == DataType::f16 ? round(F16()) : round(Bf16());
   }
 
   void saturate(const Buffer& values, const Buffer& excess, float limit,
                 float factor) const override {
-    launch(values.stream(),
-           Saturate{at<float>(values), at<float>(excess), values.count(), limit, factor});
+    launch(values.stream(), Saturate{device_pointer<float>(values), device_pointer<float>(excess),
+                                     values.count(), limit, factor});
   }
 
   void quantise(const Buffer& blocks, const Buffer& values) const override {
     if (blocks.count() > 0) {
       platform_.template launch_crews<packs_per_block>(
           blocks.stream(), blocks.count(),
-          Quantise{at<QuantisedBlock>(blocks), {at<std::byte>(values), values.count()}});
+          Quantise{device_pointer<QuantisedBlock>(blocks),
+                   {device_pointer<std::byte>(values), values.count()}});
     }
   }
 
   void add_dequantised(const Buffer& sum, const ConstBuffer& blocks, int divisor) const override {
-    launch(sum.stream(), AddDequantised{{at<std::byte>(sum), sum.count()},
-                                        at<const QuantisedBlock>(blocks),
+    launch(sum.stream(), AddDequantised{{device_pointer<std::byte>(sum), sum.count()},
+                                        device_pointer<const QuantisedBlock>(blocks),
                                         static_cast<float>(divisor)});
   }
 
-  void select_greatest(const Buffer& places, const Buffer& values, const ConstBuffer& all,
+  void select_greatest(const Buffer& indices, const Buffer& values, const ConstBuffer& all,
                        const Buffer& scratch) const override {
-    if (places.count() > 0) {
-      platform_.rank(places.stream(), at<std::uint32_t>(scratch), at<const float>(all),
-                     all.count());
-      launch(places.stream(),
-             TakeGreatest{at<std::uint32_t>(places), at<float>(values), places.count(),
-                          at<std::uint32_t>(scratch), at<const float>(all)});
+    if (indices.count() > 0) {
+      platform_.argsort(indices.stream(), device_pointer<std::uint32_t>(scratch),
+                        device_pointer<const float>(all), all.count());
+      launch(indices.stream(),
+             TakeGreatest{device_pointer<std::uint32_t>(indices), device_pointer<float>(values),
+                          indices.count(), device_pointer<std::uint32_t>(scratch),
+                          device_pointer<const float>(all)});
     }
   }
 
-  void scatter_add(const Buffer& sum, const ConstBuffer& places, const ConstBuffer& values,
+  void scatter_add(const Buffer& sum, const ConstBuffer& indices, const ConstBuffer& values,
                    int divisor) const override {
-    launch(sum.stream(),
-           ScatterAdd{at<float>(sum), sum.count() - 1, at<const std::uint32_t>(places),
-                      at<const float>(values), places.count(), static_cast<float>(divisor)});
+    launch(sum.stream(), ScatterAdd{device_pointer<float>(sum), sum.count() - 1,
+                                    device_pointer<const std::uint32_t>(indices),
+                                    device_pointer<const float>(values), indices.count(),
+                                    static_cast<float>(divisor)});
   }
 
   void find_p(const LowRank& matrix, std::uint64_t seed) const override {
@@ -196,15 +202,17 @@ class Kernels final : public GpuKernels {
     project(matrix, matrix.q, matrix.p, /*transposes=*/false, seed);
   }
 
-  void split_off(const LowRank& matrix, const Buffer& approximation) const override {
-    launch(matrix.m.stream(), SplitOff{at<float>(approximation), at<float>(matrix.m),
-                                       at<float>(matrix.p), at<float>(matrix.q), matrix.rows,
-                                       matrix.columns, matrix.p.count() / matrix.rows});
+  void subtract_approximation(const LowRank& matrix, const Buffer& approximation) const override {
+    launch(
+        matrix.m.stream(),
+        SubtractApproximation{device_pointer<float>(approximation), device_pointer<float>(matrix.m),
+                              device_pointer<float>(matrix.p), device_pointer<float>(matrix.q),
+                              matrix.rows, matrix.columns, matrix.p.count() / matrix.rows});
   }
 
  private:
   template <class T, class Void>
-  T* at(const BasicBuffer<Void>& buffer) const {
+  T* device_pointer(const BasicBuffer<Void>& buffer) const {
     return reinterpret_cast<T*>(platform_.address(bytes_of(buffer).data()));
   }
 
@@ -237,9 +245,10 @@ class Kernels final : public GpuKernels {
     const std::size_t rank = matrix.p.count() / matrix.rows;
     const Stream stream = matrix.m.stream();
     platform_.template launch_crews<256>(
-        stream, 1, Orthonormalise{at<float>(basis), basis.count() / rank, rank, seed});
-    platform_.multiply(stream, {at<float>(result), at<float>(matrix.m), at<float>(basis),
-                                matrix.columns, matrix.rows, rank, transposes});
+        stream, 1, Orthonormalise{device_pointer<float>(basis), basis.count() / rank, rank, seed});
+    platform_.multiply(
+        stream, {device_pointer<float>(result), device_pointer<float>(matrix.m),
+                 device_pointer<float>(basis), matrix.columns, matrix.rows, rank, transposes});
   }
 
   Gpu& gpu_;

@@ -1,11 +1,11 @@
-// How a kernel's threads get at memory.
+// Vectorised memory access for the GPU kernels.
 //
-// A kernel is a value that is called for each index of its launch. A *crew* kernel is called once
-// for each thread of each of some crews, whose threads share their work and their results:
+// A kernel is a function object that is called for each index of its launch. A *block* kernel is
+// called once for each thread of each thread block, with an argument that describes the block:
 //
-//     crew.index, crew.count    which crew this is, and of how many
-//     crew.thread, crew.size    which thread of it, and of how many
-//     crew.sum(x), crew.max(x)  over all its threads, each of which calls it and gets the result
+//     block.index, block.count    the block's index, and the number of blocks
+//     block.thread, block.size    the thread's index, and the number of threads in the block
+//     block.sum(x), block.max(x)  an all-reduce over the block's threads
 #pragma once
 
 #include "runtime/kernels/portable/arithmetic.hpp"
@@ -14,7 +14,7 @@
 
 namespace antiphon::portable {
 
-/// What a thread of a GPU moves with one instruction.
+/// The bytes that a GPU thread loads or stores with one instruction.
 inline constexpr std::size_t pack_bytes = 16;
 
 constexpr std::size_t packs_for(std::size_t count, std::size_t lanes) noexcept {
@@ -28,7 +28,8 @@ struct alignas(sizeof(T) * Lanes) Pack {
   T lanes[Lanes];
 };
 
-/// `count` elements at any address, seen as packs of `Lanes`. The last may be short.
+/// `count` elements at any address, seen as packs of `Lanes` elements. The last pack may be
+/// partial.
 template <class T, std::size_t Lanes>
 class Packs {
  public:
@@ -40,32 +41,32 @@ class Packs {
 
   [[nodiscard]] ANTIPHON_PORTABLE std::size_t size() const { return packs_for(count_, Lanes); }
 
-  /// What a short pack lacks is zeros.
+  /// Pads a partial pack with zeros.
   [[nodiscard]] ANTIPHON_PORTABLE Value load(std::size_t index) const {
     Value pack{};
-    visit(index, pack, []<class U>(U& value, Byte* place, auto is_aligned) {
+    visit(index, pack, []<class U>(U& value, Byte* element, auto is_aligned) {
       if constexpr (is_aligned) {
-        value = *reinterpret_cast<const U*>(place);
+        value = *reinterpret_cast<const U*>(element);
       } else {
-        std::memcpy(&value, place, sizeof value);
+        std::memcpy(&value, element, sizeof value);
       }
     });
     return pack;
   }
 
   ANTIPHON_PORTABLE void store(std::size_t index, Value pack) const {
-    visit(index, pack, []<class U>(U& value, Byte* place, auto is_aligned) {
+    visit(index, pack, []<class U>(U& value, Byte* element, auto is_aligned) {
       if constexpr (is_aligned) {
-        *reinterpret_cast<U*>(place) = value;
+        *reinterpret_cast<U*>(element) = value;
       } else {
-        std::memcpy(place, &value, sizeof value);
+        std::memcpy(element, &value, sizeof value);
       }
     });
   }
 
  private:
-  /// Has `move` move the pack as a whole if it can, and else lane by lane. The loop's length is
-  /// fixed, so that the pack can stay in registers.
+  /// Calls `move` for the whole pack if it is complete and aligned, and otherwise for each lane.
+  /// The loop's length is fixed, so that the pack can stay in registers.
   template <class Move>
   ANTIPHON_PORTABLE void visit(std::size_t index, Value& pack, Move move) const {
     Byte* const start = data_ + (index * sizeof pack);
@@ -77,9 +78,9 @@ class Packs {
     }
     for (std::size_t lane = 0; lane < Lanes; ++lane) {
       if (lane < rest) {
-        Byte* const place = start + (lane * sizeof(T));
-        address % sizeof(T) == 0 ? move(pack[lane], place, std::true_type())
-                                 : move(pack[lane], place, std::false_type());
+        Byte* const element = start + (lane * sizeof(T));
+        address % sizeof(T) == 0 ? move(pack[lane], element, std::true_type())
+                                 : move(pack[lane], element, std::false_type());
       }
     }
   }
@@ -88,7 +89,7 @@ class Packs {
   std::size_t count_;
 };
 
-/// As many lanes as fit a pack of the widest of `Formats`.
+/// The number of elements of the widest of `Formats` that fit in a pack.
 template <class... Formats>
 inline constexpr std::size_t lanes_for =
     pack_bytes / std::max({sizeof(typename Formats::Stored)...});
