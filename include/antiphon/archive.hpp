@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -15,6 +16,8 @@ namespace antiphon {
 class Archive;
 
 namespace detail {
+
+struct ArchiveAccess;
 
 template <class T>
 concept HasSerialize = requires(T& value, Archive& archive) { value.serialize(archive); };
@@ -26,22 +29,23 @@ concept Resizable = requires(T& range) {
 
 }  // namespace detail
 
-/// Saves values as bytes, or loads them from those. One function says what a type consists of, for
-/// both directions:
+/// Saves values as bytes, or loads values from bytes. One function lists a type's members, for both
+/// directions:
 ///
 ///     void serialize(Archive& archive) { archive(count, history); }
 ///
 /// A value is a type with such a function, a vector or string of values, or anything trivially
-/// copyable. A type whose contents change between releases of a program says
-/// `static constexpr std::uint32_t version = 2;`, and asks `version()` which it is loading.
+/// copyable. A type whose members change between releases of a program declares `static constexpr
+/// std::uint32_t version = 2;`, and calls `version()` to learn which version it is loading. Saving
+/// must not change a value: `serialize` may be called twice, first to measure it.
 ///
-/// Loading throws `ErrorCode::invalid_argument` if the bytes do not fit the values, or are of a
-/// later version.
+/// Loading throws `ErrorCode::invalid_argument` if the bytes do not match the values, or were saved
+/// by a later version.
 class ANTIPHON_API Archive {
  public:
-  /// For saving.
+  /// Makes an archive for saving.
   Archive() = default;
-  /// For loading `saved`, which it borrows.
+  /// Makes an archive for loading `saved`, which must outlive it.
   explicit Archive(std::span<const std::byte> saved) noexcept : unread_(saved), is_loading_(true) {}
 
   template <class... Values>
@@ -50,13 +54,15 @@ class ANTIPHON_API Archive {
   }
 
   [[nodiscard]] bool is_loading() const noexcept { return is_loading_; }
-  /// The version of the type whose `serialize` has been called: 1, unless it had another.
+  /// The saved version of the value whose `serialize` is running. The default is 1.
   [[nodiscard]] std::uint32_t version() const noexcept { return version_; }
 
-  /// Gives what has been saved; after loading, throws if bytes are left over.
+  /// After saving, returns the bytes. After loading, throws if bytes are left over.
   std::vector<std::byte> finish();
 
  private:
+  friend detail::ArchiveAccess;
+
   template <class T>
   void transfer(T& value) {
     if constexpr (detail::HasSerialize<T>) {
@@ -87,7 +93,7 @@ class ANTIPHON_API Archive {
 
   std::uint32_t transfer_version(std::uint32_t latest);
   std::size_t transfer_count(std::size_t count, std::size_t min_bytes_each);
-  /// With their number, which a load compares.
+  /// Transfers the size and then the bytes. Loading checks the size.
   void transfer_bytes(std::span<std::byte> bytes);
   void transfer_raw(std::span<std::byte> bytes);
 
@@ -95,6 +101,8 @@ class ANTIPHON_API Archive {
   std::span<const std::byte> unread_;
   bool is_loading_ = false;
   std::uint32_t version_ = 1;
+  /// If this has a value, saving only counts the bytes.
+  std::optional<std::size_t> measured_bytes_;
 };
 
 }  // namespace antiphon

@@ -9,7 +9,7 @@
 
 namespace antiphon {
 
-/// Memory that a hook keeps from step to step, on whichever device its bucket is.
+/// Memory that a hook keeps from step to step, on the device of its bucket.
 class ANTIPHON_API DeviceArray {
  public:
   DeviceArray() noexcept;
@@ -17,16 +17,17 @@ class ANTIPHON_API DeviceArray {
   DeviceArray& operator=(DeviceArray&&) noexcept;
   ~DeviceArray();
 
-  /// `count` elements of `type`, on the device and stream of `model`. They are zeros at first, and
-  /// whenever the type or count is another than last time; otherwise they are kept, and on the same
-  /// device this allocates nothing.
+  /// Returns `count` elements of `type`, on the device and stream of `model`. The elements are
+  /// zeros on the first call, and whenever the type or count has changed. Otherwise they keep their
+  /// values, and a call for the same device allocates nothing. Throws
+  /// `ErrorCode::resource_exhausted`.
   [[nodiscard]] Buffer like(const ConstBuffer& model, ElementType type, std::size_t count);
   [[nodiscard]] Buffer like(const ConstBuffer& model, ElementType type) {
     return like(model, type, model.count());
   }
   [[nodiscard]] Buffer like(const ConstBuffer& model) { return like(model, model.type()); }
 
-  /// Sets the elements that it has, if any, to zeros.
+  /// Sets all elements to zero.
   void zero();
   void serialize(Archive& archive);
 

@@ -24,26 +24,26 @@ class Reducer;
 
 // NOLINTBEGIN(readability-redundant-member-init): as in options.hpp
 
-/// But for `allow_unused`, the same on every rank.
+/// All options except `allow_unused` must be the same on every rank.
 struct ReducerOptions {
   detail::Option<Hook> hook{};
-  /// A bucket is closed once it has so many bytes. The first is small, to go out early.
+  /// A bucket is closed once it has this many bytes. The first is small, so that it is sent early.
   std::size_t first_bucket_bytes = std::size_t{1} << 20U;
   std::size_t bucket_bytes = std::size_t{25} << 20U;
   /// Whether a gradient that a step has not marked counts as unused, instead of being an error.
   bool allow_unused = false;
-  /// Borrowed, and broadcast whenever the weights are: an optimiser's momentum, running statistics.
+  /// Borrowed buffers that are broadcast with the weights, such as momentum or running statistics.
   detail::Option<BufferList> extra_state{};
 };
 
 // NOLINTEND(readability-redundant-member-init)
 
-/// What all ranks know of a step that has succeeded.
+/// The result of a successful step. It is the same on all ranks.
 struct StepSummary {
-  /// Those that have not called `join`. The mean is over all ranks even so.
+  /// The number of ranks that have not called `join`. The mean is still over all ranks.
   int ranks_with_data = 0;
-  /// For each parameter, whether any rank had a gradient for it, or a lossy hook has made up for an
-  /// earlier one. An optimiser should skip the others.
+  /// For each parameter, whether any rank had a gradient for it, or a lossy hook has delivered part
+  /// of an earlier gradient. An optimiser should skip the other parameters.
   std::vector<bool> used;
   /// Whether any rank's results have an infinity or NaN. A loss scaler then skips the update.
   bool overflowed = false;
@@ -51,12 +51,13 @@ struct StepSummary {
 
 /// Averages a model's gradients over the ranks of a group, in buckets, during the backward pass.
 ///
-/// A parameter is known by its place in the list. A gradient is the program's, to write or add to,
-/// until it is marked; then it is the reducer's until the step's future has completed. All members
-/// are thread-safe, and only one future of a reducer may be pending at a time.
+/// A parameter is identified by its index in the list. The program may write a gradient until it
+/// marks the gradient; from then on the reducer owns it until the step's future has completed. All
+/// members are thread-safe, and only one future of a reducer may be pending at a time.
 ///
-/// If a step fails on one rank, it fails on every rank that has not finished it, and so do all
-/// later ones until `regroup`.
+/// If a step fails on one rank, it fails on every rank that has not finished it, and all later
+/// steps fail until `regroup`. A call that runs out of memory fails with
+/// `ErrorCode::resource_exhausted`.
 class ANTIPHON_API GradientReducer {
  public:
   /// A collective. Checks that all ranks have the same names, types, shapes and options, and gives
@@ -66,46 +67,47 @@ class ANTIPHON_API GradientReducer {
 
   GradientReducer(GradientReducer&&) noexcept;
   GradientReducer& operator=(GradientReducer&&) noexcept;
-  /// Fails a step that is under way, or the others' next if an exception is in flight, and waits
-  /// until the hooks have let go of the buffers.
+  /// Fails a step in progress, and waits until the hooks have released the buffers. During stack
+  /// unwinding, it also fails the other ranks' next step.
   ~GradientReducer();
 
-  /// Where a parameter's gradient is, for as long as the reducer lives. In a bucket, it starts as
-  /// zeros.
+  /// A parameter's gradient. The buffer is valid as long as the reducer lives. A gradient that
+  /// lives in its bucket starts as zeros.
   [[nodiscard]] Buffer gradient(std::size_t parameter) const;
   template <Element T>
   [[nodiscard]] std::span<T> gradient(std::size_t parameter) const {
     return span_of<T>(gradient(parameter));
   }
-  /// Between steps, for a program that adds to its gradients.
+  /// Zeroes all gradients, for a program that adds to them. Call it between steps.
   void zero_gradients();
 
-  /// Says by what factor the program multiplies its loss, from the next step on, so that a hook's
-  /// error feedback can follow that factor. It is 1 at first. The reducer neither scales nor
+  /// Sets the factor by which the program multiplies its loss from the next step on, so that a hook
+  /// can rescale its error feedback. The initial factor is 1. The reducer neither scales nor
   /// unscales gradients. Throws `ErrorCode::invalid_argument` unless it is called between steps,
   /// with a finite scale above 0. A step fails if its ranks have different scales.
   void set_loss_scale(double scale);
   /// The last scale that was set or loaded; after `join`, that of the last step.
   [[nodiscard]] double loss_scale() const;
 
-  /// Says that a gradient is complete. Once a bucket's all are, it goes out. A second mark in one
-  /// step throws `ErrorCode::invalid_argument`, and fails the step. Other failures wait for
-  /// `finish_step`.
+  /// Marks a gradient as complete. A bucket's hook starts when all its gradients are marked. A
+  /// second mark in one step throws `ErrorCode::invalid_argument`, and fails the step. Failures of
+  /// the hooks and of other ranks are reported by `finish_step`.
   void mark_ready(std::size_t parameter);
-  /// The same for a parameter that this rank has not used. Its gradient counts as zeros, unless it
-  /// was marked ready under `no_sync`.
+  /// Like `mark_ready`, for a parameter that this rank has not used. Its gradient counts as zeros,
+  /// unless it was marked ready under `no_sync`.
   void mark_unused(std::size_t parameter);
 
   /// Ends the backward pass. Completes when every gradient holds the hook's result, and every
   /// rank's hooks have succeeded. Fails, naming the parameters, if some were never marked.
   Future<StepSummary> finish_step();
-  /// Lets the hook see the weights once the optimiser has changed them, or has skipped the step. Of
-  /// the built-in hooks, only post-local SGD needs this; for the others it is over at once.
+  /// Calls the hook's `after_update`, once the optimiser has changed the weights or skipped the
+  /// step. Of the built-in hooks, only post-local SGD needs this call; the others complete at once.
   Future<void> after_update();
-  /// Fails this step, or between steps the next, on every rank: for one that cannot go on with it.
+  /// Fails the current step on every rank; between steps, fails the next step. It is for a rank
+  /// that cannot continue.
   void abort(std::string_view reason = {});
 
-  /// While one of these lives, marks send nothing and may repeat, so that gradients can accumulate.
+  /// While this guard lives, marks send nothing and may repeat, so that gradients can accumulate.
   class NoSync {
    public:
     NoSync(const NoSync&) = delete;
@@ -117,31 +119,33 @@ class ANTIPHON_API GradientReducer {
     explicit NoSync(detail::Reducer& reducer);
     detail::Reducer& reducer_;
   };
-  /// Between steps. The step that follows needs its marks again.
+  /// Call it between steps. After the guard ends, every gradient must be marked again.
   [[nodiscard]] NoSync no_sync();
 
-  /// For a rank that has run out of data; every rank calls it. Takes part in the others' steps,
-  /// with zeros, until all have called it. All then get the weights of the first rank among the
-  /// last to call. Post-local SGD first averages the ranks' weights. Steps may follow, as for
-  /// another epoch.
+  /// Every rank calls this when it has run out of data. The rank then takes part in the other
+  /// ranks' steps with zero gradients, until all ranks have called `join`. All ranks then get the
+  /// weights of the lowest rank that trained longest. Post-local SGD first averages the ranks'
+  /// weights. More steps may follow, as for another epoch.
   Future<void> join();
 
-  /// A collective on `group`, such as the result of a `shrink`, on which the reducer then goes on,
-  /// whatever has happened. All get the weights and `steps` of the first rank among those that had
-  /// come furthest. Post-local SGD first averages the ranks' weights. The hook's state starts
-  /// afresh, and the gradients are zeros.
+  /// Moves the reducer to `group`, such as the result of a `shrink`, and clears any failure. It is
+  /// a collective on `group`. All ranks get the weights and `steps` of the lowest rank that had
+  /// come furthest. Post-local SGD first averages the ranks' weights. The hook's state is reset,
+  /// and the gradients are zeroed.
   Future<void> regroup(const Group& group);
 
   /// How many steps have succeeded.
   [[nodiscard]] std::uint64_t steps() const;
   [[nodiscard]] std::size_t bucket_count() const;
 
-  /// This rank's hook state, `steps` and `loss_scale`, between steps, in a form that every later
-  /// release opens. Each rank has its own. It has no gradients, and has weights only while they
-  /// differ between the ranks, as under post-local SGD; `load_state` then restores them.
+  /// Returns this rank's hook state, `steps` and `loss_scale`, in a format that every later release
+  /// can load. Call it between steps, on each rank. The result has no gradients. It has the weights
+  /// only while they differ between the ranks, as under post-local SGD; `load_state` then restores
+  /// them. The result is the only copy of the state that the call makes.
   [[nodiscard]] std::vector<std::byte> save_state() const;
-  /// Throws `ErrorCode::invalid_argument`, and changes nothing, unless `saved` is whole, and is
-  /// from the same rank of as many, with the same parameters, buckets and hook.
+  /// Restores a saved state. Throws `ErrorCode::invalid_argument` unless `saved` is intact, and is
+  /// from the same rank of a group of the same size, with the same parameters, buckets and hook. A
+  /// call that throws changes nothing.
   void load_state(std::span<const std::byte> saved);
 
  private:

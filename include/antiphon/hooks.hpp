@@ -9,10 +9,10 @@
 
 /// The built-in hooks. An option that is out of range throws `ErrorCode::invalid_argument`.
 ///
-/// The lossy ones compute in f32, and have error feedback: what a step could not send is added to
-/// the next step's gradient. The feedback follows the loss scale, and never causes an overflow. An
-/// infinity or NaN on any rank leaves one in that bucket on every rank, and clears the feedback of
-/// all buckets.
+/// The lossy hooks compute in f32, and have error feedback: what a step could not send is added to
+/// the next step's gradient. The feedback is rescaled with the loss scale, and never causes an
+/// overflow. An infinity or NaN on any rank leaves an infinity or NaN in that bucket on every rank,
+/// and clears the feedback of all buckets.
 namespace antiphon::hooks {
 
 /// "allreduce": the exact mean.
@@ -32,38 +32,38 @@ namespace antiphon::hooks {
 [[nodiscard]] ANTIPHON_API Hook int8();
 
 struct TopKOptions {
-  /// The share of a bucket that each rank sends, rounded up: above 0, and at most 1.
+  /// The fraction of a bucket that each rank sends, rounded up: above 0, and at most 1.
   double fraction = 0.01;
 };
-/// "topk(fraction=0.01)": each rank sends every other its elements of the greatest magnitude.
+/// "topk(fraction=0.01)": each rank sends its elements of the largest magnitude to all other ranks.
 [[nodiscard]] ANTIPHON_API Hook top_k(const TopKOptions& options = {});
 
 struct PowerSgdOptions {
-  /// Of the approximation. At least 1.
+  /// The rank of the low-rank approximation. At least 1.
   std::size_t rank = 2;
   /// The steps before this one are not compressed.
   std::uint64_t start = 0;
   std::uint64_t seed = 0;
 };
-/// "powersgd(rank=2)": one round of power iteration on each gradient, as a matrix with a row for
-/// each index of its first dimension, from where the last step's ended (Vogels, Karimireddy and
-/// Jaggi, arXiv 1905.13727). A gradient that would not shrink twofold is sent whole.
+/// "powersgd(rank=2)": one round of power iteration on each gradient, starting from the last step's
+/// factors (Vogels, Karimireddy and Jaggi, arXiv 1905.13727). A gradient's first dimension gives
+/// the rows of its matrix. A gradient that would not shrink twofold is sent uncompressed.
 [[nodiscard]] ANTIPHON_API Hook power_sgd(const PowerSgdOptions& options = {});
 
 struct PostLocalSgdOptions {
   /// The steps before this one average the gradients of all ranks.
   std::uint64_t start = 0;
-  /// From then on, the weights are averaged after every so many steps. At least 1.
+  /// From `start` on, the weights are averaged once in this many steps. At least 1.
   std::uint64_t period = 4;
-  /// And the gradients are averaged only among so many neighbouring ranks. At least 1.
+  /// From `start` on, gradients are averaged only among this many neighbouring ranks. At least 1.
   int subgroup = 1;
 };
-/// "postlocalsgd(start=100, period=4)". It needs `GradientReducer::after_update`, and fails a step
-/// that comes without. Each average is over the ranks that have trained since the one before.
+/// "postlocalsgd(start=100, period=4)". The program must call `GradientReducer::after_update`, or a
+/// later step fails. Each average is over the ranks that have trained since the previous average.
 [[nodiscard]] ANTIPHON_API Hook post_local_sgd(const PostLocalSgdOptions& options = {});
 
-/// Reads those names, with any of the options in brackets. Letter case, blanks and underscores do
-/// not count, and "fp16" is "f16". Throws `ErrorCode::invalid_argument`.
+/// Parses the names above, with any of the options in brackets. Letter case, blanks and underscores
+/// are ignored, and "fp16" means "f16". Throws `ErrorCode::invalid_argument`.
 [[nodiscard]] ANTIPHON_API Hook parse(std::string_view text);
 
 }  // namespace antiphon::hooks

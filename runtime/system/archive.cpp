@@ -10,9 +10,9 @@
 namespace antiphon {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "numbers are saved as they lie");
+static_assert(std::endian::native == std::endian::little, "numbers are saved in native byte order");
 
-[[noreturn]] void refuse_saved(const std::string& reason) {
+[[noreturn]] void throw_bad_archive(const std::string& reason) {
   throw Error(ErrorCode::invalid_argument, "Archive", reason);
 }
 
@@ -20,7 +20,7 @@ static_assert(std::endian::native == std::endian::little, "numbers are saved as 
 
 std::vector<std::byte> Archive::finish() {
   if (!unread_.empty()) {
-    refuse_saved(fmt::format("{} bytes were saved that are not loaded", unread_.size()));
+    throw_bad_archive(fmt::format("{} bytes were saved that are not loaded", unread_.size()));
   }
   return std::move(saved_);
 }
@@ -29,8 +29,8 @@ std::uint32_t Archive::transfer_version(std::uint32_t latest) {
   std::uint32_t version = latest;
   transfer_raw(std::as_writable_bytes(std::span(&version, 1)));
   if (version > latest) {
-    refuse_saved(fmt::format("a value was saved in version {}; this program reads up to {}",
-                             version, latest));
+    throw_bad_archive(fmt::format("a value was saved in version {}; this program reads up to {}",
+                                  version, latest));
   }
   return version;
 }
@@ -39,26 +39,30 @@ std::size_t Archive::transfer_count(std::size_t count, std::size_t min_bytes_eac
   std::uint64_t stored = count;
   transfer_raw(std::as_writable_bytes(std::span(&stored, 1)));
   if (is_loading_ && stored > unread_.size() / min_bytes_each) {
-    refuse_saved("the saved bytes end too soon");
+    throw_bad_archive("the saved bytes end too soon");
   }
   return stored;
 }
 
 void Archive::transfer_bytes(std::span<std::byte> bytes) {
   if (const std::size_t stored = transfer_count(bytes.size(), 1); stored != bytes.size()) {
-    refuse_saved(
+    throw_bad_archive(
         fmt::format("a value was saved as {} bytes, but is loaded as {}", stored, bytes.size()));
   }
   transfer_raw(bytes);
 }
 
 void Archive::transfer_raw(std::span<std::byte> bytes) {
+  if (measured_bytes_) {
+    *measured_bytes_ += bytes.size();
+    return;
+  }
   if (!is_loading_) {
     saved_.insert(saved_.end(), bytes.begin(), bytes.end());
     return;
   }
   if (bytes.size() > unread_.size()) {
-    refuse_saved("the saved bytes end too soon");
+    throw_bad_archive("the saved bytes end too soon");
   }
   copy_bytes(bytes.data(), unread_.first(bytes.size()));
   unread_ = unread_.subspan(bytes.size());

@@ -18,7 +18,7 @@ const Floats& of(int rank, const std::vector<Floats>& all) {
   return all.at(static_cast<std::size_t>(rank));
 }
 
-/// Makes steps that add 1 to weight number `place` of the model's only parameter.
+/// Runs steps that add 1 to weight number `place` of the model's only parameter.
 void train_locally(Model& model, int place, int steps) {
   Floats gradient(model.count());
   gradient.at(static_cast<std::size_t>(place)) = 1;
@@ -70,7 +70,7 @@ ON_EVERY_RANK(powersgd_projects_the_mean_and_its_error_from_a_warm_start) {
       const Floats matrix(result.begin() + whole, result.end());
       std::ranges::transform(owed, std::span(mean).subspan(whole), owed.begin(), std::plus());
       if (step == 0) {
-        // From whatever start, what is left is orthogonal to the result, and smaller.
+        // For any starting factors, the residual is orthogonal to the result, and smaller.
         const double left = distance(matrix, owed);
         const double taken = distance(Floats(1200), matrix) / distance(owed, matrix);
         CHECK(left < 0.96 && std::abs((left * left * (1 + (taken * taken))) - 1) < tolerance);
@@ -112,7 +112,7 @@ ON_EVERY_RANK(post_local_sgd_averages_gradients_at_first_and_then_weights) {
     model.step({1});
     model.weights[0] = {5};
     model.reducer.after_update().get();
-    CHECK_EQ(model.weights[0][0], 5.0F);  // Those that have joined do not count.
+    CHECK_EQ(model.weights[0][0], 5.0F);  // Ranks that have joined do not count.
   }
   model.reducer.join().get();
   model.step({1});
@@ -146,7 +146,7 @@ ON_EVERY_RANK(post_local_sgd_keeps_every_ranks_local_steps_at_a_join_or_regroup)
     CHECK_EQ(model.weights[0], expected);
   }
 
-  // A neighbour that goes on has applied the gradients of a rank that stops.
+  // A neighbour that keeps training has applied the gradients of a rank that stops.
   Model model(world, {{count}}, {.hook = hooks::post_local_sgd({.subgroup = size})});
   kernels::zero(model.weights[0]);
   train_locally(model, rank, rank == last ? 3 : 1);
@@ -206,7 +206,7 @@ ON_EVERY_RANK(post_local_sgd_shares_an_overflow_and_keeps_the_weights_if_it_fail
   meet();
 }
 
-ON_EVERY_RANK(say_that_a_parameter_is_used_while_they_make_up_for_it) {
+ON_EVERY_RANK(report_a_parameter_as_used_while_they_deliver_its_residual) {
   Model model(world, {{4}, {4}}, {.hook = "topk(fraction=0.25)", .allow_unused = true});
   std::ranges::fill(model.reducer.gradient<float>(0), static_cast<float>(size));
   model.reducer.mark_ready(0);
@@ -219,7 +219,7 @@ ON_EVERY_RANK(say_that_a_parameter_is_used_while_they_make_up_for_it) {
 ON_EVERY_RANK(f16_does_not_overflow_where_the_mean_fits) {
   Model model(world, {{2}}, {.hook = "f16"});
   const Floats result = model.step({40000, rank == 0 ? 60000.0F * static_cast<float>(size) : 0});
-  CHECK(size == 3 || result[0] == 40000);  // A third of it is no f16.
+  CHECK(size == 3 || result[0] == 40000);  // f16 cannot represent a third of 40000.
   CHECK(std::abs(result[0] - 40000) <= 32 && result[1] == 60000);
 }
 
@@ -269,7 +269,7 @@ ON_EVERY_RANK(give_a_joined_rank_the_loss_scale_and_refuse_ranks_that_differ, .r
   meet();
 }
 
-ON_EVERY_RANK(take_zero_and_empty_gradients_and_show_an_overflow_without_keeping_it) {
+ON_EVERY_RANK(accept_zero_and_empty_gradients_and_recover_from_an_overflow) {
   constexpr float infinity = std::numeric_limits<float>::infinity();
   for (const char* name : {"allreduce", "f16", "bf16", "int8", "topk(fraction=0.2)", "powersgd",
                            "f16(powersgd)", "bf16(topk(fraction=0.2))"}) {
@@ -279,14 +279,14 @@ ON_EVERY_RANK(take_zero_and_empty_gradients_and_show_an_overflow_without_keeping
     const Floats zeros(800);
     check(model.step(zeros) == zeros, __LINE__);
     for (const float poison : {-infinity, std::nanf("")}) {
-      Floats gradient = noise(800, rank);  // The other bucket, too, must keep nothing of it.
+      Floats gradient = noise(800, rank);  // The other bucket must also discard this step.
       gradient[77] = rank == last ? poison : 0;
       model.backward(gradient);
       check(model.reducer.finish_step().get().overflowed && !std::isfinite(model.gradients()[77]),
             __LINE__);
       check(model.step(zeros) == zeros, __LINE__);
     }
-    // Of low rank and sparse, so that every hook can carry it.
+    // The gradient is sparse and of low rank, so that every hook can represent it.
     Floats plain(800);
     std::fill_n(plain.begin() + 60, 20, 0.5F);
     check(distance(model.step(plain), plain) < 0.01, __LINE__);

@@ -10,7 +10,7 @@ namespace test {
 namespace {
 
 /// A bucket for each parameter.
-ReducerOptions apart(const Hook& hook = {}) {
+ReducerOptions separate_buckets(const Hook& hook = {}) {
   return {.hook = hook, .first_bucket_bytes = 0, .bucket_bytes = 0};
 }
 
@@ -73,7 +73,7 @@ ON_EVERY_RANK(send_each_bucket_once_it_is_full_in_any_order_from_any_thread) {
     kernels::scale(bucket.buffer(), 1.0 / ranks);
     reduced.count_down();
   };
-  Model model(world, {{1}, {2}, {3}, {4}, {5}, {large}}, apart(hook));
+  Model model(world, {{1}, {2}, {3}, {4}, {5}, {large}}, separate_buckets(hook));
   const auto mark = [&](int first) {
     for (int turn = first; turn < count; turn += 2) {
       const auto parameter = static_cast<std::size_t>((turn + rank) % count);
@@ -84,7 +84,7 @@ ON_EVERY_RANK(send_each_bucket_once_it_is_full_in_any_order_from_any_thread) {
   std::jthread other(mark, 1);
   mark(0);
   other.join();
-  reduced.wait();  // With nobody waiting for the step.
+  reduced.wait();  // The hooks run although no thread waits for the step.
   model.reducer.finish_step().get();
   CHECK(std::ranges::all_of(model.gradients(), [&](float each) {
     return std::abs(each - static_cast<float>(size)) < 1e-5;
@@ -138,8 +138,8 @@ ON_EVERY_RANK(let_ranks_run_out_of_data_early_and_end_with_the_last_ones_weights
   }
 }
 
-ON_EVERY_RANK(carry_on_after_a_shrink_from_the_rank_that_had_come_furthest, .ranks = 2) {
-  Model model(world, {{small}, {large}}, apart("bf16"));
+ON_EVERY_RANK(continue_after_a_shrink_from_the_rank_with_the_most_steps, .ranks = 2) {
+  Model model(world, {{small}, {large}}, separate_buckets("bf16"));
   const std::vector<std::byte> fresh = model.reducer.save_state();
   model.step(of_rank(rank, model.count()));
   model.weights[0][0] = static_cast<float>(10 * rank);
@@ -161,7 +161,7 @@ ON_EVERY_RANK(carry_on_after_a_shrink_from_the_rank_that_had_come_furthest, .ran
 }
 
 ON_EVERY_RANK(fail_everywhere_naming_a_gradient_that_is_marked_twice_or_never) {
-  Model model(world, {{1}, {2}, {3}}, apart());
+  Model model(world, {{1}, {2}, {3}}, separate_buckets());
   GradientReducer& reducer = model.reducer;
   CHECK_FAILS([&] { reducer.mark_ready(3); }, invalid_argument, "`parameter` is 3");
   const auto check_failure = [&](const char* words) {
@@ -197,10 +197,10 @@ ON_EVERY_RANK(fail_everywhere_when_a_hook_throws_before_or_after_its_collective)
         throw std::domain_error("no good");
       }
     };
-    Model model(world, {{small}, {large}}, apart(hook));
+    Model model(world, {{small}, {large}}, separate_buckets(hook));
     model.backward(Floats(model.count()));
     if (rank == last) {
-      meet();  // The others hear of it even before this rank has ended its pass.
+      meet();  // The other ranks fail even before this rank calls `finish_step`.
       CHECK_EQ(model.reducer.finish_step().result().error().reason(), "no good");
     } else {
       CHECK_FAILS(model.reducer.finish_step(), aborted, "the hook failed on bucket 1", "no good");
@@ -228,7 +228,7 @@ ON_EVERY_RANK(fail_promptly_where_the_hooks_are_waiting_for_something_else, .ran
   meet();
 }
 
-ON_EVERY_RANK(tell_the_others_when_a_rank_gives_up_between_steps, .ranks = 2) {
+ON_EVERY_RANK(fail_the_other_ranks_when_one_aborts_between_steps, .ranks = 2) {
   Model model(world, {{1}});
   for (const char* words : {"out of data", "regrouping"}) {
     if (rank != last) {
@@ -240,12 +240,12 @@ ON_EVERY_RANK(tell_the_others_when_a_rank_gives_up_between_steps, .ranks = 2) {
     model.reducer.regroup(world).get();
   }
   try {
-    Model doomed(world, {{1}});
+    Model unwound(world, {{1}});
     if (rank == last) {
       throw std::domain_error("no good");
     }
-    doomed.backward({1});
-    CHECK_FAILS(doomed.reducer.finish_step(), aborted, "destroyed");
+    unwound.backward({1});
+    CHECK_FAILS(unwound.reducer.finish_step(), aborted, "destroyed");
   } catch (const std::domain_error&) {
     CHECK_EQ(rank, last);
   }
@@ -275,7 +275,7 @@ ON_EVERY_RANK(can_be_cancelled_or_destroyed_in_the_middle_of_a_step) {
   step.cancel();
   CHECK(!step.result().ok() && !never.set_value());
 
-  std::optional<Model> model(std::in_place, world, Shapes{{large}, {large}}, apart());
+  std::optional<Model> model(std::in_place, world, Shapes{{large}, {large}}, separate_buckets());
   if (rank == last) {
     model->reducer.mark_ready(0);
     model.reset();
@@ -286,7 +286,28 @@ ON_EVERY_RANK(can_be_cancelled_or_destroyed_in_the_middle_of_a_step) {
   meet();
 }
 
-ON_EVERY_RANK(refuse_ranks_that_differ_and_say_how, .ranks = 2) {
+// The log warns of a failure that the program ignores, unless the failure is `cancelled`.
+ON_EVERY_RANK(fail_a_cancelled_call_as_cancelled_even_if_an_abort_came_first) {
+  std::latch hook_started(1);
+  std::latch may_return(1);
+  const auto hook = [&](const GradBucket&) {
+    hook_started.count_down();
+    may_return.wait();
+    return make_ready_future();
+  };
+  Model model(world, {{1}}, {.hook = hook});
+  model.backward({1});
+  hook_started.wait();
+  meet();
+  model.reducer.abort("out of data");
+  auto step = model.reducer.finish_step();
+  step.cancel();
+  may_return.count_down();
+  CHECK_FAILS(step, cancelled, "out of data");
+  meet();
+}
+
+ON_EVERY_RANK(report_how_the_ranks_models_differ, .ranks = 2) {
   const bool odd = rank == last;
   const auto creating = [&](const Shapes& shapes, const ReducerOptions& options = {}) {
     return [=, this] { const Model model(world, shapes, options); };
@@ -299,7 +320,7 @@ ON_EVERY_RANK(refuse_ranks_that_differ_and_say_how, .ranks = 2) {
               "2 parameters, " + other + "1 parameters");
   CHECK_FAILS(creating({{1}}, {.hook = odd ? "f16" : "bf16"}), mismatch,
               "the hook bf16, " + other + "the hook f16");
-  CHECK_FAILS(creating({{1}, {1}}, odd ? apart() : ReducerOptions()), mismatch,
+  CHECK_FAILS(creating({{1}, {1}}, odd ? separate_buckets() : ReducerOptions()), mismatch,
               "gradient 0 in bucket 1");
 
   Floats weights(6);
@@ -309,7 +330,7 @@ ON_EVERY_RANK(refuse_ranks_that_differ_and_say_how, .ranks = 2) {
   meet();
 }
 
-ON_EVERY_RANK(refuse_bad_parameters) {
+ON_EVERY_RANK(reject_bad_parameters) {
   Floats weights(6);
   Floats other(5);
   std::vector<int> whole(6);

@@ -9,7 +9,7 @@ namespace {
 
 Shapes shapes() { return {{30, 41}, {0}, {39}, {300, 7}}; }
 
-/// The twin of a `Model`, on a GPU. Its even parameters keep their gradients outside the buckets.
+/// Like `Model`, on a GPU. Its even parameters keep their gradients outside the buckets.
 class GpuModel {
  public:
   GpuModel(const Group& group, CudaStream stream, const ReducerOptions& options)
@@ -24,15 +24,15 @@ class GpuModel {
     auto next = flat.begin();
     for (std::size_t index = shapes().size(); index-- > 0;) {
       const auto end = next + static_cast<std::ptrdiff_t>(weights_[index].buffer().count());
-      transit_[index].write({std::exchange(next, end), end});
-      kernels::cast(reducer_.gradient(index), transit_[index].buffer());
+      staging_[index].write({std::exchange(next, end), end});
+      kernels::cast(reducer_.gradient(index), staging_[index].buffer());
       reducer_.mark_ready(index);
     }
     summary = reducer_.finish_step().get();
     Floats result;
     for (std::size_t index = shapes().size(); index-- > 0;) {
-      kernels::cast(transit_[index].buffer(), reducer_.gradient(index));
-      std::ranges::copy(transit_[index].read(), std::back_inserter(result));
+      kernels::cast(staging_[index].buffer(), reducer_.gradient(index));
+      std::ranges::copy(staging_[index].read(), std::back_inserter(result));
     }
     return result;
   }
@@ -45,7 +45,7 @@ class GpuModel {
     for (const auto& shape : shapes()) {
       const Floats initial(shape.front() * (shape.size() > 1 ? shape.back() : 1),
                            static_cast<float>(rank + 1));
-      const Buffer gradient = transit_.emplace_back(stream_, initial).buffer();
+      const Buffer gradient = staging_.emplace_back(stream_, initial).buffer();
       all.push_back({"p" + std::to_string(all.size()),
                      weights_.emplace_back(stream_, initial).buffer(), shape,
                      all.size() % 2 == 0 ? std::optional(gradient) : std::nullopt});
@@ -55,7 +55,7 @@ class GpuModel {
 
   CudaStream stream_;
   std::vector<DeviceVector<float>> weights_;
-  std::vector<DeviceVector<float>> transit_;
+  std::vector<DeviceVector<float>> staging_;
   GradientReducer reducer_;
 };
 
@@ -94,11 +94,11 @@ void check_casts(CudaStream stream) {
 
 BOOST_AUTO_TEST_SUITE(gpu_hooks)
 
-BOOST_AUTO_TEST_CASE(have_kernels_with_the_bits_of_the_hosts) {
+BOOST_AUTO_TEST_CASE(have_kernels_that_give_the_same_bits_as_the_host) {
   check_casts<Float16, BFloat16, float, double>(stream_for(0));
 }
 
-ON_EVERY_RANK(give_what_they_give_on_the_host) {
+ON_EVERY_RANK(give_the_same_results_as_on_the_host) {
   auto* const stream = stream_for(rank);
   for (const std::string hook :
        {"allreduce", "f16", "bf16", "int8", "topk(fraction=0.07)", "bf16(int8)", "powersgd(rank=3)",

@@ -14,8 +14,8 @@ void add(Floats& sum, const Floats& term) {
   std::ranges::transform(sum, term, sum.begin(), std::plus());
 }
 
-/// Adds each rank's gradients to its error, and replaces them by what `take(error)` takes out of
-/// that.
+/// Adds each rank's gradients to its residual, and replaces the gradients by the part that
+/// `take(error)` removes from the residual.
 template <class Take>
 void feed_back(std::vector<Floats>& errors, std::vector<Floats>& gradients, Take take) {
   errors.resize(gradients.size());
@@ -55,7 +55,7 @@ double dot(const Vector& a, const Vector& b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
 }
 
-/// `rank` orthonormal vectors that span the greater part of `vectors`.
+/// `rank` orthonormal vectors that span the dominant subspace of `vectors`.
 Matrix basis_of(Matrix vectors, std::size_t rank) {
   Matrix basis;
   while (basis.size() < rank) {

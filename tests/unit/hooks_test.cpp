@@ -48,7 +48,7 @@ Saved fixture(const std::string& name) {
   return {bytes.begin(), bytes.end()};
 }
 
-/// Each hook that has a fixture, after the name of its file.
+/// Each hook that has a fixture, with the name of its file.
 std::vector<std::pair<std::string, Hook>> hooks_with_fixtures() {
   return {{"f16-powersgd", "f16(powersgd(rank=1))"},
           {"bf16", "bf16"},
@@ -98,7 +98,7 @@ struct Newer {
 
 BOOST_AUTO_TEST_SUITE(hook_states)
 
-BOOST_AUTO_TEST_CASE(let_a_resumed_run_go_on_bit_for_bit) {
+BOOST_AUTO_TEST_CASE(let_a_run_resume_bit_for_bit) {
   const std::vector<Hook> all{"f16",
                               "bf16",
                               "int8",
@@ -119,7 +119,7 @@ BOOST_AUTO_TEST_CASE(let_a_resumed_run_go_on_bit_for_bit) {
       original.reducer.set_loss_scale(2);
       Model resumed(world, shapes, options);
       resumed.reducer.load_state(original.reducer.save_state());
-      if (!hook->name().starts_with("postlocalsgd")) {  // Whose state has the local weights.
+      if (!hook->name().starts_with("postlocalsgd")) {  // That hook's state has the local weights.
         std::ranges::copy(original.weights[0], resumed.weights[0].begin());
       }
       CHECK_EQ(resumed.reducer.loss_scale(), 2);
@@ -132,7 +132,7 @@ BOOST_AUTO_TEST_CASE(let_a_resumed_run_go_on_bit_for_bit) {
   });
 }
 
-// Each file is the state after two steps of this very program. Version 1 has no loss scale.
+// Each file is the state after the first two steps of this test. Version 1 has no loss scale.
 BOOST_AUTO_TEST_CASE(of_every_version_still_open) {
   run_local(1, [](const Group& world) {
     for (const std::string version : {"1", "2"}) {
@@ -177,7 +177,7 @@ BOOST_AUTO_TEST_CASE(deliver_a_residual_that_is_too_large_for_f16_without_an_ove
       Model model(world, {{100, 100}}, {.hook = hook});
       Floats delivered(model.count());
       bool has_overflowed = false;
-      // Top-k needs 100 more steps to send all that is owed.
+      // Top-k needs 100 more steps to send its whole residual.
       for (int step = 0; step < steps + 110; ++step) {
         model.backward(Floats(model.count(), step < steps ? 1000 : 0));
         has_overflowed = model.reducer.finish_step().get().overflowed || has_overflowed;
@@ -218,11 +218,11 @@ BOOST_AUTO_TEST_CASE(let_f16_carry_large_values_in_16_bits) {
       return runtime.counters().bytes_sent - before;
     };
     const std::uint64_t usual = bytes_of_the_second_step(1);
-    CHECK(bytes_of_the_second_step(1000) < usual + 1000);  // A factor in f32 has 2,000.
+    CHECK(bytes_of_the_second_step(1000) < usual + 1000);  // A factor in f32 has 2,000 bytes.
   });
 }
 
-BOOST_AUTO_TEST_CASE(that_are_damaged_or_anothers_are_refused_and_change_nothing) {
+BOOST_AUTO_TEST_CASE(that_are_damaged_or_mismatched_are_rejected_and_change_nothing) {
   run_local(2, [](const Group& world) {
     Model model(world, {{4}}, {.hook = "bf16"});
     const Saved early = model.reducer.save_state();
@@ -277,7 +277,7 @@ BOOST_AUTO_TEST_SUITE_END()
 
 BOOST_AUTO_TEST_SUITE(hook_names)
 
-BOOST_AUTO_TEST_CASE(are_read_in_any_spelling_and_read_back) {
+BOOST_AUTO_TEST_CASE(parse_in_any_spelling_and_round_trip) {
   for (const auto& [text, name] :
        {std::pair{" All_Reduce", "allreduce"},
         {"FP16()", "f16"},
@@ -290,7 +290,7 @@ BOOST_AUTO_TEST_CASE(are_read_in_any_spelling_and_read_back) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(that_are_wrong_say_what_would_be_right) {
+BOOST_AUTO_TEST_CASE(that_are_invalid_give_an_error_that_says_what_is_expected) {
   for (const auto& [text, words] : {std::pair{"", "expected allreduce, noop"},
                                     {"f16(zip)", "\"f16(zip)\" is no hook"},
                                     {"topk(", "bracket"},

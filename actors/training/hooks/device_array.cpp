@@ -1,6 +1,8 @@
 #include <antiphon/device_array.hpp>
 #include <antiphon/error.hpp>
 
+#include "actors/training/archive_access.hpp"
+#include "actors/training/bad_alloc.hpp"
 #include "runtime/kernels/gpus.hpp"
 #include "runtime/kernels/processor.hpp"
 
@@ -18,7 +20,7 @@ struct DeviceArray::Memory {
 
   Memory() = default;
 
-  /// Uninitialised on a GPU.
+  /// The memory is zeroed on the host, and uninitialised on a GPU.
   Memory(DataType data_type, std::size_t size, Device device, Stream stream) : type(data_type) {
     if (device.type == DeviceType::cpu) {
       on_host.resize(size);
@@ -26,12 +28,6 @@ struct DeviceArray::Memory {
       on_gpu = {gpu.allocate(size), {&gpu}};
     }
     bytes = {on_gpu ? on_gpu.get() : on_host.data(), size, DataType::byte, device, stream};
-  }
-
-  [[nodiscard]] std::vector<std::byte> contents() const {
-    std::vector<std::byte> copy(bytes.count());
-    read_and_wait(bytes, copy);
-    return copy;
   }
 
   DataType type = DataType::byte;
@@ -52,24 +48,28 @@ DeviceArray::Memory& DeviceArray::memory() {
   return *memory_;
 }
 
-void DeviceArray::zero() { kernels_for(memory().bytes).zero(memory().bytes); }
-
-void DeviceArray::serialize(Archive& archive) {
-  Memory& own = memory();
-  if (archive.is_loading()) {
-    // Where it belongs is not known until the next `like`.
-    own = {};
-    archive(own.type, own.on_host);
-    own.bytes = own.on_host;
-  } else if (own.on_gpu) {
-    std::vector<std::byte> copy = own.contents();
-    archive(own.type, copy);
-  } else {
-    archive(own.type, own.on_host);
+void DeviceArray::zero() {
+  if (memory_) {
+    kernels_for(memory_->bytes).zero(memory_->bytes);
   }
 }
 
-Buffer DeviceArray::like(const ConstBuffer& model, ElementType type, std::size_t count) {
+void DeviceArray::serialize(Archive& archive) try {
+  Memory& own = memory();
+  if (archive.is_loading()) {
+    // The data stays on the host until the next `like` names a device.
+    own = {};
+    archive(own.type, own.on_host);
+    own.bytes = own.on_host;
+  } else {
+    archive(own.type);
+    detail::ArchiveAccess::save_list(archive, own.bytes);
+  }
+} catch (...) {
+  std::rethrow_exception(current_failure("DeviceArray::serialize"));
+}
+
+Buffer DeviceArray::like(const ConstBuffer& model, ElementType type, std::size_t count) try {
   Memory& own = memory();
   std::size_t size = 0;
   if (__builtin_mul_overflow(count, type.size(), &size) || size > own.on_host.max_size()) {
@@ -81,11 +81,17 @@ Buffer DeviceArray::like(const ConstBuffer& model, ElementType type, std::size_t
     zero();
   } else if (model.device() != own.bytes.device()) {
     Memory moved(own.type, size, model.device(), model.stream());
-    write_and_wait(moved.bytes, own.contents());
+    if (own.on_gpu) {
+      own.on_host.resize(size);
+      read_and_wait(own.bytes, own.on_host);
+    }
+    write_and_wait(moved.bytes, own.on_host);
     own = std::move(moved);
   }
   own.bytes = {own.bytes.data(), size, DataType::byte, model.device(), model.stream()};
   return {own.bytes.data(), count, type, model.device(), model.stream()};
+} catch (...) {
+  std::rethrow_exception(current_failure("DeviceArray::like"));
 }
 
 }  // namespace antiphon

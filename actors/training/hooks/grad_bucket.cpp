@@ -1,13 +1,14 @@
 #include <antiphon/error.hpp>
 #include <antiphon/grad_bucket.hpp>
 
+#include "actors/training/bad_alloc.hpp"
 #include "actors/training/hooks/slice.hpp"
 
 #include <fmt/core.h>
 
 namespace antiphon {
 
-std::vector<Buffer> GradBucket::gradients() const {
+std::vector<Buffer> GradBucket::gradients() const try {
   std::vector<Buffer> views;
   views.reserve(parameters().size());
   for (std::size_t first = 0; const Parameter& parameter : parameters()) {
@@ -15,6 +16,8 @@ std::vector<Buffer> GradBucket::gradients() const {
     first += parameter.weights.count();
   }
   return views;
+} catch (...) {
+  std::rethrow_exception(current_failure("GradBucket::gradients"));
 }
 
 GradBucket GradBucket::with(const Buffer& buffer, HookState* state) const {

@@ -1,5 +1,6 @@
 #include <antiphon/hooks.hpp>
 
+#include "actors/training/bad_alloc.hpp"
 #include "runtime/system/text.hpp"
 
 #include <fmt/core.h>
@@ -10,13 +11,13 @@
 namespace antiphon {
 namespace {
 
-/// "name", "name(inner)" or "name(option=1,other=2)", in lower case and without blanks.
-class HookText {
+/// Parses "name", "name(inner)" or "name(option=1,other=2)", in lower case and without blanks.
+class HookParser {
  public:
-  HookText(std::string_view text, std::string_view original) : name_(text), original_(original) {
+  HookParser(std::string_view text, std::string_view original) : name_(text), original_(original) {
     if (const std::size_t open = text.find('('); open != std::string_view::npos) {
       if (text.back() != ')') {
-        refuse("it does not end in the bracket that it opens");
+        throw_syntax_error("it does not end in the bracket that it opens");
       }
       name_ = text.substr(0, open);
       arguments_ = text.substr(open + 1, text.size() - open - 2);
@@ -33,8 +34,8 @@ class HookText {
     split_options();
     Hook hook = read_with_options();
     if (!options_.empty()) {
-      refuse(fmt::format("{} has no option \"{}\"{}", name_, options_.begin()->first,
-                         known_.empty() ? "" : "; it has " + known_));
+      throw_syntax_error(fmt::format("{} has no option \"{}\"{}", name_, options_.begin()->first,
+                                     known_.empty() ? "" : "; it has " + known_));
     }
     return hook;
   }
@@ -42,9 +43,9 @@ class HookText {
  private:
   Hook inner() const {
     if (std::ranges::count(arguments_, '(') > max_depth) {
-      refuse("it is nested too deeply");
+      throw_syntax_error("it is nested too deeply");
     }
-    return HookText(arguments_, original_).read();
+    return HookParser(arguments_, original_).read();
   }
 
   Hook read_with_options() {
@@ -68,7 +69,8 @@ class HookText {
       return hooks::post_local_sgd(options);
     }
     if (name_ != "allreduce" && name_ != "noop" && name_ != "int8") {
-      refuse("expected allreduce, noop, f16, bf16, int8, topk, powersgd or postlocalsgd");
+      throw_syntax_error(
+          "expected allreduce, noop, f16, bf16, int8, topk, powersgd or postlocalsgd");
     }
     return name_ == "allreduce" ? hooks::all_reduce()
            : name_ == "noop"    ? hooks::noop()
@@ -81,10 +83,10 @@ class HookText {
       rest.remove_prefix(std::min(option.size() + 1, rest.size()));
       const std::size_t equals = option.find('=');
       if (equals == std::string_view::npos) {
-        refuse(fmt::format("\"{}\" is not of the form option=value", option));
+        throw_syntax_error(fmt::format("\"{}\" is not of the form option=value", option));
       }
       if (!options_.try_emplace(option.substr(0, equals), option.substr(equals + 1)).second) {
-        refuse(fmt::format("`{}` is given twice", option.substr(0, equals)));
+        throw_syntax_error(fmt::format("`{}` is given twice", option.substr(0, equals)));
       }
     }
   }
@@ -95,14 +97,14 @@ class HookText {
     if (const auto given = options_.extract(option)) {
       const auto number = parse_number<T>(given.mapped());
       if (!number) {
-        refuse(fmt::format("`{}` is \"{}\"; expected a {}", option, given.mapped(),
-                           std::integral<T> ? "count" : "number"));
+        throw_syntax_error(fmt::format("`{}` is \"{}\"; expected a {}", option, given.mapped(),
+                                       std::integral<T> ? "count" : "number"));
       }
       value = *number;
     }
   }
 
-  [[noreturn]] void refuse(std::string_view problem) const {
+  [[noreturn]] void throw_syntax_error(std::string_view problem) const {
     throw Error(ErrorCode::invalid_argument, "hooks::parse",
                 fmt::format("\"{}\" is no hook: {}", original_, problem));
   }
@@ -112,16 +114,19 @@ class HookText {
   std::string_view name_;
   std::string_view arguments_;
   std::string_view original_;
-  std::map<std::string_view, std::string_view> options_;  ///< Those that have not been taken.
-  std::string known_;
+  /// The options that `take` has not consumed.
+  std::map<std::string_view, std::string_view> options_;
+  std::string known_;  ///< The names of the hook's options, for an error.
 };
 
 }  // namespace
 
-Hook hooks::parse(std::string_view text) {
+Hook hooks::parse(std::string_view text) try {
   std::string plain = lowered(trimmed(text));
   std::erase_if(plain, [](char letter) { return letter == ' ' || letter == '_'; });
-  return HookText(plain, text).read();
+  return HookParser(plain, text).read();
+} catch (...) {
+  std::rethrow_exception(current_failure("hooks::parse"));
 }
 
 Hook Hook::named(std::string_view text) { return hooks::parse(text); }

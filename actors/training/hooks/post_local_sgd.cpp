@@ -4,6 +4,8 @@
 #include <antiphon/kernels.hpp>
 #include <antiphon/when.hpp>
 
+#include "actors/training/bad_alloc.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -19,21 +21,22 @@ struct PostLocalState {
   static constexpr std::uint32_t version = 2;
 
   void serialize(Archive& archive) {
-    archive(weights_are_due);
+    archive(average_is_due);
     if (archive.version() >= 2) {
       archive(awaits_update, trained_until);
     } else {
-      trained_until = 1;  // Not known. To count every rank loses nothing.
+      trained_until = 1;  // Version 1 did not save this. Counting every rank loses no updates.
     }
   }
 
-  std::uint8_t weights_are_due = 0;
+  std::uint8_t average_is_due = 0;
   std::uint8_t awaits_update = 0;  ///< From a step until its `after_update`.
   /// One more than the number of this rank's last local step, or 0 if that has been averaged.
   std::uint64_t trained_until = 0;
-  /// By parameter. In place, a collective that failed would leave partial sums in the weights.
+  /// The mean of each parameter. An in-place all-reduce that failed would corrupt the weights.
   std::vector<DeviceArray> means;
-  std::optional<Group> neighbours;  ///< Made once, since on GPUs it needs a communicator.
+  /// The subgroup. It is created once, since on GPUs it needs a communicator.
+  std::optional<Group> neighbours;
 };
 
 class PostLocalSgdHook final : public CppCommHook<PostLocalState> {
@@ -43,40 +46,40 @@ class PostLocalSgdHook final : public CppCommHook<PostLocalState> {
 
   Future<void> run(GradBucket bucket) const override {
     PostLocalState& own = state(bucket);
-    if (own.weights_are_due != 0) {
+    if (own.average_is_due != 0) {
       throw Error(
           ErrorCode::invalid_argument, "hooks::post_local_sgd",
           "the weights were not averaged: call `after_update()` after each step of the optimiser");
     }
-    Group among = bucket.group();
+    Group group = bucket.group();
     own.awaits_update = 1;
     if (bucket.step() < options_.start) {
       own.trained_until = 0;
     } else {
       own.trained_until = bucket.has_data() ? bucket.step() + 1 : own.trained_until;
-      own.weights_are_due = (bucket.step() - options_.start + 1) % options_.period == 0 ? 1 : 0;
-      const std::vector<int> neighbours = neighbours_of(among.rank(), among.size());
+      own.average_is_due = (bucket.step() - options_.start + 1) % options_.period == 0 ? 1 : 0;
+      const std::vector<int> neighbours = neighbours_of(group.rank(), group.size());
       if (neighbours.size() == 1) {
         co_return;
       }
       if (!own.neighbours) {
-        own.neighbours = co_await among.subgroup(neighbours);
+        own.neighbours = co_await group.subgroup(neighbours);
       }
-      among = own.neighbours.value();
+      group = own.neighbours.value();
     }
-    co_await among.all_reduce(bucket.buffer(), ReduceOp::AVG);
+    co_await group.all_reduce(bucket.buffer(), ReduceOp::AVG);
   }
 
   Future<void> after_update(GradBucket bucket) const override {
     PostLocalState& own = state(bucket);
     own.awaits_update = 0;
-    return std::exchange(own.weights_are_due, 0) == 0
+    return std::exchange(own.average_is_due, 0) == 0
                ? CommHook::after_update(bucket)
                : average_weights(bucket, /*is_training=*/bucket.has_data());
   }
 
   Future<void> before_broadcast(GradBucket bucket) const override {
-    state(bucket).weights_are_due = 0;
+    state(bucket).average_is_due = 0;
     return average_weights(bucket, /*is_training=*/false);
   }
 
@@ -131,8 +134,9 @@ class PostLocalSgdHook final : public CppCommHook<PostLocalState> {
     own.trained_until = 0;
   }
 
-  /// `progress` has each rank's `trained_until`. A rank does not count if a neighbour has trained
-  /// for longer, since the neighbour has applied that rank's gradients too.
+  /// Returns the ranks to average. `progress` has each rank's `trained_until`. A rank is left out
+  /// if a neighbour has trained for longer, since the neighbour has applied that rank's gradients
+  /// too.
   [[nodiscard]] std::vector<int> contributors_among(std::span<const std::uint64_t> progress) const {
     const auto size = static_cast<int>(progress.size());
     const auto progress_of = [&](int rank) { return progress[static_cast<std::size_t>(rank)]; };
@@ -166,7 +170,7 @@ Hook hooks::post_local_sgd(const PostLocalSgdOptions& options) {
                 fmt::format("`period` is {} and `subgroup` is {}; expected at least 1 of each",
                             options.period, options.subgroup));
   }
-  return PostLocalSgdHook(options);
+  return make_hook(PostLocalSgdHook(options));
 }
 
 }  // namespace antiphon

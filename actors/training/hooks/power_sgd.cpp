@@ -1,8 +1,10 @@
 #include <antiphon/coroutine.hpp>
 #include <antiphon/hooks.hpp>
 
-#include "actors/training/hooks/feedback.hpp"
-#include "actors/training/hooks/half_transfer.hpp"
+#include "actors/training/archive_access.hpp"
+#include "actors/training/bad_alloc.hpp"
+#include "actors/training/hooks/error_feedback.hpp"
+#include "actors/training/hooks/half_exchange.hpp"
 #include "actors/training/hooks/slice.hpp"
 #include "runtime/kernels/hook_kernels.hpp"
 #include "runtime/kernels/processor.hpp"
@@ -15,11 +17,11 @@
 namespace antiphon {
 namespace {
 
-/// Where one gradient lies in its bucket, and its factors among those of the others.
+/// The offsets of one gradient in its bucket, and of its factors P and Q among all factors.
 struct Placement {
   std::size_t first = 0;
   std::size_t count = 0;
-  std::size_t rows = 0;  ///< 0 if it travels whole, in the place of a P.
+  std::size_t rows = 0;  ///< 0 if the gradient is sent uncompressed, in the place of its P.
   std::size_t first_of_p = 0;
   std::size_t first_of_q = 0;
 };
@@ -28,26 +30,27 @@ struct PowerSgdState {
   static constexpr std::uint32_t version = 2;
 
   void serialize(Archive& archive) {
-    std::vector<float> saved = loaded_right_factors;
-    if (!placements.empty()) {
-      saved.resize(right_factors.count());
-      read_and_wait(right_factors, bytes_of(Buffer(saved)));
+    archive(feedback);
+    if (archive.is_loading() || placements.empty()) {
+      archive(loaded_right_factors);
+    } else {
+      detail::ArchiveAccess::save_list(archive, right_factors);
     }
-    archive(feedback, archive.is_loading() ? loaded_right_factors : saved);
     if (archive.version() >= 2) {
-      archive(left_transfer, right_transfer);
+      archive(left_exchange, right_exchange);
     }
   }
 
-  Feedback feedback;
-  std::vector<float> loaded_right_factors;  ///< Until the first step that compresses.
+  ErrorFeedback feedback;
+  /// From a saved state, until the first step that compresses.
+  std::vector<float> loaded_right_factors;
   DeviceArray left_memory;
   DeviceArray right_memory;
   Buffer left_factors;
-  Buffer right_factors;  ///< Zeros at first, which are drawn anew like any useless column.
+  Buffer right_factors;  ///< Zeros at first, which `find_p` replaces by random columns.
   std::vector<Placement> placements;
-  HalfTransfer left_transfer;
-  HalfTransfer right_transfer;
+  HalfExchange left_exchange;
+  HalfExchange right_exchange;
 };
 
 class PowerSgdHook final : public CppCommHook<PowerSgdState> {
@@ -58,7 +61,7 @@ class PowerSgdHook final : public CppCommHook<PowerSgdState> {
     return bucket.step() < options_.start ? hooks::all_reduce()->run(bucket) : compress(bucket);
   }
 
-  void on_overflow(const GradBucket& bucket) const override { state(bucket).feedback.forget(); }
+  void on_overflow(const GradBucket& bucket) const override { state(bucket).feedback.reset(); }
 
   std::string name() const override {
     return fmt::format("powersgd(rank={}, start={}, seed={})", options_.rank, options_.start,
@@ -71,46 +74,46 @@ class PowerSgdHook final : public CppCommHook<PowerSgdState> {
     if (own.placements.empty()) {
       lay_out(own, bucket);
     }
-    const HookKernels& device = kernels_for(bucket.buffer());
-    const Feedback::Floats floats = own.feedback.open(bucket);
+    const HookKernels& device_kernels = kernels_for(bucket.buffer());
+    const ErrorFeedback::Buffers buffers = own.feedback.begin_step(bucket);
     const std::uint64_t step_seed = mix(mix(options_.seed, bucket.index()), bucket.step());
     const auto seed_for = [&](const Placement& placement) {
       return mix(step_seed, placement.first);
     };
-    const auto p_of_whole = [&](const Placement& placement) {
+    const auto uncompressed = [&](const Placement& placement) {
       return slice(own.left_factors, placement.first_of_p, placement.count);
     };
 
     for (const Placement& placement : own.placements) {
-      const Buffer gradient = slice(floats.gradient, placement.first, placement.count);
+      const Buffer gradient = slice(buffers.gradient, placement.first, placement.count);
       if (placement.rows == 0) {
-        kernels::cast(p_of_whole(placement), gradient, headroom_factor);
+        kernels::cast(uncompressed(placement), gradient, headroom_factor);
       } else {
-        const LowRank matrix = matrix_at(placement, own, floats.error);
+        const LowRank matrix = matrix_at(placement, own, buffers.error);
         kernels::add(matrix.m, gradient, headroom_factor);
-        device.find_p(matrix, seed_for(placement));
+        device_kernels.find_p(matrix, seed_for(placement));
       }
     }
-    co_await average(own.left_factors, own.left_transfer, bucket);
+    co_await average(own.left_factors, own.left_exchange, bucket);
 
     for (const Placement& placement : own.placements) {
       if (placement.rows > 0) {
-        device.find_q(matrix_at(placement, own, floats.error), ~seed_for(placement));
+        device_kernels.find_q(matrix_at(placement, own, buffers.error), ~seed_for(placement));
       }
     }
     if (own.right_factors.count() > 0) {
-      co_await average(own.right_factors, own.right_transfer, bucket);
+      co_await average(own.right_factors, own.right_exchange, bucket);
     }
 
     for (const Placement& placement : own.placements) {
-      const Buffer result = slice(floats.gradient, placement.first, placement.count);
+      const Buffer result = slice(buffers.gradient, placement.first, placement.count);
       if (placement.rows == 0) {
-        device.copy(result, p_of_whole(placement));
+        device_kernels.copy(result, uncompressed(placement));
       } else {
-        device.split_off(matrix_at(placement, own, floats.error), result);
+        device_kernels.subtract_approximation(matrix_at(placement, own, buffers.error), result);
       }
     }
-    own.feedback.close(bucket.buffer());
+    own.feedback.end_step(bucket.buffer());
   }
 
   void lay_out(PowerSgdState& own, const GradBucket& bucket) const {
@@ -145,9 +148,9 @@ class PowerSgdHook final : public CppCommHook<PowerSgdState> {
             .q = slice(own.right_factors, placement.first_of_q, columns * options_.rank)};
   }
 
-  static Future<void> average(const Buffer& factors, HalfTransfer& transfer,
+  static Future<void> average(const Buffer& factors, HalfExchange& exchange,
                               const GradBucket& bucket) {
-    return transfer.run(factors, bucket.buffer().type(),
+    return exchange.run(factors, bucket.buffer().type(),
                         [group = bucket.group()](const Buffer& sent) {
                           return group.all_reduce(sent, ReduceOp::AVG);
                         });
@@ -163,7 +166,7 @@ Hook hooks::power_sgd(const PowerSgdOptions& options) {
     throw Error(ErrorCode::invalid_argument, "hooks::power_sgd",
                 "`rank` is 0; expected at least 1");
   }
-  return PowerSgdHook(options);
+  return make_hook(PowerSgdHook(options));
 }
 
 }  // namespace antiphon

@@ -2,8 +2,9 @@
 #include <antiphon/hooks.hpp>
 #include <antiphon/when.hpp>
 
-#include "actors/training/hooks/feedback.hpp"
-#include "actors/training/hooks/half_transfer.hpp"
+#include "actors/training/bad_alloc.hpp"
+#include "actors/training/hooks/error_feedback.hpp"
+#include "actors/training/hooks/half_exchange.hpp"
 #include "actors/training/hooks/slice.hpp"
 #include "runtime/kernels/float_mode.hpp"
 #include "runtime/kernels/hook_kernels.hpp"
@@ -22,16 +23,16 @@ struct TopKState {
   void serialize(Archive& archive) {
     archive(feedback);
     if (archive.version() >= 2) {
-      archive(transfer);
+      archive(exchange);
     }
   }
 
-  Feedback feedback;
+  ErrorFeedback feedback;
   DeviceArray candidates;
-  // What all ranks have chosen, in rank order. One that has too few fills up with zeros at place 0.
-  DeviceArray places;
+  // The selections of all ranks, in rank order. A short selection is padded with zeros at index 0.
+  DeviceArray indices;
   DeviceArray values;
-  HalfTransfer transfer;
+  HalfExchange exchange;
 };
 
 class TopKHook final : public CppCommHook<TopKState> {
@@ -42,40 +43,40 @@ class TopKHook final : public CppCommHook<TopKState> {
     TopKState& own = state(bucket);
     const Group& group = bucket.group();
     const Buffer& buffer = bucket.buffer();
-    const std::size_t each = count_for(buffer.count());
-    const std::size_t all = each * static_cast<std::size_t>(group.size());
-    const auto choice_of = [each](const Buffer& choices, int rank) {
-      return slice(choices, each * static_cast<std::size_t>(rank), each);
+    const std::size_t per_rank = count_for(buffer.count());
+    const std::size_t all = per_rank * static_cast<std::size_t>(group.size());
+    const auto selection_of = [per_rank](const Buffer& selections, int rank) {
+      return slice(selections, per_rank * static_cast<std::size_t>(rank), per_rank);
     };
-    const Buffer places = own.places.like(buffer, DataType::u32, all);
+    const Buffer indices = own.indices.like(buffer, DataType::u32, all);
     const Buffer values = own.values.like(buffer, DataType::f32, all);
-    const Buffer own_places = choice_of(places, group.rank());
-    const Buffer own_values = choice_of(values, group.rank());
+    const Buffer own_indices = selection_of(indices, group.rank());
+    const Buffer own_values = selection_of(values, group.rank());
 
-    const HookKernels& device = kernels_for(buffer);
-    const Feedback::Floats floats = own.feedback.open(bucket);
-    kernels::add(floats.error, floats.gradient, headroom_factor);
-    device.select_greatest(own_places, own_values, floats.error,
-                           own.candidates.like(buffer, DataType::u32));
+    const HookKernels& device_kernels = kernels_for(buffer);
+    const ErrorFeedback::Buffers buffers = own.feedback.begin_step(bucket);
+    kernels::add(buffers.error, buffers.gradient, headroom_factor);
+    device_kernels.select_greatest(own_indices, own_values, buffers.error,
+                                   own.candidates.like(buffer, DataType::u32));
 
     const auto gather_values = [key = group.keyed(0)](const Buffer& sent) {
       return key.all_gather(sent);
     };
-    Future<void> places_gathered = group.all_gather(places);
-    Future<void> values_gathered = own.transfer.run(values, buffer.type(), gather_values);
-    const Future<void> gathered = when_all(std::move(places_gathered), std::move(values_gathered));
+    Future<void> indices_gathered = group.all_gather(indices);
+    Future<void> values_gathered = own.exchange.run(values, buffer.type(), gather_values);
+    const Future<void> gathered = when_all(std::move(indices_gathered), std::move(values_gathered));
     co_await gathered;
 
-    device.scatter_add(floats.error, own_places, own_values, -1);
-    kernels::zero(floats.gradient);
+    device_kernels.scatter_add(buffers.error, own_indices, own_values, -1);
+    kernels::zero(buffers.gradient);
     for (int rank = 0; rank < group.size(); ++rank) {
-      device.scatter_add(floats.gradient, choice_of(places, rank), choice_of(values, rank),
-                         group.size());
+      device_kernels.scatter_add(buffers.gradient, selection_of(indices, rank),
+                                 selection_of(values, rank), group.size());
     }
-    own.feedback.close(buffer);
+    own.feedback.end_step(buffer);
   }
 
-  void on_overflow(const GradBucket& bucket) const override { state(bucket).feedback.forget(); }
+  void on_overflow(const GradBucket& bucket) const override { state(bucket).feedback.reset(); }
 
   std::string name() const override { return fmt::format("topk(fraction={})", fraction_); }
 
@@ -86,7 +87,7 @@ class TopKHook final : public CppCommHook<TopKState> {
                   fmt::format("a bucket has {} elements, which is 2^32 or more", elements));
     }
     const DefaultFloatMode mode;
-    // Less a little, or 0.07 of 100 would be 8.
+    // The last factor absorbs a rounding error, without which 0.07 of 100 would give 8.
     return static_cast<std::size_t>(
         std::ceil(fraction_ * static_cast<double>(elements) * (1 - 1e-12)));
   }
@@ -102,7 +103,7 @@ Hook hooks::top_k(const TopKOptions& options) {
         ErrorCode::invalid_argument, "hooks::top_k",
         fmt::format("`fraction` is {}; expected more than 0, and at most 1", options.fraction));
   }
-  return TopKHook(options.fraction);
+  return make_hook(TopKHook(options.fraction));
 }
 
 }  // namespace antiphon

@@ -13,13 +13,13 @@
 namespace antiphon {
 namespace {
 
-Buffer in_stream(const Buffer& buffer, Stream stream) noexcept {
+Buffer on_stream(const Buffer& buffer, Stream stream) noexcept {
   return {buffer.data(), buffer.count(), buffer.type(), buffer.device(), stream};
 }
 
 }  // namespace
 
-Bucket::Bucket(const Layout& layout, std::size_t index, const Group& group)
+Bucket::Bucket(const BucketLayout& layout, std::size_t index, const Group& group)
     : index_(index),
       is_last_(index + 1 == layout.buckets().size()),
       members_(layout.buckets()[index]) {
@@ -27,72 +27,73 @@ Bucket::Bucket(const Layout& layout, std::size_t index, const Group& group)
   for (const std::size_t member : members_) {
     count += parameters_.emplace_back(layout.parameters()[member]).weights.count();
   }
-  allocate(gradient_model(parameters_.front()), count, group);
+  allocate(gradient_prototype(parameters_.front()), count, group);
   slots_ = view(group, 0, /*has_data=*/true, /*loss_scale=*/1).gradients();
 }
 
-void Bucket::allocate(const Buffer& model, std::size_t count, const Group& group) {
-  if (is_on_gpu(model)) {
-    gpu_ = &gpu_at(model.device());
-    buffer_ = gpu_memory_.like(in_stream(model, stream_.emplace(*gpu_)), model.type(), count);
-    await_work();
+void Bucket::allocate(const Buffer& prototype, std::size_t count, const Group& group) {
+  if (is_on_gpu(prototype)) {
+    gpu_ = &gpu_at(prototype.device());
+    buffer_ =
+        gpu_memory_.like(on_stream(prototype, stream_.emplace(*gpu_)), prototype.type(), count);
+    wait_for_stream();
   } else {
-    host_memory_ = detail::Call::engine(group)->allocate(count * model.type().size());
-    buffer_ = {host_memory_.get(), count, model.type()};
+    host_memory_ = detail::Call::engine(group)->allocate(count * prototype.type().size());
+    buffer_ = {host_memory_.get(), count, prototype.type()};
   }
 }
 
 Buffer Bucket::gradient(std::size_t parameter) const noexcept {
-  const auto place = static_cast<std::size_t>(
+  const auto slot = static_cast<std::size_t>(
       std::ranges::lower_bound(members_, parameter, std::greater()) - members_.begin());
-  const Parameter& own = parameters_[place];
-  return own.gradient.value_or(in_stream(slots_[place], own.weights.stream()));
+  const Parameter& own = parameters_[slot];
+  return own.gradient.value_or(on_stream(slots_[slot], own.weights.stream()));
 }
 
-void Bucket::follow_the_program() const {
+void Bucket::order_after_gradients() const {
   if (gpu_ == nullptr) {
     return;
   }
-  std::vector<Stream> followed;
+  std::vector<Stream> streams;
   for (const Parameter& parameter : parameters_) {
-    if (const Stream stream = gradient_model(parameter).stream();
-        std::ranges::find(followed, stream) == followed.end()) {
-      Event(*gpu_, followed.emplace_back(stream)).precede(buffer_.stream());
+    if (const Stream stream = gradient_prototype(parameter).stream();
+        std::ranges::find(streams, stream) == streams.end()) {
+      Event(*gpu_, streams.emplace_back(stream)).precede(buffer_.stream());
     }
   }
 }
 
-void Bucket::await_work() const {
+void Bucket::wait_for_stream() const {
   if (gpu_ != nullptr) {
     Event(*gpu_, buffer_.stream()).wait();
   }
 }
 
-void Bucket::gather(std::span<const Findings> findings) const {
-  for (std::size_t place = 0; place < slots_.size(); ++place) {
-    if (findings[members_[place]] != is_used) {
-      kernels::zero(slots_[place]);
-    } else if (const auto& elsewhere = parameters_[place].gradient) {
-      kernels_for(buffer_).copy(slots_[place], *elsewhere);
+void Bucket::copy_in(std::span<const GradientFlags> flags) const {
+  for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
+    if (flags[members_[slot]] != is_used) {
+      kernels::zero(slots_[slot]);
+    } else if (const auto& external = parameters_[slot].gradient) {
+      kernels_for(buffer_).copy(slots_[slot], *external);
     }
   }
 }
 
-void Bucket::scatter(std::span<Findings> findings) const {
-  // On a GPU, each question is a wait.
+void Bucket::copy_out(std::span<GradientFlags> flags) const {
+  // On a GPU each check waits for the stream, so first check the whole bucket at once.
   const bool all_are_finite = gpu_ != nullptr && kernels::all_finite(buffer_);
-  for (std::size_t place = 0; place < slots_.size(); ++place) {
-    Findings& found = findings[members_[place]];
-    if (!all_are_finite && !kernels::all_finite(slots_[place])) {
-      found = is_used | has_overflowed;
-    } else if (found != is_used && !kernels::all_zero(slots_[place])) {
-      found = is_used;
+  for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
+    GradientFlags& gradient_flags = flags[members_[slot]];
+    if (!all_are_finite && !kernels::all_finite(slots_[slot])) {
+      gradient_flags = is_used | has_overflowed;
+    } else if (gradient_flags != is_used && !kernels::all_zero(slots_[slot])) {
+      gradient_flags = is_used;
     }
-    if (const auto& elsewhere = parameters_[place].gradient) {
-      kernels_for(buffer_).copy(in_stream(*elsewhere, buffer_.stream()), slots_[place]);
+    if (const auto& external = parameters_[slot].gradient) {
+      kernels_for(buffer_).copy(on_stream(*external, buffer_.stream()), slots_[slot]);
     }
   }
-  await_work();
+  wait_for_stream();
 }
 
 GradBucket Bucket::view(const Group& group, std::uint64_t step, bool has_data,

@@ -1,5 +1,7 @@
 #include <antiphon/detail/checkpoint.hpp>
 
+#include "actors/training/archive_access.hpp"
+#include "actors/training/bad_alloc.hpp"
 #include "actors/training/reducer/layout.hpp"
 #include "runtime/kernels/bytes.hpp"
 #include "runtime/kernels/processor.hpp"
@@ -11,50 +13,52 @@
 #include <array>
 #include <iterator>
 
-namespace antiphon {
+namespace antiphon::detail {
 namespace {
 
-struct Preamble {
+struct CheckpointHeader {
   std::array<char, 4> magic{'A', 'G', 'R', 'S'};
   std::uint32_t version = 2;
 };
 
 using Checksum = std::array<std::byte, SHA256_DIGEST_LENGTH>;
 
-Checksum checksum_of(Bytes bytes) noexcept {
+Checksum checksum_of(Bytes bytes) {
   Checksum sum{};
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
-         reinterpret_cast<unsigned char*>(sum.data()));
+  if (SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
+             reinterpret_cast<unsigned char*>(sum.data())) == nullptr) {
+    throw std::bad_alloc();  // OpenSSL allocates a context for each digest.
+  }
   return sum;
 }
 
-[[noreturn]] void refuse_checkpoint(const char* operation, const std::string& reason) {
+[[noreturn]] void throw_bad_checkpoint(const char* operation, const std::string& reason) {
   throw Error(ErrorCode::invalid_argument, operation, reason);
 }
 
 struct CheckedContents {
   std::uint32_t version;
-  Bytes bytes;  ///< What lies between the preamble and the checksum.
+  Bytes bytes;  ///< The bytes between the header and the checksum.
 };
 
 CheckedContents checked_contents(const char* operation, Bytes saved) {
-  const Preamble latest;
-  Preamble found{.magic = {}};
+  const CheckpointHeader latest;
+  CheckpointHeader found{.magic = {}};
   if (saved.size() >= sizeof found) {
     copy_bytes(reinterpret_cast<std::byte*>(&found), saved.first(sizeof found));
   }
   if (found.magic != latest.magic) {
-    refuse_checkpoint(operation, "`saved` is not a reducer's state");
+    throw_bad_checkpoint(operation, "`saved` is not a reducer's state");
   }
   if (found.version == 0 || found.version > latest.version) {
-    refuse_checkpoint(operation,
-                      fmt::format("`saved` has format version {}; this release reads 1 to {}",
-                                  found.version, latest.version));
+    throw_bad_checkpoint(operation,
+                         fmt::format("`saved` has format version {}; this release reads 1 to {}",
+                                     found.version, latest.version));
   }
   const Bytes summed = saved.first(saved.size() - std::min(saved.size(), sizeof(Checksum)));
   if (summed.size() < sizeof found ||
       !std::ranges::equal(saved.subspan(summed.size()), checksum_of(summed))) {
-    refuse_checkpoint(operation, "`saved` is damaged, or cut short");
+    throw_bad_checkpoint(operation, "`saved` is damaged, or cut short");
   }
   return {found.version, summed.subspan(sizeof found)};
 }
@@ -67,35 +71,36 @@ void transfer_states(Archive& archive, std::span<const GradBucket> buckets) {
   }
 }
 
-/// The bytes of each parameter, bucket by bucket. They are empty unless the weights are local.
-using LocalWeights = std::vector<std::vector<std::byte>>;
-
-LocalWeights read_local_weights(const CommHook& hook, std::span<const GradBucket> buckets) {
-  LocalWeights all;
-  for (const GradBucket& bucket : buckets) {
-    const bool are_local = hook.has_local_weights(bucket);
-    for (const Parameter& parameter : bucket.parameters()) {
-      std::vector<std::byte>& bytes =
-          all.emplace_back(are_local ? parameter.weights.size_bytes() : 0);
-      if (!bytes.empty()) {
-        read_and_wait(parameter.weights, bytes);
-      }
-    }
-  }
-  return all;
-}
-
-void write_local_weights(const char* operation, const LocalWeights& saved,
-                         std::span<const GradBucket> buckets) {
+std::vector<Buffer> weights_of(std::span<const GradBucket> buckets) {
   std::vector<Buffer> weights;
   for (const GradBucket& bucket : buckets) {
     std::ranges::transform(bucket.parameters(), std::back_inserter(weights), &Parameter::weights);
   }
-  const auto fits = [](const std::vector<std::byte>& bytes, const Buffer& buffer) {
+  return weights;
+}
+
+/// Saves a list with the bytes of each parameter's weights, bucket by bucket. An entry is empty
+/// unless the weights differ between the ranks.
+void save_local_weights(Archive& archive, const CommHook& hook,
+                        std::span<const GradBucket> buckets) {
+  ArchiveAccess::list_count(archive, weights_of(buckets).size());
+  for (const GradBucket& bucket : buckets) {
+    const bool are_local = hook.has_local_weights(bucket);
+    for (const Buffer& weights : weights_of({&bucket, 1})) {
+      ArchiveAccess::save_list(archive, Buffer(weights.data(), are_local ? weights.size_bytes() : 0,
+                                               DataType::byte, weights.device(), weights.stream()));
+    }
+  }
+}
+
+void restore_local_weights(const char* operation, std::span<const Bytes> saved,
+                           std::span<const GradBucket> buckets) {
+  const std::vector<Buffer> weights = weights_of(buckets);
+  const auto fits = [](Bytes bytes, const Buffer& buffer) {
     return bytes.empty() || bytes.size() == buffer.size_bytes();
   };
   if (!std::ranges::equal(saved, weights, fits)) {
-    refuse_checkpoint(operation, "the weights in `saved` do not fit the parameters");
+    throw_bad_checkpoint(operation, "the weights in `saved` do not fit the parameters");
   }
   for (std::size_t index = 0; index < saved.size(); ++index) {
     if (!saved[index].empty()) {
@@ -106,47 +111,58 @@ void write_local_weights(const char* operation, const LocalWeights& saved,
 
 }  // namespace
 
-std::vector<std::byte> detail::save_checkpoint(std::string owner, TrainingProgress progress,
-                                               const CommHook& hook,
-                                               std::span<const GradBucket> buckets) {
-  Archive archive;
-  archive(owner, progress.steps);
-  transfer_states(archive, buckets);
-  LocalWeights weights = read_local_weights(hook, buckets);
-  archive(progress.loss_scale, weights);
-  std::vector<std::byte> saved = archive.finish();
-  const Preamble preamble;
-  saved.insert(saved.begin(), object_bytes(preamble).begin(), object_bytes(preamble).end());
+std::vector<std::byte> save_checkpoint(std::string owner, TrainingProgress progress,
+                                       const CommHook& hook,
+                                       std::span<const GradBucket> buckets) try {
+  const auto save = [&](Archive& archive) {
+    archive(owner, progress.steps);
+    transfer_states(archive, buckets);
+    archive(progress.loss_scale);
+    save_local_weights(archive, hook, buckets);
+  };
+  const CheckpointHeader header;
+  std::vector<std::byte> saved =
+      ArchiveAccess::save_once(object_bytes(header), sizeof(Checksum), save);
   const Checksum checksum = checksum_of(saved);
   saved.insert(saved.end(), checksum.begin(), checksum.end());
   return saved;
+} catch (...) {
+  std::rethrow_exception(current_failure("save_state"));
 }
 
-detail::TrainingProgress detail::load_checkpoint(const char* operation, Bytes saved,
-                                                 const std::string& owner, TrainingProgress current,
-                                                 std::span<const GradBucket> buckets) {
+TrainingProgress load_checkpoint(const char* operation, Bytes saved, const std::string& owner,
+                                 TrainingProgress current,
+                                 std::span<const GradBucket> buckets) try {
   const CheckedContents contents = checked_contents(operation, saved);
   Archive archive(contents.bytes);
   std::string saver;
   archive(saver, current.steps);
   if (saver != owner) {
     const auto [then, now] = first_difference(saver, owner);
-    refuse_checkpoint(operation, fmt::format("`saved` has {}, but this reducer has {}", then, now));
+    throw_bad_checkpoint(operation,
+                         fmt::format("`saved` has {}, but this reducer has {}", then, now));
   }
-  LocalWeights weights;
+  std::vector<Bytes> weights;
   try {
     transfer_states(archive, buckets);
     if (contents.version >= 2) {
-      archive(current.loss_scale, weights);
+      archive(current.loss_scale);
+      weights.resize(ArchiveAccess::list_count(archive, 0));
+      std::ranges::generate(weights, [&] { return ArchiveAccess::view_list(archive); });
     }
     archive.finish();
   } catch (const Error& error) {
-    refuse_checkpoint(operation, "`saved` does not fit the hook's state: " + error.reason());
+    if (error.code() == ErrorCode::resource_exhausted) {
+      throw;
+    }
+    throw_bad_checkpoint(operation, "`saved` does not fit the hook's state: " + error.reason());
   }
   if (contents.version >= 2) {
-    write_local_weights(operation, weights, buckets);
+    restore_local_weights(operation, weights, buckets);
   }
   return current;
+} catch (...) {
+  std::rethrow_exception(current_failure(operation));
 }
 
-}  // namespace antiphon
+}  // namespace antiphon::detail

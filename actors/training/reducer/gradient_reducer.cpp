@@ -1,6 +1,7 @@
 #include <antiphon/coroutine.hpp>
 #include <antiphon/gradient_reducer.hpp>
 
+#include "actors/training/bad_alloc.hpp"
 #include "actors/training/reducer/reducer.hpp"
 
 #include <utility>
@@ -8,18 +9,14 @@
 namespace antiphon {
 
 Future<GradientReducer> GradientReducer::create(Group group, std::vector<Parameter> parameters,
-                                                ReducerOptions options) {
-  // First, so that a rank with a bad argument can tell the others.
-  const Group own = co_await group.duplicate();
-  std::unique_ptr<detail::Reducer> reducer;
-  try {
-    reducer = std::make_unique<detail::Reducer>(own, std::move(parameters), options);
-  } catch (...) {
-    own.abort(detail::full_text_of(std::current_exception()));
-    throw;
-  }
-  co_await reducer->start();
-  co_return GradientReducer(std::move(reducer));
+                                                ReducerOptions options) try {
+  const auto wrap =
+      [](Future<std::unique_ptr<detail::Reducer>> created) -> Future<GradientReducer> {
+    co_return GradientReducer(co_await created);
+  };
+  return wrap(detail::Reducer::create(std::move(group), std::move(parameters), std::move(options)));
+} catch (...) {
+  std::rethrow_exception(current_failure("GradientReducer::create"));
 }
 
 GradientReducer::GradientReducer(std::unique_ptr<detail::Reducer> reducer) noexcept
@@ -38,7 +35,9 @@ detail::Reducer& GradientReducer::reducer() const {
 Buffer GradientReducer::gradient(std::size_t parameter) const {
   return reducer().gradient(parameter);
 }
-void GradientReducer::zero_gradients() { reducer().zero_gradients(); }
+void GradientReducer::zero_gradients() {
+  translate_bad_alloc("GradientReducer::zero_gradients", [&] { reducer().zero_gradients(); });
+}
 void GradientReducer::set_loss_scale(double scale) { reducer().set_loss_scale(scale); }
 double GradientReducer::loss_scale() const { return reducer().loss_scale(); }
 
@@ -63,7 +62,12 @@ Future<void> GradientReducer::regroup(const Group& group) { return reducer().reg
 
 std::uint64_t GradientReducer::steps() const { return reducer().steps(); }
 std::size_t GradientReducer::bucket_count() const { return reducer().bucket_count(); }
-std::vector<std::byte> GradientReducer::save_state() const { return reducer().save_state(); }
-void GradientReducer::load_state(std::span<const std::byte> saved) { reducer().load_state(saved); }
+
+std::vector<std::byte> GradientReducer::save_state() const {
+  return translate_bad_alloc("GradientReducer::save_state", [&] { return reducer().save_state(); });
+}
+void GradientReducer::load_state(std::span<const std::byte> saved) {
+  translate_bad_alloc("GradientReducer::load_state", [&] { reducer().load_state(saved); });
+}
 
 }  // namespace antiphon

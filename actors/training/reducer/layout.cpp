@@ -11,10 +11,10 @@
 namespace antiphon {
 namespace {
 
-constexpr const char* creating = "GradientReducer::create";
+constexpr const char* create_operation = "GradientReducer::create";
 
-[[noreturn]] void refuse_parameter(const std::string& reason) {
-  throw Error(ErrorCode::invalid_argument, creating, reason);
+[[noreturn]] void throw_bad_parameter(const std::string& reason) {
+  throw Error(ErrorCode::invalid_argument, create_operation, reason);
 }
 
 bool has_count(std::span<const std::size_t> shape, std::size_t count) noexcept {
@@ -28,7 +28,7 @@ bool has_count(std::span<const std::size_t> shape, std::size_t count) noexcept {
 
 }  // namespace
 
-Layout::Layout(std::vector<Parameter> parameters, const ReducerOptions& options)
+BucketLayout::BucketLayout(std::vector<Parameter> parameters, const ReducerOptions& options)
     : parameters_(std::move(parameters)), bucket_of_(parameters_.size()) {
   for (std::size_t index = 0; index < parameters_.size(); ++index) {
     check(index);
@@ -37,27 +37,27 @@ Layout::Layout(std::vector<Parameter> parameters, const ReducerOptions& options)
   fill_buckets(options);
 }
 
-void Layout::check(std::size_t index) {
+void BucketLayout::check(std::size_t index) {
   Parameter& parameter = parameters_[index];
   const std::size_t count = parameter.weights.count();
-  check_floats(creating, title_of(index), parameter.weights);
+  check_floats(create_operation, label_of(index), parameter.weights);
   if (parameter.shape.empty()) {
     parameter.shape = {count};
   }
   if (!has_count(parameter.shape, count)) {
-    refuse_parameter(fmt::format("{} has the shape [{}], but {} weights", title_of(index),
-                                 fmt::join(parameter.shape, ", "), count));
+    throw_bad_parameter(fmt::format("{} has the shape [{}], but {} weights", label_of(index),
+                                    fmt::join(parameter.shape, ", "), count));
   }
   if (parameter.gradient) {
-    check_floats(creating, "the gradient of " + title_of(index), *parameter.gradient);
+    check_floats(create_operation, "the gradient of " + label_of(index), *parameter.gradient);
     if (parameter.gradient->count() != count) {
-      refuse_parameter(fmt::format("{} has {} weights, but a gradient of {}", title_of(index),
-                                   count, parameter.gradient->count()));
+      throw_bad_parameter(fmt::format("{} has {} weights, but a gradient of {}", label_of(index),
+                                      count, parameter.gradient->count()));
     }
   }
 }
 
-void Layout::check_overlaps() const {
+void BucketLayout::check_overlaps() const {
   std::vector<std::pair<Bytes, std::size_t>> extents;
   for (std::size_t index = 0; const Parameter& parameter : parameters_) {
     extents.emplace_back(bytes_of(parameter.weights), index);
@@ -70,53 +70,54 @@ void Layout::check_overlaps() const {
   const auto first = std::ranges::adjacent_find(
       extents, [](const auto& a, const auto& b) { return overlap(a.first, b.first); });
   if (first != extents.end()) {
-    refuse_parameter(fmt::format("the buffers of {} and {} overlap; list a shared tensor once",
-                                 title_of(first->second), title_of(std::next(first)->second)));
+    throw_bad_parameter(fmt::format("the buffers of {} and {} overlap; list a shared tensor once",
+                                    label_of(first->second), label_of(std::next(first)->second)));
   }
 }
 
-void Layout::fill_buckets(const ReducerOptions& options) {
-  struct Open {
+void BucketLayout::fill_buckets(const ReducerOptions& options) {
+  struct OpenBucket {
     ElementType type;
     Device device;
     std::size_t bucket;
     std::size_t bytes = 0;
   };
-  std::vector<Open> open;
+  std::vector<OpenBucket> open;
   for (std::size_t index = parameters_.size(); index-- > 0;) {
-    const Buffer& gradient = gradient_model(parameters_[index]);
-    auto place = std::ranges::find_if(open, [&](const Open& each) {
+    const Buffer& gradient = gradient_prototype(parameters_[index]);
+    auto target = std::ranges::find_if(open, [&](const OpenBucket& each) {
       return each.type == gradient.type() && each.device == gradient.device();
     });
-    if (place == open.end()) {
-      place = open.insert(place, {gradient.type(), gradient.device(), buckets_.size()});
+    if (target == open.end()) {
+      target = open.insert(target, {gradient.type(), gradient.device(), buckets_.size()});
       buckets_.emplace_back();
     }
-    buckets_[place->bucket].push_back(index);
-    bucket_of_[index] = place->bucket;
-    place->bytes += gradient.size_bytes();
-    if (place->bytes >= (place->bucket == 0 ? options.first_bucket_bytes : options.bucket_bytes)) {
-      open.erase(place);
+    buckets_[target->bucket].push_back(index);
+    bucket_of_[index] = target->bucket;
+    target->bytes += gradient.size_bytes();
+    if (target->bytes >=
+        (target->bucket == 0 ? options.first_bucket_bytes : options.bucket_bytes)) {
+      open.erase(target);
     }
   }
 }
 
-std::string Layout::title_of(std::size_t parameter) const {
+std::string BucketLayout::label_of(std::size_t parameter) const {
   return fmt::format("parameter {} (\"{}\")", parameter, parameters_[parameter].name);
 }
 
-std::string Layout::description() const {
+std::string BucketLayout::description() const {
   // The shapes come first, since they explain a difference in the buckets.
   std::string shapes;
-  std::string places;
+  std::string assignments;
   for (std::size_t index = 0; const Parameter& parameter : parameters_) {
-    shapes += fmt::format("{} as {}[{}]\n", title_of(index), to_string(parameter.weights.type()),
+    shapes += fmt::format("{} as {}[{}]\n", label_of(index), to_string(parameter.weights.type()),
                           fmt::join(parameter.shape, ", "));
-    places += fmt::format("gradient {} in bucket {}, of {}\n", index, bucket_of_[index],
-                          to_string(gradient_model(parameter).type()));
+    assignments += fmt::format("gradient {} in bucket {}, of {}\n", index, bucket_of_[index],
+                               to_string(gradient_prototype(parameter).type()));
     ++index;
   }
-  return fmt::format("{} parameters\n{}{}", parameters_.size(), shapes, places);
+  return fmt::format("{} parameters\n{}{}", parameters_.size(), shapes, assignments);
 }
 
 std::pair<std::string_view, std::string_view> first_difference(std::string_view a,

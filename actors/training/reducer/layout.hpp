@@ -11,14 +11,15 @@
 
 namespace antiphon {
 
-/// A model's parameters, checked, and shared out among buckets.
+/// A model's validated parameters, and their assignment to buckets.
 ///
-/// Buckets are filled from the last parameter to the first, as a backward pass goes, each with one
-/// type and device. They never change, so gradients and hook state stay where they are.
-class Layout {
+/// Buckets are filled from the last parameter to the first, in the order of a backward pass. A
+/// bucket has one type and one device. The layout never changes, so gradients and hook states never
+/// move.
+class BucketLayout {
  public:
   /// Throws `ErrorCode::invalid_argument`.
-  Layout(std::vector<Parameter> parameters, const ReducerOptions& options);
+  BucketLayout(std::vector<Parameter> parameters, const ReducerOptions& options);
 
   [[nodiscard]] std::span<const Parameter> parameters() const noexcept { return parameters_; }
   /// The parameters of each bucket, in order.
@@ -29,10 +30,10 @@ class Layout {
     return bucket_of_[parameter];
   }
 
-  /// `parameter 3 ("fc.bias")`
-  [[nodiscard]] std::string title_of(std::size_t parameter) const;
-  /// A line for each parameter. It stands in saved states, so it may change only with their
-  /// version.
+  /// Names a parameter in an error, as in `parameter 3 ("fc.bias")`.
+  [[nodiscard]] std::string label_of(std::size_t parameter) const;
+  /// Describes each parameter in a line. Saved states contain this text, so it may change only with
+  /// the version of their format.
   [[nodiscard]] std::string description() const;
 
  private:
@@ -46,11 +47,12 @@ class Layout {
 };
 
 /// A buffer of the type, count and device of the gradient of `parameter`.
-inline const Buffer& gradient_model(const Parameter& parameter) noexcept {
+inline const Buffer& gradient_prototype(const Parameter& parameter) noexcept {
   return parameter.gradient ? *parameter.gradient : parameter.weights;
 }
 
-/// The first lines in which two descriptions differ. One that has ended gives "nothing more".
+/// The first pair of lines in which two descriptions differ. A description that has ended gives
+/// "nothing more".
 std::pair<std::string_view, std::string_view> first_difference(std::string_view a,
                                                                std::string_view b);
 

@@ -6,8 +6,7 @@
 #include <antiphon/promise.hpp>
 #include <antiphon/when.hpp>
 
-#include "actors/api/call.hpp"
-#include "runtime/system/insist.hpp"
+#include "actors/training/bad_alloc.hpp"
 
 #include <fmt/core.h>
 
@@ -20,12 +19,54 @@ namespace {
 
 constexpr const char* a_step_has_begun = "a step has begun, and `finish_step` has not been called";
 
-/// Completes when nothing in `scope` is pending, whatever has failed.
-Future<void> drained(Scope& scope) {
+/// The reason with which a failure aborts a group. Unlike `what()`, it does not escape a NUL, so
+/// the other ranks get the original bytes.
+std::string abort_reason(const std::exception_ptr& failure) {
+  const Error error = Error::from(failure);
+  return error.operation().empty() ? error.reason() : error.operation() + ": " + error.reason();
+}
+
+/// Completes when nothing in `scope` is pending, and ignores failures.
+Future<void> drain(Scope& scope) {
   return scope.join().recover([](const Error&) {});
 }
 
+/// `co_await IsCancelled()` tells a coroutine whether its future has been cancelled.
+struct IsCancelled : std::suspend_always {
+  template <class T>
+  bool await_suspend(std::coroutine_handle<CoroutinePromise<T>> coroutine) {
+    result = coroutine.promise().link().is_cancelled();
+    return false;
+  }
+  [[nodiscard]] bool await_resume() const noexcept { return result; }
+
+  bool result = false;
+};
+
 }  // namespace
+
+// Creation, and changes of group.
+
+Future<std::unique_ptr<Reducer>> Reducer::create(Group group, std::vector<Parameter> parameters,
+                                                 ReducerOptions options) {
+  // The duplicate comes first, so that a rank with a bad argument has a group to abort.
+  const Group own = co_await group.duplicate();
+  std::unique_ptr<Reducer> reducer;
+  try {
+    reducer = std::make_unique<Reducer>(own, std::move(parameters), options);
+    co_await reducer->set_up_groups();
+  } catch (...) {
+    // The other ranks know of a mismatch already, and an abort could hide it from them.
+    const std::exception_ptr failure = current_failure("GradientReducer::create");
+    if (!reducer) {
+      own.abort(abort_reason(failure));
+    } else if (Error::from(failure).code() == ErrorCode::resource_exhausted) {
+      reducer->fail(failure);
+    }
+    std::rethrow_exception(failure);
+  }
+  co_return std::move(reducer);
+}
 
 Reducer::Reducer(const Group& group, std::vector<Parameter> parameters,
                  const ReducerOptions& options)
@@ -33,56 +74,55 @@ Reducer::Reducer(const Group& group, std::vector<Parameter> parameters,
   for (std::size_t index = 0; index < layout_.buckets().size(); ++index) {
     buckets_.emplace_back(layout_, index, group);
   }
-  adopt(fresh_states());
+  install(make_hook_states());
 }
 
 Reducer::~Reducer() {
   const std::scoped_lock lock(mutex_);
-  if (phase_ != Phase::idle || (has_started_ && std::uncaught_exceptions() > 0)) {
-    insist([this] {
-      fail_locked(std::make_exception_ptr(Error(ErrorCode::cancelled, "GradientReducer",
-                                                "it was destroyed in the middle of its work")));
-      if (phase_ == Phase::marking) {
-        static_cast<void>(drain_step());  // Otherwise the pending future does this.
-      }
-    });
+  if (phase_ == Phase::idle && (!has_started_ || std::uncaught_exceptions() == 0)) {
+    return;
+  }
+  try {
+    fail_locked(std::make_exception_ptr(Error(ErrorCode::cancelled, "GradientReducer",
+                                              "it was destroyed in the middle of its work")));
+    if (phase_ == Phase::marking) {
+      static_cast<void>(drain_step());  // In the phase `busy`, the pending call does this.
+    }
+  } catch (const std::bad_alloc&) {
+    fail_locked(out_of_memory_error());
   }
 }
 
-// Between steps.
-
-Future<void> Reducer::start() {
+Future<void> Reducer::set_up_groups() {
   const Group first = groups_.current();
   const Group second = co_await first.duplicate();
   const Group for_updates = co_await first.duplicate();
-  {
-    const std::scoped_lock lock(mutex_);
-    groups_ = {first, second, for_updates};
-  }
+  locked([&] { groups_ = {first, second, for_updates}; });
   for (std::size_t index = 0; index < StepGroups::count; ++index) {
-    watch(index);
+    listen_for_abort(index);
   }
   co_await synchronise();
   has_started_ = true;
 }
 
-void Reducer::watch(std::size_t index) {
+// No rank sends to this receive, so it completes only by failing.
+void Reducer::listen_for_abort(std::size_t group_index) {
   const Group group =
-      groups_[index].with_name("gradients, to hear of an abort").with_timeout(no_timeout);
-  watches_->spawn(
-      group.discard(group.rank()).then_result([this, index](const Result<Envelope>& result) {
-        const std::scoped_lock lock(mutex_);
-        // Otherwise the next roll call will tell.
-        if (groups_.is_in_use(index) && result.error().code() == ErrorCode::aborted) {
-          fail_locked(
-              std::make_exception_ptr(Error(ErrorCode::aborted, "GradientReducer",
-                                            result.error().reason(), result.error().ranks())));
-        }
-      }));
+      groups_[group_index].with_name("gradients (abort listener)").with_timeout(no_timeout);
+  const auto on_failure = [this, group_index](const Result<Envelope>& result) {
+    const Error& error = result.error();
+    const std::scoped_lock lock(mutex_);
+    // If the group is not in use, its next collective reports the abort.
+    if (groups_.is_in_use(group_index) && error.code() == ErrorCode::aborted) {
+      fail_locked(std::make_exception_ptr(
+          Error(ErrorCode::aborted, "GradientReducer", error.reason(), error.ranks())));
+    }
+  };
+  abort_listeners_->spawn(group.discard(group.rank()).then_result(on_failure));
 }
 
 Future<void> Reducer::synchronise() {
-  begin_closing();
+  locked([this] { groups_.begin_closing(); });
   std::string description =
       fmt::format("the hook {}\n{}", options_.hook->name(), layout_.description());
   std::vector<Buffer> state;
@@ -93,12 +133,12 @@ Future<void> Reducer::synchronise() {
     state.push_back(extra);
     description += fmt::format("extra state of {}[{}]\n", to_string(extra.type()), extra.count());
   }
-  const Future<StateSource> mustered = muster(groups_.current(), description, progress_);
-  const StateSource source = co_await mustered;
+  const Future<StateSource> chosen = choose_state_source(groups_.current(), description, progress_);
+  const StateSource source = co_await chosen;
   try {
     co_await call_for_each_bucket(&CommHook::before_broadcast);
   } catch (...) {
-    fail(std::current_exception());  // In `create`, nothing else would tell the other ranks.
+    fail(current_failure("GradientReducer"));  // In `create`, nothing else tells the other ranks.
     throw;
   }
   const Future<void> broadcast = broadcast_state(groups_.current(), state, source.rank);
@@ -109,10 +149,27 @@ Future<void> Reducer::synchronise() {
   groups_.end_step();
 }
 
-void Reducer::begin_closing() {
-  const std::scoped_lock lock(mutex_);
-  groups_.begin_closing();
+Future<void> Reducer::run_regroup(Group group) {
+  abort("it is regrouping");  // Other ranks may be in a step.
+  // The duplicate starts before the first wait, to keep its place among the calls on `group`.
+  const Future<Group> duplicate = group.duplicate();
+  abort_listeners_->cancel();
+  co_await drain(*abort_listeners_);
+  abort_listeners_.emplace();
+  co_await drain_step();
+  locked([this] {
+    failure_ = nullptr;
+    step_.emplace();
+  });
+  const Group own = co_await duplicate;
+  locked([&] { groups_ = StepGroups(own); });
+  has_data_ = true;
+  clear_gradients();
+  co_await set_up_groups();
+  install(make_hook_states());  // Last, since the hook's `before_broadcast` needs the old states.
 }
+
+// The calls between steps.
 
 Buffer Reducer::gradient(std::size_t parameter) const {
   check_index("GradientReducer::gradient", parameter);
@@ -122,6 +179,13 @@ Buffer Reducer::gradient(std::size_t parameter) const {
 void Reducer::zero_gradients() {
   const auto lock = lock_between_steps("GradientReducer::zero_gradients");
   clear_gradients();
+}
+
+void Reducer::clear_gradients() {
+  for (std::size_t parameter = 0; parameter < layout_.parameters().size(); ++parameter) {
+    kernels::zero(gradient(parameter));
+  }
+  ready_.reset();
 }
 
 void Reducer::set_loss_scale(double scale) {
@@ -134,15 +198,11 @@ void Reducer::set_loss_scale(double scale) {
 }
 
 double Reducer::loss_scale() const {
-  const std::scoped_lock lock(mutex_);
-  return loss_scale_;
+  return locked([this] { return loss_scale_; });
 }
 
-void Reducer::clear_gradients() {
-  for (std::size_t parameter = 0; parameter < layout_.parameters().size(); ++parameter) {
-    kernels::zero(gradient(parameter));
-  }
-  tally_.reset();
+std::uint64_t Reducer::steps() const {
+  return locked([this] { return progress_.steps; });
 }
 
 void Reducer::begin_no_sync() {
@@ -151,63 +211,60 @@ void Reducer::begin_no_sync() {
 }
 
 void Reducer::end_no_sync() noexcept {
-  const std::scoped_lock lock(mutex_);
-  --no_sync_depth_;
-}
-
-std::uint64_t Reducer::steps() const {
-  const std::scoped_lock lock(mutex_);
-  return progress_.steps;
+  locked([this] { --no_sync_depth_; });
 }
 
 std::vector<std::byte> Reducer::save_state() const {
-  const auto lock = lock_between_steps("GradientReducer::save_state");
+  const char* const operation = "GradientReducer::save_state";
+  const auto lock = lock_between_steps(operation);
   if (failure_) {
-    throw misuse("GradientReducer::save_state",
-                 "a step has failed, which leaves the hook's state unspecified");
+    throw misuse(operation, "a step has failed, which leaves the hook's state unspecified");
   }
-  std::vector<GradBucket> views;
-  views.reserve(buckets_.size());
-  for (const Bucket& bucket : buckets_) {
-    views.push_back(view_of(bucket, progress_.steps));
-  }
-  return save_checkpoint(owner(), {progress_.steps, loss_scale_}, *options_.hook, views);
+  return save_checkpoint(checkpoint_owner(), {progress_.steps, loss_scale_}, *options_.hook,
+                         bucket_views());
 }
 
 void Reducer::load_state(std::span<const std::byte> saved) {
   const char* const operation = "GradientReducer::load_state";
   const auto lock = lock_between_steps(operation);
-  States states = fresh_states();
-  std::vector<GradBucket> views;
-  views.reserve(buckets_.size());
-  for (const Bucket& bucket : buckets_) {
-    const GradBucket view = view_of(bucket, progress_.steps);
-    views.push_back(view.with(view.buffer(), states[view.index()].get()));
+  HookStates states = make_hook_states();  // New ones, so that a failure changes nothing.
+  std::vector<GradBucket> views = bucket_views();
+  for (GradBucket& view : views) {
+    view = view.with(view.buffer(), states[view.index()].get());
   }
   const TrainingProgress loaded =
-      load_checkpoint(operation, saved, owner(), {progress_.steps, loss_scale_}, views);
+      load_checkpoint(operation, saved, checkpoint_owner(), {progress_.steps, loss_scale_}, views);
   progress_ = {loaded.steps, loaded.steps};
   loss_scale_ = loaded.loss_scale;
   awaits_update_ = false;
-  adopt(std::move(states));
+  install(std::move(states));
+}
+
+std::string Reducer::checkpoint_owner() const {
+  return fmt::format("rank {} of {}\nthe hook {}\n{}", groups_.current().rank(),
+                     groups_.current().size(), options_.hook->name(), layout_.description());
 }
 
 GradBucket Reducer::view_of(const Bucket& bucket, std::uint64_t step) const {
   return bucket.view(groups_.current(), step, has_data_, loss_scale_);
 }
 
-std::string Reducer::owner() const {
-  return fmt::format("rank {} of {}\nthe hook {}\n{}", groups_.current().rank(),
-                     groups_.current().size(), options_.hook->name(), layout_.description());
+std::vector<GradBucket> Reducer::bucket_views() const {
+  std::vector<GradBucket> views;
+  views.reserve(buckets_.size());
+  for (const Bucket& bucket : buckets_) {
+    views.push_back(view_of(bucket, progress_.steps));
+  }
+  return views;
 }
 
-Reducer::States Reducer::fresh_states() const {
-  States states(buckets_.size());
+Reducer::HookStates Reducer::make_hook_states() const {
+  HookStates states(buckets_.size());
   std::ranges::generate(states, [this] { return options_.hook->make_state(); });
   return states;
 }
 
-void Reducer::adopt(States states) noexcept {
+void Reducer::install(HookStates states) noexcept {
   for (std::size_t index = 0; index < buckets_.size(); ++index) {
     buckets_[index].state = std::move(states[index]);
   }
@@ -216,112 +273,109 @@ void Reducer::adopt(States states) noexcept {
 // The calls that return a future.
 
 Future<StepSummary> Reducer::finish_step() {
-  return exclusively<StepSummary>("GradientReducer::finish_step", /*may_be_marking=*/true,
-                                  [this](bool was_marking) { return complete_step(was_marking); });
+  return start_call<StepSummary>("GradientReducer::finish_step", /*may_be_marking=*/true,
+                                 [this] { return run_finish_step(); });
 }
 
 Future<void> Reducer::after_update() {
-  return exclusively<void>("GradientReducer::after_update", /*may_be_marking=*/false,
-                           [this](bool) { return show_update(); });
+  return start_call<void>("GradientReducer::after_update", /*may_be_marking=*/false,
+                          [this] { return run_after_update(); });
 }
 
 Future<void> Reducer::join() {
-  return exclusively<void>("GradientReducer::join", /*may_be_marking=*/false,
-                           [this](bool) { return shadow_steps(); });
+  return start_call<void>("GradientReducer::join", /*may_be_marking=*/false,
+                          [this] { return run_join(); });
 }
 
 Future<void> Reducer::regroup(const Group& group) {
-  return exclusively<void>("GradientReducer::regroup", /*may_be_marking=*/true,
-                           [this, group](bool) { return move_to(group); });
+  return start_call<void>("GradientReducer::regroup", /*may_be_marking=*/true,
+                          [this, group] { return run_regroup(group); });
 }
-
-Future<void> Reducer::move_to(Group group) {
-  abort("it is regrouping");  // Others may be in a step.
-  // Now, to keep its place among the group's calls.
-  const Future<Group> duplicate = group.duplicate();
-  watches_->cancel();
-  co_await drained(*watches_);
-  watches_.emplace();
-  co_await drain_step();
-  {
-    const std::scoped_lock lock(mutex_);
-    failure_ = nullptr;
-    step_.emplace();
-  }
-  const Group own = co_await duplicate;
-  {
-    const std::scoped_lock lock(mutex_);
-    groups_ = StepGroups(own);
-  }
-  has_data_ = true;
-  clear_gradients();
-  co_await start();
-  adopt(fresh_states());  // Only now, since the hook's `before_broadcast` needs the old ones.
-}
-
-// Order, and failure.
 
 template <class T, class Work>
-Future<T> Reducer::exclusively(const char* operation, bool may_be_marking, Work work) {
+Future<T> Reducer::start_call(const char* operation, bool may_be_marking, Work work) try {
   std::unique_lock lock(mutex_);
-  const bool was_marking = phase_ == Phase::marking;
-  const char* const obstacle = phase_ == Phase::busy            ? a_future_is_pending
-                               : no_sync_depth_ > 0             ? "it was called under `no_sync`"
-                               : was_marking && !may_be_marking ? a_step_has_begun
-                                                                : nullptr;
-  if (obstacle != nullptr) {
-    return make_failed_future<T>(misuse(operation, obstacle));
+  const Phase before = phase_;
+  const char* const problem = before == Phase::busy ? a_future_is_pending
+                              : no_sync_depth_ > 0  ? "it was called under `no_sync`"
+                              : before == Phase::marking && !may_be_marking ? a_step_has_begun
+                                                                            : nullptr;
+  if (problem != nullptr) {
+    return make_failed_future<T>(misuse(operation, problem));
   }
   phase_ = Phase::busy;
   lock.unlock();
-  return calls_.track(see_through<T>(std::move(work), was_marking));
+  Future<T> call;
+  try {
+    call = run_call<T>(operation, std::move(work));
+  } catch (const std::bad_alloc&) {
+    locked(
+        [&] { phase_ = before; });  // The coroutine has not started, so the call can be repeated.
+    throw;
+  }
+  return calls_.track(std::move(call));
+} catch (...) {
+  std::rethrow_exception(current_failure(operation));
 }
 
 template <class T, class Work>
-Future<T> Reducer::see_through(Work work, bool was_marking) {
-  const auto end = [](Reducer* self) {
-    const std::scoped_lock lock(self->mutex_);
-    self->phase_ = Phase::idle;
-  };
-  const std::unique_ptr<Reducer, decltype(end)> ending(this);
+Future<T> Reducer::run_call(const char* operation, Work work) try {
+  const auto end_call = [](Reducer* self) { self->locked([self] { self->phase_ = Phase::idle; }); };
+  const std::unique_ptr<Reducer, decltype(end_call)> at_exit(this);
   try {
-    co_return co_await work(was_marking);
+    co_return co_await work();
   } catch (...) {
-    fail(std::current_exception());
+    fail(current_failure(operation));
   }
   co_await drain_step();
-  const std::scoped_lock lock(mutex_);
-  std::rethrow_exception(failure_);
+  const std::exception_ptr failure = locked([this] { return failure_; });
+  // If all ranks cancel, a peer's abort can arrive before this rank's cancellation takes effect.
+  // The call still fails as `cancelled`, which the program may ignore without a warning in the log.
+  const bool is_cancelled = co_await IsCancelled();
+  if (const Error error = Error::from(failure);
+      is_cancelled && error.code() == ErrorCode::aborted) {
+    throw Error(ErrorCode::cancelled, operation, "was cancelled; " + error.reason(), error.ranks());
+  }
+  std::rethrow_exception(failure);
+} catch (...) {
+  std::rethrow_exception(current_failure(operation));
 }
+
+// Failure.
 
 Future<void> Reducer::drain_step() {
-  if (!roll_call_.valid()) {
-    return drained(*step_);
+  if (!step_header_summed_.valid()) {
+    return drain(*step_);
   }
-  return when_all(drained(*step_), roll_call_.recover([](const Error&) {}));
+  return when_all(drain(*step_), step_header_summed_.recover([](const Error&) {}));
 }
 
-void Reducer::abort(std::string_view reason) {
+void Reducer::abort(std::string_view reason) try {
   fail(std::make_exception_ptr(Error(ErrorCode::aborted, "GradientReducer",
                                      reason.empty() ? "it was aborted" : std::string(reason))));
+} catch (const std::bad_alloc&) {
+  fail(out_of_memory_error());
 }
 
-void Reducer::fail(const std::exception_ptr& failure, const std::string& context) {
-  const std::scoped_lock lock(mutex_);
-  fail_locked(failure, context);
+void Reducer::fail(const std::exception_ptr& failure, std::optional<std::size_t> bucket) {
+  locked([&] { fail_locked(failure, bucket); });
 }
 
-void Reducer::fail_locked(const std::exception_ptr& failure, const std::string& context) {
+void Reducer::fail_locked(const std::exception_ptr& failure, std::optional<std::size_t> bucket) {
   failure_ = failure_ ? failure_ : failure;
-  // Even after an earlier failure, since the groups may have changed. A second abort does nothing.
-  groups_.abort(context + full_text_of(failure_));
+  try {
+    // Abort after an earlier failure too, since the groups may have changed. A repeat does nothing.
+    groups_.abort((bucket ? fmt::format("the hook failed on bucket {}: ", *bucket) : "") +
+                  abort_reason(failure_));
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+    // The next call that fails tries again. Until then, the other ranks rely on their timeouts.
+  }
   step_->cancel();
 }
 
 void Reducer::throw_if_failed() const {
-  const std::scoped_lock lock(mutex_);
-  if (failure_) {
-    std::rethrow_exception(failure_);
+  if (const std::exception_ptr failure = locked([this] { return failure_; })) {
+    std::rethrow_exception(failure);
   }
 }
 

@@ -5,9 +5,9 @@
 
 #include "actors/training/reducer/bucket.hpp"
 #include "actors/training/reducer/layout.hpp"
-#include "actors/training/reducer/muster.hpp"
+#include "actors/training/reducer/ready_tracker.hpp"
+#include "actors/training/reducer/state_sync.hpp"
 #include "actors/training/reducer/step_groups.hpp"
-#include "actors/training/reducer/tally.hpp"
 
 #include <array>
 #include <cstdint>
@@ -27,27 +27,24 @@ inline Error misuse(const char* operation, std::string reason) {
   return {ErrorCode::invalid_argument, operation, std::move(reason)};
 }
 
-/// Like `what()`, which would end at a NUL in the reason.
-inline std::string full_text_of(const std::exception_ptr& failure) {
-  const Error error = Error::from(failure);
-  return error.operation().empty() ? error.reason() : error.operation() + ": " + error.reason();
-}
-
-/// What a `GradientReducer` is. The course of a step is in step.cpp.
+/// The implementation of `GradientReducer`, which documents the public members. step.cpp has the
+/// course of a step, and reducer.cpp the rest.
 ///
-/// A step has two small collectives of its own, beside those of the hooks. The roll call, at its
-/// first mark, tells ranks that have joined that there is a step. The closing vote keeps every rank
-/// from succeeding until all hooks have. A rank on which anything fails aborts the step's group.
+/// Besides the hooks' collectives, a step has two small all-reduces. The *step header* starts at
+/// the first mark: it tells the ranks that have called `join` that there is another step, and
+/// compares step counts and loss scales. The *closing all-reduce* combines the `GradientFlags`, and
+/// keeps any rank from succeeding before all ranks' hooks have. A rank that fails aborts the step's
+/// group.
 class Reducer {
  public:
-  /// `group` is for this reducer alone.
+  static Future<std::unique_ptr<Reducer>> create(Group group, std::vector<Parameter> parameters,
+                                                 ReducerOptions options);
+
+  /// The local part of `create`. No other code may use `group`.
   Reducer(const Group& group, std::vector<Parameter> parameters, const ReducerOptions& options);
   Reducer(const Reducer&) = delete;
   Reducer& operator=(const Reducer&) = delete;
   ~Reducer();
-
-  /// The collective part of making it.
-  Future<void> start();
 
   [[nodiscard]] Buffer gradient(std::size_t parameter) const;
   void zero_gradients();
@@ -71,53 +68,69 @@ class Reducer {
  private:
   enum class Phase : std::uint8_t {
     idle,
-    marking,  ///< A step has begun.
-    busy,  ///< One of the futures is pending. Until it ends, its coroutine alone changes anything.
+    marking,  ///< A step has begun, and `finish_step` has not been called.
+    busy,     ///< A call's future is pending. Only its coroutine may change the reducer.
   };
-  using States = std::vector<std::unique_ptr<HookState>>;
+  using HookStates = std::vector<std::unique_ptr<HookState>>;
 
-  /// Runs `work(was_marking)` as the one pending future, and makes its failure the reducer's.
+  /// Runs `work()` as the one pending call. If the call fails, so does the reducer.
   template <class T, class Work>
-  Future<T> exclusively(const char* operation, bool may_be_marking, Work work);
+  Future<T> start_call(const char* operation, bool may_be_marking, Work work);
   template <class T, class Work>
-  Future<T> see_through(Work work, bool was_marking);
+  Future<T> run_call(const char* operation, Work work);
 
-  Future<StepSummary> complete_step(bool was_marking);
-  Future<void> shadow_steps();
-  Future<void> move_to(Group group);
+  // The bodies of the calls that return a future.
+  Future<StepSummary> run_finish_step();
+  Future<void> run_after_update();
+  Future<void> run_join();
+  Future<void> run_regroup(Group group);
 
-  /// Compares the ranks' models, and makes their weights and steps the same.
+  /// Duplicates the group, and calls `synchronise`.
+  Future<void> set_up_groups();
+  /// Fails the step when a peer aborts that group, even if the hooks are waiting for something
+  /// else.
+  void listen_for_abort(std::size_t group_index);
+  /// Compares the ranks' models, and makes their weights and step counts equal.
   Future<void> synchronise();
-  void begin_closing();
-  /// Notices an abort of one of the groups, even if the hooks are waiting for something else.
-  void watch(std::size_t index);
 
-  /// The caller holds `mutex_`.
-  void call_roll(bool has_data);
-  /// The future has the number of ranks with data.
-  Future<int> hear_roll();
-  void count_in(std::size_t parameter);
-  Future<void> reduce(std::size_t index);
+  /// Starts the step header. The caller holds `mutex_`.
+  void begin_step(bool has_data);
+  /// Waits for the step header, and returns the number of ranks with data.
+  Future<int> check_step_header();
+  /// Records a mark, and starts the bucket's hook if that was its last gradient.
+  void record_mark(std::size_t parameter);
+  Future<void> reduce_bucket(std::size_t index);
+  /// Waits for the hooks, and runs the closing all-reduce.
   Future<StepSummary> close_step(int ranks_with_data);
-  Future<void> show_update();
   /// Calls a member of the hook for one bucket after another, between steps.
   Future<void> call_for_each_bucket(Future<void> (CommHook::*member)(GradBucket) const);
   [[nodiscard]] GradBucket view_of(const Bucket& bucket, std::uint64_t step) const;
+  [[nodiscard]] std::vector<GradBucket> bucket_views() const;
 
-  /// Completes when the roll call and the hooks have ended. It takes their failures, which follow
-  /// from the reducer's own, so that the log does not report them as ignored.
+  /// Completes when the step header and the hooks have ended. It takes their failures, which follow
+  /// from the reducer's own failure, so that the log does not report them as ignored.
   Future<void> drain_step();
-  void fail(const std::exception_ptr& failure, const std::string& context = {});
-  void fail_locked(const std::exception_ptr& failure, const std::string& context = {});
+  /// Records the first failure, cancels the step, and tells the other ranks. The second form is for
+  /// a caller that holds `mutex_`. `bucket` is the bucket whose hook failed.
+  void fail(const std::exception_ptr& failure, std::optional<std::size_t> bucket = {});
+  void fail_locked(const std::exception_ptr& failure, std::optional<std::size_t> bucket = {});
   void throw_if_failed() const;
+
+  template <class Function>
+  auto locked(Function function) const {
+    const std::scoped_lock lock(mutex_);
+    return function();
+  }
+  /// Locks `mutex_`, or throws if the reducer is not idle.
   [[nodiscard]] std::unique_lock<std::mutex> lock_between_steps(const char* operation) const;
   void check_index(const char* operation, std::size_t parameter) const;
   void clear_gradients();
-  [[nodiscard]] States fresh_states() const;
-  void adopt(States states) noexcept;
-  [[nodiscard]] std::string owner() const;
+  [[nodiscard]] HookStates make_hook_states() const;
+  void install(HookStates states) noexcept;
+  /// The `owner` of a checkpoint.
+  [[nodiscard]] std::string checkpoint_owner() const;
 
-  const Layout layout_;
+  const BucketLayout layout_;
   const ReducerOptions options_;
   std::vector<Bucket> buckets_;
 
@@ -128,18 +141,18 @@ class Reducer {
   int no_sync_depth_ = 0;
   std::exception_ptr failure_;
   StepCounts progress_;
-  Tally tally_{layout_};
+  ReadyTracker ready_{layout_};
   bool has_data_ = true;
   bool awaits_update_ = false;  ///< From the end of a step until `after_update`.
   double loss_scale_ = 1;
-  /// Summed over the ranks: `has_data_`, the steps, and for the ranks with data, the upper and the
-  /// lower 32 bits of the loss scale.
-  std::array<std::uint64_t, 4> roll_{};
-  Future<void> roll_call_;
+  /// Summed over the ranks: `has_data_`, the step count, and the upper and lower 32 bits of the
+  /// loss scale (zero on a rank without data).
+  std::array<std::uint64_t, 4> step_header_{};
+  Future<void> step_header_summed_;
 
-  // Last, so that they end first.
-  std::optional<Scope> step_{std::in_place};  ///< The roll call and the hooks.
-  std::optional<Scope> watches_{std::in_place};
+  // The scopes come last, so that they wait for their futures before other members are destroyed.
+  std::optional<Scope> step_{std::in_place};  ///< The step header and the hooks.
+  std::optional<Scope> abort_listeners_{std::in_place};
   Scope calls_;
 };
 

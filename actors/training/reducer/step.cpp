@@ -1,8 +1,10 @@
-// The course of a reducer's step, on a rank with data and on one that has joined.
+// The course of a reducer's step, on a rank with data and on a rank that has called `join`.
 
 #include <antiphon/coroutine.hpp>
 
 #include "actors/api/call.hpp"
+#include "actors/training/bad_alloc.hpp"
+#include "actors/training/reducer/call_hook.hpp"
 #include "actors/training/reducer/reducer.hpp"
 
 #include <fmt/core.h>
@@ -14,11 +16,11 @@
 namespace antiphon::detail {
 namespace {
 
-Error never_marked(const Layout& layout, std::span<const std::size_t> parameters) {
+Error never_marked(const BucketLayout& layout, std::span<const std::size_t> parameters) {
   constexpr std::size_t max_named = 8;
   std::string names;
   for (const std::size_t parameter : parameters.first(std::min(parameters.size(), max_named))) {
-    names += (names.empty() ? "" : ", ") + layout.title_of(parameter);
+    names += (names.empty() ? "" : ", ") + layout.label_of(parameter);
   }
   if (parameters.size() > max_named) {
     names += fmt::format(" and {} more", parameters.size() - max_named);
@@ -38,50 +40,51 @@ void Reducer::mark(const char* operation, std::size_t parameter, bool was_used) 
   }
   try {
     if (phase_ == Phase::busy) {
-      throw misuse(operation, fmt::format("{} was marked, but {}", layout_.title_of(parameter),
+      throw misuse(operation, fmt::format("{} was marked, but {}", layout_.label_of(parameter),
                                           a_future_is_pending));
     }
-    if (tally_.is_marked(parameter)) {
+    if (ready_.is_marked(parameter)) {
       throw misuse(operation,
                    fmt::format("{} was marked twice in one step; to accumulate, use `no_sync`",
-                               layout_.title_of(parameter)));
+                               layout_.label_of(parameter)));
     }
     if (was_used) {
-      tally_.note_use(parameter);
+      ready_.record_use(parameter);
     }
     if (no_sync_depth_ == 0) {
       if (std::exchange(phase_, Phase::marking) == Phase::idle) {
-        call_roll(/*has_data=*/true);
+        begin_step(/*has_data=*/true);
       }
-      count_in(parameter);
+      record_mark(parameter);
     }
   } catch (...) {
-    fail_locked(std::current_exception());
-    throw;
+    fail_locked(current_failure(operation));
+    std::rethrow_exception(failure_);
   }
 }
 
-void Reducer::call_roll(bool has_data) {
+void Reducer::begin_step(bool has_data) {
   groups_.begin_step();
   has_data_ = has_data;
   const std::uint64_t scale = has_data ? std::bit_cast<std::uint64_t>(loss_scale_) : 0;
-  roll_ = {has_data ? 1U : 0U, progress_.steps, scale >> 32U, scale & 0xFFFF'FFFFU};
-  roll_call_ = step_->track(groups_.current().all_reduce(roll_));
+  step_header_ = {has_data ? 1U : 0U, progress_.steps, scale >> 32U, scale & 0xFFFF'FFFFU};
+  step_header_summed_ = step_->track(groups_.current().all_reduce(step_header_));
 }
 
-Future<int> Reducer::hear_roll() {
-  co_await roll_call_;
+Future<int> Reducer::check_step_header() {
+  co_await step_header_summed_;
+  const auto [ranks, steps, upper_bits, lower_bits] = step_header_;
   const int rank = groups_.current().rank();
-  if (roll_[1] != progress_.steps * static_cast<std::uint64_t>(groups_.current().size())) {
+  if (steps != progress_.steps * static_cast<std::uint64_t>(groups_.current().size())) {
     throw Error(ErrorCode::mismatch, "GradientReducer",
                 fmt::format("rank {} has made {} steps, but another has not; "
                             "all must load states of the same step",
                             rank, progress_.steps),
                 {rank});
   }
-  if (const std::uint64_t ranks = roll_[0]; ranks > 0) {
-    // If the ranks' scales differ, at least one of them differs from this mean of their bits.
-    const auto scale = std::bit_cast<double>(((roll_[2] / ranks) << 32U) | (roll_[3] / ranks));
+  if (ranks > 0) {
+    // If the ranks' scales differ, at least one scale differs from this mean of their bits.
+    const auto scale = std::bit_cast<double>(((upper_bits / ranks) << 32U) | (lower_bits / ranks));
     const std::scoped_lock lock(mutex_);
     if (!has_data_) {
       loss_scale_ = scale;
@@ -92,58 +95,57 @@ Future<int> Reducer::hear_roll() {
                   {rank});
     }
   }
-  co_return static_cast<int>(roll_[0]);
+  co_return static_cast<int>(ranks);
 }
 
-void Reducer::count_in(std::size_t parameter) {
-  if (const auto full = tally_.mark(parameter)) {
-    buckets_[*full].follow_the_program();
-    // As a continuation, the hook holds up neither the backward pass nor the loop.
+void Reducer::record_mark(std::size_t parameter) {
+  if (const auto full = ready_.mark(parameter)) {
+    buckets_[*full].order_after_gradients();
+    // The hook runs in a continuation, so that it blocks neither the backward pass nor the loop.
     Future<void> now = Access::make(Call::engine(groups_.current())->success());
-    step_->spawn(now.then([this, index = *full] { return reduce(index); }));
+    step_->spawn(now.then([this, index = *full] { return reduce_bucket(index); }));
   }
 }
 
-Future<void> Reducer::reduce(std::size_t index) try {
+Future<void> Reducer::reduce_bucket(std::size_t index) try {
   const Bucket& bucket = buckets_[index];
-  bucket.gather(tally_.findings());
-  const Future<void> averaged = options_.hook->run(view_of(bucket, progress_.steps));
+  bucket.copy_in(ready_.flags());
+  const GradBucket view = view_of(bucket, progress_.steps);
+  const Future<void> averaged = call_hook(view.group(), *options_.hook, &CommHook::run, view);
   co_await averaged;
-  bucket.scatter(tally_.findings());
+  bucket.copy_out(ready_.flags());
 } catch (...) {
-  fail(std::current_exception(), fmt::format("the hook failed on bucket {}: ", index));
-  buckets_[index].await_work();
+  fail(current_failure("GradientReducer::finish_step"), index);
+  buckets_[index].wait_for_stream();
   throw;
 }
 
-Future<StepSummary> Reducer::complete_step(bool was_marking) {
+Future<StepSummary> Reducer::run_finish_step() {
   throw_if_failed();
-  const std::vector<std::size_t> unmarked = tally_.unmarked();
+  const std::vector<std::size_t> unmarked = ready_.unmarked();
   if (!unmarked.empty() && !options_.allow_unused) {
     throw never_marked(layout_, unmarked);
   }
-  if (!was_marking) {
-    const std::scoped_lock lock(mutex_);
-    call_roll(/*has_data=*/true);
+  if (const std::scoped_lock lock(mutex_); !groups_.is_in_step()) {
+    begin_step(/*has_data=*/true);
   }
-  std::ranges::for_each(unmarked, [this](std::size_t parameter) { count_in(parameter); });
-  const int ranks_with_data = co_await hear_roll();
+  std::ranges::for_each(unmarked, [this](std::size_t parameter) { record_mark(parameter); });
+  const int ranks_with_data = co_await check_step_header();
   co_return co_await close_step(ranks_with_data);
 }
 
 Future<StepSummary> Reducer::close_step(int ranks_with_data) {
   co_await step_->join();
-  std::vector<Findings> findings(tally_.findings().begin(), tally_.findings().end());
-  begin_closing();
-  co_await groups_.current().all_reduce(findings, ReduceOp::BOR);
-  tally_.reset();
-  StepSummary summary{.ranks_with_data = ranks_with_data,
-                      .used = {findings.begin(), findings.end()}};
+  std::vector<GradientFlags> flags(ready_.flags().begin(), ready_.flags().end());
+  locked([this] { groups_.begin_closing(); });
+  co_await groups_.current().all_reduce(flags, ReduceOp::BOR);
+  ready_.reset();
+  StepSummary summary{.ranks_with_data = ranks_with_data, .used = {flags.begin(), flags.end()}};
   summary.overflowed =
-      std::ranges::any_of(findings, [](Findings found) { return (found & has_overflowed) != 0; });
+      std::ranges::any_of(flags, [](GradientFlags each) { return (each & has_overflowed) != 0; });
   if (summary.overflowed) {
-    for (const Bucket& bucket : buckets_) {
-      options_.hook->on_overflow(view_of(bucket, progress_.steps));
+    for (const GradBucket& view : bucket_views()) {
+      options_.hook->on_overflow(view);
     }
   }
   const std::scoped_lock lock(mutex_);
@@ -154,52 +156,47 @@ Future<StepSummary> Reducer::close_step(int ranks_with_data) {
   co_return summary;
 }
 
-Future<void> Reducer::show_update() {
+Future<void> Reducer::run_after_update() {
   throw_if_failed();
   awaits_update_ = false;
   if (progress_.steps > 0) {
-    {
-      const std::scoped_lock lock(mutex_);
-      groups_.begin_update();
-    }
+    locked([this] { groups_.begin_update(); });
     co_await call_for_each_bucket(&CommHook::after_update);
-    const std::scoped_lock lock(mutex_);
-    groups_.end_update();
+    locked([this] { groups_.end_update(); });
   }
 }
 
 Future<void> Reducer::call_for_each_bucket(Future<void> (CommHook::*member)(GradBucket) const) {
   const std::uint64_t last_step = progress_.steps > 0 ? progress_.steps - 1 : 0;
   for (const Bucket& bucket : buckets_) {
-    Future<void> called = step_->track(((*options_.hook).*member)(view_of(bucket, last_step)));
-    const Future<void> settled = called.then_result([&bucket](const Result<void>& result) {
-      bucket.await_work();
+    const GradBucket view = view_of(bucket, last_step);
+    Future<void> called = step_->track(call_hook(view.group(), *options_.hook, member, view));
+    const Future<void> done = called.then_result([&bucket](const Result<void>& result) {
+      bucket.wait_for_stream();
       result.value();
     });
-    co_await settled;
+    co_await done;
   }
 }
 
-Future<void> Reducer::shadow_steps() {
+// Takes part in the other ranks' steps, with zero gradients, until no rank has data.
+Future<void> Reducer::run_join() {
   throw_if_failed();
   if (awaits_update_) {
-    co_await show_update();  // The ranks that joined earlier are waiting in theirs.
+    co_await run_after_update();  // The ranks that joined earlier are waiting in this call.
   }
-  tally_.reset();
+  ready_.reset();
   while (true) {
-    {
-      const std::scoped_lock lock(mutex_);
-      call_roll(/*has_data=*/false);
-    }
-    const int ranks_with_data = co_await hear_roll();
+    locked([this] { begin_step(/*has_data=*/false); });
+    const int ranks_with_data = co_await check_step_header();
     if (ranks_with_data == 0) {
       break;
     }
-    for (const std::size_t parameter : tally_.unmarked()) {
-      count_in(parameter);
+    for (const std::size_t parameter : ready_.unmarked()) {
+      record_mark(parameter);
     }
     co_await close_step(ranks_with_data);
-    co_await show_update();
+    co_await run_after_update();
   }
   co_await synchronise();
   has_data_ = true;

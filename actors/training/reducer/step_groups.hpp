@@ -9,8 +9,8 @@
 namespace antiphon {
 
 /// A reducer's private groups. Steps alternate between the first two, and `after_update` uses the
-/// third. A rank that fails does not abort a group whose work it has completed, so the other ranks
-/// can complete that work too.
+/// third. A rank that fails does not abort a group on which it has completed its work, so that
+/// slower ranks can complete that work too.
 class StepGroups {
  public:
   static constexpr std::size_t count = 3;
@@ -30,8 +30,11 @@ class StepGroups {
                                  : index == step_index_ && (is_in_step_ || is_closing_);
   }
 
+  [[nodiscard]] bool is_in_step() const noexcept { return is_in_step_; }
+
   void begin_step() noexcept { is_in_step_ = true; }
-  /// Before the last collective of a step. From then on, other ranks may be in the next step.
+  /// Call this before the last collective of a step. From then on, other ranks may be in the next
+  /// step.
   void begin_closing() noexcept {
     is_closing_ = true;
     has_updated_ = false;
@@ -51,6 +54,7 @@ class StepGroups {
     has_updated_ = true;
   }
 
+  /// Aborts every group on which another rank could be waiting for this rank.
   void abort(std::string_view reason) const {
     groups_[step_index_].abort(reason);
     if (is_closing_) {
@@ -70,7 +74,7 @@ class StepGroups {
   bool is_in_step_ = false;
   bool is_closing_ = false;
   bool is_updating_ = false;
-  bool has_updated_ = false;  ///< Since the last step.
+  bool has_updated_ = false;  ///< Whether `after_update` has completed since the last step.
 };
 
 }  // namespace antiphon

@@ -20,14 +20,15 @@ struct TrainingProgress {
   double loss_scale = 1;
 };
 
-/// `owner` has a line for each property that the loading side must share with the saving side.
+/// Returns the checkpoint, which is the only copy of the state that this call makes. `owner` has a
+/// line for each property that the loading side must share with the saving side.
 ANTIPHON_API std::vector<std::byte> save_checkpoint(std::string owner, TrainingProgress progress,
                                                     const CommHook& hook,
                                                     std::span<const GradBucket> buckets);
 
-/// Fills the states of `buckets`, and restores their weights if `saved` has them. What an older
-/// version did not save is taken from `current`. Throws `ErrorCode::invalid_argument` in the name
-/// of `operation`, and then has changed nothing but those states.
+/// Fills the states of `buckets`, and restores their weights if `saved` has them. Values that an
+/// older version did not save are taken from `current`. Throws `ErrorCode::invalid_argument` or
+/// `ErrorCode::resource_exhausted` for `operation`, and has then changed nothing but those states.
 ANTIPHON_API TrainingProgress load_checkpoint(const char* operation,
                                               std::span<const std::byte> saved,
                                               const std::string& owner, TrainingProgress current,

@@ -3,7 +3,8 @@
 #include <antiphon/coroutine.hpp>
 #include <antiphon/hooks.hpp>
 
-#include "actors/training/hooks/feedback.hpp"
+#include "actors/training/bad_alloc.hpp"
+#include "actors/training/hooks/error_feedback.hpp"
 #include "runtime/kernels/hook_kernels.hpp"
 
 #include <fmt/core.h>
@@ -13,7 +14,7 @@
 namespace antiphon {
 namespace {
 
-struct HalvesState final : HookState {
+struct HalfPrecisionState final : HookState {
   void serialize(Archive& archive) override {
     archive(feedback);
     if (inner) {
@@ -21,29 +22,28 @@ struct HalvesState final : HookState {
     }
   }
 
-  Feedback feedback{1};  // A rounding error needs no headroom.
+  ErrorFeedback feedback{1};  // A rounding error needs no headroom.
   DeviceArray rounded;
   std::unique_ptr<HookState> inner;
 };
 
-class HalvesHook final : public CommHook {
+class HalfPrecisionHook final : public CommHook {
  public:
-  HalvesHook(DataType type, std::optional<Hook> inner) noexcept
+  HalfPrecisionHook(DataType type, std::optional<Hook> inner) noexcept
       : type_(type), inner_(std::move(inner)) {}
 
   Future<void> run(GradBucket bucket) const override {
-    HalvesState& own = state(bucket);
-    const Feedback::Floats floats = own.feedback.open(bucket);
+    HalfPrecisionState& own = state(bucket);
+    const ErrorFeedback::Buffers buffers = own.feedback.begin_step(bucket);
     const Buffer rounded = own.rounded.like(bucket.buffer(), type_);
-    // Dividing first lets a gradient through that is too great for f16, if its share of the mean is
-    // not.
-    kernels_for(rounded).round_with_feedback(rounded, floats.error, floats.gradient,
+    // Dividing first allows a gradient that is too large for f16, if its share of the mean is not.
+    kernels_for(rounded).round_with_feedback(rounded, buffers.error, buffers.gradient,
                                              inner_ ? 1 : bucket.group().size());
     const Future<void> averaged =
         inner_ ? (*inner_)->run(inner_view(bucket)) : bucket.group().all_reduce(rounded);
     co_await averaged;
-    kernels::cast(floats.gradient, rounded);
-    own.feedback.close(bucket.buffer());
+    kernels::cast(buffers.gradient, rounded);
+    own.feedback.end_step(bucket.buffer());
   }
 
   Future<void> after_update(GradBucket bucket) const override {
@@ -60,7 +60,7 @@ class HalvesHook final : public CommHook {
   }
 
   void on_overflow(const GradBucket& bucket) const override {
-    state(bucket).feedback.forget();
+    state(bucket).feedback.reset();
     if (inner_) {
       (*inner_)->on_overflow(inner_view(bucket));
     }
@@ -72,18 +72,18 @@ class HalvesHook final : public CommHook {
   }
 
   std::unique_ptr<HookState> make_state() const override {
-    auto own = std::make_unique<HalvesState>();
+    auto own = std::make_unique<HalfPrecisionState>();
     own->inner = inner_ ? (*inner_)->make_state() : nullptr;
     return own;
   }
 
  private:
-  static HalvesState& state(const GradBucket& bucket) {
-    return detail::state_of<HalvesState>(bucket);
+  static HalfPrecisionState& state(const GradBucket& bucket) {
+    return detail::state_of<HalfPrecisionState>(bucket);
   }
 
   [[nodiscard]] GradBucket inner_view(const GradBucket& bucket) const {
-    HalvesState& own = state(bucket);
+    HalfPrecisionState& own = state(bucket);
     return bucket.with(own.rounded.like(bucket.buffer(), type_), own.inner.get());
   }
 
@@ -93,9 +93,13 @@ class HalvesHook final : public CommHook {
 
 }  // namespace
 
-Hook hooks::f16() { return HalvesHook(DataType::f16, std::nullopt); }
-Hook hooks::bf16() { return HalvesHook(DataType::bf16, std::nullopt); }
-Hook hooks::f16(Hook inner) { return HalvesHook(DataType::f16, std::move(inner)); }
-Hook hooks::bf16(Hook inner) { return HalvesHook(DataType::bf16, std::move(inner)); }
+Hook hooks::f16() { return make_hook(HalfPrecisionHook(DataType::f16, std::nullopt)); }
+Hook hooks::bf16() { return make_hook(HalfPrecisionHook(DataType::bf16, std::nullopt)); }
+Hook hooks::f16(Hook inner) {
+  return make_hook(HalfPrecisionHook(DataType::f16, std::move(inner)));
+}
+Hook hooks::bf16(Hook inner) {
+  return make_hook(HalfPrecisionHook(DataType::bf16, std::move(inner)));
+}
 
 }  // namespace antiphon

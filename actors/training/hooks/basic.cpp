@@ -1,7 +1,9 @@
-// The hooks that lose nothing, and the defaults.
+// The all-reduce and no-op hooks, and the default members of `CommHook`.
 
 #include <antiphon/hooks.hpp>
 #include <antiphon/promise.hpp>
+
+#include "actors/training/bad_alloc.hpp"
 
 namespace antiphon {
 namespace {
@@ -34,6 +36,6 @@ const CommHook& Hook::operator*() const noexcept {
 }
 
 Hook hooks::all_reduce() { return {}; }
-Hook hooks::noop() { return NoopHook(); }
+Hook hooks::noop() { return make_hook(NoopHook()); }
 
 }  // namespace antiphon

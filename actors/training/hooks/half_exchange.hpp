@@ -4,7 +4,7 @@
 #include <antiphon/device_array.hpp>
 #include <antiphon/kernels.hpp>
 
-#include "actors/training/hooks/feedback.hpp"
+#include "actors/training/hooks/error_feedback.hpp"
 #include "runtime/kernels/hook_kernels.hpp"
 
 #include <algorithm>
@@ -16,10 +16,10 @@ namespace antiphon {
 
 /// Sends a hook's f32 values as f16 or bf16, if the bucket has one of those types.
 ///
-/// Top-k's values and PowerSGD's factors can be far larger than any gradient. So they are divided
-/// by a power of two that suits the last step's result, which all ranks know. If they overflow even
-/// so, they are sent again as f32.
-class HalfTransfer {
+/// Top-k's values and PowerSGD's factors can be far larger than any gradient, so they are divided
+/// by a power of two. The exponent is chosen from the last step's result, which all ranks know. If
+/// the values still overflow, they are sent again as f32.
+class HalfExchange {
  public:
   /// `collective(buffer)` works in place, and leaves the same values on every rank. `values` have
   /// been multiplied by `headroom_factor`.
@@ -45,13 +45,13 @@ class HalfTransfer {
  private:
   static std::int32_t exponent_for(const Buffer& values, DataType type) {
     constexpr int spare_bits = 4;  // Room for the next step's values to be larger.
-    const auto greatest =
-        std::bit_cast<float>(static_cast<std::uint32_t>(kernels_for(values).greatest_bits(values)));
-    if (!std::isnormal(greatest)) {
+    const auto largest = std::bit_cast<float>(
+        static_cast<std::uint32_t>(kernels_for(values).max_magnitude_bits(values)));
+    if (!std::isnormal(largest)) {
       return 0;
     }
     return std::max(
-        0, std::ilogb(greatest / headroom_factor) + spare_bits - std::ilogb(largest_finite(type)));
+        0, std::ilogb(largest / headroom_factor) + spare_bits - std::ilogb(largest_finite(type)));
   }
 
   std::int32_t exponent_ = 0;

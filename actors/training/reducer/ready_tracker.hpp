@@ -11,31 +11,31 @@
 
 namespace antiphon {
 
-/// What the ranks tell each other of a gradient at the end of a step: the bits below.
-using Findings = std::uint8_t;
-inline constexpr Findings is_used = 1;
-inline constexpr Findings has_overflowed = 2;
+/// The bits below, for one gradient. The ranks combine them at the end of a step.
+using GradientFlags = std::uint8_t;
+inline constexpr GradientFlags is_used = 1;
+inline constexpr GradientFlags has_overflowed = 2;
 
 /// Which gradients have been marked since the last step.
-class Tally {
+class ReadyTracker {
  public:
-  explicit Tally(const Layout& layout)
+  explicit ReadyTracker(const BucketLayout& layout)
       : layout_(layout),
         marked_(layout.parameters().size()),
-        findings_(marked_.size()),
+        flags_(marked_.size()),
         missing_(layout.buckets().size()) {
     reset();
   }
 
   void reset() noexcept {
     std::fill(marked_.begin(), marked_.end(), false);  // NOLINT(modernize-use-ranges): not for bits
-    std::ranges::fill(findings_, 0);
+    std::ranges::fill(flags_, 0);
     std::ranges::transform(layout_.buckets(), missing_.begin(), std::ranges::size);
   }
 
-  /// The gradient holds something, which is no mark.
-  void note_use(std::size_t parameter) noexcept { findings_[parameter] = is_used; }
-  /// Returns the bucket that this has filled, if any.
+  /// Records that the gradient has a value. Under `no_sync`, a mark does only this.
+  void record_use(std::size_t parameter) noexcept { flags_[parameter] = is_used; }
+  /// Returns the parameter's bucket, if this was its last unmarked gradient.
   [[nodiscard]] std::optional<std::size_t> mark(std::size_t parameter) noexcept {
     marked_[parameter] = true;
     const std::size_t bucket = layout_.bucket_of(parameter);
@@ -53,15 +53,15 @@ class Tally {
     return parameters;
   }
 
-  /// A byte for each parameter, so that a full bucket can work on its own while others are being
-  /// marked.
-  [[nodiscard]] std::span<Findings> findings() noexcept { return findings_; }
+  /// A separate byte for each parameter, so that a full bucket's hook can update its flags while
+  /// other parameters are being marked.
+  [[nodiscard]] std::span<GradientFlags> flags() noexcept { return flags_; }
 
  private:
-  const Layout& layout_;
+  const BucketLayout& layout_;
   std::vector<bool> marked_;
-  std::vector<Findings> findings_;
-  std::vector<std::size_t> missing_;  ///< By bucket.
+  std::vector<GradientFlags> flags_;
+  std::vector<std::size_t> missing_;  ///< The number of unmarked gradients in each bucket.
 };
 
 }  // namespace antiphon
