@@ -62,17 +62,17 @@ void cast_as(void* output, const void* input, std::size_t count, double factor) 
   }
 }
 
-/// Returns the cast between two types, neither of which is f64.
-template <class Out>
-auto caster_from(DataType input) {
-  return input == DataType::f32   ? cast_as<Out, Plain<float>>
-         : input == DataType::f16 ? cast_as<Out, F16>
-                                  : cast_as<Out, Bf16>;
-}
+/// Returns the cast between two types, which are both f64 or both not.
 auto caster(DataType output, DataType input) {
-  return output == DataType::f32   ? caster_from<Plain<float>>(input)
-         : output == DataType::f16 ? caster_from<F16>(input)
-                                   : caster_from<Bf16>(input);
+  auto* function = &cast_as<Plain<double>, Plain<double>>;
+  portable::with_floats(output, [&]<class Out>(Out) {
+    portable::with_floats(input, [&]<class In>(In) {
+      if constexpr (std::is_same_v<typename Out::Lane, typename In::Lane>) {
+        function = &cast_as<VectorFormat<Out>, VectorFormat<In>>;
+      }
+    });
+  });
+  return function;
 }
 
 /// Casts between f64 and another type, through f32.
@@ -99,10 +99,8 @@ void cast_in_stages(const Buffer& output, const ConstBuffer& input, double facto
 void cast_floats(const Buffer& output, const ConstBuffer& input, double factor) {
   const DataType to = output.type().data_type();
   const DataType from = input.type().data_type();
-  if (to != DataType::f64 && from != DataType::f64) {
+  if ((to == DataType::f64) == (from == DataType::f64)) {
     caster(to, from)(output.data(), input.data(), input.count(), factor);
-  } else if (to == from) {
-    cast_as<Plain<double>, Plain<double>>(output.data(), input.data(), input.count(), factor);
   } else {
     cast_in_stages(output, input, factor);
   }
@@ -117,12 +115,10 @@ void add_as(const Buffer& sum, const ConstBuffer& term, double factor) {
 }
 
 void add_floats(const Buffer& sum, const ConstBuffer& term, double factor) {
-  switch (sum.type().data_type()) {
-    case DataType::f16: return add_as<F16>(sum, term, factor);
-    case DataType::bf16: return add_as<Bf16>(sum, term, factor);
-    case DataType::f32: return add_as<Plain<float>>(sum, term, factor);
-    default: return add_as<Plain<double>>(sum, term, factor);
-  }
+  auto* function = &add_as<Plain<double>>;
+  portable::with_floats(sum.type().data_type(),
+                        [&]<class Format>(Format) { function = &add_as<VectorFormat<Format>>; });
+  function(sum, term, factor);
 }
 
 /// `Bits` is the signed integer of an element's size.

@@ -7,6 +7,8 @@
 #define ANTIPHON_FORMATS_INL
 #endif
 
+#include "runtime/kernels/portable/formats.hpp"
+
 #include <hwy/highway.h>
 
 #include <cstdint>
@@ -137,6 +139,12 @@ struct F16 : HalfFormat {
   }
 #endif
 };
+
+/// The vector format that matches a format of portable/formats.hpp, whose dispatch the host shares.
+template <class Scalar>
+using VectorFormat = std::conditional_t<std::is_same_v<Scalar, portable::F16>, F16,
+                                        std::conditional_t<std::is_same_v<Scalar, portable::Bf16>,
+                                                           Bf16, Plain<typename Scalar::Stored>>>;
 
 /// Stores `a` and then `b`. For bf16, one shuffle serves both vectors.
 template <class Format, class D>

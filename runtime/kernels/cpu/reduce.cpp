@@ -32,29 +32,32 @@ HWY_INLINE V lane_by_lane(V a, V b, Function function) {
   return hn::Load(d, left);
 }
 
-struct Sum {
+/// The vector form of an operation of portable/arithmetic.hpp.
+template <class Op>
+struct VectorOp {
   template <class V>
   HWY_INLINE V operator()(V a, V b) const {
-    return hn::Add(a, b);
-  }
-};
-
-struct Product {
-  template <class V>
-  HWY_INLINE V operator()(V a, V b) const {
-    if constexpr (is_float<V>) {
+    if constexpr (std::is_same_v<Op, portable::Sum>) {
+      return hn::Add(a, b);
+    } else if constexpr (std::is_same_v<Op, portable::And>) {
+      return hn::And(a, b);
+    } else if constexpr (std::is_same_v<Op, portable::Or>) {
+      return hn::Or(a, b);
+    } else if constexpr (std::is_same_v<Op, portable::Xor>) {
+      return hn::Xor(a, b);
+    } else if constexpr (is_float<V>) {
+      static_assert(std::is_same_v<Op, portable::Product>);
       return hn::Mul(a, b);
     } else {
-      return lane_by_lane(a, b, [](auto x, auto y) {
-        return static_cast<std::uint64_t>(x) * static_cast<std::uint64_t>(y);
-      });
+      return lane_by_lane(a, b, Op());
     }
   }
 };
+using Sum = VectorOp<portable::Sum>;
 
 /// MIN or MAX. The CPU's own instructions drop a NaN, and do not order -0 before +0.
 template <bool Least>
-struct Extreme {
+struct VectorOp<portable::Extreme<Least>> {
   template <class V>
   HWY_INLINE V operator()(V a, V b) const {
     if constexpr (is_float<V>) {
@@ -68,25 +71,13 @@ struct Extreme {
   }
 };
 
-template <RedOpType Op>
-struct Bitwise {
-  template <class V>
-  HWY_INLINE V operator()(V a, V b) const {
-    if constexpr (Op == RedOpType::BAND) {
-      return hn::And(a, b);
-    } else {
-      return Op == RedOpType::BOR ? hn::Or(a, b) : hn::Xor(a, b);
-    }
-  }
-};
-
 template <class Lane>
 struct Scale {
   Lane factor;
 
   template <class V>
   HWY_INLINE V operator()(V a, V /*b*/) const {
-    return Product()(a, hn::Set(hn::DFromV<V>(), factor));
+    return VectorOp<portable::Product>()(a, hn::Set(hn::DFromV<V>(), factor));
   }
 };
 
@@ -180,20 +171,19 @@ void finish(std::byte* output, const std::byte* from, std::size_t count, double 
   transform_with_prefetch<Format, From, From>(output, from, from, count, Identity());
 }
 
-/// `Operand` is `Format`, or the unsigned type whose arithmetic gives the same bits.
-template <class Op, class Format, class Operand = Format>
+template <class ScalarOp, class Format>
 const Kernel* kernel() {
-  using E = Operand;
-  using P = Plain<typename Operand::Lane>;
-  using Partial = Plain<typename Format::Lane>;
+  using Op = VectorOp<ScalarOp>;
+  using E = VectorFormat<Format>;
+  using P = Plain<typename E::Lane>;
   static constexpr Kernel functions{
       .sizes = {sizeof(typename E::Stored), sizeof(typename P::Stored)},
       .combiners = {combine<Op, E, E, E>, combine<Op, E, E, P>, combine<Op, E, P, E>,
                     combine<Op, E, P, P>, combine<Op, P, E, E>, combine<Op, P, E, P>,
                     combine<Op, P, P, E>, combine<Op, P, P, P>},
       .combine_and_refill = combine_and_refill<Op, E>,
-      .prepare = prepare<Operand>,
-      .finishers = {finish<Format, Format>, finish<Format, Partial>},
+      .prepare = prepare<VectorFormat<portable::UnsignedFormat<Format>>>,
+      .finishers = {finish<E, E>, finish<E, P>},
   };
   return &functions;
 }
@@ -216,51 +206,18 @@ const Kernel* average_kernel() {
   return &functions;
 }
 
-template <class Format, class Operand = Format>
-const Kernel* arithmetic_kernel(RedOpType op) {
-  if constexpr (std::is_floating_point_v<typename Format::Lane>) {
-    if (op == RedOpType::AVG) {
-      return average_kernel<Format>();
-    }
-  }
-  switch (op) {
-    case RedOpType::PRODUCT: return kernel<Product, Format, Operand>();
-    case RedOpType::MIN: return kernel<Extreme<true>, Format>();
-    case RedOpType::MAX: return kernel<Extreme<false>, Format>();
-    default: return kernel<Sum, Format, Operand>();
-  }
-}
-
-template <class T>
-const Kernel* integer_kernel(RedOpType op) {
-  using Unsigned = Plain<std::make_unsigned_t<T>>;
-  switch (op) {
-    case RedOpType::BAND: return kernel<Bitwise<RedOpType::BAND>, Unsigned>();
-    case RedOpType::BOR: return kernel<Bitwise<RedOpType::BOR>, Unsigned>();
-    case RedOpType::BXOR: return kernel<Bitwise<RedOpType::BXOR>, Unsigned>();
-    default: return arithmetic_kernel<Plain<T>, Unsigned>(op);
-  }
-}
-
 }  // namespace
 
 const Kernel* select_kernel(DataType type, RedOpType op) {
-  switch (type) {
-    case DataType::boolean: return integer_kernel<std::uint8_t>(bitwise_for_booleans(op));
-    case DataType::i8: return integer_kernel<std::int8_t>(op);
-    case DataType::i16: return integer_kernel<std::int16_t>(op);
-    case DataType::i32: return integer_kernel<std::int32_t>(op);
-    case DataType::i64: return integer_kernel<std::int64_t>(op);
-    case DataType::u8: return integer_kernel<std::uint8_t>(op);
-    case DataType::u16: return integer_kernel<std::uint16_t>(op);
-    case DataType::u32: return integer_kernel<std::uint32_t>(op);
-    case DataType::u64: return integer_kernel<std::uint64_t>(op);
-    case DataType::f16: return arithmetic_kernel<F16>(op);
-    case DataType::bf16: return arithmetic_kernel<Bf16>(op);
-    case DataType::f32:
-    case DataType::c64: return arithmetic_kernel<Plain<float>>(op);
-    default: return arithmetic_kernel<Plain<double>>(op);
+  const Kernel* selected = nullptr;
+  if (op == RedOpType::AVG) {
+    portable::with_floats(
+        type, [&]<class Format>(Format) { selected = average_kernel<VectorFormat<Format>>(); });
+  } else {
+    portable::with_reduction(
+        type, op, [&]<class Format, class Op>(Format, Op) { selected = kernel<Op, Format>(); });
   }
+  return selected;
 }
 
 }  // namespace antiphon::HWY_NAMESPACE
