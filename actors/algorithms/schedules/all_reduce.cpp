@@ -11,8 +11,7 @@ namespace {
 /// tree, so all give the same bits.
 class ReductionBuilder {
  public:
-  /// The result goes to `result`. With a `root`, the steps that the root does not need are left
-  /// out.
+  /// The result goes to `result`. With a `root`, only the steps that lead to the root are built.
   ReductionBuilder(const ScheduleRequest& request, Space result, std::optional<int> root = {})
       : rank_(request.rank),
         size_(request.size),

@@ -8,13 +8,14 @@
 
 namespace antiphon {
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the released signature
 Future<GradientReducer> GradientReducer::create(Group group, std::vector<Parameter> parameters,
                                                 ReducerOptions options) try {
   const auto wrap =
       [](Future<std::unique_ptr<detail::Reducer>> created) -> Future<GradientReducer> {
     co_return GradientReducer(co_await created);
   };
-  return wrap(detail::Reducer::create(std::move(group), std::move(parameters), std::move(options)));
+  return wrap(detail::Reducer::create(group, std::move(parameters), std::move(options)));
 } catch (...) {
   std::rethrow_exception(current_failure("GradientReducer::create"));
 }

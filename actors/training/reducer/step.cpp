@@ -1,6 +1,8 @@
 // The course of a reducer's step, on a rank with data and on a rank that has called `join`.
 
 #include <antiphon/coroutine.hpp>
+#include <antiphon/promise.hpp>
+#include <antiphon/when.hpp>
 
 #include "actors/api/call.hpp"
 #include "actors/training/bad_alloc.hpp"
@@ -101,9 +103,14 @@ Future<int> Reducer::check_step_header() {
 void Reducer::record_mark(std::size_t parameter) {
   if (const auto full = ready_.mark(parameter)) {
     buckets_[*full].order_after_gradients();
-    // The hook runs in a continuation, so that it blocks neither the backward pass nor the loop.
-    Future<void> now = Access::make(Call::engine(groups_.current())->success());
-    step_->spawn(now.then([this, index = *full] { return reduce_bucket(index); }));
+    // The hook runs in a continuation, so that it blocks neither the backward pass nor the loop. It
+    // must not start before `spawn` returns: a `spawn` that runs out of memory waits for its
+    // future, and a hook that fails takes `mutex_`, which the caller may hold.
+    Promise<void> spawned;
+    Future<void> start =
+        when_all(Access::make(Call::engine(groups_.current())->success()), spawned.get_future());
+    step_->spawn(start.then([this, index = *full] { return reduce_bucket(index); }));
+    spawned.set_value();
   }
 }
 
