@@ -201,7 +201,7 @@ ON_EVERY_RANK(post_local_sgd_shares_an_overflow_and_keeps_the_weights_if_it_fail
     }
     averaged.cancel();
   }
-  averaged.wait();
+  static_cast<void>(averaged.result());
   CHECK(model.weights[0] == Floats(large, 1));
   meet();
 }
