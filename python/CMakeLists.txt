@@ -4,39 +4,24 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(
-  _core
-  NB_SUPPRESS_WARNINGS
-  NOMINSIZE
-  src/collectives.cpp
-  src/export.cpp
-  src/groups.cpp
-  src/layout.cpp
-  src/loans.cpp
-  src/mailbox.cpp
-  src/messages.cpp
-  src/module.cpp
-  src/pending.cpp
-  src/queue.cpp
-  src/reducer.cpp
-  src/request.cpp
-  src/runtime.cpp
-  src/submit.cpp)
+file(GLOB module_sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${module_sources})
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF COMPILE_WARNING_AS_ERROR OFF)
 target_compile_options(nanobind-static PRIVATE -w)
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 INSTALL_RPATH $ORIGIN)
-# With a RUNPATH, it would get the system's libstdc++, and not the newer one that conda's torch needs.
+# With a RUNPATH, the module would load the system's libstdc++, and not the newer one that conda's torch needs.
 target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(_core PRIVATE ANTIPHON_WITH_MPI=$<BOOL:${ANTIPHON_WITH_MPI}>)
 target_link_libraries(_core PRIVATE antiphon::antiphon fmt::fmt $<$<BOOL:${ANTIPHON_WITH_MPI}>:MPI::MPI_CXX>)
 
-# The package as it is installed, made of links, so that it can be used where it is built.
+# Mirrors the installed package with links, so that it can be imported from the build tree.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/antiphon)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/antiphon antiphon/*.py
      antiphon/*.pyi antiphon/*.typed antiphon/*pp)
-file(MAKE_DIRECTORY ${package}/torch/src)
+file(REMOVE_RECURSE ${package}/torch/src)  # It may hold links to files that have since been deleted.
+file(MAKE_DIRECTORY ${package}/common ${package}/torch/src)
 foreach(file IN LISTS files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/antiphon/${file} ${package}/${file} SYMBOLIC)
 endforeach()
@@ -45,7 +30,7 @@ add_custom_target(
   python_package ALL COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE:antiphon> ${package}/libantiphon.so)
 add_dependencies(python_package _core)
 
-# The backend is for one version of torch. Without torch here, it is built on first import.
+# The backend fits only one version of torch. If torch is missing here, the first import builds it.
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; exit(u.find_spec('torch') is None)"
                 RESULT_VARIABLE lacks_torch)
 if(NOT lacks_torch)
@@ -56,7 +41,7 @@ if(NOT lacks_torch)
   add_dependencies(python_package torch_backend)
 endif()
 
-# Only so that clang-tidy knows how they are compiled.
+# This target only tells clang-tidy how the backend's sources are compiled.
 if(NOT lacks_torch AND CMAKE_UNITY_BUILD)
   execute_process(COMMAND ${Python_EXECUTABLE} -B -c "import _build; print(*_build.compiler_options(), sep=';', end='')"
                   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/antiphon/torch OUTPUT_VARIABLE options)

@@ -1,6 +1,6 @@
 """Compiles the backend against the torch that is installed.
 
-As a script, with the path of libantiphon, it puts the result into the package.
+Run as a script with the path of libantiphon, it builds the backend into the package's folder.
 """
 
 import fcntl
@@ -16,11 +16,11 @@ import torch
 
 _HERE = Path(__file__).parent
 _PACKAGE = _HERE.parent
-_SOURCES = sorted((_HERE / "src").iterdir())
+_SOURCES = sorted([*(_HERE / "src").iterdir(), *(_PACKAGE / "common").iterdir()])
 
 
 def file_name() -> str:
-    """Differs for each torch, Python and version of the sources."""
+    """The module's file name, which is unique to the torch, the Python and the sources."""
     digest = hashlib.sha256(
         f"{torch.__version__} {torch.__config__.show().splitlines()[:3]}".encode()
     )
@@ -44,7 +44,7 @@ def compiler_options() -> list[str]:
 
 
 def build(folder: Path, library: Path = _PACKAGE / "libantiphon.so") -> Path:
-    """Returns the module in `folder`, which it compiles unless it is there. Ranks can race."""
+    """Compiles the module into `folder` unless it is there. Several ranks may call it at once."""
     folder.mkdir(parents=True, exist_ok=True)
     module = folder / file_name()
     handle = os.open(folder, os.O_RDONLY)
@@ -59,26 +59,17 @@ def build(folder: Path, library: Path = _PACKAGE / "libantiphon.so") -> Path:
 
 
 def _compile(output: Path, library: Path) -> Path:
-    # As one unit, since torch's headers are most of the work. The libraries are loaded already
-    # when the module is, so it needs no path to them.
+    # One translation unit, since torch's headers take most of the time. The module needs no rpath,
+    # because its libraries are loaded before it.
     unit = "".join(f'#include "{path}"\n' for path in _SOURCES if path.suffix == ".cpp")
-    command = [
-        *shlex.split(os.environ.get("CXX", "c++")),
-        *compiler_options(),
-        *(
-            "-O2",
-            "-DNDEBUG",
-            "-shared",
-            "-fPIC",
-            "-fvisibility=hidden",
-            "-x",
-            "c++",
-            "-",
-            "-x",
-            "none",
-        ),
-        *(str(library), f"-L{Path(torch.__file__).parent / 'lib'}"),
-        *("-lc10", "-ltorch_cpu", "-ltorch_python", "-o", str(output)),
+    command = shlex.split(os.environ.get("CXX", "c++")) + compiler_options()
+    command += ["-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-o", str(output)]
+    command += ["-x", "c++", "-", "-x", "none", str(library)]
+    command += [
+        f"-L{Path(torch.__file__).parent / 'lib'}",
+        "-lc10",
+        "-ltorch_cpu",
+        "-ltorch_python",
     ]
     subprocess.run(command, input=unit, text=True, check=True)
     return output

@@ -1,4 +1,4 @@
-"""What torch itself keeps from any backend but its own."""
+"""Patches for features that torch offers only to its own backends or launchers."""
 
 import datetime
 import os
@@ -78,28 +78,28 @@ def allow_mpirun() -> None:
     handlers = sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers
     original = handlers["env"]
 
-    def meet(url: str, **options: Any) -> Iterator[Any]:
+    def rendezvous(url: str, **options: Any) -> Iterator[Any]:
         variables = {
             "RANK": os.environ["OMPI_COMM_WORLD_RANK"],
             "WORLD_SIZE": os.environ["OMPI_COMM_WORLD_SIZE"],
         }
         if "MASTER_ADDR" not in os.environ or "MASTER_PORT" not in os.environ:
             variables["MASTER_ADDR"], variables["MASTER_PORT"] = _address_of_rank_0()
-        # Only for the moment, since `antiphon.launch` would take them for another launcher's.
+        # Set only for this call, since `antiphon.launch` would mistake them for another launcher's.
         missing = {name: value for name, value in variables.items() if name not in os.environ}
         os.environ.update(missing)
         try:
-            meeting = next(original(url, **options))
+            result = next(original(url, **options))
         finally:
             for name in missing:
                 del os.environ[name]
-        yield meeting
+        yield result
 
-    handlers["env"] = meet
+    handlers["env"] = rendezvous
 
 
 def _address_of_rank_0() -> list[str]:
-    """A host and a free port, which travel through MPI."""
+    """Rank 0's host and a free port, broadcast through MPI."""
     has_one_host = os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"] == os.environ["OMPI_COMM_WORLD_SIZE"]
     with antiphon.launch() as runtime, socket.socket() as probe:
         probe.bind(("127.0.0.1" if has_one_host else "", 0))

@@ -13,7 +13,7 @@ from ._store import TorchStore, agree_on_job
 _MIN_HEARTBEAT_SECONDS = 30.0
 """The library's default. A program may start with a short timeout, and raise it later."""
 _HURRIED_SHUTDOWN_SECONDS = 0.5
-"""For a program that has given up on other ranks: enough to tell those that still answer."""
+"""The shutdown timeout after an abort or an abandoned wait. It lets responsive ranks be told."""
 
 
 class _SharedRuntime:
@@ -24,26 +24,26 @@ class _SharedRuntime:
         self.open_groups: set[antiphon.Group] = set()
 
     def make_backend(self, group: antiphon.Group, options: Any) -> Any:
-        def close(has_given_up: bool) -> None:
+        def close(is_hurried: bool) -> None:
             self.open_groups.discard(group)
             if not self.open_groups:
-                self.shut_down(has_given_up)
+                self.shut_down(is_hurried)
 
         self.open_groups.add(group)
         return backend.Backend(group._native.address(), options.timeout, close)
 
-    def shut_down(self, has_given_up: bool) -> None:
+    def shut_down(self, is_hurried: bool) -> None:
         global _default
         if _default is self:
             _default = None
-        self.runtime.shutdown(_HURRIED_SHUTDOWN_SECONDS if has_given_up else None)
+        self.runtime.shutdown(_HURRIED_SHUTDOWN_SECONDS if is_hurried else None)
 
 
 _default: _SharedRuntime | None = None
 
 
 def create_backend(options: Any, _backend_options: object) -> Any:
-    """Runs on the members. Groups share the default group's runtime, if that is Antiphon's."""
+    """Called on each member. Groups share the default group's runtime, if that is Antiphon's."""
     global _default
     seconds = options.timeout.total_seconds()
     ranks = list(options.global_ranks_in_group)
@@ -58,9 +58,15 @@ def create_backend(options: Any, _backend_options: object) -> Any:
     return shared.make_backend(shared.runtime.world, options)
 
 
+def unwrapped_backend(group: Any, device: Any) -> Any:
+    """The backend of `group`, without the wrapper that TORCH_DISTRIBUTED_DEBUG=DETAIL adds."""
+    found = group._get_backend(device)
+    return getattr(found, "wrapped_pg", found)
+
+
 def own_backend(group: Any, device: Any) -> Any:
     """The backend of `group` for `device` if that is Antiphon's, and otherwise None."""
-    found = backend.unwrapped(group._get_backend(device))
+    found = unwrapped_backend(group, device)
     return found if isinstance(found, backend.Backend) else None
 
 

@@ -10,18 +10,19 @@ import torch.distributed as dist
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.distributed.algorithms.join import JoinHook
 
+from ._groups import unwrapped_backend
 from ._native import backend
 
 
 class RegisteredHook:
-    """What `register_comm_hook` gives."""
+    """A built-in hook that `register_comm_hook` has registered on a model."""
 
     def __init__(self, model: Any, name: str) -> None:
         self._model = weakref.proxy(model)
         self._group = model.process_group
         parameters, are_sparse = model._build_params_for_reducer()
         self._native = backend.DdpHook(
-            backend.unwrapped(self._group._get_backend(torch.device(model.device_type))),
+            unwrapped_backend(self._group, torch.device(model.device_type)),
             name,
             [each for each, is_sparse in zip(parameters, are_sparse, strict=True) if not is_sparse],
             getattr(model, "skip_all_reduce_unused_params", False),
@@ -31,7 +32,7 @@ class RegisteredHook:
         self._awaits_update = False
 
     def __getstate__(self) -> dict[str, Any]:
-        """Nothing: a copy of the model has no hook, as with torch's own."""
+        """Empty, since a copy of the model has no hook, as with torch's own."""
         return {}
 
     @property
@@ -55,7 +56,7 @@ class RegisteredHook:
         return bytes(self._native.save_state())
 
     def load_state(self, saved: bytes) -> None:
-        """Takes what `save_state` gave on this rank. All ranks load theirs, or none does.
+        """Loads what `save_state` returned on this rank. All ranks load theirs, or none does.
 
         Raises ValueError, and changes nothing, if `saved` is damaged, or is from another rank,
         model or hook.
@@ -67,7 +68,7 @@ class RegisteredHook:
         return self._native.after_update()
 
     def _note_bucket(self, index: int) -> None:
-        """DDP's buckets come in the order of their indices, so a step begins where those fall."""
+        """DDP's buckets come in the order of their indices, so a lower index begins a new step."""
         if self._last_index is None or index <= self._last_index:
             if self._last_index is None or self._model._join_config.enable:
                 self._exchange_progress()
@@ -100,7 +101,7 @@ class RegisteredHook:
 
 
 def register_comm_hook(model: Any, hook: str) -> RegisteredHook:
-    """Has a DistributedDataParallel average its gradients by a built-in hook, such as "int8".
+    """Makes a DistributedDataParallel average its gradients by a built-in hook, such as "int8".
 
     Every rank calls it, before the first step, and for its models in the same order.
     """
@@ -124,8 +125,8 @@ def _run(state: RegisteredHook, bucket: dist.GradBucket) -> torch.futures.Future
 class _JoinHook(JoinHook):  # type: ignore[misc]
     """Extends DDP's own join hook by the calls that the built-in hooks need."""
 
-    def __init__(self, of_ddp: JoinHook, registered: RegisteredHook) -> None:
-        self._of_ddp = of_ddp
+    def __init__(self, ddp_hook: JoinHook, registered: RegisteredHook) -> None:
+        self._ddp_hook = ddp_hook
         self._registered = registered
         self._update: Any = None
 
@@ -134,7 +135,7 @@ class _JoinHook(JoinHook):  # type: ignore[misc]
         self._finish_update()
         self._registered._has_data = False
         try:
-            self._of_ddp.main_hook()
+            self._ddp_hook.main_hook()
         finally:
             self._registered._has_data = True
         # No wait yet: before their update, the others may need this rank for another joinable.
@@ -145,7 +146,7 @@ class _JoinHook(JoinHook):  # type: ignore[misc]
         """Lets the hook combine the ranks' weights, before DDP gives all ranks those of one."""
         self._finish_update()
         self._registered._native.before_broadcast().wait()
-        self._of_ddp.post_hook(is_last_joiner)
+        self._ddp_hook.post_hook(is_last_joiner)
 
     def _finish_update(self) -> None:
         if self._update is not None:
@@ -160,12 +161,12 @@ class _JoinHookFactory:
 
     def __init__(self, model: Any, registered: RegisteredHook) -> None:
         self._model = weakref.ref(model)
-        self._of_ddp = type(model).join_hook
+        self._ddp_hook = type(model).join_hook
         self._registered = registered
 
     def __call__(self, **options: Any) -> JoinHook:
-        return _JoinHook(self._of_ddp(self._model(), **options), self._registered)
+        return _JoinHook(self._ddp_hook(self._model(), **options), self._registered)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the model has no hook, so it gets DDP's own method."""
-        return functools.partial, (self._of_ddp, self._model())
+        return functools.partial, (self._ddp_hook, self._model())

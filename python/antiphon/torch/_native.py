@@ -1,4 +1,4 @@
-"""Finds the compiled backend, or makes it."""
+"""Loads the compiled backend, and compiles it first if necessary."""
 
 import importlib.util
 import os

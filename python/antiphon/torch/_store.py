@@ -1,4 +1,4 @@
-"""Meeting at torch's store."""
+"""The rendezvous at torch's store."""
 
 import ipaddress
 import os
@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 
 class TorchStore:
-    """One of torch's, as an `antiphon.Store`.
+    """Adapts a store of torch's to `antiphon.Store`.
 
     Like the rest of this module, it calls only `set`, `get`, `add` and `check`, since a store that
     is written in Python may have little else.
@@ -34,7 +34,7 @@ class TorchStore:
         return bytes(self._store.get(key)) if self._store.check([key]) else None
 
     def local_address(self) -> str:
-        """That of the route to the store. Loopback may be just what the host's own name means."""
+        """The local address of the route to the store, unless that is only loopback."""
         store = self._store
         while isinstance(store, dist.PrefixStore):
             store = store.underlying_store
@@ -56,7 +56,7 @@ def agree_on_job(store: Any, rank: int, size: int, seconds: float) -> tuple[str,
     """A name for the job that no earlier one at `store` has had, and rank 0's `seconds`.
 
     A store can outlive a group, and under torchrun a whole job, whose nodes need not agree on how
-    often it has restarted. So each rank puts up a new token, and rank 0 answers that with its own.
+    often it has restarted. So each rank publishes a new token, and rank 0 answers it with its own.
     """
     token = os.urandom(8).hex()
     missing = list(range(1, size)) if rank == 0 else [0]

@@ -4,7 +4,7 @@
 
 namespace antiphon::torch_backend {
 
-// Python takes the text as UTF-8, and a peer's reason may hold any bytes.
+// Escapes the text, since Python decodes it as UTF-8 and a peer's reason may hold any bytes.
 std::exception_ptr as_torch_error(std::string_view text) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string escaped = "antiphon: ";
@@ -23,8 +23,8 @@ Operation::~Operation() {
   if (!state_ || !state_->ready() || is_failure_shown_) {
     return;
   }
-  // The library logs the failure of a state that is destroyed unread, and this class has read its
-  // own. So another state takes the failure.
+  // The library logs the failure of a state that is destroyed unread. `state_` has been read, so
+  // the failure is put into a new state.
   if (const std::exception_ptr& failure = state_->exception() ? state_->exception() : failure_) {
     detail::State unread(state_->host());
     unread.settle(failure);
@@ -104,15 +104,15 @@ void Operation::complete_in_background() {
   const auto task = [self = shared_from_this()] {
     mark_completion_thread();
     // The shutdown at exit fails every pending operation. A daemon thread that waits for torch's
-    // future must stay asleep then, for the reason that `wait_attentively` gives.
+    // future must stay asleep then, for the reason that `wait_interruptibly` gives.
     if (!is_exiting() || !self->state_->exception()) {
       self->complete();
     }
   };
-  static_cast<void>(detail::after({state_}, detail::Continuation::Trigger::all, {}, task));
+  static_cast<void>(when_ready({state_}, task));
 }
 
-bool Operation::is_over() const noexcept {
+bool Operation::is_complete() const noexcept {
   return is_finished() && (!has_torch_future_ || torch_future_->completed());
 }
 

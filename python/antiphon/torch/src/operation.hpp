@@ -14,7 +14,13 @@ namespace antiphon::torch_backend {
 
 using StatePointer = std::shared_ptr<detail::State>;
 
-/// The `DistBackendError` with `text`.
+/// The future of `function()`, which runs on a completion thread once all `states` are ready, also
+/// if some have failed. It leaves their values untaken.
+auto when_ready(const std::vector<StatePointer>& states, auto function) {
+  return detail::after(states, detail::Continuation::Trigger::all, {}, std::move(function));
+}
+
+/// A `DistBackendError` with `text`.
 std::exception_ptr as_torch_error(std::string_view text);
 
 /// A collective or a message, with its tensors. It outlives a `Work` that is dropped early.
@@ -23,14 +29,14 @@ std::exception_ptr as_torch_error(std::string_view text);
 /// completes torch's future. Any number of threads may call them.
 class Operation : public std::enable_shared_from_this<Operation> {
  public:
-  Operation(TensorList outputs, Tensors borrowed)
+  Operation(TensorList outputs, TensorArguments borrowed)
       : results(std::move(outputs)), tensors(std::move(borrowed)) {}
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
-  /// Has the library log a failure that the program was never shown.
+  /// Logs a failure that the program has never seen.
   ~Operation();
 
-  /// Gives the operation the library's future, once, before any call below.
+  /// Sets the library's future. Call it once, before any of the methods below.
   void attach(const Future<void>& future);
   void attach(Future<Status> future);
   [[nodiscard]] const StatePointer& state() const noexcept { return state_; }
@@ -40,10 +46,10 @@ class Operation : public std::enable_shared_from_this<Operation> {
   [[nodiscard]] bool is_finished() const noexcept;
   /// Returns the failure, if there is one. It may run the callbacks of torch's future.
   std::exception_ptr complete();
-  /// Has a completion thread call `complete`, and keeps the operation alive until then.
+  /// Calls `complete` on a completion thread, and keeps the operation alive until then.
   void complete_in_background();
-  /// Whether nothing is left to wait for: torch's future, if any, has completed too.
-  [[nodiscard]] bool is_over() const noexcept;
+  /// Whether it has finished, and torch's future, if there is one, has completed.
+  [[nodiscard]] bool is_complete() const noexcept;
 
   /// Like `complete`, for a caller that shows the failure to the program.
   std::exception_ptr take_failure();
@@ -55,35 +61,34 @@ class Operation : public std::enable_shared_from_this<Operation> {
   [[nodiscard]] bool has_torch_future() const noexcept { return has_torch_future_; }
 
   const TensorList results;
-  const Tensors tensors;
+  const TensorArguments tensors;
   std::function<void()> end_profile;
 
-  // The operation's place among the others of its group, which `Scheduler` sets before `attach`.
+  // The operation's place in its group's order. These are set before `attach`.
 
   std::shared_ptr<Sequence> sequence;  ///< Null for a message.
-  std::uint64_t number = 0;            ///< In `sequence`.
-  /// Whether it uses its tensors outside its turn in the library: for copies, or for its parts.
+  std::uint64_t number = 0;            ///< Its position in `sequence`, from 1.
+  /// Whether it uses its tensors outside the library's order: to copy them, or in several parts.
   bool is_staged = false;
-  /// For an operation whose start had to wait: ready once it has been given to the library.
+  /// Set if the start was deferred. Ready once the operation has been given to the library.
   StatePointer started;
-  /// If there are earlier collectives that its turn does not cover: ready once they have finished.
+  /// Set if earlier staged collectives were unfinished at its call. Ready once they have finished.
   StatePointer predecessors;
-  /// Earlier operations that the program must see as complete together with this one, if they are
-  /// ready by then.
+  /// Earlier operations that `complete` finishes too, if they are ready by then.
   std::vector<std::weak_ptr<Operation>> earlier;
 
  private:
   void observe(StatePointer state);
 
   StatePointer state_;
-  Future<Status> status_;  ///< Of a receive.
+  Future<Status> status_;  ///< Valid for a receive.
 
   std::atomic<bool> is_in_background_ = false;
   std::atomic<bool> is_finished_ = false;
   std::atomic<bool> has_torch_future_ = false;
   std::atomic<bool> is_failure_shown_ = false;
   std::mutex mutex_;
-  bool is_marked_ = false;
+  bool is_marked_ = false;  ///< Whether a thread has begun to complete torch's future.
   std::exception_ptr failure_;
   c10::intrusive_ptr<c10::ivalue::Future> torch_future_;
 };

@@ -9,7 +9,7 @@ namespace {
 using Gate = std::shared_ptr<detail::ValueState<void>>;
 using States = std::vector<StatePointer>;
 
-/// A state that succeeds once `collectives` have finished, well or badly, and `others` are ready.
+/// A state that succeeds once `collectives` have succeeded or failed, and `others` are ready.
 /// Cancelling a future that depends on it does not cancel them.
 Gate when_finished(std::vector<OperationPointer> collectives, States others = {}) {
   for (const OperationPointer& collective : collectives) {
@@ -18,12 +18,12 @@ Gate when_finished(std::vector<OperationPointer> collectives, States others = {}
       others.push_back(collective->predecessors);
     }
   }
-  auto gate = std::make_shared<detail::ValueState<void>>(detail::first_host(others));
+  auto gate = std::make_shared<detail::ValueState<void>>(others.front()->host());
   const auto open = [gate, collectives = std::move(collectives)] {
     std::ranges::for_each(collectives, &Operation::finish);
     gate->settle(nullptr);
   };
-  static_cast<void>(detail::after(others, detail::Continuation::Trigger::all, {}, open));
+  static_cast<void>(when_ready(others, open));
   return gate;
 }
 
@@ -32,27 +32,28 @@ Future<void> extend_until(Future<void> future, const Gate& gate) {
   return future.then([gate] { return detail::Access::make<void>(gate); });
 }
 
-/// Fills the copies of an operation whose start has had to wait, and so runs on a thread that has
-/// another current stream than the caller's.
-void fill_copies_late(const Tensors& tensors) {
-  tensors.fill_copies();
-  synchronize_stream(tensors.device());
+/// Copies an operation's tensors in. A deferred operation must wait for the copies on a GPU, since
+/// the thread that starts it has another current stream than the caller.
+void fill_copies(const Operation& operation, bool is_deferred) {
+  operation.tensors.fill_copies();
+  if (is_deferred) {
+    synchronize_stream(operation.tensors.device());
+  }
 }
 
-/// Calls `fill(tensors)` and returns `launch`, or a refusal if that throws.
-Launch after_filling(const auto& fill, const Tensors& tensors, Launch launch) {
+/// Like `fill_copies`, but an exception makes `call` fail on every rank.
+void fill_copies_for(CollectiveCall& call, const Operation& collective, bool is_deferred) {
   try {
-    std::invoke(fill, tensors);
+    fill_copies(collective, is_deferred);
   } catch (const std::exception&) {
-    return Launch::refusal();
+    call.failure = std::current_exception();
   }
-  return launch;
 }
 
 /// The future of `start()`, which is called once `gate` is ready.
 template <class T>
 Future<T> start_after(const Gate& gate, Operation& operation, Scheduler::Start<T> start) {
-  synchronize_stream(operation.tensors.device());  // The caller's, which `start` cannot follow.
+  synchronize_stream(operation.tensors.device());  // `start` cannot follow the caller's stream.
   operation.started = std::make_shared<detail::State>(gate->host());
   const auto task = [started = operation.started, start = std::move(start)] {
     try {
@@ -64,41 +65,43 @@ Future<T> start_after(const Gate& gate, Operation& operation, Scheduler::Start<T
       throw;
     }
   };
-  return detail::after({gate}, detail::Continuation::Trigger::all, {}, task);
+  return when_ready({gate}, task);
 }
 
 bool has_yet_to_start(const Operation& operation) {
   return operation.started && !operation.started->ready();
 }
 
-bool can_swap(const Scheduler::Route& first, const Scheduler::Route& second) {
+bool can_match_in_either_order(const Scheduler::MatchKey& first,
+                               const Scheduler::MatchKey& second) {
   return first.is_send == second.is_send && first.tag == second.tag &&
          (!first.peer || !second.peer || first.peer == second.peer);
 }
 
 }  // namespace
 
-void Scheduler::start_collective(const OperationPointer& collective, bool waits_for_all_sequences,
-                                 Launch launch, Turn turn) {
+void Scheduler::start_collective(const OperationPointer& collective, CollectiveCall call,
+                                 bool waits_for_all_sequences) {
   States conflicting_messages;
-  for (const auto& [message, route] : pending_messages()) {
-    if (has_yet_to_start(*message) && collective->tensors.may_conflict_with(message->tensors)) {
+  for (const auto& [message, key] : pending_messages()) {
+    if (has_yet_to_start(*message) &&
+        collective->tensors.conflicts_with(message->tensors, /*is_exact=*/false)) {
       conflicting_messages.push_back(message->started);
     }
-    if (!route.is_send) {
+    if (!key.is_send) {
       collective->earlier.push_back(message);
     }
   }
 
-  // The last collective finishes only when all before it have, so it stands for them all.
+  // The last collective finishes only after all earlier ones, so it is enough to wait for it.
   const OperationPointer last = last_unfinished(*collective->sequence);
   const bool follows_staged = last && (last->is_staged || last->predecessors);
   const bool waits_for_data =
       !conflicting_messages.empty() ||
       (last && (follows_staged || collective->is_staged) && has_conflict(*collective));
-  // Only after that test: a copy made before it could miss a result that has arrived since.
+  // The copies are made after that test. An earlier copy could miss a result that arrived since.
   if (!waits_for_data) {
-    launch = after_filling(&Tensors::fill_copies, collective->tensors, std::move(launch));
+    fill_copies_for(call, *collective, /*is_deferred=*/false);
   }
 
   Future<void> future;
@@ -106,19 +109,19 @@ void Scheduler::start_collective(const OperationPointer& collective, bool waits_
     const Gate gate =
         when_finished(last ? Operations{last} : Operations(), std::move(conflicting_messages));
     collective->predecessors = gate;
-    const auto start = [collective, waits_for_data, launch = std::move(launch),
-                        turn = std::move(turn)] {
-      return (waits_for_data ? after_filling(fill_copies_late, collective->tensors, launch)
-                             : launch)
-          .run(turn);
+    const auto start = [collective, waits_for_data, call = std::move(call)]() mutable {
+      if (waits_for_data) {
+        fill_copies_for(call, *collective, /*is_deferred=*/true);
+      }
+      return call.start(*collective);
     };
     future = start_after<void>(gate, *collective, start);
   } else if (follows_staged) {
     const Gate gate = when_finished({last});
     collective->predecessors = gate;
-    future = extend_until(launch.run(turn), gate);
+    future = extend_until(call.start(*collective), gate);
   } else {
-    future = launch.run(turn);
+    future = call.start(*collective);
   }
   if (waits_for_all_sequences) {
     future = join_other_sequences(*collective, std::move(future));
@@ -132,7 +135,8 @@ void Scheduler::start_collective(const OperationPointer& collective, bool waits_
 bool Scheduler::has_conflict(const Operation& collective) {
   return std::ranges::any_of(pending_collectives(), [&](const OperationPointer& other) {
     return other->sequence == collective.sequence && (collective.is_staged || other->is_staged) &&
-           !other->is_finished() && collective.tensors.may_conflict_with(other->tensors);
+           !other->is_finished() &&
+           collective.tensors.conflicts_with(other->tensors, /*is_exact=*/false);
   });
 }
 
@@ -147,25 +151,26 @@ Future<void> Scheduler::join_other_sequences(Operation& collective, Future<void>
 }
 
 template <class T>
-void Scheduler::start_message(const OperationPointer& message, Route route, Start<T> start) {
+void Scheduler::start_message(const OperationPointer& message, MatchKey key, Start<T> start) {
   // This test is exact, since a needless wait could deadlock: the peer may want the message before
   // it joins the collective.
   Operations conflicts = pending_collectives();
   std::erase_if(conflicts, [&](const OperationPointer& collective) {
-    return collective->is_finished() || !message->tensors.conflicts_with(collective->tensors);
+    return collective->is_finished() ||
+           !message->tensors.conflicts_with(collective->tensors, /*is_exact=*/true);
   });
   States earlier_messages;
-  for (const auto& [other, other_route] : pending_messages()) {
-    if (has_yet_to_start(*other) && can_swap(route, other_route)) {
-      if (other_route == route) {
-        earlier_messages.clear();  // It starts after those.
+  for (const auto& [other, other_key] : pending_messages()) {
+    if (has_yet_to_start(*other) && can_match_in_either_order(key, other_key)) {
+      if (other_key == key) {
+        earlier_messages.clear();  // `other` itself starts after them.
       }
       earlier_messages.push_back(other->started);
     }
   }
 
   if (conflicts.empty()) {
-    message->tensors.fill_copies();
+    fill_copies(*message, /*is_deferred=*/false);
   }
   if (conflicts.empty() && earlier_messages.empty()) {
     message->attach(start());
@@ -180,26 +185,26 @@ void Scheduler::start_message(const OperationPointer& message, Route route, Star
         }
       }
       if (!conflicts.empty()) {
-        fill_copies_late(message->tensors);
+        fill_copies(*message, /*is_deferred=*/true);
       }
       return start();
     }));
   }
   if (message->started || message->tensors.has_copies_to_write_back()) {
     const std::scoped_lock lock(mutex_);
-    messages_.push_back({message, route});
+    messages_.push_back({message, key});
     has_messages_ = true;
   }
 }
 
-template void Scheduler::start_message(const OperationPointer&, Route, Start<void>);
-template void Scheduler::start_message(const OperationPointer&, Route, Start<Status>);
+template void Scheduler::start_message(const OperationPointer&, MatchKey, Start<void>);
+template void Scheduler::start_message(const OperationPointer&, MatchKey, Start<Status>);
 
 StatePointer Scheduler::earlier_work() {
   Operations collectives = pending_collectives();
   std::erase_if(collectives, [](const auto& each) { return each->is_finished(); });
   States messages;
-  for (const auto& [message, route] : pending_messages()) {
+  for (const auto& [message, key] : pending_messages()) {
     if (has_yet_to_start(*message)) {
       messages.push_back(message->started);
     }
@@ -212,15 +217,15 @@ StatePointer Scheduler::earlier_work() {
 
 Scheduler::Operations Scheduler::pending_collectives() {
   Operations pending;
-  Operations over;
+  Operations completed;
   const std::scoped_lock lock(mutex_);
   std::erase_if(collectives_, [&](const std::weak_ptr<Operation>& each) {
     OperationPointer collective = each.lock();
-    const bool is_over = !collective || collective->is_over();
+    const bool is_complete = !collective || collective->is_complete();
     if (collective) {
-      (is_over ? over : pending).push_back(std::move(collective));
+      (is_complete ? completed : pending).push_back(std::move(collective));
     }
-    return is_over;
+    return is_complete;
   });
   return pending;
 }
@@ -228,16 +233,16 @@ Scheduler::Operations Scheduler::pending_collectives() {
 // It looks only at the two ends of the queue, so that a long queue of collectives costs little.
 OperationPointer Scheduler::last_unfinished(const Sequence& sequence) {
   c10::SmallVector<OperationPointer, 4> held;
-  const auto is_over = [&](const std::weak_ptr<Operation>& each) {
+  const auto is_complete = [&](const std::weak_ptr<Operation>& each) {
     const OperationPointer& collective = held.emplace_back(each.lock());
-    return !collective || collective->is_over();
+    return !collective || collective->is_complete();
   };
   const std::scoped_lock lock(mutex_);
-  while (!collectives_.empty() && is_over(collectives_.front())) {
+  while (!collectives_.empty() && is_complete(collectives_.front())) {
     collectives_.pop_front();
   }
   for (auto next = collectives_.end(); next != collectives_.begin();) {
-    if (is_over(*--next)) {
+    if (is_complete(*--next)) {
       next = collectives_.erase(next);
     } else if (held.back()->sequence.get() == &sequence && !held.back()->is_finished()) {
       return held.back();
@@ -246,20 +251,20 @@ OperationPointer Scheduler::last_unfinished(const Sequence& sequence) {
   return nullptr;
 }
 
-std::vector<std::pair<OperationPointer, Scheduler::Route>> Scheduler::pending_messages() {
-  std::vector<std::pair<OperationPointer, Route>> pending;
+std::vector<std::pair<OperationPointer, Scheduler::MatchKey>> Scheduler::pending_messages() {
+  std::vector<std::pair<OperationPointer, MatchKey>> pending;
   if (!has_messages_) {
     return pending;
   }
-  Operations over;
+  Operations completed;
   const std::scoped_lock lock(mutex_);
   std::erase_if(messages_, [&](const Message& each) {
     OperationPointer message = each.operation.lock();
     if (message && !message->is_finished()) {
-      pending.emplace_back(std::move(message), each.route);
+      pending.emplace_back(std::move(message), each.key);
       return false;
     }
-    over.push_back(std::move(message));
+    completed.push_back(std::move(message));
     return true;
   });
   has_messages_ = !messages_.empty();

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "launch.hpp"
-#include "operation.hpp"
+#include "collective_call.hpp"
 
 #include <atomic>
 #include <deque>
@@ -15,11 +14,11 @@ namespace antiphon::torch_backend {
 /// Starts the operations of one process group, so that each sees the results of the earlier ones.
 ///
 /// The library runs collectives in order, which is enough for those that work on their tensors in
-/// place: they start at once. A staged collective also reads or writes its tensors outside its
-/// turn, and a message has no turn. So:
+/// place, so those start at once. A staged collective also uses its tensors outside that order, and
+/// messages are not part of the order. So:
 ///
 /// - A collective that shares memory with an earlier one, if either is staged, starts after the
-///   earlier ones have finished. The later ones of its sequence start after it.
+///   earlier ones have finished. Later collectives of its sequence start after it.
 /// - A collective completes only after the earlier ones of its sequence have finished. A barrier of
 ///   the main sequence also waits for those that callbacks have started.
 /// - A message that shares memory with an earlier collective starts after that has finished. Later
@@ -29,25 +28,25 @@ class Scheduler {
   template <class T>
   using Start = std::function<Future<T>()>;
 
-  /// What decides whether two messages could match in each other's place.
-  struct Route {
+  /// The fields by which a message is matched.
+  struct MatchKey {
     bool is_send = false;
     std::optional<int> peer;  ///< Empty for any source.
     int tag = 0;
 
-    friend bool operator==(const Route&, const Route&) = default;
+    friend bool operator==(const MatchKey&, const MatchKey&) = default;
   };
 
-  /// Attaches a future to `collective`, whose sequence is set. `launch` runs now, or later on
+  /// Attaches a future to `collective`, whose sequence is set. `call` starts now, or later on
   /// another thread.
-  void start_collective(const OperationPointer& collective, bool waits_for_all_sequences,
-                        Launch launch, Turn turn);
+  void start_collective(const OperationPointer& collective, CollectiveCall call,
+                        bool waits_for_all_sequences);
   /// The same for a message. `T` is `void` for a send and `Status` for a receive.
   template <class T>
-  void start_message(const OperationPointer& message, Route route, Start<T> start);
+  void start_message(const OperationPointer& message, MatchKey key, Start<T> start);
 
-  /// Ready once all collectives so far have finished, and all messages so far have started. Null if
-  /// there is nothing to wait for.
+  /// A state that is ready once all collectives so far have finished, and all messages so far have
+  /// started. Null if there is nothing to wait for.
   [[nodiscard]] StatePointer earlier_work();
 
  private:
@@ -55,7 +54,7 @@ class Scheduler {
 
   struct Message {
     std::weak_ptr<Operation> operation;
-    Route route;
+    MatchKey key;
   };
 
   /// Whether `collective` must not start until the earlier ones of its sequence have finished.
@@ -63,18 +62,18 @@ class Scheduler {
   /// `future`, extended until the collectives of the other sequences have finished.
   Future<void> join_other_sequences(Operation& collective, Future<void> future);
 
-  /// The collectives that are not over.
+  /// The collectives that are not complete.
   Operations pending_collectives();
   /// The last collective of `sequence` that has not finished, if any.
   OperationPointer last_unfinished(const Sequence& sequence);
   /// The messages that have yet to start, or to be copied back.
-  std::vector<std::pair<OperationPointer, Route>> pending_messages();
+  std::vector<std::pair<OperationPointer, MatchKey>> pending_messages();
 
   // An operation must not be destroyed under the mutex, since freeing a tensor can take the GIL.
   std::mutex mutex_;
   std::deque<std::weak_ptr<Operation>> collectives_;
   std::vector<Message> messages_;
-  std::atomic<bool> has_messages_ = false;  ///< Spares most calls the mutex.
+  std::atomic<bool> has_messages_ = false;  ///< Lets most calls skip the mutex.
 };
 
 }  // namespace antiphon::torch_backend

@@ -5,8 +5,8 @@
 
 namespace antiphon::torch_backend {
 
-// The program's keys count up from 1, and those for parts down from the greatest. Key 0 is divided
-// further, for callbacks.
+// The program's keys count up from 1. The keys for parts count down from the largest key. Callbacks
+// use keys nested under key 0.
 
 Group Sequence::key_for_parts(std::uint64_t number) const { return group.keyed(~number); }
 

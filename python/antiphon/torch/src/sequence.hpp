@@ -12,8 +12,8 @@ namespace antiphon::torch_backend {
 
 /// A series of collectives that match between ranks in the order of their calls.
 ///
-/// A process group has a main sequence. The callbacks of each collective's future have another, on
-/// a key, because different ranks run the callbacks of different futures in different orders.
+/// A process group has a main sequence. The callbacks of each collective's future get their own
+/// sequence, on a key, because ranks may run the callbacks of different futures in any order.
 struct Sequence {
   /// The main sequence of a process group.
   explicit Sequence(const Group& whole_group) : group(whole_group), main(this) {}
@@ -22,7 +22,7 @@ struct Sequence {
 
   /// The key for the parts of the collective `number`, if it has several.
   [[nodiscard]] Group key_for_parts(std::uint64_t number) const;
-  /// A key for the program's own use. `number` counts from 1.
+  /// A key for a DDP hook or a monitored barrier. `number` counts from 1.
   [[nodiscard]] Group key_for_program(std::uint64_t number) const;
   /// Makes the sequence for the callbacks of the collective `number`.
   [[nodiscard]] std::shared_ptr<Sequence> for_callbacks(std::uint64_t number) const;
@@ -31,7 +31,7 @@ struct Sequence {
 
   const Group group;
   const void* const main;  ///< Identifies the process group.
-  std::atomic<std::uint64_t> collectives = 0;
+  std::atomic<std::uint64_t> collective_count = 0;
 };
 
 /// Says which sequence a callback's collectives belong to, in each process group. Copies share

@@ -11,12 +11,13 @@
 namespace antiphon::torch_backend {
 namespace {
 
+/// What each rank tells the others about its tensor.
 struct Header {
   std::int64_t entries;
-  std::size_t shape;  ///< A hash.
+  std::size_t shape;  ///< A hash of the sizes and the number of sparse dimensions.
 };
 
-/// All ranks' `own`, end to end along the first dimension, which has a row for each entry.
+/// Concatenates all ranks' `own` along the first dimension, which has a row for each entry.
 Future<Tensor> gather_rows(const Group& group, const Tensor& own,
                            const std::vector<Header>& headers) {
   std::vector<std::int64_t> sizes = own.sizes().vec();
@@ -68,7 +69,7 @@ Future<Tensor> sparse_average(const Group& group, const Tensor& own,
 
 Future<void> all_reduce_sparse(const Group& group, const Tensor& tensor, RedOpType op) {
   if (tensor.layout() != c10::kSparse || (op != RedOpType::SUM && op != RedOpType::AVG)) {
-    refuse("a sparse all_reduce is the SUM or AVG of tensors in coordinate form");
+    reject("a sparse all_reduce is the SUM or AVG of tensors in coordinate form");
   }
   // On the host, since the later stages run on threads that do not know the caller's stream.
   const Tensor own = tensor.detach().coalesce().cpu();

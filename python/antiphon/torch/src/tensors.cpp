@@ -36,7 +36,7 @@ ElementType type_of(c10::ScalarType type) {
   }
 }
 
-/// `to = from`, unseen by autograd. On a GPU it runs on this thread's current stream.
+/// Copies `from` to `to` without autograd. On a GPU it uses this thread's current stream.
 void enqueue_copy(const Tensor& to, const Tensor& from) {
   const c10::InferenceMode inference(to.is_inference());
   const c10::NoGradGuard no_grad;
@@ -44,32 +44,42 @@ void enqueue_copy(const Tensor& to, const Tensor& from) {
   to.copy_(from);
 }
 
-/// The address range of `tensor`. Refuses a tensor whose elements are not all in memory.
+python::StridedArray strided_array_of(const Tensor& tensor) {
+  python::StridedArray array{
+      static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.itemsize(), {}};
+  for (std::int64_t index = 0; index < tensor.dim(); ++index) {
+    array.dimensions.push_back({static_cast<std::size_t>(tensor.size(index)),
+                                tensor.stride(index) * tensor.element_size()});
+  }
+  return array;
+}
+
+/// The address range of `tensor`. Rejects a tensor whose elements are not all in memory.
 AddressRange checked_range(const Tensor& tensor) {
   if (tensor.layout() != c10::kStrided || tensor.is_nested()) {
-    refuse("a tensor is not dense; only all_reduce takes another kind, the sparse coordinate form");
+    reject("a tensor is not dense; only all_reduce takes another kind, the sparse coordinate form");
   }
   if (tensor.numel() == 0) {
     return {};
   }
   if (!tensor.has_storage() || tensor.storage().data() == nullptr) {
-    refuse(
+    reject(
         "a tensor has no memory: it is a meta, fake or wrapper tensor, or its storage was freed");
   }
-  const AddressRange range = address_range(tensor);
+  const auto first = reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
+  const AddressRange range = tensor.is_contiguous() ? AddressRange{first, first + tensor.nbytes()}
+                                                    : strided_array_of(tensor).address_range();
   const std::size_t needed = range.end - reinterpret_cast<std::uintptr_t>(tensor.storage().data());
   if (needed > tensor.storage().nbytes()) {
-    refuse(c10::str("a tensor needs ", needed, " bytes of storage, but its storage has ",
-                    tensor.storage().nbytes()));
+    reject("a tensor needs ", needed, " bytes of storage, but its storage has ",
+           tensor.storage().nbytes());
   }
   return range;
 }
 
 }  // namespace
 
-void refuse(const std::string& reason) { throw Error(ErrorCode::invalid_argument, "", reason); }
-
-// By torch's C interface, so that the backend builds without CUDA's headers.
+// Uses torch's C interface, so that the backend builds without CUDA's headers.
 CudaStream current_stream(c10::Device device) {
   static auto* const get = reinterpret_cast<std::int32_t (*)(std::int32_t, CudaStream*)>(dlsym(
       dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_NOLOAD), "aoti_torch_get_current_cuda_stream"));
@@ -91,46 +101,39 @@ Buffer buffer_of(const Tensor& tensor) {
             {current_stream(tensor.device())}};
   }
   if (!tensor.is_cpu()) {
-    refuse("a tensor is on " + tensor.device().str() + ", which is neither the host nor CUDA's");
+    reject("a tensor is on ", tensor.device(), ", which is neither the host nor CUDA's");
   }
   return {tensor.data_ptr(), count, type};
 }
 
-Buffer Tensors::use(const Tensor& tensor, bool writes) {
+Buffer TensorArguments::add(const Tensor& tensor, bool is_written) {
   const AddressRange range = checked_range(tensor);
   Tensor copy;
   if (!tensor.is_contiguous() || tensor.is_conj() || tensor.is_neg()) {
-    if (writes && at::has_internal_overlap(tensor) == at::MemOverlap::Yes) {
-      refuse("an output is an expanded tensor, whose elements share memory; clone it first");
+    if (is_written && at::has_internal_overlap(tensor) == at::MemOverlap::Yes) {
+      reject("an output is an expanded tensor, whose elements share memory; clone it first");
     }
     copy = at::empty_like(tensor.detach(), {}, c10::MemoryFormat::Contiguous);
   }
   const Buffer buffer = buffer_of(copy.defined() ? copy : tensor);
-  arguments_.push_back({tensor, std::move(copy), tensor.storage(), range, writes});
+  arguments_.push_back({tensor, std::move(copy), tensor.storage(), range, is_written});
   return buffer;
 }
 
-// A sparse tensor gets new memory when it is written, so its own address stands for its contents.
-void Tensors::write_sparse(const Tensor& tensor) {
+// A sparse tensor gets new memory when it is written, so the tensor's address stands for its data.
+void TensorArguments::write_sparse(const Tensor& tensor) {
   const auto address = reinterpret_cast<std::uintptr_t>(tensor.unsafeGetTensorImpl());
   arguments_.push_back({tensor, {}, {}, {address, address + 1}, true});
 }
 
-std::vector<Buffer> Tensors::read(const TensorList& tensors) {
+std::vector<Buffer> TensorArguments::add(const TensorList& tensors, bool are_written) {
   std::vector<Buffer> buffers(tensors.size());
   std::ranges::transform(tensors, buffers.begin(),
-                         [this](const Tensor& each) { return read(each); });
+                         [&](const Tensor& each) { return add(each, are_written); });
   return buffers;
 }
 
-std::vector<Buffer> Tensors::write(const TensorList& tensors) {
-  std::vector<Buffer> buffers(tensors.size());
-  std::ranges::transform(tensors, buffers.begin(),
-                         [this](const Tensor& each) { return write(each); });
-  return buffers;
-}
-
-ReduceOp Tensors::op(const c10d::ReduceOp& op) {
+ReduceOp TensorArguments::op(const c10d::ReduceOp& op) {
   const auto* const supplement =
       dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
   if (op.op_ != c10d::ReduceOp::PREMUL_SUM || supplement == nullptr) {
@@ -145,40 +148,32 @@ ReduceOp Tensors::op(const c10d::ReduceOp& op) {
   };
   if (std::abs(supplement->double_factor) >= 0x1p53 &&
       std::ranges::any_of(arguments_, is_integer)) {
-    refuse(
+    reject(
         "a PREMUL_SUM factor for integers must be below 2**53 in magnitude, since torch rounds "
         "larger numbers");
   }
   return ReduceOp::premul_sum(supplement->double_factor);
 }
 
-bool Tensors::has_copies() const noexcept {
+bool TensorArguments::has_copies() const noexcept {
   return std::ranges::any_of(arguments_, [](const Argument& each) { return each.copy.defined(); });
 }
 
-bool Tensors::has_copies_to_write_back() const noexcept {
+bool TensorArguments::has_copies_to_write_back() const noexcept {
   return std::ranges::any_of(
       arguments_, [](const Argument& each) { return each.is_written && each.copy.defined(); });
 }
 
-bool Tensors::may_conflict_with(const Tensors& other) const {
-  return find_conflict(other, /*is_exact=*/false);
-}
-
-bool Tensors::conflicts_with(const Tensors& other) const {
-  return find_conflict(other, /*is_exact=*/true);
-}
-
-bool Tensors::find_conflict(const Tensors& other, bool is_exact) const {
+bool TensorArguments::conflicts_with(const TensorArguments& other, bool is_exact) const {
   return std::ranges::any_of(arguments_, [&](const Argument& own) {
     return std::ranges::any_of(other.arguments_, [&](const Argument& theirs) {
       return (own.is_written || theirs.is_written) && own.range.intersects(theirs.range) &&
-             (!is_exact || share_memory(own.tensor, theirs.tensor));
+             (!is_exact || strided_array_of(own.tensor).overlaps(strided_array_of(theirs.tensor)));
     });
   });
 }
 
-void Tensors::fill_copies() const {
+void TensorArguments::fill_copies() const {
   for (const Argument& argument : arguments_) {
     if (argument.copy.defined()) {
       enqueue_copy(argument.copy, argument.tensor);
@@ -186,7 +181,7 @@ void Tensors::fill_copies() const {
   }
 }
 
-void Tensors::copy_back() const {
+void TensorArguments::copy_back() const {
   for (const Argument& argument : arguments_) {
     if (argument.is_written && argument.copy.defined()) {
       assign(argument.tensor, argument.copy);

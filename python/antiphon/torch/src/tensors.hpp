@@ -3,7 +3,7 @@
 #include <antiphon/antiphon.hpp>
 #include <antiphon/cuda.hpp>
 
-#include "overlap.hpp"
+#include "../../common/strided_array.hpp"
 
 #include <ATen/core/Tensor.h>
 #include <c10/util/SmallVector.h>
@@ -14,17 +14,12 @@
 namespace antiphon::torch_backend {
 
 using at::Tensor;
+using python::AddressRange;
 using TensorList = std::vector<Tensor>;
 
-[[noreturn]] void refuse(const std::string& reason);
-
-/// The one tensor that c10d passes in a list.
-template <class T>
-T& only(std::vector<T>& list) {
-  if (list.size() != 1) {
-    refuse("a rank has one tensor or list in an operation, not " + std::to_string(list.size()));
-  }
-  return list.front();
+/// Throws `invalid_argument`, with the concatenation of `words` as its reason.
+[[noreturn]] void reject(const auto&... words) {
+  throw Error(ErrorCode::invalid_argument, "", c10::str(words...));
 }
 
 /// This thread's current stream on a CUDA device.
@@ -32,49 +27,45 @@ CudaStream current_stream(c10::Device device);
 /// A view of a contiguous tensor.
 Buffer buffer_of(const Tensor& tensor);
 
-/// The tensors that an operation has borrowed. The operation works on a copy of any tensor that is
-/// not contiguous, or is a conjugate or negative view.
-class Tensors {
+/// The tensors of one operation, kept alive until it ends. The operation works on a copy of a
+/// tensor that is not contiguous, or is a conjugate or negative view.
+class TensorArguments {
  public:
-  Buffer read(const Tensor& tensor) { return use(tensor, /*writes=*/false); }
-  Buffer write(const Tensor& tensor) { return use(tensor, /*writes=*/true); }
-  std::vector<Buffer> read(const TensorList& tensors);
-  std::vector<Buffer> write(const TensorList& tensors);
-  /// For an argument that only some ranks write.
-  Buffer use(const Tensor& tensor, bool writes);
-  /// Records a sparse tensor whose contents the operation replaces by itself.
+  Buffer add(const Tensor& tensor, bool is_written);
+  std::vector<Buffer> add(const TensorList& tensors, bool are_written);
+  /// `tensors` is a tensor or a list.
+  auto read(const auto& tensors) { return add(tensors, false); }
+  auto write(const auto& tensors) { return add(tensors, true); }
+  /// Records a sparse tensor whose contents the operation replaces.
   void write_sparse(const Tensor& tensor);
-  /// Call it after the data has been added, since the valid factors depend on the data's type.
+  /// Converts `op`. Add the data first, since the valid factors depend on the data's type.
   ReduceOp op(const c10d::ReduceOp& op);
 
-  /// That of the first tensor, or the host.
+  /// The device of the first tensor, or the host if there is none.
   [[nodiscard]] c10::Device device() const {
     return arguments_.empty() ? c10::kCPU : arguments_.front().tensor.device();
   }
   [[nodiscard]] bool has_copies() const noexcept;
   [[nodiscard]] bool has_copies_to_write_back() const noexcept;
 
-  /// Whether either operation may write memory that the other uses, judging by address ranges.
-  [[nodiscard]] bool may_conflict_with(const Tensors& other) const;
-  /// The exact answer, which is slower.
-  [[nodiscard]] bool conflicts_with(const Tensors& other) const;
+  /// Whether either operation writes memory that the other uses. Unless `is_exact`, it compares
+  /// only address ranges, which is quicker and may report a conflict where there is none.
+  [[nodiscard]] bool conflicts_with(const TensorArguments& other, bool is_exact) const;
 
-  /// Gives the copies their values, once no earlier operation can change the tensors. On a GPU it
-  /// only enqueues that on this thread's current stream.
+  /// Copies the tensors in. Call it once no earlier operation can change them. On a GPU it only
+  /// enqueues the copies on this thread's current stream.
   void fill_copies() const;
-  /// After a success.
+  /// Writes the copies of outputs to their tensors. Call it after a success.
   void copy_back() const;
 
  private:
   struct Argument {
     Tensor tensor;
     Tensor copy;           ///< Undefined if the operation uses `tensor` itself.
-    c10::Storage storage;  ///< Keeps the memory if the program gives `tensor` other memory.
+    c10::Storage storage;  ///< Keeps the memory alive if the program replaces the storage.
     AddressRange range;
     bool is_written = false;
   };
-
-  [[nodiscard]] bool find_conflict(const Tensors& other, bool is_exact) const;
 
   c10::SmallVector<Argument, 2> arguments_;
 };
@@ -82,7 +73,7 @@ class Tensors {
 /// Blocks until this thread's current stream on `device` is idle. Does nothing for the host.
 void synchronize_stream(c10::Device device);
 
-/// `to = from`, unseen by autograd, and over on return.
+/// Copies `from` to `to` without autograd, and waits until the copy is complete.
 void assign(const Tensor& to, const Tensor& from);
 
 }  // namespace antiphon::torch_backend

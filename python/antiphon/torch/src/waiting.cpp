@@ -11,7 +11,7 @@
 namespace antiphon::torch_backend {
 namespace {
 
-/// How often a wait looks for signals.
+/// How often a wait checks for signals.
 constexpr std::chrono::milliseconds wait_slice{100};
 /// The time that a thread is given to get from the end of its wait back to Python.
 constexpr std::chrono::milliseconds return_time{200};
@@ -20,7 +20,7 @@ std::atomic<unsigned long> main_thread = 0;
 std::atomic<unsigned long> exiting_thread = 0;
 std::atomic<bool> last_wait_abandoned = false;
 /// When a wait last ended on a thread that may be a daemon.
-std::atomic<TimePoint::rep> last_return = 0;
+std::atomic<TimePoint::rep> last_wait_end = 0;
 thread_local bool is_completion_thread = false;
 
 void check_signals() {
@@ -39,7 +39,7 @@ void stop_here_if_exiting() {
 
 }  // namespace
 
-bool wait_attentively(detail::State& state, TimePoint deadline) {
+bool wait_interruptibly(detail::State& state, TimePoint deadline) {
   const bool is_main = PyThread_get_thread_ident() == main_thread;
   for (;;) {
     const bool is_ready =
@@ -47,17 +47,17 @@ bool wait_attentively(detail::State& state, TimePoint deadline) {
     if (is_main && !is_ready) {
       check_signals();
     }
-    const bool is_over = is_ready || TimePoint::clock::now() >= deadline;
+    const bool has_ended = is_ready || TimePoint::clock::now() >= deadline;
     if (!is_main && !is_completion_thread) {
-      if (is_over) {
-        last_return = TimePoint::clock::now().time_since_epoch().count();
+      if (has_ended) {
+        last_wait_end = TimePoint::clock::now().time_since_epoch().count();
       }
       stop_here_if_exiting();
     }
     if (is_main && is_ready) {
       last_wait_abandoned.store(false, std::memory_order_relaxed);
     }
-    if (is_over) {
+    if (has_ended) {
       return is_ready;
     }
   }
@@ -69,12 +69,12 @@ void mark_completion_thread() noexcept { is_completion_thread = true; }
 
 void begin_exit() {
   exiting_thread = PyThread_get_thread_ident();
-  std::this_thread::sleep_until(TimePoint(TimePoint::duration(last_return)) + return_time);
+  std::this_thread::sleep_until(TimePoint(TimePoint::duration(last_wait_end)) + return_time);
 }
 
 bool is_exiting() noexcept { return exiting_thread != 0; }
 
-bool has_program_given_up() {
+bool has_abandoned_wait() {
   const pybind11::gil_scoped_acquire acquired;
   const auto handled = pybind11::reinterpret_steal<pybind11::object>(PyErr_GetHandledException());
   return last_wait_abandoned ||

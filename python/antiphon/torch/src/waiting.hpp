@@ -11,22 +11,22 @@ namespace antiphon::torch_backend {
 ///
 /// Once the interpreter is exiting, it never returns on a daemon thread: Python would end that
 /// thread when torch takes the GIL back, inside a destructor, which aborts the process.
-bool wait_attentively(detail::State& state, TimePoint deadline);
+bool wait_interruptibly(detail::State& state, TimePoint deadline);
 
-/// Says which thread can handle Python's signals, so that its waits answer Ctrl-C.
+/// Records which thread handles Python's signals, so that its waits answer Ctrl-C.
 void set_main_thread(unsigned long identifier) noexcept;
 
-/// Says that this thread is one of the library's, which a shutdown waits for, and not a daemon.
+/// Marks this thread as a completion thread. Its waits return at exit, since the shutdown joins it.
 void mark_completion_thread() noexcept;
 
-/// Says that this thread has begun to finalise the interpreter. Call it without the GIL, so that
+/// Records that this thread has begun to finalise the interpreter. Call it without the GIL, so that
 /// threads whose waits have just ended can get back to Python.
 void begin_exit();
 [[nodiscard]] bool is_exiting() noexcept;
 
 /// Whether the program is handling a `KeyboardInterrupt`, or its last wait was abandoned: ended by
 /// a signal, or by a time limit on a collective.
-[[nodiscard]] bool has_program_given_up();
+[[nodiscard]] bool has_abandoned_wait();
 void note_abandoned_wait() noexcept;
 
 }  // namespace antiphon::torch_backend

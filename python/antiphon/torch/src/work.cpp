@@ -4,12 +4,12 @@
 
 namespace antiphon::torch_backend {
 
-// With a title, c10d prepares for a profiler even if there is none.
-Work::Work(Description description, Tensors tensors)
+// Passes a title only while a profiler runs, since c10d does extra work for any work with a title.
+Work::Work(Description description, TensorArguments tensors)
     : c10d::Work(description.rank, description.type,
                  at::hasCallbacks() ? description.title : nullptr,
                  at::hasCallbacks() ? std::optional(description.results) : std::nullopt),
-      patience_(description.patience),
+      wait_timeout_(description.wait_timeout),
       operation_(std::make_shared<Operation>(std::move(description.results), std::move(tensors))) {
   operation_->end_profile = std::exchange(recordFunctionEndCallback_, nullptr);
 }
@@ -35,8 +35,8 @@ const std::shared_ptr<Sequence>& Work::callback_sequence() {
 }
 
 bool Work::wait_until(TimePoint deadline) const {
-  was_wait_abandoned_.store(true, std::memory_order_relaxed);  // It stays so after Ctrl-C.
-  const bool is_ready = wait_attentively(*operation_->state(), deadline);
+  was_wait_abandoned_.store(true, std::memory_order_relaxed);  // It stays set after Ctrl-C.
+  const bool is_ready = wait_interruptibly(*operation_->state(), deadline);
   was_wait_abandoned_.store(!is_ready, std::memory_order_relaxed);
   return is_ready;
 }
@@ -50,7 +50,7 @@ void Work::wait_or_cancel(TimePoint deadline) const {
   wait_until(TimePoint::max());
   if (state.exception()) {
     operation_->take_failure();
-    const std::chrono::duration<double> waited = patience_.length();
+    const std::chrono::duration<double> waited = wait_timeout_.length();
     std::rethrow_exception(as_torch_error(c10::str("the wait has timed out after ", waited.count(),
                                                    " s: ", Error::from(state.exception()).what())));
   }
@@ -83,7 +83,7 @@ std::exception_ptr Work::exception() const {
 
 int Work::sourceRank() const {
   TORCH_CHECK(operation_->is_receive(), "antiphon: only a receive has a source");
-  wait_or_cancel(patience_.after(TimePoint::clock::now()));
+  wait_or_cancel(wait_timeout_.after(TimePoint::clock::now()));
   throw_failure();
   return operation_->source();
 }
@@ -99,14 +99,14 @@ TensorList Work::result() {
 }
 
 bool Work::wait(std::chrono::milliseconds timeout) {
-  const Tensors& tensors = operation_->tensors;
+  const TensorArguments& tensors = operation_->tensors;
   const StatePointer& state = operation_->state();
-  const Timeout limit = timeout == kNoTimeout ? patience_ : Timeout(timeout);
+  const Timeout limit = timeout == kNoTimeout ? wait_timeout_ : Timeout(timeout);
   const TimePoint deadline = limit.after(TimePoint::clock::now());
   if (timeout == kNoTimeout && tensors.device().is_cuda() && !tensors.has_copies_to_write_back()) {
     const auto ordered = detail::order_after({current_stream(tensors.device())}, state);
     detail::State& order = *detail::Access::state(ordered);
-    if (wait_attentively(order, deadline) && !state->ready() && !order.exception()) {
+    if (wait_interruptibly(order, deadline) && !state->ready() && !order.exception()) {
       return true;
     }
   }
@@ -120,8 +120,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
         c10::str("the wait has timed out after ", timeout.count(), " ms; the operation goes on")));
   }
   throw_failure();
-  // This takes the work off the list of those that torch's functional collectives have yet to wait
-  // for.
+  // Removes the work from the registry of torch's functional collectives.
   c10d::Work::synchronize();
   return true;
 }

@@ -11,11 +11,11 @@ namespace antiphon::torch_backend {
 
 using WorkPointer = c10::intrusive_ptr<c10d::Work>;
 
-/// An operation, as c10d sees it. If it is dropped, the operation goes on and keeps its tensors;
-/// but a receive whose wait was given up is cancelled, so that it takes no later message.
+/// c10d's handle of an operation. If the handle is dropped, the operation goes on and keeps its
+/// tensors. A receive whose wait was abandoned is cancelled, so that it takes no later message.
 ///
-/// Only a future or the profiler makes another thread hear of the completion. Otherwise the thread
-/// that waits does all the work.
+/// A completion thread is involved only if there is a torch future, a profiler or a copy to write
+/// back. Otherwise the waiting thread does all the work.
 class Work final : public c10d::Work {
  public:
   struct Description {
@@ -23,16 +23,18 @@ class Work final : public c10d::Work {
     c10d::OpType type;
     const char* title;  ///< For the profiler.
     TensorList results;
-    /// For a message, which has no deadline: how long a wait lasts before it cancels that.
-    Timeout patience = no_timeout;
+    /// A message has no deadline of its own. A wait cancels it after this time.
+    Timeout wait_timeout = no_timeout;
   };
 
   /// The caller must attach a future to `operation()`.
-  Work(Description description, Tensors tensors);
-  template <class T>
-  Work(Description description, Future<T> future, Tensors tensors)
-      : Work(std::move(description), std::move(tensors)) {
-    operation_->attach(std::move(future));
+  Work(Description description, TensorArguments tensors);
+  /// The work of an operation that has already started.
+  static WorkPointer of(Description description, const Future<void>& future,
+                        TensorArguments tensors = {}) {
+    auto work = c10::make_intrusive<Work>(std::move(description), std::move(tensors));
+    work->operation_->attach(future);
+    return work;
   }
   Work(const Work&) = delete;
   Work& operator=(const Work&) = delete;
@@ -55,12 +57,12 @@ class Work final : public c10d::Work {
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
 
  private:
-  /// `wait_attentively` for the operation.
+  /// `wait_interruptibly` for the operation.
   bool wait_until(TimePoint deadline) const;
   void wait_or_cancel(TimePoint deadline) const;
   void throw_failure() const;
 
-  Timeout patience_;
+  Timeout wait_timeout_;
   OperationPointer operation_;
   std::shared_ptr<Sequence> callback_sequence_;
   mutable std::atomic<bool> was_wait_abandoned_ = false;
