@@ -1,4 +1,4 @@
-"""What the compiled module asks about arrays."""
+"""Helpers that the compiled module calls to inspect arrays."""
 
 import re
 import sys
@@ -15,7 +15,7 @@ def export(array: Array) -> tuple[object, int]:
     """Gives a DLPack capsule, and the CUDA stream in which the array is ready."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
-        # Its own __dlpack__ is several times slower, and refuses a parameter.
+        # A tensor's own __dlpack__ is several times slower, and refuses a parameter.
         if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise TypeError(f"a {type(array).__name__} has no memory of its own")
         if array.is_conj() or array.is_neg():

@@ -8,38 +8,42 @@ import math
 from collections.abc import Generator
 from typing import Any
 
-from . import _core
-from ._chain import Link, when_done
+from ._continuation import Cancel, Continuation, Producer
 
 _GRACE_SECONDS = 1
 """How long a cancelled task waits for the operations that follow a consumed message."""
 
 
 def until_done(
-    pending: Link | _core.Pending, cancellation: asyncio.CancelledError | None
+    producer: Producer, cancellation: asyncio.CancelledError | None
 ) -> Generator[Any, None, None]:
     """Returns once the caller should take the outcome, or raises the task's cancellation.
 
-    `cancellation` is one that the task has had before its first step.
+    `cancellation` is set if the task was cancelled before its first step.
     """
     if cancellation is None:
         try:
-            yield from _completion(pending)
+            yield from _completion(producer)
+            producer.poll()  # Copies the outputs back.
             return
         except asyncio.CancelledError as error:
             cancellation = error
 
-    # The arrays must be free, and a message given back, before the task moves on.
-    if isinstance(pending, Link):
-        pending.interrupt()
+    # The arrays must be free, and a message requeued, before the task moves on.
+    if isinstance(producer, Continuation):
+        producer.cancel(Cancel.UNLESS_MESSAGE_CONSUMED)
     else:
-        pending.cancel()
-    while not pending.poll():
+        producer.cancel()
+    while not producer.poll():
         with contextlib.suppress(asyncio.CancelledError):
-            yield from _completion(pending, _GRACE_SECONDS)
-        if isinstance(pending, Link) and pending.has_message() and pending.awaits_operation():
+            yield from _completion(producer, _GRACE_SECONDS)
+        if (
+            isinstance(producer, Continuation)
+            and producer.has_message()
+            and producer.awaits_operation()
+        ):
             raise cancellation  # The chain goes on, and its future will have the outcome.
-    if not pending.has_message():
+    if not producer.has_message():
         raise cancellation
     _cancel_at_next_await()
 
@@ -49,9 +53,7 @@ def until_cancelled() -> Generator[Any, None, None]:
     yield from asyncio.sleep(math.inf).__await__()
 
 
-def _completion(
-    pending: Link | _core.Pending, timeout: float | None = None
-) -> Generator[Any, None, None]:
+def _completion(producer: Producer, timeout: float | None = None) -> Generator[Any, None, None]:
     loop = asyncio.get_running_loop()
     waiter = loop.create_future()
 
@@ -63,7 +65,7 @@ def _completion(
         with contextlib.suppress(RuntimeError):  # The loop has been closed.
             loop.call_soon_threadsafe(wake)
 
-    when_done(pending, wake_from_any_thread)
+    producer.notify(wake_from_any_thread)
     timer = None if timeout is None else loop.call_later(timeout, wake)
     try:
         yield from waiter.__await__()
@@ -73,7 +75,7 @@ def _completion(
 
 
 def _cancel_at_next_await() -> None:
-    """Lets the current task have a result that it would lose, and cancels it afterwards."""
+    """Postpones the current task's cancellation, so that it gets a result that would be lost."""
     task = asyncio.current_task()
     if task is None:
         return

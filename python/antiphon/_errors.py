@@ -14,7 +14,7 @@ class Error(Exception):
     operation: str
     reason: str
     ranks: tuple[int, ...]
-    """Those that the reason names, in the group that was called. They need not be at fault."""
+    """The ranks that the reason names, in the group that was called. They need not be at fault."""
 
     def __init__(self, code: str, operation: str, reason: str, ranks: Iterable[int] = ()) -> None:
         super().__init__(f"{operation}: {reason}" if operation else reason)
@@ -53,11 +53,11 @@ class PeerError(Error):
 
 
 class PeerLeftError(PeerError):
-    """It has shut down."""
+    """A rank has shut down."""
 
 
 class PeerLostError(PeerError):
-    """It has died, or has fallen silent."""
+    """A rank has died, or has stopped responding."""
 
 
 _CLASSES: dict[str, type[Error]] = {
@@ -73,7 +73,10 @@ _CLASSES: dict[str, type[Error]] = {
 
 
 def error_for(code: str, operation: str, reason: str, ranks: Iterable[int]) -> Error:
-    return _CLASSES.get(code, Error)(code, operation, reason, ranks)
+    """The exception for an error of the library, with Python's names in place of C++'s."""
+    reason = reason.replace("; see ReduceOp::custom", "")
+    reason = reason.replace("ReduceOp::premul_sum", "ReduceOp.PREMUL_SUM")
+    return _CLASSES.get(code, Error)(code, operation.replace("::", "."), reason, ranks)
 
 
 _short = reprlib.Repr()
@@ -81,7 +84,7 @@ _short.maxstring = _short.maxother = 300
 
 
 def describe(value: object) -> str:
-    """An exception or a bad argument as a message shows it, even if its own methods raise."""
+    """The text of an exception or a bad argument, even if its own methods raise."""
     try:
         if isinstance(value, BaseException):
             return f"{type(value).__name__}: {value}"

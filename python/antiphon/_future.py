@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import builtins
-import gc
 import math
 import numbers
 import threading
 from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar, overload
 
-from . import _core
-from ._chain import Link, Source
+from . import _threads
+from ._continuation import BaseFuture, Cancel, Continuation, Producer
 from ._errors import Error, describe, invalid_argument
-from ._workers import this_thread
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
@@ -21,7 +19,7 @@ U = TypeVar("U")
 _is_exiting = False
 
 
-class Future(Source, Generic[T]):
+class Future(BaseFuture, Generic[T]):
     """The outcome of an operation, which completes whether or not anybody waits for it.
 
     The operation keeps its arrays alive. Dropping the future cancels nothing, except a receive
@@ -29,34 +27,31 @@ class Future(Source, Generic[T]):
     await it. A wait lets other threads run, and Ctrl-C ends it; the operation then goes on.
     """
 
-    __slots__ = ("__weakref__", "_convert", "_tasks", "_value")
+    __slots__ = ("__weakref__", "_output", "_tasks")
 
-    def __init__(
-        self,
-        pending: _core.Pending | Link,
-        value: Any = None,
-        convert: Callable[[Any], T] | None = None,
-    ) -> None:
-        self._pending, self._value, self._convert = pending, value, convert
+    def __init__(self, producer: Producer, output: Any = None) -> None:
+        """`output` is the future's value if the producer gives None."""
+        self._producer = producer
+        self._output = output
 
     def done(self) -> bool:
-        """Whether it has completed, well or badly. Never blocks."""
-        return self._pending.done()
+        """Whether the future has succeeded or failed. Never blocks."""
+        return self._producer.done()
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Raises its failure. Returns False if it is still pending after `timeout` seconds."""
+        """Waits, and raises any failure. Returns False if still pending after `timeout` seconds."""
         try:
             if not self._block(timeout):
                 return False
             self._take()
             return True
         finally:
-            del self  # Or a traceback would keep the future, and so its receive posted.
+            del self  # Otherwise a traceback would keep the future alive, and its receive posted.
 
     def result(self, timeout: float | None = None) -> T:
-        """Returns its value, or raises its failure.
+        """Waits, then returns the value or raises the failure.
 
-        If it is still pending after `timeout` seconds, this raises Python's own TimeoutError.
+        If the future is still pending after `timeout` seconds, raises Python's own TimeoutError.
         """
         try:
             if not self._block(timeout):
@@ -66,11 +61,11 @@ class Future(Source, Generic[T]):
             del self  # As in `wait`.
 
     def cancel(self) -> None:
-        """Asks it to fail with `CancelledError`. Its arrays stay in use until it has completed.
+        """Asks the operation to fail with `CancelledError`. A cancelled receive consumes nothing.
 
-        A receive that fails so consumes nothing.
+        The arrays stay in use until the future has completed.
         """
-        self._pending.cancel()
+        self._producer.cancel()
 
     @overload
     def then(self, function: Callable[[T], Future[U]]) -> Future[U]: ...
@@ -79,14 +74,14 @@ class Future(Source, Generic[T]):
     def then(self, function: Callable[[T], Any]) -> Future[Any]:
         """The future of `function(value)`, which runs on another thread, and may block.
 
-        A future that it returns is unwrapped. What it raises fails the result, and so does a
-        failure here, which skips it.
+        If `function` returns a future, that future is unwrapped. If `function` raises, the result
+        fails. If this future fails, `function` is skipped and the result fails too.
         """
-        return _Chain(Link(self, function, False))
+        return _ContinuationFuture(Continuation(self, function, False))
 
     def then_result(self, function: Callable[[Future[T]], Any]) -> Future[Any]:
-        """The same for `function(self)`, which runs after a success and a failure alike."""
-        return _Chain(Link(self, function, True))
+        """Like `then`, but calls `function(self)`, after a success and a failure alike."""
+        return _ContinuationFuture(Continuation(self, function, True))
 
     def order_after(self, stream: Any) -> Future[None]:
         """Orders a CUDA stream, of torch or CuPy or as a handle, after the operation.
@@ -95,14 +90,15 @@ class Future(Source, Generic[T]):
         wait for the transfer, and does not mean that the operation will succeed.
         """
         handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-        ordered = None if isinstance(self._pending, Link) else self._pending.order(handle)
+        producer = self._producer
+        ordered = None if isinstance(producer, Continuation) else producer.order(handle)
         return self.then(lambda _: None) if ordered is None else Future(ordered)
 
     def __await__(self) -> Generator[Any, None, T]:
         return self._await(None)
 
-    # With these three it is a coroutine to asyncio, whose task then runs it without a wrapper. A
-    # wrapper that is cancelled before its first step would never tell the operation.
+    # These three methods make the future a coroutine, which an asyncio task runs without a wrapper.
+    # A wrapper that is cancelled before its first step would never cancel the operation.
 
     def send(self, value: None) -> Any:
         """For asyncio's tasks."""
@@ -116,23 +112,21 @@ class Future(Source, Generic[T]):
         """For asyncio's tasks. It does nothing."""
 
     def __repr__(self) -> str:
-        return f"<antiphon.Future, {'done' if self._pending.poll() else 'pending'}>"
+        return f"<antiphon.Future, {'done' if self._producer.poll() else 'pending'}>"
 
     def _await(self, cancellation: Any) -> Generator[Any, None, T]:
         try:
-            if cancellation is not None or not self._pending.poll():
+            if cancellation is not None or not self._producer.poll():
                 from ._awaiting import until_done  # asyncio is slow to import.
 
-                yield from until_done(self._pending, cancellation)
+                yield from until_done(self._producer, cancellation)
             if _is_daemon_thread_at_exit():
                 from ._awaiting import until_cancelled
 
                 yield from until_cancelled()
             return self._take()
-        except BaseException:
-            self._give_up()
+        finally:
             del self  # As in `wait`.
-            raise
 
     def _step(self, error: BaseException | None) -> Any:
         import asyncio
@@ -151,57 +145,48 @@ class Future(Source, Generic[T]):
 
     def _block(self, timeout: float | None) -> bool:
         try:
-            if (pool := this_thread.pool) is None or timeout == 0 or self._pending.poll():
-                return self._pending.wait(timeout)
-            with pool.blocked():
-                return self._pending.wait(timeout)
+            if not _threads.this_thread.is_worker or timeout == 0 or self._producer.poll():
+                return self._producer.wait(timeout)
+            with _threads.pool().blocked():
+                return self._producer.wait(timeout)
         finally:
             del self  # As in `wait`.
 
     def _take(self) -> T:
         try:
-            value = self._pending.value()
+            value = self._producer.value()
         except Error:
             if _is_daemon_thread_at_exit():
-                raise SystemExit from None  # Which ends a thread without a traceback.
+                raise SystemExit from None  # It ends the thread without a traceback.
             raise
-        result: T = self._value if self._convert is None else self._convert(value)
+        result: T = self._output if value is None else value
         return result
 
-    def _give_up(self) -> None:
-        """Notes that a wait has ended without the outcome."""
 
+class _ContinuationFuture(Future[Any]):
+    """If it is dropped after a wait that did not finish, its chain's receives are cancelled."""
 
-class _Chain(Future[Any]):
-    """The future of a continuation."""
-
-    __slots__ = ("_is_given_up",)
-
-    def __init__(self, link: Link) -> None:
-        super().__init__(link, None, _identity)
-        self._is_given_up = False
+    __slots__ = ("_was_awaited",)
+    _producer: Continuation
 
     def __del__(self) -> None:
-        if self._is_given_up:
-            self._pending.abandon_receive()
+        if hasattr(self, "_was_awaited") and not self._producer.done():
+            self._producer.cancel(Cancel.RECEIVES)
+
+    def _await(self, cancellation: Any) -> Generator[Any, None, Any]:
+        self._was_awaited = True
+        return super()._await(cancellation)
 
     def _block(self, timeout: float | None) -> bool:
         if timeout is not None and (not isinstance(timeout, numbers.Real) or math.isnan(timeout)):
             reason = f"`timeout` is {describe(timeout)}; expected a number of seconds"
             raise invalid_argument("", reason)
-        self._is_given_up = True  # It has no effect once the chain has completed.
+        self._was_awaited = True
         is_limited = timeout is not None and timeout < threading.TIMEOUT_MAX
         try:
-            return super()._block(timeout if is_limited else None)
+            return self.done() or super()._block(timeout if is_limited else None)
         finally:
             del self  # As in `wait`.
-
-    def _give_up(self) -> None:
-        self._is_given_up = True
-
-
-def _identity(value: Any) -> Any:
-    return value
 
 
 def begin_exit() -> None:
@@ -211,14 +196,4 @@ def begin_exit() -> None:
 
 def _is_daemon_thread_at_exit() -> bool:
     """Python aborts if such a thread is printing a traceback when the interpreter ends."""
-    return _is_exiting and this_thread.pool is None and threading.current_thread().daemon
-
-
-def report_unseen_failures() -> None:
-    """At the exit, for the futures that the program still holds."""
-    for each in gc.get_objects():
-        if type(each) is Future or type(each) is Link:
-            # A daemon thread may be in the middle of its constructor.
-            held = getattr(each, "_pending" if type(each) is Future else "_failure", None)
-            if held is not None:
-                held.report_unseen_failure()
+    return _is_exiting and not _threads.this_thread.is_worker and threading.current_thread().daemon

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar, overload
+from typing import TypeAlias, TypeVar, overload
 
 from . import _core
 from ._arrays import Array
@@ -12,19 +12,18 @@ from ._errors import describe
 from ._future import Future
 from ._messages import Batch, Envelope, Message, MessageStream, Source, Status, ranks_of
 from ._options import checked_seconds
-from ._record import Record
 from ._reduce_op import Op
 
 A = TypeVar("A")
 Blocks: TypeAlias = Array
 """One block for each rank: an array of equal blocks, an array with counts, or a list of arrays."""
 Counts: TypeAlias = Iterable[int] | None
-"""Of elements, for each rank."""
+"""The number of elements for each rank."""
 Seconds: TypeAlias = float | None
 
 
 @dataclass(frozen=True, slots=True)
-class LostRank(Record):
+class LostRank:
     """A member that has gone, and is not known to have shut down."""
 
     rank: int
@@ -36,10 +35,10 @@ class LostRank(Record):
 class Group:
     """A set of ranks that communicate. Any thread may use it.
 
-    Operations never block, and report failures through their futures, a bad array or op too. The
-    value of a collective's future is its output. Arrays count as flat, in the order of C. Until
-    then, only later collectives and sends of the same group and key may use an output.
-    An `op` is SUM by default, and a `timeout` is in seconds.
+    Operations never block. They report every failure through their futures, bad arguments too. The
+    value of a collective's future is its output. Until the future has completed, only later
+    collectives and sends of the same group and key may use that output. Arrays count as flat, in C
+    order. An `op` is SUM by default, and a `timeout` is in seconds.
 
     Collectives match in the order in which each rank issues them. A reduction of `data` is in
     place, unless it has an `output`. A peer may be NO_RANK, a source ANY_SOURCE or several ranks,
@@ -48,8 +47,8 @@ class Group:
 
     __slots__ = ("_native",)
 
-    def __init__(self, native: _core.LibraryGroup) -> None:
-        self._native = native if isinstance(native, _core.Group) else _core.Group(native)
+    def __init__(self, native: _core.Group) -> None:
+        self._native = native
 
     @property
     def rank(self) -> int:
@@ -62,22 +61,19 @@ class Group:
     def __repr__(self) -> str:
         return f"<antiphon.Group, rank {self.rank} of {self.size}>"
 
-    # Views, which take no communication.
+    # Views. Making one needs no communication.
 
     def keyed(self, key: int) -> Group:
-        """A view with an order of collectives, and messages, of its own. `key` has 64 bits."""
+        """A view with its own order of collectives and its own messages. `key` has 64 bits."""
         return Group(self._native.keyed(key))
 
     def with_timeout(self, timeout: float) -> Group:
         """This group with another default timeout, which may be `math.inf`."""
-        return Group(
-            self._native.with_timeout(
-                checked_seconds("timeout", timeout, "with_timeout", zero=True)
-            )
-        )
+        seconds = checked_seconds("timeout", timeout, "with_timeout", allow_zero=True)
+        return Group(self._native.with_timeout(seconds))
 
     def with_name(self, name: str) -> Group:
-        """This group under a name, which its operations bear in errors and traces."""
+        """This group under a name, which appears in errors and traces."""
         return Group(self._native.with_name(name))
 
     def reproducible(self) -> Group:
@@ -85,7 +81,7 @@ class Group:
         return Group(self._native.reproducible())
 
     def translate(self, rank: int, other: Group) -> int | None:
-        """What `rank` of this group is called in `other`, if it is a member."""
+        """The rank in `other` of this group's `rank`, or None if it is not a member."""
         return self._native.translate(rank, other._native)
 
     # New groups, and failure.
@@ -100,23 +96,23 @@ class Group:
         self, color: int | None, key: int = 0, *, timeout: Seconds = None
     ) -> Future[Group | None]:
         """A collective. Ranks of one color form a group, ordered by `key`. None gives no group."""
-        return Future(self._native.split(color, key, timeout), None, _group_or_none)
+        return Future(self._native.split(color, key, timeout))
 
     def subgroup(self, ranks: Iterable[int], *, timeout: Seconds = None) -> Future[Group]:
         """The group of `ranks`, in that order. Only they call it."""
-        return Future(self._native.subgroup(ranks, timeout), None, Group)
+        return Future(self._native.subgroup(ranks, timeout))
 
     def duplicate(self, *, timeout: Seconds = None) -> Future[Group]:
         """A collective. The same ranks, as a new group."""
-        return Future(self._native.duplicate(timeout), None, Group)
+        return Future(self._native.duplicate(timeout))
 
     def shrink(self, *, timeout: Seconds = None) -> Future[Group]:
-        """Every member that is still there calls it, and gets a new group of those."""
-        return Future(self._native.shrink(timeout), None, Group)
+        """Every surviving member calls it, and gets a new group of the survivors."""
+        return Future(self._native.shrink(timeout))
 
     def next_lost_rank(self, *, timeout: Seconds = None) -> Future[LostRank]:
-        """The first lost member that no earlier call has given."""
-        return Future(self._native.next_lost_rank(timeout), None, LostRank._make)
+        """The first lost member that no earlier call has reported."""
+        return Future(self._native.next_lost_rank(timeout))
 
     def abort(self, reason: str = "") -> None:
         """Fails the pending and later operations of this group, or key, on every member."""
@@ -135,7 +131,7 @@ class Group:
     def reduce(
         self, data: A, root: int, op: Op = None, *, output: A | None = None, timeout: Seconds = None
     ) -> Future[A]:
-        """Only `root` gets it, and the others' arrays stay as they are."""
+        """Only `root` gets the reduction. The other ranks' arrays do not change."""
         return Future(
             self._native.reduce(data, output, root, op, timeout), data if output is None else output
         )
@@ -196,7 +192,7 @@ class Group:
     def gather(
         self, output: A, input: Array, root: int, *, counts: Counts = None, timeout: Seconds = None
     ) -> Future[A]:
-        """The same on `root` alone. The others' `output` is ignored, and may be None."""
+        """Like `all_gather`, but only on `root`. Other ranks' `output` may be None."""
         return Future(self._native.gather(output, input, counts, root, timeout), output)
 
     def scatter(
@@ -208,7 +204,7 @@ class Group:
         counts: Counts = None,
         timeout: Seconds = None,
     ) -> Future[A]:
-        """Rank r gets block r of `root`'s `input`. The others' is ignored, and may be None."""
+        """Rank r gets block r of `root`'s `input`. Other ranks' `input` may be None."""
         return Future(self._native.scatter(output, input, counts, root, timeout), output)
 
     def all_to_all(
@@ -222,23 +218,23 @@ class Group:
     ) -> Future[A]:
         """Block r of `output` gets this rank's block of rank r's `input`, or `output`.
 
-        If any rank gives counts or a list, all do.
+        If any rank gives counts or a list, all must.
         """
-        pending = self._native.all_to_all(output, input, output_counts, input_counts, timeout)
-        return Future(pending, output)
+        operation = self._native.all_to_all(output, input, output_counts, input_counts, timeout)
+        return Future(operation, output)
 
-    # The operation on each array of a list, as one collective.
+    # Coalesced collectives.
 
     def all_reduce_coalesced(
         self, data: Sequence[A], op: Op = None, *, timeout: Seconds = None
     ) -> Future[Sequence[A]]:
-        """`all_reduce` of each array, as one collective. They have one type."""
+        """`all_reduce` of each array, as one collective. All must have one type."""
         return Future(self._native.all_reduce_coalesced(data, op, timeout), data)
 
     def reduce_coalesced(
         self, data: Sequence[A], root: int, op: Op = None, *, timeout: Seconds = None
     ) -> Future[Sequence[A]]:
-        """`reduce` of each array, as one collective. They have one type."""
+        """`reduce` of each array, as one collective. All must have one type."""
         return Future(self._native.reduce_coalesced(data, root, op, timeout), data)
 
     def broadcast_coalesced(
@@ -261,7 +257,7 @@ class Group:
         *,
         timeout: Seconds = None,
     ) -> Future[Sequence[A]]:
-        """`reduce_scatter` of each input's equal blocks, as one collective. They have one type."""
+        """`reduce_scatter` of each input's equal blocks, as one collective of one type."""
         return Future(self._native.reduce_scatter_coalesced(outputs, inputs, op, timeout), outputs)
 
     # Messages.
@@ -275,56 +271,44 @@ class Group:
     ) -> Future[Status]:
         """Receives a message of `data`'s type, and at most its size.
 
-        A receive that is cancelled or times out consumes nothing. One from several ranks has no
-        timeout by default.
+        A receive that is cancelled or times out consumes nothing. A receive from several ranks has
+        no timeout by default.
         """
-        return Future(self._native.recv(data, ranks_of(source), tag, timeout), None, Status._make)
+        return Future(self._native.recv(data, ranks_of(source), tag, timeout))
 
     def recv_any_source(
         self, data: Array, tag: int | None = 0, *, timeout: Seconds = None
     ) -> Future[Status]:
-        """Senders that have a message waiting take turns."""
+        """Receives from any rank. Senders that have a message waiting are served in turn."""
         return self.recv(data, None, tag, timeout=timeout)
 
     def recv_message(
         self, source: Source, tag: int | None = 0, *, timeout: Seconds = None
     ) -> Future[Message]:
         """Receives a message of any size, types and number of parts."""
-        return Future(
-            self._native.recv_message(ranks_of(source), tag, timeout), None, Message._make
-        )
+        return Future(self._native.recv_message(ranks_of(source), tag, timeout))
 
     def recv_stream(
         self, source: Source, tag: int | None = 0, *, timeout: Seconds = None
     ) -> MessageStream:
-        """The messages that such receives would get. `timeout` is for each."""
+        """The messages that repeated `recv_message` calls would get. `timeout` applies to each."""
         return MessageStream(self._native.recv_stream(ranks_of(source), tag, timeout))
 
     def probe(
         self, source: Source, tag: int | None = 0, *, timeout: Seconds = None
     ) -> Future[Envelope]:
-        """Completes when such a message is there, and leaves it there."""
-        return Future(self._native.probe(ranks_of(source), tag, timeout), None, Envelope._make)
+        """Completes when a matching message has arrived, without consuming it."""
+        return Future(self._native.probe(ranks_of(source), tag, timeout))
 
     def discard(
         self, source: Source, tag: int | None = 0, *, timeout: Seconds = None
     ) -> Future[Envelope]:
         """A receive that throws its message away."""
-        return Future(self._native.discard(ranks_of(source), tag, timeout), None, Envelope._make)
+        return Future(self._native.discard(ranks_of(source), tag, timeout))
 
     def batch_send_recv(self, batch: Batch, *, timeout: Seconds = None) -> Future[list[Status]]:
         """Starts all of `batch` at once, and completes with its receives' statuses.
 
-        If it times out or is cancelled, its receives consume nothing.
+        If the batch times out or is cancelled, its receives consume nothing.
         """
-        return Future(
-            self._native.batch_send_recv(batch._sends, batch._receives, timeout), None, _statuses
-        )
-
-
-def _group_or_none(native: _core.LibraryGroup | None) -> Group | None:
-    return None if native is None else Group(native)
-
-
-def _statuses(fields: Any) -> list[Status]:
-    return [Status._make(each) for each in fields]
+        return Future(self._native.batch_send_recv(batch._sends, batch._receives, timeout))

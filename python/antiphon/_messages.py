@@ -1,15 +1,14 @@
-"""What sends and receives take and give."""
+"""The arguments and results of sends and receives."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, Self, TypeAlias
+from typing import Final, Self, TypeAlias
 
 from . import _core
 from ._arrays import Array
 from ._future import Future
-from ._record import Record
 
 ANY_SOURCE: Final = None
 ANY_TAG: Final = None
@@ -24,18 +23,18 @@ def ranks_of(source: Source) -> int | Sequence[int] | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Status(Record):
-    """What a receive got."""
+class Status:
+    """The result of a receive."""
 
     source: int
     tag: int
     count: int
-    """In elements, which may be fewer than the array has."""
+    """The number of elements received, which may be fewer than the array has."""
 
 
 @dataclass(frozen=True, slots=True)
-class Envelope(Record):
-    """What a probe found. `count` and `type`, such as "f32", are those of the first part."""
+class Envelope:
+    """The result of a probe. `count` and `type`, such as "f32", are those of the first part."""
 
     source: int
     tag: int
@@ -45,13 +44,13 @@ class Envelope(Record):
 
 
 @dataclass(frozen=True, slots=True)
-class Message(Record):
-    """A message that was sized by its sender."""
+class Message:
+    """A received message that owns its data."""
 
     source: int
     tag: int
     parts: tuple[Array, ...]
-    """Flat NumPy arrays: of bytes, if they are no numbers. One of bf16 has only DLPack."""
+    """Flat NumPy arrays. Elements that are not numbers come as bytes, and bf16 only by DLPack."""
 
     @property
     def data(self) -> Array:
@@ -78,9 +77,9 @@ class Batch:
 
 
 class MessageStream:
-    """A server's messages, for `for` or `async for`. It takes each only when it is asked for.
+    """An iterator of messages, for `for` or `async for`. It receives each only on demand.
 
-    It ends after `stop`, and once every sender has shut down.
+    The stream ends after `stop`, or once every sender has shut down.
     """
 
     def __init__(self, native: _core.MessageStream) -> None:
@@ -88,13 +87,13 @@ class MessageStream:
 
     def next(self) -> Future[Message | None]:
         """The next message, or None at the end."""
-        return Future(self._native.next(), None, _message_or_none)
+        return Future(self._native.next())
 
     def stop(self) -> None:
-        """Ends it for good, from any thread."""
+        """Ends the stream. Any thread may call it."""
         self._native.stop()
 
-    # Not generators, which a timeout or a cancellation would end for good.
+    # These are not generators, because a timeout or a cancellation would end a generator.
 
     def __iter__(self) -> Self:
         return self
@@ -111,7 +110,3 @@ class MessageStream:
         if (message := await self.next()) is None:
             raise StopAsyncIteration
         return message
-
-
-def _message_or_none(fields: Any) -> Message | None:
-    return None if fields is None else Message._make(fields)

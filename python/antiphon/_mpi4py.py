@@ -13,7 +13,7 @@ def is_imported() -> bool:
 
 
 def handle_of(comm: Any) -> int:
-    """The Fortran handle of `comm`. MPI would end the process for one that is not its own."""
+    """The Fortran handle of `comm`. MPI would end the process for a handle of another library."""
     mpi = sys.modules.get("mpi4py.MPI")
     own = _core.mpi_library()
     if own is None:

@@ -11,7 +11,7 @@ from ._errors import InvalidArgumentError, describe, invalid_argument
 
 
 def checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that are set. One that is None is left to the environment and the defaults."""
+    """The options that are not None. The others are left to the environment and the defaults."""
     return {
         name: check(name, keywords[name])
         for name, check in _CHECKS.items()
@@ -19,33 +19,35 @@ def checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def checked_seconds(name: str, value: Any, operation: str = "launch", zero: bool = False) -> float:
-    """A length of time. `zero` says whether it may be 0."""
+def checked_seconds(
+    name: str, value: Any, operation: str = "launch", allow_zero: bool = False
+) -> float:
+    """Converts a number or a timedelta to seconds."""
     seconds = value.total_seconds() if isinstance(value, datetime.timedelta) else value
     is_number = isinstance(seconds, numbers.Real) and not isinstance(seconds, bool)
-    if is_number and (seconds > 0 or (zero and seconds == 0)):
+    if is_number and (seconds > 0 or (allow_zero and seconds == 0)):
         return float(min(seconds, 1e300))
-    expected = "a number of seconds, 0 or more" if zero else "a positive number of seconds"
-    raise _refusal(name, value, f"{expected}, or math.inf", operation)
+    expected = "a number of seconds, 0 or more" if allow_zero else "a positive number of seconds"
+    raise _bad_option(name, value, f"{expected}, or math.inf", operation)
 
 
 def _choice(names: tuple[str, ...], name: str, value: Any) -> int:
     if isinstance(value, str) and (word := value.strip().lower()) in names:
         return names.index(word)
-    raise _refusal(name, value, "one of " + ", ".join(names))
+    raise _bad_option(name, value, "one of " + ", ".join(names))
 
 
-def _integer(most: int, name: str, value: Any) -> int:
+def _integer(maximum: int, name: str, value: Any) -> int:
     is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if is_integer and 0 <= int(value) <= most:
+    if is_integer and 0 <= int(value) <= maximum:
         return int(value)
-    raise _refusal(name, value, f"an int from 0 to {most}")
+    raise _bad_option(name, value, f"an int from 0 to {maximum}")
 
 
 def _flag(name: str, value: Any) -> bool:
     if isinstance(value, numbers.Integral) and int(value) in (0, 1):
         return bool(value)
-    raise _refusal(name, value, "True or False")
+    raise _bad_option(name, value, "True or False")
 
 
 def _text(name: str, value: Any) -> bytes:
@@ -55,7 +57,7 @@ def _text(name: str, value: Any) -> bytes:
             return encoded
     except (TypeError, UnicodeError):
         pass
-    raise _refusal(name, value, "a valid str or path without a NUL")
+    raise _bad_option(name, value, "a valid str or path without a NUL")
 
 
 def _secret(name: str, value: Any) -> bytes:
@@ -66,7 +68,7 @@ def _secret(name: str, value: Any) -> bytes:
     raise invalid_argument("launch", f"`{name}` is neither a valid str nor bytes")
 
 
-def _refusal(
+def _bad_option(
     name: str, value: Any, expected: str, operation: str = "launch"
 ) -> InvalidArgumentError:
     return invalid_argument(operation, f"`{name}` is {describe(value)}; expected {expected}")
@@ -78,7 +80,7 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "log_level": partial(_choice, ("info", "warning", "off")),
     "timeout": checked_seconds,
     "launch_timeout": checked_seconds,
-    "shutdown_timeout": partial(checked_seconds, zero=True),
+    "shutdown_timeout": partial(checked_seconds, allow_zero=True),
     "heartbeat_timeout": checked_seconds,
     "inline_bytes": partial(_integer, 2**64 - 1),
     "backlog_bytes": partial(_integer, 2**64 - 1),

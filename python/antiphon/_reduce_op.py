@@ -85,16 +85,16 @@ class ReduceOp(metaclass=_ReduceOpType):
 
     @property
     def factor(self) -> float | Array | None:
-        """A number, or an array of one, which is read when an operation starts."""
+        """A number, or a one-element array that is read when an operation starts."""
         return self._factor
 
     def boxed(self) -> bytes:
-        """A form that every later release opens, in C++ too. An array becomes its present value."""
+        """Bytes that every later release reads, in C++ too. An array factor is read now."""
         return _core.box_op(self._op.value, _value_of(self._factor))
 
     @staticmethod
     def unbox(boxed: bytes | Any) -> ReduceOp:
-        """Opens what `boxed` gave, or the torch.ScriptObject that an operator of c10d receives."""
+        """Restores the result of `boxed`, or the torch.ScriptObject that a c10d operator gets."""
         if isinstance(boxed, bytes | bytearray | memoryview):
             code, factor = _core.unbox_op(bytes(boxed))
             return ReduceOp(RedOpType(code), factor)
@@ -146,7 +146,8 @@ def parts_of(op: Op) -> tuple[int, float | Array | None]:
     if isinstance(op, ReduceOp):
         return op.op.value, op.factor
     if isinstance(op, str):
-        return _core.parse_op(op)
+        code, number = _core.parse_op(op)
+        return code, None if number is None else _as_float(number)
     if distributed := sys.modules.get("torch.distributed"):
         if type(op) is distributed.ReduceOp.RedOpType and int(op) < len(RedOpType):
             return int(op), None
@@ -171,7 +172,7 @@ def _value_of(factor: float | Array | None) -> float | None:
 
 
 def _as_float(number: Any) -> float:
-    """Refuses to round to a whole number, by which integers would then be multiplied."""
+    """Refuses a number that would round to a different integer, and so give wrong integer sums."""
     if not isinstance(number, numbers.Real):
         raise invalid_argument("ReduceOp", f"`factor` is {describe(number)}, which is not real")
     try:

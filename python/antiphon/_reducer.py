@@ -10,22 +10,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from . import _core, _dispatch
+from . import _core, _threads
 from ._arrays import Array
 from ._errors import Error, invalid_argument
 from ._future import Future
 from ._group import Group
-from ._record import Record
 
 
 @dataclass(frozen=True, slots=True)
-class StepSummary(Record):
+class StepSummary:
     """What all ranks know of a step that has succeeded."""
 
     ranks_with_data: int
-    """Those that have not called `join`. The mean is over all ranks even so."""
+    """The number of ranks that have not called `join`. The mean is still over all ranks."""
     used: list[bool]
-    """For each parameter. An optimiser should skip the others."""
+    """Whether any rank has used each parameter. An optimiser should skip unused ones."""
     overflowed: bool
     """Whether any result is infinite or NaN."""
 
@@ -47,19 +46,19 @@ class GradBucket:
 
 
 Hook: TypeAlias = str | Callable[[GradBucket], Future[Any] | None]
-"""A built-in one, such as "powersgd(rank=2)", or a function, which runs on another thread."""
+"""The name of a built-in hook, such as "powersgd(rank=2)", or a function for a worker thread."""
 
 
 class GradientReducer:
     """Averages a model's gradients over a group, in buckets, during the backward pass.
 
-    A parameter is known by its name or its place. A gradient is the program's until it is marked,
+    A parameter is known by its name or its index. A gradient is the program's until it is marked,
     and then the reducer's until the step's future has completed.
     """
 
     def __init__(self, native: _core.Reducer, names: Iterable[str]) -> None:
         self._native = native
-        self._places = {name: place for place, name in enumerate(names)}
+        self._indices = {name: index for index, name in enumerate(names)}
 
     @staticmethod
     def create(
@@ -75,27 +74,27 @@ class GradientReducer:
     ) -> Future[GradientReducer]:
         """A collective. Checks that all ranks have the same model, and gives them rank 0's weights.
 
-        The arrays are contiguous, and borrowed for good. A gradient lives in its bucket, unless
-        `gradients` has one for that name. `extra_state` is broadcast whenever the weights are.
+        The arrays must be contiguous, and the reducer keeps them. A gradient lives in its bucket,
+        unless `gradients` has an array for it. `extra_state` is broadcast whenever the weights are.
         """
         weights, own = dict(parameters), gradients or {}
         try:
-            if strangers := own.keys() - weights.keys():
-                raise invalid_argument("GradientReducer.create", f"{strangers} are no parameters")
+            if unknown := own.keys() - weights.keys():
+                raise invalid_argument("GradientReducer.create", f"{unknown} are no parameters")
             given = [(name, array, own.get(name)) for name, array in weights.items()]
             reducer = GradientReducer(_core.Reducer(given, list(extra_state)), weights)
-            native_hook = hook if isinstance(hook, str) else reducer._file(hook)
-            pending = reducer._native.create(
+            native_hook = hook if isinstance(hook, str) else reducer._wrap_hook(hook)
+            operation = reducer._native.create(
                 group._native, native_hook, first_bucket_bytes, bucket_bytes, allow_unused
             )
         except Exception as error:
-            group._native.refuse(str(error))  # Or the others would wait for this rank.
+            group._native.refuse(str(error))  # Otherwise the other ranks would wait for this rank.
             raise
-        return Future(pending, reducer)
+        return Future(operation, reducer)
 
     @property
     def steps(self) -> int:
-        """How many have succeeded."""
+        """The number of steps that have succeeded."""
         return self._native.steps()
 
     @property
@@ -117,23 +116,23 @@ class GradientReducer:
 
     def gradient(self, parameter: str | int) -> Array:
         """A view of the parameter's shape: a NumPy array, or for bf16 and on a GPU, just DLPack."""
-        return self._native.gradient(self._place_of(parameter))
+        return self._native.gradient(self._index_of(parameter))
 
     def zero_gradients(self) -> None:
-        """Between steps."""
+        """Sets all gradients to 0. Call it between steps."""
         self._native.zero_gradients()
 
     def mark_ready(self, parameter: str | int) -> None:
-        """Says that a gradient is complete. Once a bucket's all are, it goes out."""
-        self._native.mark_ready(self._place_of(parameter))
+        """Marks a gradient as complete. A bucket is sent once all its gradients are marked."""
+        self._native.mark_ready(self._index_of(parameter))
 
     def mark_unused(self, parameter: str | int) -> None:
-        """The same for a parameter that this rank has not used."""
-        self._native.mark_unused(self._place_of(parameter))
+        """Like `mark_ready`, for a parameter that this rank has not used."""
+        self._native.mark_unused(self._index_of(parameter))
 
     def finish_step(self) -> Future[StepSummary]:
         """Ends the backward pass. Completes when every gradient holds the hook's result."""
-        return Future(self._native.finish_step(), self, StepSummary._make)
+        return Future(self._native.finish_step(), self)
 
     def after_update(self) -> Future[None]:
         """Lets the hook see the weights after the optimiser's step, as post-local SGD needs."""
@@ -153,7 +152,7 @@ class GradientReducer:
         return Future(self._native.join())
 
     def regroup(self, group: Group) -> Future[None]:
-        """A collective on `group`, such as the result of a `shrink`, on which it then goes on."""
+        """Moves the reducer to `group`, such as the result of a `shrink`. It is a collective."""
         return Future(self._native.regroup(group._native))
 
     def abort(self, reason: str = "") -> None:
@@ -165,30 +164,30 @@ class GradientReducer:
         return self._native.save_state()
 
     def load_state(self, saved: bytes) -> None:
-        """Takes what `save_state` gave on this rank. All ranks load theirs, or none does."""
+        """Loads what `save_state` returned on this rank. All ranks load theirs, or none does."""
         self._native.load_state(saved)
 
-    def _place_of(self, parameter: str | int) -> int:
+    def _index_of(self, parameter: str | int) -> int:
         if not isinstance(parameter, str):
             return parameter
-        if parameter not in self._places:
+        if parameter not in self._indices:
             raise invalid_argument("GradientReducer", f"there is no parameter {parameter!r}")
-        return self._places[parameter]
+        return self._indices[parameter]
 
-    def _file(self, hook: Callable[[GradBucket], Future[Any] | None]) -> int:
+    def _wrap_hook(self, hook: Callable[[GradBucket], Future[Any] | None]) -> Callable[..., None]:
+        """The function that the dispatcher calls for each bucket."""
         self._hook = hook
+        # A weak reference, since the garbage collector cannot see a cycle through `_native`.
         owner = weakref.ref(self)
 
-        def on_bucket(
-            promise: _core.Promise, buffer: _core.Buffer, group: _core.Group, *fields: Any
-        ) -> None:
+        def on_bucket(promise: _core.Promise, *fields: Any) -> None:
             if reducer := owner():
-                bucket = GradBucket(reducer._native.array_of(buffer), Group(group), *fields)
-                _dispatch.submit(lambda: _keep(promise, bucket, lambda: reducer._hook(bucket)))
+                bucket = GradBucket(*fields)
+                _threads.pool().submit(
+                    lambda: _settle(promise, bucket, lambda: reducer._hook(bucket))
+                )
 
-        token = _dispatch.file(on_bucket)
-        weakref.finalize(self, _dispatch.forget, token)
-        return token
+        return on_bucket
 
 
 def _store_result(bucket: GradBucket, result: object) -> None:
@@ -203,8 +202,8 @@ def _store_result(bucket: GradBucket, result: object) -> None:
         buffer[...] = values.reshape(buffer.shape)
 
 
-def _keep(promise: _core.Promise, bucket: GradBucket, call: Callable[[], object]) -> None:
-    """Completes `promise` as `call` does, or as the future that it returns."""
+def _settle(promise: _core.Promise, bucket: GradBucket, call: Callable[[], object]) -> None:
+    """Completes `promise` with the outcome of `call`, or of the future that `call` returns."""
     try:
         outcome = call()
         _store_result(bucket, outcome)
@@ -215,7 +214,7 @@ def _keep(promise: _core.Promise, bucket: GradBucket, call: Callable[[], object]
         promise.fail("exception", "".join(traceback.format_exception_only(error)).rstrip("\n"), ())
         return
     if isinstance(outcome, Future):
-        outcome.then_result(lambda done: _keep(promise, bucket, done.result))
+        outcome.then_result(lambda done: _settle(promise, bucket, done.result))
     elif inspect.isawaitable(outcome):
         reason = "it returned an awaitable that nothing would run; return an antiphon.Future"
         promise.fail("exception", reason, ())

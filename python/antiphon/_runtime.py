@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from . import _core, _dispatch, _future, _mpi4py, _options
+from . import _core, _future, _mpi4py, _options, _threads
 from ._errors import Error, invalid_argument
 from ._group import Group
-from ._record import Record
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -28,11 +27,11 @@ class Store(Protocol):
         """Sets `key` unless it has a value, atomically. Returns whether it did."""
 
     def get(self, key: str, /) -> bytes | None:
-        """Does not wait for a value."""
+        """The value of `key`, or None. It must not wait for a value."""
 
 
 @dataclass(frozen=True, slots=True)
-class Counters(Record):
+class Counters:
     """What a rank has done since its launch."""
 
     operations_started: int
@@ -50,14 +49,14 @@ class Counters(Record):
 
 
 @dataclass(frozen=True, slots=True)
-class OperationRecord(Record):
+class OperationRecord:
     """An entry of the flight recorder. Its `str` is one line: the call, and how it ended."""
 
     call: str
     operation: str
     key: int | None
     number: int
-    """Counts a group's collectives from 1. It is 0 on a key, and for the rest."""
+    """A collective's position in its group, from 1. It is 0 on a key, and for other operations."""
     duration: float
     """In seconds: until it ended, or until now if it is pending."""
     pending: bool
@@ -73,7 +72,7 @@ class Runtime:
 
     def __init__(self, native: _core.Runtime) -> None:
         self._native = native
-        self.world = Group(native.world())
+        self.world: Group = native.world()
         """All ranks of the job."""
         _running.append(self)
         # In its children, `multiprocessing` catches an exception before the exit handlers run.
@@ -81,7 +80,7 @@ class Runtime:
             util.Finalize(None, _shut_down_if_failing, exitpriority=0)
 
     def allocate(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> NDArray[Any]:
-        """Zeros that ranks on this host read without a copy. It is slow, so reuse them."""
+        """A zeroed array that ranks on this host read without a copy. Allocating is slow."""
         import numpy
 
         try:
@@ -95,20 +94,20 @@ class Runtime:
         return memory.view(model.dtype).reshape(model.shape)
 
     def transport_to(self, rank: int) -> str:
-        """One of "shm", "tcp", "mpi" and "self"."""
+        """The transport to `rank`: "shm", "tcp", "mpi" or "self"."""
         return self._native.transport_to(rank)
 
     def transport_reason(self, rank: int) -> str:
-        """Why that was chosen, in words."""
+        """Why the transport to `rank` was chosen, in words."""
         return self._native.transport_reason(rank)
 
     def counters(self) -> Counters:
         """What this rank has done so far."""
-        return Counters._make(self._native.counters())
+        return self._native.counters()
 
     def flight_record(self) -> list[OperationRecord]:
         """The last 256 operations to end, and then all that are pending."""
-        return [OperationRecord._make(each) for each in self._native.flight_record()]
+        return self._native.flight_record()
 
     def shutdown(self, timeout: float | None = None, *, failed: bool | None = None) -> None:
         """Fails the pending receives and collectives, and delivers sends until `timeout`.
@@ -117,7 +116,7 @@ class Runtime:
         true by default while an exception is being raised or handled, as in a `finally`.
         """
         if timeout is not None:
-            timeout = _options.checked_seconds("timeout", timeout, "shutdown", zero=True)
+            timeout = _options.checked_seconds("timeout", timeout, "shutdown", allow_zero=True)
         self._native.shutdown(timeout, _is_failing() if failed is None else bool(failed))
         if self in _running:
             _running.remove(self)
@@ -155,7 +154,7 @@ def launch(
     log_level: Literal["info", "warning", "off"] | None = None,
     trace_directory: str | os.PathLike[str] | None = None,
 ) -> Runtime:
-    """Joins the job that started this process, or alone a job of one. Blocks until all ranks have.
+    """Joins the job that started this process, or a job of one. Blocks until all ranks join.
 
     An option that is None comes from the environment, else from its default. Times are in seconds.
     `comm` is a communicator of mpi4py, whose members are then the world.
@@ -163,7 +162,7 @@ def launch(
     options = _options.checked(locals())
     if store is not None and comm is not None:
         raise invalid_argument("launch", "the ranks meet at a `store` or by a `comm`, not both")
-    _dispatch.start()
+    _threads.pool()
     has_mpi = "OMPI_COMM_WORLD_SIZE" in os.environ or _mpi4py.is_imported()
     if store is not None:
         native = _core.launch_at_store(options, store)
@@ -198,11 +197,11 @@ def _shut_down_if_failing() -> None:
 
 @atexit.register
 def _shut_down_all() -> None:
-    """While the interpreter is whole, and before it frees the arrays of pending operations."""
+    """Runs before the interpreter's teardown, which frees the arrays of pending operations."""
     _future.begin_exit()
     # Python sets `last_value` when it prints an uncaught exception, and `ps1` if it goes on then.
     has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     while _running:
         _running[-1].shutdown(failed=has_crashed)
-    _dispatch.drain(seconds=1)
-    _future.report_unseen_failures()
+    _threads.drain(seconds=1)
+    _core.report_unseen_failures()

@@ -1,252 +1,196 @@
-#include "python/src/submit.hpp"
+#include "python/src/define.hpp"
 
 namespace antiphon::python {
 namespace {
 
-using nb::handle;
-using enum Loans::Use;
+using enum Access;
 
-std::vector<Buffer> list_of(Arguments& in, handle objects, Loans::Use use, std::string_view name) {
-  if (!is_list(objects)) {
-    refuse("`{}` is of the type {}; expected a list of arrays", name,
-           nb::inst_name(objects).c_str());
+std::vector<Buffer> list_of(const Arguments& in, handle arrays, Access access,
+                            std::string_view name) {
+  if (!is_list(arrays)) {
+    reject("`{}` is of the type {}; expected a list of arrays", name,
+           nb::inst_name(arrays).c_str());
   }
   std::vector<Buffer> buffers;
-  for (const handle object : objects) {
-    buffers.push_back(in.array(object, use, name));
+  for (const handle array : arrays) {
+    buffers.push_back(in.array(array, access, name));
   }
   return buffers;
 }
 
-Blocks blocks_of(Arguments& in, handle object, handle counts, Loans::Use use,
+Blocks blocks_of(const Arguments& in, handle object, handle counts, Access access,
                  std::string_view name) {
   if (counts.is_none()) {
-    return is_list(object) ? Blocks(list_of(in, object, use, name))
-                           : Blocks(in.array(object, use, name));
+    return is_list(object) ? Blocks(list_of(in, object, access, name))
+                           : Blocks(in.array(object, access, name));
   }
-  return {in.array(object, use, name), integers_of<std::int64_t>(counts, "counts")};
+  return {in.array(object, access, name), integers_of<std::int64_t>(counts, "counts")};
 }
 
-/// Always with counts, so that the other ranks need not know the form that the root has used.
-Blocks root_blocks_of(Arguments& in, handle object, handle counts, int root, Loans::Use use,
+/// The blocks of a gather or scatter. They always have counts, so that the other ranks need not
+/// know which form the root has used.
+Blocks root_blocks_of(const Arguments& in, handle object, handle counts, int root, Access access,
                       std::string_view name) {
   if (in.group.rank() != root) {
     return {{}, Counts()};
   }
-  Blocks given = blocks_of(in, object, counts, use, name);
+  Blocks given = blocks_of(in, object, counts, access, name);
   const auto size = static_cast<std::size_t>(in.group.size());
   const bool is_divisible = given.form() == BlockForm::even && given.buffer().count() % size == 0;
   return is_divisible ? Blocks(given.buffer(), std::vector(size, given.buffer().count() / size))
                       : given;
 }
 
-ReduceOp op_of(Arguments& in, handle object) {
-  if (object.is_none()) {
+ReduceOp op_of(const Arguments& in, handle op) {
+  if (op.is_none()) {
     return {};
   }
   const auto [code, factor] = nb::cast<std::pair<std::uint8_t, nb::object>>(
-      call_python("antiphon._reduce_op", "parts_of", object));
+      call_python("antiphon._reduce_op", "parts_of", op));
   return factor.is_none() ? ReduceOp(RedOpType{code})
          : nb::isinstance<nb::float_>(factor)
              ? ReduceOp::premul_sum(nb::cast<double>(factor))
              : ReduceOp::premul_sum(in.array(factor, read, "factor"));
 }
 
-/// The arguments of a reduction that is in place unless it has an `output`.
-struct Reduction {
-  Reduction(Arguments& in, handle data, handle given_output, handle given_op,
-            Loans::Use use = write)
-      : input(in.array(data, given_output.is_none() ? use : read, "data")),
-        output(given_output.is_none() ? input : in.array(given_output, use, "output")),
-        op(op_of(in, given_op)) {}
-
-  Buffer input;
-  Buffer output;
-  ReduceOp op;
-};
-
-void bind_reductions(GroupClass& type) {
-  define_collective(
-      type, "all_reduce", +[](Arguments& in, handle data, handle output, handle op) -> Call {
-        return [call = Reduction(in, data, output, op)](const Group& group,
-                                                        const CallOptions& options) {
-          return group.all_reduce(call.output, call.input, call.op, options);
-        };
-      });
-  define_collective(
-      type, "scan", +[](Arguments& in, handle data, handle output, handle op) -> Call {
-        return [call = Reduction(in, data, output, op)](const Group& group,
-                                                        const CallOptions& options) {
-          return group.scan(call.output, call.input, call.op, options);
-        };
-      });
-  define_collective(
-      type, "exclusive_scan", +[](Arguments& in, handle data, handle output, handle op) -> Call {
-        return [call = Reduction(in, data, output, op)](const Group& group,
-                                                        const CallOptions& options) {
-          return group.exclusive_scan(call.output, call.input, call.op, options);
-        };
-      });
-  define_collective(
-      type, "reduce",
-      +[](Arguments& in, handle data, handle output, handle given_root, handle op) -> Call {
-        const int root = integer_of<int>(given_root, "root");
-        const Reduction call(in, data, output, op, in.group.rank() == root ? write : read);
-        return [=](const Group& group, const CallOptions& options) {
-          return group.reduce(call.output, call.input, root, call.op, options);
-        };
-      });
-  define_collective(
-      type, "reduce_scatter",
-      +[](Arguments& in, handle output, handle input, handle counts, handle given_op) -> Call {
-        const ReduceOp op = op_of(in, given_op);
-        if (input.is_none()) {
-          const Blocks data = blocks_of(in, output, counts, write, "output");
-          return [=](const Group& group, const CallOptions& options) {
-            return group.reduce_scatter(data, op, options);
-          };
-        }
-        const Buffer to = in.array(output, write, "output");
-        const Blocks from = blocks_of(in, input, counts, read, "input");
-        return [=](const Group& group, const CallOptions& options) {
-          return group.reduce_scatter(to, from, op, options);
-        };
-      });
+/// The output and the input of a reduction, which is in place unless it has an `output`.
+std::pair<Buffer, Buffer> operands_of(const Arguments& in, handle data, handle output,
+                                      Access access = write) {
+  const Buffer input = in.array(data, output.is_none() ? access : read, "data");
+  return {output.is_none() ? input : in.array(output, access, "output"), input};
 }
 
-void bind_movements(GroupClass& type) {
-  define_collective(
-      type, "barrier", +[](Arguments& /*in*/) -> Call {
-        return
-            [](const Group& group, const CallOptions& options) { return group.barrier(options); };
-      });
-  define_collective(
-      type, "broadcast", +[](Arguments& in, handle data, handle given_root) -> Call {
-        const int root = integer_of<int>(given_root, "root");
-        const Buffer buffer = in.array(data, in.group.rank() == root ? read : write, "data");
-        return [=](const Group& group, const CallOptions& options) {
-          return group.broadcast(buffer, root, options);
-        };
-      });
-  define_collective(
-      type, "all_gather", +[](Arguments& in, handle output, handle input, handle counts) -> Call {
-        const Blocks to = blocks_of(in, output, counts, write, "output");
-        const auto from =
-            input.is_none() ? std::nullopt : std::optional(in.array(input, read, "input"));
-        return [=](const Group& group, const CallOptions& options) {
-          return from ? group.all_gather(to, *from, options) : group.all_gather(to, options);
-        };
-      });
-  define_collective(
-      type, "gather",
-      +[](Arguments& in, handle output, handle input, handle counts, handle given_root) -> Call {
-        const int root = integer_of<int>(given_root, "root");
-        const Blocks to = root_blocks_of(in, output, counts, root, write, "output");
-        const Buffer from = in.array(input, read, "input");
-        return [=](const Group& group, const CallOptions& options) {
-          return group.gather(to, from, root, options);
-        };
-      });
-  define_collective(
-      type, "scatter",
-      +[](Arguments& in, handle output, handle input, handle counts, handle given_root) -> Call {
-        const int root = integer_of<int>(given_root, "root");
-        const Buffer to = in.array(output, write, "output");
-        const Blocks from = root_blocks_of(in, input, counts, root, read, "input");
-        return [=](const Group& group, const CallOptions& options) {
-          return group.scatter(to, from, root, options);
-        };
-      });
-  define_collective(
-      type, "all_to_all",
-      +[](Arguments& in, handle output, handle input, handle output_counts,
-          handle input_counts) -> Call {
-        if (input.is_none() && !input_counts.is_none()) {
-          refuse("there are `input_counts`, but no `input`");
-        }
-        const Blocks to = blocks_of(in, output, output_counts, write, "output");
-        const Blocks from =
-            input.is_none() ? to : blocks_of(in, input, input_counts, read, "input");
-        return [=](const Group& group, const CallOptions& options) {
-          return group.all_to_all(to, from, options);
-        };
-      });
+template <class Method>
+void define_reduction(GroupClass& type, const char* name, Method /*method*/) {
+  define_collective(type, name, [](const Arguments& in, handle data, handle output, handle op) {
+    const auto [to, from] = operands_of(in, data, output);
+    return Call{Method(), to, from, op_of(in, op)};
+  });
 }
 
-void bind_coalesced(GroupClass& type) {
-  define_collective(
-      type, "all_reduce_coalesced", +[](Arguments& in, handle data, handle given_op) -> Call {
-        const BufferList list = list_of(in, data, write, "data");
-        const ReduceOp op = op_of(in, given_op);
-        return [=](const Group& group, const CallOptions& options) {
-          return group.all_reduce_coalesced(list, op, options);
-        };
-      });
-  define_collective(
-      type, "reduce_coalesced",
-      +[](Arguments& in, handle data, handle given_root, handle given_op) -> Call {
-        const int root = integer_of<int>(given_root, "root");
-        const BufferList list = list_of(in, data, in.group.rank() == root ? write : read, "data");
-        const ReduceOp op = op_of(in, given_op);
-        return [=](const Group& group, const CallOptions& options) {
-          return group.reduce_coalesced(list, root, op, options);
-        };
-      });
-  define_collective(
-      type, "broadcast_coalesced", +[](Arguments& in, handle data, handle given_root) -> Call {
-        const int root = integer_of<int>(given_root, "root");
-        const BufferList list = list_of(in, data, in.group.rank() == root ? read : write, "data");
-        return [=](const Group& group, const CallOptions& options) {
-          return group.broadcast_coalesced(list, root, options);
-        };
-      });
-  define_collective(
-      type, "all_gather_coalesced", +[](Arguments& in, handle outputs, handle inputs) -> Call {
-        const BufferList to = list_of(in, outputs, write, "outputs");
-        const ConstBufferList from = list_of(in, inputs, read, "inputs");
-        return [=](const Group& group, const CallOptions& options) {
-          return group.all_gather_coalesced(to, from, options);
-        };
-      });
-  define_collective(
-      type, "reduce_scatter_coalesced",
-      +[](Arguments& in, handle outputs, handle inputs, handle given_op) -> Call {
-        const BufferList to = list_of(in, outputs, write, "outputs");
-        const ConstBufferList from = list_of(in, inputs, read, "inputs");
-        const ReduceOp op = op_of(in, given_op);
-        return [=](const Group& group, const CallOptions& options) {
-          return group.reduce_scatter_coalesced(to, from, op, options);
-        };
-      });
+Call convert_reduce(const Arguments& in, handle data, handle output, handle given_root, handle op) {
+  const int root = integer_of(given_root, "root");
+  const auto [to, from] = operands_of(in, data, output, in.group.rank() == root ? write : read);
+  return Call{ANTIPHON_GROUP_METHOD(reduce), to, from, root, op_of(in, op)};
 }
 
+Call convert_reduce_scatter(const Arguments& in, handle output, handle input, handle counts,
+                            handle op) {
+  const auto method = ANTIPHON_GROUP_METHOD(reduce_scatter);
+  if (input.is_none()) {
+    return Call{method, blocks_of(in, output, counts, write, "output"), op_of(in, op)};
+  }
+  return Call{method, in.array(output, write, "output"),
+              blocks_of(in, input, counts, read, "input"), op_of(in, op)};
+}
+
+Call convert_broadcast(const Arguments& in, handle data, handle given_root) {
+  const int root = integer_of(given_root, "root");
+  return Call{ANTIPHON_GROUP_METHOD(broadcast),
+              in.array(data, in.group.rank() == root ? read : write, "data"), root};
+}
+
+Call convert_all_gather(const Arguments& in, handle output, handle input, handle counts) {
+  const auto method = ANTIPHON_GROUP_METHOD(all_gather);
+  const Blocks to = blocks_of(in, output, counts, write, "output");
+  return input.is_none() ? Call{method, to} : Call{method, to, in.array(input, read, "input")};
+}
+
+Call convert_gather(const Arguments& in, handle output, handle input, handle counts,
+                    handle given_root) {
+  const int root = integer_of(given_root, "root");
+  const Blocks to = root_blocks_of(in, output, counts, root, write, "output");
+  return Call{ANTIPHON_GROUP_METHOD(gather), to, in.array(input, read, "input"), root};
+}
+
+Call convert_scatter(const Arguments& in, handle output, handle input, handle counts,
+                     handle given_root) {
+  const int root = integer_of(given_root, "root");
+  return Call{ANTIPHON_GROUP_METHOD(scatter), in.array(output, write, "output"),
+              root_blocks_of(in, input, counts, root, read, "input"), root};
+}
+
+Call convert_all_to_all(const Arguments& in, handle output, handle input, handle output_counts,
+                        handle input_counts) {
+  if (input.is_none() && !input_counts.is_none()) {
+    reject("there are `input_counts`, but no `input`");
+  }
+  const Blocks to = blocks_of(in, output, output_counts, write, "output");
+  return Call{ANTIPHON_GROUP_METHOD(all_to_all), to,
+              input.is_none() ? to : blocks_of(in, input, input_counts, read, "input")};
+}
+
+Call convert_all_reduce_coalesced(const Arguments& in, handle data, handle op) {
+  return Call{ANTIPHON_GROUP_METHOD(all_reduce_coalesced),
+              BufferList(list_of(in, data, write, "data")), op_of(in, op)};
+}
+
+Call convert_reduce_coalesced(const Arguments& in, handle data, handle given_root, handle op) {
+  const int root = integer_of(given_root, "root");
+  const BufferList list = list_of(in, data, in.group.rank() == root ? write : read, "data");
+  return Call{ANTIPHON_GROUP_METHOD(reduce_coalesced), list, root, op_of(in, op)};
+}
+
+Call convert_broadcast_coalesced(const Arguments& in, handle data, handle given_root) {
+  const int root = integer_of(given_root, "root");
+  const BufferList list = list_of(in, data, in.group.rank() == root ? read : write, "data");
+  return Call{ANTIPHON_GROUP_METHOD(broadcast_coalesced), list, root};
+}
+
+Call convert_all_gather_coalesced(const Arguments& in, handle outputs, handle inputs) {
+  return Call{ANTIPHON_GROUP_METHOD(all_gather_coalesced), list_of(in, outputs, write, "outputs"),
+              list_of(in, inputs, read, "inputs")};
+}
+
+Call convert_reduce_scatter_coalesced(const Arguments& in, handle outputs, handle inputs,
+                                      handle op) {
+  return Call{ANTIPHON_GROUP_METHOD(reduce_scatter_coalesced),
+              list_of(in, outputs, write, "outputs"), list_of(in, inputs, read, "inputs"),
+              op_of(in, op)};
+}
+
+/// The number of `op`, and its factor as a Python number or None.
 nb::tuple parts_of(const ReduceOp& op) {
-  const auto* const factor = std::get_if<double>(&op.factor());
-  return nb::make_tuple(static_cast<int>(op.op()),
-                        factor != nullptr ? std::optional(*factor) : std::nullopt);
+  const auto to_number = []<class T>(const T& factor) -> nb::object {
+    if constexpr (std::is_arithmetic_v<T>) {
+      return nb::cast(factor);
+    }
+    return nb::none();
+  };
+  return nb::make_tuple(static_cast<int>(op.op()), std::visit(to_number, op.factor()));
+}
+
+nb::bytes box_op(std::uint8_t code, std::optional<double> factor) {
+  const auto boxed = (factor ? ReduceOp::premul_sum(*factor) : ReduceOp(RedOpType{code})).box();
+  return nb::bytes(boxed.data(), boxed.size());
 }
 
 }  // namespace
 
 void bind_collectives(nb::module_& module, GroupClass& type) {
-  bind_reductions(type);
-  bind_movements(type);
-  bind_coalesced(type);
-  module.def("parse_op", [](std::string_view text) {
-    // Python keeps a factor as a double. `box` refuses an integer that does not fit one.
-    return parts_of(ReduceOp::unbox(ReduceOp::parse(text).box()));
-  });
+  define_reduction(type, "all_reduce", ANTIPHON_GROUP_METHOD(all_reduce));
+  define_reduction(type, "scan", ANTIPHON_GROUP_METHOD(scan));
+  define_reduction(type, "exclusive_scan", ANTIPHON_GROUP_METHOD(exclusive_scan));
+  define_collective(type, "reduce", convert_reduce);
+  define_collective(type, "reduce_scatter", convert_reduce_scatter);
+  define_collective(type, "barrier",
+                    [](const Arguments&) { return Call{ANTIPHON_GROUP_METHOD(barrier)}; });
+  define_collective(type, "broadcast", convert_broadcast);
+  define_collective(type, "all_gather", convert_all_gather);
+  define_collective(type, "gather", convert_gather);
+  define_collective(type, "scatter", convert_scatter);
+  define_collective(type, "all_to_all", convert_all_to_all);
+  define_collective(type, "all_reduce_coalesced", convert_all_reduce_coalesced);
+  define_collective(type, "reduce_coalesced", convert_reduce_coalesced);
+  define_collective(type, "broadcast_coalesced", convert_broadcast_coalesced);
+  define_collective(type, "all_gather_coalesced", convert_all_gather_coalesced);
+  define_collective(type, "reduce_scatter_coalesced", convert_reduce_scatter_coalesced);
+
+  module.def("parse_op", [](std::string_view text) { return parts_of(ReduceOp::parse(text)); });
+  module.def("box_op", box_op, nb::arg(), nb::arg().none());
   module.def("unbox_op", [](const nb::bytes& boxed) {
     return parts_of(ReduceOp::unbox({static_cast<const std::byte*>(boxed.data()), boxed.size()}));
   });
-  module.def(
-      "box_op",
-      [](std::uint8_t code, std::optional<double> factor) {
-        const auto boxed =
-            (factor ? ReduceOp::premul_sum(*factor) : ReduceOp(RedOpType{code})).box();
-        return nb::bytes(boxed.data(), boxed.size());
-      },
-      nb::arg(), nb::arg().none());
 }
 
 }  // namespace antiphon::python

@@ -8,7 +8,7 @@
 
 namespace antiphon::python {
 
-/// DLPack's name for the kind of a number. Its size says the rest.
+/// DLPack's code for a type of number. The code and the size identify the type.
 struct NumberKind {
   DataType type;
   nanobind::dlpack::dtype_code code;
@@ -34,7 +34,7 @@ inline constexpr auto number_kinds = [] {
                                     {boolean, Bool}});
 }();
 
-/// The start of a capsule of DLPack 1. One of an earlier version starts with the tensor.
+/// The contents of a DLPack 1 capsule. A capsule of an earlier version starts with the tensor.
 struct VersionedTensor {
   static constexpr std::uint64_t read_only = 1;
 

@@ -7,16 +7,17 @@
 #include <algorithm>
 #include <chrono>
 #include <exception>
+#include <unordered_map>
 
 namespace antiphon::python {
 
 namespace nb = nanobind;
 
-/// Calls something that may wait for the GIL. If Python is exiting by then, it ends this daemon
-/// thread by unwinding it, and in a `noexcept` function that would abort the process. So the thread
-/// stops here instead.
-template <class Call>
-auto outlasting_python(Call call) {
+/// Returns `function()`, which may wait for the GIL. Once Python is finalizing, it ends a daemon
+/// thread that asks for the GIL by unwinding its stack, which aborts the process at the first
+/// `noexcept` frame. This function blocks such a thread forever instead.
+template <class Function>
+auto hang_if_finalizing(Function function) {
   struct Guard {
     ~Guard() {
       while (!has_returned && std::uncaught_exceptions() == exceptions) {
@@ -26,20 +27,25 @@ auto outlasting_python(Call call) {
     int exceptions = std::uncaught_exceptions();
     bool has_returned = false;
   } guard;
-  auto result = call();
+  auto result = function();
   guard.has_returned = true;
   return result;
 }
 
-/// Calls a function of the package's Python side.
+/// Calls a function or class of the package. `name` is a literal that no two modules share.
 template <class... Arguments>
-nb::object call_python(const char* module, const char* function, Arguments&&... arguments) {
-  return outlasting_python([&] {
-    return nb::module_::import_(module).attr(function)(std::forward<Arguments>(arguments)...);
+nb::object call_python(const char* module, const char* name, Arguments&&... arguments) {
+  return hang_if_finalizing([&] {
+    static auto& imported = *new std::unordered_map<const char*, nb::handle>;
+    nb::handle& function = imported[name];
+    if (!function.is_valid()) {
+      function = nb::getattr(nb::module_::import_(module), name).release();
+    }
+    return function(std::forward<Arguments>(arguments)...);
   });
 }
 
-/// Lets other threads run Python for as long as it lives.
+/// Releases the GIL for its lifetime.
 class WithoutGil {
  public:
   WithoutGil() noexcept : thread_(PyEval_SaveThread()) {}
@@ -51,7 +57,7 @@ class WithoutGil {
  private:
   /// Neither inlined nor `noexcept`, or the guard might not run.
   [[gnu::noinline]] void restore() const {
-    outlasting_python([this] {
+    hang_if_finalizing([this] {
       PyEval_RestoreThread(thread_);
       return true;
     });
@@ -60,21 +66,19 @@ class WithoutGil {
   PyThreadState* thread_;
 };
 
-/// Calls `wait_until(time)` without the GIL until it returns true, or until `deadline`. Signals are
-/// handled meanwhile, and what their handlers raise is thrown.
+/// Calls `wait_until(time)` without the GIL until it returns true, or until `deadline`. Runs
+/// Python's signal handlers every 0.1 s, and throws what they raise.
 template <class WaitUntil>
-bool wait_attentively(std::chrono::steady_clock::time_point deadline, WaitUntil wait_until) {
+void wait_interruptibly(std::chrono::steady_clock::time_point deadline, WaitUntil wait_until) {
   constexpr std::chrono::milliseconds slice{100};
-  for (;;) {
+  for (bool is_last_slice = false; !is_last_slice;) {
     const auto until = std::min(deadline, std::chrono::steady_clock::now() + slice);
+    is_last_slice = until == deadline;
     if (const WithoutGil released; wait_until(until)) {
-      return true;
+      return;
     }
     if (PyErr_CheckSignals() != 0) {
       throw nb::python_error();
-    }
-    if (until == deadline) {
-      return false;
     }
   }
 }

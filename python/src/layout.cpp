@@ -10,9 +10,10 @@ namespace {
 
 using Dimension = Layout::Dimension;
 
-/// The same elements, as runs of contiguous bytes, in the fewest dimensions.
+/// An array's elements in C order, as runs of contiguous bytes, in the fewest dimensions.
 struct Runs {
-  explicit Runs(const Layout& layout) : bytes(layout.type.size()) {
+  explicit Runs(const Layout& layout)
+      : first(const_cast<std::byte*>(layout.data)), bytes(layout.item_bytes) {
     for (const Dimension& next : std::views::reverse(layout.dimensions)) {
       if (next.size == 1) {
         continue;
@@ -28,30 +29,22 @@ struct Runs {
     }
   }
 
-  template <class Visit>
-  static void for_each(std::span<const Dimension> outer, std::byte* first, Visit& visit) {
-    if (outer.empty()) {
-      visit(first);
+  /// Calls `visit(run)` for each run that `dimensions` span from `run` on.
+  static void for_each(std::span<const Dimension> dimensions, std::byte* run, const auto& visit) {
+    if (dimensions.empty()) {
+      visit(run);
       return;
     }
-    for (std::size_t left = outer.back().size; left > 0; --left, first += outer.back().stride) {
-      for_each(outer.first(outer.size() - 1), first, visit);
+    const auto [size, stride] = dimensions.back();
+    for (std::size_t left = size; left > 0; --left, run += stride) {
+      for_each(dimensions.first(dimensions.size() - 1), run, visit);
     }
   }
 
+  std::byte* first;
   std::size_t bytes;
-  std::vector<Dimension> outer;  ///< The innermost first.
+  std::vector<Dimension> outer;  ///< The dimensions around a run, innermost first.
 };
-
-/// The first byte of a layout that has elements, and the byte after its last.
-std::pair<const std::byte*, const std::byte*> bounds_of(const Layout& layout) noexcept {
-  std::pair<const std::byte*, const std::byte*> bounds(layout.data,
-                                                       layout.data + layout.type.size());
-  for (const auto [size, stride] : layout.dimensions) {
-    (stride < 0 ? bounds.first : bounds.second) += static_cast<std::ptrdiff_t>(size - 1) * stride;
-  }
-  return bounds;
-}
 
 }  // namespace
 
@@ -69,39 +62,9 @@ bool Layout::repeats_elements() const noexcept {
          });
 }
 
-bool Layout::overlaps(const Layout& other) const {
-  if (device != Device() || other.device != Device() || count() == 0 || other.count() == 0) {
-    return false;
-  }
-  const auto [begin, end] = bounds_of(*this);
-  const auto [other_begin, other_end] = bounds_of(other);
-  if (end <= other_begin || other_end <= begin) {
-    return false;
-  }
-  if (begin == other_begin || end == other_end) {
-    return true;
-  }
-  // They may be interleaved, as two columns of a grid are.
-  const Runs own_runs(*this);
-  std::vector<const std::byte*> ends;
-  auto collect = [&](const std::byte* run) { ends.push_back(run + own_runs.bytes); };
-  Runs::for_each(own_runs.outer, data, collect);
-  std::ranges::sort(ends);
-
-  const Runs other_runs(other);
-  bool has_overlap = false;
-  auto compare = [&](const std::byte* run) {
-    const auto next = std::ranges::upper_bound(ends, run);
-    has_overlap =
-        has_overlap || (next != ends.end() && *next - own_runs.bytes < run + other_runs.bytes);
-  };
-  Runs::for_each(other_runs.outer, other.data, compare);
-  return has_overlap;
-}
-
 std::optional<Buffer> Layout::as_buffer() const {
-  const Buffer buffer(data, count(), type, device, stream);
   const Runs runs(*this);
+  const Buffer buffer(runs.first, count(), type, device, stream);
   if (runs.outer.empty() || buffer.count() == 0) {
     return buffer;
   }
@@ -115,16 +78,16 @@ std::optional<Buffer> Layout::as_buffer() const {
 
 void Layout::pack(std::byte* packed) const {
   const Runs runs(*this);
-  auto copy = [&](const std::byte* run) { packed = std::copy_n(run, runs.bytes, packed); };
-  Runs::for_each(runs.outer, data, copy);
+  const auto copy = [&](const std::byte* run) { packed = std::copy_n(run, runs.bytes, packed); };
+  Runs::for_each(runs.outer, runs.first, copy);
 }
 
 void Layout::unpack(const std::byte* packed) const {
   const Runs runs(*this);
-  auto copy = [&](std::byte* run) {
+  const auto copy = [&](std::byte* run) {
     std::memcpy(run, std::exchange(packed, packed + runs.bytes), runs.bytes);
   };
-  Runs::for_each(runs.outer, data, copy);
+  Runs::for_each(runs.outer, runs.first, copy);
 }
 
 }  // namespace antiphon::python

@@ -10,7 +10,7 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
-    const nb::object raised = python_error_for(error);
+    const nb::object raised = to_python(error);
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
@@ -23,9 +23,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::register_exception_translator(translate);
   module.def("build_info", build_info);
   module.def("cuda_device_count", cuda_device_count);
-  bind_mailbox(module);
-  bind_pending(module);
-  const nb::class_<Group> library_group(module, "LibraryGroup");
+  bind_dispatcher(module);
+  bind_operation(module);
   GroupClass group(module, "Group");
   bind_groups(group);
   bind_collectives(module, group);

@@ -1,6 +1,6 @@
 #include "python/src/queue.hpp"
 
-#include "python/src/mailbox.hpp"
+#include "python/src/dispatcher.hpp"
 
 #include <ranges>
 #include <set>
@@ -14,17 +14,61 @@ std::set<std::shared_ptr<Queue>>& waiting_queues() {
   return queues;
 }
 
-/// Fails a deferred call whose deadline has passed. Otherwise returns that deadline.
-TimePoint check_deadline(const Queue::Entry& entry, TimePoint now) {
-  const TimePoint deadline = entry.options.deadline.value_or(TimePoint::max());
-  if (!entry.request->is_finished && deadline <= now) {
-    entry.request->fail(Error(ErrorCode::timeout, entry.request->name,
-                              "timed out while it waited for an earlier collective of this rank"));
+/// A ready state in the runtime of `group`.
+StatePointer state_in_runtime_of(const Group& group) {
+  return AnyFuture(group.send(ConstBuffer(), no_rank)).state;
+}
+
+/// The current exception, as a failure of `operation`. Rethrows one such as KeyboardInterrupt.
+Error current_failure(const char* operation) {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return {error.code(), operation, error.reason()};
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) {
+      throw;
+    }
+    return {ErrorCode::invalid_argument, operation, describe(error.value())};
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::resource_exhausted, operation, "there is no memory to copy its arguments"};
+  } catch (const std::exception& error) {
+    return {ErrorCode::invalid_argument, operation, error.what()};
   }
-  return entry.request->is_finished ? TimePoint::max() : deadline;
+}
+
+Call failing_call(const Error& error, CallKind kind) {
+  return Call([error, kind](const Group& group, const CallOptions& /*options*/) {
+    if (kind == CallKind::collective) {
+      static_cast<void>(group.refuse(error).result());
+    }
+    return AnyFuture::failed(error, state_in_runtime_of(group).get());
+  });
 }
 
 }  // namespace
+
+OperationHandle QueuedGroup::submit(const char* name, CallKind kind, nb::handle call_timeout,
+                                    const std::function<Call(const Arguments&)>& convert) const {
+  auto operation = std::make_shared<Operation>();
+  operation->name = name;
+  operation->is_collective = kind == CallKind::collective;
+  std::optional<Timeout> limit;
+  Call call = hang_if_finalizing([&] {
+    try {
+      limit = timeout_of(call_timeout);
+      return convert({*this, *operation});
+    } catch (const std::exception&) {
+      const Error error = current_failure(name);
+      operation->arrays.release();
+      operation->destinations.clear();
+      return failing_call(error, kind);
+    }
+  });
+  call.options.timeout = limit;
+  queue->add(*this, operation, std::move(call));
+  return {std::move(operation), queue};
+}
 
 Queue::~Queue() {
   if (parent_) {
@@ -43,43 +87,44 @@ std::shared_ptr<Queue> Queue::keyed(std::uint64_t key) {
   return child;
 }
 
-void Queue::submit(const Group& group, std::optional<Timeout> group_timeout, Entry&& entry) {
+void Queue::add(const QueuedGroup& group, const OperationPointer& operation, Call&& call) {
   forget_finished_collectives();
   advance_all();
-  Request& request = *entry.request;
-  const bool is_send = !entry.destinations.empty();
-  auto writer = is_send ? last_writer_of(request) : nullptr;
+  const std::vector<int>& destinations = operation->destinations;
+  auto writer = destinations.empty() ? nullptr : last_writer_of(*operation);
   const auto has_same_destination = [&](const Deferred& earlier) {
-    const auto& others = earlier.entry.destinations;
-    return std::ranges::find_first_of(others, entry.destinations) != others.end();
+    return std::ranges::find_first_of(destinations, earlier.operation->destinations) !=
+           destinations.end();
   };
-  const bool must_wait = entry.is_collective
-                             ? !deferred_collectives_.empty() || blocker_of_collective(request)
+  const bool must_wait = operation->is_collective
+                             ? !deferred_collectives_.empty() || blocker_of(*operation)
                              : writer || std::ranges::any_of(deferred_sends_, has_same_destination);
   if (!must_wait) {
-    start(group, entry);
+    start(group, operation, call);
     return;
   }
 
-  request.completion = std::make_shared<detail::ValueState<void>>(host_of(group));
-  entry.options.timeout = entry.options.timeout ? entry.options.timeout : group_timeout;
-  if (entry.options.timeout) {
-    entry.options.deadline = entry.options.timeout->after(TimePoint::clock::now());
-    earliest_deadline_ = std::min(earliest_deadline_, *entry.options.deadline);
+  operation->deferred_completion =
+      std::make_shared<detail::ValueState<void>>(state_in_runtime_of(group)->host());
+  CallOptions& options = call.options;
+  options.timeout = options.timeout ? options.timeout : group.timeout;
+  if (options.timeout) {
+    options.deadline = options.timeout->after(TimePoint::clock::now());
+    earliest_deadline_ = std::min(earliest_deadline_, *options.deadline);
   }
   waiting_queues().insert(shared_from_this());
-  if (entry.is_collective) {
-    deferred_collectives_.push_back({std::move(entry), group, nullptr});
+  if (operation->is_collective) {
+    deferred_collectives_.push_back({operation, std::move(call), group, nullptr});
   } else {
-    deferred_sends_.push_back({std::move(entry), group, std::move(writer)});
+    deferred_sends_.push_back({operation, std::move(call), group, std::move(writer)});
   }
-  post([] {});  // The dispatcher keeps the deadline.
+  post();  // The dispatcher keeps the deadline.
 }
 
 TimePoint Queue::advance_all() {
   TimePoint earliest = TimePoint::max();
-  if (has_watched_requests()) {
-    finish_watched_requests();
+  if (Operation::any_watched()) {
+    Operation::finish_watched();
   }
   std::erase_if(waiting_queues(), [&](const std::shared_ptr<Queue>& queue) {
     earliest = std::min(earliest, queue->advance());
@@ -89,34 +134,36 @@ TimePoint Queue::advance_all() {
 }
 
 TimePoint Queue::advance() {
-  const TimePoint now = TimePoint::clock::now();
-  if (earliest_deadline_ <= now) {
+  if (const TimePoint now = TimePoint::clock::now(); earliest_deadline_ <= now) {
     earliest_deadline_ = TimePoint::max();
-    const auto check = [&](const Deferred& each) {
-      earliest_deadline_ = std::min(earliest_deadline_, check_deadline(each.entry, now));
+    const auto check_deadline = [&](const Deferred& deferred) {
+      const TimePoint deadline = deferred.call.options.deadline.value_or(TimePoint::max());
+      if (Operation& operation = *deferred.operation; deadline > now) {
+        earliest_deadline_ = std::min(earliest_deadline_, deadline);
+      } else if (!operation.is_finished) {
+        operation.fail(Error(ErrorCode::timeout, operation.name,
+                             "timed out while it waited for an earlier collective of this rank"));
+      }
     };
-    std::ranges::for_each(deferred_collectives_, check);
-    std::ranges::for_each(deferred_sends_, check);
+    std::ranges::for_each(deferred_collectives_, check_deadline);
+    std::ranges::for_each(deferred_sends_, check_deadline);
   }
   forget_finished_collectives();
 
-  // Sends come first, so that each reads its data before a later collective overwrites it.
+  // Sends start first, so that each reads its data before a later collective overwrites it.
   std::set<int> blocked_destinations;
   std::erase_if(deferred_sends_, [&](const Deferred& send) {
-    const auto& destinations = send.entry.destinations;
-    const bool must_wait =
-        (send.writer && !send.writer->finish()) || std::ranges::any_of(destinations, [&](int to) {
-          return blocked_destinations.contains(to);
-        });
-    if (send.entry.request->is_finished) {
+    const auto& destinations = send.operation->destinations;
+    const auto is_blocked = [&](int to) { return blocked_destinations.contains(to); };
+    if (send.operation->is_finished) {
       return true;
     }
-    if (!must_wait) {
+    if ((!send.writer || send.writer->finish()) && std::ranges::none_of(destinations, is_blocked)) {
       start_deferred(send);
       return true;
     }
     if (send.writer && send.writer->state) {
-      watch(send.writer);
+      send.writer->watch();
     }
     blocked_destinations.insert(destinations.begin(), destinations.end());
     return false;
@@ -124,11 +171,11 @@ TimePoint Queue::advance() {
 
   for (; !deferred_collectives_.empty(); deferred_collectives_.pop_front()) {
     const Deferred& next = deferred_collectives_.front();
-    if (const Request& request = *next.entry.request; request.is_finished) {
-      // It was cancelled or has timed out. The other ranks hear of that in its turn.
-      static_cast<void>(next.group.refuse(Error::from(request.state->exception())).result());
-    } else if (const auto blocker = blocker_of_collective(request)) {
-      watch(blocker);
+    if (const Operation& operation = *next.operation; operation.is_finished) {
+      // It was cancelled or has timed out. The other ranks' matching collective must fail too.
+      static_cast<void>(next.group.refuse(Error::from(operation.state->exception())).result());
+    } else if (const auto blocker = blocker_of(operation)) {
+      blocker->watch();
       break;
     } else {
       start_deferred(next);
@@ -143,53 +190,47 @@ void Queue::forget_finished_collectives() {
   }
 }
 
-std::shared_ptr<Request> Queue::blocker_of_collective(const Request& request) {
-  const bool has_copies = request.loans.has_copies();
-  if (!has_copies && !has_watched_requests()) {
+OperationPointer Queue::blocker_of(const Operation& collective) {
+  const bool has_copies = collective.arrays.has_copies();
+  if (!has_copies && !Operation::any_watched()) {
     return nullptr;
   }
   for (const auto& earlier : std::views::reverse(running_collectives_)) {
-    // Sends that wait for `earlier` start first, so this must not finish it.
-    if (!earlier->is_finished && (has_copies || earlier->loans.has_copies()) &&
-        earlier->loans.writes_memory_of(request.loans)) {
+    // It does not call `finish`, because the sends that wait for `earlier` must start first.
+    if (!earlier->is_finished && (has_copies || earlier->arrays.has_copies()) &&
+        earlier->arrays.writes_memory_of(collective.arrays)) {
       return earlier;
     }
   }
   return nullptr;
 }
 
-std::shared_ptr<Request> Queue::last_writer_of(const Request& send) const {
-  const auto is_writer = [&](Request& earlier) {
-    return !earlier.finish() && earlier.loans.writes_memory_of(send.loans);
+OperationPointer Queue::last_writer_of(const Operation& send) const {
+  const auto is_writer = [&](const OperationPointer& earlier) {
+    return !earlier->finish() && earlier->arrays.writes_memory_of(send.arrays);
   };
   for (const Deferred& earlier : std::views::reverse(deferred_collectives_)) {
-    if (is_writer(*earlier.entry.request)) {
-      return earlier.entry.request;
+    if (is_writer(earlier.operation)) {
+      return earlier.operation;
     }
   }
-  for (const auto& earlier : std::views::reverse(running_collectives_)) {
-    if (is_writer(*earlier)) {
-      return earlier;
-    }
-  }
-  return nullptr;
+  const auto found =
+      std::find_if(running_collectives_.rbegin(), running_collectives_.rend(), is_writer);
+  return found != running_collectives_.rend() ? *found : nullptr;
 }
 
-void Queue::start(const Group& group, const Entry& entry) {
-  Request& request = *entry.request;
-  request.loans.copy_in();
-  request.state = entry.call.start(group, entry.options);
-  request.take = entry.call.take;
-  if (entry.is_collective) {
-    running_collectives_.push_back(entry.request);
+void Queue::start(const Group& group, const OperationPointer& operation, const Call& call) {
+  operation->arrays.copy_in();
+  operation->attach(call.start(group, call.options));
+  if (operation->is_collective) {
+    running_collectives_.push_back(operation);
   }
-  if (request.completion || request.loans.has_copies()) {
-    watch(entry.request);
+  if (operation->deferred_completion || operation->arrays.has_copies()) {
+    operation->watch();
   }
 }
 
 void Queue::start_deferred(const Deferred& deferred) {
-  const Entry& entry = deferred.entry;
   try {
     if (deferred.writer && deferred.writer->state->exception()) {
       const Error cause = Error::from(deferred.writer->state->exception());
@@ -198,10 +239,11 @@ void Queue::start_deferred(const Deferred& deferred) {
                               cause.operation(), cause.reason()),
                   cause.ranks());
     }
-    start(deferred.group, entry);
+    start(deferred.group, deferred.operation, deferred.call);
   } catch (const std::exception&) {
     const Error error = Error::from(std::current_exception());
-    entry.request->fail(Error(error.code(), entry.request->name, error.reason(), error.ranks()));
+    Operation& operation = *deferred.operation;
+    operation.fail(Error(error.code(), operation.name, error.reason(), error.ranks()));
   }
 }
 

@@ -1,22 +1,19 @@
-#include "python/src/export.hpp"
-#include "python/src/numbers.hpp"
-#include "python/src/queue.hpp"
+#include "python/src/define.hpp"
 
 #if ANTIPHON_WITH_MPI
 #include <antiphon/mpi.hpp>
 #endif
 
 #include <future>
-#include <sstream>
 #include <thread>
 
 namespace antiphon::python {
 namespace {
 
-/// It is called only on the thread that launches, which is Python's.
-class StoreInPython final : public Store {
+/// Adapts a store written in Python. The library calls it only on the launching Python thread.
+class PythonStore final : public Store {
  public:
-  explicit StoreInPython(nb::handle store) : store_(store) {}
+  explicit PythonStore(nb::handle store) : store_(store) {}
 
   bool insert(const std::string& key, const std::string& value) override {
     return call([&] {
@@ -40,25 +37,25 @@ class StoreInPython final : public Store {
     });
   }
 
-  /// What the store raised first, such as a KeyboardInterrupt.
+  /// The first exception that the store raised, such as a KeyboardInterrupt.
   std::exception_ptr raised;
 
  private:
-  template <class Call>
-  std::invoke_result_t<Call> call(Call function) {
-    const PyGILState_STATE before = outlasting_python(PyGILState_Ensure);
+  template <class Function>
+  std::invoke_result_t<Function> call(Function function) {
+    const PyGILState_STATE before = hang_if_finalizing(PyGILState_Ensure);
     const auto restore = [](const PyGILState_STATE* state) { PyGILState_Release(*state); };
     const std::unique_ptr<const PyGILState_STATE, decltype(restore)> acquired(&before);
     try {
       if (PyErr_CheckSignals() != 0) {
         throw nb::python_error();
       }
-      return outlasting_python(function);
+      return hang_if_finalizing(function);
     } catch (const nb::python_error&) {
       raised = raised ? raised : std::current_exception();
       throw Error(ErrorCode::exception, "launch", "the store has raised an exception");
     } catch (const nb::cast_error&) {
-      refuse(
+      reject(
           "`store` has returned a wrong type: `insert` gives a bool, `get` bytes or None, and "
           "`local_address` a str");
     }
@@ -67,11 +64,15 @@ class StoreInPython final : public Store {
   nb::handle store_;
 };
 
-/// `given` has been checked by the Python side, which gives choices as numbers and text as bytes.
+/// `antiphon._options` has checked `given`, and has turned choices into numbers and text into
+/// bytes.
 RuntimeOptions options_of(const nb::dict& given) {
   const auto get = [&]<class T>(const char* name, std::optional<T>& field) {
     if (!given.contains(name)) {
-      field.reset();
+      return;
+    }
+    if constexpr (std::same_as<T, Timeout>) {
+      field = timeout_of(given[name]);
     } else if constexpr (std::same_as<T, std::string>) {
       const auto bytes = nb::cast<nb::bytes>(given[name]);
       field.emplace(bytes.c_str(), bytes.size());
@@ -80,14 +81,12 @@ RuntimeOptions options_of(const nb::dict& given) {
     } else {
       field = nb::cast<T>(given[name]);
     }
-    return field;
   };
   RuntimeOptions options;
-  Seconds seconds;
-  options.timeout = timeout_of(get("timeout", seconds));
-  options.launch_timeout = timeout_of(get("launch_timeout", seconds));
-  options.shutdown_timeout = timeout_of(get("shutdown_timeout", seconds));
-  options.heartbeat_timeout = timeout_of(get("heartbeat_timeout", seconds));
+  get("timeout", options.timeout);
+  get("launch_timeout", options.launch_timeout);
+  get("shutdown_timeout", options.shutdown_timeout);
+  get("heartbeat_timeout", options.heartbeat_timeout);
   get("transport", options.transport);
   get("log_level", options.log_level);
   get("inline_bytes", options.inline_bytes);
@@ -110,7 +109,7 @@ RuntimeOptions options_of(const nb::dict& given) {
 
 Runtime launch_at_store(const nb::dict& given, nb::handle store) {
   RuntimeOptions options = options_of(given);
-  const auto adapter = std::make_shared<StoreInPython>(store);
+  const auto adapter = std::make_shared<PythonStore>(store);
   options.store = adapter;
   try {
     const WithoutGil released;
@@ -120,7 +119,8 @@ Runtime launch_at_store(const nb::dict& given, nb::handle store) {
   }
 }
 
-/// The MPI library that this build was compiled for. It makes no call, which could go to another.
+/// The MPI library that this build was compiled for. It calls no MPI function, since another
+/// MPI library may have been loaded.
 std::optional<std::string> mpi_library() {
 #if !ANTIPHON_WITH_MPI
   return std::nullopt;
@@ -145,7 +145,7 @@ bool is_mpi_running() {
   return is_initialised != 0 && is_finalised == 0;
 }
 
-/// On the calling thread, which MPI may insist on. `communicator` is a Fortran handle.
+/// Launches on the calling thread, which MPI may require. `communicator` is a Fortran handle.
 Runtime launch_by_mpi(const nb::dict& given, std::optional<int> communicator) {
   const RuntimeOptions options = options_of(given);
   const WithoutGil released;
@@ -159,13 +159,13 @@ Runtime launch_by_mpi(const nb::dict& given, std::optional<int> communicator) {
 #endif
 }
 
-/// On a thread of its own, which Ctrl-C leaves behind.
-Runtime launch_attentively(const nb::dict& given) {
+/// Launches on a new thread, so that Ctrl-C can end the wait. The thread then goes on by itself.
+Runtime launch_interruptibly(const nb::dict& given) {
   std::packaged_task<Runtime()> task(
       [options = options_of(given)] { return Runtime::launch(options); });
   std::future<Runtime> launched = task.get_future();
   std::thread(std::move(task)).detach();
-  wait_attentively(TimePoint::max(), [&](TimePoint until) {
+  wait_interruptibly(TimePoint::max(), [&](TimePoint until) {
     return launched.wait_until(until) == std::future_status::ready;
   });
   return launched.get();
@@ -173,62 +173,41 @@ Runtime launch_attentively(const nb::dict& given) {
 
 nb::object allocate(const Runtime& runtime, std::size_t bytes) {
   auto* const memory = new Allocation(runtime.allocate<std::byte>(bytes));
-  const nb::capsule owner(
-      memory, [](void* own) noexcept { delete static_cast<Allocation<std::byte>*>(own); });
-  return export_array(*memory, owner);
+  return export_array(*memory, owner_of(memory));
 }
 
-nb::list flight_record(const Runtime& runtime) {
-  nb::list records;
-  for (const OperationRecord& each : runtime.flight_record()) {
-    records.append(nb::make_tuple(each.call, each.operation, each.key, each.number,
-                                  std::chrono::duration<double>(each.duration).count(),
-                                  each.pending,
-                                  each.error ? python_error_for(*each.error) : nb::none(),
-                                  (std::ostringstream() << each).str()));
+void shut_down(Runtime& runtime, handle given_timeout, bool has_failed) {
+  const std::optional<Timeout> timeout = timeout_of(given_timeout);
+  Queue::advance_all();  // Starts the deferred sends whose data is ready, so that they are
+                         // delivered.
+  const WithoutGil released;
+  if (timeout) {
+    has_failed ? runtime.shutdown_as_failed(*timeout) : runtime.shutdown(*timeout);
+  } else {
+    has_failed ? runtime.shutdown_as_failed() : runtime.shutdown();
   }
-  return records;
 }
 
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
-  module.def("launch", launch_attentively);
+  module.def("launch", launch_interruptibly);
   module.def("launch_at_store", launch_at_store);
   module.def("launch_by_mpi", launch_by_mpi, nb::arg(), nb::arg().none());
   module.def("mpi_library", mpi_library);
   module.def("is_mpi_running", is_mpi_running);
   nb::class_<Runtime> runtime(module, "Runtime");
-  runtime.def("world", &Runtime::world)
-      .def("allocate", allocate)
-      .def("flight_record", flight_record)
-      .def("counters", [](const Runtime& self) {
-        const Counters all = self.counters();
-        return nb::make_tuple(all.operations_started, all.operations_succeeded,
-                              all.operations_failed, all.frames_sent, all.frames_received,
-                              all.bytes_sent, all.bytes_received, all.unmatched_messages,
-                              all.unmatched_bytes, all.send_stalls, all.ranks_lost,
-                              all.nccl_operations);
-      });
-  define(
-      runtime, "transport_to", +[](const Runtime& self, nb::handle rank) {
-        return self.transport_to(integer_of<int>(rank, "rank"));
-      });
-  define(
-      runtime, "transport_reason", +[](const Runtime& self, nb::handle rank) {
-        return self.transport_reason(integer_of<int>(rank, "rank"));
-      });
-  define(
-      runtime, "shutdown", +[](Runtime& self, Seconds timeout, bool has_failed) {
-        Queue::advance_all();  // A deferred send whose data is ready is delivered too.
-        const WithoutGil released;
-        if (timeout) {
-          has_failed ? self.shutdown_as_failed(*timeout_of(timeout))
-                     : self.shutdown(*timeout_of(timeout));
-        } else {
-          has_failed ? self.shutdown_as_failed() : self.shutdown();
-        }
-      });
+  runtime.def("allocate", allocate)
+      .def("world", [](const Runtime& self) { return to_python(self.world()); })
+      .def("counters", [](const Runtime& self) { return to_python(self.counters()); })
+      .def("flight_record", [](const Runtime& self) { return to_python(self.flight_record()); });
+  define(runtime, "shutdown", shut_down);
+  define(runtime, "transport_to", [](const Runtime& self, handle rank) {
+    return self.transport_to(integer_of(rank, "rank"));
+  });
+  define(runtime, "transport_reason", [](const Runtime& self, handle rank) {
+    return self.transport_reason(integer_of(rank, "rank"));
+  });
 }
 
 }  // namespace antiphon::python

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-// Conversions of text, in place of nanobind's, which fail for a surrogate or for invalid UTF-8.
-// A file name can have either. These write what cannot be converted as a backslash escape.
+// Replaces nanobind's string conversions, which fail on a surrogate or on invalid UTF-8. A file
+// name can have either. These conversions write such characters as backslash escapes.
 
 namespace nanobind::detail {
 

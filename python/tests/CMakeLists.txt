@@ -31,7 +31,7 @@ if(TARGET torch_backend)
   add_python_test(torch.docs ${PROJECT_SOURCE_DIR}/tests/gpu/ranks.sh 2 ${Python_EXECUTABLE} run_docs.py ${PROJECT_SOURCE_DIR}/docs/torch.md)
   if(ANTIPHON_WITH_MPI)
     add_python_test(torch.mpirun ${mpirun} -n 2 ${Python_EXECUTABLE} torch_launchers.py)
-    # It fails if a result is wrong. Its times are not looked at.
+    # The benchmark fails if a result is wrong. Its timings are ignored.
     add_python_test(bench ${mpirun} -n 2 ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/bench/from_python.py --quick)
   endif()
 endif()

@@ -20,7 +20,7 @@ def runtime():
 
 @pytest.fixture
 def world(runtime):
-    """A group of its own, which the test may break."""
+    """A new group, which the test may break."""
     yield runtime.world.duplicate().result()
     gc.collect(0)
     runtime.world.barrier().wait()
@@ -28,7 +28,7 @@ def world(runtime):
 
 @pytest.fixture
 def free_port():
-    """Until it listens, the library can listen there too, and nobody else is given the port."""
+    """A port that is bound but not listening: the library can use it, and nobody else gets it."""
     with socket.socket() as reservation:
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reservation.bind(("127.0.0.1", 0))

@@ -13,7 +13,7 @@ world = antiphon.launch(log_level=sys.argv[1] if sys.argv[1:] else None).world
 """
 
 
-def test_many_can_each_wait_for_another(world):
+def test_many_continuations_can_each_wait_for_another(world):
     def wait_for_inner(message):
         return world.recv_message(0, 1).then(lambda _: 1).result()
 
@@ -22,6 +22,28 @@ def test_many_can_each_wait_for_another(world):
         for _ in outer:
             world.send(b"", 0, tag)
     assert sum(each.result(120) for each in outer) == 300
+
+
+def test_a_wait_fails_once_1024_continuations_are_blocked(start):
+    program = start(
+        LAUNCH
+        + """
+gate, outcomes, refused = world.recv_message(0).then(lambda _: "ok"), [], threading.Event()
+def wait_for_gate(_):
+    try:
+        outcomes.append(gate.result())
+    except antiphon.Error as error:
+        outcomes.append(error.code)
+        refused.set()
+waiting = [world.barrier().then(wait_for_gate) for _ in range(1025)]
+refused.wait()
+world.send(b"", 0)
+for each in waiting:
+    each.wait()
+print(outcomes.count("ok"), outcomes.count("deadlock"))
+"""
+    )
+    assert program.communicate(timeout=120) == ("1024 1\n", "")
 
 
 @pytest.mark.parametrize(
@@ -33,7 +55,7 @@ def test_many_can_each_wait_for_another(world):
         lambda future: future.then(str),
     ],
 )
-def test_one_that_needs_its_own_result_fails(world, use):
+def test_a_continuation_that_needs_its_own_result_fails(world, use):
     future = world.recv_message(0).then(lambda _: use(future))
     world.send(b"", 0)
     with pytest.raises(antiphon.Error) as caught:
@@ -41,7 +63,7 @@ def test_one_that_needs_its_own_result_fails(world, use):
     assert caught.value.code == "deadlock"
 
 
-def test_two_that_wait_for_each_other_fail(world):
+def test_two_continuations_that_wait_for_each_other_fail(world):
     first = world.recv_message(0).then(lambda _: second.result())
     second = world.recv_message(0).then(lambda _: first.result())
     for _ in range(2):
@@ -55,7 +77,7 @@ def test_two_that_wait_for_each_other_fail(world):
 @pytest.mark.parametrize(
     ("failures", "outcome"), [(1, "2 1\n"), (10**9, "2 resource_exhausted\n")], ids=["once", "ever"]
 )
-def test_they_run_or_fail_when_a_thread_cannot_start(start, failures, outcome):
+def test_continuations_run_or_fail_when_a_thread_cannot_start(start, failures, outcome):
     program = start(
         LAUNCH
         + f"""
@@ -76,7 +98,7 @@ print(world.barrier().then(lambda _: 2).result(), world.barrier().then(nested).r
     assert program.communicate(timeout=60) == (outcome, "")
 
 
-def test_a_loop_of_them_runs_in_flat_memory(world):
+def test_a_loop_of_continuations_runs_in_constant_memory(world):
     sizes = {}
 
     def loop(turn):
@@ -92,7 +114,7 @@ def test_a_loop_of_them_runs_in_flat_memory(world):
     assert sizes[2200] - sizes[200] < 16 * 2000
 
 
-def test_a_future_that_two_return_gives_its_outcome_to_all_three(world):
+def test_two_continuations_may_return_the_same_future(world):
     inner, returned = world.recv_message(0).then(lambda _: 5), threading.Semaphore(0)
     outers = [world.barrier().then(lambda _: returned.release() or inner) for _ in range(2)]
     for _ in outers:

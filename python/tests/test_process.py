@@ -42,7 +42,7 @@ def test_ctrl_c_ends_any_wait(start, free_port, wait):
         + f"""
 import asyncio, signal, threading, warnings
 signal.signal(signal.SIGINT, signal.default_int_handler)
-# It would follow the traceback if the signal came before asyncio had started its task.
+# This warning would follow the traceback if the signal came before asyncio had started its task.
 warnings.filterwarnings("ignore", "coroutine 'wait_for' was never awaited")
 class Store(dict):
     def insert(self, key, value):

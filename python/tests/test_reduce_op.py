@@ -11,7 +11,7 @@ from antiphon import RedOpType, ReduceOp
 OPS = [*map(ReduceOp, RedOpType), ReduceOp.PREMUL_SUM(0.25)]
 
 
-def test_it_has_c10ds_numbers_and_sum_by_default():
+def test_ops_have_c10ds_numbers_and_default_to_sum():
     assert [each.value for each in RedOpType] == list(range(9))
     assert (ReduceOp().op, ReduceOp().factor) == (RedOpType.SUM, None)
     assert (ReduceOp.PREMUL_SUM(2).op, ReduceOp("Premul_Sum(2)").factor) == (
@@ -20,7 +20,7 @@ def test_it_has_c10ds_numbers_and_sum_by_default():
     )
 
 
-def test_it_compares_both_ways_and_hashes_alike():
+def test_ops_compare_both_ways_and_hash_alike():
     assert ReduceOp("max") == RedOpType.MAX == ReduceOp("MAX") != RedOpType.MIN != ReduceOp("max")
     assert ReduceOp.PREMUL_SUM(1) == ReduceOp.PREMUL_SUM != ReduceOp("sum") != "sum"
     assert ReduceOp.PREMUL_SUM(1) == ReduceOp.PREMUL_SUM(1.0) != ReduceOp.PREMUL_SUM(2)
@@ -28,7 +28,7 @@ def test_it_compares_both_ways_and_hashes_alike():
 
 
 @pytest.mark.parametrize("op", OPS, ids=repr)
-def test_it_copies_pickles_and_boxes(op):
+def test_ops_can_be_copied_pickled_and_boxed(op):
     for twin in (
         copy.copy(op),
         copy.deepcopy(op),
@@ -64,8 +64,14 @@ def test_a_factor_is_never_rounded_to_a_whole_number(factor):
         ReduceOp.PREMUL_SUM(factor)
 
 
+def test_a_factor_in_text_is_never_rounded():
+    assert ReduceOp(f"premul_sum({2**60})").factor == 2**60
+    with pytest.raises(antiphon.InvalidArgumentError, match=r"^ReduceOp: .* round it with float"):
+        ReduceOp(f"premul_sum({2**53 + 1})")
+
+
 @pytest.mark.parametrize("store", [ReduceOp.boxed, pickle.dumps, copy.deepcopy])
-def test_nor_is_an_array_when_it_is_stored(store):
+def test_an_array_factor_is_never_rounded_when_stored(store):
     assert store(ReduceOp.PREMUL_SUM(np.array([2**60])))
     with pytest.raises(antiphon.InvalidArgumentError, match="cannot hold exactly"):
         store(ReduceOp.PREMUL_SUM(np.array([2**53 + 1])))
@@ -98,7 +104,8 @@ def test_what_version_1_stored_still_opens():
         lambda: ReduceOp.unbox("sum"),
     ],
 )
-def test_what_is_no_op_is_refused(make):
+def test_an_invalid_op_is_refused(make):
     with pytest.raises(antiphon.InvalidArgumentError) as caught:
         make()
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+    assert "::" not in str(caught.value)

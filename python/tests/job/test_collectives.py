@@ -50,7 +50,7 @@ def test_the_other_reductions(world):
     assert_array_equal(uneven.result(), [size] * rank)
 
 
-def test_movements_take_blocks_in_each_form(world):
+def test_gathers_and_scatters_take_blocks_in_each_form(world):
     rank, size = world.rank, world.size
     ranks = np.arange(size)
     own = np.array([rank])
@@ -100,7 +100,7 @@ def test_a_strided_array_gives_what_a_contiguous_one_does(world, view, count):
     grid = np.arange(count * 6.0).reshape(count, 6)
     expected = grid.copy()
     view(expected)[...] *= world.size
-    # Only some ranks' are strided, so the order of the elements matters.
+    # Only some ranks' arrays are strided, so the order of the elements matters.
     data = view(grid) if world.rank % 2 == 0 else view(grid).copy()
     assert_array_equal(world.all_reduce(data).result(), view(expected))
     assert world.rank % 2 == 1 or np.array_equal(grid, expected)
@@ -139,11 +139,12 @@ def frozen():
         (np.lib.stride_tricks.as_strided(np.ones(1), (4,), (0,)), None, "stride of 0"),
         (np.array([{}]), None, "Python objects"),
         (np.ones(4, ">f8"), None, "not defined"),
+        (np.ones(4, np.longdouble), None, "not defined for .* data$"),
         (np.zeros(3, [("none", "V0"), ("some", "f4")])["none"], None, "without a size"),
         (1.0, None, "float"),
         (np.ones(4), "median", "median"),
         (np.ones(4), 3, "`op` is 3"),
-        (np.ones(4), ReduceOp.PREMUL_SUM, "without a factor"),
+        (np.ones(4), ReduceOp.PREMUL_SUM, r"without a factor; use ReduceOp\.PREMUL_SUM"),
     ],
 )
 def test_a_bad_argument_on_one_rank_fails_all_and_the_group_goes_on(world, data, op, words):
@@ -168,7 +169,7 @@ def test_a_bad_argument_on_one_rank_fails_all_and_the_group_goes_on(world, data,
         (lambda world: world.all_to_all(np.ones(1), input_counts=[1]), "no `input`"),
     ],
 )
-def test_so_does_one_that_is_no_array(world, call, words):
+def test_a_bad_number_on_one_rank_fails_all_and_the_group_goes_on(world, call, words):
     refused = call(world) if world.rank == 0 else world.all_reduce(np.ones(1))
     with pytest.raises(antiphon.InvalidArgumentError, match=words):
         refused.wait()
@@ -235,7 +236,7 @@ UNUSABLE = {
 
 
 @pytest.mark.parametrize(("make", "words"), UNUSABLE.values(), ids=UNUSABLE)
-def test_an_object_that_cannot_travel_is_refused_on_every_rank(world, make, words):
+def test_an_object_that_cannot_be_sent_is_refused_on_every_rank(world, make, words):
     for future in (
         world.send(make(), world.rank),
         world.recv(make(), world.rank),
@@ -245,7 +246,7 @@ def test_an_object_that_cannot_travel_is_refused_on_every_rank(world, make, word
             future.wait()
 
 
-def test_records_without_pointers_travel(world):
+def test_records_without_pointers_can_be_sent(world):
     union = record(ctypes.c_int, ctypes.c_float, base=ctypes.Union)(world.rank + 1)
     assert world.broadcast(union, 0).result().field0 == 1
     numbers = np.full(1, world.rank, [("Oz&P", "c16"), ("text", "U2")])

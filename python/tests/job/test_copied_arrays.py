@@ -72,7 +72,7 @@ def test_views_of_one_key_share_their_order(world):
     assert_array_equal(grid, world.size**2)
 
 
-def test_a_reducer_is_created_in_its_turn(world):
+def test_a_reducer_is_created_after_deferred_collectives(world):
     grid = np.ones((3, 4))
     let_others_start = behind_rank_0(world)
     for _ in range(2):

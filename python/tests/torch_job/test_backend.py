@@ -24,7 +24,7 @@ def zeros(count, *shape):
 
 
 def calls(size, rank):
-    """Each gives the arguments of a function, and the first has its results."""
+    """Arguments for each collective. The first argument receives the results."""
     blocks = [numbers(2, 3, seed=each) for each in range(size)]
     splits = [(rank + other) % 3 for other in range(size)]
     sparse = (numbers(6, 4) * (numbers(6, 1, seed=1) > 2)).to_sparse(1)
@@ -193,7 +193,7 @@ def test_a_messages_timeout_runs_from_its_wait(size, rank):
     assert data == 1
 
 
-def test_a_refused_collective_of_several_parts_takes_one_turn(size, rank):
+def test_a_refused_collective_of_several_parts_counts_as_one(size, rank):
     inputs = [torch.ones(1), torch.ones(1)]
     with pytest.raises(dist.DistBackendError, match="2 inputs"):
         dist.all_gather_coalesced([zeros(2 if rank else 1, 1) for _ in range(size)], inputs)

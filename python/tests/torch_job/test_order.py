@@ -80,7 +80,7 @@ def test_negative_views_are_read_and_written(gloo, size, rank):
 
 
 def every_collective(size, rank, wait):
-    """Each takes the results of the one before. Returns all the tensors."""
+    """Runs collectives that each read the previous one's results. Returns all the tensors."""
     a, b, c, d = (torch.full((2, size), rank + 1.0).T for _ in range(4))
     counts, plain = torch.ones(2, 2).long().T, torch.zeros(size, 2)
     calls = [

@@ -314,7 +314,7 @@ def test_a_hook_beside_sparse_gradients_counts_its_steps():
     assert is_the_same_everywhere(model)
 
 
-def test_a_hook_that_cannot_be_had_is_refused(gloo):
+def test_an_unusable_hook_is_refused(gloo):
     with pytest.raises(ValueError, match="zip"):
         antiphon.torch.register_comm_hook(DistributedDataParallel(network()), "zip")
     with pytest.raises(ValueError, match="gloo"):

@@ -43,7 +43,7 @@ class Rank:
 
 class Job:
     def __init__(self, body, size, store_path):
-        # Kept here, or the next job's barrier would reuse its shared memory.
+        # Kept alive, since otherwise the next job's barrier would reuse its shared memory.
         self._barrier = barrier = FORK.Barrier(size)
         self.processes = [
             FORK.Process(target=self._run, args=(body, Rank(index, size, store_path, barrier)))
@@ -88,7 +88,7 @@ def run_job(start_job):
 
 @pytest.fixture(scope="session", autouse=True)
 def job_with_a_stopped_rank(start_job):
-    """It mostly sleeps, so it starts first and runs beside the other tests."""
+    """This job mostly sleeps, so it starts first and runs beside the other tests."""
 
     def body(rank):
         rank.init(seconds=120)

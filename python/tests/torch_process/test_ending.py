@@ -92,7 +92,7 @@ def time_out():
         time_out,
     ],
 )
-def test_destroying_does_not_wait_for_a_rank_that_was_given_up_on(run_job, give_up, monkeypatch):
+def test_destroying_does_not_wait_after_an_abandoned_wait(run_job, give_up, monkeypatch):
     monkeypatch.setenv("ANTIPHON_SHUTDOWN_TIMEOUT", "1000")
 
     def body(rank):

@@ -1,10 +1,8 @@
-#include "python/src/loans.hpp"
+#include "python/src/borrowed_arrays.hpp"
 
-#include "python/src/bindings.hpp"
 #include "python/src/dlpack.hpp"
 
 #include <bit>
-#include <limits>
 
 namespace antiphon::python {
 namespace {
@@ -18,7 +16,7 @@ std::optional<DataType> number_type(dtype_code code, std::size_t bytes) {
   return found != number_kinds.end() ? std::optional(found->type) : std::nullopt;
 }
 
-/// Anything but a number in this machine's byte order can be moved, and not reduced.
+/// The type for a format of PEP 3118. Anything but a number in this machine's byte order is opaque.
 ElementType type_of(std::string_view format, std::size_t bytes) {
   static_assert(std::endian::native == std::endian::little);
   const std::string_view plain = format.substr(format.find_first_of("@=<") == 0 ? 1 : 0);
@@ -37,10 +35,11 @@ ElementType type_of(std::string_view format, std::size_t bytes) {
   return type ? *type : ElementType::opaque(static_cast<std::uint32_t>(bytes), format);
 }
 
-/// `strides` are in `unit`s of bytes, and null for an array that is contiguous.
+/// `strides` count in multiples of `unit` bytes. They are null for a contiguous array.
 template <class Integer>
 void set_dimensions(Layout& layout, int count, const Integer* sizes, const Integer* strides,
                     std::size_t unit) {
+  layout.item_bytes = layout.type.size();
   layout.dimensions.resize(static_cast<std::size_t>(count));
   for (auto dense = static_cast<std::ptrdiff_t>(layout.type.size()); count-- > 0;
        dense *= sizes[count]) {
@@ -52,54 +51,55 @@ void set_dimensions(Layout& layout, int count, const Integer* sizes, const Integ
 
 }  // namespace
 
-void Loans::Release::operator()(Py_buffer* view) const noexcept {
-  outlasting_python([view] {
+void BorrowedArrays::Release::operator()(Py_buffer* view) const noexcept {
+  hang_if_finalizing([view] {
     PyBuffer_Release(view);
     return true;
   });
   delete view;
 }
 
-Buffer Loans::add(nb::handle array, Use use, std::string_view name) {
-  Layout layout = borrow(array, use, name);
+Buffer BorrowedArrays::add(nb::handle array, Access access, std::string_view name) {
+  Layout layout = borrow(array, access, name);
   std::optional<Buffer> buffer = layout.as_buffer();
   std::unique_ptr<std::byte[]> copy;
   if (!buffer) {
     if (layout.device != Device()) {
-      refuse("`{}` is on a GPU, and neither contiguous nor made of evenly spaced rows", name);
+      reject("`{}` is on a GPU, and neither contiguous nor made of evenly spaced rows", name);
     }
     copy = std::make_unique_for_overwrite<std::byte[]>(layout.count() * layout.type.size());
     buffer.emplace(copy.get(), layout.count(), layout.type);
   }
-  arrays_.push_back({std::move(layout), std::move(copy), use});
+  arrays_.push_back({std::move(layout), std::move(copy), access});
   return *buffer;
 }
 
-std::pair<Buffer, std::vector<std::size_t>> Loans::add_with_shape(nb::handle array,
-                                                                  std::string_view name) {
-  const Layout layout = borrow(array, Use::write, name);
+std::pair<Buffer, std::vector<std::size_t>> BorrowedArrays::add_without_copy(
+    nb::handle array, std::string_view name) {
+  const Layout layout = borrow(array, Access::write, name);
   const auto buffer = layout.as_buffer();
   if (!buffer) {
-    refuse("`{}` is not contiguous", name);
+    reject("`{}` is not contiguous", name);
   }
   std::vector<std::size_t> shape(layout.dimensions.size());
   std::ranges::transform(layout.dimensions, shape.begin(), &Layout::Dimension::size);
   return {*buffer, shape};
 }
 
-bool Loans::has_copies() const noexcept {
+bool BorrowedArrays::has_copies() const noexcept {
   return std::ranges::any_of(arrays_, [](const Array& array) { return array.copy != nullptr; });
 }
 
-bool Loans::writes_memory_of(const Loans& other) const {
+bool BorrowedArrays::writes_memory_of(const BorrowedArrays& other) const {
   return std::ranges::any_of(arrays_, [&](const Array& own) {
-    return own.use == Use::write && std::ranges::any_of(other.arrays_, [&](const Array& array) {
-             return own.layout.overlaps(array.layout);
+    return own.access == Access::write && own.layout.device == Device() &&
+           std::ranges::any_of(other.arrays_, [&](const Array& array) {
+             return array.layout.device == Device() && own.layout.overlaps(array.layout);
            });
   });
 }
 
-void Loans::copy_in() const {
+void BorrowedArrays::copy_in() const {
   for (const Array& array : arrays_) {
     if (array.copy) {
       array.layout.pack(array.copy.get());
@@ -107,46 +107,46 @@ void Loans::copy_in() const {
   }
 }
 
-void Loans::copy_back() const {
+void BorrowedArrays::copy_back() const {
   for (const Array& array : arrays_) {
-    if (array.copy && array.use == Use::write) {
+    if (array.copy && array.access == Access::write) {
       array.layout.unpack(array.copy.get());
     }
   }
 }
 
-void Loans::release() noexcept {
+void BorrowedArrays::release() noexcept {
   if (views_.empty() && kept_.empty()) {
     return;
   }
-  Loans released = std::exchange(*this, {});
+  BorrowedArrays released = std::exchange(*this, {});
   for (nb::object& object : released.kept_) {
-    outlasting_python([&] {
+    hang_if_finalizing([&] {
       Py_DECREF(object.release().ptr());
       return true;
     });
   }
 }
 
-Layout Loans::borrow(nb::handle array, Use use, std::string_view name) {
+Layout BorrowedArrays::borrow(nb::handle array, Access access, std::string_view name) {
   Layout layout = PyObject_CheckBuffer(array.ptr()) != 0 ? borrow_by_buffer_protocol(array, name)
                                                          : borrow_by_dlpack(array, name);
   if (layout.type.size() == 0) {
-    refuse("`{}` has elements without a size", name);
+    reject("`{}` has elements without a size", name);
   }
   if (layout.data == nullptr && layout.count() > 0) {
-    refuse("`{}` has elements, but no memory", name);
+    reject("`{}` has elements, but no memory", name);
   }
-  if (use == Use::write && layout.is_read_only) {
-    refuse("`{}` is read-only, and the operation writes it", name);
+  if (access == Access::write && layout.is_read_only) {
+    reject("`{}` is read-only, and the operation writes it", name);
   }
-  if (use == Use::write && layout.repeats_elements()) {
-    refuse("`{}` has a stride of 0, so it cannot be written", name);
+  if (access == Access::write && layout.repeats_elements()) {
+    reject("`{}` has a stride of 0, so it cannot be written", name);
   }
   return layout;
 }
 
-Layout Loans::borrow_by_buffer_protocol(nb::handle array, std::string_view name) {
+Layout BorrowedArrays::borrow_by_buffer_protocol(nb::handle array, std::string_view name) {
   Py_buffer& view = *views_.emplace_back(new Py_buffer{});
   if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_RECORDS_RO) != 0) {
     const nb::python_error error;  // Takes the exception, before other calls can clear it.
@@ -155,34 +155,34 @@ Layout Loans::borrow_by_buffer_protocol(nb::handle array, std::string_view name)
     }
     if (!nb::hasattr(array.type(), "__dlpack__") ||
         nb::hasattr(array.type(), "__array_interface__")) {
-      refuse("`{}` cannot be used as a buffer: {}", name, describe(error.value()));
+      reject("`{}` cannot be used as a buffer: {}", name, describe(error.value()));
     }
-    return borrow_by_dlpack(array, name);  // As for an array that is on a GPU.
+    return borrow_by_dlpack(array, name);  // For example, the array is on a GPU.
   }
   const std::string_view format = view.format != nullptr ? view.format : "B";
   if (std::cmp_greater(view.itemsize, std::numeric_limits<std::uint32_t>::max())) {
-    refuse("`{}` has elements of 4 GiB or more", name);
+    reject("`{}` has elements of 4 GiB or more", name);
   }
   Layout layout;
   layout.data = static_cast<std::byte*>(view.buf);
   layout.type = type_of(format, static_cast<std::size_t>(view.itemsize));
   if (layout.type.data_type() == DataType::opaque &&
       nb::cast<bool>(call_python("antiphon._arrays", "holds_pointers", array, format))) {
-    refuse("`{}` holds Python objects or pointers, which mean nothing to another rank", name);
+    reject("`{}` holds Python objects or pointers, which mean nothing to another rank", name);
   }
   layout.is_read_only = view.readonly != 0;
   set_dimensions(layout, view.ndim, view.shape, view.strides, 1);
   return layout;
 }
 
-Layout Loans::borrow_by_dlpack(nb::handle array, std::string_view name) {
+Layout BorrowedArrays::borrow_by_dlpack(nb::handle array, std::string_view name) {
   if (!nb::hasattr(array, "__dlpack__")) {
-    refuse("`{}` is of the type {}, which has neither the buffer protocol nor DLPack", name,
+    reject("`{}` is of the type {}, which has neither the buffer protocol nor DLPack", name,
            nb::inst_name(array).c_str());
   }
   const auto [capsule, stream] = nb::cast<std::pair<nb::object, std::uintptr_t>>(
       call_python("antiphon._arrays", "export", array));
-  keep(capsule);  // As long as it has not been consumed, it owns the tensor.
+  keep_alive(capsule);  // A capsule that has not been consumed owns its tensor.
   const auto contents = [&capsule = capsule](const char* kind) {
     return PyCapsule_IsValid(capsule.ptr(), kind) != 0 ? PyCapsule_GetPointer(capsule.ptr(), kind)
                                                        : nullptr;
@@ -190,7 +190,7 @@ Layout Loans::borrow_by_dlpack(nb::handle array, std::string_view name) {
   const auto* const versioned = static_cast<const VersionedTensor*>(contents("dltensor_versioned"));
   const auto* const plain = static_cast<const nb::dlpack::dltensor*>(contents("dltensor"));
   if (versioned != nullptr ? versioned->major != 1 : plain == nullptr) {
-    refuse("the `__dlpack__` of `{}` gave no unused capsule of DLPack 0 or 1", name);
+    reject("the `__dlpack__` of `{}` gave no unused capsule of DLPack 0 or 1", name);
   }
   const auto& tensor = versioned != nullptr ? versioned->tensor : *plain;
 
@@ -202,7 +202,7 @@ Layout Loans::borrow_by_dlpack(nb::handle array, std::string_view name) {
     case nb::device::cuda_managed::value:
       layout.device = {DeviceType::cuda, tensor.device.device_id};
       break;
-    default: refuse("`{}` is on a device that is neither the host nor CUDA's", name);
+    default: reject("`{}` is on a device that is neither the host nor CUDA's", name);
   }
   const auto [code, bits, lanes] = tensor.dtype;
   const std::uint32_t bytes = std::uint32_t{bits} * lanes / 8;
