@@ -126,15 +126,18 @@ def test_a_waiting_collective_can_be_cancelled_or_time_out(world, error):
     let_others_start = behind_rank_0(world)
     first = world.all_reduce(grid.T)
     times_out = error is antiphon.TimeoutError and world.rank == 0
-    second = world.all_reduce(grid.T, timeout=0.01 if times_out else None)
+    second = world.all_reduce(grid.T, timeout=0.2 if times_out else None)
     sent = world.send(grid, world.rank)
+    # If this process stalled past the timeout, the send waits for `first` instead.
+    follows_second = not second.done()
     if world.rank == 0:
         if error is antiphon.CancelledError:
             second.cancel()
         with pytest.raises(error):
             asyncio.run(asyncio.wait_for(second, 60))
-        with pytest.raises(error, match="output of a collective that failed"):
-            sent.wait()
+        if follows_second:
+            with pytest.raises(error, match="output of a collective that failed"):
+                sent.wait()
     else:
         sent.then_result(lambda _: None)
     let_others_start()
