@@ -164,7 +164,7 @@ class Future(BaseFuture, Generic[T]):
 
 
 class _ContinuationFuture(Future[Any]):
-    """If it is dropped after a wait that did not finish, its chain's receives are cancelled."""
+    """The future of `then`. Dropping it after an unfinished wait cancels its chain's receives."""
 
     __slots__ = ("_was_awaited",)
     _producer: Continuation
@@ -195,5 +195,5 @@ def begin_exit() -> None:
 
 
 def _is_daemon_thread_at_exit() -> bool:
-    """Python aborts if such a thread is printing a traceback when the interpreter ends."""
+    """Python aborts if a daemon thread is printing a traceback when the interpreter ends."""
     return _is_exiting and not _threads.this_thread.is_worker and threading.current_thread().daemon

@@ -3,7 +3,7 @@
 #include "python/src/queue.hpp"
 
 #include <condition_variable>
-#include <deque>
+#include <list>
 #include <mutex>
 
 namespace antiphon::python {
@@ -13,7 +13,7 @@ namespace {
 struct TaskQueue {
   std::mutex mutex;
   std::condition_variable has_task;
-  std::deque<DispatcherTask> tasks;
+  std::list<DispatcherTask> tasks;
 };
 
 /// Never destroyed. A forked child gets a new queue, since the old mutex may be locked forever.
@@ -34,21 +34,25 @@ DispatcherTask take_task(TimePoint deadline) {
   return task;
 }
 
+/// Holds a task in a list node, so that posting it from a library thread needs no allocation.
+struct Poster final : detail::Listener {
+  explicit Poster(DispatcherTask task) { node.push_back(std::move(task)); }
+
+  void notify() noexcept override {
+    const std::scoped_lock lock(posted->mutex);
+    posted->tasks.splice(posted->tasks.end(), node);
+    posted->has_task.notify_one();
+  }
+
+  std::list<DispatcherTask> node;
+};
+
 }  // namespace
 
-void post(DispatcherTask task) noexcept {
-  const std::scoped_lock lock(posted->mutex);
-  posted->tasks.push_back(std::move(task));
-  posted->has_task.notify_one();
-}
+void post(DispatcherTask task) { Poster(std::move(task)).notify(); }
 
 void post_after(detail::State& state, DispatcherTask task) {
-  struct Poster final : detail::Listener {
-    void notify() noexcept override { post(std::move(task)); }
-    DispatcherTask task;
-  };
-  const auto poster = std::make_shared<Poster>();
-  poster->task = std::move(task);
+  const auto poster = std::make_shared<Poster>(std::move(task));
   if (!state.subscribe(poster)) {
     poster->notify();
   }
@@ -56,7 +60,11 @@ void post_after(detail::State& state, DispatcherTask task) {
 
 void bind_dispatcher(nb::module_& module) {
   module.def("reset_dispatcher", [] { posted = new TaskQueue; });
-  module.def("post", [](nb::object callback) { post(task_calling(std::move(callback))); });
+  // Posts `callback` behind the callbacks of all operations that have completed.
+  module.def("post", [](nb::object callback) {
+    Queue::advance_all();
+    post(task_calling(std::move(callback)));
+  });
   // The dispatcher also starts the deferred operations, and keeps their deadlines.
   module.def("next_callback", [] {
     const DispatcherTask task = take_task(Queue::advance_all());

@@ -15,7 +15,7 @@ namespace antiphon::python {
 using DispatcherTask = std::function<nb::tuple()>;
 
 /// May be called on any thread. Without a task, it only wakes the dispatcher.
-void post(DispatcherTask task = nullptr) noexcept;
+void post(DispatcherTask task = nullptr);
 /// Posts `task` once `state` is ready.
 void post_after(detail::State& state, DispatcherTask task = nullptr);
 

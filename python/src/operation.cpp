@@ -89,7 +89,6 @@ OperationHandle::OperationHandle(AnyFuture future, nb::handle owner)
   }
 }
 
-// Without memory, terminating is safer than freeing arrays that are still being written.
 OperationHandle::~OperationHandle() {
   if (!operation_) {
     return;
@@ -104,13 +103,16 @@ OperationHandle::~OperationHandle() {
     operation_->arrays.release();
     return;
   }
-  // The task has a plain pointer, since only a thread with the GIL may destroy a handle.
-  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new)
-  auto* const orphan = new OperationHandle(std::move(*this));
-  post_after(orphan->completion(), [orphan] {
-    delete orphan;
-    return nb::tuple();
-  });
+  try {
+    // The task has a plain pointer, since only a thread with the GIL may destroy a handle.
+    auto* const orphan = new OperationHandle(std::move(*this));
+    post_after(orphan->completion(), [orphan] {
+      delete orphan;
+      return nb::tuple();
+    });
+  } catch (const std::bad_alloc&) {
+    std::construct_at(&operation_);  // Leaks the operation, whose arrays are still in use.
+  }
 }
 
 detail::State& OperationHandle::completion() const noexcept {
