@@ -27,7 +27,7 @@ namespace antiphon {
 template <class T = void>
 class SharedResult {
  public:
-  /// For CAF. It holds nothing.
+  /// An empty result, which CAF needs for its messages.
   SharedResult() = default;
   explicit SharedResult(Result<T> result)
       : result_(std::make_shared<Result<T>>(std::move(result))) {}
@@ -46,15 +46,15 @@ class SharedResult {
 
 namespace detail {
 
-/// Keeps an actor alive until its result has come, and lets go of it if it exits first. So no
-/// handle outlives the actor system.
+/// Keeps an actor alive until its result has been sent. If the actor exits first, this releases it,
+/// so that no handle outlives the actor system.
 template <class Handle>
-class Addressee {
+class ActorHandle {
  public:
-  explicit Addressee(Handle actor) : actor_(std::move(actor)) {}
+  explicit ActorHandle(Handle actor) : actor_(std::move(actor)) {}
 
-  static void watch(const std::shared_ptr<Addressee>& self, const Handle& actor) {
-    caf::actor_cast<caf::abstract_actor*>(actor)->attach(std::make_unique<Watch>(self));
+  static void observe_exit(const std::shared_ptr<ActorHandle>& self, const Handle& actor) {
+    caf::actor_cast<caf::abstract_actor*>(actor)->attach(std::make_unique<ExitObserver>(self));
   }
 
   /// Cancels `awaited` when the actor exits, or now if it has exited.
@@ -82,20 +82,21 @@ class Addressee {
   }
 
  private:
-  class Watch final : public caf::attachable {
+  class ExitObserver final : public caf::attachable {
    public:
-    explicit Watch(std::shared_ptr<Addressee> addressee) : addressee_(std::move(addressee)) {}
+    explicit ExitObserver(std::shared_ptr<ActorHandle> recipient)
+        : recipient_(std::move(recipient)) {}
 
    private:
     void actor_exited(const caf::error& /*reason*/, ActorContext* /*context*/) override {
-      addressee_->forsake();
+      recipient_->on_actor_exit();
     }
-    bool matches(const token& what) override { return what.ptr == addressee_.get(); }
+    bool matches(const token& what) override { return what.ptr == recipient_.get(); }
 
-    std::shared_ptr<Addressee> addressee_;
+    std::shared_ptr<ActorHandle> recipient_;
   };
 
-  void forsake() {
+  void on_actor_exit() {
     std::unique_lock lock(mutex_);
     actor_ = Handle();
     const auto state = awaited_.lock();
@@ -105,7 +106,7 @@ class Addressee {
     }
   }
 
-  // Recursive, since dropping the last handle ends the actor on the spot.
+  // Recursive, since dropping the last handle ends the actor inside that call.
   std::recursive_mutex mutex_;
   Handle actor_;
   std::weak_ptr<State> awaited_;
@@ -113,22 +114,21 @@ class Addressee {
 
 }  // namespace detail
 
-/// Once `future` has completed, well or badly, sends `actor` the message
-/// `(labels..., SharedResult<T>)`. The actor stays alive until then. If it exits first, the future
-/// is cancelled, but not waited for: move buffers into the operation, or keep a `Scope` with them.
+/// Once `future` has succeeded or failed, sends `actor` the message `(labels..., SharedResult<T>)`.
+/// The actor stays alive until then. If the actor exits first, the future is cancelled but not
+/// waited for. So move buffers into the operation, or keep a `Scope` next to them.
 template <class T, class Handle, class... Labels>
 void send_result(Future<T> future, const Handle& actor, Labels... labels) {
   if (!actor) {
     detail::throw_misuse("send_result", "`actor` is null");
   }
-  using Addressee = detail::Addressee<Handle>;
-  const auto addressee = std::make_shared<Addressee>(actor);
-  Addressee::watch(addressee, actor);
+  const auto recipient = std::make_shared<detail::ActorHandle<Handle>>(actor);
+  detail::ActorHandle<Handle>::observe_exit(recipient, actor);
   const Future<void> sent = future.via({}).then_result(
-      [addressee, ... labels = std::move(labels)](Result<T> result) mutable {
-        addressee->deliver(std::move(labels)..., SharedResult<T>(std::move(result)));
+      [recipient, ... labels = std::move(labels)](Result<T> result) mutable {
+        recipient->deliver(std::move(labels)..., SharedResult<T>(std::move(result)));
       });
-  addressee->cancel_on_exit(detail::Access::state(sent));
+  recipient->cancel_on_exit(detail::Access::state(sent));
 }
 
 }  // namespace antiphon

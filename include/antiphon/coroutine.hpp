@@ -1,7 +1,6 @@
 #pragma once
 
 #include <antiphon/detail/continuation.hpp>
-#include <antiphon/export.hpp>
 #include <antiphon/future.hpp>
 
 #include <concepts>
@@ -14,35 +13,53 @@ namespace antiphon {
 
 namespace detail {
 
-/// The link of a chain that a coroutine is: it waits for one future after another.
-class ANTIPHON_API Resumption : public Continuation {
+/// A continuation that resumes a coroutine. It waits for one future after another.
+class Resumption : public Continuation {
  public:
-  /// Resumes `coroutine` once `input` is ready, on the latest executor that it has been given.
-  void suspend(std::coroutine_handle<> coroutine, const std::shared_ptr<State>& input,
-               const Executor& executor) noexcept;
-  [[nodiscard]] bool has_executor() const noexcept { return static_cast<bool>(home_); }
-  /// Throws if the executor has dropped the latest resumption.
-  void check_resumption();
   using Continuation::is_cancelled;
 
-  /// Settles the future, once the coroutine's frame is gone.
-  void finish(std::exception_ptr failure) noexcept;
-  /// The same for a coroutine that somebody has destroyed halfway.
-  void break_off() noexcept;
+  /// Resumes `coroutine` once `input` is ready, on the latest executor that any call has given.
+  void suspend(std::coroutine_handle<> coroutine, const std::shared_ptr<State>& input,
+               const Executor& executor) noexcept {
+    coroutine_ = coroutine;
+    if (executor) {
+      latest_executor_ = executor;
+    }
+    await(input, latest_executor_);
+  }
+  [[nodiscard]] bool has_executor() const noexcept { return static_cast<bool>(latest_executor_); }
+
+  /// Throws if the executor did not run the latest resumption.
+  void check_resumption() {
+    if (resumption_failure_) {
+      std::rethrow_exception(std::exchange(resumption_failure_, nullptr));
+    }
+  }
+
+  /// Completes the coroutine's future, with a failure or null.
+  void finish(std::exception_ptr failure) noexcept {
+    latest_executor_ = {};
+    complete(std::move(failure));
+  }
+
+ protected:
+  explicit Resumption(State* output) noexcept : Continuation(output) {}
 
  private:
-  void proceed(Inputs inputs, Waiter* runner, std::exception_ptr failure) noexcept final;
+  void proceed(std::shared_ptr<State> input, std::exception_ptr failure) noexcept final {
+    input.reset();
+    resumption_failure_ = std::move(failure);
+    coroutine_.resume();
+  }
 
   std::coroutine_handle<> coroutine_;
-  Executor home_;
-  std::exception_ptr dropped_;
+  Executor latest_executor_;
+  std::exception_ptr resumption_failure_;
 };
 
 template <class T>
-class CoroutineState final : public ValueState<T>, public Resumption {
- private:
-  Continuation* producer() noexcept override { return this; }
-  State& state() noexcept override { return *this; }
+struct CoroutineState final : ValueState<T>, Resumption {
+  CoroutineState() noexcept : Resumption(static_cast<State*>(this)) {}
 };
 
 // The language calls these members on an object.
@@ -56,20 +73,21 @@ class CoroutineBase {
   CoroutineBase& operator=(const CoroutineBase&) = delete;
   ~CoroutineBase() {
     if (state_) {
-      state_->break_off();
+      state_->finish(
+          make_failure(ErrorCode::broken_promise, "coroutine", "it was destroyed before its end"));
     }
   }
 
   Future<T> get_return_object() const noexcept { return Access::make<T>(state_); }
   [[nodiscard]] std::suspend_never initial_suspend() const noexcept { return {}; }
   void unhandled_exception() noexcept { failure_ = std::current_exception(); }
-  auto final_suspend() noexcept { return Ending{{}, this}; }
+  auto final_suspend() noexcept { return FinalAwaiter{{}, this}; }
 
   [[nodiscard]] CoroutineState<T>& link() const noexcept { return *state_; }
 
  private:
-  /// The parameters, too, are gone by the time anybody sees the outcome.
-  struct Ending : std::suspend_always {
+  /// Destroys the coroutine's frame, with its parameters, before the future becomes ready.
+  struct FinalAwaiter : std::suspend_always {
     void await_suspend(std::coroutine_handle<> coroutine) const noexcept {
       const auto state = std::move(promise->state_);
       std::exception_ptr failure = std::move(promise->failure_);
@@ -79,7 +97,7 @@ class CoroutineBase {
     CoroutineBase* promise;
   };
 
-  std::shared_ptr<CoroutineState<T>> state_ = make_link<CoroutineState<T>, T>();
+  std::shared_ptr<CoroutineState<T>> state_ = make_continuation<CoroutineState<T>, T>();
   std::exception_ptr failure_;
 };
 
@@ -106,47 +124,48 @@ class Awaiter {
 
   template <class U>
   bool await_suspend(std::coroutine_handle<CoroutinePromise<U>> coroutine) noexcept {
-    link_ = &coroutine.promise().link();
-    if (can_go_on() && !link_->has_executor()) {
+    continuation_ = &coroutine.promise().link();
+    if (can_resume_inline() && !continuation_->has_executor()) {
       return false;
     }
-    link_->suspend(coroutine, state_, executor_);
+    continuation_->suspend(coroutine, state_, executor_);
     return true;
   }
 
-  /// A coroutine of another kind gets a link for this one wait.
+  /// Another library's coroutine gets a new continuation for each wait.
   bool await_suspend(std::coroutine_handle<> coroutine) {
-    if (can_go_on()) {
+    if (can_resume_inline()) {
       return false;
     }
-    const auto link = std::make_shared<CoroutineState<void>>();
-    link_ = link.get();  // Whoever resumes the coroutine keeps it alive.
-    link->suspend(coroutine, state_, executor_);
+    const auto continuation = std::make_shared<CoroutineState<void>>();
+    continuation_ = continuation.get();  // The thread that resumes the coroutine holds a reference.
+    continuation->suspend(coroutine, state_, executor_);
     return true;
   }
 
   T await_resume() {
-    if (link_ != nullptr) {
-      link_->check_resumption();
+    if (continuation_ != nullptr) {
+      continuation_->check_resumption();
     }
     return static_cast<T>(state_->take());
   }
 
  private:
-  [[nodiscard]] bool can_go_on() const noexcept { return state_->ready() && !executor_; }
+  [[nodiscard]] bool can_resume_inline() const noexcept { return state_->ready() && !executor_; }
 
   std::shared_ptr<ValueState<T>> state_;
   Executor executor_;
-  Resumption* link_ = nullptr;
+  Resumption* continuation_ = nullptr;
 };
 
 // NOLINTEND(readability-convert-member-functions-to-static)
 
 }  // namespace detail
 
-/// Gives the value or throws the failure, like `get`, but suspends the coroutine instead of its
-/// thread. It goes on where a continuation would run, or at once if the future is ready and no
-/// executor is involved. A coroutine that returns a future stays on the executor of a `via`.
+/// Returns the value or throws the failure, like `get`, but suspends the coroutine instead of
+/// blocking its thread. The coroutine resumes where a continuation would run. It does not suspend
+/// if the future is ready and no executor is involved. After awaiting `future.via(executor)`, a
+/// coroutine that returns a `Future` stays on that executor.
 template <class T>
 auto operator co_await(const Future<T>& future) {
   return detail::Awaiter<T>(future);
@@ -154,9 +173,9 @@ auto operator co_await(const Future<T>& future) {
 
 }  // namespace antiphon
 
-/// A coroutine may return a future. It starts at once, inside its caller, and is a chain like any
-/// other: waiting for it runs it, dropping it cancels nothing, and `cancel` reaches every future
-/// that it awaits from then on.
+/// A coroutine may return a `Future`. It starts at once, inside its caller. A thread that waits for
+/// the future runs the coroutine, and dropping the future cancels nothing. `cancel` reaches the
+/// future that the coroutine is awaiting, and every future that it awaits later.
 template <class T, class... Parameters>
 struct std::coroutine_traits<antiphon::Future<T>, Parameters...> {
   using promise_type = antiphon::detail::CoroutinePromise<T>;

@@ -18,53 +18,52 @@ concept ExecutorHandle = Executes<const T> && std::copy_constructible<T>;
 
 class Continuation;
 
-/// What an `Executor` refers to.
-class ANTIPHON_API Venue {
+/// The interface behind an `Executor`.
+class ANTIPHON_API ExecutorAdapter {
  public:
-  virtual ~Venue() = default;
+  virtual ~ExecutorAdapter() = default;
   virtual void submit(std::function<void()> task) = 0;
-  /// A venue for just one task, which keeps this one open until that has run. Null if it needs
-  /// no such notice.
-  virtual std::shared_ptr<Venue> reserve() { return nullptr; }
+  /// An object that counts as outstanding work while it lives. Null if the executor needs none.
+  virtual std::shared_ptr<void> make_work_guard() { return nullptr; }
 };
 
 template <class Submit>
-class PlainVenue final : public Venue {
+class FunctionAdapter final : public ExecutorAdapter {
  public:
-  explicit PlainVenue(Submit submit) : submit_(std::move(submit)) {}
+  explicit FunctionAdapter(Submit submit) : submit_(std::move(submit)) {}
   void submit(std::function<void()> task) override { submit_(std::move(task)); }
 
  private:
   Submit submit_;
 };
 
-/// An opt-in header names, as `type`, the venue for another library's executors.
+/// An opt-in header specialises this with `type`, the adapter for another library's executors.
 template <class Handle>
-struct VenueFor {};
+struct AdapterFor {};
 template <class T>
-concept HasVenue = requires { typename VenueFor<T>::type; };
+concept HasAdapter = requires { typename AdapterFor<T>::type; };
 }  // namespace detail
 
-/// A handle to a place that runs tasks, for `Future::via`. Tasks are handed over from any thread,
-/// and handing one over must not block.
+/// A handle to something that runs tasks, for `Future::via`. Any thread may submit a task, and
+/// submitting must not block.
 class Executor {
  public:
   using Task = std::function<void()>;
 
-  /// No executor: continuations run on a waiting thread, else on a completion thread.
+  /// No executor: continuations run on a waiting thread, or else on a completion thread.
   Executor() = default;
 
-  /// Copies one of Asio's executors, once antiphon/asio.hpp has been included.
-  template <class Handle, class Venue = typename detail::VenueFor<Handle>::type>
-  Executor(const Handle& handle) : venue_(std::make_shared<Venue>(handle)) {}
+  /// Copies an Asio executor. Needs antiphon/asio.hpp.
+  template <class Handle, class Adapter = typename detail::AdapterFor<Handle>::type>
+  Executor(const Handle& handle) : adapter_(std::make_shared<Adapter>(handle)) {}
 
-  /// Copies any other handle whose `execute(task)` is const.
+  /// Copies any other handle that has a const `execute(task)`.
   template <detail::ExecutorHandle Handle>
-    requires(!detail::HasVenue<Handle>)
+    requires(!detail::HasAdapter<Handle>)
   Executor(Handle handle)
       : Executor([handle = std::move(handle)](Task task) { handle.execute(std::move(task)); }) {}
 
-  /// Refers to any other object with an `execute(task)`. It must outlive the tasks.
+  /// Refers to any other object that has an `execute(task)`. `pool` must outlive the tasks.
   template <detail::Executes Pool>
     requires(!detail::ExecutorHandle<Pool>)
   Executor(Pool& pool) : Executor([&pool](Task task) { pool.execute(std::move(task)); }) {}
@@ -73,24 +72,20 @@ class Executor {
   template <std::invocable<Task> Submit>
     requires(!detail::Executes<Submit>)
   Executor(Submit submit)
-      : venue_(std::make_shared<detail::PlainVenue<Submit>>(std::move(submit))) {}
+      : adapter_(std::make_shared<detail::FunctionAdapter<Submit>>(std::move(submit))) {}
 
-  explicit operator bool() const noexcept { return venue_ != nullptr; }
-  void submit(Task task) const { venue_->submit(std::move(task)); }
+  /// False for "no executor".
+  explicit operator bool() const noexcept { return adapter_ != nullptr; }
+  void submit(Task task) const { adapter_->submit(std::move(task)); }
 
  private:
   friend detail::Continuation;
 
-  /// An executor for one task that has yet to come.
-  [[nodiscard]] Executor reserve() const {
-    Executor reserved = *this;
-    if (auto venue = venue_ ? venue_->reserve() : nullptr) {
-      reserved.venue_ = std::move(venue);
-    }
-    return reserved;
+  [[nodiscard]] std::shared_ptr<void> make_work_guard() const {
+    return adapter_ ? adapter_->make_work_guard() : nullptr;
   }
 
-  std::shared_ptr<detail::Venue> venue_;
+  std::shared_ptr<detail::ExecutorAdapter> adapter_;
 };
 
 }  // namespace antiphon

@@ -31,7 +31,7 @@ struct Unwrap<Future<T>> {
   using type = T;
 };
 
-/// The value of a future whose continuation returns `R`.
+/// The value type of a future whose continuation returns an `R`.
 template <class R>
 using Unwrapped = typename Unwrap<std::remove_cvref_t<R>>::type;
 
@@ -42,7 +42,7 @@ concept AnyFuture = std::same_as<std::remove_reference_t<F>, Future<Unwrapped<F>
 template <class Function, class T>
 concept TakesValue = !std::is_void_v<T> && std::invocable<Function&, T>;
 
-/// Lets the library make futures and look inside them.
+/// Gives the library access to a future's constructor, state and executor.
 struct Access {
   template <class T>
   static Future<T> make(std::shared_ptr<ValueState<T>> state, Executor executor = {}) noexcept {
@@ -63,21 +63,36 @@ struct Access {
   }
 };
 
-/// The state that a continuation produces. `function` takes no argument, and returns a `T` or a
-/// future of one.
+/// A continuation that calls a function once, together with the state that it completes. `Function`
+/// takes no argument, and returns a `T` or a `Future<T>`.
 template <class T, class Function>
-class ChainLink : public ValueState<T>, public Callback {
+class FunctionState : public ValueState<T>, public Continuation {
  public:
-  ChainLink(std::shared_ptr<Host> host, Function function)
-      : ValueState<T>(std::move(host)), function_(std::move(function)) {}
+  FunctionState(std::shared_ptr<Host> host, Function function)
+      : ValueState<T>(std::move(host)),
+        Continuation(static_cast<State*>(this)),
+        function_(std::move(function)) {}
 
  private:
-  Continuation* producer() noexcept override { return this; }
-  State& state() noexcept override { return *this; }
-  void discard() noexcept override { function_.reset(); }
-  void adopt(State& inner) override { this->store(static_cast<ValueState<T>&>(inner).take()); }
+  void proceed(std::shared_ptr<State> input, std::exception_ptr failure) noexcept final {
+    std::shared_ptr<State> inner;
+    try {
+      if (!function_) {  // The function has returned a future, and `input` is its state.
+        this->store(static_cast<ValueState<T>&>(*input).take());
+      } else if (!failure) {
+        inner = invoke();
+      }
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    // The function's captures are destroyed before anybody can see the result.
+    function_.reset();
+    input.reset();
+    inner ? forward(std::move(inner)) : complete(std::move(failure));
+  }
 
-  std::shared_ptr<State> invoke() override {
+  /// Stores the function's value and returns null, or returns the state of the function's future.
+  std::shared_ptr<State> invoke() {
     Function& function = function_.value();
     using Returned = std::remove_cvref_t<decltype(function())>;
     if constexpr (std::same_as<Returned, Future<T>>) {
@@ -94,16 +109,18 @@ class ChainLink : public ValueState<T>, public Callback {
   std::optional<Function> function_;
 };
 
+/// The first host that any of `inputs` has, or null.
 ANTIPHON_API std::shared_ptr<Host> first_host(const Continuation::Inputs& inputs) noexcept;
 
-/// The future of `function()`, which runs once `inputs` are ready.
+/// Returns the future of `function()`, which runs once `inputs` are ready.
 template <class Function>
 auto after(const Continuation::Inputs& inputs, Continuation::Trigger trigger,
            const Executor& executor, Function function) {
   using T = Unwrapped<std::invoke_result_t<Function&>>;
-  auto link = make_link<ChainLink<T, Function>, T>(first_host(inputs), std::move(function));
-  link->start(inputs, trigger, executor);
-  return Access::make<T>(std::move(link), executor);
+  auto continuation =
+      make_continuation<FunctionState<T, Function>, T>(first_host(inputs), std::move(function));
+  continuation->start(inputs, trigger, executor);
+  return Access::make<T>(std::move(continuation), executor);
 }
 
 template <class T>
@@ -113,16 +130,17 @@ Result<T> take_result(ValueState<T>& state) {
 
 }  // namespace detail
 
-/// The outcome of an operation or a continuation. It completes exactly once, whether or not
+/// The result of an operation or a continuation. A future completes exactly once, whether or not
 /// anybody waits, and dropping it cancels nothing. If it fails and the program never takes the
 /// failure, by `get`, `result` or a continuation, the log gets a warning.
 ///
-/// The value is taken once: by `get`, `result` or a continuation. (`void` and trivially copyable
-/// values, and failures, can be taken again.) The const members may be called from any threads
-/// at once, also while another is in `get`.
+/// The value can be taken once: by `get`, `result` or a continuation. A failure, `void` or a
+/// trivially copyable value can be taken any number of times. The const members may be called from
+/// several threads at once, also while another thread is in `get`.
 ///
-/// A continuation runs on a thread that is in `get`, `result` or `wait` for its chain, else on a
-/// completion thread, or where `via` says; never inside the call that attaches it.
+/// A continuation runs on the executor that `via` gave. Without one, it runs on a thread that is in
+/// `get`, `result` or `wait` for its chain, or else on a completion thread. It never runs inside
+/// the call that attaches it.
 template <class T = void>
 class [[nodiscard]] Future {
  public:
@@ -135,16 +153,16 @@ class [[nodiscard]] Future {
   Future& operator=(const Future&) = delete;
   ~Future() = default;
 
-  /// False when default-constructed or moved from; every other member then throws.
+  /// False for a default-constructed or moved-from future, whose other members all throw.
   [[nodiscard]] bool valid() const noexcept { return state_ != nullptr; }
-  /// Whether it has completed. Never blocks.
+  /// Whether the future has completed. Never blocks.
   [[nodiscard]] bool ready() const { return state()->poll(); }
 
-  /// Blocks until it has completed, well or badly. Inside a continuation, a wait without a limit
-  /// that might never end is refused: it cancels the operations that it was waiting for, and throws
-  /// `ErrorCode::deadlock` once they have let go of their buffers.
+  /// Blocks until the future has succeeded or failed. Inside a continuation, a wait that has no
+  /// time limit and might never end is refused: it cancels the operations that it was waiting for,
+  /// and throws `ErrorCode::deadlock` once they have released their buffers.
   void wait() const { state()->wait(); }
-  /// Returns whether it completed in time. The operation goes on if not.
+  /// Returns whether the future completed in time. If not, the operation continues.
   [[nodiscard]] bool wait_for(Timeout timeout) const {
     return wait_until(timeout.after(TimePoint::clock::now()));
   }
@@ -163,12 +181,13 @@ class [[nodiscard]] Future {
   }
 
   /// Asks the operations that this future waits for, now or later in its chain, to fail with
-  /// `ErrorCode::cancelled`. One that has completed keeps its outcome, and its continuation runs.
-  /// Buffers stay in use until the future has completed.
+  /// `ErrorCode::cancelled`. An operation that has already completed keeps its result, and its
+  /// continuation runs. Buffers stay in use until the future has completed.
   void cancel() const { state()->cancel(); }
 
-  /// The future of `function(value)`, or of `function()` if it takes no value. A future that it
-  /// returns is unwrapped, what it throws fails the result, and a failure here skips it.
+  /// Returns the future of `function(value)`, or of `function()` if `function` takes no argument.
+  /// If `function` returns a future, that future is unwrapped. If `function` throws, the result
+  /// fails. If this future fails, `function` is skipped and the result has the same failure.
   template <class Function>
   auto then(Function function) {
     return chain([input = state(), function = std::move(function)]() mutable {
@@ -191,8 +210,9 @@ class [[nodiscard]] Future {
   auto recover(Function function) {
     using Returned = std::invoke_result_t<Function&, const Error&>;
     using Value = std::conditional_t<std::is_void_v<detail::Unwrapped<Returned>>, void, T>;
-    using Outcome = std::conditional_t<std::same_as<Returned, Future<Value>>, Future<Value>, Value>;
-    return chain([input = state(), function = std::move(function)]() mutable -> Outcome {
+    using Recovered =
+        std::conditional_t<std::same_as<Returned, Future<Value>>, Future<Value>, Value>;
+    return chain([input = state(), function = std::move(function)]() mutable -> Recovered {
       if (const std::exception_ptr& failure = input->exception()) {
         try {
           std::rethrow_exception(failure);
@@ -200,9 +220,9 @@ class [[nodiscard]] Future {
           return function(Error::from(failure));
         }
       }
-      if constexpr (std::same_as<Outcome, Future<T>>) {
+      if constexpr (std::same_as<Recovered, Future<T>>) {
         return detail::Access::make(input);
-      } else if constexpr (std::same_as<Outcome, Future<void>>) {
+      } else if constexpr (std::same_as<Recovered, Future<void>>) {
         return detail::Access::make(
             std::make_shared<detail::ValueState<void>>(input->host(), detail::State::Ready{}));
       } else {
@@ -211,7 +231,7 @@ class [[nodiscard]] Future {
     });
   }
 
-  /// The future of `function(Result<T>)`, which runs after a success and a failure alike.
+  /// Returns the future of `function(Result<T>)`, which runs after a success or a failure.
   template <std::invocable<Result<T>> Function>
   auto then_result(Function function) {
     return chain([input = state(), function = std::move(function)]() mutable {
@@ -219,7 +239,8 @@ class [[nodiscard]] Future {
     });
   }
 
-  /// Moves this future into one whose continuations, and theirs in turn, run on `executor`.
+  /// Moves this future into a new future. All continuations further down that chain run on
+  /// `executor`.
   Future via(Executor executor) {
     static_cast<void>(state());
     return Future(std::move(state_), std::move(executor));

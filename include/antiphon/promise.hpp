@@ -15,21 +15,19 @@ namespace antiphon {
 
 namespace detail {
 
-ANTIPHON_API std::exception_ptr promise_failure(ErrorCode code, const char* reason) noexcept;
-
 template <class T>
 class PromiseState final : public ValueState<T> {
  public:
-  /// True for the first caller, who must then settle the state.
+  /// Returns true to the first caller only, who must then settle the state.
   [[nodiscard]] bool claim() noexcept { return !claimed_.exchange(true); }
 
   void fail_unless_claimed(ErrorCode code, const char* reason) {
     if (claim()) {
-      this->settle(promise_failure(code, reason));
+      this->settle(make_failure(code, "Promise", reason));
     }
   }
 
-  /// For a promise that is dropped. If its future is gone too, there is nothing to warn about.
+  /// Called when the promise is destroyed. If its future is gone too, no warning is logged.
   void break_promise(bool has_future) {
     if (!has_future && !this->ready()) {
       this->mark_observed();
@@ -45,10 +43,10 @@ class PromiseState final : public ValueState<T> {
 
 }  // namespace detail
 
-/// The producing end of a future. The first outcome counts: the setters return false, and do
-/// nothing, once the promise has been set or its future cancelled. They may race from any threads,
-/// and run no continuation themselves. A promise that is dropped unset fails its future with
-/// `ErrorCode::broken_promise`.
+/// Completes a future from your own code. The first result counts: once the promise has been set or
+/// its future has been cancelled, the setters do nothing and return false. The setters are
+/// thread-safe, and run no continuation themselves. A promise that is destroyed without a result
+/// fails its future with `ErrorCode::broken_promise`.
 template <class T = void>
 class Promise {
  public:
@@ -68,7 +66,7 @@ class Promise {
     }
   }
 
-  /// May be called once.
+  /// Returns the future. A second call throws `ErrorCode::invalid_argument`.
   Future<T> get_future() {
     if (std::exchange(retrieved_, true)) {
       detail::throw_misuse("Promise", "its future has already been taken");
@@ -79,7 +77,7 @@ class Promise {
   template <class... Arguments>
     requires std::constructible_from<detail::Stored<T>, Arguments...>
   bool set_value(Arguments&&... arguments) {
-    const auto shared = state();  // Whoever is woken may destroy this promise.
+    const auto shared = state();  // A thread that wakes up may destroy this promise.
     if (!shared->claim()) {
       return false;
     }
@@ -123,6 +121,7 @@ class Promise {
   bool retrieved_ = false;
 };
 
+/// Returns a future that has already succeeded.
 inline Future<void> make_ready_future() {
   Promise<void> promise;
   promise.set_value();
@@ -136,6 +135,7 @@ Future<std::decay_t<T>> make_ready_future(T&& value) {
   return promise.get_future();
 }
 
+/// Returns a future that has already failed with `error`.
 template <class T = void>
 Future<T> make_failed_future(const Error& error) {
   Promise<T> promise;

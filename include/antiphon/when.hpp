@@ -11,7 +11,7 @@
 
 namespace antiphon {
 
-/// What `when_any` gives: every future that it was given, and which of them completed.
+/// The value of `when_any`: all of its futures, and the index of one that has completed.
 template <class Futures>
 struct WhenAny {
   std::size_t index = 0;
@@ -20,8 +20,9 @@ struct WhenAny {
 
 namespace detail {
 
-/// Throws the first failure among `inputs`, all ready; a cancellation only if there is no other.
-/// If there is a failure, the inputs that are receives give their messages back.
+/// Throws the first failure among `inputs`, which are all ready. A cancellation is thrown only if
+/// there is no other failure. Before throwing, it requeues the messages of inputs that are
+/// receives.
 ANTIPHON_API void throw_first_cause(const Continuation::Inputs& inputs);
 
 template <class T>
@@ -35,7 +36,7 @@ Continuation::Inputs inputs_of(const std::vector<Future<T>>& futures) {
 }
 
 template <class Futures>
-Future<WhenAny<Futures>> race(const Continuation::Inputs& inputs, Futures futures) {
+Future<WhenAny<Futures>> when_any_of(const Continuation::Inputs& inputs, Futures futures) {
   return after(inputs, Continuation::Trigger::any, {},
                [inputs, futures = std::move(futures)]() mutable {
                  if (inputs.empty()) {
@@ -49,9 +50,10 @@ Future<WhenAny<Futures>> race(const Continuation::Inputs& inputs, Futures future
 
 }  // namespace detail
 
-/// Completes when all of `futures` have, with their values in order (or `void`), or with the
-/// first failure in order, a cancellation counting last. So no buffer is in use any more, either
-/// way. After a failure, the messages of the `futures` that are receives can be received again.
+/// Completes when all of `futures` have completed, so that no buffer is in use any more. The value
+/// is a vector of their values in order, or `void`. If any fails, the result is the first failure
+/// in order, where cancellations count last. The messages of the `futures` that are receives can
+/// then be received again.
 template <class T>
 auto when_all(std::vector<Future<T>> futures) {
   const auto inputs = detail::inputs_of(futures);
@@ -83,17 +85,18 @@ auto when_all(Future<Ts>... futures) {
                        });
 }
 
-/// Completes when one of `futures` has, well or badly, and hands them all back. The losers go on.
+/// Completes when any of `futures` has succeeded or failed, and returns them all. The other futures
+/// are not cancelled.
 template <class T>
 Future<WhenAny<std::vector<Future<T>>>> when_any(std::vector<Future<T>> futures) {
   const auto inputs = detail::inputs_of(futures);
-  return detail::race(inputs, std::move(futures));
+  return detail::when_any_of(inputs, std::move(futures));
 }
 
 template <class... Ts>
 Future<WhenAny<std::tuple<Future<Ts>...>>> when_any(Future<Ts>... futures) {
   const detail::Continuation::Inputs inputs{detail::Access::state(futures)...};
-  return detail::race(inputs, std::tuple<Future<Ts>...>(std::move(futures)...));
+  return detail::when_any_of(inputs, std::tuple<Future<Ts>...>(std::move(futures)...));
 }
 
 }  // namespace antiphon

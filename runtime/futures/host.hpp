@@ -11,22 +11,22 @@ class CompletionPool;
 
 namespace antiphon::detail {
 
-/// What a future needs of the runtime that it belongs to.
+/// The interface through which a future uses the runtime that it belongs to.
 class Host {
  public:
   virtual ~Host() = default;
 
-  /// Drives the loop until `done` or `deadline`, or until it has been idle for a while. In that
-  /// last case the background thread has taken over, and the caller should sleep.
+  /// Runs the loop until `done` or `deadline`, or until the loop has been idle for a while. In the
+  /// last case the background thread takes over, and the caller should sleep.
   virtual void drive(const std::atomic<bool>& done, TimePoint deadline) = 0;
-  /// Says that a waiting thread is at work, and will soon `drive` or post.
+  /// Says that a waiting thread is about to run a continuation, and will soon use the loop again.
   virtual void attend() noexcept = 0;
-  /// Gives the loop one turn, if it is free.
+  /// Runs one iteration of the loop, unless another thread is running the loop.
   virtual void poll() = 0;
   virtual CompletionPool& completion_pool() noexcept = 0;
-  /// Writes a warning to the runtime's log, from any thread.
+  /// Writes a warning to the runtime's log. Thread-safe.
   virtual void warn(std::string text) = 0;
-  /// The process is exiting normally. Delivers what was sent, and says goodbye to the peers.
+  /// Called when the process exits normally. Delivers what was sent, and closes the links.
   virtual void finish_at_exit() noexcept = 0;
 };
 

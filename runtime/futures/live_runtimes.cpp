@@ -1,5 +1,7 @@
 #include "runtime/futures/live_runtimes.hpp"
 
+#include "runtime/futures/completion_pool.hpp"
+
 #include <pthread.h>
 
 #include <algorithm>
@@ -34,7 +36,7 @@ enum class ExitStatus : std::uint8_t { running, success, failure };
 std::atomic<ExitStatus> exit_status = ExitStatus::running;
 
 // This runs after the destructors of the program's static objects, which may still communicate.
-// After a failure it does nothing, so that the peers see this rank as lost.
+// After an exit status other than 0 it does nothing, so that the peers see this rank as lost.
 [[gnu::destructor]] void finish_runtimes_at_exit() {
   if (exit_status.load() == ExitStatus::success) {
     std::ranges::for_each(live_runtimes(), &detail::Host::finish_at_exit);
@@ -46,6 +48,7 @@ std::atomic<ExitStatus> exit_status = ExitStatus::running;
 void add_live_runtime(const std::shared_ptr<detail::Host>& runtime) {
   const std::scoped_lock lock(runtime_list().mutex);
   runtime_list().entries.push_back({runtime.get(), runtime});
+  runtime->completion_pool().start_monitor(runtime);
 }
 
 void remove_live_runtime(const detail::Host& runtime) noexcept {

@@ -1,132 +1,136 @@
 #include <antiphon/promise.hpp>
 #include <antiphon/scope.hpp>
 
-#include "runtime/system/insist.hpp"
-
-#include <algorithm>
-#include <list>
+#include <cstdint>
+#include <map>
 #include <mutex>
 
 namespace antiphon {
 
-using States = detail::Continuation::Inputs;
+using StatePointer = std::shared_ptr<detail::State>;
 
+/// The futures that a scope tracks. Only `add` and `join` allocate.
 class Scope::Members : public std::enable_shared_from_this<Members> {
  public:
-  void add(const std::shared_ptr<detail::State>& state, bool reports_failure) {
+  void add(const StatePointer& state, bool is_spawned) {
     std::unique_lock lock(mutex_);
-    const auto place = members_.insert(members_.end(), {state, reports_failure});
-    const bool cancelled = cancelled_;
+    const std::uint64_t id = next_id_++;
+    Entry& entry = entries_.try_emplace(entries_.end(), id, *this, id, state, is_spawned)->second;
+    const bool was_cancelled = is_cancelled_;
     lock.unlock();
-    if (!state->subscribe(std::make_shared<Watch>(shared_from_this(), place))) {
-      remove(place);
-    } else if (cancelled) {
+    if (!state->subscribe({shared_from_this(), &entry})) {
+      remove(id);
+    } else if (was_cancelled) {
       state->cancel();
     }
   }
 
-  States pending() {
-    const std::scoped_lock lock(mutex_);
-    States states;
-    for (const Member& member : members_) {
-      if (member.state->ready()) {
-        note_outcome(member);  // Its watch may not have heard yet.
+  /// Calls `visit(state)`, without the lock, for each pending future that was added before this
+  /// call. Returns how many those were.
+  template <class Visit>
+  std::size_t for_each_pending(Visit visit) {
+    std::size_t count = 0;
+    std::unique_lock lock(mutex_);
+    const std::uint64_t end_id = next_id_;
+    for (auto next = entries_.begin(); next != entries_.end() && next->first < end_id;) {
+      const std::uint64_t id = next->first;
+      if (next->second.state->ready()) {
+        record_failure(next->second);  // The entry may not have been notified yet.
       } else {
-        insist([&] { states.push_back(member.state); });
+        StatePointer state = next->second.state;
+        lock.unlock();
+        visit(state);
+        state.reset();
+        lock.lock();
+        ++count;
       }
+      next = entries_.upper_bound(id);
     }
-    return states;
+    return count;
   }
 
-  // A chain on the members themselves, so that a thread that waits for it drives the loop for them.
+  // The result depends directly on the pending futures, so that its waiter drives their loop.
   Future<void> join() {
-    const States states = pending();
-    if (!states.empty()) {
-      return detail::after(states, detail::Continuation::Trigger::all, {},
+    detail::Continuation::Inputs pending;
+    if (for_each_pending([&](const StatePointer& state) { pending.push_back(state); }) > 0) {
+      return detail::after(pending, detail::Continuation::Trigger::all, {},
                            [self = shared_from_this()] { return self->join(); });
     }
-    Promise<void> outcome;
+    Promise<void> result;
     const std::scoped_lock lock(mutex_);
-    failed_ ? outcome.set_exception(failed_->exception()) : outcome.set_value();
-    return outcome.get_future();
+    first_failed_ ? result.set_exception(first_failed_->exception()) : result.set_value();
+    return result.get_future();
   }
 
   void cancel() {
     {
       const std::scoped_lock lock(mutex_);
-      cancelled_ = true;
+      is_cancelled_ = true;
     }
-    std::ranges::for_each(pending(), &detail::State::cancel);
+    for_each_pending([](const StatePointer& state) { state->cancel(); });
   }
 
-  bool cancelled() {
+  bool is_cancelled() {
     const std::scoped_lock lock(mutex_);
-    return cancelled_;
+    return is_cancelled_;
   }
 
  private:
-  struct Member {
-    std::shared_ptr<detail::State> state;
-    bool reports_failure;
-  };
-  using Place = std::list<Member>::iterator;
+  struct Entry final : detail::Listener {
+    Entry(Members& owner, std::uint64_t key, StatePointer tracked, bool spawned) noexcept
+        : members(owner), id(key), state(std::move(tracked)), is_spawned(spawned) {}
+    void notify() noexcept override { members.remove(id); }
 
-  class Watch final : public detail::Listener {
-   public:
-    Watch(std::shared_ptr<Members> members, Place place)
-        : members_(std::move(members)), place_(place) {}
-
-   private:
-    void notify() noexcept override { members_->remove(place_); }
-
-    std::shared_ptr<Members> members_;
-    Place place_;
+    Members& members;
+    std::uint64_t id;
+    StatePointer state;
+    bool is_spawned;
   };
 
-  void remove(Place place) noexcept {
-    std::list<Member> removed;  // Its value is destroyed once the lock has been released.
+  void remove(std::uint64_t id) noexcept {
     std::unique_lock lock(mutex_);
-    note_outcome(*place);
-    removed.splice(removed.end(), members_, place);
-    // Otherwise a member that never ends, such as a server's loop, would hide the failure.
-    if (failed_ && !std::exchange(cancelled_, true)) {
-      lock.unlock();
+    const auto removed = entries_.extract(id);  // Its value is destroyed outside the lock.
+    record_failure(removed.mapped());
+    const bool must_cancel = first_failed_ && !std::exchange(is_cancelled_, true);
+    lock.unlock();
+    // Otherwise a future that never completes, such as a server's loop, would hide the failure.
+    if (must_cancel) {
       cancel();
     }
   }
 
-  void note_outcome(const Member& member) noexcept {
-    if (!member.reports_failure || !member.state->failed() || member.state == failed_) {
+  void record_failure(const Entry& entry) noexcept {
+    if (!entry.is_spawned || !entry.state->failed() || entry.state == first_failed_) {
       return;
     }
-    if (failed_) {
-      member.state->mark_observed();  // Only the first failure is reported.
+    if (first_failed_) {
+      entry.state->mark_observed();  // Only the first failure is reported.
     } else {
-      failed_ = member.state;
+      first_failed_ = entry.state;
     }
   }
 
   std::mutex mutex_;
-  std::list<Member> members_;
-  std::shared_ptr<detail::State> failed_;  ///< The first spawned future to fail.
-  bool cancelled_ = false;
+  std::map<std::uint64_t, Entry> entries_;
+  std::uint64_t next_id_ = 0;
+  StatePointer first_failed_;  ///< The first spawned future that failed.
+  bool is_cancelled_ = false;
 };
 
 namespace {
 
-/// Waits even where an unlimited wait is refused: to leave would be to free buffers that are in
-/// use. Returns false if the state will never be ready.
-bool wait_regardless(detail::State& state) {
+/// Waits even where a wait without a deadline is refused, since returning would let the caller free
+/// buffers that are in use. Throws only in a forked child.
+void wait_even_if_refused(const StatePointer& state) {
   try {
-    state.wait();
+    state->wait();
   } catch (...) {
     if (Error::from(std::current_exception()).code() == ErrorCode::unsupported) {
-      return false;  // In a forked child, where nothing uses the buffers.
+      throw;
     }
-    while (!state.wait_until(TimePoint::clock::now() + std::chrono::seconds(1))) {
+    while (!state->wait_until(TimePoint::clock::now() + std::chrono::seconds(1))) {
     }
   }
-  return true;
 }
 
 }  // namespace
@@ -135,23 +139,29 @@ Scope::Scope() : members_(std::make_shared<Members>()) {}
 
 Scope::~Scope() {
   members_->cancel();
-  // Their continuations may add more.
-  for (States states = members_->pending(); !states.empty(); states = members_->pending()) {
-    for (const auto& state : states) {
-      if (!wait_regardless(*state)) {
-        return;
-      }
+  try {
+    // The futures' continuations may add more futures.
+    while (members_->for_each_pending(wait_even_if_refused) > 0) {
     }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // In a forked child the futures never complete, but nothing uses their buffers.
   }
 }
 
-void Scope::add(const std::shared_ptr<detail::State>& state, bool report_failure) {
-  members_->add(state, report_failure);
+void Scope::add(const StatePointer& state, bool is_spawned) {
+  try {
+    members_->add(state, is_spawned);
+  } catch (...) {
+    state->cancel_and_wait();  // Out of memory. The caller unwinds, and may free the buffers.
+    throw;
+  }
 }
 
 Future<void> Scope::join() { return members_->join(); }
 void Scope::cancel() { members_->cancel(); }
-bool Scope::cancelled() const { return members_->cancelled(); }
-std::size_t Scope::pending_count() const { return members_->pending().size(); }
+bool Scope::cancelled() const { return members_->is_cancelled(); }
+std::size_t Scope::pending_count() const {
+  return members_->for_each_pending([](const StatePointer& /*state*/) {});
+}
 
 }  // namespace antiphon

@@ -8,7 +8,6 @@
 
 #include <atomic>
 #include <optional>
-#include <utility>
 
 namespace antiphon {
 namespace {
@@ -23,13 +22,8 @@ bool deserves_warning(const std::exception_ptr& failure) {
     return false;
   } catch (...) {
     const Error error = Error::from(failure);
-    switch (error.code()) {
-      case ErrorCode::cancelled: return false;
-      case ErrorCode::shutdown: return error.operation() == "send";
-      // A receive that is still posted when its sender ends has lost nothing.
-      case ErrorCode::peer_left: return !std::string_view(error.operation()).starts_with("recv");
-      default: return true;
-    }
+    return error.code() != ErrorCode::cancelled &&
+           (error.code() != ErrorCode::shutdown || error.operation() == "send");
   }
 }
 
@@ -40,21 +34,24 @@ void set_last_log_settings(int rank, LogLevel level) noexcept {
   last_level.store(level);
 }
 
-void warn_of_unhandled(const std::exception_ptr& failure, detail::Host* host) noexcept try {
-  if (!deserves_warning(failure)) {
-    return;
-  }
-  const Error error = Error::from(failure);
-  std::string text =
-      fmt::format("a future failed, and the program never took its result: {}{}{}",
-                  error.operation(), error.operation().empty() ? "" : ": ", error.reason());
+void log_warning(detail::Host* host, std::string_view text) noexcept try {
   if (host != nullptr) {
-    host->warn(std::move(text));
+    host->warn(std::string(text));
   } else if (const auto hosts = live_runtimes(); !hosts.empty()) {
-    hosts.back()->warn(std::move(text));
+    hosts.back()->warn(std::string(text));
   } else if (const auto level = last_level.load();
              (level ? *level : Settings::resolve({}).log_level) != LogLevel::off) {
     warn_on_stderr(last_rank.load(), text);
+  }
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is nowhere to report it
+}
+
+void warn_of_unhandled(const std::exception_ptr& failure, detail::Host* host) noexcept try {
+  if (deserves_warning(failure)) {
+    const Error error = Error::from(failure);
+    log_warning(host, fmt::format("a future failed, and the program never took its result: {}{}{}",
+                                  error.operation(), error.operation().empty() ? "" : ": ",
+                                  error.reason()));
   }
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is nowhere to report it
 }

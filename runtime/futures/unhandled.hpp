@@ -4,6 +4,7 @@
 #include <antiphon/error.hpp>
 
 #include <exception>
+#include <string_view>
 
 // Warnings about futures that failed, and whose failure the program never took.
 
@@ -20,12 +21,14 @@ class ExpectedError final : public Error {
   explicit ExpectedError(const Error& error) noexcept : Error(error) {}
 };
 
-/// Notes how the newest runtime logs, for the futures that outlive it.
+/// Records the newest runtime's rank and log level, for the futures that outlive every runtime.
 void set_last_log_settings(int rank, LogLevel level) noexcept;
 
+/// Logs a warning through `host`. Without a host it uses the newest runtime's log, or else stderr.
+void log_warning(detail::Host* host, std::string_view text) noexcept;
+
 /// Logs `failure`, unless it is an `ExpectedError` or a cancellation. This rank's own shutdown
-/// counts as a cancellation, except for a send, whose message is lost. A future that belongs to no
-/// runtime has no `host`, and uses the log of the newest runtime, or else stderr.
+/// counts as a cancellation, except for a send, whose message is lost.
 void warn_of_unhandled(const std::exception_ptr& failure, detail::Host* host) noexcept;
 
 }  // namespace antiphon

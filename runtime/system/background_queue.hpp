@@ -6,15 +6,17 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <utility>
 #include <vector>
 
 namespace antiphon {
 
-/// Hands items to a sink that may be slow, in order, on a completion thread. Whoever brings them
-/// never waits: when it is full they are dropped, and the sink is told how many.
+/// Passes items to a sink that may be slow, in order, on a completion thread. Producers never wait.
+/// If the queue is full or memory runs out, items are dropped, and the sink is told how many.
 template <class T>
-class BackgroundQueue : public std::enable_shared_from_this<BackgroundQueue<T>> {
+class BackgroundQueue final : public detail::PoolTask,
+                              public std::enable_shared_from_this<BackgroundQueue<T>> {
  public:
   /// Must not throw.
   using Sink = std::function<void(const std::vector<T>& items, std::size_t dropped)>;
@@ -22,22 +24,27 @@ class BackgroundQueue : public std::enable_shared_from_this<BackgroundQueue<T>> 
   BackgroundQueue(std::shared_ptr<CompletionPool> pool, std::size_t capacity, Sink sink)
       : pool_(std::move(pool)), capacity_(capacity), sink_(std::move(sink)) {}
 
-  /// For any thread.
-  void push(T item) {
+  /// Thread-safe.
+  void push(T item) noexcept {
     const std::scoped_lock lock(mutex_);
-    if (items_.size() == capacity_) {
+    try {
+      if (items_.size() < capacity_) {
+        items_.push_back(std::move(item));
+      } else {
+        ++dropped_;
+      }
+    } catch (const std::bad_alloc&) {
       ++dropped_;
-      return;
     }
-    items_.push_back(std::move(item));
-    if (!draining_) {
-      pool_->submit([self = this->shared_from_this()] { self->drain(); });
-      draining_ = true;
+    if (!std::exchange(is_submitted_, true)) {
+      pool_->submit(this->shared_from_this());
     }
   }
 
  private:
-  void drain() {
+  [[nodiscard]] bool is_diagnostic() const noexcept override { return true; }
+
+  void run() noexcept override {
     std::unique_lock lock(mutex_);
     while (!items_.empty()) {
       const std::vector<T> items = std::exchange(items_, {});
@@ -46,7 +53,7 @@ class BackgroundQueue : public std::enable_shared_from_this<BackgroundQueue<T>> 
       sink_(items, dropped);
       lock.lock();
     }
-    draining_ = false;
+    is_submitted_ = false;
   }
 
   std::shared_ptr<CompletionPool> pool_;
@@ -56,7 +63,7 @@ class BackgroundQueue : public std::enable_shared_from_this<BackgroundQueue<T>> 
   std::mutex mutex_;
   std::vector<T> items_;
   std::size_t dropped_ = 0;
-  bool draining_ = false;
+  bool is_submitted_ = false;
 };
 
 }  // namespace antiphon

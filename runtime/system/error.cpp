@@ -1,6 +1,6 @@
 #include <antiphon/error.hpp>
 
-#include "runtime/system/insist.hpp"
+#include "runtime/system/out_of_memory.hpp"
 
 #include <new>
 #include <ostream>
@@ -17,7 +17,7 @@ struct Error::Details {
 
 namespace {
 
-/// `what()` is a C string, which a NUL would cut short.
+/// `what()` is a C string, which a NUL would cut short. All other characters stay as they are.
 std::string without_nul(std::string text) {
   for (std::size_t at = 0; (at = text.find('\0', at)) != std::string::npos;) {
     text.replace(at, 1, "\\x00");
@@ -34,23 +34,23 @@ Error::Error(ErrorCode code, std::string operation, std::string reason, std::vec
 
 Error::~Error() = default;
 
-Error Error::from(const std::exception_ptr& exception) {
+Error Error::from(const std::exception_ptr& exception) try {
   if (!exception) {
     throw Error(ErrorCode::invalid_argument, "Error::from", "`exception` is null");
   }
-  return insist([&]() -> Error {
-    try {
-      std::rethrow_exception(exception);
-    } catch (const Error& error) {
-      return error;
-    } catch (const std::bad_alloc&) {
-      return {ErrorCode::resource_exhausted, "", "out of memory"};
-    } catch (const std::exception& error) {
-      return {ErrorCode::exception, "", error.what()};
-    } catch (...) {
-      return {ErrorCode::exception, "", "an exception that is not a std::exception"};
-    }
-  });
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    return {ErrorCode::exception, "", error.what()};
+  } catch (...) {
+    return {ErrorCode::exception, "", "an exception that is not a std::exception"};
+  }
+} catch (const std::bad_alloc&) {
+  return from(out_of_memory_error());
 }
 
 ErrorCode Error::code() const noexcept { return details_->code; }

@@ -27,19 +27,20 @@ struct SharedMapping {
   void* copy = MAP_FAILED;  ///< Exists only during a `fork`.
 };
 
-struct Withheld {
+/// The sockets and mappings that a forked child must not share with its parent.
+struct ForkRegistry {
   std::mutex mutex;
   /// By descriptor. The inode shows whether that number still means the same socket.
   std::map<int, ino_t> sockets;
   std::map<void*, SharedMapping> mappings;  ///< By address.
 };
 
-Withheld& withheld();
+ForkRegistry& fork_registry();
 
 // The parent makes the copies, since it may change the memory as soon as `fork` has returned.
 void before_fork() noexcept {
-  withheld().mutex.lock();
-  for (auto& [address, mapping] : withheld().mappings) {
+  fork_registry().mutex.lock();
+  for (auto& [address, mapping] : fork_registry().mappings) {
     mapping.copy =
         mmap(nullptr, mapping.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping.copy != MAP_FAILED) {
@@ -49,40 +50,40 @@ void before_fork() noexcept {
 }
 
 void after_fork_in_parent() noexcept {
-  for (const auto& [address, mapping] : withheld().mappings) {
+  for (const auto& [address, mapping] : fork_registry().mappings) {
     if (mapping.copy != MAP_FAILED) {
       munmap(mapping.copy, mapping.bytes);
     }
   }
-  withheld().mutex.unlock();
+  fork_registry().mutex.unlock();
 }
 
-// It takes no lock that another thread of the parent may have held. glibc resets malloc's.
+// Takes no lock that another thread of the parent may have held. glibc resets malloc's locks.
 void after_fork_in_child() noexcept {
   ForkGuard::forks.fetch_add(1);
-  // The numbers stay taken, since their owners may yet close them.
+  // A dummy socket keeps each descriptor number in use, since its owner may still close it.
   const int dummy = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  for (const auto& [descriptor, inode] : withheld().sockets) {
+  for (const auto& [descriptor, inode] : fork_registry().sockets) {
     if (inode_of(descriptor) == inode && dup3(dummy, descriptor, O_CLOEXEC) < 0) {
       close(descriptor);
     }
   }
   close(dummy);
-  for (const auto& [address, mapping] : withheld().mappings) {
+  for (const auto& [address, mapping] : fork_registry().mappings) {
     if (mapping.copy == MAP_FAILED ||
         mremap(mapping.copy, mapping.bytes, mapping.bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
                address) == MAP_FAILED) {
-      mprotect(address, mapping.bytes, PROT_READ);  // At least it cannot change the parent's.
+      mprotect(address, mapping.bytes, PROT_READ);  // At least the parent's memory is safe.
     }
   }
-  withheld().mappings.clear();
-  withheld().mutex.unlock();
+  fork_registry().mappings.clear();
+  fork_registry().mutex.unlock();
 }
 
 /// Never destroyed, since a process may fork while it exits.
-Withheld& withheld() {
-  static Withheld& instance = *[] {
-    auto* const made = new Withheld;
+ForkRegistry& fork_registry() {
+  static ForkRegistry& instance = *[] {
+    auto* const made = new ForkRegistry;
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     return made;
   }();
@@ -91,23 +92,23 @@ Withheld& withheld() {
 
 }  // namespace
 
-ForkGuard::ForkGuard() { withheld(); }
+ForkGuard::ForkGuard() { fork_registry(); }
 
 void withhold_from_children(int socket) {
   if (const auto inode = inode_of(socket)) {
-    const std::scoped_lock lock(withheld().mutex);
-    withheld().sockets[socket] = *inode;
+    const std::scoped_lock lock(fork_registry().mutex);
+    fork_registry().sockets[socket] = *inode;
   }
 }
 
 void copy_for_children(void* mapping, std::size_t bytes) {
-  const std::scoped_lock lock(withheld().mutex);
-  withheld().mappings[mapping] = {bytes};
+  const std::scoped_lock lock(fork_registry().mutex);
+  fork_registry().mappings[mapping] = {bytes};
 }
 
 void stop_copying_for_children(void* mapping) noexcept {
-  const std::scoped_lock lock(withheld().mutex);
-  withheld().mappings.erase(mapping);
+  const std::scoped_lock lock(fork_registry().mutex);
+  fork_registry().mappings.erase(mapping);
 }
 
 }  // namespace antiphon

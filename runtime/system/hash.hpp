@@ -5,7 +5,7 @@
 
 namespace antiphon {
 
-/// A permutation of the 64-bit numbers that scatters neighbours (SplitMix64's).
+/// SplitMix64's mixing function: a permutation that maps similar numbers to unrelated numbers.
 constexpr std::uint64_t scramble(std::uint64_t x) noexcept {
   x += 0x9E37'79B9'7F4A'7C15;
   x = (x ^ (x >> 30U)) * 0xBF58'476D'1CE4'E5B9;
@@ -13,7 +13,7 @@ constexpr std::uint64_t scramble(std::uint64_t x) noexcept {
   return x ^ (x >> 31U);
 }
 
-/// Folds `value` into a running hash.
+/// Combines `value` with a running hash.
 constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t value) noexcept {
   return scramble(scramble(hash) ^ value);
 }

@@ -1,10 +1,12 @@
 #include "runtime/system/log.hpp"
 
 #include "runtime/system/background_queue.hpp"
+#include "runtime/system/text.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <cstdio>
+#include <new>
 #include <ostream>
 
 namespace antiphon {
@@ -18,18 +20,7 @@ std::string line_of(const LogEntry& entry) {
                      entry.level == LogLevel::warning ? "warning: " : "", entry.text);
 }
 
-/// `text` with control characters and invalid UTF-8 escaped, as in a string literal.
-std::string escaped(std::string_view text) {
-  std::string result = fmt::format("{:?}", text);
-  result = result.substr(1, result.size() - 2);
-  // Without the enclosing quotation marks, the inner ones need no backslash.
-  for (std::size_t at = 0; (at = result.find('"', at)) != std::string::npos;) {
-    result.erase(at - 1, 1);
-  }
-  return result;
-}
-
-// In one write, so that the lines of ranks that share a terminal stay whole.
+// Uses a single write, so that the lines of ranks that share a terminal stay whole.
 void print_to_stderr(const LogEntry& entry) {
   static_cast<void>(std::fputs((line_of(entry) + '\n').c_str(), stderr));
 }
@@ -45,24 +36,30 @@ Log::Log(int rank, LogLevel level, std::function<void(const LogEntry&)> function
     function = print_to_stderr;
   }
   const auto sink = [rank, function](const std::vector<LogEntry>& entries, std::size_t dropped) {
-    for (std::size_t index = 0; index < entries.size() + (dropped > 0 ? 1 : 0); ++index) {
+    const auto ignoring_exceptions = [](const auto& call) {
       try {
-        function(
-            index < entries.size()
-                ? entries[index]
-                : LogEntry{LogLevel::warning, rank,
-                           fmt::format("{} entries came faster than the log took them", dropped)});
+        call();
       } catch (...) {  // NOLINT(bugprone-empty-catch): there is nowhere left to report it
       }
+    };
+    for (const LogEntry& entry : entries) {
+      ignoring_exceptions([&] { function(entry); });
+    }
+    if (dropped > 0) {
+      ignoring_exceptions([&] {
+        function({LogLevel::warning, rank,
+                  fmt::format("{} entries came faster than the log took them", dropped)});
+      });
     }
   };
   queue_ = std::make_shared<BackgroundQueue<LogEntry>>(std::move(pool), max_waiting_entries, sink);
 }
 
-void Log::write(LogLevel level, std::string_view text) const {
+void Log::write(LogLevel level, std::string_view text) const noexcept try {
   if (level >= level_) {
     queue_->push({level, rank_, escaped(text)});
   }
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the entry is dropped
 }
 
 void warn_on_stderr(int rank, std::string_view text) {

@@ -13,27 +13,28 @@ class CompletionPool;
 template <class T>
 class BackgroundQueue;
 
-/// The way to a runtime's log, for any thread. Copies share it.
+/// A thread-safe handle to a runtime's log. Copies write to the same log. Writing never blocks, and
+/// drops the entry if memory runs out.
 class Log {
  public:
-  /// One that keeps nothing.
+  /// A log that discards everything.
   Log() = default;
-  /// Without `function`, it writes to stderr.
+  /// Entries go to `function`, or to stderr if `function` is empty.
   Log(int rank, LogLevel level, std::function<void(const LogEntry&)> function,
       std::shared_ptr<CompletionPool> pool);
 
-  void info(std::string_view text) const { write(LogLevel::info, text); }
-  void warning(std::string_view text) const { write(LogLevel::warning, text); }
+  void info(std::string_view text) const noexcept { write(LogLevel::info, text); }
+  void warning(std::string_view text) const noexcept { write(LogLevel::warning, text); }
 
  private:
-  void write(LogLevel level, std::string_view text) const;
+  void write(LogLevel level, std::string_view text) const noexcept;
 
   int rank_ = 0;
   LogLevel level_ = LogLevel::off;
   std::shared_ptr<BackgroundQueue<LogEntry>> queue_;
 };
 
-/// Prints a warning at once, where no runtime's log is left to take it.
+/// Prints a warning on the calling thread. For use when no runtime's log is left.
 void warn_on_stderr(int rank, std::string_view text);
 
 }  // namespace antiphon

@@ -20,11 +20,12 @@ inline void prefetch_for_writing(Bytes bytes) noexcept {
   }
 }
 
-/// How far ahead of its stores a loop asks for their lines. A line that another core has read would
-/// otherwise cost most of its trip (`antiphon-bench --ops broadcast`).
+/// How far ahead of its stores a loop prefetches. Without that, a store to a cache line that
+/// another core has read waits for most of the transfer between the cores (`antiphon-bench --ops
+/// broadcast`).
 inline constexpr std::size_t write_ahead_bytes = 1024;
 
-/// For a loop that fills `target`, and is about to write `bytes` at `offset`.
+/// Prefetches for a loop that fills `target`, and is about to write `bytes` at `offset`.
 inline void prefetch_ahead(Bytes target, std::size_t offset, std::size_t bytes) noexcept {
   if (offset + write_ahead_bytes + bytes <= target.size()) {
     prefetch_for_writing(target.subspan(offset + write_ahead_bytes, bytes));

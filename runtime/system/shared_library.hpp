@@ -4,11 +4,12 @@
 
 namespace antiphon {
 
-/// A library that is loaded when it is needed, so that one build runs with and without it. It is
-/// never unloaded. Its members throw `ErrorCode::unsupported`.
+/// A library that is loaded at run time, so that one build runs with and without that library. It
+/// is never unloaded. The members throw `ErrorCode::unsupported`.
 class SharedLibrary {
  public:
-  /// `title` is what errors call it. Without a `file`, it is whatever the process has loaded.
+  /// `title` names the library in errors. With a null `file`, symbols come from the libraries that
+  /// the process has already loaded.
   SharedLibrary(std::string title, const char* file);
 
   [[nodiscard]] bool has(const char* symbol) const noexcept;

@@ -8,7 +8,8 @@
 namespace antiphon {
 namespace {
 
-/// A thread inherits its signal mask, so blocking around its creation leaves no gap.
+/// Blocks signals on the calling thread. A new thread inherits the mask, so no signal can reach it
+/// even while it starts.
 class SignalsBlocked {
  public:
   SignalsBlocked() noexcept {

@@ -5,7 +5,7 @@
 
 namespace antiphon {
 
-/// Starts a library thread: one with a name, and to which none of the host's signals is delivered.
+/// Starts a named thread that blocks the host program's asynchronous signals.
 std::thread start_thread(const char* name, std::function<void()> body);
 
 }  // namespace antiphon

@@ -11,7 +11,7 @@
 #endif
 #endif
 
-#include <utility>  // Boost 1.74 forgets it.
+#include <utility>  // Boost 1.74 uses it without including it.
 
 // IWYU pragma: begin_exports
 #if ANTIPHON_BOOST_ASIO
@@ -67,7 +67,7 @@
 #endif
 // IWYU pragma: end_exports
 
-// What depends on the choice has a namespace of its own, so that a program may use both.
+// Code that depends on the choice has a namespace of its own, so that a program may use both.
 namespace antiphon::detail::ANTIPHON_ASIO_FLAVOUR {
 namespace net = ANTIPHON_ASIO_NAMESPACE;
 }

@@ -1,9 +1,9 @@
 #pragma once
 
-// `async_get(future) || timer`. Asio's own operator discards the outcome of the operand that
-// finishes second, which may hold a message. These overloads return that outcome instead.
+// `async_get(future) || timer`. Asio's own operator discards the result of the operand that
+// finishes second, which may hold a message. These overloads return that result instead.
 
-#include <antiphon/detail/asio_delivery.hpp>
+#include <antiphon/detail/asio_operation.hpp>
 
 #include <concepts>
 #include <cstddef>
@@ -19,9 +19,9 @@ namespace antiphon::detail::ANTIPHON_ASIO_FLAVOUR {
 
 #if defined(ANTIPHON_ASIO_HAS_CO_AWAIT) && defined(ANTIPHON_ASIO_HAS_CANCELLATION)
 
-/// What `co_await async_get(future)` gives for a `Future<T>`.
+/// The type of `co_await async_get(future)` for a `Future<T>`.
 template <class T>
-using Awaited = std::conditional_t<std::is_void_v<T>, void, Passed<Stored<T>>>;
+using Awaited = std::conditional_t<std::is_void_v<T>, void, HandlerValue<Stored<T>>>;
 
 /// Asio's awaitable for a future, together with that future's state.
 template <class T>
@@ -45,11 +45,11 @@ template <class A>
 concept TimerAwaitable =
     std::same_as<A, net::awaitable<typename A::value_type>> && has_no_data<typename A::value_type>;
 
-/// Awaits `operation`, and stores its value or its exception. It never fails, so a failure ends a
-/// race as a success does.
+/// Awaits `operation`, and stores its value or its exception. This coroutine never fails, so a
+/// failure of `operation` ends a race just as a success does.
 template <class T>
-net::awaitable<void> store_outcome(net::awaitable<T> operation, std::optional<Stored<T>>* value,
-                                   std::exception_ptr* failure) {
+net::awaitable<void> store_result(net::awaitable<T> operation, std::optional<Stored<T>>* value,
+                                  std::exception_ptr* failure) {
   try {
     if constexpr (std::is_void_v<T>) {
       co_await std::move(operation);
@@ -62,20 +62,20 @@ net::awaitable<void> store_outcome(net::awaitable<T> operation, std::optional<St
   }
 }
 
-/// Runs the race. `Index` is the place of the future's value in `Variant`.
+/// Runs the race. `Index` is the index of the future's value in `Variant`.
 template <std::size_t Index, class Variant, class T, class Timer>
 net::awaitable<Variant> race_against(FutureAwaitable<T> operation, Timer timer) {
   const auto state = std::move(operation.state);
   std::optional<Stored<Awaited<T>>> value;
   std::exception_ptr failure;
   auto race = net::experimental::awaitable_operators::operator||(
-      store_outcome<Awaited<T>>(std::move(operation), &value, &failure), std::move(timer));
+      store_result<Awaited<T>>(std::move(operation), &value, &failure), std::move(timer));
   const auto winner = co_await std::move(race);
   if (winner.index() == 0 && failure) {
     std::rethrow_exception(failure);
   }
-  // Asio may not have started the operation at all. A plain receive has then given its message
-  // back, and any other outcome is still in the state.
+  // Asio may not have started the operation at all. A plain receive has then requeued its
+  // message, and any other result is still in the state.
   if (!value && state->ready()) {
     if (!state->failed() && !state->is_receive()) {
       value.emplace(state->take());
@@ -103,11 +103,12 @@ auto operator||(Timer timer, FutureAwaitable<T> operation) {
 
 #endif
 
-/// `initiate`, for a future that the caller has moved in.
+/// Like `initiate`, for a future that the caller has moved in.
 template <class Executor, class T, class Token>
 auto initiate_owned(const Executor& executor, const Future<T>& future, Token&& token) {
   const auto start = [&] {
-    return initiate(executor, Claim<T>(future, /*is_kept=*/false), std::forward<Token>(token));
+    return initiate(executor, FutureGuard<T>(future, /*is_kept=*/false),
+                    std::forward<Token>(token));
   };
 #if defined(ANTIPHON_ASIO_HAS_CO_AWAIT) && defined(ANTIPHON_ASIO_HAS_CANCELLATION)
   if constexpr (std::same_as<decltype(start()), net::awaitable<Awaited<T>>>) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the library and a program's use of antiphon/caf.hpp must agree on.
+// The CAF definitions that the library shares with programs that include antiphon/caf.hpp.
 
 #include <caf/config.hpp>
 #include <caf/fwd.hpp>
@@ -9,7 +9,7 @@
 #include <caf/type_id.hpp>
 #endif
 
-/// With CAF 1.x, the library takes 64 type IDs from this one on. Set it when configuring.
+/// With CAF 1.x, the library takes 64 type IDs starting at this one. Set it with CMake.
 #ifndef ANTIPHON_CAF_FIRST_TYPE_ID
 #define ANTIPHON_CAF_FIRST_TYPE_ID 4000
 #endif

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <antiphon/detail/intrusive_list.hpp>
 #include <antiphon/detail/state.hpp>
 #include <antiphon/executor.hpp>
 #include <antiphon/export.hpp>
@@ -9,132 +10,128 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
+namespace antiphon {
+class CompletionPool;
+}
+
 namespace antiphon::detail {
 
-class Waiter;
+/// A task that can be queued for a completion thread without an allocation. It can be submitted
+/// again as soon as `run` has been entered.
+class ANTIPHON_API PoolTask : public ListNode<PoolTask> {
+ public:
+  virtual ~PoolTask() = default;
+  virtual void run() noexcept = 0;
+  /// Whether the task writes the log or the trace. Such a task runs even if no worker can start.
+  [[nodiscard]] virtual bool is_diagnostic() const noexcept { return false; }
+};
 
-/// One link of a chain: it waits for input states, runs a user's code, and settles its own.
+/// One step of a chain of futures. It waits for its input states, runs a user's code, and completes
+/// its own state.
 ///
-/// Links never call each other. Each becomes a task when its inputs are ready, so neither running
-/// a chain, nor failing, cancelling or destroying it, recurses.
-class ANTIPHON_API Continuation : public Listener,
+/// Continuations never call each other: each is queued as a task when its inputs are ready. So
+/// running, failing, cancelling and destroying a chain all take constant stack.
+class ANTIPHON_API Continuation : public PoolTask,
                                   public std::enable_shared_from_this<Continuation> {
  public:
   using Inputs = std::vector<std::shared_ptr<State>>;
+  /// When a continuation runs.
   enum class Trigger : std::uint8_t {
-    all,    ///< It runs when all inputs are ready.
-    value,  ///< The same, for one input whose value it consumes, as `Future::then` does.
-    any,    ///< It runs when one input is ready.
+    all,    ///< When all inputs are ready.
+    value,  ///< When its only input is ready. It consumes the value, as `Future::then` does.
+    any,    ///< When any input is ready.
   };
-  /// What has been asked of a link: nothing, `State::cancel` or `State::cancel_and_requeue`.
-  enum class Cancellation : std::uint8_t { none, cancel, cancel_and_requeue };
 
-  /// Begins to wait. With an executor, the function will run there.
+  /// Subscribes to `inputs`. The user's code will run on `executor`, unless that is empty.
   void start(const Inputs& inputs, Trigger trigger, const Executor& executor);
-
-  /// Runs the link, unless another thread got to it first. `runner` is the waiter that is
-  /// lending its thread, if any.
-  void run(Waiter* runner) noexcept;
-  /// Queues the link for a completion thread.
-  void submit() noexcept;
-
-  /// Offers `waiter`'s thread to every link that `target` depends on.
-  static void enlist(State& target, const std::shared_ptr<Waiter>& waiter);
-  /// Notes, for as long as it lives, that the continuation running on this thread is blocked on a
-  /// state. Throws `ErrorCode::deadlock` if that state depends on the continuation in turn.
-  class Blocking {
-   public:
-    explicit Blocking(State& awaited);
-    Blocking(const Blocking&) = delete;
-    Blocking& operator=(const Blocking&) = delete;
-    ~Blocking();
-
-    /// Whether an executor is held up by this thread, or by one that waits for its continuation.
-    [[nodiscard]] bool blocks_executor() const noexcept { return blocks_executor_; }
-    /// Whether continuations are nested so deeply here that the stack should take no more.
-    [[nodiscard]] static bool too_deep() noexcept;
-
-   private:
-    // NOLINTBEGIN(modernize-use-default-member-init): their values are private to upstream.cpp
-    Continuation* link_;
-    bool blocks_executor_;
-    // NOLINTEND(modernize-use-default-member-init)
-  };
-
-  /// Interrupts every operation and promise that `target` depends on, now or later.
-  static void cancel_chain(State& target, Cancellation kind);
-  /// Cancels the operations that `target` is waiting for now, and returns them.
-  static Inputs cancel_operations(State& target);
-  /// The deleter of a link whose value has a destructor, which is a user's code.
-  static void destroy(Continuation* link) noexcept;
+  /// The deleter of a continuation whose value has a destructor, which is a user's code.
+  static void destroy(Continuation* continuation) noexcept;
 
  protected:
-  virtual State& state() noexcept = 0;
-  /// Runs the user's code, now that `inputs` are ready. `failure` says why the code must
-  /// be skipped instead. `runner`, if any, must be reopened as soon as that code is over.
-  virtual void proceed(Inputs inputs, Waiter* runner, std::exception_ptr failure) noexcept = 0;
+  /// `output` is the state that this continuation completes. Both are parts of one object.
+  explicit Continuation(State* output) noexcept;
 
-  // For a link that is running, or has not been started.
+  /// Runs the user's code, and then calls `await`, `forward` or `complete`. `input` is the first
+  /// input. If `failure` is not null, it is the reason why the code must be skipped.
+  virtual void proceed(std::shared_ptr<State> input, std::exception_ptr failure) noexcept = 0;
 
-  /// Proceeds again once `input` is ready.
-  void await(const std::shared_ptr<State>& input, const Executor& executor) noexcept;
-  /// The same, only to pass on the outcome of `inner`. A link further down may do so instead.
-  void forward(const std::shared_ptr<State>& inner) noexcept;
-  [[nodiscard]] bool forwards() const noexcept { return forwarding_; }
+  /// Has `proceed` called again once `input` is ready.
+  void await(std::shared_ptr<State> input, const Executor& executor) noexcept;
+  /// Like `await`, for a continuation that will only pass on the result of `inner`. A continuation
+  /// further down the chain may pass that result on instead.
+  void forward(std::shared_ptr<State> inner) noexcept;
+  /// Completes the output state, with a failure or null.
+  void complete(std::exception_ptr failure) noexcept;
   [[nodiscard]] bool is_cancelled();
 
  private:
-  class Ticket;
-  enum class Phase : std::uint8_t { subscribing, waiting, runnable, running };
+  friend State;
+  friend Waiter;
+  class ExecutorTask;
+  using Lock = std::unique_lock<std::mutex>;
 
-  void notify() noexcept override;
-  void subscribe_to(const Inputs& inputs);
-  void dispatch_if_ready(std::unique_lock<std::mutex> lock) noexcept;
-  void hand_to_executor(bool may_run_inline) noexcept;
-  void execute(bool for_executor, Waiter* runner, std::exception_ptr failure) noexcept;
-  std::shared_ptr<Continuation> release_sole_forwarder();
-  bool is_forwarding();
-  std::shared_ptr<Host> present_host();
-  static bool depends_on(State& target, const Continuation& link);
-  void enlist_one(const std::shared_ptr<Waiter>& waiter, Inputs& upstream);
+  /// The subscription to one input state.
+  struct Input final : Listener {
+    void notify() noexcept override;
 
+    Continuation* owner = nullptr;
+    std::shared_ptr<State> state;
+  };
+  enum class Phase : std::uint8_t {
+    subscribing,
+    waiting,
+    runnable,     ///< Queued for a completion thread or a waiter. The first to lock it runs it.
+    on_executor,  ///< Queued on its executor.
+    running,
+    deleted,  ///< Queued for a completion thread, which is to delete it.
+  };
+  /// In order of strength: none, `State::cancel`, `State::cancel_and_requeue`.
+  enum class Cancellation : std::uint8_t { none, cancel, cancel_and_requeue };
+
+  static void cancel_upstream(State& target, Cancellation kind);
+  void subscribe_to_inputs() noexcept;
+  void schedule_if_ready(Lock lock) noexcept;
+  void submit_to_pool(Lock lock) noexcept;
+  void submit_to_executor(Lock lock, bool may_run_inline) noexcept;
+  void return_from_executor(std::exception_ptr failure) noexcept;
+  void run() noexcept final;
+  void run_on(Waiter& waiter) noexcept;
+  void execute(Lock lock, Waiter* waiter) noexcept;
+  [[nodiscard]] std::shared_ptr<Host> current_host() const noexcept;
+  std::shared_ptr<Continuation> detach_sole_forwarder() noexcept;
+
+  State& output_;
   std::mutex mutex_;
-  Inputs inputs_;
-  std::size_t missing_ = 0;
+  Input single_input_;
+  std::vector<Input> several_inputs_;
+  std::span<Input> inputs_;  ///< One of the two above. Empty while the continuation is running.
+  std::size_t missing_inputs_ = 0;
   Trigger trigger_ = Trigger::all;
   Phase phase_ = Phase::subscribing;
   Cancellation cancellation_ = Cancellation::none;
-  bool forwarding_ = false;      ///< The function has returned a future.
-  State* blocked_on_ = nullptr;  ///< Has a lock of its own, which all links share.
+  bool is_forwarding_ = false;
+  bool is_on_cancel_stack_ = false;
+  std::shared_ptr<Continuation> next_on_cancel_stack_;
   Executor executor_;
-  std::shared_ptr<Waiter> waiter_;
+  std::shared_ptr<void> executor_work_;  ///< Keeps the executor from running out of work.
+  std::exception_ptr executor_failure_;  ///< Why the executor will not run this continuation.
+  CompletionPool* pool_ = nullptr;       ///< The pool in which this continuation is queued.
+  std::shared_ptr<Waiter> waiter_;       ///< The latest thread to wait further down the chain.
+  State* blocked_on_ = nullptr;          ///< What the user's code is waiting for. See waiter.cpp.
 };
 
-/// A link that calls a function once.
-class ANTIPHON_API Callback : public Continuation {
- protected:
-  /// Runs the function. Stores the value and returns null, or returns a state to take it from.
-  virtual std::shared_ptr<State> invoke() = 0;
-  /// Takes the value of the state that `invoke` returned, now ready.
-  virtual void adopt(State& inner) = 0;
-  /// Destroys the function, and with it what it captured.
-  virtual void discard() noexcept = 0;
-
- private:
-  void proceed(Inputs inputs, Waiter* runner, std::exception_ptr failure) noexcept final;
-};
-
-/// Makes a link whose value is a `T`.
-template <class Link, class T, class... Arguments>
-std::shared_ptr<Link> make_link(Arguments&&... arguments) {
+/// Makes a `Derived`, which is a continuation whose value is a `T`.
+template <class Derived, class T, class... Arguments>
+std::shared_ptr<Derived> make_continuation(Arguments&&... arguments) {
   if constexpr (std::is_trivially_destructible_v<Stored<T>>) {
-    return std::make_shared<Link>(std::forward<Arguments>(arguments)...);
+    return std::make_shared<Derived>(std::forward<Arguments>(arguments)...);
   } else {
-    return {new Link(std::forward<Arguments>(arguments)...), &Continuation::destroy};
+    return {new Derived(std::forward<Arguments>(arguments)...), &Continuation::destroy};
   }
 }
 

@@ -10,8 +10,8 @@ namespace antiphon::detail {
 
 /// A `T`, as a field of options that may be written in braces inside a `co_await`.
 ///
-/// There GCC 12.2 makes the field apart, copies its bytes into place, and destroys both. So this
-/// knows where it was made, and a copy of its bytes lets go of nothing.
+/// In that position GCC 12.2 constructs the field as a temporary, copies its bytes into place, and
+/// destroys both. So an `Option` records its address, and a bytewise copy releases nothing.
 template <class T>
 class Option : public T {
  public:
@@ -20,7 +20,7 @@ class Option : public T {
   Option(std::initializer_list<typename List::View> buffers) : T(buffers) {}
   template <std::convertible_to<T> Value>
     requires(
-        !std::same_as<std::remove_cvref_t<Value>, Option>)  // A move would rob the original too.
+        !std::same_as<std::remove_cvref_t<Value>, Option>)  // No move: it would empty the original.
   Option(Value&& value)
       : T(std::forward<Value>(value)) {}  // NOLINT(bugprone-forwarding-reference-overload)
   Option(const Option& other) noexcept(std::is_nothrow_copy_constructible_v<T>)
@@ -31,13 +31,13 @@ class Option : public T {
     return *this;
   }
   ~Option() {
-    if (fork_guard_ != this) {
+    if (constructed_at_ != this) {
       std::construct_at(static_cast<T*>(this));
     }
   }
 
  private:
-  const void* fork_guard_ = this;
+  const void* constructed_at_ = this;
 };
 
 }  // namespace antiphon::detail

@@ -10,12 +10,13 @@
 
 namespace antiphon::detail {
 
-/// The link that hands back the buffer of a receive, and still counts as that receive.
+/// The continuation that returns the buffer of a receive that owns its buffer. It counts as a
+/// receive itself, so its message can be requeued.
 template <class T, class Function>
-class OwningReceive final : public ChainLink<Received<T>, Function> {
+class OwningReceive final : public FunctionState<Received<T>, Function> {
  public:
   OwningReceive(std::shared_ptr<State> receive, Function function)
-      : ChainLink<Received<T>, Function>(receive->host(), std::move(function)),
+      : FunctionState<Received<T>, Function>(receive->host(), std::move(function)),
         receive_(std::move(receive)) {}
 
   [[nodiscard]] bool is_receive() const noexcept override { return true; }
@@ -31,35 +32,36 @@ class OwningReceive final : public ChainLink<Received<T>, Function> {
 };
 
 template <class T>
-Future<T> hand_back(Future<void>& done, const std::shared_ptr<T>& owned) {
+Future<T> return_buffer(Future<void>& done, const std::shared_ptr<T>& owned) {
   if (const auto& state = Access::state(done); state->ready()) {
-    auto outcome = std::make_shared<ValueState<T>>(state->host());
-    outcome->store(std::move(*owned));
-    outcome->settle(state->exception());
-    return Access::make(std::move(outcome));
+    auto result = std::make_shared<ValueState<T>>(state->host());
+    result->store(std::move(*owned));
+    result->settle(state->exception());
+    return Access::make(std::move(result));
   }
   return done.then([owned] { return std::move(*owned); });
 }
 
 template <class T>
-Future<Received<T>> hand_back(Future<Status>& done, const std::shared_ptr<T>& owned) {
+Future<Received<T>> return_buffer(Future<Status>& done, const std::shared_ptr<T>& owned) {
   const auto& receive = Access::state(done);
   auto function = [receive, owned] { return Received<T>{receive->take(), std::move(*owned)}; };
-  auto link =
-      make_link<OwningReceive<T, decltype(function)>, Received<T>>(receive, std::move(function));
-  link->start({receive}, Continuation::Trigger::value, {});
-  return Access::make<Received<T>>(std::move(link));
+  auto continuation = make_continuation<OwningReceive<T, decltype(function)>, Received<T>>(
+      receive, std::move(function));
+  continuation->start({receive}, Continuation::Trigger::value, {});
+  return Access::make<Received<T>>(std::move(continuation));
 }
 
-/// Starts an operation on `data`, which it keeps until the operation has completed.
+/// Calls `start(data)`, keeps `data` until that operation has completed, and returns it in a
+/// future.
 template <class T, class Start>
 auto owning(T data, Start start) {
   const auto owned = std::make_shared<T>(std::move(data));
   auto done = start(*owned);
   try {
-    return hand_back(done, owned);
+    return return_buffer(done, owned);
   } catch (...) {
-    done.cancel();  // Out of memory, and `owned` is about to go.
+    done.cancel();  // Out of memory, and `owned` is about to be destroyed.
     done.wait();
     throw;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <antiphon/buffer.hpp>
+#include <antiphon/detail/intrusive_list.hpp>
 #include <antiphon/export.hpp>
 #include <antiphon/result.hpp>
 #include <antiphon/timeout.hpp>
@@ -12,7 +13,6 @@
 #include <optional>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 namespace antiphon {
 class GpuCall;
@@ -22,25 +22,23 @@ namespace antiphon::detail {
 
 class Continuation;
 class Host;
+class Waiter;
 
-/// Hears that a state has become ready, on the thread that made it so. It runs no user's code.
-class ANTIPHON_API Listener {
+/// A callback for when a state becomes ready. It runs on the thread that completed the state, and
+/// must not run users' code. A listener can be subscribed to only one state at a time.
+class ANTIPHON_API Listener : public ListNode<Listener> {
  public:
   virtual ~Listener() = default;
   virtual void notify() noexcept = 0;
 };
 
-using Listeners = std::vector<std::shared_ptr<Listener>>;
-
-/// Tells `listeners`, and lets go of them. What they own is not destroyed on this thread.
-void notify_all(Listeners listeners) noexcept;
-
-/// What a future and its producer share, apart from the value.
+/// The shared state of a future and its producer, without the value. The producer is an operation,
+/// a promise or a continuation.
 class ANTIPHON_API State {
  public:
-  /// `host` is the runtime whose loop and completion threads serve this state, if any.
+  /// `host` is the runtime whose loop and completion threads serve this state, or null.
   explicit State(std::shared_ptr<Host> host = nullptr) noexcept : host_(std::move(host)) {}
-  /// The same for one that has succeeded already.
+  /// Selects the constructor of a state that has already succeeded.
   struct Ready {};
   State(std::shared_ptr<Host> host, Ready /*tag*/) noexcept
       : ready_(true), host_(std::move(host)) {}
@@ -48,90 +46,114 @@ class ANTIPHON_API State {
   virtual ~State();
 
   [[nodiscard]] bool ready() const noexcept { return ready_.load(std::memory_order_acquire); }
-  /// Null after a success. Only for a ready state. The caller must handle a failure or pass it on.
+  /// The failure of a ready state, or null. The caller must handle the failure or pass it on.
   [[nodiscard]] const std::exception_ptr& exception() const noexcept {
     if (exception_) {
       mark_observed();
     }
     return exception_;
   }
-  /// Only for a ready state. Unlike `exception`, it leaves the failure unobserved.
+  /// Whether a ready state has failed. Unlike `exception`, this leaves the failure unobserved.
   [[nodiscard]] bool failed() const noexcept { return exception_ != nullptr; }
   /// Suppresses the destructor's warning.
   void mark_observed() const noexcept { observed_.store(true, std::memory_order_relaxed); }
   [[nodiscard]] const std::shared_ptr<Host>& host() const noexcept { return host_; }
 
-  /// Like `ready`, after giving the loop a turn.
+  /// Runs one iteration of the loop, and returns `ready()`.
   bool poll();
-  /// Drives the loop, and runs the continuations that this state waits for.
-  void wait();
-  /// Drives the loop, but runs no continuation: one could outlast the deadline.
+  /// Blocks until the state is ready. Meanwhile the caller drives the loop, and runs the
+  /// continuations that the state depends on.
+  void wait() {
+    if (!ready()) {
+      block(/*runs_continuations=*/true);
+    }
+  }
+  /// Like `wait`, but runs no continuation, since a continuation could outlast the deadline.
   bool wait_until(TimePoint deadline);
-  /// Interrupts whatever this state is waiting for, now or later.
+  /// Interrupts the operations and promises that this state depends on, now or later.
   void cancel();
-  /// Like `cancel`, for a caller that may never see the value. A continuation that has not started,
-  /// and whose input is a received message, is skipped, and the message can be received again.
+  /// Like `cancel`, for a caller that may never see the value. If a continuation has not started
+  /// and its input is a received message, it is skipped, and the message can be received again.
   void cancel_and_requeue();
-  /// Calls `cancel_and_requeue`, and waits until no buffer is in use. It may be called on an
-  /// executor.
+  /// Calls `cancel_and_requeue`, and waits until no buffer is in use. Safe on an executor's thread.
   void cancel_and_wait() noexcept;
 
-  /// Whether a failure of this state consumes nothing, and `give_back` can undo its success.
+  /// Whether this is a receive: its failure consumes nothing, and `give_back` undoes its success.
   [[nodiscard]] virtual bool is_receive() const noexcept { return false; }
-  /// Makes the message of a ready state, whose value nobody has seen, unmatched again, and returns
-  /// whether it has. `moved` is where the receive's buffer is by now, if it has moved.
+  /// Returns the message of a completed receive to the unexpected queue, unless the value has been
+  /// taken. Returns whether it did. `moved` is the receive's buffer, if that buffer has moved.
   virtual bool give_back(const Buffer* /*moved*/) noexcept { return false; }
-
-  /// Null unless it is that of an operation on a GPU.
+  /// Null unless the producer is an operation on a GPU.
   [[nodiscard]] virtual GpuCall* gpu_call() noexcept { return nullptr; }
 
-  /// Makes the state ready and tells the listeners.
-  void settle(std::exception_ptr exception) noexcept;
-  /// The first half of `settle`: makes the state ready. Returns whether it has listeners, in which
-  /// case the caller must go on to call `notify_listeners`.
-  [[nodiscard]] bool publish(std::exception_ptr exception) noexcept;
+  // The producer completes the state once, and holds a reference to the state while it does.
+  // Completing allocates nothing.
+
+  /// Makes the state ready, with a failure or null, and notifies the listeners.
+  void settle(std::exception_ptr exception) noexcept {
+    if (publish(std::move(exception))) {
+      notify_listeners();
+    }
+  }
+  /// The first half of `settle`: makes the state ready with one atomic instruction, and runs
+  /// nothing. If it returns true, the caller must call `notify_listeners` afterwards.
+  [[nodiscard]] bool publish(std::exception_ptr exception) noexcept {
+    exception_ = std::move(exception);
+    // `subscribe` sets and reads these two flags in the opposite order. All four accesses are
+    // sequentially consistent, so at least one of the two threads sees the other's flag.
+    ready_.store(true);
+    return has_subscribers_.load();
+  }
+  /// Notifies the listeners in the order in which they subscribed, and releases them.
   void notify_listeners() noexcept;
 
-  /// Returns false, and does nothing, if the state is ready already.
-  [[nodiscard]] bool subscribe(std::shared_ptr<Listener> listener);
-  void unsubscribe(const Listener& listener) noexcept;
-
-  /// The continuation that produces this state; null for an operation or a promise.
-  [[nodiscard]] virtual Continuation* producer() noexcept { return nullptr; }
+  /// Keeps `listener` until it has been notified. Returns false instead if the state is ready.
+  [[nodiscard]] bool subscribe(std::shared_ptr<Listener> listener) noexcept;
+  /// Returns false if `listener` was not subscribed, or if its notification has begun.
+  bool unsubscribe(Listener& listener) noexcept;
 
  protected:
   /// Asks an operation or a promise to end with `ErrorCode::cancelled`.
   virtual void interrupt() {}
 
  private:
-  friend class Continuation;
+  friend Continuation;
+  friend Waiter;
 
-  void block(bool lends_thread);
+  [[nodiscard]] bool is_operation() const noexcept { return host_ && producer_ == nullptr; }
+  void block(bool runs_continuations);
   void sleep_until(TimePoint deadline);
 
   std::atomic<bool> ready_ = false;
+  std::atomic<bool> has_subscribers_ = false;  ///< Never reset.
   mutable std::atomic<bool> observed_ = false;
   std::exception_ptr exception_;
   std::shared_ptr<Host> host_;
-  std::mutex mutex_;
-  Listeners listeners_;
+  Continuation* producer_ = nullptr;  ///< Null for an operation or a promise.
+  IntrusiveList<Listener> listeners_;
+  std::mutex listeners_mutex_;  ///< Never locked for a state without subscribers.
 };
 
+/// Throws `ErrorCode::invalid_argument`.
 [[noreturn]] ANTIPHON_API void throw_misuse(const char* operation, const char* reason);
+/// An `Error` with these fields, or `ErrorCode::resource_exhausted` if there is no memory for it.
+ANTIPHON_API std::exception_ptr make_failure(ErrorCode code, const char* operation,
+                                             const char* reason) noexcept;
 
+/// The shared state of a `Future<T>`.
 template <class T>
 class ValueState : public State {
  public:
   using State::State;
 
-  /// For the producer, before it settles the state.
+  /// Constructs the value. The producer calls this before it makes the state ready.
   template <class... Arguments>
   void store(Arguments&&... arguments) {
     value_.emplace(std::forward<Arguments>(arguments)...);
   }
 
-  /// Moves the value out of a ready state, or throws its failure. A value that a move leaves
-  /// whole can be taken any number of times.
+  /// Moves the value out of a ready state, or throws its failure. A trivially copyable value can be
+  /// taken any number of times.
   Stored<T> take() {
     if (exception()) {
       std::rethrow_exception(exception());
