@@ -9,7 +9,7 @@
 namespace antiphon {
 
 /// An array from `Runtime::allocate`, which ranks on the same host read without a copy. It is a
-/// contiguous range, starts as zeros, and may outlive its runtime.
+/// contiguous range that owns its memory, is zeroed at first, and may outlive its runtime.
 template <Element T>
 class Allocation {
  public:

@@ -1,6 +1,6 @@
 #pragma once
 
-// The whole public API, but for the opt-in headers: antiphon/asio.hpp, antiphon/caf.hpp,
+// The whole public API, except the opt-in headers: antiphon/asio.hpp, antiphon/caf.hpp,
 // antiphon/cuda.hpp and antiphon/mpi.hpp.
 
 // IWYU pragma: begin_exports

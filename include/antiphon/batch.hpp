@@ -9,8 +9,8 @@
 
 namespace antiphon {
 
-/// Sends and receives for `Group::batch_send_recv`, with the arguments of `send` and `recv`. It
-/// borrows the buffers, and can be started any number of times.
+/// Sends and receives for `Group::batch_send_recv`, with the arguments of `send` and `recv`. A
+/// batch borrows its buffers, and can be started any number of times.
 class Batch {
  public:
   struct Send {

@@ -16,7 +16,7 @@ namespace antiphon {
 
 namespace detail {
 
-/// A range of things that `View` can borrow, and that is not itself a buffer.
+/// A range whose elements convert to `View`, and which is not itself a buffer.
 template <class Range, class View>
 concept RangeOfBuffers =
     std::ranges::input_range<Range> && !ElementRange<Range> &&
@@ -75,14 +75,15 @@ class Counts {
   std::vector<std::int64_t> counts_;
 };
 
-/// Which of the three forms of `Blocks` was given, and so which of its accessors have a meaning.
+/// Which of its three forms a `Blocks` has. That determines which of its accessors are meaningful.
 enum class BlockForm : std::uint8_t { even, counted, listed };
 
-/// One block of elements for each rank of a group, in rank order. It takes three forms:
+/// One block of elements for each rank of a group, in rank order. It borrows the elements, and has
+/// three forms:
 ///
 ///     buffer              equal blocks, back to back
 ///     {buffer, counts}    blocks of those counts, back to back; any may be zero
-///     a list of buffers   each a block, of any count, all of one type: a range or a `BufferList`
+///     a list of buffers   a range or a `BufferList`: one buffer for each block, all of one type
 template <class Void>
 class BasicBlocks {
  public:

@@ -23,7 +23,8 @@ struct Device {
   friend constexpr bool operator==(Device, Device) = default;
 };
 
-/// The device queue whose work an operation follows. Null is the default stream.
+/// A GPU stream. An operation starts after the work that is queued on its buffers' streams. Null is
+/// the default stream.
 struct Stream {
   void* handle = nullptr;
 
@@ -41,7 +42,7 @@ inline constexpr bool is_argument = false;
 template <class Void>
 inline constexpr bool is_argument<BasicBuffer<Void>> = true;
 
-/// Trivially copyable, but its bytes are an address: an iterator, a view, `std::ref(x)`.
+/// A trivially copyable type that holds an address, such as an iterator, a view or `std::ref(x)`.
 template <class T>
 concept RefersElsewhere = std::ranges::view<T> || !std::same_as<std::unwrap_reference_t<T>, T> ||
                           (!std::is_array_v<T> && requires(T& handle) { *handle; });
@@ -86,8 +87,8 @@ template <class T>
 concept Ownable =
     !Borrowable<T> && Borrowable<T&> && std::movable<T> && !detail::is_initializer_list<T>;
 
-/// A view of typed elements, wherever they live. It owns nothing. They are contiguous, unless it
-/// comes from `strided` or `with_stride`.
+/// A non-owning view of typed elements, in host or GPU memory. The elements are contiguous, unless
+/// the view comes from `strided` or `with_stride`.
 template <class Void>
 class BasicBuffer {
  public:
@@ -114,14 +115,14 @@ class BasicBuffer {
             BasicBuffer(other.data(), other.count(), other.type(), other.device(), other.stream())
                 .with_stride(other.stride(), other.width())) {}
 
-  /// As many elements, from the same address on, in rows of `width` that begin `stride` elements
-  /// apart. Operations skip what lies between the rows.
+  /// Returns a view with the same address and count, whose elements lie in rows of `width`. The
+  /// rows begin `stride` elements apart. Operations skip the gaps between the rows.
   [[nodiscard]] constexpr BasicBuffer with_stride(std::size_t stride,
                                                   std::size_t width = 1) const noexcept {
-    BasicBuffer spread = *this;
-    spread.stride_ = stride;
-    spread.width_ = width;
-    return spread;
+    BasicBuffer view = *this;
+    view.stride_ = stride;
+    view.width_ = width;
+    return view;
   }
 
   [[nodiscard]] constexpr Void* data() const noexcept { return data_; }
@@ -151,8 +152,8 @@ class BasicBuffer {
 using Buffer = BasicBuffer<void>;
 using ConstBuffer = BasicBuffer<const void>;
 
-/// `rows` rows of `width` elements from `first` on, which begin `stride` elements apart. Column `j`
-/// of a row-major grid is `strided(&grid[j], rows, columns)`.
+/// A view of `rows` rows of `width` elements each. The rows begin at `first`, `stride` elements
+/// apart. Column `j` of a row-major grid is `strided(&grid[j], rows, columns)`.
 template <Element T>
 [[nodiscard]] auto strided(T* first, std::size_t rows, std::size_t stride,
                            std::size_t width = 1) noexcept {

@@ -8,8 +8,8 @@
 
 namespace antiphon {
 
-/// What this build of the library can do, as names and values for people to read: its version,
-/// transports, the instructions that its kernels use here, and what it was built with.
+/// Describes this build of the library, as names and values for people to read: the version, the
+/// transports, the instruction set that the kernels use on this machine, and the dependencies.
 [[nodiscard]] ANTIPHON_API std::vector<std::pair<std::string, std::string>> build_info();
 
 }  // namespace antiphon

@@ -38,11 +38,12 @@ ElementType cuda_type_of() noexcept {
 /// How many GPUs this process can use: none without a driver, or in a build without CUDA.
 [[nodiscard]] ANTIPHON_API int cuda_device_count() noexcept;
 
-/// `count` elements of `type` at a device pointer. An operation on them begins after the work that
-/// `stream` has at the call, and its future completes when the data is ready for any stream.
+/// A non-owning view of `count` elements of `type` at a device pointer. An operation on the buffer
+/// begins after the work that is queued on `stream` at the call. Its future completes when the data
+/// is ready for any stream.
 ///
-/// The device is the pointer's; for managed or pinned memory, the thread's current one. It is the
-/// operation that fails for a wrong pointer, or for want of a driver.
+/// The buffer's device is that of the pointer. For managed or pinned memory it is the thread's
+/// current device. With a bad pointer or without a driver, the operation fails, and not this call.
 template <class Void>
   requires std::is_void_v<Void>
 [[nodiscard]] BasicBuffer<Void> cuda_buffer(Void* data, std::size_t count, ElementType type,
@@ -63,14 +64,16 @@ template <class T>
   return static_cast<CudaStream>(stream.handle);
 }
 
-/// Orders `stream` after `operation`: the work that is queued on it once the returned future has
-/// succeeded begins only when the operation has done with its buffers.
+/// Orders `stream` after `operation`. Work that is queued on `stream` after the returned future has
+/// succeeded begins only when the operation has finished with its buffers.
 ///
-/// If NCCL carries the operation, that future succeeds at the launch, without waiting for the
-/// transfer or for earlier work on the GPU. **The operation can still fail**, and the stream then
-/// goes on with unspecified outputs; only `operation` tells. For any other future, a chain too, it
-/// ends when and as that does. To cancel it cancels `operation`. `cudaStreamPerThread` is refused,
-/// since another thread could not name it.
+/// If NCCL runs the operation, the returned future succeeds at the launch, without waiting for the
+/// transfer or for earlier work on the GPU. **The operation can still fail.** The stream then
+/// continues with unspecified outputs, and only `operation` reports the failure. For any other
+/// `operation`, including a chain, the returned future completes with the result of `operation`.
+///
+/// Cancelling the returned future cancels `operation`. `cudaStreamPerThread` is rejected, since it
+/// would mean another stream on the library's threads.
 template <class T>
 Future<void> order_after(CudaStream stream, const Future<T>& operation) {
   return detail::order_after({stream}, detail::Access::state(operation));

@@ -16,7 +16,7 @@
 
 namespace antiphon {
 
-/// The numbers travel between ranks and stand in boxed ReduceOps, so they never change.
+/// The type of a buffer's elements. The numbers are part of the protocol, and never change.
 enum class DataType : std::uint8_t {
   boolean = 0,
   i8 = 1,
@@ -40,7 +40,7 @@ enum class DataType : std::uint8_t {
 ANTIPHON_API std::string_view to_string(DataType type) noexcept;
 ANTIPHON_API std::ostream& operator<<(std::ostream& out, DataType type);
 
-/// The bytes of one element; 0 for `opaque`, whose size only an `ElementType` knows.
+/// The size of one element in bytes. It is 0 for `opaque`, whose size only an `ElementType` knows.
 constexpr std::size_t size_of(DataType type) noexcept {
   using enum DataType;
   switch (type) {
@@ -65,7 +65,7 @@ constexpr std::size_t size_of(DataType type) noexcept {
   return 0;
 }
 
-/// What a buffer may hold: anything that means the same when its bytes reach another process.
+/// A type that a buffer may hold: its bytes must mean the same in another process.
 template <class T>
 concept Element = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> &&
                   !std::is_member_pointer_v<T> && !std::is_null_pointer_v<T>;
@@ -96,7 +96,7 @@ template <> inline constexpr DataType data_type_for<std::complex<double>> = Data
 template <Element T>
 inline constexpr DataType data_type_of = detail::data_type_for<std::remove_cv_t<T>>;
 
-/// A `DataType` that also tells one struct from another, by its size and its qualified name.
+/// A `DataType` that also distinguishes structs, by their size and qualified name.
 class ANTIPHON_API ElementType {
  public:
   constexpr ElementType(DataType data_type = DataType::byte) noexcept
@@ -112,7 +112,7 @@ class ANTIPHON_API ElementType {
     }
   }
 
-  /// A struct of `size` bytes. It matches only one of the same size and name.
+  /// The type of a struct of `size` bytes. It equals only a type with the same size and name.
   [[nodiscard]] static ElementType opaque(std::uint32_t size, std::string_view name) noexcept;
 
   [[nodiscard]] constexpr DataType data_type() const noexcept {

@@ -18,8 +18,8 @@
 
 namespace antiphon {
 
-/// A message's label. Every 64-bit value is yours. It is a type of its own so that a rank and a
-/// tag cannot swap places.
+/// A message's tag. Programs may use every 64-bit value. It is a separate type so that a rank and a
+/// tag cannot be swapped by mistake.
 struct Tag {
   constexpr Tag() noexcept = default;
   constexpr explicit Tag(std::integral auto number) noexcept
@@ -37,8 +37,8 @@ struct AnySource {};
 inline constexpr AnyTag any_tag;
 inline constexpr AnySource any_source;
 
-/// The neighbour of a rank that has none. A send to it, or a receive from it, completes at once and
-/// does nothing. It is not -1, which is too easily reached by mistake.
+/// A null peer, like `MPI_PROC_NULL`. A send to it, or a receive from it, completes at once and
+/// does nothing. Its value is not -1, which rank arithmetic produces too easily by mistake.
 inline constexpr int no_rank = std::numeric_limits<int>::min();
 
 /// The tags that a receive accepts: one, or any.
@@ -79,7 +79,7 @@ class SourceFilter {
   std::variant<AnySource, int, std::vector<int>> ranks_;
 };
 
-/// What a receive got.
+/// The result of a receive into a buffer.
 struct Status {
   int source = 0;
   Tag tag;
@@ -88,13 +88,13 @@ struct Status {
   friend constexpr bool operator==(const Status&, const Status&) = default;
 };
 
-/// What a probe found. `count` and `type` are those of the first part.
+/// The result of `probe` or `discard`. `count` and `type` are those of the first part.
 struct Envelope : Status {
   ElementType type;
   std::size_t part_count = 0;
 };
 
-/// What a receive got, with the buffer that it owned.
+/// The result of a receive that owned its buffer: the status, and that buffer.
 template <class T>
 struct Received : Status {
   T data;

@@ -13,23 +13,23 @@
 
 namespace antiphon {
 
-/// The numbers travel between ranks, and do not change.
+/// The kind of a failure. The numbers are part of the protocol, and never change.
 enum class ErrorCode : std::uint8_t {
   invalid_argument = 0,    ///< A bad argument or setting, here or on a collective's other rank.
   mismatch = 1,            ///< Ranks made different calls, or a message does not fit its receive.
   timeout = 2,             ///< The deadline passed.
   cancelled = 3,           ///< Cancelled here, or by a rank that the operation needed.
-  peer_left = 4,           ///< A rank that it needed has shut down, or had gone before any call.
-  peer_lost = 5,           ///< A rank that the operation needed has died, or has fallen silent.
+  peer_left = 4,           ///< A needed rank has shut down, or had gone before any call.
+  peer_lost = 5,           ///< A rank that the operation needed has died, or stopped responding.
   shutdown = 6,            ///< This runtime has shut down.
   broken_promise = 7,      ///< A `Promise`, or a task given to an executor, was dropped.
   deadlock = 8,            ///< A blocking wait was refused, since it might never have ended.
   resource_exhausted = 9,  ///< Out of memory, descriptors or threads, or a message is too large.
   unsupported = 10,        ///< Not possible in this build, launcher, machine or forked child.
   system = 11,             ///< The operating system, MPI, CUDA or NCCL reported a failure.
-  exception = 12,          ///< Stands for an exception of another type, thrown by a user's code.
+  exception = 12,          ///< A user's code threw an exception of another type.
   aborted = 13,            ///< A member has called `Group::abort`.
-  excluded = 14,           ///< A rank that the operation needed has taken this one for lost.
+  excluded = 14,           ///< A rank that the operation needed has declared this rank lost.
   no_quorum = 15,          ///< Too few members can be reached for `Group::shrink`.
 };
 
@@ -41,7 +41,8 @@ class ANTIPHON_API Error : public std::runtime_error {
  public:
   Error(ErrorCode code, std::string operation, std::string reason, std::vector<int> ranks = {});
 
-  /// The `Error` that `exception` holds; any other type becomes `ErrorCode::exception`.
+  /// The `Error` that `exception` holds. `std::bad_alloc` becomes `ErrorCode::resource_exhausted`,
+  /// and any other type becomes `ErrorCode::exception`.
   [[nodiscard]] static Error from(const std::exception_ptr& exception);
 
   [[nodiscard]] ErrorCode code() const noexcept;
@@ -51,7 +52,7 @@ class ANTIPHON_API Error : public std::runtime_error {
   /// The ranks that the reason names, in the group that was called. They need not be at fault.
   [[nodiscard]] const std::vector<int>& ranks() const noexcept;
 
-  // Copying cannot throw and leaves the source whole, so there is no need for a move.
+  // Copying cannot throw and leaves the source valid, so there is no need for a move.
   Error(const Error&) noexcept = default;
   Error& operator=(const Error&) noexcept = default;
   ~Error() override;

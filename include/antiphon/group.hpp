@@ -36,23 +36,30 @@ class Members;
 template <>
 inline constexpr bool is_argument<CallOptions> = true;
 
-/// What an out-of-place reduction reads. A string is no such thing: for "avg", see ReduceOp::parse.
+/// The input of an out-of-place reduction. Strings are excluded, so that `all_reduce(data, "avg")`
+/// does not compile; `ReduceOp::parse` reads such names.
 template <class T>
 concept ReducedInput =
     std::convertible_to<T, ConstBuffer> && !std::convertible_to<T, std::string_view>;
 
 }  // namespace detail
 
-/// A set of ranks that communicate: a cheap, thread-safe handle, which may outlive its runtime.
+/// A set of ranks that communicate, like an MPI communicator. A `Group` is a cheap, thread-safe
+/// handle, which may outlive its runtime.
 ///
-/// Operations never block, and report every failure through their future, bad arguments too.
-/// A named buffer is borrowed until the future completes; where a call has just one, it can be
-/// moved in instead, and comes back in the future. After a failure, outputs are unspecified.
-/// An input is never changed, unless it is the output too; otherwise the two must not overlap.
-/// Every rank that a call takes or gives is a rank in this group.
+/// These rules hold for every operation:
+/// - The call never blocks. The future reports every failure, including a bad argument.
+/// - The caller owns a buffer that it passes by name or as a view, and the operation borrows it
+///   until the future completes. Until then, do not free it, change an input or touch an output.
+/// - An overload that takes `T&& data` owns that buffer, and returns it as the future's value.
+/// - An input is never changed, unless the call is in place. Apart from the in-place form that a
+///   call describes, inputs and outputs must not overlap.
+/// - After a failure, the contents of the outputs are unspecified.
+/// - Every rank number, in arguments and in results, is a rank in this group.
 ///
-/// Collectives match, and run, in the order in which each rank issues them. One that is cancelled,
-/// times out or differs between ranks fails the later ones of its group or key, on every rank.
+/// Collectives match, and run, in the order in which each rank issues them. If a collective is
+/// cancelled, times out or differs between ranks, the later collectives of its group or key fail on
+/// every rank.
 class ANTIPHON_API Group {
  public:
   /// For the library; programs get a group from `Runtime::world` or `run_local`.
@@ -65,68 +72,73 @@ class ANTIPHON_API Group {
   [[nodiscard]] int rank() const noexcept;
   [[nodiscard]] int size() const noexcept;
 
-  /// A view of this group, made without communication, whose collectives have an order of their
-  /// own and whose messages match only its receives. Equal keys give the same view.
+  /// Returns a view of this group, without communication. The view's collectives have an order of
+  /// their own, and its messages match only its own receives. Equal keys give the same view.
   [[nodiscard]] Group keyed(std::uint64_t key) const noexcept;
-  /// This group with another default timeout. A receive from several senders still has none.
+  /// Returns this group with another default timeout. A receive from several senders still has no
+  /// default timeout.
   [[nodiscard]] Group with_timeout(Timeout timeout) const noexcept;
-  /// This group under a name, which its operations bear in errors, the flight record and the trace.
-  /// It has no effect on matching. Keyed views keep it, and new groups do not.
+  /// Returns this group with a name, which appears in errors, the flight record and the trace. The
+  /// name has no effect on matching. Keyed views inherit it, and new groups do not.
   [[nodiscard]] Group with_name(std::string name) const;
 
-  /// This group, but its reductions give the same bits on GPUs as on the host. Those whose result
-  /// NCCL would round in its own way are staged instead, which is slower. It is enough for one rank
-  /// to ask. Keyed views and new groups keep it.
+  /// Returns this group with reductions that give the same bits on GPUs as on the host. A reduction
+  /// that NCCL would round differently is staged through host memory instead, which is slower. It
+  /// is enough that one rank asks for this. Keyed views and new groups inherit it.
   [[nodiscard]] Group reproducible() const noexcept;
 
-  /// What `rank` of this group is called in `other`, if it is a member. Throws
+  /// Returns the number in `other` of this group's `rank`, or nothing if it is no member. Throws
   /// `ErrorCode::invalid_argument` for a rank out of range, or a group of another runtime.
   [[nodiscard]] std::optional<int> translate(int rank, const Group& other) const;
 
-  // New groups. Each has an order of collectives and messages of its own, shares the runtime's
-  // links, and has this handle's timeout. Once its handles are gone, all that can remain of it is
-  // the error of a collective that failed, and messages that nobody received.
+  // New groups. Each has its own order of collectives and its own messages, shares the runtime's
+  // links, and inherits this handle's timeout. A group needs no freeing. After its last handle is
+  // destroyed, only the error of a failed collective and unreceived messages can remain.
 
-  /// A collective. The ranks that give the same `color` form a group, ordered by `key`, then rank.
+  /// A collective. Gives the group of the ranks that passed the same `color`, ordered by `key` and
+  /// then by rank.
   Future<Group> split(int color, int key = 0, const CallOptions& options = {}) const;
   /// The same, but a rank without a color gets no group.
   Future<std::optional<Group>> split(std::optional<int> color, int key = 0,
                                      const CallOptions& options = {}) const;
-  /// The group of `ranks`, in that order. Only they call it. It takes no place among this group's
-  /// collectives: calls with the same set of ranks match in the order issued. If one times out or
-  /// is cancelled, so do the later ones; try again on a keyed view.
+  /// Gives the group of `ranks`, in that order. Only those ranks call it. It is not ordered with
+  /// this group's collectives: calls with the same set of ranks match in the order issued. If one
+  /// such call times out or is cancelled, the later ones fail too; try again on a keyed view.
   Future<Group> subgroup(const std::vector<int>& ranks, const CallOptions& options = {}) const;
-  /// A collective. The same ranks, as a new group.
+  /// A collective. Gives a new group of the same ranks.
   Future<Group> duplicate(const CallOptions& options = {}) const;
 
   // Failure. `shrink` and `next_lost_rank` work whatever has happened to the group.
 
-  /// Fails the pending and later operations of this group and its keys, or of this key alone, on
-  /// every member, with `ErrorCode::aborted` and `reason`. Returns at once, on any thread.
+  /// Fails the pending and later operations on every member with `ErrorCode::aborted` and `reason`.
+  /// On a group, that includes all its keys. On a keyed view, it affects only that key. Returns at
+  /// once, and may be called from any thread.
   void abort(std::string_view reason = {}) const;
 
-  /// Takes the turn of a collective that this rank cannot call, as for an argument that a binding
-  /// cannot convert. It fails with `error` here and on the others, and the group goes on.
+  /// Stands in for a collective call that this rank cannot make, so that the other ranks fail
+  /// instead of waiting. A language binding calls it when it cannot convert an argument. That one
+  /// collective fails with `error` on every rank, and the group stays usable.
   Future<void> refuse(const Error& error) const;
 
-  /// Every member that is still there calls it, and gets a new group of those, in their order: the
-  /// same wherever it succeeds. It takes no place among the collectives. A member that goes during
-  /// the call may still be in the new group, which then fails and can be shrunk in turn.
+  /// Gives a new group of the surviving members, in their old order. Every survivor calls it, and
+  /// all whose call succeeds get the same group. It is not ordered with the collectives. A member
+  /// that is lost during the call may still be in the new group, which then fails and can be shrunk
+  /// again.
   ///
-  /// It needs more than half of the members that are not known to have exited, and otherwise fails
-  /// with `ErrorCode::no_quorum`, or `excluded`. A call that fails is not taken back: the others
-  /// may count this rank in, and calling again continues the same attempt.
+  /// It needs more than half of the members that are not known to have exited. Otherwise it fails
+  /// with `ErrorCode::no_quorum` or `excluded`. A failed call is not undone: the other ranks may
+  /// still include this rank, and calling again continues the same attempt.
   Future<Group> shrink(const CallOptions& options = {}) const;
 
-  /// Completes with the first lost member that no earlier call on this group or key has given. It
-  /// has no deadline unless given one, and fails with `ErrorCode::peer_left` once no other member
-  /// is left to lose.
+  /// Gives the first lost member that no earlier call on this group or key has reported. It has no
+  /// default timeout. It fails with `ErrorCode::peer_left` once no other member remains.
   Future<LostRank> next_lost_rank(const CallOptions& options = {}) const;
 
-  // Reductions. Each follows the pairwise tree over ranks, so all give the same bits. On GPUs, see
-  // `reproducible`.
+  // Reductions. All follow the pairwise tree over ranks, ((0+1)+(2+3))+..., so equal inputs give
+  // equal bits. On GPUs, see `reproducible`.
 
-  /// Replaces `data` by the reduction of all ranks' `data`.
+  /// Every rank gets the elementwise reduction of all ranks' inputs. In place: the result replaces
+  /// `data`, which is the same as passing one buffer as both `output` and `input`.
   Future<void> all_reduce(const Buffer& data, const ReduceOp& op = {},
                           const CallOptions& options = {}) const {
     return all_reduce_into(data, data, op, options);
@@ -142,7 +154,8 @@ class ANTIPHON_API Group {
     return all_reduce_into(output, std::forward<Input>(input), op, options);
   }
 
-  /// Leaves the reduction on `root` alone. On the others, `data` is only read and `output` ignored.
+  /// `root` gets the elementwise reduction of all ranks' inputs. On the other ranks, `data` is only
+  /// read and `output` is ignored. In place: the result replaces the root's `data`.
   Future<void> reduce(const Buffer& data, int root, const ReduceOp& op = {},
                       const CallOptions& options = {}) const {
     return reduce(data, data, root, op, options);
@@ -155,17 +168,18 @@ class ANTIPHON_API Group {
   }
   Future<void> reduce(const Buffer& output, const ConstBuffer& input, int root,
                       const ReduceOp& op = {}, const CallOptions& options = {}) const;
-  /// The root is missing: a number to be reduced would be taken for it. With an `int`, it is.
+  /// Rejects `reduce(output, number)`, which lacks a root: the number would convert to the root. An
+  /// `int` cannot be rejected, and is the root of the in-place form.
   template <class T>
     requires(std::is_arithmetic_v<T> && !std::same_as<T, int>)
   void reduce(const Buffer& output, T input, const ReduceOp& op = {},
               const CallOptions& options = {}) const = delete;
 
-  /// Rank r gets the reduction of all ranks' block r. Counts are the same on every rank. In place,
-  /// `output` is this rank's block of `input`.
+  /// Rank r's `output` gets the reduction of block r of all ranks' `input`. Every rank passes the
+  /// same counts. In place: `output` is this rank's block of `input`.
   Future<void> reduce_scatter(const Buffer& output, const ConstBlocks& input,
                               const ReduceOp& op = {}, const CallOptions& options = {}) const;
-  /// In place: the result replaces this rank's block, and the other blocks stay as they are.
+  /// In place: the result replaces this rank's block of `data`. The others are unchanged.
   Future<void> reduce_scatter(const Blocks& data, const ReduceOp& op = {},
                               const CallOptions& options = {}) const;
   template <Ownable T>
@@ -175,7 +189,7 @@ class ANTIPHON_API Group {
                           [&](T& owned) { return reduce_scatter(owned, op, options); });
   }
 
-  /// Rank r gets the reduction of ranks 0 to r.
+  /// Rank r gets the reduction of the inputs of ranks 0 to r. In place: the result replaces `data`.
   Future<void> scan(const Buffer& data, const ReduceOp& op = {},
                     const CallOptions& options = {}) const {
     return scan_into(data, data, op, options);
@@ -191,8 +205,9 @@ class ANTIPHON_API Group {
     return scan_into(output, std::forward<Input>(input), op, options);
   }
 
-  /// Rank r gets the reduction of ranks 0 to r - 1. Rank 0 gets the identity of `op`, such as 0 for
-  /// SUM; a custom reduction has none, and leaves its output as it was.
+  /// Rank r gets the reduction of the inputs of ranks 0 to r - 1. Rank 0 gets the identity of `op`,
+  /// such as 0 for SUM. A custom reduction has no identity, and leaves rank 0's output unchanged.
+  /// In place: the result replaces `data`.
   Future<void> exclusive_scan(const Buffer& data, const ReduceOp& op = {},
                               const CallOptions& options = {}) const {
     return exclusive_scan_into(data, data, op, options);
@@ -214,7 +229,7 @@ class ANTIPHON_API Group {
   /// Completes once every rank has called it.
   Future<void> barrier(const CallOptions& options = {}) const;
 
-  /// Replaces `data` by `root`'s.
+  /// Replaces every rank's `data` by the `data` of `root`, which is only read. Always in place.
   Future<void> broadcast(const Buffer& data, int root, const CallOptions& options = {}) const;
   template <Ownable T>
   Future<T> broadcast(T&& data, int root, const CallOptions& options = {}) const {
@@ -222,11 +237,11 @@ class ANTIPHON_API Group {
                           [&](T& owned) { return broadcast(owned, root, options); });
   }
 
-  /// Block r of `output` gets rank r's `input`. Counts are the same on every rank. In place,
+  /// Block r of `output` gets rank r's `input`. Every rank passes the same counts. In place:
   /// `input` is this rank's block of `output`.
   Future<void> all_gather(const Blocks& output, const ConstBuffer& input,
                           const CallOptions& options = {}) const;
-  /// In place: every rank brings its own block of `data`, and gets the others.
+  /// In place: rank r's input is block r of `data`, and the call fills the other blocks.
   Future<void> all_gather(const Blocks& data, const CallOptions& options = {}) const;
   template <Ownable T>
   Future<T> all_gather(T&& data, const CallOptions& options = {}) const {
@@ -234,21 +249,23 @@ class ANTIPHON_API Group {
                           [&](T& owned) { return all_gather(owned, options); });
   }
 
-  /// Like `all_gather`, on `root` alone. On the others `output` is ignored, but for its form: if
-  /// the root gives counts or a list then so do they, if only `{{}, Counts()}`.
+  /// Block r of the root's `output` gets rank r's `input`. The other ranks do not use `output`, but
+  /// if the root passes counts or a list then so must they; `{{}, Counts()}` is enough. In place:
+  /// the root's `input` is its own block of `output`.
   Future<void> gather(const Blocks& output, const ConstBuffer& input, int root,
                       const CallOptions& options = {}) const;
 
-  /// Rank r gets block r of `root`'s `input`. On the others `input` is ignored, but for its form,
-  /// as in `gather`. In place, the root's `output` is its own block of `input`.
+  /// Rank r's `output` gets block r of the root's `input`. The other ranks do not use `input`, but
+  /// must pass it in the root's form, as in `gather`. In place: the root's `output` is its own
+  /// block of `input`.
   Future<void> scatter(const Buffer& output, const ConstBlocks& input, int root,
                        const CallOptions& options = {}) const;
 
-  /// Block r of `output` gets this rank's block of rank r's `input`. If any rank gives counts or a
-  /// list, all do; what one sends another must have the count that the other expects.
+  /// Block r of rank s's `output` gets block s of rank r's `input`, and the two must have the same
+  /// count. If any rank passes counts or a list, all ranks must. In place: `output` is `input`.
   Future<void> all_to_all(const Blocks& output, const ConstBlocks& input,
                           const CallOptions& options = {}) const;
-  /// In place: each block is swapped with the rank that it is for.
+  /// In place: block r of `data` is sent to rank r, and replaced by the block from rank r.
   Future<void> all_to_all(const Blocks& data, const CallOptions& options = {}) const {
     return all_to_all(data, data, options);
   }
@@ -258,8 +275,9 @@ class ANTIPHON_API Group {
                           [&](T& owned) { return all_to_all(owned, options); });
   }
 
-  // Coalesced forms: the operation on each buffer of a list, as one collective with the same
-  // results. The buffers of a reduction have one type.
+  // Coalesced forms. Each applies its operation to every buffer of a list, as one collective, with
+  // the same results as separate calls. The buffers are borrowed, and the list is copied. The forms
+  // that take `data` are in place. All buffers of a reduction have the same type.
 
   Future<void> all_reduce_coalesced(const BufferList& data, const ReduceOp& op = {},
                                     const CallOptions& options = {}) const;
@@ -267,20 +285,23 @@ class ANTIPHON_API Group {
                                 const CallOptions& options = {}) const;
   Future<void> broadcast_coalesced(const BufferList& data, int root,
                                    const CallOptions& options = {}) const;
-  /// Each output holds `size()` equal blocks.
+  /// Each output holds `size()` equal blocks. In place: an input is this rank's block of its
+  /// output.
   Future<void> all_gather_coalesced(const BufferList& outputs, const ConstBufferList& inputs,
                                     const CallOptions& options = {}) const;
-  /// Each input holds `size()` equal blocks.
+  /// Each input holds `size()` equal blocks. In place: an output is this rank's block of its input.
   Future<void> reduce_scatter_coalesced(const BufferList& outputs, const ConstBufferList& inputs,
                                         const ReduceOp& op = {},
                                         const CallOptions& options = {}) const;
 
   // Messages. A peer may be `no_rank`.
 
-  /// Succeeds when a small message has left this process, or a large one has been received.
-  /// Messages to one rank match in the order sent. If the deadline has passed already, nothing is
-  /// sent. A message that is cancelled or times out later may still arrive, but only whole, and
-  /// fails a receive from this rank alone that had matched it.
+  /// Sends `data`, which is only read. A small send succeeds when its message has left this
+  /// process, and a large send when its message has been received. Messages to one rank match in
+  /// the order sent. If the deadline has already passed, nothing is sent. If the send is cancelled
+  /// or times out later, the message arrives either whole or not at all. In the second case, a
+  /// receive that had already matched the message fails, unless that receive accepts other senders
+  /// too.
   Future<void> send(const ConstBuffer& data, int to, Tag tag = {},
                     const CallOptions& options = {}) const {
     return send_parts({&data, 1}, to, tag, options);
@@ -290,13 +311,15 @@ class ANTIPHON_API Group {
     return detail::owning(std::forward<T>(data),
                           [&](T& owned) { return send(owned, to, tag, options); });
   }
-  /// Sends several parts as one message, for `recv_message`.
+  /// Sends several parts as one message, for `recv_message`. Each part is borrowed or owned, as
+  /// `Parts::add` says.
   Future<void> send(Parts parts, int to, Tag tag = {}, const CallOptions& options = {}) const;
 
-  /// Receives a message of `data`'s type and at most its count. Any other message that matches is
-  /// consumed, and fails the receive. A receive that is cancelled or times out consumes nothing.
-  /// Only a receive from one rank has the group's timeout by default. One from several goes on
-  /// waiting if a message breaks off, which may have overwritten any part of `data`.
+  /// Receives a message into `data`, and gives its source, tag and count. The message must have the
+  /// type of `data`, and at most its count; any other matching message is consumed, and fails the
+  /// receive. A receive that is cancelled or times out consumes nothing. Only a receive from one
+  /// rank has the group's timeout by default. A receive from several ranks keeps waiting if a
+  /// message is cut off midway, and that message may have overwritten any part of `data`.
   Future<Status> recv(const Buffer& data, const SourceFilter& from, TagFilter tag = {},
                       const CallOptions& options = {}) const;
   template <Ownable T>
@@ -306,36 +329,38 @@ class ANTIPHON_API Group {
                           [&](T& owned) { return recv(owned, from, tag, options); });
   }
 
-  /// `recv(data, any_source, ...)`. Senders with a message waiting take turns.
+  /// Short for `recv(data, any_source, ...)`. Waiting senders are served round-robin.
   template <class T>
     requires std::convertible_to<T, Buffer> || Ownable<T>
   auto recv_any_source(T&& data, TagFilter tag = {}, const CallOptions& options = {}) const {
     return recv(std::forward<T>(data), any_source, tag, options);
   }
 
-  /// Receives a message of any size, types and number of parts.
+  /// Receives a message of any size, types and number of parts. The `Message` owns the data.
   Future<Message> recv_message(const SourceFilter& from, TagFilter tag = {},
                                const CallOptions& options = {}) const;
 
-  /// The messages that such receives would get, one after another. A request of the `stop_token`
-  /// stops the stream, and a limit applies to each wait for a message; by default there is none.
+  /// Returns a stream of the messages that repeated `recv_message` calls would get. A stop request
+  /// on the `stop_token` ends the stream. A timeout applies to each wait for a message, and by
+  /// default there is none.
   [[nodiscard]] MessageStream recv_stream(const SourceFilter& from, TagFilter tag = {},
                                           const CallOptions& options = {}) const;
 
-  /// Completes when a message is there that such a receive would match, and leaves it there. A
-  /// receive from its source, with its tag, then gets it, unless another receive is quicker.
+  /// Waits for a matching message, and gives its envelope without consuming it. A receive with that
+  /// source and tag then gets the message, unless another receive takes it first.
   Future<Envelope> probe(const SourceFilter& from, TagFilter tag = {},
                          const CallOptions& options = {}) const;
 
-  /// A receive that throws its message away, such as a reply that is no longer wanted. The send
-  /// succeeds, and a large message's data never travels.
+  /// Consumes a matching message without storing it, such as a reply that is no longer wanted, and
+  /// gives its envelope. The send succeeds, and a large message's data is never transferred.
   Future<Envelope> discard(const SourceFilter& from, TagFilter tag = {},
                            const CallOptions& options = {}) const;
 
-  /// Starts all of `batch`, or with a bad argument none of it, so that exchanges cannot deadlock.
-  /// Completes when all have ended, even if one fails: with the receives' statuses in order, or
-  /// with the first failure, and then it has consumed no message. Each has the group's timeout by
-  /// default, whoever may send.
+  /// Starts all sends and receives of `batch` together, so that an exchange cannot deadlock. With a
+  /// bad argument it starts none. It borrows the buffers, and completes when all operations have
+  /// ended, even if one fails. It gives the receives' statuses in order. After a failure it gives
+  /// the first error, and has consumed no message. Each operation has the group's timeout by
+  /// default, even a receive from several ranks.
   Future<std::vector<Status>> batch_send_recv(const Batch& batch,
                                               const CallOptions& options = {}) const;
 

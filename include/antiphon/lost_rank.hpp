@@ -7,7 +7,7 @@ namespace antiphon {
 /// A member of a group that has gone, and is not known to have shut down.
 struct LostRank {
   int rank = 0;
-  /// Its process is known to have ended. Otherwise it may be frozen, or alive beyond a cut network.
+  /// Whether its process is known to have ended. If not, it may be frozen or unreachable.
   bool exited = false;
   std::string reason;  ///< "rank 2 was lost: ..."
 };

@@ -19,15 +19,16 @@ inline void readdress(Message& message, int source, Tag tag) noexcept;
 
 /// A received message that owns its parts. It may outlive its runtime.
 ///
-/// Reading a part as another type than it was sent throws `ErrorCode::mismatch`; reading one
-/// that is not there, `ErrorCode::invalid_argument`.
+/// Reading a part with another type than it was sent with throws `ErrorCode::mismatch`. Reading a
+/// part that does not exist throws `ErrorCode::invalid_argument`.
 class ANTIPHON_API Message {
  public:
   /// Every part starts at a multiple of this.
   static constexpr std::size_t alignment = 64;
 
   Message() = default;
-  /// Allocates, uninitialised, a part of the type and count of each of `shapes`.
+  /// Allocates an uninitialised part for each buffer of `shapes`, with that buffer's type and
+  /// count.
   Message(int source, Tag tag, std::span<const Buffer> shapes);
 
   [[nodiscard]] int source() const noexcept { return source_; }
@@ -37,6 +38,7 @@ class ANTIPHON_API Message {
     return {reinterpret_cast<const Buffer*>(storage_.get()), storage_ ? part_count_ : 0};
   }
 
+  /// The elements of a part. The span is valid for as long as the message.
   template <Element T>
   [[nodiscard]] std::span<T> part(std::size_t index = 0) & {
     return typed<T>(index);
@@ -50,7 +52,7 @@ class ANTIPHON_API Message {
   void part(std::size_t index = 0) const&& = delete;
   void parts() const&& = delete;
 
-  /// The one element of a part that holds just one, such as a header.
+  /// A copy of the element of a part that holds exactly one, such as a header.
   template <Element T>
   [[nodiscard]] T value(std::size_t index = 0) const {
     const auto elements = typed<const T>(index);

@@ -21,10 +21,10 @@ namespace detail {
 
 class StreamState;
 
-/// Spawns the handler's future in the scope, and returns its state, if it has one.
+/// Calls a handler. If the handler returns a future, spawns it in the scope and returns its state.
 using ErasedHandler = std::function<std::shared_ptr<State>(Message&, Scope&)>;
 
-/// One that takes its message by value gets it so.
+/// Calls `handler`, and moves the message into it if the handler takes a `Message` by value.
 template <class Handler>
 decltype(auto) handle(Handler& handler, Message& message) {
   if constexpr (std::invocable<Handler&, Message&>) {
@@ -50,36 +50,39 @@ struct ForEachOptions {
 
 /// A server's messages, from `Group::recv_stream`: a cheap, thread-safe handle.
 ///
-/// It takes messages only when the program is ready for them. The others stay in their senders'
-/// backlogs, so a slow server slows its senders, and whatever it has not handed out can still be
-/// received after it has ended. It ends after `stop`, and once every sender has shut down. If all
-/// have gone but some were lost or failed, it fails with `ErrorCode::peer_lost` instead. A message
-/// that is too large to allocate fails its send and is logged, and the stream goes on.
+/// A stream takes messages only when the program is ready for them. The other messages stay in
+/// their senders' backlogs. So a slow server slows its senders, and after a stream has ended, every
+/// message that it did not deliver can still be received.
+///
+/// A stream ends after `stop`, or once every sender has shut down. If all senders are gone but some
+/// were lost or have failed, it fails with `ErrorCode::peer_lost` instead. A message that is too
+/// large to allocate fails its send and is logged, and the stream continues.
 class ANTIPHON_API MessageStream {
  public:
   /// For the library; programs call `Group::recv_stream`.
-  explicit MessageStream(std::shared_ptr<detail::StreamState> inflow) noexcept;
+  explicit MessageStream(std::shared_ptr<detail::StreamState> state) noexcept;
   // No move: a handle is never left empty.
   MessageStream(const MessageStream&) = default;
   MessageStream& operator=(const MessageStream&) = default;
   ~MessageStream() = default;
 
-  /// The next message, or none at the end. A call that fails consumes nothing.
+  /// Gives the next message, or nothing at the end of the stream. A failed call consumes nothing.
   Future<std::optional<Message>> next() const;
 
   /// Calls `handler(Message&)` for each message, in order, one call at a time, and never inside
-  /// this one. It returns nothing, or a future, which the message then outlives. Completes once the
-  /// stream has ended and all those futures have completed. A handler's failure, or `cancel`, ends
-  /// it early and cancels them; the stream itself can then be used again.
+  /// `for_each`. The handler returns nothing or a future; the message lives until that future has
+  /// completed. The result completes once the stream has ended and all those futures have
+  /// completed. If a handler fails or the result is cancelled, `for_each` ends early and cancels
+  /// the pending futures. The stream can then be used again.
   template <class Handler>
   Future<void> for_each(Handler handler, const ForEachOptions& options = {}) const {
-    constexpr bool is_plain =
+    constexpr bool returns_void =
         std::is_void_v<decltype(detail::handle(handler, std::declval<Message&>()))>;
     return serve(
         [own = std::make_shared<Handler>(std::move(handler))](Message& message,
                                                               [[maybe_unused]] Scope& scope) {
           std::shared_ptr<detail::State> state;
-          if constexpr (is_plain) {
+          if constexpr (returns_void) {
             detail::handle(*own, message);
           } else {
             auto future = detail::handle(*own, message);
@@ -88,14 +91,14 @@ class ANTIPHON_API MessageStream {
           }
           return state;
         },
-        is_plain, options);
+        returns_void, options);
   }
 
-  /// Ends the stream for good. Returns at once, on any thread, also from a handler.
+  /// Ends the stream permanently. Returns at once, and may be called from any thread or a handler.
   void stop() const;
 
  private:
-  Future<void> serve(detail::ErasedHandler handler, bool is_plain,
+  Future<void> serve(detail::ErasedHandler handler, bool returns_void,
                      const ForEachOptions& options) const;
 
   std::shared_ptr<detail::StreamState> state_;

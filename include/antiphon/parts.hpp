@@ -15,13 +15,13 @@ class Parts {
  public:
   static constexpr std::size_t max_count = 256;
 
-  /// Borrows `part`.
+  /// Borrows `part` until the send has completed.
   Parts& add(const ConstBuffer& part) {
     buffers_.push_back(part);
     return *this;
   }
 
-  /// Takes `part`, and keeps it until the send has completed.
+  /// Takes ownership of `part`, and keeps it until the send has completed.
   template <Ownable T>
   Parts& add(T&& part) {
     const auto owned = std::make_shared<T>(std::forward<T>(part));
@@ -37,7 +37,7 @@ class Parts {
   std::vector<std::shared_ptr<const void>> owned_;
 };
 
-/// `parts(Header{...}, keys, std::move(values))` borrows what is named and owns the rest.
+/// Makes `Parts`. `parts(Header{...}, keys, std::move(values))` borrows `keys` and owns the others.
 template <class... Ts>
 [[nodiscard]] Parts parts(Ts&&... each) {
   Parts result;

@@ -19,7 +19,8 @@
 
 namespace antiphon {
 
-/// c10d's reductions, with its names and numbers, and one for those of `ReduceOp::custom`.
+/// The reductions of PyTorch's c10d, with the same names and numbers. `CUSTOM` stands for any
+/// reduction from `ReduceOp::custom`.
 enum class RedOpType : std::uint8_t {
   SUM = 0,
   AVG = 1,
@@ -73,7 +74,7 @@ class ANTIPHON_API ReduceOp {
 
   constexpr ReduceOp(RedOpType op = RedOpType::SUM) noexcept : op_(op) {}
 
-  /// The sum over ranks of `factor` times the data. Each rank brings its own factor.
+  /// The sum over ranks of `factor` times the data. Each rank passes its own factor.
   [[nodiscard]] static ReduceOp premul_sum(double factor) noexcept;
 
   /// The same with an integer, which is exact for integer data however large it is.
@@ -83,8 +84,8 @@ class ANTIPHON_API ReduceOp {
     return premul_sum_by_integer(Factor(std::in_place_type<Wide>, factor));
   }
 
-  /// The same with a buffer of one real number, which is read when an operation starts and must
-  /// live until it completes. An operation refuses any other buffer.
+  /// The same with a buffer of one real number, which is borrowed: it is read when an operation
+  /// starts, and must live until the operation completes. Any other buffer fails the operation.
   template <std::convertible_to<ConstBuffer> T>
     requires(!std::convertible_to<T, double>)
   [[nodiscard]] static ReduceOp premul_sum(T&& factor) {
@@ -95,11 +96,11 @@ class ANTIPHON_API ReduceOp {
 
   /// A reduction of your own, on any `T`, structs too: `function(a, b)` combines two elements.
   ///
-  /// It is applied in the order of the pairwise tree, with `a` from the lower ranks, so it need be
-  /// neither commutative nor associative. It runs on completion threads, perhaps on several at
-  /// once, and not after the operation has completed; it may be destroyed there a little later.
-  /// What it throws fails the operation, and its group or key, as a cancellation would. Ranks whose
-  /// `name`s differ get a mismatch.
+  /// `function` is applied in the order of the pairwise tree, with `a` from the lower ranks, so it
+  /// need be neither commutative nor associative. It runs on completion threads, perhaps on several
+  /// at once. It is not called after the operation has completed, but may be destroyed on such a
+  /// thread a little later. If it throws, the operation fails, and so does its group or key, as
+  /// after a cancellation. Ranks that pass different `name`s get `ErrorCode::mismatch`.
   template <Element T, std::regular_invocable<const T&, const T&> Function>
   [[nodiscard]] static ReduceOp custom(Function function, std::string name = {}) {
     using detail::CustomReduction;
@@ -118,21 +119,21 @@ class ANTIPHON_API ReduceOp {
     return op;
   }
 
-  /// Reads a name in any letter case: "sum", "avg" or "mean", "product" or "prod", "min", "max",
+  /// Parses a name in any letter case: "sum", "avg" or "mean", "product" or "prod", "min", "max",
   /// "band", "bor", "bxor", "premul_sum(0.5)". Throws `ErrorCode::invalid_argument`.
   [[nodiscard]] static ReduceOp parse(std::string_view text);
 
-  /// A byte form that every later release opens. A buffer factor is boxed as its present value.
-  /// Throws `ErrorCode::invalid_argument` for a custom reduction, and for an integer factor that a
-  /// `double` cannot hold exactly.
+  /// Serialises the reduction in a form that every later release can read. A buffer factor is
+  /// stored as its current value. Throws `ErrorCode::invalid_argument` for a custom reduction, and
+  /// for an integer factor that a `double` cannot hold exactly.
   [[nodiscard]] std::vector<std::byte> box() const;
-  /// Throws `ErrorCode::invalid_argument` unless `boxed` is just what `box` gave.
+  /// Throws `ErrorCode::invalid_argument` unless `boxed` is exactly a result of `box`.
   [[nodiscard]] static ReduceOp unbox(std::span<const std::byte> boxed);
 
   [[nodiscard]] constexpr RedOpType op() const noexcept { return op_; }
   [[nodiscard]] constexpr const Factor& factor() const noexcept { return factor_; }
 
-  /// For the library. Null unless it comes from `custom`.
+  /// For the library. Null unless the reduction comes from `custom`.
   [[nodiscard]] const std::shared_ptr<const detail::CustomReduction>& custom_reduction()
       const noexcept {
     return custom_;

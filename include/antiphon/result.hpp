@@ -11,12 +11,12 @@
 namespace antiphon {
 
 namespace detail {
-/// What stands for a `T` where `void` cannot.
+/// `T`, or an empty type in place of `void`.
 template <class T>
 using Stored = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
 }  // namespace detail
 
-/// A value, or the failure that took its place.
+/// The value or the failure of a future.
 template <class T>
 class [[nodiscard]] Result {
  public:
@@ -28,7 +28,7 @@ class [[nodiscard]] Result {
   [[nodiscard]] bool ok() const noexcept { return outcome_.index() == 0; }
   explicit operator bool() const noexcept { return ok(); }
 
-  /// The value. After a failure, throws it.
+  /// Returns the value, or throws the failure.
   std::add_lvalue_reference_t<T> value() & {
     return static_cast<std::add_lvalue_reference_t<T>>(checked(*this));
   }
@@ -37,7 +37,7 @@ class [[nodiscard]] Result {
   }
   T value() && { return static_cast<T>(std::move(checked(*this))); }
 
-  /// The failure. After a success, throws `ErrorCode::invalid_argument`.
+  /// Returns the failure. After a success, throws `ErrorCode::invalid_argument`.
   [[nodiscard]] const Error& error() const {
     if (ok()) {
       throw Error(ErrorCode::invalid_argument, "Result::error", "the result is a success");

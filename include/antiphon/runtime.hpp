@@ -19,9 +19,10 @@ namespace antiphon {
 /// One rank's actors, links and threads. Several may share a process.
 class ANTIPHON_API Runtime {
  public:
-  /// Joins the job that `options` describe, or else the one that started this process: under
-  /// torchrun, mpirun or Slurm, or with RANK and WORLD_SIZE. Alone, it starts a job of one. Every
-  /// rank calls it, in any order, and it blocks until all have. Throws `Error`.
+  /// Joins the job that `options` describe. By default that is the job which started this process:
+  /// under torchrun, mpirun or Slurm, or with RANK and WORLD_SIZE. A process without a launcher
+  /// starts a job of one rank. Every rank calls `launch`, in any order, and each call blocks until
+  /// all ranks have called. Throws `Error`.
   [[nodiscard]] static Runtime launch(const RuntimeOptions& options = {});
 
   /// For the library; programs call `launch`.
@@ -33,33 +34,36 @@ class ANTIPHON_API Runtime {
   /// Shuts down.
   ~Runtime();
 
-  /// All ranks of the job.
+  /// The group of all ranks of the job.
   [[nodiscard]] Group world() const;
 
-  /// `count` zeroed elements that ranks on this host read without a copy, whenever an operation
-  /// is given them or a part of them. It takes whole pages and system calls: allocate once, and
-  /// reuse. `fork` copies it for the child. Throws `ErrorCode::resource_exhausted`.
+  /// Allocates `count` zeroed elements of shared memory. When an operation uses them or a part of
+  /// them, ranks on this host read them without a copy. An allocation takes whole pages and system
+  /// calls, so allocate once and reuse it. A forked child gets a private copy. Throws
+  /// `ErrorCode::resource_exhausted`.
   template <Element T>
   [[nodiscard]] Allocation<T> allocate(std::size_t count) const {
     return {allocate_bytes(count, sizeof(T)), count};
   }
 
-  /// The name of what joins this rank to `rank`: "shm", "tcp", "mpi" or "self".
+  /// The transport between this rank and `rank`: "shm", "tcp", "mpi" or "self".
   [[nodiscard]] std::string_view transport_to(int rank) const;
-  /// Why that was chosen, in words.
+  /// Why that transport was chosen, in words.
   [[nodiscard]] std::string transport_reason(int rank) const;
 
   // These two work from any thread, while operations hang, and after shutdown.
 
   [[nodiscard]] Counters counters() const;
-  /// The last 256 operations to end, and then all that are pending, oldest first.
+  /// The last 256 operations that ended, and then all pending operations, oldest first.
   [[nodiscard]] std::vector<OperationRecord> flight_record() const;
 
-  /// Fails the pending receives and collectives, goes on delivering what was sent until the
-  /// shutdown timeout, fails what is left, lets the continuations run, and joins every thread.
-  /// Later operations fail with `ErrorCode::shutdown`. A second call waits for the first. It
-  /// waits at most 0.5 s beyond the timeout for a continuation that blocks, or for a GPU's stream
-  /// that is stuck; an operation behind such a stream stays pending. While an exception unwinds the
+  /// Fails the pending receives and collectives, and keeps delivering sent messages until the
+  /// shutdown timeout. It then fails the remaining operations, lets the continuations run, and
+  /// joins every thread. Later operations fail with `ErrorCode::shutdown`. A second call waits for
+  /// the first.
+  ///
+  /// It waits at most 0.5 s beyond the timeout for a continuation that blocks, or for a GPU stream
+  /// that is stuck. An operation behind such a stream stays pending. While an exception unwinds the
   /// stack, or the process exits with a status other than 0, it acts as `shutdown_as_failed`.
   void shutdown() noexcept;
   void shutdown(Timeout timeout) noexcept;
@@ -78,7 +82,7 @@ class ANTIPHON_API Runtime {
 };
 
 /// Runs `body` as each of `size` ranks, on threads of this process, and returns when all have
-/// finished and shut down. If one throws, shuts all down at once and rethrows that exception.
+/// finished and shut down. If a rank throws, it shuts all ranks down and rethrows that exception.
 ANTIPHON_API void run_local(int size, const std::function<void(Group)>& body,
                             const RuntimeOptions& options = {});
 /// The same for a body that needs its rank's runtime, to allocate or to shut down early.

@@ -12,8 +12,8 @@ namespace detail {
 ANTIPHON_API void check_span(const ConstBuffer& buffer, ElementType type);
 }
 
-/// The elements of `buffer`. Throws `ErrorCode::invalid_argument` unless they are `T`s, contiguous
-/// and in host memory.
+/// A typed view of the elements of `buffer`. Throws `ErrorCode::invalid_argument` unless they are
+/// `T`s, contiguous and in host memory.
 template <Element T, class Void>
 [[nodiscard]] auto span_of(const BasicBuffer<Void>& buffer) {
   using Visible = std::conditional_t<std::is_const_v<Void>, const T, T>;

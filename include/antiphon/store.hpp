@@ -7,24 +7,24 @@
 
 namespace antiphon {
 
-/// A key-value store that all ranks of a job can reach, through which they find each other: pass
-/// one in `RuntimeOptions::store`. Rank 0 makes up a secret that travels through it. If strangers
-/// can read the store, set `RuntimeOptions::secret` too, which never does.
+/// A key-value store through which the ranks of a job find each other. All ranks must be able to
+/// reach it. Pass it in `RuntimeOptions::store`. Rank 0 generates a secret and writes it to the
+/// store. If others can read the store, set `RuntimeOptions::secret` too, which is never written.
 ///
-/// It is called only during `launch`, on that thread, and what it throws fails `launch`. Whatever
-/// serves it must last until every rank's `launch` has returned. Keys are text that begins with
-/// "antiphon/" and the job's name; values are any bytes.
+/// The store is called only during `launch`, on the calling thread. If it throws, `launch` fails.
+/// The service behind it must run until every rank's `launch` has returned. Keys are text that
+/// begins with "antiphon/" and the job's name. Values are arbitrary bytes.
 class ANTIPHON_API Store {
  public:
   virtual ~Store() = default;
 
   /// Sets `key` unless it has a value, atomically. Returns whether it did.
   virtual bool insert(const std::string& key, const std::string& value) = 0;
-  /// The value of `key`, if it has one by now. It does not wait for one.
+  /// Returns the value of `key`, or nothing if it has none yet. Does not wait.
   virtual std::optional<std::string> get(const std::string& key) = 0;
 
-  /// The IP address by which this process reaches the store, and at which the other ranks will
-  /// look for it. If empty, that of the default route's interface is used.
+  /// The local IP address from which this process reaches the store. The other ranks connect to
+  /// this rank there. If it is empty, the address of the default route's interface is used.
   virtual std::string local_address() { return {}; }
 };
 

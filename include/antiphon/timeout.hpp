@@ -23,7 +23,7 @@ class Timeout {
 
   [[nodiscard]] constexpr std::chrono::nanoseconds length() const noexcept { return length_; }
 
-  /// When it ends, if it begins at `start`.
+  /// The deadline of a timeout that begins at `start`.
   [[nodiscard]] constexpr TimePoint after(TimePoint start) const noexcept {
     return length_ == std::chrono::nanoseconds::max() ? TimePoint::max() : start + length_;
   }
