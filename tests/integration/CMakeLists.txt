@@ -1,4 +1,4 @@
-# The opt-in headers. One program has them all, as a user's might.
+# The opt-in headers, all in one program, as a user's program might have them.
 
 add_library(asio_suite OBJECT asio_test.cpp)
 target_link_libraries(asio_suite PRIVATE antiphon::antiphon Asio::asio test_support)
@@ -23,3 +23,9 @@ endif()
 foreach(suite IN LISTS suites)
   add_test(NAME integration.${suite} COMMAND integration_tests --run_test=with_${suite})
 endforeach()
+
+if(NOT ANTIPHON_SANITIZE)
+  add_executable(exhaustion_tests exhaustion_test.cpp)
+  target_link_libraries(exhaustion_tests PRIVATE antiphon::antiphon test_support)
+  add_test(NAME integration.exhaustion COMMAND exhaustion_tests)
+endif()

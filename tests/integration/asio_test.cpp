@@ -23,7 +23,7 @@ namespace {
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 namespace net = ANTIPHON_ASIO_NAMESPACE;
 
-/// A job of one, whose messages go to itself.
+/// A job of one rank, which sends messages to itself.
 struct Alone {
   Runtime runtime = Runtime::launch();
   Group world = runtime.world();
@@ -80,7 +80,7 @@ BOOST_AUTO_TEST_CASE(use_future_gives_values_and_failures) {
   CHECK_FAILS(async_get(world.broadcast(1, 9), net::use_future), invalid_argument, "root");
 }
 
-BOOST_AUTO_TEST_CASE(via_runs_there_and_is_work_just_until_then) {
+BOOST_AUTO_TEST_CASE(via_runs_on_the_executor_and_counts_as_work_until_then) {
   const auto check = [&](const auto& executor) {
     Promise<void> promise;
     auto thread =
@@ -97,7 +97,7 @@ BOOST_AUTO_TEST_CASE(via_runs_there_and_is_work_just_until_then) {
   check(net::any_io_executor(io.get_executor()));
 }
 
-BOOST_AUTO_TEST_CASE(a_context_that_is_destroyed_calls_off_what_is_pending) {
+BOOST_AUTO_TEST_CASE(destroying_the_context_ends_its_pending_operations) {
   auto buffer = std::make_shared<int>(0);
   const std::weak_ptr<int> watched = buffer;
   Promise<void> promise;
@@ -180,7 +180,8 @@ BOOST_AUTO_TEST_CASE(an_operation_that_is_never_started_is_cancelled) {
 
 #ifdef ANTIPHON_ASIO_HAS_CANCELLATION
 
-/// Emits `type` for `future`, before its handler has run, and returns what that got.
+/// Emits a cancellation of `type` before the handler of `future` has run. Returns the handler's
+/// error.
 template <class T>
 std::exception_ptr outcome_after(net::cancellation_type type, Future<T> future,
                                  net::io_context& io) {
@@ -234,7 +235,7 @@ net::awaitable<void> receive_against_a_timer(Group world, int count, net::steady
   for (int expected = 0, tries = 0; expected < count; ++tries) {
     int number = -1;
     timer.expires_after(20us * (tries % 8));
-    // Either may be started first, and the timer may be over before the other has begun.
+    // Either operand may start first, and the timer may expire before the other has started.
     if (tries % 3 == 0) {
       const auto first = co_await (timer.async_wait(net::use_awaitable) ||
                                    async_get(world.recv(number, any_source)));

@@ -23,7 +23,7 @@ namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
-/// What CAF_MAIN would do.
+/// Initialises CAF, as CAF_MAIN would.
 caf::actor_system_config& prepared(caf::actor_system_config& config) {
 #if CAF_MAJOR_VERSION > 0
   caf::init_global_meta_objects<caf::id_block::antiphon>();
@@ -36,7 +36,7 @@ caf::actor_system_config& prepared(caf::actor_system_config& config) {
 /// reports.
 struct Unused {};
 
-/// A program's own actor system, on CAF's own scheduler. Its end waits for every actor.
+/// A program's own actor system, on CAF's own scheduler. Its destructor waits for every actor.
 struct HostSystem {
   auto spawn(auto function) { return system.spawn(function, Unused()); }
 
@@ -78,7 +78,7 @@ BOOST_AUTO_TEST_CASE(an_actor_that_only_awaits_results_lives_until_the_last) {
   });
 }
 
-BOOST_AUTO_TEST_CASE(labels_tell_results_apart_and_failures_come_too) {
+BOOST_AUTO_TEST_CASE(labels_distinguish_results_and_failures_are_sent_too) {
   const Runtime runtime = Runtime::launch();
   std::promise<int> sum;
   std::promise<ErrorCode> code;
@@ -97,7 +97,7 @@ BOOST_AUTO_TEST_CASE(labels_tell_results_apart_and_failures_come_too) {
   CHECK_FAILS([&] { send_result(make_ready_future(), caf::actor()); }, invalid_argument, "null");
 }
 
-BOOST_AUTO_TEST_CASE(a_typed_actor_receives_them_too) {
+BOOST_AUTO_TEST_CASE(a_typed_actor_receives_results) {
 #if CAF_MAJOR_VERSION == 0
   using Listener = caf::typed_actor<caf::reacts_to<SharedResult<void>>>;
 #else

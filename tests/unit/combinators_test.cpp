@@ -38,7 +38,7 @@ BOOST_AUTO_TEST_CASE(when_all_takes_futures_of_several_types) {
   static_assert(std::same_as<decltype(when_all(Future<>(), Future<>())), Future<void>>);
 }
 
-BOOST_AUTO_TEST_CASE(when_all_settles_every_input_before_it_fails) {
+BOOST_AUTO_TEST_CASE(when_all_waits_for_every_input_before_it_fails) {
   std::array<Promise<void>, 3> promises;
   auto all = when_all(futures_of(promises));
   promises[2].set_error(error_with(ErrorCode::timeout));
@@ -63,7 +63,7 @@ BOOST_AUTO_TEST_CASE(a_cancellation_does_not_hide_another_failure) {
   CHECK_FAILS(all, mismatch);
 }
 
-BOOST_AUTO_TEST_CASE(when_any_hands_back_the_losers) {
+BOOST_AUTO_TEST_CASE(when_any_returns_the_pending_futures_too) {
   std::array<Promise<int>, 3> promises;
   auto any = when_any(futures_of(promises));
   CHECK(!any.wait_for(1ms));
@@ -77,7 +77,7 @@ BOOST_AUTO_TEST_CASE(when_any_hands_back_the_losers) {
   CHECK_FAILS(when_any(std::vector<Future<int>>()), invalid_argument, "`futures` is empty");
 }
 
-BOOST_AUTO_TEST_CASE(a_future_that_loses_many_races_keeps_nothing_of_them) {
+BOOST_AUTO_TEST_CASE(losing_many_races_takes_no_memory) {
   Promise<void> never;
   auto loser = never.get_future();
   const std::size_t before = heap_bytes();
@@ -89,7 +89,7 @@ BOOST_AUTO_TEST_CASE(a_future_that_loses_many_races_keeps_nothing_of_them) {
   CHECK(heap_bytes() < before + 2'000'000);
 }
 
-BOOST_AUTO_TEST_CASE(a_scope_cancels_and_drains_when_it_ends) {
+BOOST_AUTO_TEST_CASE(a_scope_cancels_and_waits_when_it_ends) {
   Promise<void> promise;
   bool continued = false;
   {
@@ -101,7 +101,7 @@ BOOST_AUTO_TEST_CASE(a_scope_cancels_and_drains_when_it_ends) {
   CHECK(continued);
 }
 
-BOOST_AUTO_TEST_CASE(a_scope_drains_what_its_continuations_add_while_it_ends) {
+BOOST_AUTO_TEST_CASE(a_scope_waits_for_futures_that_are_added_while_it_ends) {
   std::array<Promise<void>, 2> promises;
   {
     Scope scope;
@@ -111,7 +111,7 @@ BOOST_AUTO_TEST_CASE(a_scope_drains_what_its_continuations_add_while_it_ends) {
   CHECK(!promises[1].set_value());
 }
 
-BOOST_AUTO_TEST_CASE(join_waits_for_all_and_reports_the_failures_that_nobody_else_can_see) {
+BOOST_AUTO_TEST_CASE(join_waits_for_all_and_reports_only_failures_of_spawned_futures) {
   std::array<Promise<int>, 2> promises;
   Scope scope;
   auto tracked = scope.track(promises[0].get_future());

@@ -20,7 +20,7 @@ Future<std::thread::id> thread_after(Future<void> first, Future<void> second) {
   co_return std::this_thread::get_id();
 }
 
-/// The least that another library's coroutine can be.
+/// A minimal coroutine type of another library.
 struct Foreign {
   struct promise_type {  // NOLINT(readability-identifier-naming)
     // NOLINTBEGIN(readability-convert-member-functions-to-static)
@@ -33,7 +33,7 @@ struct Foreign {
   };
 };
 
-/// The least that another library's awaitable can be.
+/// A minimal awaitable of another library.
 struct Pause : std::suspend_always {
   void await_suspend(std::coroutine_handle<> coroutine) const noexcept { *paused = coroutine; }
   std::coroutine_handle<>* paused;
@@ -41,20 +41,20 @@ struct Pause : std::suspend_always {
 
 BOOST_AUTO_TEST_SUITE(coroutines)
 
-BOOST_AUTO_TEST_CASE(one_starts_at_once_and_goes_straight_past_what_is_ready) {
+BOOST_AUTO_TEST_CASE(a_coroutine_starts_at_once_and_does_not_suspend_for_ready_futures) {
   auto sum = plus_one(plus_one(make_ready_future(1)));
   CHECK(sum.ready());
   CHECK_EQ(sum.get(), 3);
 }
 
-BOOST_AUTO_TEST_CASE(one_goes_on_with_nobody_waiting_and_not_inside_set_value) {
+BOOST_AUTO_TEST_CASE(a_coroutine_resumes_without_a_waiter_and_not_inside_set_value) {
   Promise<void> promise;
   auto thread = thread_after(promise.get_future(), make_ready_future());
   promise.set_value();
   CHECK(thread.wait_for(no_timeout) && thread.get() != std::this_thread::get_id());
 }
 
-BOOST_AUTO_TEST_CASE(failures_are_thrown_in_it_and_out_of_it) {
+BOOST_AUTO_TEST_CASE(failures_are_thrown_into_and_out_of_a_coroutine) {
   const auto translate = [](Future<std::unique_ptr<int>> input) -> Future<std::unique_ptr<int>> {
     try {
       co_return co_await input;
@@ -69,7 +69,7 @@ BOOST_AUTO_TEST_CASE(failures_are_thrown_in_it_and_out_of_it) {
   CHECK_FAILS(plus_one(Future<int>()), invalid_argument, "empty");
 }
 
-BOOST_AUTO_TEST_CASE(its_parameters_are_gone_before_its_future_is_ready) {
+BOOST_AUTO_TEST_CASE(parameters_are_destroyed_before_the_future_is_ready) {
   auto token = std::make_shared<int>();
   const std::weak_ptr<int> watched = token;
   Promise<void> promise;
@@ -82,10 +82,10 @@ BOOST_AUTO_TEST_CASE(its_parameters_are_gone_before_its_future_is_ready) {
   CHECK(done.wait_for(no_timeout) && watched.expired());
 }
 
-BOOST_AUTO_TEST_CASE(cancelling_reaches_what_it_awaits_now_and_later) {
+BOOST_AUTO_TEST_CASE(cancelling_reaches_the_futures_awaited_now_and_later) {
   Promise<int> first;
   Promise<int> second;
-  auto stubborn = [](Future<int> now, Future<int> later) -> Future<int> {
+  auto ignores_cancellation = [](Future<int> now, Future<int> later) -> Future<int> {
     try {
       co_await now;
     } catch (const Error& error) {
@@ -93,12 +93,12 @@ BOOST_AUTO_TEST_CASE(cancelling_reaches_what_it_awaits_now_and_later) {
     }
     co_return co_await later;
   }(plus_one(first.get_future()), second.get_future());
-  stubborn.cancel();
-  CHECK_FAILS(stubborn, cancelled);
+  ignores_cancellation.cancel();
+  CHECK_FAILS(ignores_cancellation, cancelled);
   CHECK(!first.set_value(1) && !second.set_value(2));
 }
 
-BOOST_AUTO_TEST_CASE(it_stays_on_the_executor_of_a_via) {
+BOOST_AUTO_TEST_CASE(a_coroutine_stays_on_the_executor_of_via) {
   Queue queue;
   Promise<void> promise;
   auto thread = thread_after(make_ready_future().via(queue), promise.get_future());
@@ -113,7 +113,7 @@ BOOST_AUTO_TEST_CASE(it_stays_on_the_executor_of_a_via) {
   CHECK_FAILS(dropped, broken_promise, "executor");
 }
 
-BOOST_AUTO_TEST_CASE(waiting_for_itself_is_refused) {
+BOOST_AUTO_TEST_CASE(a_coroutine_that_waits_for_its_own_future_gets_an_error) {
   Promise<void> promise;
   Future<void> self;
   self = [](Future<void> start, const Future<void>* own) -> Future<void> {
@@ -124,7 +124,7 @@ BOOST_AUTO_TEST_CASE(waiting_for_itself_is_refused) {
   CHECK_FAILS(self, deadlock);
 }
 
-BOOST_AUTO_TEST_CASE(it_mixes_with_the_coroutines_of_other_libraries) {
+BOOST_AUTO_TEST_CASE(futures_mix_with_the_coroutines_of_other_libraries) {
   Promise<int> promise;
   std::promise<int> seen;
   [](Future<int> input, std::promise<int>* output) -> Foreign {

@@ -10,14 +10,14 @@ namespace {
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
 constexpr int million = 1'000'000;
-/// More than any stack holds. The sanitizers' frames are larger, and a million would take a minute.
-constexpr int many_links = ANTIPHON_SANITIZED != 0 ? million / 10 : million;
+/// Too long for any stack. The sanitizers' frames are larger, and a million would take a minute.
+constexpr int long_chain_length = ANTIPHON_SANITIZED != 0 ? million / 10 : million;
 
 Error timeout_error() { return {ErrorCode::timeout, "test", "too slow", {3}}; }
 
-/// `future`, a long chain further on.
+/// Attaches a long chain of continuations to `future`.
 Future<int> long_chain(Future<int> future) {
-  for (int link = 0; link < many_links; ++link) {
+  for (int step = 0; step < long_chain_length; ++step) {
     future = future.then([](int value) { return value + 1; });
   }
   return future;
@@ -50,8 +50,8 @@ BOOST_AUTO_TEST_CASE(result_holds_a_failure_without_throwing) {
 }
 
 BOOST_AUTO_TEST_CASE(a_dropped_promise_is_an_error_not_a_hang) {
-  auto orphan = Promise<int>().get_future();
-  CHECK_FAILS(orphan, broken_promise);
+  auto abandoned = Promise<int>().get_future();
+  CHECK_FAILS(abandoned, broken_promise);
   Promise<void> promise;
   auto first = promise.get_future();
   promise = Promise<void>();
@@ -114,7 +114,7 @@ BOOST_AUTO_TEST_CASE(recover_passes_values_on_and_may_retry_or_rethrow) {
               timeout);
 }
 
-BOOST_AUTO_TEST_CASE(recover_can_pass_on_the_very_exception_that_it_got) {
+BOOST_AUTO_TEST_CASE(recover_can_rethrow_the_original_exception) {
   const auto failing = [] {
     return make_ready_future().then([]() -> int { throw std::out_of_range("far out"); });
   };
@@ -144,7 +144,7 @@ BOOST_AUTO_TEST_CASE(a_continuation_may_take_its_value_by_reference) {
            2);
 }
 
-BOOST_AUTO_TEST_CASE(cancelling_forks_and_joins_visits_each_link_once) {
+BOOST_AUTO_TEST_CASE(cancelling_forks_and_joins_visits_each_continuation_once) {
   Promise<void> promise;
   auto future = promise.get_future();
   for (int level = 0; level < 100; ++level) {
@@ -162,12 +162,12 @@ BOOST_AUTO_TEST_CASE(waits_nested_in_continuations_do_not_overflow_the_stack) {
     future = gate.then([earlier = std::move(future)]() mutable { return earlier.get() + 1; });
   }
   promise.set_value();
-  // If too many come to be blocked at once, the rest are refused.
+  // If too many continuations block at once, the later waits are refused.
   const Result<int> result = future.result();
   CHECK(result ? result.value() == 50'000 : result.error().code() == ErrorCode::deadlock);
 }
 
-BOOST_AUTO_TEST_CASE(then_result_sees_both_outcomes) {
+BOOST_AUTO_TEST_CASE(then_result_runs_after_a_success_and_after_a_failure) {
   const auto describe = [](const Result<int>& result) { return result ? result.value() : -1; };
   CHECK_EQ(make_ready_future(1).then_result(describe).get(), 1);
   CHECK_EQ(make_failed_future<int>(timeout_error()).then_result(describe).get(), -1);
@@ -218,7 +218,7 @@ BOOST_AUTO_TEST_CASE(a_long_chain_runs_without_recursion) {
   Promise<int> promise;
   auto chain = long_chain(promise.get_future());
   promise.set_value(0);
-  CHECK_EQ(chain.get(), many_links);
+  CHECK_EQ(chain.get(), long_chain_length);
 }
 
 BOOST_AUTO_TEST_CASE(a_long_chain_is_cancelled_without_recursion) {
@@ -234,7 +234,7 @@ Future<std::size_t> count_down(int rounds) {
 }
 
 BOOST_AUTO_TEST_CASE(a_loop_written_as_recursion_runs_in_constant_memory) {
-  // One link takes some 300 bytes, so keeping each would take 60 MB.
+  // One continuation takes over 300 bytes, so keeping them all would take over 60 MB.
   const std::size_t before = heap_bytes();
   CHECK(count_down(200'000).get() < before + (20 * std::size_t{million}));
 }

@@ -27,7 +27,7 @@ BOOST_AUTO_TEST_CASE(a_continuation_runs_neither_in_then_nor_in_set_value) {
 }
 
 BOOST_AUTO_TEST_CASE(a_thread_that_waits_runs_its_chain) {
-  // Nothing tells when the wait has begun, so the setter allows it ever longer.
+  // No event says that the wait has begun, so the setter's delay doubles until the wait is first.
   bool ran_here = false;
   for (auto delay = 1ms; !ran_here && delay < 10s; delay *= 2) {
     Promise<void> promise;
@@ -119,7 +119,7 @@ BOOST_AUTO_TEST_CASE(via_takes_a_handle_or_a_function) {
   CHECK(by_handle.get() == this_thread() && by_function.get() == this_thread());
 }
 
-BOOST_AUTO_TEST_CASE(an_executor_that_runs_tasks_on_the_spot_does_not_do_so_inside_another_call) {
+BOOST_AUTO_TEST_CASE(an_inline_executor_does_not_run_a_task_inside_another_call) {
   Promise<void> promise;
   auto future = promise.get_future().via([](const auto& task) { task(); }).then(this_thread);
   promise.set_value();
@@ -146,7 +146,7 @@ BOOST_AUTO_TEST_CASE(blocking_an_executor_on_its_own_work_is_an_error) {
   CHECK(inner.result().ok());
 }
 
-BOOST_AUTO_TEST_CASE(so_it_is_by_way_of_a_completion_thread) {
+BOOST_AUTO_TEST_CASE(blocking_an_executor_through_a_completion_thread_is_an_error) {
   Queue queue;
   Future<void> inner;
   Future<void> middle;
@@ -186,6 +186,19 @@ BOOST_AUTO_TEST_CASE(setting_cancelling_and_waiting_may_race) {
     const std::jthread canceller([&] { chain.cancel(); });
     const Result<int> result = chain.result();
     CHECK(set.get() ? result.value() == round : result.error().code() == ErrorCode::cancelled);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(timed_waits_and_new_continuations_may_race_with_completion) {
+  for (int round = 0; round < 1000; ++round) {
+    Promise<int> promise;
+    auto future = promise.get_future();
+    const std::jthread poller([&] {
+      while (!future.wait_for(0s)) {
+      }
+    });
+    const std::jthread setter([&] { promise.set_value(round); });
+    CHECK_EQ(future.then([](int value) { return value; }).get(), round);
   }
 }
 

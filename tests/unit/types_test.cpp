@@ -36,7 +36,7 @@ static_assert(!Ownable<std::vector<int>::iterator>, "an address, not data");
 static_assert(!Ownable<std::initializer_list<int>>, "would dangle");
 static_assert(!std::convertible_to<int, Tag> && !std::convertible_to<int, TagFilter>);
 
-/// Checks a 16-bit type against its definition, at every number and between every two.
+/// Checks a 16-bit type against its definition, at every value and between neighbouring values.
 template <class Half>
 void check_every_number(int fraction_bits, int bias) {
   const int infinity = 0x7FFF >> fraction_bits << fraction_bits;
@@ -82,7 +82,7 @@ BOOST_AUTO_TEST_CASE(a_buffer_knows_its_device_and_stream) {
   CHECK(buffer.device() == Device{DeviceType::cuda, 1} && buffer.stream().handle == &queue);
 }
 
-BOOST_AUTO_TEST_CASE(types_are_known_by_their_meaning) {
+BOOST_AUTO_TEST_CASE(a_data_type_does_not_depend_on_how_the_type_is_spelled) {
   CHECK_EQ(data_type_of<long long>, DataType::i64);
   CHECK_EQ(data_type_of<const unsigned char>, DataType::u8);
   CHECK_EQ(data_type_of<char>, DataType::byte);
