@@ -74,6 +74,7 @@ void Continuation::start(const Inputs& inputs, Trigger trigger, const Executor& 
 void Continuation::await(std::shared_ptr<State> input, const Executor& executor) noexcept {
   RunningContinuation::end_users_code(*this);
   const auto self = shared_from_this();
+  const auto awaited = input;
   Executor next_executor = executor;
   std::shared_ptr<void> work;
   std::exception_ptr failure;
@@ -85,7 +86,7 @@ void Continuation::await(std::shared_ptr<State> input, const Executor& executor)
 
   // The values that are replaced here are destroyed outside the lock.
   Lock lock(mutex_);
-  const auto earlier_input = std::exchange(single_input_.state, input);
+  const auto earlier_input = std::exchange(single_input_.state, std::move(input));
   std::swap(executor_, next_executor);
   executor_work_ = std::move(work);
   executor_failure_ = std::move(failure);
@@ -97,10 +98,10 @@ void Continuation::await(std::shared_ptr<State> input, const Executor& executor)
 
   subscribe_to_inputs();  // From here on, another thread may be running this continuation.
   if (waiter) {
-    waiter->attach_upstream(*input);
+    waiter->attach_upstream(*awaited);
   }
   if (cancellation != Cancellation::none) {
-    cancel_upstream(*input, cancellation);
+    cancel_upstream(*awaited, cancellation);
   }
 }
 
