@@ -73,7 +73,6 @@ struct Settings {
   std::size_t max_failed_contexts = 65'536;
   /// How many finished `shrink`s a rank can still tell a late member of. Only tests change it.
   std::size_t max_decided_shrinks = 1024;
-  bool use_mailboxes = false;
 };
 
 /// The settings that a rank needs to reach the rendezvous. An error in these settings cannot be
