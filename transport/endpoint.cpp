@@ -7,12 +7,12 @@ bool Endpoint::flush_queue() {
   for (; !queue_.empty() && link_.has_room(queue_.front().body.size()); queue_.pop_front()) {
     const Frame frame = queue_.front();
     count_sent(frame);
-    link_.send_in_run(frame);
+    link_.send_batched(frame);
   }
   if (queue_.size() == queued) {
     return false;
   }
-  link_.end_run();
+  link_.flush_batch();
   return true;
 }
 
@@ -55,17 +55,17 @@ const Frame* Endpoint::read_body(const void* reader, MutableBytes place) {
   return link_.peek();
 }
 
-void Endpoint::forget_place(const void* reader) noexcept {
+void Endpoint::release_destination(const void* reader) noexcept {
   if (is_reading_for(reader)) {
     reader_ = nullptr;
-    link_.forget_place();
+    link_.release_destination();
   }
 }
 
 void Endpoint::disconnect(const std::optional<Frame>& last_frame) {
   is_disconnected_ = true;
   reader_ = nullptr;
-  link_.forget_place();
+  link_.release_destination();
   queue_.clear();
   if (last_frame) {
     send(*last_frame);

@@ -86,10 +86,10 @@ class Endpoint {
   /// The oldest frame that has arrived, or null. Its body may still be unread.
   [[nodiscard]] const Frame* peek() { return is_receiving_ ? link_.peek() : nullptr; }
   /// That frame, once it is whole. An unread body goes to `place` if it has just that size, and
-  /// `reader` must then call `forget_place` before it gives up that memory.
+  /// `reader` must then call `release_destination` before it gives up that memory.
   [[nodiscard]] const Frame* read_body(const void* reader = nullptr, MutableBytes place = {});
   [[nodiscard]] bool is_reading_for(const void* reader) const noexcept { return reader_ == reader; }
-  void forget_place(const void* reader) noexcept;
+  void release_destination(const void* reader) noexcept;
   /// Removes `frame`, which `peek` has returned.
   void pop(const Frame& frame) {
     ++received_.frames;

@@ -1,43 +1,15 @@
 #pragma once
 
-#include <antiphon/error.hpp>
-
 #include "runtime/kernels/bytes.hpp"
 #include "runtime/system/settings.hpp"
+#include "transport/frame.hpp"
 
 #include <cstddef>
 #include <cstdint>
-#include <string>
 
 namespace antiphon {
 
 class PeerHeap;
-
-inline constexpr std::size_t max_header_bytes = 120;
-
-/// The unit that a link carries: a header of at most `max_header_bytes`, and a body of at most
-/// `max_body_bytes` (TCP allows more). The link interprets neither.
-struct Frame {
-  Bytes header;
-  Bytes body;
-  /// The size of a body that is still in the kernel. `Link::read_body` fetches such a body.
-  std::size_t unread_bytes = 0;
-};
-
-/// Why a link has ended.
-struct LinkFailure {
-  std::string reason;
-  /// `peer_left` if the peer had already gone, for any reason, when this rank tried to connect.
-  /// `resource_exhausted` if this rank lacked the resources to connect.
-  ErrorCode code = ErrorCode::peer_lost;
-  /// Whether the peer's end is known to be closed. If false, the peer may still be alive.
-  bool hung_up = false;
-
-  static LinkFailure hang_up() {
-    return {"its process ended without a shutdown, or its shutdown timed out", ErrorCode::peer_lost,
-            true};
-  }
-};
 
 /// Carries frames to and from one peer, whole and in order. No method blocks. Only the thread that
 /// holds the loop may call a link.
@@ -52,8 +24,8 @@ class Link {
   /// return.
   virtual void send(const Frame& frame) = 0;
   /// Like `send`, but the link may hold the frame back until `flush_batch`.
-  virtual void send_in_run(const Frame& frame) { send(frame); }
-  virtual void end_run() noexcept {}
+  virtual void send_batched(const Frame& frame) { send(frame); }
+  virtual void flush_batch() noexcept {}
   /// Like `send`, but a link that cannot take the whole body at once may keep reading the caller's
   /// buffer, and then returns true. The buffer must stay valid until the link has room again, or
   /// until `copy_unsent`.
@@ -67,8 +39,6 @@ class Link {
   [[nodiscard]] virtual bool flushed() const { return true; }
   /// How many of the most recent frames have not left this process, including any that never will.
   [[nodiscard]] virtual std::uint64_t unsent_frames() const { return 0; }
-  /// Whether a frame has always left this process when `send` returns.
-  [[nodiscard]] virtual bool sends_at_once() const noexcept { return true; }
 
   /// The oldest frame that has arrived, or null. The frame stays valid until `pop`.
   [[nodiscard]] virtual const Frame* peek() = 0;
@@ -82,7 +52,7 @@ class Link {
   /// returns the frame again when the body is complete.
   virtual void read_body(MutableBytes /*destination*/) {}
   /// Stops writing to the destination given to `read_body`. The frame's body is then undefined.
-  virtual void forget_place() noexcept {}
+  virtual void release_destination() noexcept {}
 
   /// A count that grows while a frame is arriving, on links where one frame can take a long time.
   [[nodiscard]] virtual std::uint64_t bytes_received() const noexcept { return 0; }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transport/link.hpp"
+#include "transport/frame.hpp"
 
 #include <memory>
 

@@ -29,7 +29,7 @@ class Transport {
   /// but may have no room until it has connected.
   [[nodiscard]] virtual Link& link_to(PeerId peer) = 0;
   /// A peer that has connected to this rank. Each such peer is returned once.
-  [[nodiscard]] virtual std::optional<PeerId> next_caller() { return std::nullopt; }
+  [[nodiscard]] virtual std::optional<PeerId> next_incoming_peer() { return std::nullopt; }
 
   /// Registers the descriptors by which peers wake this rank.
   virtual void watch(Poller& /*poller*/) {}
@@ -42,7 +42,7 @@ class Transport {
   virtual void wake_up() noexcept {}
 
   /// Refuses new connections, so that no peer waits for a rank that has stopped reading.
-  virtual void halt() noexcept {}
+  virtual void stop_accepting() noexcept {}
   /// The last call on the transport. `orderly` means that every peer has promised to send no more.
   virtual void close(bool /*orderly*/) noexcept {}
 };

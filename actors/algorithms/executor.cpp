@@ -18,7 +18,7 @@ bool should_bypass_cache(const Operands& operands, const Schedule& steps) noexce
     return step.action == Action::send && step.from.space == Space::output;
   };
   return !operands.is_staged && !operands.in_place &&
-         is_best_streamed(operands.output.memory.size()) &&
+         prefers_non_temporal_stores(operands.output.memory.size()) &&
          std::ranges::none_of(steps, sends_output);
 }
 
@@ -101,7 +101,7 @@ bool ScheduleExecutor::can_skip(const Step& step, const Range& range) const noex
     return algorithm_ != Algorithm::latency || step.peer < 0;
   }
   // Without zero-copy, an acknowledgement only makes room for a later segment.
-  return (step.action == Action::signal || step.action == Action::await) &&
+  return (step.action == Action::signal || step.action == Action::wait_for_signal) &&
          algorithm_ == Algorithm::bandwidth &&
          workspace_.range_of(step, range.segment + workspace_.window()).count == 0;
 }
@@ -139,7 +139,7 @@ std::optional<Bytes> ScheduleExecutor::receive(const Step& step, const Range& ra
                                                MutableBytes place) const {
   const auto theirs = io.receive(step.peer, range.segment, place);
   const std::size_t unit_bytes =
-      step.action == Action::await ? 0 : arithmetic_.bytes(form_of(step.other.space));
+      step.action == Action::wait_for_signal ? 0 : arithmetic_.bytes(form_of(step.other.space));
   if (theirs && theirs->size() != range.count * unit_bytes) [[unlikely]] {
     throw Error(ErrorCode::system, "", "a peer sent a piece of the wrong size");
   }
@@ -157,7 +157,7 @@ bool ScheduleExecutor::perform_receive(const Step& step, const Range& range, Ste
     // A signal, or a frame that only the signature check needs.
   } else if (copies) {
     copy(step.to, range, *theirs);
-  } else if (step.action == Action::adopt) {
+  } else if (step.action == Action::receive_and_finish) {
     finish(step.to, range, *theirs, step.other.space);
   } else if (!is_pairwise_exchange_ || !combine_and_refill(step, range, io)) {
     combine(step, range, *theirs);
@@ -229,7 +229,7 @@ void ScheduleExecutor::copy(Place to, const Range& range, Bytes from) {
   if (bypasses_cache_ && to.space == Space::output) {
     if (const MutableBytes target = workspace_.in_place(to, range);
         !target.empty() && target.data() != from.data()) {
-      stream_bytes(target.data(), from);
+      copy_non_temporal(target.data(), from);
       return;
     }
   }

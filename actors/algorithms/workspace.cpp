@@ -59,9 +59,9 @@ Range Workspace::range_of(const Step& step, std::size_t segment) const noexcept 
 
 Workspace::Location Workspace::locate(Place place, const Range& range) const noexcept {
   const std::size_t unit = arithmetic_.bytes(form_of(place.space));
-  if (place.space == Space::spare || (place.space == Space::partial && !partials_in_output_)) {
+  if (place.space == Space::scratch || (place.space == Space::partial && !partials_in_output_)) {
     const std::size_t start = (range.segment % window_ * scratch_bytes_) +
-                              (place.space == Space::spare ? spare_offset_ : 0);
+                              (place.space == Space::scratch ? spare_offset_ : 0);
     return {nullptr, start + ((scratch_units(place.block) + range.begin) * unit),
             range.count * unit};
   }

@@ -1,7 +1,7 @@
 #include "actors/api/arguments.hpp"
 
 #include "actors/api/runtime_state.hpp"
-#include "runtime/kernels/gpus.hpp"
+#include "runtime/kernels/gpu_registry.hpp"
 #include "runtime/kernels/kernel.hpp"
 
 #include <algorithm>
@@ -51,8 +51,8 @@ void add_buffer(Operation& operation, std::string_view name, const ConstBuffer& 
                                               detail::runtime_of(operation).nccl());
   } else if (const Device first = operation.gpu->gpu().device(); first != buffer.device()) {
     refuse_argument("`{}` has a buffer on {}, but `{}` has one on {}; an operation uses one GPU",
-                    operation.gpu->argument(), place_text(first), name,
-                    place_text(buffer.device()));
+                    operation.gpu->argument(), device_text(first), name,
+                    device_text(buffer.device()));
   }
   try {
     operation.gpu->add_input_stream(buffer.stream());
@@ -71,7 +71,7 @@ void add_buffer(CollectiveOperation& collective, std::string_view name, const Co
 void check_one_device(const CollectiveOperation& collective) {
   if (collective.gpu && !collective.host_argument.empty()) {
     refuse_argument("`{}` has a buffer on {}, but `{}` has one in host memory",
-                    collective.gpu->argument(), place_text(collective.gpu->gpu().device()),
+                    collective.gpu->argument(), device_text(collective.gpu->gpu().device()),
                     collective.host_argument);
   }
 }

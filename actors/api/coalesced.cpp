@@ -24,7 +24,8 @@ ElementType add_list_to_signature(CollectiveOperation& collective, std::string_v
       refuse_argument("`{}` lists both {} and {}, but a reduction has one type", name,
                       shape_text(list[0]), shape_text(buffer));
     }
-    digest = mix(mix(digest, buffer.count()), std::bit_cast<std::uint64_t>(buffer.type()));
+    digest = hash_combine(hash_combine(digest, buffer.count()),
+                          std::bit_cast<std::uint64_t>(buffer.type()));
   }
   return one_type && list.size() > 0 ? list[0].type() : DataType::byte;
 }

@@ -2,7 +2,7 @@
 #include <antiphon/promise.hpp>
 
 #include "actors/operations/gpu_call.hpp"
-#include "runtime/kernels/gpus.hpp"
+#include "runtime/kernels/gpu_registry.hpp"
 
 #include <bit>
 

@@ -26,12 +26,12 @@ class YieldPoint : public std::suspend_always {
       : now_(stream.runtime()->success()), executor_(std::move(executor)) {}
 
   void await_suspend(std::coroutine_handle<detail::CoroutinePromise<void>> coroutine) noexcept {
-    link_ = &coroutine.promise().link();
-    link_->suspend(coroutine, now_, executor_);
+    continuation_ = &coroutine.promise().continuation();
+    continuation_->suspend(coroutine, now_, executor_);
   }
   void await_resume() const {
-    link_->check_resumption();
-    if (link_->is_cancelled()) {
+    continuation_->check_resumption();
+    if (continuation_->is_cancelled()) {
       throw Error(ErrorCode::cancelled, StreamState::name, "its for_each was cancelled");
     }
   }
@@ -39,7 +39,7 @@ class YieldPoint : public std::suspend_always {
  private:
   std::shared_ptr<detail::State> now_;
   Executor executor_;
-  detail::Resumption* link_ = nullptr;
+  detail::CoroutineContinuation* continuation_ = nullptr;
 };
 
 /// One call of `for_each`.

@@ -25,7 +25,7 @@ struct GroupRequest {
 constexpr std::int64_t no_color = std::int64_t{1} << 32U;
 
 Context context_named_by(const GroupRequest& first) noexcept {
-  return mix(child_context(world_context), first.number);
+  return hash_combine(child_context(world_context), first.number);
 }
 
 /// Gathers all ranks' applications, or with `CollectiveKind::broadcast` spreads that of rank 0
@@ -87,7 +87,7 @@ std::vector<int> checked_members(const std::vector<int>& ranks, const Members& m
 
 std::uint64_t hash_of(std::uint64_t hash, const std::vector<int>& ranks) noexcept {
   for (const int rank : ranks) {
-    hash = mix(hash, static_cast<std::uint64_t>(rank));
+    hash = hash_combine(hash, static_cast<std::uint64_t>(rank));
   }
   return hash;
 }

@@ -119,7 +119,7 @@ void set_operands(CollectiveOperation& collective, ElementType type, Operand out
   if (operands.uneven) {
     signature.variant = Signature::Variant::uneven;
     for (int block = 0; block < blocks.blocks(); ++block) {
-      signature.digest = mix(signature.digest, blocks.count(block));
+      signature.digest = hash_combine(signature.digest, blocks.count(block));
     }
   }
 }
@@ -132,7 +132,7 @@ void set_reduction(CollectiveOperation& collective, const ReduceOp& op) {
     add_buffer(collective, "factor", *factor);
   }
   if (const auto& custom = op.custom_reduction()) {
-    collective.signature.digest = mix(collective.signature.digest, custom->name);
+    collective.signature.digest = hash_combine(collective.signature.digest, custom->name);
     collective.custom_operands = std::make_unique<CustomOperands>();
     collective.custom_reduction = custom;
   }

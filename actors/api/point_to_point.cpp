@@ -84,6 +84,16 @@ void check_batch(const Batch& batch, const Members& members) {
   }
 }
 
+/// The result of a batch whose `parts` have completed. Its `receives` come first.
+std::vector<Status> statuses_of(const detail::Continuation::Inputs& parts, std::size_t receives) {
+  detail::throw_first_failure(parts);
+  std::vector<Status> statuses(receives);
+  std::ranges::transform(std::span(parts).first(receives), statuses.begin(), [](const auto& state) {
+    return static_cast<detail::ValueState<Status>&>(*state).take();
+  });
+  return statuses;
+}
+
 }  // namespace
 
 Future<void> Group::send_parts(std::span<const ConstBuffer> parts, int to, Tag tag,
@@ -98,8 +108,13 @@ Future<void> Group::send(Parts parts, int to, Tag tag, const CallOptions& option
   }
   const auto owned = std::make_shared<const Parts>(std::move(parts));
   Future<void> sent = send_parts(owned->buffers(), to, tag, options);
-  return detail::Access::state(sent)->ready() ? std::move(sent)
-                                              : insist([&] { return sent.then([owned] {}); });
+  const auto state = detail::Access::state(sent);
+  try {
+    return state->ready() ? std::move(sent) : sent.then([owned] {});
+  } catch (const std::bad_alloc&) {
+    state->cancel_and_wait();  // Its data is about to be freed.
+    throw;
+  }
 }
 
 Future<Status> Group::recv(const Buffer& data, const SourceFilter& from, TagFilter tag,
@@ -131,33 +146,26 @@ Future<std::vector<Status>> Group::batch_send_recv(const Batch& batch,
   } catch (const Error& error) {
     return make_failed_future<std::vector<Status>>(error);
   }
-  // A receive without a limit could keep the failure of another part from ever showing.
+  // A receive without a limit could hide the failure of another part for ever.
   CallOptions limits = options;
   limits.timeout = detail::Call::timeout_for(*this, options);
   detail::Continuation::Inputs all;
-
   all.reserve(batch.receives().size() + batch.sends().size());
-  // Once a part has begun, its buffer is in use, and nothing may be thrown.
-  for (const Batch::Receive& each : batch.receives()) {
-    all.push_back(detail::Access::state(
-        insist([&] { return recv(each.data, each.from, each.tag, limits); })));
-  }
-  for (const Batch::Send& each : batch.sends()) {
-    all.push_back(
-        detail::Access::state(insist([&] { return send(each.data, each.to, each.tag, limits); })));
-  }
-  return insist([&] {
+  try {
+    for (const Batch::Receive& each : batch.receives()) {
+      all.push_back(detail::Access::state(recv(each.data, each.from, each.tag, limits)));
+    }
+    for (const Batch::Send& each : batch.sends()) {
+      all.push_back(detail::Access::state(send(each.data, each.to, each.tag, limits)));
+    }
     return detail::after(
-        all, detail::Continuation::Trigger::all, {}, [all, count = batch.receives().size()] {
-          detail::throw_first_cause(all);
-          std::vector<Status> statuses(count);
-          std::ranges::transform(std::span(all).first(count), statuses.begin(),
-                                 [](const auto& state) {
-                                   return static_cast<detail::ValueState<Status>&>(*state).take();
-                                 });
-          return statuses;
-        });
-  });
+        all, detail::Continuation::Trigger::all, {},
+        [all, count = batch.receives().size()] { return statuses_of(all, count); });
+  } catch (const std::bad_alloc&) {
+    // The caller unwinds, and may free the buffers of the parts that have begun.
+    std::ranges::for_each(all, &detail::State::cancel_and_wait);
+    throw;
+  }
 }
 
 }  // namespace antiphon

@@ -12,11 +12,16 @@
 
 namespace antiphon {
 
-Runtime::Runtime(std::shared_ptr<detail::RuntimeState> engine) noexcept
-    : runtime_(std::move(engine)) {
+Runtime::Runtime(std::shared_ptr<detail::RuntimeState> runtime_state) noexcept
+    : runtime_(std::move(runtime_state)) {
   static std::once_flag once;
   std::call_once(once, watch_exit_status);
-  insist([this] { add_live_runtime(runtime_); });
+  try {
+    add_live_runtime(runtime_);
+  } catch (const std::bad_alloc&) {
+    // It would not say goodbye at exit, so it must not run. Its operations fail from now on.
+    runtime_->shutdown(std::chrono::seconds(0), ShutdownReason::runtime_failed);
+  }
   set_last_log_settings(runtime_->world()->rank(), runtime_->settings().log_level);
 }
 
@@ -28,7 +33,7 @@ Runtime& Runtime::operator=(Runtime&& other) noexcept {
 
 Runtime::~Runtime() { shutdown(); }
 
-const std::shared_ptr<detail::RuntimeState>& Runtime::engine() const {
+const std::shared_ptr<detail::RuntimeState>& Runtime::runtime_state() const {
   if (!runtime_) {
     detail::throw_misuse("Runtime", "it has been moved from");
   }
@@ -39,7 +44,7 @@ Group Runtime::world() const {
   // Again, since the destructor of a static runtime runs before a handler from its constructor.
   static std::once_flag once;
   std::call_once(once, watch_exit_status);
-  return Group(engine());
+  return Group(runtime_state());
 }
 
 std::shared_ptr<void> Runtime::allocate_bytes(std::size_t count, std::size_t size) const {
@@ -49,26 +54,26 @@ std::shared_ptr<void> Runtime::allocate_bytes(std::size_t count, std::size_t siz
       throw failure(ErrorCode::resource_exhausted,
                     fmt::format("`count` is {}, which is larger than any memory", count));
     }
-    return engine()->allocate(bytes);
+    return runtime_state()->allocate(bytes);
   });
 }
 
 std::string_view Runtime::transport_to(int rank) const {
-  named("transport_to", [&] { check_rank("rank", rank, engine()->world()->size()); });
-  return engine()->transport_to(rank);
+  named("transport_to", [&] { check_rank("rank", rank, runtime_state()->world()->size()); });
+  return runtime_state()->transport_to(rank);
 }
 
 std::string Runtime::transport_reason(int rank) const {
-  named("transport_reason", [&] { check_rank("rank", rank, engine()->world()->size()); });
-  return engine()->transport_reason(rank);
+  named("transport_reason", [&] { check_rank("rank", rank, runtime_state()->world()->size()); });
+  return runtime_state()->transport_reason(rank);
 }
 
 Counters Runtime::counters() const {
-  return engine()->diagnostics(/*with_records=*/false).counters;
+  return runtime_state()->diagnostics(/*with_records=*/false).counters;
 }
 
 std::vector<OperationRecord> Runtime::flight_record() const {
-  return engine()->diagnostics(/*with_records=*/true).records;
+  return runtime_state()->diagnostics(/*with_records=*/true).records;
 }
 
 void Runtime::shutdown() noexcept {

@@ -64,7 +64,7 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
     check_process();
     loop_.drive(done, deadline);
   }
-  void attend() noexcept override { loop_.attend(); }
+  void note_active_waiter() noexcept override { loop_.note_active_waiter(); }
   void poll() override {
     check_process();
     loop_.poll();

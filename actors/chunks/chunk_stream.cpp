@@ -108,7 +108,7 @@ void ChunkStream::pop(Endpoint& endpoint, const Frame& chunk) {
 void ChunkStream::close() noexcept {
   end_zero_copy();
   for (Endpoint* const endpoint : std::exchange(writers_, {})) {
-    endpoint->forget_place(this);
+    endpoint->release_destination(this);
   }
   for (const UnsentChunk& chunk : std::exchange(unsent_, {})) {
     if (chunk.endpoint->is_being_sent(chunk.ticket)) {

@@ -19,8 +19,18 @@ struct StagedChunk {
 
 }  // namespace
 
-/// The memory that the GPU may still be using after `close`.
-struct Staging::Buffers {
+/// The memory that the GPU may still be using after `close`. A completion thread waits for that.
+struct Staging::Buffers final : detail::PoolTask {
+  explicit Buffers(const Processor& user) noexcept : processor(user) {}
+
+  void run() noexcept override {
+    wait_for_work(*processor.gpu(), processor.stream());
+    downloads.clear();
+    uploads.clear();
+    guard.reset();
+  }
+
+  Processor processor;
   std::optional<CompletionGuard> guard;
   std::deque<StagedChunk> downloads;
   std::deque<StagedChunk> uploads;
@@ -30,7 +40,7 @@ Staging::Staging(Operation& operation)
     : operation_(operation),
       gpu_(operation.gpu->gpu()),
       processor_(gpu_, gpu_.staging_stream()),
-      buffers_(std::make_unique<Buffers>()) {}
+      buffers_(std::make_shared<Buffers>(processor_)) {}
 
 Staging::~Staging() { close(); }
 
@@ -41,7 +51,7 @@ bool Staging::can_begin() const noexcept {
 
 bool Staging::update() {
   has_begun_ = has_begun_ || can_begin();
-  for (; !events_.empty() && events_.front().has_happened(); ++events_passed_) {
+  for (; !events_.empty() && events_.front().is_complete(); ++events_passed_) {
     events_.pop_front();
   }
   auto& uploads = buffers_->uploads;
@@ -52,7 +62,7 @@ bool Staging::update() {
 }
 
 bool Staging::has_news() const noexcept try {
-  return has_begun_ ? events_.empty() || events_.front().has_happened() : can_begin();
+  return has_begun_ ? events_.empty() || events_.front().is_complete() : can_begin();
 } catch (const std::exception&) {
   return true;  // `update` will meet the same error.
 }
@@ -109,11 +119,7 @@ void Staging::close() noexcept {
     return;
   }
   buffers_->guard.emplace(operation_.completion);
-  CompletionPool::of(operation_.state->host())
-      .submit([buffers = buffers_.release(), processor = processor_] {
-        const std::unique_ptr<Buffers> owned(buffers);
-        wait_for_work(*processor.gpu(), processor.stream());
-      });
+  CompletionPool::of(operation_.state->host()).submit(std::move(buffers_));
 }
 
 }  // namespace antiphon

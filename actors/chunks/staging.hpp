@@ -73,7 +73,7 @@ class Staging {
   std::deque<Event> events_;  ///< Those that have not been seen to complete.
   std::uint64_t events_passed_ = 0;
   std::optional<std::uint64_t> last_event_;
-  std::unique_ptr<Buffers> buffers_;  ///< Null after `close`.
+  std::shared_ptr<Buffers> buffers_;  ///< Null after `close`.
 };
 
 }  // namespace antiphon

@@ -10,7 +10,7 @@ bool StreamWait::enqueue(const Event& end) noexcept {
     return false;
   }
   try {
-    end.precede(stream_);
+    end.make_stream_wait(stream_);
   } catch (const std::exception&) {
     return false;  // It completes with the operation instead.
   }
@@ -41,14 +41,14 @@ void GpuCall::add_input_stream(Stream stream) {
 }
 
 bool GpuCall::are_inputs_ready() const noexcept try {
-  return std::ranges::all_of(inputs_, &Event::has_happened, &Input::event);
+  return std::ranges::all_of(inputs_, &Event::is_complete, &Input::event);
 } catch (const std::exception&) {
   return true;
 }
 
 void GpuCall::wait_for_inputs_on(Stream stream) const {
   for (const Input& input : inputs_) {
-    input.event.precede(stream);
+    input.event.make_stream_wait(stream);
   }
 }
 

@@ -35,7 +35,7 @@ Members::Members(PeerId own_peer, std::shared_ptr<const std::vector<int>> hosts,
   rank_ = rank_of(own_peer);
   const Hosts layout(hosts_by_rank());
   host_count_ = static_cast<int>(layout.all().size());
-  hosts_follow_the_tree_ = layout.follow_the_tree();
+  hosts_follow_the_tree_ = layout.are_subtrees();
 }
 
 int Members::search(PeerId peer) const noexcept {
@@ -84,7 +84,7 @@ const CachedSchedule& Members::find_schedule(const ScheduleKey& key) const {
   if (found == schedules_.end()) {
     CachedSchedule made{make_schedule(key, rank_, hosts_by_rank())};
     made.partial_blocks = blocks_used(made.steps, Space::partial);
-    made.spare_blocks = blocks_used(made.steps, Space::spare);
+    made.spare_blocks = blocks_used(made.steps, Space::scratch);
     found = schedules_.emplace(key, std::move(made)).first;
   }
   last_schedule_ = &*found;

@@ -56,7 +56,7 @@ class Members : public std::enable_shared_from_this<Members> {
            (*hosts_)[static_cast<std::size_t>(peer(rank_))];
   }
   [[nodiscard]] int host_count() const noexcept { return host_count_; }
-  [[nodiscard]] bool hosts_follow_the_tree() const noexcept { return hosts_follow_the_tree_; }
+  [[nodiscard]] bool hosts_are_subtrees() const noexcept { return hosts_follow_the_tree_; }
 
   /// The number by which errors call `rank`. The members of a `subgroup` that is still being made
   /// are called by their ranks in its parent.

@@ -57,7 +57,7 @@ class MessageBatch {
         parts.size() != 1 || Shape{parts[0].count(), parts[0].type()} != shape) {
       return std::nullopt;
     }
-    detail::readdress(message, source, tag);
+    detail::set_source_and_tag(message, source, tag);
     return std::move(message);
   }
 

@@ -15,10 +15,12 @@ inline constexpr Context world_context = 0;
 
 /// The keys of one parent never collide. Any other two contexts do with a chance of 2^-64.
 constexpr Context keyed_context(Context parent, std::uint64_t key) noexcept {
-  return mix(parent, key);
+  return hash_combine(parent, key);
 }
 
 /// The seed for the contexts of groups that are made from `parent`. It differs from its keys'.
-constexpr Context child_context(Context parent) noexcept { return scramble(~scramble(parent)) + 1; }
+constexpr Context child_context(Context parent) noexcept {
+  return splitmix64(~splitmix64(parent)) + 1;
+}
 
 }  // namespace antiphon

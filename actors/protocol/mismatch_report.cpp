@@ -21,7 +21,7 @@ struct ReportHeader {
 
 }  // namespace
 
-MismatchReport MismatchReport::of_callers(Block ranks, const Signature& signature) {
+MismatchReport MismatchReport::of_callers(Subtree ranks, const Signature& signature) {
   MismatchReport report;
   report.callers_.push_back({signature, ranks.first, ranks.size()});
   return report;

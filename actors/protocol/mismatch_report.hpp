@@ -19,7 +19,7 @@ namespace antiphon {
 class MismatchReport {
  public:
   /// For a block of ranks that all made the same call.
-  static MismatchReport of_callers(Block ranks, const Signature& signature);
+  static MismatchReport of_callers(Subtree ranks, const Signature& signature);
   static MismatchReport of_refusal(int rank, const Error& error);
 
   static MismatchReport decode(Bytes bytes);

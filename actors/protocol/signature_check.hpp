@@ -52,8 +52,8 @@ class SignatureCheck {
     }
   }
   /// The ranks for which the frame of the present step speaks.
-  [[nodiscard]] Block awaited_ranks() const noexcept {
-    return block_of(step().peer, meeting_level(rank_, step().peer), size_);
+  [[nodiscard]] Subtree awaited_ranks() const noexcept {
+    return subtree_of(step().peer, meeting_level(rank_, step().peer), size_);
   }
 
   // What has been found so far.
@@ -76,7 +76,7 @@ class SignatureCheck {
   }
   void note_difference(const SignatureHeader& theirs, Bytes body) {
     if (!report_) {
-      const Block own = block_of(rank_, meeting_level(rank_, step().peer), size_);
+      const Subtree own = subtree_of(rank_, meeting_level(rank_, step().peer), size_);
       set_report(MismatchReport::of_callers(own, header_.signature));
     }
     report_->merge(theirs.has_report != 0

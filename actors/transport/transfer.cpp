@@ -1,6 +1,6 @@
 #include "actors/transport/transfer.hpp"
 
-#include "runtime/kernels/bounce.hpp"
+#include "runtime/kernels/bounce_buffer.hpp"
 #include "runtime/system/settings.hpp"
 
 #include <algorithm>
@@ -86,7 +86,7 @@ class HostSend final : public Transfer {
   Endpoint& endpoint_;
   std::size_t chunk_bytes_;
   PartCursor next_;
-  Bounce packed_;
+  BounceBuffer packed_;
   ChunkStream chunks_;  // Last, since its destructor may read the others' memory.
 };
 

@@ -49,7 +49,7 @@ void TransportActor::on(const message::Poll& poll) {
     transport_->wake_up();
   }
   transport_->progress();
-  while (const auto caller = transport_->next_caller()) {
+  while (const auto caller = transport_->next_incoming_peer()) {
     peer(*caller);
   }
   if (is_halted_) [[unlikely]] {
@@ -79,7 +79,7 @@ void TransportActor::prepare_to_sleep() {
   is_prepared_to_sleep_ = true;
   loop_.limit_sleep(transport_->prepare_to_sleep());
   if (!polled_transfers_.empty()) {
-    loop_.limit_sleep(gpu_backoff_.nap());
+    loop_.limit_sleep(gpu_backoff_.sleep_time());
   }
   peers_.for_each([this](const Peer& each) {
     if (!each.send_waits.empty() && each.endpoint.is_flushed()) {
@@ -384,7 +384,7 @@ void TransportActor::on(const message::Halt& /*halt*/) {
   transfers_.clear();
   polled_transfers_.clear();
   peers_.for_each([](Peer& each) { each.send_waits.clear(); });
-  transport_->halt();
+  transport_->stop_accepting();
 }
 
 }  // namespace antiphon

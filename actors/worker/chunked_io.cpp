@@ -78,7 +78,7 @@ bool ChunkedIo::allow_zero_copy() {
 }
 
 Progress ChunkedIo::advance(CollectiveInbox& inbox, const EndpointTable& endpoints) {
-  if (task_.plan.value().algorithm != Algorithm::lending) {
+  if (task_.plan.value().algorithm != Algorithm::zero_copy) {
     chunks_.end_zero_copy();  // Any other schedule may overwrite what it has sent.
   }
   inbox_ = &inbox;

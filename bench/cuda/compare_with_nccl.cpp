@@ -3,7 +3,7 @@
 
 #include "bench/cuda/measure.hpp"
 #include "bench/text.hpp"
-#include "runtime/kernels/gpus.hpp"
+#include "runtime/kernels/gpu_registry.hpp"
 
 #include <fmt/format.h>
 

@@ -104,9 +104,9 @@ class Kernels {
     const std::size_t kept = count_ / 100;
     const Scratch places = context_.allocate(kept * sizeof(std::uint32_t));
     add("top 1 %", 1, [&] {
-      kernels_.select_greatest(context_.view(places, kept, DataType::u32),
-                               array(0, DataType::f32, kept), floats(1),
-                               array(2, DataType::u32, count_));
+      kernels_.select_largest(context_.view(places, kept, DataType::u32),
+                              array(0, DataType::f32, kept), floats(1),
+                              array(2, DataType::u32, count_));
     });
     if (const std::size_t rows = count_ / width; rows > 2) {
       const LowRank matrix{rows, width, floats(1), array(0, DataType::f32, 2 * rows),

@@ -38,7 +38,7 @@ struct GpuContext {
   }
   /// Spins, as `cudaStreamSynchronize` does.
   void wait() const {
-    for (const antiphon::Event end(gpu, stream); !end.has_happened();) {
+    for (const antiphon::Event end(gpu, stream); !end.is_complete();) {
     }
   }
 };

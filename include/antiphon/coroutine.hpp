@@ -14,7 +14,7 @@ namespace antiphon {
 namespace detail {
 
 /// A continuation that resumes a coroutine. It waits for one future after another.
-class Resumption : public Continuation {
+class CoroutineContinuation : public Continuation {
  public:
   using Continuation::is_cancelled;
 
@@ -43,7 +43,7 @@ class Resumption : public Continuation {
   }
 
  protected:
-  explicit Resumption(State* output) noexcept : Continuation(output) {}
+  explicit CoroutineContinuation(State* output) noexcept : Continuation(output) {}
 
  private:
   void proceed(std::shared_ptr<State> input, std::exception_ptr failure) noexcept final {
@@ -58,8 +58,8 @@ class Resumption : public Continuation {
 };
 
 template <class T>
-struct CoroutineState final : ValueState<T>, Resumption {
-  CoroutineState() noexcept : Resumption(static_cast<State*>(this)) {}
+struct CoroutineState final : ValueState<T>, CoroutineContinuation {
+  CoroutineState() noexcept : CoroutineContinuation(static_cast<State*>(this)) {}
 };
 
 // The language calls these members on an object.
@@ -83,7 +83,7 @@ class CoroutineBase {
   void unhandled_exception() noexcept { failure_ = std::current_exception(); }
   auto final_suspend() noexcept { return FinalAwaiter{{}, this}; }
 
-  [[nodiscard]] CoroutineState<T>& link() const noexcept { return *state_; }
+  [[nodiscard]] CoroutineState<T>& continuation() const noexcept { return *state_; }
 
  private:
   /// Destroys the coroutine's frame, with its parameters, before the future becomes ready.
@@ -105,7 +105,7 @@ template <class T>
 struct CoroutinePromise : CoroutineBase<T> {
   template <std::convertible_to<T> Value = T>
   void return_value(Value&& value) {
-    this->link().store(std::forward<Value>(value));
+    this->continuation().store(std::forward<Value>(value));
   }
 };
 
@@ -124,7 +124,7 @@ class Awaiter {
 
   template <class U>
   bool await_suspend(std::coroutine_handle<CoroutinePromise<U>> coroutine) noexcept {
-    continuation_ = &coroutine.promise().link();
+    continuation_ = &coroutine.promise().continuation();
     if (can_resume_inline() && !continuation_->has_executor()) {
       return false;
     }
@@ -155,7 +155,7 @@ class Awaiter {
 
   std::shared_ptr<ValueState<T>> state_;
   Executor executor_;
-  Resumption* continuation_ = nullptr;
+  CoroutineContinuation* continuation_ = nullptr;
 };
 
 // NOLINTEND(readability-convert-member-functions-to-static)

@@ -63,7 +63,7 @@ concept ReducedInput =
 class ANTIPHON_API Group {
  public:
   /// For the library; programs get a group from `Runtime::world` or `run_local`.
-  explicit Group(std::shared_ptr<detail::RuntimeState> engine) noexcept;
+  explicit Group(std::shared_ptr<detail::RuntimeState> runtime_state) noexcept;
   // No move: a handle is never left empty.
   Group(const Group&) = default;
   Group& operator=(const Group&) = default;

@@ -14,7 +14,7 @@ namespace antiphon {
 class Message;
 
 namespace detail {
-inline void readdress(Message& message, int source, Tag tag) noexcept;
+inline void set_source_and_tag(Message& message, int source, Tag tag) noexcept;
 }
 
 /// A received message that owns its parts. It may outlive its runtime.
@@ -57,26 +57,26 @@ class ANTIPHON_API Message {
   [[nodiscard]] T value(std::size_t index = 0) const {
     const auto elements = typed<const T>(index);
     if (elements.size() != 1) {
-      refuse_as_value(index);
+      throw_not_one_element(index);
     }
     return elements.front();
   }
 
  private:
-  friend void detail::readdress(Message& message, int source, Tag tag) noexcept;
+  friend void detail::set_source_and_tag(Message& message, int source, Tag tag) noexcept;
 
   template <class T>
   [[nodiscard]] std::span<T> typed(std::size_t index) const {
     static_assert(alignof(T) <= alignment);
     if (index >= parts().size() || parts()[index].type() != ElementType::of<T>()) {
-      refuse_as_part(index, ElementType::of<T>());
+      throw_bad_part(index, ElementType::of<T>());
     }
     const Buffer& part = parts()[index];
     return {static_cast<T*>(part.data()), part.count()};
   }
 
-  [[noreturn]] void refuse_as_part(std::size_t index, ElementType type) const;
-  [[noreturn]] void refuse_as_value(std::size_t index) const;
+  [[noreturn]] void throw_bad_part(std::size_t index, ElementType type) const;
+  [[noreturn]] void throw_not_one_element(std::size_t index) const;
 
   int source_ = 0;
   std::uint32_t part_count_ = 0;
@@ -84,7 +84,7 @@ class ANTIPHON_API Message {
   std::unique_ptr<std::byte[]> storage_;  ///< A `Buffer` for each part, and then their data.
 };
 
-inline void detail::readdress(Message& message, int source, Tag tag) noexcept {
+inline void detail::set_source_and_tag(Message& message, int source, Tag tag) noexcept {
   message.source_ = source;
   message.tag_ = tag;
 }

@@ -26,7 +26,7 @@ class ANTIPHON_API Runtime {
   [[nodiscard]] static Runtime launch(const RuntimeOptions& options = {});
 
   /// For the library; programs call `launch`.
-  explicit Runtime(std::shared_ptr<detail::RuntimeState> engine) noexcept;
+  explicit Runtime(std::shared_ptr<detail::RuntimeState> runtime_state) noexcept;
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   Runtime(Runtime&&) noexcept = default;
@@ -74,7 +74,7 @@ class ANTIPHON_API Runtime {
   void shutdown_as_failed(Timeout timeout) noexcept;
 
  private:
-  [[nodiscard]] const std::shared_ptr<detail::RuntimeState>& engine() const;
+  [[nodiscard]] const std::shared_ptr<detail::RuntimeState>& runtime_state() const;
   [[nodiscard]] std::shared_ptr<void> allocate_bytes(std::size_t count, std::size_t size) const;
 
   std::shared_ptr<detail::RuntimeState> runtime_;

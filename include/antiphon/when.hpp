@@ -23,7 +23,7 @@ namespace detail {
 /// Throws the first failure among `inputs`, which are all ready. A cancellation is thrown only if
 /// there is no other failure. Before throwing, it requeues the messages of inputs that are
 /// receives.
-ANTIPHON_API void throw_first_cause(const Continuation::Inputs& inputs);
+ANTIPHON_API void throw_first_failure(const Continuation::Inputs& inputs);
 
 template <class T>
 Continuation::Inputs inputs_of(const std::vector<Future<T>>& futures) {
@@ -59,7 +59,7 @@ auto when_all(std::vector<Future<T>> futures) {
   const auto inputs = detail::inputs_of(futures);
   return detail::after(inputs, detail::Continuation::Trigger::all, {},
                        [futures = std::move(futures)]() mutable {
-                         detail::throw_first_cause(detail::inputs_of(futures));
+                         detail::throw_first_failure(detail::inputs_of(futures));
                          if constexpr (!std::is_void_v<T>) {
                            std::vector<T> values;
                            values.reserve(futures.size());
@@ -78,7 +78,7 @@ template <class... Ts>
 auto when_all(Future<Ts>... futures) {
   return detail::after({detail::Access::state(futures)...}, detail::Continuation::Trigger::all, {},
                        [... states = detail::Access::state(futures)] {
-                         detail::throw_first_cause({states...});
+                         detail::throw_first_failure({states...});
                          if constexpr (!(std::is_void_v<Ts> && ...)) {
                            return std::tuple<detail::Stored<Ts>...>{states->take()...};
                          }

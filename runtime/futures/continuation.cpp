@@ -227,7 +227,7 @@ void Continuation::execute(Lock lock, Waiter* waiter) noexcept {
   lock.unlock();
 
   if (waiters_host) {
-    waiters_host->attend();
+    waiters_host->note_active_waiter();
   }
   const RunningContinuation running(*this, waiter);
   auto first_input = inputs.empty() ? nullptr : inputs.front().state;
@@ -353,7 +353,7 @@ std::shared_ptr<Host> first_host(const Continuation::Inputs& inputs) noexcept {
   return found != inputs.end() ? (*found)->host() : nullptr;
 }
 
-void throw_first_cause(const Continuation::Inputs& inputs) {
+void throw_first_failure(const Continuation::Inputs& inputs) {
   if (std::ranges::none_of(inputs, &State::failed)) {
     return;
   }

@@ -20,7 +20,7 @@ class Host {
   /// last case the background thread takes over, and the caller should sleep.
   virtual void drive(const std::atomic<bool>& done, TimePoint deadline) = 0;
   /// Says that a waiting thread is about to run a continuation, and will soon use the loop again.
-  virtual void attend() noexcept = 0;
+  virtual void note_active_waiter() noexcept = 0;
   /// Runs one iteration of the loop, unless another thread is running the loop.
   virtual void poll() = 0;
   virtual CompletionPool& completion_pool() noexcept = 0;

@@ -85,7 +85,7 @@ struct CacheLineSplit {
 
 }  // namespace
 
-bool is_best_streamed([[maybe_unused]] std::size_t bytes) noexcept {
+bool prefers_non_temporal_stores([[maybe_unused]] std::size_t bytes) noexcept {
 #ifdef __x86_64__
   // Non-temporal stores save a third of the time on Ice Lake, Intel's first server with VBMI2, but
   // are slower on AMD's Zen 3 (`antiphon-bench --ops all_gather --sizes 16M`).
@@ -95,7 +95,7 @@ bool is_best_streamed([[maybe_unused]] std::size_t bytes) noexcept {
 #endif
 }
 
-void stream_bytes(std::byte* to, Bytes from) noexcept {
+void copy_non_temporal(std::byte* to, Bytes from) noexcept {
   const auto [head, whole, tail] = CacheLineSplit({to, from.size()});
   copy_bytes(head.data(), from.first(head.size()));
   HWY_DYNAMIC_DISPATCH(stream_lines)

@@ -57,10 +57,10 @@ void copy_bytes(std::byte* to, Bytes from) noexcept;
 /// exclusive_scan,all_gather`).
 inline constexpr std::size_t cached_bytes = 8 * mebibyte;
 
-/// Whether `stream_bytes` is the faster copy for an output of this size that is not read soon.
-[[nodiscard]] bool is_best_streamed(std::size_t bytes) noexcept;
+/// Whether `copy_non_temporal` is the faster copy for an output of this size that is not read soon.
+[[nodiscard]] bool prefers_non_temporal_stores(std::size_t bytes) noexcept;
 /// Copies with non-temporal stores, which bypass the cache and do not first read the destination.
-void stream_bytes(std::byte* to, Bytes from) noexcept;
+void copy_non_temporal(std::byte* to, Bytes from) noexcept;
 
 /// Fills `to` with copies of `pattern`. `bypass_cache` uses non-temporal stores, and is for part of
 /// an output that is larger than the cache.

@@ -42,7 +42,7 @@ Event::Event(Gpu& gpu, Stream stream)
 
 void Event::wait() const {
   const CompletionPool::Blocked blocked(/*indefinitely=*/false);
-  for (const Backoff backoff; !has_happened();) {
+  for (const Backoff backoff; !is_complete();) {
     backoff.pause();
   }
 }

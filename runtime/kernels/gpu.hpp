@@ -41,7 +41,7 @@ class ANTIPHON_API Gpu {
   /// there.
   [[nodiscard]] virtual std::uint64_t identity() const noexcept = 0;
   /// Whether this GPU's kernels can access the memory at `address`.
-  [[nodiscard]] virtual bool can_reach(const void* address) = 0;
+  [[nodiscard]] virtual bool can_access(const void* address) = 0;
   [[nodiscard]] virtual const GpuKernels& kernels() const noexcept = 0;
 
   /// `free` waits for all work on the device, so it must not be called on the loop.
@@ -49,8 +49,8 @@ class ANTIPHON_API Gpu {
   virtual void free(std::byte* memory) noexcept = 0;
   /// Stream-ordered allocation: the memory is valid for the work that is enqueued on `stream`
   /// between the two calls. Neither call waits.
-  [[nodiscard]] virtual std::byte* allocate_in(Stream stream, std::size_t bytes) = 0;
-  virtual void free_in(Stream stream, std::byte* memory) noexcept = 0;
+  [[nodiscard]] virtual std::byte* allocate_async(Stream stream, std::size_t bytes) = 0;
+  virtual void free_async(Stream stream, std::byte* memory) noexcept = 0;
 
   /// Enqueues a copy. Each side is memory of this device, or `Pinned`.
   virtual void copy(Stream stream, std::byte* to, Bytes from) = 0;
@@ -59,7 +59,7 @@ class ANTIPHON_API Gpu {
   [[nodiscard]] Stream staging_stream();
 
   /// Whether a rank of this process launches NCCL's kernels on this GPU.
-  std::atomic<bool> is_claimed = false;
+  std::atomic<bool> is_used_by_nccl = false;
 
  private:
   friend class Event;
@@ -73,8 +73,8 @@ class ANTIPHON_API Gpu {
   [[nodiscard]] virtual void* make_stream() = 0;
   [[nodiscard]] virtual void* make_event() = 0;
   virtual void record(void* event, Stream stream) = 0;
-  [[nodiscard]] virtual bool has_happened(void* event) = 0;
-  virtual void wait_in(Stream stream, void* event) = 0;
+  [[nodiscard]] virtual bool is_complete(void* event) = 0;
+  virtual void stream_wait_event(Stream stream, void* event) = 0;
 
   /// Unused handles. Handles are slow to create, and destroying some kinds waits for the device, so
   /// the pool keeps as many as were ever in use at once.
@@ -108,9 +108,9 @@ class ANTIPHON_API Event {
   Event(Gpu& gpu, Stream stream);
 
   /// Whether the work before the event is complete. Throws if the device has failed.
-  [[nodiscard]] bool has_happened() const { return gpu_->has_happened(handle_.get()); }
+  [[nodiscard]] bool is_complete() const { return gpu_->is_complete(handle_.get()); }
   /// Makes the work that is later enqueued on `stream` wait for the event.
-  void precede(Stream stream) const { gpu_->wait_in(stream, handle_.get()); }
+  void make_stream_wait(Stream stream) const { gpu_->stream_wait_event(stream, handle_.get()); }
   /// Blocks until the event has completed, so it must not be called on the loop.
   void wait() const;
 
@@ -140,13 +140,13 @@ class ANTIPHON_API Pinned {
 class Scratch {
  public:
   Scratch(Gpu& gpu, Stream stream, std::size_t bytes)
-      : memory_(gpu.allocate_in(stream, bytes), {&gpu, stream}) {}
+      : memory_(gpu.allocate_async(stream, bytes), {&gpu, stream}) {}
 
   [[nodiscard]] std::byte* data() const noexcept { return memory_.get(); }
 
  private:
   struct Free {
-    void operator()(std::byte* memory) const noexcept { gpu->free_in(stream, memory); }
+    void operator()(std::byte* memory) const noexcept { gpu->free_async(stream, memory); }
     Gpu* gpu;
     Stream stream;
   };

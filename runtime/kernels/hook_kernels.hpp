@@ -95,9 +95,9 @@ class HookKernels {
   /// Writes the elements of `all` with the largest magnitudes to `values`, and their u32 indices to
   /// `indices`. NaN is largest, and a tie goes to the lower index. A selected zero has the index 0.
   /// `scratch` has a u32 for each element of `all`.
-  virtual void select_greatest(const Buffer& indices, const Buffer& values, const ConstBuffer& all,
-                               const Buffer& scratch) const = 0;
-  /// `sum[indices] += values / divisor`, for one result of `select_greatest`.
+  virtual void select_largest(const Buffer& indices, const Buffer& values, const ConstBuffer& all,
+                              const Buffer& scratch) const = 0;
+  /// `sum[indices] += values / divisor`, for one result of `select_largest`.
   virtual void scatter_add(const Buffer& sum, const ConstBuffer& indices, const ConstBuffer& values,
                            int divisor) const = 0;
 

@@ -35,7 +35,7 @@ Message::Message(int source, Tag tag, std::span<const Buffer> shapes)
   }
 }
 
-void Message::refuse_as_part(std::size_t index, ElementType type) const {
+void Message::throw_bad_part(std::size_t index, ElementType type) const {
   if (index >= parts().size()) {
     throw Error(ErrorCode::invalid_argument, "Message::part",
                 fmt::format("`index` is {}, but the message from rank {} has {} part(s)", index,
@@ -49,7 +49,7 @@ void Message::refuse_as_part(std::size_t index, ElementType type) const {
               {source_});
 }
 
-void Message::refuse_as_value(std::size_t index) const {
+void Message::throw_not_one_element(std::size_t index) const {
   throw Error(ErrorCode::mismatch, "Message::value",
               fmt::format("rank {} sent {} elements in part {}, not one", source_,
                           parts()[index].count(), index),

@@ -1,6 +1,6 @@
 #include "runtime/kernels/processor.hpp"
 
-#include "runtime/kernels/gpus.hpp"
+#include "runtime/kernels/gpu_registry.hpp"
 
 #include <algorithm>
 
@@ -66,14 +66,14 @@ void Processor::copy_rows(const Region::Rows& to, const Region::Rows& from) cons
 
 void Processor::Memory::allocate(const Processor& processor, std::size_t bytes) {
   Gpu* const gpu = processor.gpu();
-  memory_ = {gpu != nullptr ? gpu->allocate_in(processor.stream(), bytes) : new std::byte[bytes],
+  memory_ = {gpu != nullptr ? gpu->allocate_async(processor.stream(), bytes) : new std::byte[bytes],
              {processor}};
   capacity_ = bytes;
 }
 
 void Processor::Memory::Free::operator()(std::byte* memory) const noexcept {
   if (Gpu* const gpu = processor.gpu()) {
-    gpu->free_in(processor.stream(), memory);
+    gpu->free_async(processor.stream(), memory);
   } else {
     delete[] memory;
   }

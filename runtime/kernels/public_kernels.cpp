@@ -6,7 +6,7 @@
 
 #include "runtime/kernels/bytes.hpp"
 #include "runtime/kernels/gpu_kernels.hpp"
-#include "runtime/kernels/gpus.hpp"
+#include "runtime/kernels/gpu_registry.hpp"
 #include "runtime/kernels/shape.hpp"
 
 #include <fmt/core.h>
@@ -59,9 +59,9 @@ void on_both_streams(const Buffer& written, const ConstBuffer& read, Kernel kern
     return;
   }
   Gpu& gpu = gpu_at(written.device());
-  Event(gpu, read.stream()).precede(written.stream());
+  Event(gpu, read.stream()).make_stream_wait(written.stream());
   kernel();
-  Event(gpu, written.stream()).precede(read.stream());
+  Event(gpu, written.stream()).make_stream_wait(read.stream());
 }
 
 }  // namespace

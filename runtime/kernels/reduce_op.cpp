@@ -69,7 +69,7 @@ ReduceOp ReduceOp::premul_sum_by_integer(const Factor& integer) noexcept {
 }
 
 ReduceOp ReduceOp::parse(std::string_view text) {
-  const std::string name = lowered(trimmed(text));
+  const std::string name = lowercase(trimmed(text));
   if (name == "mean") {
     return AVG;
   }
@@ -77,7 +77,7 @@ ReduceOp ReduceOp::parse(std::string_view text) {
     return PRODUCT;
   }
   for (std::size_t index = 0; index < op_names.size(); ++index) {
-    if (name == lowered(op_names[index])) {
+    if (name == lowercase(op_names[index])) {
       return static_cast<RedOpType>(index);
     }
   }

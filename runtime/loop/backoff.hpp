@@ -7,26 +7,26 @@
 
 namespace antiphon {
 
-/// Paces a wait for what can only be polled, as a GPU and NCCL can. It spins at first, and then
-/// sleeps for a small share of the time that it has already waited.
+/// Paces a wait for a GPU or NCCL, which can only be polled. It spins at first, and then sleeps for
+/// a small share of the time that it has already waited.
 class Backoff {
  public:
   void restart() noexcept { since_ = TimePoint::clock::now(); }
 
   /// Zero while it is spinning.
-  [[nodiscard]] Duration nap() const noexcept {
+  [[nodiscard]] Duration sleep_time() const noexcept {
     const Duration waited = TimePoint::clock::now() - since_;
-    return waited < spin ? Duration() : std::min(waited / 32, longest_nap);
+    return waited < spin ? Duration() : std::min(waited / 32, max_sleep);
   }
 
   void pause() const {
-    const Duration length = nap();
+    const Duration length = sleep_time();
     length == Duration() ? std::this_thread::yield() : std::this_thread::sleep_for(length);
   }
 
  private:
   static constexpr Duration spin = std::chrono::microseconds(500);
-  static constexpr Duration longest_nap = std::chrono::milliseconds(4);
+  static constexpr Duration max_sleep = std::chrono::milliseconds(4);
 
   TimePoint since_ = TimePoint::clock::now();
 };

@@ -15,7 +15,7 @@ class Clock {
   virtual ~Clock() = default;
   [[nodiscard]] virtual TimePoint now() const noexcept { return TimePoint::clock::now(); }
   /// The time of the kernel's last tick, a few milliseconds ago at most. It is quicker to read.
-  [[nodiscard]] virtual TimePoint roughly_now() const noexcept {
+  [[nodiscard]] virtual TimePoint coarse_now() const noexcept {
     timespec time{};
     clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
     return TimePoint(std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec));

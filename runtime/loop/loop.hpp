@@ -77,7 +77,7 @@ class Loop {
   /// Takes turns until `done` or `deadline`, or until the loop has been idle for a while.
   void drive(const std::atomic<bool>& done, TimePoint deadline);
   /// Notes that a thread will soon wait or post, so that the background thread stays out.
-  void attend() noexcept { has_waited_.store(true, std::memory_order_relaxed); }
+  void note_active_waiter() noexcept { has_waited_.store(true, std::memory_order_relaxed); }
   /// Takes one turn if the loop is free.
   void poll();
   /// Does once what the background thread does. Returns whether there was anything to do.

@@ -1,7 +1,5 @@
 #include "runtime/loop/poller.hpp"
 
-#include "runtime/system/insist.hpp"
-
 #include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
 #include <asio/posix/stream_descriptor.hpp>
@@ -36,7 +34,7 @@ struct Poller::Watch {
 struct Poller::Context {
   asio::io_context io{1};
   asio::executor_work_guard<asio::io_context::executor_type> work{io.get_executor()};
-  // Its mere presence makes Asio open its descriptors now, where a failure can be reported.
+  // It makes Asio open its descriptors now, where a failure can be reported.
   asio::posix::stream_descriptor placeholder{io};
   std::list<Watch> watches;
 };
@@ -50,10 +48,14 @@ void Poller::watch(int descriptor, std::function<bool()> on_readable) {
 }
 
 void Poller::wait(Duration limit) {
-  // Asio would not even look at the descriptors if the limit passed while it was getting ready.
-  if (limit < std::chrono::microseconds(10) ||
-      context_->io.run_one_for(std::min<Duration>(limit, std::chrono::hours(1))) > 0) {
-    context_->io.poll();
+  asio::io_context& io = context_->io;
+  io.restart();
+  // With a very short limit, Asio might return without having looked at the descriptors.
+  if (is_woken_.exchange(false) || limit < std::chrono::microseconds(10) ||
+      io.run_one_for(std::min<Duration>(limit, std::chrono::hours(1))) > 0 ||
+      is_woken_.exchange(false)) {
+    io.restart();
+    io.poll();
   }
 }
 
@@ -67,7 +69,8 @@ void Poller::post(std::function<void(asio::io_context&)> start) {
 void Poller::wake() noexcept {
   const std::scoped_lock lock(mutex_);
   if (context_) {
-    insist([this] { asio::post(context_->io, [] {}); });
+    is_woken_.store(true);
+    context_->io.stop();  // Unlike posting a handler, this allocates nothing.
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "runtime/loop/clock.hpp"
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -12,7 +13,8 @@ class io_context;  // NOLINT(readability-identifier-naming)
 
 namespace antiphon {
 
-/// Where the background thread sleeps: an Asio `io_context`, kept out of everybody's headers.
+/// Where the background thread sleeps: an Asio `io_context`, hidden so that no header includes
+/// Asio.
 class Poller {
  public:
   Poller();
@@ -31,13 +33,14 @@ class Poller {
   /// Ends the present wait, or else the next. For any thread, also after `close`.
   void wake() noexcept;
 
-  /// Gives back the descriptors, the poller's own too. Nobody may be waiting.
+  /// Stops watching, and closes the poller's own descriptors. No thread may be in `wait`.
   void close() noexcept;
 
  private:
   struct Context;
   struct Watch;
 
+  std::atomic<bool> is_woken_ = false;
   std::mutex mutex_;
   std::unique_ptr<Context> context_;
 };

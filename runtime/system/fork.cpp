@@ -94,19 +94,19 @@ ForkRegistry& fork_registry() {
 
 ForkGuard::ForkGuard() { fork_registry(); }
 
-void withhold_from_children(int socket) {
+void close_on_fork(int socket) {
   if (const auto inode = inode_of(socket)) {
     const std::scoped_lock lock(fork_registry().mutex);
     fork_registry().sockets[socket] = *inode;
   }
 }
 
-void copy_for_children(void* mapping, std::size_t bytes) {
+void copy_on_fork(void* mapping, std::size_t bytes) {
   const std::scoped_lock lock(fork_registry().mutex);
   fork_registry().mappings[mapping] = {bytes};
 }
 
-void stop_copying_for_children(void* mapping) noexcept {
+void stop_copy_on_fork(void* mapping) noexcept {
   const std::scoped_lock lock(fork_registry().mutex);
   fork_registry().mappings.erase(mapping);
 }

@@ -27,11 +27,11 @@ class ForkGuard {
 
 /// Makes every forked child close its copy of `socket` at once. Peers learn of a rank's death when
 /// its sockets close, which a child's copies would prevent. Closing the socket needs no other call.
-void withhold_from_children(int socket);
+void close_on_fork(int socket);
 
 /// Makes a shared mapping behave like private memory in a `fork`: the child gets a copy of it, at
 /// the same address. Call `stop_copy_on_fork` before unmapping it.
-void copy_for_children(void* mapping, std::size_t bytes);
-void stop_copying_for_children(void* mapping) noexcept;
+void copy_on_fork(void* mapping, std::size_t bytes);
+void stop_copy_on_fork(void* mapping) noexcept;
 
 }  // namespace antiphon

@@ -59,7 +59,7 @@ void resolve_choice(Enum& setting, std::optional<Enum> option, const char* field
     }
     setting = *option;
   } else if (const auto text = environment(variable)) {
-    const auto found = std::ranges::find(names, lowered(*text));
+    const auto found = std::ranges::find(names, lowercase(*text));
     if (found == names.end()) {
       throw_invalid_setting(variable, *text, expected);
     }
@@ -130,7 +130,7 @@ std::string resolve_path(const std::optional<std::string>& option, const char* f
 }
 
 std::optional<bool> parse_flag(std::string_view text) {
-  const std::string word = lowered(trimmed(text));
+  const std::string word = lowercase(trimmed(text));
   if (word == "1" || word == "true" || word == "yes" || word == "on") {
     return true;
   }
@@ -155,7 +155,7 @@ std::optional<bool> resolve_flag(std::optional<bool> option, const char* variabl
 TlsMode resolve_tls(std::optional<bool> option) {
   const std::string text = environment("ANTIPHON_TLS").value_or("auto");
   const std::optional<bool> flag = option ? option : parse_flag(text);
-  if (!flag && lowered(text) != "auto") {
+  if (!flag && lowercase(text) != "auto") {
     throw_invalid_setting("ANTIPHON_TLS", text,
                           "auto; or 1, true, yes or on; or 0, false, no or off");
   }
@@ -174,24 +174,12 @@ std::string resolve_trace_directory(const std::optional<std::string>& option) {
   return flag.has_value() || trimmed(path).empty() ? "" : path;
 }
 
-/// Control characters as `\x0d`: a terminal would act on them, and a NUL would end the message.
-std::string with_visible_controls(std::string_view text) {
-  std::string visible;
-  for (const char letter : text) {
-    const auto code = static_cast<unsigned char>(letter);
-    visible +=
-        code < 0x20 || code == 0x7F ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
-  }
-  return visible;
-}
-
 }  // namespace
 
 void throw_invalid_setting(std::string_view name, std::string_view value,
                            std::string_view expected) {
-  throw Error(
-      ErrorCode::invalid_argument, "launch",
-      fmt::format("{} is \"{}\"; expected {}", name, with_visible_controls(value), expected));
+  throw Error(ErrorCode::invalid_argument, "launch",
+              fmt::format("{} is \"{}\"; expected {}", name, escaped(value), expected));
 }
 
 std::optional<std::string> environment(const char* name) {
@@ -206,15 +194,15 @@ std::vector<std::string> describe_unknown_variables() {
   for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view assignment = *entry;
     const std::string_view name = assignment.substr(0, assignment.find('='));
-    if (!lowered(name).starts_with(lowered(prefix))) {
+    if (!lowercase(name).starts_with(lowercase(prefix))) {
       continue;
     }
     const std::string_view rest = name.substr(prefix.size());
     const bool is_known = rest.starts_with("TEST_") ||
                           std::ranges::find(known_variables, rest) != known_variables.end();
     if (!name.starts_with(prefix) || !is_known) {
-      sentences.push_back(fmt::format("the environment variable {} is unknown, and has no effect",
-                                      with_visible_controls(name)));
+      sentences.push_back(
+          fmt::format("the environment variable {} is unknown, and has no effect", escaped(name)));
     }
   }
   return sentences;

@@ -23,7 +23,7 @@ inline std::string_view trimmed(std::string_view text) noexcept {
 
 /// `text` in lower case, whatever the locale. In a Turkish locale, `std::tolower` would not turn
 /// "MIN" into "min".
-inline std::string lowered(std::string_view text) {
+inline std::string lowercase(std::string_view text) {
   std::string result(text);
   std::ranges::transform(result, result.begin(), [](char letter) {
     return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;

@@ -1,8 +1,11 @@
 #include "runtime/system/thread.hpp"
 
+#include <antiphon/error.hpp>
+
 #include <pthread.h>
 
 #include <csignal>
+#include <system_error>
 #include <utility>
 
 namespace antiphon {
@@ -30,12 +33,15 @@ class SignalsBlocked {
 
 }  // namespace
 
-std::thread start_thread(const char* name, std::function<void()> body) {
+std::thread start_thread(const char* name, std::function<void()> body) try {
   const SignalsBlocked blocked;
   return std::thread([name, body = std::move(body)] {
     pthread_setname_np(pthread_self(), name);
     body();
   });
+} catch (const std::system_error& error) {
+  throw Error(ErrorCode::resource_exhausted, "",
+              "cannot start a thread: " + error.code().message());
 }
 
 }  // namespace antiphon

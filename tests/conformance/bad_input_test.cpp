@@ -116,7 +116,7 @@ ON_EVERY_RANK(a_count_mismatch_shows_each_ranks_call_on_all_ranks, .ranks = 2) {
                   "rank 0 called all_reduce(f32[256000], SUM)", "all_reduce(f32[512000], SUM)");
   CHECK_EQ(named, std::vector{0, 1});
   CHECK_FAILS(world.barrier(), mismatch, "f32[256000]");
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(every_kind_of_difference_fails_its_key_alone, .ranks = 2) {

@@ -210,7 +210,7 @@ ON_EVERY_RANK(counts_or_lists_that_differ_between_ranks_are_a_mismatch, .ranks =
       mismatch, "all_reduce_coalesced(i32[3] in a list");
   CHECK_FAILS(rank == 0 ? world.keyed(3).scan(all) : world.keyed(3).exclusive_scan(all), mismatch,
               "called scan(i32[3], SUM)", "exclusive_scan");
-  meet();
+  synchronize();
 }
 
 BOOST_AUTO_TEST_SUITE_END()

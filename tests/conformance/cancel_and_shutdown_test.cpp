@@ -14,7 +14,7 @@ ON_EVERY_RANK(a_receive_wakes_its_waiter_and_leaves_the_next_message_alone) {
     const std::jthread other([&] { unanswered.cancel(); });
     CHECK_FAILS(unanswered, cancelled, "recv: was cancelled");
   }
-  meet();
+  synchronize();
   auto sent = world.send(7, next);
   CHECK_EQ(world.recv(0, previous).get().data, 7);
   CHECK_EQ(value, 0);
@@ -54,7 +54,7 @@ ON_EVERY_RANK(a_collective_fails_its_key_on_late_ranks_too, .ranks = 2) {
     sum.cancel();
     CHECK_FAILS(sum, cancelled, "all_reduce on key 9 was cancelled at rank 0");
   }
-  meet();
+  synchronize();
   const auto named =
       CHECK_FAILS(world.keyed(9).all_reduce(std::vector<int>(large)), cancelled, "rank 0");
   CHECK_EQ(named, std::vector{0});
@@ -63,18 +63,18 @@ ON_EVERY_RANK(a_collective_fails_its_key_on_late_ranks_too, .ranks = 2) {
 
 ON_EVERY_RANK(a_queued_collective_does_not_fail_earlier_ones, .ranks = 2) {
   if (rank != 0) {
-    meet();
+    synchronize();
   }
   auto before = world.all_reduce(std::vector<int>(large, 1));
   auto victim = world.barrier();
   if (rank == 0) {
     victim.cancel();
     victim.wait();
-    meet();
+    synchronize();
   }
   CHECK_EQ(before.get(), std::vector<int>(large, size));
   CHECK_FAILS(victim, cancelled, "barrier #2 was cancelled at rank 0");
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(a_scope_ends_what_it_tracks) {
@@ -86,7 +86,7 @@ ON_EVERY_RANK(a_scope_ends_what_it_tracks) {
   }
   CHECK(chain.ready());
   CHECK_FAILS(chain, cancelled, "any rank");
-  meet();
+  synchronize();
 }
 
 BOOST_AUTO_TEST_SUITE_END()
@@ -112,12 +112,12 @@ ON_EVERY_RANK(a_collective_names_itself_and_the_rank_that_never_came, .ranks = 2
     }
     std::optional<Error> first;
     if (rank == 1) {
-      meet();
+      synchronize();
     } else {
       first = error_of(with_timeout_at_rank_0(
           timeout, [&](const CallOptions& options) { return group.all_reduce(1, {}, options); }));
     }
-    meet();
+    synchronize();
     CHECK_FAILS(group.all_reduce(1), timeout, "all_reduce #5");
     return first;
   });
@@ -184,7 +184,7 @@ ON_EVERY_RANK(right_after_a_collective_does_not_fail_it_on_slower_ranks) {
 }
 
 ON_EVERY_RANK(gives_up_at_its_deadline, .ranks = 2) {
-  meet();
+  synchronize();
   if (rank == 0) {
     auto unreceived = world.send(numbers(large, 0), 1, Tag{1});
     runtime.shutdown(20ms);

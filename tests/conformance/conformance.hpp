@@ -57,7 +57,7 @@ struct Rank {
   int last = size - 1;
 
   /// Waits for all ranks, even if the collectives of `world` have failed.
-  void meet() const { world.keyed(0xBA221E2).barrier().get(); }
+  void synchronize() const { world.keyed(0xBA221E2).barrier().get(); }
 
   /// Starts a collective, `call(options)`, that times out at rank 0 alone. A timeout names every
   /// rank that is late, so rank 0 starts last. A rank that skips the collective calls `synchronize`
@@ -65,11 +65,11 @@ struct Rank {
   template <class Call>
   auto with_timeout_at_rank_0(Timeout timeout, Call call) const {
     if (rank == 0) {
-      meet();
+      synchronize();
       return call(CallOptions{.timeout = timeout});
     }
     auto future = call(CallOptions{.timeout = no_timeout});
-    meet();
+    synchronize();
     return future;
   }
 

@@ -68,14 +68,14 @@ ON_EVERY_RANK(have_returned_before_a_cancelled_operation_completes, .ranks = 2) 
   if (rank == 0) {
     CHECK_FAILS(sum, cancelled);
   }
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(that_throw_fail_the_operation_everywhere, .ranks = 2) {
   const auto broken = ReduceOp::custom<int>(
       [this](int a, int /*b*/) { return rank == 0 ? throw std::domain_error("out of tune") : a; });
   CHECK_FAILS(world.all_reduce(std::vector(20 * large, 1), broken), exception, "out of tune");
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(are_checked_by_type_and_name, .ranks = 2) {
@@ -84,7 +84,7 @@ ON_EVERY_RANK(are_checked_by_type_and_name, .ranks = 2) {
   CHECK_FAILS(world.all_reduce(1, RedOpType::CUSTOM), invalid_argument, "without a function");
   CHECK_FAILS([&] { return add.box(); }, invalid_argument, "custom");
   CHECK_FAILS(world.all_reduce(1, add), mismatch, "CUSTOM");
-  meet();
+  synchronize();
 }
 
 BOOST_AUTO_TEST_SUITE_END()

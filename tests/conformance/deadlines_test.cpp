@@ -27,7 +27,7 @@ ON_EVERY_RANK(a_send_fails_and_sends_nothing) {
 ON_EVERY_RANK(a_collective_fails_on_all_ranks) {
   const CallOptions options = rank == last ? CallOptions{.timeout = 0s} : CallOptions();
   CHECK_FAILS(world.all_reduce(1, ReduceOp::SUM, options), timeout, "before it began");
-  meet();
+  synchronize();
 }
 
 BOOST_AUTO_TEST_SUITE_END()

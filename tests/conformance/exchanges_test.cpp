@@ -20,7 +20,7 @@ ON_EVERY_RANK(a_probe_sizes_a_message_and_leaves_it_there) {
     sent.get();
   }
   CHECK_FAILS(world.probe(previous, any_tag, {.timeout = 1ms}), timeout, "probe: timed out");
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(no_rank_does_nothing) {
@@ -85,7 +85,7 @@ ON_EVERY_RANK(a_bad_batch_starts_nothing) {
   unanswered.cancel();
   CHECK_FAILS(unanswered, cancelled);
   CHECK_FAILS(world.with_timeout(1ms).batch_send_recv(Batch().recv(value, any_source)), timeout);
-  meet();
+  synchronize();
   auto sent = world.send(3, next);
   CHECK_EQ(world.recv(0, previous).get().data, 3);
   sent.get();
@@ -107,7 +107,7 @@ ON_EVERY_RANK(a_batch_or_when_all_that_fails_consumes_no_message) {
   CHECK_FAILS(world.batch_send_recv(batch, {.timeout = 1ms}), timeout);
   CHECK_EQ(world.recv(0, previous, Tag{1}).get().data, 7);
   sent.get();
-  meet();
+  synchronize();
 }
 
 BOOST_AUTO_TEST_SUITE_END()

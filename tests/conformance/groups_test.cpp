@@ -72,7 +72,7 @@ ON_EVERY_RANK(messages_stay_in_their_group_and_use_its_ranks) {
   when_all(std::move(decoy), std::move(sent)).get();
   CHECK_EQ(CHECK_FAILS(reversed.recv(0, before, {}, {.timeout = 1ms}), timeout),
            std::vector{before});
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(a_failure_stays_in_its_group_and_names_its_ranks, .ranks = 2) {
@@ -83,7 +83,7 @@ ON_EVERY_RANK(a_failure_stays_in_its_group_and_names_its_ranks, .ranks = 2) {
     barrier.cancel();
     barrier.wait();
   }
-  meet();
+  synchronize();
   CHECK_EQ(CHECK_FAILS(reversed.barrier(), cancelled, "barrier #2"), std::vector{last});
   CHECK_EQ(duplicate.all_reduce(1).get(), size);
   CHECK_EQ(world.all_reduce(1).get(), size);
@@ -125,7 +125,7 @@ ON_EVERY_RANK(bad_members_are_named, .ranks = 2) {
     CHECK_FAILS(world.subgroup({rank, 1 - rank}), mismatch, "subgroup(its list of ranks");
   }
   CHECK_FAILS(rank == 0 ? world.duplicate() : world.split(0), mismatch, "duplicate()", "split()");
-  meet();
+  synchronize();
 }
 
 BOOST_AUTO_TEST_SUITE_END()

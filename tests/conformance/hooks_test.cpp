@@ -119,7 +119,7 @@ ON_EVERY_RANK(post_local_sgd_averages_gradients_at_first_and_then_weights) {
   model.backward({1});
   const auto forgotten = model.reducer.finish_step().result();
   CHECK(!forgotten.ok() && forgotten.error().reason().find("after_update") != std::string::npos);
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(post_local_sgd_keeps_every_ranks_local_steps_at_a_join_or_regroup) {
@@ -194,7 +194,7 @@ ON_EVERY_RANK(post_local_sgd_shares_an_overflow_and_keeps_the_weights_if_it_fail
   Model model(world, {{large}}, {.hook = "postlocalsgd(period=1)"});
   model.backward(Floats(large, rank == last ? std::nanf("") : 0));
   CHECK(model.reducer.finish_step().get().overflowed);
-  meet();
+  synchronize();
   auto averaged = model.reducer.after_update();
   if (rank == last) {
     while (runtime.counters().bytes_received < 2 * large && !averaged.ready()) {
@@ -203,7 +203,7 @@ ON_EVERY_RANK(post_local_sgd_shares_an_overflow_and_keeps_the_weights_if_it_fail
   }
   static_cast<void>(averaged.result());
   CHECK(model.weights[0] == Floats(large, 1));
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(report_a_parameter_as_used_while_they_deliver_its_residual) {
@@ -266,7 +266,7 @@ ON_EVERY_RANK(give_a_joined_rank_the_loss_scale_and_refuse_ranks_that_differ, .r
   CHECK_FAILS([&] { reducer.set_loss_scale(8); }, invalid_argument, "has begun");
   const auto outcome = reducer.finish_step().result();
   CHECK(!outcome.ok() && outcome.error().reason().find("loss scale") != std::string::npos);
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(accept_zero_and_empty_gradients_and_recover_from_an_overflow) {

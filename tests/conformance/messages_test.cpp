@@ -84,7 +84,7 @@ ON_EVERY_RANK(of_one_sender_match_in_the_order_sent_small_and_large_alike) {
 ON_EVERY_RANK(go_to_the_earliest_receive_that_matches) {
   std::array receives{world.recv(0, any_source, Tag{5}), world.recv(0, previous, any_tag),
                       world.recv(0, previous, Tag{5}), world.recv(0, any_source, any_tag)};
-  meet();
+  synchronize();
   for (const int value : {1, 2, 3, 4}) {
     world.send(value, next, Tag{5}).get();
   }
@@ -158,7 +158,7 @@ ON_EVERY_RANK(from_a_set_of_ranks_leave_the_others_alone, .ranks = 3) {
     }
   }
   sent.get();
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(of_several_parts_are_read_back_with_checked_types) {
@@ -222,9 +222,9 @@ ON_EVERY_RANK(a_flood_slows_its_sender_and_keeps_its_order, .backlog_bytes = 16'
   for (const int& value : values) {
     sends.push_back(world.send(value, next));
   }
-  meet();
+  synchronize();
   CHECK(std::ranges::count_if(sends, &Future<void>::ready) <= 16'384 / 256);
-  meet();
+  synchronize();
   std::vector<int> received(values.size(), -1);
   std::vector<Future<Status>> receives;
   receives.reserve(values.size());

@@ -13,11 +13,11 @@ ON_EVERY_RANK(cancel_every_operation_that_was_given_one) {
   CHECK_EQ(world.all_reduce(1, {}, options).get(), size);
   auto received = world.recv(0, any_source, Tag{1}, options);
   auto sent = world.send(numbers(large, 0), next, Tag{2}, options);
-  meet();
+  synchronize();
   const std::jthread other([&] { source.request_stop(); });
   CHECK_FAILS(received, cancelled);
   CHECK_FAILS(sent, cancelled);
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(that_are_already_stopped_start_no_operation) {
@@ -28,7 +28,7 @@ ON_EVERY_RANK(that_are_already_stopped_start_no_operation) {
   auto sent = world.send(2, next);
   CHECK_EQ(world.recv(0, previous).get().data, 2);
   CHECK_FAILS(world.keyed(1).barrier(rank == 0 ? options : CallOptions()), cancelled, "at rank 0");
-  meet();
+  synchronize();
 }
 
 BOOST_AUTO_TEST_SUITE_END()
@@ -38,7 +38,7 @@ BOOST_AUTO_TEST_SUITE(discarding)
 ON_EVERY_RANK(drops_one_message_whether_it_comes_before_or_after, .backlog_bytes = 1024) {
   for (const std::size_t count : {small, large}) {
     auto before = world.discard(previous, Tag{1});
-    meet();
+    synchronize();
     std::vector<Future<std::vector<int>>> sends;
     for (const int tag : {2, 2, 2, 2, 2, 1, 3, 1}) {
       sends.push_back(world.send(numbers(count, static_cast<int>(sends.size())), next,
@@ -51,7 +51,7 @@ ON_EVERY_RANK(drops_one_message_whether_it_comes_before_or_after, .backlog_bytes
       world.discard(previous, any_tag).get();
     }
     CHECK(when_all(std::move(sends)).result().ok());
-    meet();
+    synchronize();
     CHECK_EQ(runtime.counters().unmatched_messages, 0U);
   }
   CHECK(runtime.counters().bytes_received < 2 * large * sizeof(int));
@@ -66,7 +66,7 @@ ON_EVERY_RANK(a_group_fails_all_of_it_on_every_member_and_nothing_else) {
   auto received = group.recv(0, any_source, Tag{1});
   auto sent = group.keyed(4).send(numbers(large, 0), next, Tag{2});
   auto summed = rank == last ? Future<int>() : group.keyed(5).all_reduce(1);
-  meet();
+  synchronize();
   if (rank == last) {
     std::jthread([&] { group.abort("the disk is full"); }).join();
     summed = group.keyed(5).all_reduce(1);
@@ -111,7 +111,7 @@ ON_EVERY_RANK(repairs_a_group_after_a_mismatch_as_often_as_asked, .ranks = 2) {
 }
 
 ON_EVERY_RANK(leaves_out_a_rank_0_that_has_shut_down, .ranks = 2) {
-  meet();
+  synchronize();
   if (rank == 0) {
     return;
   }

@@ -146,7 +146,7 @@ ON_EVERY_RANK(continue_after_a_shrink_from_the_rank_with_the_most_steps, .ranks 
   if (rank == 0 && size > 2) {
     model.reducer.load_state(fresh);  // As if the step had failed here.
   }
-  meet();
+  synchronize();
   if (rank == last) {
     return;
   }
@@ -200,11 +200,11 @@ ON_EVERY_RANK(fail_everywhere_when_a_hook_throws_before_or_after_its_collective)
     Model model(world, {{small}, {large}}, separate_buckets(hook));
     model.backward(Floats(model.count()));
     if (rank == last) {
-      meet();  // The other ranks fail even before this rank calls `finish_step`.
+      synchronize();  // The other ranks fail even before this rank calls `finish_step`.
       CHECK_EQ(model.reducer.finish_step().result().error().reason(), "no good");
     } else {
       CHECK_FAILS(model.reducer.finish_step(), aborted, "the hook failed on bucket 1", "no good");
-      meet();
+      synchronize();
     }
   }
 }
@@ -225,7 +225,7 @@ ON_EVERY_RANK(fail_promptly_where_the_hooks_are_waiting_for_something_else, .ran
   Model model(world, {{1}}, {.hook = hook});
   model.backward({1});
   CHECK(model.reducer.finish_step().result().error().reason().ends_with("no good"));
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(fail_the_other_ranks_when_one_aborts_between_steps, .ranks = 2) {
@@ -249,7 +249,7 @@ ON_EVERY_RANK(fail_the_other_ranks_when_one_aborts_between_steps, .ranks = 2) {
   } catch (const std::domain_error&) {
     CHECK_EQ(rank, last);
   }
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(work_in_a_coroutine_with_options_in_braces) {
@@ -271,7 +271,7 @@ ON_EVERY_RANK(can_be_cancelled_or_destroyed_in_the_middle_of_a_step) {
   stuck.backward({1});
   auto step = stuck.reducer.finish_step();
   CHECK_FAILS(stuck.reducer.after_update(), invalid_argument, "still pending");
-  meet();
+  synchronize();
   step.cancel();
   CHECK(!step.result().ok() && !never.set_value());
 
@@ -283,7 +283,7 @@ ON_EVERY_RANK(can_be_cancelled_or_destroyed_in_the_middle_of_a_step) {
     model->backward(Floats(2 * large));
     CHECK_FAILS(model->reducer.finish_step(), aborted, "destroyed");
   }
-  meet();
+  synchronize();
 }
 
 // The log warns of a failure that the program ignores, unless the failure is `cancelled`.
@@ -298,13 +298,13 @@ ON_EVERY_RANK(fail_a_cancelled_call_as_cancelled_even_if_an_abort_came_first) {
   Model model(world, {{1}}, {.hook = hook});
   model.backward({1});
   hook_started.wait();
-  meet();
+  synchronize();
   model.reducer.abort("out of data");
   auto step = model.reducer.finish_step();
   step.cancel();
   may_return.count_down();
   CHECK_FAILS(step, cancelled, "out of data");
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(report_how_the_ranks_models_differ, .ranks = 2) {
@@ -327,7 +327,7 @@ ON_EVERY_RANK(report_how_the_ranks_models_differ, .ranks = 2) {
   const auto refused = GradientReducer::create(world, {{"w", weights, {odd ? 7U : 6U}}}).result();
   CHECK(!refused.ok() &&
         refused.error().reason().find("has the shape [7], but 6 weights") != std::string::npos);
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(reject_bad_parameters) {

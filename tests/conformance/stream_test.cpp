@@ -58,7 +58,7 @@ ON_EVERY_RANK(take_floods_whole_and_in_order_beside_plain_receives, .ranks = 2) 
     for (int number = 0; number < count; ++number) {
       world.send(data_of(number), 0, tag_of(number)).get();
     }
-    meet();
+    synchronize();
     return;
   }
   std::vector<int> seen(static_cast<std::size_t>(size));
@@ -91,7 +91,7 @@ ON_EVERY_RANK(take_floods_whole_and_in_order_beside_plain_receives, .ranks = 2) 
   }
   CHECK_EQ(wrong, 0);
   CHECK(runtime.counters().unmatched_messages == 0 && runtime.counters().unmatched_bytes == 0);
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(serve_each_sender_while_another_floods, .ranks = 3) {
@@ -246,7 +246,7 @@ ON_EVERY_RANK(keep_each_message_until_its_handlers_future_has_completed) {
   for (int number = 0; number < 4; ++number) {
     CHECK(world.recv(std::vector<int>(large), next, Tag{2}).get().data == numbers(large, number));
   }
-  meet();
+  synchronize();
   stream.stop();
   served.get();
 }

@@ -51,10 +51,10 @@ class RankProcesses {
   [[nodiscard]] bool is_running(int rank) const { return running_.contains(rank); }
   [[nodiscard]] bool all_ended() const { return running_.empty(); }
 
-  /// Waits until `has_happened()`. Throws if a process fails first, or after two minutes.
+  /// Waits until `is_complete()`. Throws if a process fails first, or after two minutes.
   template <class Condition>
-  void await(const char* event, Condition has_happened) {
-    for (const TimePoint limit = TimePoint::clock::now() + 2min; !has_happened();
+  void await(const char* event, Condition is_complete) {
+    for (const TimePoint limit = TimePoint::clock::now() + 2min; !is_complete();
          std::this_thread::sleep_for(1ms)) {
       if (TimePoint::clock::now() > limit) {
         throw std::runtime_error(fmt::format("a hang before {}", event));

@@ -62,7 +62,7 @@ void read_tcp_frames(Bytes input) {
     place = std::vector<std::byte>(mode % 4 == 1 ? 0 : frame->unread_bytes);
     reader.read_body(place);
     if (mode % 4 == 3) {
-      reader.forget_place();
+      reader.release_destination();
       place = std::vector<std::byte>();
     }
   }

@@ -74,13 +74,13 @@ void start_everything(Simulation& simulation, int rank, States& states) {
 
 void run_garbled(Bytes input) {
   const auto seed = take<std::uint8_t>(input);
-  Cluster cluster = Cluster::drawn_by(seed, 3);
+  Cluster cluster = Cluster::from_seed(seed, 3);
   cluster.settings.timeout = 1s;
   cluster.settings.max_message_bytes = mebibyte;
   Simulation simulation(seed, 3, cluster);
 
   std::size_t passed = 0;
-  simulation.network().meddle = [&](const Frame& frame) {
+  simulation.network().rewrite_frame = [&](const Frame& frame) {
     std::vector header(frame.header.begin(), frame.header.end());
     std::vector body(frame.body.begin(), frame.body.end());
     int copies = 1;
@@ -100,7 +100,7 @@ void run_garbled(Bytes input) {
     start_everything(simulation, rank, states);
   }
   simulation.run_for(3s);
-  simulation.network().meddle = nullptr;
+  simulation.network().rewrite_frame = nullptr;
   if (!std::ranges::all_of(states, &detail::State::ready)) {
     std::abort();
   }

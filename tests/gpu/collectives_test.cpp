@@ -138,7 +138,7 @@ ON_EVERY_RANK(a_factor_on_the_gpu_may_have_another_type_and_be_an_earlier_result
   CHECK_FAILS(world.all_reduce(on_host, op), invalid_argument, "`factor` has a buffer on GPU");
   factor.write({0.5F});
   CHECK_FAILS(world.all_reduce(whole.buffer(), op), invalid_argument, "whole");
-  meet();
+  synchronize();
 }
 
 // The fake NCCL fails this test if two ranks launch in different orders, and hangs on a longer
@@ -249,7 +249,7 @@ ON_EVERY_RANK(go_from_a_gpu_to_the_host_and_back) {
     const Message message = world.recv_message(any_source).get();
     CHECK(message.value<int>() == next && std::ranges::equal(message.part<int>(1), on_host));
     mixed.get();
-    meet();
+    synchronize();
   }
   CHECK_EQ(runtime.counters().nccl_operations, 0U);
 }

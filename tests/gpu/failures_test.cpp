@@ -15,7 +15,7 @@ void check_loss_of_last_rank(int signal) {
   const DeviceVector data(stream, std::vector(large, 1));
   const DeviceVector message(stream, std::vector(large, 1));
   auto* const consumer = stream_for(rank);
-  own.meet();
+  own.synchronize();
   std::optional<StreamGate> gate;
   if (rank == last) {
     gate.emplace(stream);
@@ -25,7 +25,7 @@ void check_loss_of_last_rank(int signal) {
   if (has_nccl_for(size)) {
     order_after(consumer, sum).get();
   }
-  own.meet();
+  own.synchronize();
   if (rank == last) {
     for (int other = 0; other < last; ++other) {
       world.recv(0, any_source, Tag{1}).get();
@@ -60,7 +60,7 @@ ON_EVERY_RANK(a_rank_that_never_comes_is_named_and_other_keys_go_on, .ranks = 2)
   const auto error = timeout_naming_only(last, [&](Timeout timeout) -> std::optional<Error> {
     const Group view = world.keyed(++key);
     if (rank == last) {
-      meet();
+      synchronize();
       return std::nullopt;
     }
     return error_of(with_timeout_at_rank_0(timeout, [&](const CallOptions& options) {
@@ -77,7 +77,7 @@ ON_EVERY_RANK(a_timeout_aborts_a_launch_and_the_group_gets_a_new_communicator, .
   auto* const stream = stream_for(rank);
   warm_up(world, stream);
   const DeviceVector data(stream, std::vector(large, 1));
-  meet();
+  synchronize();
   std::optional<StreamGate> gate;
   if (rank == last) {
     gate.emplace(stream);
@@ -88,7 +88,7 @@ ON_EVERY_RANK(a_timeout_aborts_a_launch_and_the_group_gets_a_new_communicator, .
   if (rank == 0) {
     CHECK_EQ(CHECK_FAILS(sum, timeout, "stream of rank"), std::vector{last});
   }
-  meet();
+  synchronize();
   gate.reset();
   // In a staged collective, a late rank may find that all its data has already arrived.
   if (has_nccl_for(size) || !sum.result()) {
@@ -116,7 +116,7 @@ ON_EVERY_RANK(cancelling_at_any_moment_gives_the_right_result_or_an_error, .rank
     CHECK(sum.result() ? data.read() == std::vector(large, size)
                        : sum.result().error().code() == ErrorCode::cancelled);
 
-    meet();
+    synchronize();
     device_api::wait(stream);
     data.write(numbers(large, static_cast<int>(round)));
     auto sent = group.send(data.buffer(), next);
@@ -129,7 +129,7 @@ ON_EVERY_RANK(cancelling_at_any_moment_gives_the_right_result_or_an_error, .rank
     }
     CHECK(!received.result() || in.read() == numbers(large, static_cast<int>(round)));
     sent.wait();
-    meet();
+    synchronize();
   }
   warm_up(world, stream);
 }
@@ -164,7 +164,7 @@ ON_EVERY_RANK(a_group_works_after_it_has_shrunk_past_a_rank_that_left, .ranks = 
   auto* const stream = stream_for(rank);
   warm_up(world, stream);
   const DeviceVector data(stream, std::vector(large, 1));
-  meet();
+  synchronize();
   if (rank == 0) {
     auto abandoned = world.all_reduce(data.buffer());
     runtime.shutdown(0s);

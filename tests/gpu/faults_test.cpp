@@ -21,8 +21,8 @@ Buffer every_other(const DeviceVector<T>& data) {
 }
 
 template <class Condition>
-void await(Condition has_happened) {
-  while (!has_happened()) {
+void await(Condition is_complete) {
+  while (!is_complete()) {
     std::this_thread::sleep_for(1ms);
   }
 }
@@ -43,7 +43,7 @@ ON_EVERY_RANK(an_nccl_error_fails_every_rank_and_no_garbage_counts_as_success, .
       faults_of(rank).failure = rank == last ? stage : Stage::none;
       const auto named = CHECK_FAILS(group.keyed(1).all_reduce(data.buffer()), system, "fake NCCL");
       CHECK(on_peer_loss == OnPeerLoss::reports || named == std::vector{last});
-      meet();
+      synchronize();
       warm_up(group, stream);
     }
   }
@@ -55,7 +55,7 @@ ON_EVERY_RANK(an_interrupted_message_fails_its_send_and_an_any_source_receive_go
   for (int round = 0; round < 10; ++round) {
     faults_of(rank).on_peer_loss =
         round % 2 == 0 ? OnPeerLoss::ends_with_garbage : OnPeerLoss::hangs;
-    meet();
+    synchronize();
     if (rank == 0) {
       CHECK_EQ(world.recv_any_source(every_other(data), any_tag).get().tag, Tag{2});
       CHECK_EQ(std::ranges::count(data.read(), 1), std::ptrdiff_t{large});
@@ -76,7 +76,7 @@ ON_EVERY_RANK(an_any_source_receive_fails_if_its_own_gpu_does, .ranks = 2) {
   } else if (rank == 1) {
     CHECK_FAILS(world.send(every_other(data), 0), resource_exhausted, "at rank 0");
   }
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(a_gpu_without_memory_or_that_has_failed_is_an_error_on_every_rank, .ranks = 2) {
@@ -92,7 +92,7 @@ ON_EVERY_RANK(a_gpu_without_memory_or_that_has_failed_is_an_error_on_every_rank,
       check_failure(error_of(group.keyed(++key).all_reduce(every_other(data))), code,
                     {"the emulated GPU"}, {__FILE__, __LINE__});
       EmulatedDevice::at(rank).health = good;
-      meet();
+      synchronize();
     }
   }
   warm_up(world, stream);
@@ -115,9 +115,9 @@ ON_EVERY_RANK(no_more_than_two_kernels_wait_for_a_peer_at_once, .ranks = 2) {
     order_after(stream_for(rank), scope.track(group.all_reduce(data.buffer()))).get();
   }
   await([this] { return rank == last || faults_of(rank).kernels >= 2; });
-  meet();
+  synchronize();
   CHECK_EQ(faults_of(rank).kernels.load(), rank == last ? 0 : 2);
-  meet();
+  synchronize();
   gate.open();
   scope.join().get();
 }
@@ -132,7 +132,7 @@ ON_EVERY_RANK(nothing_is_left_of_a_group_that_is_gone_or_of_a_runtime) {
     group.reproducible().all_reduce(data.buffer()).get();
   }
   await([this] { return faults_of(rank).communicators <= 2; });
-  meet();
+  synchronize();
   runtime.shutdown();
   EmulatedDevice::at(rank).synchronise();
   CHECK_EQ(faults_of(rank).communicators.load(), 0);

@@ -10,13 +10,13 @@ ON_EVERY_RANK(a_collective_begins_after_the_work_on_its_stream_and_blocks_nobody
   for (const RedOpType op : {RedOpType::SUM, RedOpType::BXOR}) {
     for (const std::size_t count : {small, large}) {
       const DeviceVector data(stream, std::vector(count, 7));
-      meet();
+      synchronize();
       const StreamGate gate(stream);
       data.write(std::vector(count, 1 << rank));
       auto sum = world.all_reduce(data.buffer(), op);
       CHECK_EQ(world.keyed(1).all_reduce(1).get(), size);
       CHECK(!sum.wait_for(2ms));
-      meet();
+      synchronize();
       gate.open();
       sum.get();
       CHECK_EQ(data.read(), std::vector(count, (1 << size) - 1));
@@ -31,7 +31,7 @@ ON_EVERY_RANK(sends_and_receives_begin_after_the_work_on_their_streams) {
     for (const std::size_t count : {small, 4 * large}) {
       const DeviceVector out(sending, std::vector(count, 7));
       const DeviceVector in(receiving, std::vector(count, 7));
-      meet();
+      synchronize();
       std::optional<StreamGate> gates[2];
       if (is_warm) {
         gates[0].emplace(sending);
@@ -60,7 +60,7 @@ ON_EVERY_RANK(an_operation_follows_the_streams_of_all_its_buffers) {
     const DeviceVector output(streams[0], std::vector(large, 0.0F));
     const DeviceVector input(streams[1], std::vector(large, 0.0F));
     const DeviceVector factor(streams[2], std::vector{0.0F});
-    meet();
+    synchronize();
     const StreamGate gate(streams.at(static_cast<std::size_t>(late)));
     output.write(std::vector(large, -1.0F));
     input.write(std::vector(large, 3.0F));
@@ -80,7 +80,7 @@ ON_EVERY_RANK(a_stream_can_be_ordered_after_an_operation_that_has_not_run) {
   warm_up(world, producer);
   const DeviceVector data(producer, std::vector(large, 1));
   const DeviceVector copy(consumer, std::vector(large, 0));
-  meet();
+  synchronize();
   const StreamGate gate(producer);
   auto first = world.all_reduce(data.buffer());
   auto second = world.all_reduce(data.buffer());
@@ -106,23 +106,23 @@ ON_EVERY_RANK(being_ordered_does_not_mean_success, .ranks = 2) {
   auto* const consumer = stream_for(rank);
   warm_up(world, stream);
   const DeviceVector data(stream, std::vector(large, 1));
-  meet();
+  synchronize();
   const StreamGate gate(stream);
   if (rank != 0) {
     gate.open();
   }
   auto sum = world.all_reduce(data.buffer());
   order_after(consumer, sum).get();
-  meet();
+  synchronize();
   if (rank == 1) {
     sum.cancel();
     sum.wait();
   }
-  meet();
+  synchronize();
   gate.open();
   CHECK_FAILS(sum, cancelled, "rank 1");
   device_api::wait(consumer);
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(ordering_after_any_other_future_ends_as_that_does) {
@@ -139,7 +139,7 @@ ON_EVERY_RANK(a_stream_that_is_stuck_is_named_and_its_buffer_is_left_alone) {
   auto* const stream = stream_for(rank);
   warm_up(world, stream);
   const DeviceVector data(stream, std::vector(large, 1));
-  meet();
+  synchronize();
   std::optional<StreamGate> gate;
   if (rank == 0) {
     gate.emplace(stream);
@@ -154,7 +154,7 @@ ON_EVERY_RANK(a_stream_that_is_stuck_is_named_and_its_buffer_is_left_alone) {
     gate->open();
     CHECK_EQ(data.read(), std::vector(large, 2));
   }
-  meet();
+  synchronize();
 }
 
 ON_EVERY_RANK(wrong_devices_and_streams_are_named_and_leave_the_group_usable) {

@@ -16,7 +16,7 @@ constexpr std::size_t mebibyte = std::size_t{1} << 20U;
 /// ctest.
 bool skipped_for_lack_of(std::size_t bytes, const antiphon::Group& world) {
   const bool lacking =
-      world.all_reduce(memory_figure("/proc/meminfo", "MemAvailable") < bytes).get();
+      world.all_reduce(proc_memory_bytes("/proc/meminfo", "MemAvailable") < bytes).get();
   if (lacking) {
     std::cout << "SKIPPED: this test needs " << bytes / mebibyte << " MiB of memory\n";
   }
@@ -68,7 +68,7 @@ BOOST_AUTO_TEST_CASE(working_memory) {
     world.all_reduce(part, antiphon::ReduceOp::AVG).get();
     world.broadcast(part, 0).get();
     world.rank() == 0 ? world.send(part, 1).wait() : world.recv(part, 0).wait();
-    return memory_figure("/proc/self/status", "VmHWM");
+    return proc_memory_bytes("/proc/self/status", "VmHWM");
   };
   const std::size_t before = peak_after(std::span(data).first(2 * mebibyte));
   CHECK(peak_after(data) < before + (4 * mebibyte));

@@ -25,7 +25,7 @@ class AddressSpaceLimit {
  public:
   explicit AddressSpaceLimit(std::size_t spare_bytes) {
     getrlimit(RLIMIT_AS, &before_);
-    const rlimit limit{memory_figure("/proc/self/status", "VmSize") + spare_bytes,
+    const rlimit limit{proc_memory_bytes("/proc/self/status", "VmSize") + spare_bytes,
                        before_.rlim_max};
     setrlimit(RLIMIT_AS, &limit);
   }

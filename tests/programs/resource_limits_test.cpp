@@ -86,7 +86,7 @@ BOOST_AUTO_TEST_CASE(no_address_space) {
   run_local(2, [&](const Group& world) {
     std::vector<char> data(256 * mebibyte);
     barrier.arrive_and_wait();
-    const rlimit none_left{memory_figure("/proc/self/status", "VmSize"), before.rlim_max};
+    const rlimit none_left{proc_memory_bytes("/proc/self/status", "VmSize"), before.rlim_max};
     barrier.arrive_and_wait();
     setrlimit(RLIMIT_AS, &none_left);
     const auto error =
@@ -124,7 +124,7 @@ BOOST_AUTO_TEST_CASE(a_million_operations) {
         mixed_operations(world, round);
       }
       world.barrier().get();
-      const std::pair held(heap_bytes(), memory_figure("/proc/self/status", "VmRSS"));
+      const std::pair held(heap_bytes(), proc_memory_bytes("/proc/self/status", "VmRSS"));
       world.barrier().get();
       return held;
     };

@@ -87,7 +87,7 @@ BOOST_AUTO_TEST_CASE(every_future_succeeds_or_names_the_rank_whose_allocation_fa
   std::size_t failures = 0;
   for_each_seed(1000, [&](std::uint64_t seed) {
     const int size = 2 + static_cast<int>(seed % 3);
-    Simulation simulation(seed, size, Cluster::drawn_by(seed, size));
+    Simulation simulation(seed, size, Cluster::from_seed(seed, size));
     RandomCollective collective = draw_collective(simulation, size);
     const std::vector<int> data = numbers(seed % 2 == 0 ? 2 : 200, 1);
     std::deque<Future<void>> sends;

@@ -55,7 +55,7 @@ class Chaos {
 
  private:
   static Cluster cluster_for(std::uint64_t seed, int size) {
-    Cluster cluster = Cluster::drawn_by(seed, size);
+    Cluster cluster = Cluster::from_seed(seed, size);
     cluster.settings.heartbeat_timeout = heartbeat_timeout;
     cluster.settings.timeout = operation_timeout;
     return cluster;

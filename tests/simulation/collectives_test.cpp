@@ -50,7 +50,7 @@ std::vector<GroupUnderTest> make_groups_under_test(Simulation& simulation) {
 /// Runs a few collectives on each of a few groups. The ranks agree only on the order within each
 /// group. Returns the network's trace.
 std::uint64_t run_random_program(std::uint64_t seed, int size) {
-  Simulation simulation(seed, size, Cluster::drawn_by(seed, size));
+  Simulation simulation(seed, size, Cluster::from_seed(seed, size));
   std::vector<GroupUnderTest> groups = make_groups_under_test(simulation);
   std::vector<std::pair<GroupUnderTest*, int>> calls;
   for (int index = 0; index < 10; ++index) {

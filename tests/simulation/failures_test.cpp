@@ -77,7 +77,7 @@ template <class Disturb>
 void at_random_points(Disturb inject_fault) {
   for_each_seed(150, [&](std::uint64_t seed) {
     const int size = 2 + static_cast<int>(seed % 6);
-    Simulation simulation(seed, size, Cluster::drawn_by(seed, size));
+    Simulation simulation(seed, size, Cluster::from_seed(seed, size));
     Program program(simulation);
     program.run_steps(simulation.below(1 << simulation.below(12)));
     inject_fault(simulation, program, simulation.below(simulation.size()));

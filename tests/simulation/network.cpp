@@ -1,7 +1,6 @@
 #include "tests/simulation/network.hpp"
 
 #include "actors/protocol/context.hpp"
-#include "runtime/system/insist.hpp"
 
 #include <algorithm>
 #include <stdexcept>
@@ -44,8 +43,8 @@ class SimulatedLink final : public Link {
     if (network_.dead.contains(rank_)) {
       return;
     }
-    if (network_.meddle && peer_ != rank_) {
-      for (StoredFrame& each : network_.meddle(frame)) {
+    if (network_.rewrite_frame && peer_ != rank_) {
+      for (StoredFrame& each : network_.rewrite_frame(frame)) {
         outgoing_.frames.push_back({network_.time + delay(), std::move(each)});
       }
     } else {
@@ -58,7 +57,7 @@ class SimulatedLink final : public Link {
     }
     const auto event = network_.time.time_since_epoch().count() + (std::int64_t{rank_} << 40) +
                        (std::int64_t{peer_} << 50);
-    network_.trace = mix(network_.trace, static_cast<std::uint64_t>(event));
+    network_.trace = hash_combine(network_.trace, static_cast<std::uint64_t>(event));
   }
 
   bool send_in_place(const Frame& frame) override {
@@ -71,7 +70,12 @@ class SimulatedLink final : public Link {
 
   void copy_unsent() noexcept override {
     const auto borrowed = *std::exchange(borrowed_, std::nullopt);
-    insist([&] { send({borrowed.first.frame().header, borrowed.second}); });
+    const Frame frame{borrowed.first.frame().header, borrowed.second};
+    try {
+      send(frame);
+    } catch (const std::bad_alloc&) {
+      send(frame);  // A real link needs no memory here. The test fails only one allocation.
+    }
   }
 
   [[nodiscard]] bool flushed() const override { return !borrowed_; }
@@ -103,7 +107,7 @@ class SimulatedLink final : public Link {
         network_.time + (network_.in_lockstep || network_.random() % 2 == 0 ? Duration() : delay());
   }
 
-  void forget_place() noexcept override { place_ = {}; }
+  void release_destination() noexcept override { place_ = {}; }
 
   void pop() override {
     incoming_.frames.pop_front();
@@ -129,7 +133,7 @@ class SimulatedLink final : public Link {
   Network& network_;
   int rank_;
   int peer_;
-  Usage& usage_;
+  NetworkUsage& usage_;
   Network::Pipe& outgoing_;
   Network::Pipe& incoming_;
   LinkFailure death_;
@@ -144,7 +148,7 @@ class SimulatedLink final : public Link {
 class SimulatedTransport final : public Transport {
  public:
   SimulatedTransport(Network& network, int rank)
-      : network_(network), rank_(rank), callers_(network.callers[rank]) {}
+      : network_(network), rank_(rank), incoming_peers_(network.incoming_peers[rank]) {}
 
   [[nodiscard]] std::string_view name() const noexcept override { return "simulated"; }
   [[nodiscard]] bool serves(int /*rank*/) const noexcept override { return true; }
@@ -153,26 +157,26 @@ class SimulatedTransport final : public Transport {
 
   Link& link_to(int rank) override {
     if (!network_.pipes.contains({rank_, rank}) && connects_on_demand()) {
-      network_.callers[rank].push_back(rank_);
+      network_.incoming_peers[rank].push_back(rank_);
     }
     return links_.try_emplace(rank, network_, rank_, rank).first->second;
   }
 
-  std::optional<int> next_caller() override {
-    const auto found =
-        std::ranges::find_if(callers_, [this](int each) { return !network_.is_cut(rank_, each); });
-    if (found == callers_.end()) {
+  std::optional<int> next_incoming_peer() override {
+    const auto found = std::ranges::find_if(
+        incoming_peers_, [this](int each) { return !network_.is_cut(rank_, each); });
+    if (found == incoming_peers_.end()) {
       return std::nullopt;
     }
     const int caller = *found;
-    callers_.erase(found);
+    incoming_peers_.erase(found);
     return caller;
   }
 
  private:
   Network& network_;
   int rank_;
-  std::vector<int>& callers_;
+  std::vector<int>& incoming_peers_;
   std::map<int, SimulatedLink> links_;
 };
 

@@ -18,7 +18,7 @@
 namespace test {
 
 /// One rank's use of the network.
-struct Usage {
+struct NetworkUsage {
   std::size_t bytes_sent = 0;  ///< Frame bodies only.
   std::size_t links = 0;       ///< Excluding the link to itself.
 };
@@ -39,7 +39,7 @@ struct Network final : antiphon::Clock {
   Network(std::uint64_t seed, std::vector<int> host_of_rank);
 
   [[nodiscard]] antiphon::TimePoint now() const noexcept override { return time; }
-  [[nodiscard]] antiphon::TimePoint roughly_now() const noexcept override { return time; }
+  [[nodiscard]] antiphon::TimePoint coarse_now() const noexcept override { return time; }
   Pipe& pipe(int from, int to);
   [[nodiscard]] bool is_cut(int from, int to) const {
     return cut_off.contains(from) != cut_off.contains(to);
@@ -57,18 +57,18 @@ struct Network final : antiphon::Clock {
   std::vector<int> hosts;
   std::vector<std::shared_ptr<antiphon::Heap>> heaps;
   std::map<std::pair<int, int>, Pipe> pipes;
-  std::map<int, std::vector<int>> callers;
+  std::map<int, std::vector<int>> incoming_peers;
   std::set<int> dead;
   /// The ranks on one side of a partition. No frame crosses it, and no closed link is noticed
   /// across it, but the frames arrive once it heals.
   std::set<int> cut_off;
   /// If set, it is called with each frame between two ranks, and returns the frames that arrive
   /// instead.
-  std::function<std::vector<antiphon::StoredFrame>(const antiphon::Frame&)> meddle;
+  std::function<std::vector<antiphon::StoredFrame>(const antiphon::Frame&)> rewrite_frame;
   /// Every frame takes the same time, and links hold any number.
   bool in_lockstep = false;
 
-  std::vector<Usage> usage;
+  std::vector<NetworkUsage> usage;
   std::size_t bytes_between_hosts = 0;
   std::uint64_t trace = 0;  ///< A hash of when, and between whom, each frame was sent.
 };

@@ -50,7 +50,7 @@ NetworkCost measure_network_cost(Simulation& simulation, std::string_view operat
   network.bytes_between_hosts = 0;
   network.in_lockstep = true;
   std::vector<Future<void>> futures;
-  for (Usage& usage : network.usage) {
+  for (NetworkUsage& usage : network.usage) {
     usage = {.links = usage.links};
   }
   for (int rank = 0; rank < simulation.size(); ++rank) {
@@ -64,7 +64,7 @@ NetworkCost measure_network_cost(Simulation& simulation, std::string_view operat
 
   NetworkCost result{
       .rounds = rounds, .maximum = {}, .bytes_between_hosts = network.bytes_between_hosts};
-  for (const Usage& usage : network.usage) {
+  for (const NetworkUsage& usage : network.usage) {
     result.maximum = {std::max(result.maximum.bytes_sent, usage.bytes_sent),
                       std::max(result.maximum.links, usage.links)};
     result.bytes_sent += usage.bytes_sent;

@@ -11,7 +11,7 @@ namespace test {
 /// The network resources that one collective used.
 struct NetworkCost {
   std::size_t rounds = 0;
-  Usage maximum;  ///< For each field, the maximum over the ranks.
+  NetworkUsage maximum;  ///< For each field, the maximum over the ranks.
   std::size_t bytes_sent = 0;
   std::size_t bytes_between_hosts = 0;
 };

@@ -77,8 +77,8 @@ BOOST_AUTO_TEST_CASE(a_timeout_names_every_rank_that_never_came_and_what_each_di
   for (auto& barrier : waiting) {
     const auto named = CHECK_FAILS(
         require_completed(barrier), timeout, "barrier #2 timed out after 3 s",
-        "for ranks 1, 6 to call it", "rank 1 last called barrier() #1, which succeeded 5 s ago",
-        R"(rank 6 last called recv_message(from any rank, tag 3) in "loader", which has been pending for 5 s)");
+        "for ranks 1, 6 to call it", "rank 1 last called barrier() #1, which succeeded 4.5 s ago",
+        R"(rank 6 last called recv_message(from any rank, tag 3) in "loader", which has been pending for 4.5 s)");
     CHECK_EQ(named, std::vector{1, 6});
   }
 }

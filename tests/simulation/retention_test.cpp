@@ -197,7 +197,7 @@ BOOST_FIXTURE_TEST_CASE(aborting_a_key_removes_its_messages, LateReplies) {
 BOOST_AUTO_TEST_CASE(a_message_that_comes_before_its_group_is_made_is_kept) {
   for_each_seed(100, [](std::uint64_t seed) {
     const int value = 7;
-    Simulation simulation(seed, 3, Cluster::drawn_by(seed, 3));
+    Simulation simulation(seed, 3, Cluster::from_seed(seed, 3));
     const auto make = [&](int rank) {
       return seed % 2 == 0 ? simulation.world(rank).duplicate() : simulation.world(rank).shrink();
     };

@@ -20,7 +20,7 @@ Settings tiny_settings() {
   return settings;
 }
 
-Cluster Cluster::drawn_by(std::uint64_t seed, int size) {
+Cluster Cluster::from_seed(std::uint64_t seed, int size) {
   std::mt19937_64 random(seed);
   Cluster cluster;
   cluster.settings.inline_bytes = std::array<std::size_t, 4>{0, 32, 32, 600}.at(random() % 4);
@@ -47,40 +47,40 @@ Simulation::Simulation(std::uint64_t seed, int size, const Cluster& cluster) : r
     config.world = std::make_shared<Members>(rank, hosts);
     config.settings = cluster.settings;
     config.transports.push_back(network_->transport_for(rank));
-    config.heap = cluster.hosts.empty() ? network_->heaps[engines_.size()] : nullptr;
-    config.users_code = [this](Executor::Task task) { users_code_.push_back(std::move(task)); };
+    config.heap = cluster.hosts.empty() ? network_->heaps[runtimes_.size()] : nullptr;
+    config.users_code = [this](Executor::Task task) { user_tasks_.push_back(std::move(task)); };
     config.clock = network_;
-    engines_.push_back(std::make_shared<detail::RuntimeState>(std::move(config)));
+    runtimes_.push_back(std::make_shared<detail::RuntimeState>(std::move(config)));
   }
 }
 
 Simulation::~Simulation() {
-  for (const auto& engine : engines_) {
+  for (const auto& engine : runtimes_) {
     engine->shutdown(std::chrono::seconds(0));
   }
 }
 
 Group Simulation::world(int rank) const {
-  return Group(engines_.at(static_cast<std::size_t>(rank)));
+  return Group(runtimes_.at(static_cast<std::size_t>(rank)));
 }
 
 Counters Simulation::counters(int rank) const {
-  return engines_.at(static_cast<std::size_t>(rank))->diagnostics(/*with_records=*/false).counters;
+  return runtimes_.at(static_cast<std::size_t>(rank))->diagnostics(/*with_records=*/false).counters;
 }
 
 std::span<std::byte> Simulation::memory(int rank, std::size_t bytes, bool shared) {
-  memory_.push_back(shared ? engines_.at(static_cast<std::size_t>(rank))->allocate(bytes)
+  memory_.push_back(shared ? runtimes_.at(static_cast<std::size_t>(rank))->allocate(bytes)
                            : std::shared_ptr<void>(std::make_shared<std::byte[]>(bytes)));
   return {static_cast<std::byte*>(memory_.back().get()), bytes};
 }
 
 Duration Simulation::elapsed() const noexcept { return network_->time.time_since_epoch(); }
-bool Simulation::run_users_code() {
-  if (users_code_.empty()) {
+bool Simulation::run_user_task() {
+  if (user_tasks_.empty()) {
     return false;
   }
-  const auto task = std::move(users_code_.front());
-  users_code_.pop_front();
+  const auto task = std::move(user_tasks_.front());
+  user_tasks_.pop_front();
   task();
   return true;
 }
@@ -91,7 +91,7 @@ bool Simulation::step(int rank) {
   }
   // A link may send what it had borrowed without the loop knowing.
   const std::uint64_t trace = network_->trace;
-  return engines_[static_cast<std::size_t>(rank)]->loop().step() || network_->trace != trace;
+  return runtimes_[static_cast<std::size_t>(rank)]->loop().step() || network_->trace != trace;
 }
 
 void Simulation::run_steps(int steps) {
@@ -99,14 +99,14 @@ void Simulation::run_steps(int steps) {
     network_->time += Duration(below(4000));
     step(below(size()));
     if (below(3) == 0) {
-      run_users_code();
+      run_user_task();
     }
   }
 }
 
-bool Simulation::stir() {
+bool Simulation::make_progress() {
   run_steps(size());
-  bool moved = run_users_code();
+  bool moved = run_user_task();
   for (int rank = 0; rank < size() && !moved; ++rank) {
     moved = step(rank);
   }
@@ -118,20 +118,20 @@ bool Simulation::stir() {
 }
 
 void Simulation::run_until_quiet() {
-  while (stir()) {
+  while (make_progress()) {
   }
 }
 
 TimePoint Simulation::next_alarm() const {
   TimePoint next = TimePoint::max();
-  for (int rank = 0; const auto& engine : engines_) {
+  for (int rank = 0; const auto& engine : runtimes_) {
     next = is_running(rank++) ? std::min(next, engine->loop().alarm()) : next;
   }
   return next;
 }
 
 void Simulation::run_a_little(TimePoint limit) {
-  if (!stir()) {
+  if (!make_progress()) {
     network_->time = std::max(network_->time, std::min(limit, next_alarm()));
   }
 }
@@ -139,7 +139,7 @@ void Simulation::run_a_little(TimePoint limit) {
 std::size_t Simulation::run_in_rounds() {
   for (std::size_t rounds = 0;; ++rounds) {
     for (int rank = 0; rank < size(); ++rank) {
-      while (step(rank) || run_users_code()) {
+      while (step(rank) || run_user_task()) {
       }
     }
     const auto arrival = network_->next_arrival();
@@ -160,11 +160,11 @@ void Simulation::run_for(Duration duration) {
 
 void Simulation::kill(int rank) {
   network_->dead.insert(rank);
-  engines_.at(static_cast<std::size_t>(rank))->shutdown(std::chrono::seconds(0));
+  runtimes_.at(static_cast<std::size_t>(rank))->shutdown(std::chrono::seconds(0));
 }
 
 std::function<bool()> Simulation::begin_shutdown(int rank) {
-  return [closed = engines_.at(static_cast<std::size_t>(rank))->begin_shutdown()] {
+  return [closed = runtimes_.at(static_cast<std::size_t>(rank))->begin_shutdown()] {
     return closed->ready();
   };
 }

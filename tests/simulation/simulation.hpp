@@ -25,7 +25,7 @@ struct Cluster {
   std::vector<int> hosts{};  // NOLINT(readability-redundant-member-init)
 
   /// A cluster whose kind of links, hosts and inline size are chosen by `seed`.
-  static Cluster drawn_by(std::uint64_t seed, int size);
+  static Cluster from_seed(std::uint64_t seed, int size);
 };
 
 /// The real actors of several ranks, on the calling thread, in virtual time. The seed decides
@@ -38,7 +38,7 @@ class Simulation {
   Simulation(std::uint64_t seed, int size, const Cluster& cluster = {});
   ~Simulation();
 
-  [[nodiscard]] int size() const noexcept { return static_cast<int>(engines_.size()); }
+  [[nodiscard]] int size() const noexcept { return static_cast<int>(runtimes_.size()); }
   [[nodiscard]] antiphon::Group world(int rank) const;
   [[nodiscard]] antiphon::Counters counters(int rank) const;
   /// Zeroed memory of `rank`, which lasts as long as the simulation. Peers can read it if `shared`.
@@ -81,17 +81,17 @@ class Simulation {
 
  private:
   bool step(int rank);
-  bool run_users_code();
+  bool run_user_task();
   /// Gives the ranks turns until one makes progress. Returns false if no rank can.
-  bool stir();
+  bool make_progress();
   [[nodiscard]] antiphon::TimePoint next_alarm() const;
 
   std::mt19937_64 random_;
   std::shared_ptr<Network> network_;
   std::set<int> frozen_;
   std::vector<std::shared_ptr<void>> memory_;
-  std::deque<std::function<void()>> users_code_;
-  std::vector<std::shared_ptr<antiphon::detail::RuntimeState>> engines_;
+  std::deque<std::function<void()>> user_tasks_;
+  std::vector<std::shared_ptr<antiphon::detail::RuntimeState>> runtimes_;
 };
 
 }  // namespace test

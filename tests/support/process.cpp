@@ -42,7 +42,7 @@ std::size_t heap_bytes() {
   return usage.uordblks + usage.hblkhd;
 }
 
-std::size_t memory_figure(const std::string& file, const std::string& name) {
+std::size_t proc_memory_bytes(const std::string& file, const std::string& name) {
   std::ifstream figures(file);
   for (std::string word; figures >> word;) {
     if (std::size_t kibibytes = 0; word == name + ':' && figures >> kibibytes) {

@@ -12,7 +12,7 @@ std::size_t open_descriptors();
 /// The bytes that are allocated from `malloc` and not yet freed.
 std::size_t heap_bytes();
 /// A field of /proc/self/status or /proc/meminfo, such as "VmHWM", in bytes.
-std::size_t memory_figure(const std::string& file, const std::string& name);
+std::size_t proc_memory_bytes(const std::string& file, const std::string& name);
 
 /// Sets an environment variable, and unsets it when destroyed.
 class ScopedVariable {

@@ -84,7 +84,7 @@ std::vector<std::uint32_t> indices_of_largest(const Floats& values, std::size_t 
   std::vector<std::uint32_t> indices(count);
   std::vector<std::uint32_t> scratch(values.size());
   Floats selected(count);
-  host_kernels().select_greatest(indices, selected, values, scratch);
+  host_kernels().select_largest(indices, selected, values, scratch);
   std::erase_if(selected, [](float value) { return value == 0; });  // The padding.
   indices.resize(selected.size());
   std::ranges::sort(indices);
@@ -186,7 +186,7 @@ BOOST_AUTO_TEST_CASE(select_exactly_the_largest_even_if_the_sample_misleads) {
     // The sample sees only large values, but there are too few of them.
     Floats misleading(steps.size(), 1);
     for (std::uint64_t index = 0; index < 100; ++index) {
-      misleading[scramble(index) % misleading.size()] = 2;
+      misleading[splitmix64(index) % misleading.size()] = 2;
     }
     for (const Floats& values : {noise(20'011, 3), steps, misleading}) {
       for (const std::size_t count : {1U, 200U, 20'000U}) {

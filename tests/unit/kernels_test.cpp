@@ -164,7 +164,7 @@ BOOST_AUTO_TEST_CASE(each_target_copies_any_size_at_any_offset) {
 }
 
 BOOST_AUTO_TEST_CASE(each_target_streams_any_size_at_any_offset) {
-  check_copies(stream_bytes, 0, 300);
+  check_copies(copy_non_temporal, 0, 300);
 }
 
 BOOST_AUTO_TEST_CASE(a_fill_keeps_its_pattern_and_bounds_at_any_offset) {

@@ -102,7 +102,7 @@ class Interpreter {
           {step.from.space == Space::partial, step.action == Action::send ? own : Terms()});
     } else if (step.receives()) {
       auto& frames = frames_[{step.peer, number}];
-      const bool has_data = step.action != Action::await;
+      const bool has_data = step.action != Action::wait_for_signal;
       if (frames.empty() || frames.front().terms.size() != (has_data ? own.size() : 0) ||
           (has_data && frames.front().partial != (step.other.space == Space::partial))) {
         return false;
@@ -110,7 +110,7 @@ class Interpreter {
       other = std::move(frames.front().terms);
       frames.pop_front();
     }
-    if (!step.sends() && step.action != Action::await) {
+    if (!step.sends() && step.action != Action::wait_for_signal) {
       std::ranges::transform(own, other, at(rank, step.to, step).begin(),
                              [&](const auto& a, const auto& b) { return apply(step, a, b); });
     }
@@ -121,7 +121,7 @@ class Interpreter {
   static std::string apply(const Step& step, const std::string& own, const std::string& other) {
     switch (step.action) {
       case Action::receive:
-      case Action::adopt: return other;
+      case Action::receive_and_finish: return other;
       case Action::reduce:
       case Action::combine:
         return '(' + (step.other_first ? other + '+' + own : own + '+' + other) + ')';
@@ -209,9 +209,9 @@ BOOST_AUTO_TEST_CASE(every_algorithm_gives_the_right_terms_in_the_order_of_the_p
   for_each_kind_and_size([](ScheduleKey key, int size) {
     std::vector<int> hosts(static_cast<std::size_t>(size));
     for (const Algorithm algorithm :
-         {Algorithm::latency, Algorithm::lending, Algorithm::bandwidth}) {
+         {Algorithm::latency, Algorithm::zero_copy, Algorithm::bandwidth}) {
       key.algorithm = algorithm;
-      key.halves_all = size % 2 == 0;
+      key.halves_top_level = size % 2 == 0;
       CHECK(gives_the_right_output(key, hosts));
     }
     std::ranges::generate(hosts, [rank = 0]() mutable { return rank++ / 3 % 4; });

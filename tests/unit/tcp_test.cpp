@@ -66,7 +66,7 @@ BOOST_AUTO_TEST_CASE(a_large_body_is_read_straight_into_its_destination_or_dropp
   pair.near.send(large);
   pair.next_frame();
   pair.far.read_body(std::as_writable_bytes(std::span(place)));
-  pair.far.forget_place();
+  pair.far.release_destination();
   std::ranges::fill(place, 0);
   pair.next_frame();
   pair.far.pop();

@@ -51,7 +51,7 @@ MasterAddresses choose_master_addresses(const TcpRendezvousConfig& config) {
     return addresses_for_loopback(config, *literal);
   }
   const std::string loopback = "127.0.0.1";
-  if (config.one_host == true || lowered(given) == "localhost") {
+  if (config.one_host == true || lowercase(given) == "localhost") {
     return addresses_for_loopback(config, loopback);
   }
   if (literal) {

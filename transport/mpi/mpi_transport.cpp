@@ -106,7 +106,6 @@ class MpiLink final : public Link {
 
   [[nodiscard]] bool flushed() const override { return sending_.empty(); }
   [[nodiscard]] std::uint64_t unsent_frames() const override { return sending_.size(); }
-  [[nodiscard]] bool sends_at_once() const noexcept override { return false; }
 
   const Frame* peek() override { return arrived_.empty() ? nullptr : &arrived_.front().frame; }
 

@@ -20,9 +20,9 @@ bool Communicator::launch(LaunchTask& task, std::shared_ptr<const Event>& last_e
     }
     InFlight& latest = in_flight_.emplace_back();
     latest.task = {std::move(task.buffers), task.status};
-    const Program program = latest.task.buffers->load(*stream_);
+    const Program program = latest.task.buffers->enqueue_before(*stream_);
     if (last_end) {
-      last_end->precede(*stream_);
+      last_end->make_stream_wait(*stream_);
     }
     issue(program);
   }
@@ -46,7 +46,7 @@ bool Communicator::connect(LaunchStatus& status) {
     UniqueId id{};
     library_->check(library_->get_unique_id(&id), "ncclGetUniqueId");
     set_id(id);
-    status.post([&](LaunchStatus::News& update) { update.id = id; });
+    status.post([&](LaunchStatus::Update& update) { update.id = id; });
   }
   std::unique_lock lock(mutex_);
   const std::optional<UniqueId> id = id_;
@@ -108,9 +108,9 @@ void Communicator::finish_launch(InFlight& latest) {
   if (const auto op = std::exchange(premul_sum_, std::nullopt)) {
     library_->check(library_->destroy_op(*op, handle_), "ncclRedOpDestroy", handle_);
   }
-  latest.task.buffers->unload();
+  latest.task.buffers->enqueue_after();
   latest.end = std::make_shared<const Event>(gpu_, *stream_);
-  latest.task.status->post([&](LaunchStatus::News& update) { update.end = latest.end; });
+  latest.task.status->post([&](LaunchStatus::Update& update) { update.end = latest.end; });
 }
 
 bool Communicator::poll() noexcept try {
@@ -118,13 +118,13 @@ bool Communicator::poll() noexcept try {
     return false;
   }
   const InFlight& oldest = in_flight_.front();
-  const bool has_completed = oldest.end && oldest.end->has_happened();
+  const bool has_completed = oldest.end && oldest.end->is_complete();
   // Errors are checked after the event: a kernel may end because of an error, or hang after one.
   static_cast<void>(is_ready());
   if (has_completed) {
     const auto status = oldest.task.status;
     in_flight_.pop_front();
-    status->post([](LaunchStatus::News& update) { update.has_completed = true; });
+    status->post([](LaunchStatus::Update& update) { update.has_completed = true; });
   }
   return has_completed;
 } catch (...) {
@@ -138,7 +138,7 @@ void Communicator::fail(LaunchStatus* fallback) noexcept {
   LaunchStatus* const status = has_launches() ? in_flight_.front().task.status.get() : fallback;
   try {
     if (status != nullptr) {
-      status->post([](LaunchStatus::News& update) { update.failure = std::current_exception(); });
+      status->post([](LaunchStatus::Update& update) { update.failure = std::current_exception(); });
     }
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
     // Only the notification has failed. The next `take` returns the failure.

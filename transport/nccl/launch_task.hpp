@@ -57,15 +57,15 @@ class LaunchBuffers {
   virtual ~LaunchBuffers() = default;
 
   /// Enqueues the work that must precede the NCCL calls, and returns those calls.
-  [[nodiscard]] virtual Program load(Stream stream) = 0;
+  [[nodiscard]] virtual Program enqueue_before(Stream stream) = 0;
   /// Enqueues the work that must follow the NCCL calls.
-  virtual void unload() = 0;
+  virtual void enqueue_after() = 0;
 };
 
 /// Carries a launch's progress from the launcher's thread to the loop.
 class LaunchStatus {
  public:
-  struct News {
+  struct Update {
     /// Set when rank 0 has created a communicator. The other ranks need the id to join.
     std::optional<UniqueId> id;
     /// Set when all the launch's work has been enqueued. The event fires when that work is done.
@@ -79,7 +79,7 @@ class LaunchStatus {
   /// `notify` is called on the launcher's thread. It should not allocate: a failure is posted once.
   explicit LaunchStatus(std::function<void()> notify) noexcept : notify_(std::move(notify)) {}
 
-  void post(const std::function<void(News&)>& write) {
+  void post(const std::function<void(Update&)>& write) {
     {
       const std::scoped_lock lock(mutex_);
       write(news_);
@@ -88,7 +88,7 @@ class LaunchStatus {
   }
 
   /// Returns the fields that were posted since the previous call.
-  [[nodiscard]] News take() {
+  [[nodiscard]] Update take() {
     const std::scoped_lock lock(mutex_);
     return std::exchange(news_, {});
   }
@@ -96,7 +96,7 @@ class LaunchStatus {
  private:
   std::function<void()> notify_;
   std::mutex mutex_;
-  News news_;
+  Update news_;
 };
 
 /// One launch, as it is submitted to the launcher.

@@ -57,8 +57,8 @@ bool Launcher::await_work(bool made_progress) {
   if (made_progress) {
     backoff_.restart();
   }
-  const Duration nap = backoff_.nap();
-  if (nap == Duration() && !has_work_) {
+  const Duration sleep_time = backoff_.sleep_time();
+  if (sleep_time == Duration() && !has_work_) {
     if (!made_progress) {
       std::this_thread::yield();
     }
@@ -69,7 +69,7 @@ bool Launcher::await_work(bool made_progress) {
   if (queue_.empty() && std::ranges::none_of(open_, &Communicator::has_launches)) {
     wakeup_.wait(lock, has_work);
   } else {
-    wakeup_.wait_for(lock, nap, has_work);
+    wakeup_.wait_for(lock, sleep_time, has_work);
   }
   if (has_work_.exchange(false)) {
     queue_.splice(queue_.end(), inbox_);
@@ -97,14 +97,21 @@ bool Launcher::launch_next() {
 // An abort can wait for the process's other GPUs. The buffers are released independently.
 void Launcher::close(const std::shared_ptr<Communicator>& communicator) noexcept {
   const bool is_launching = communicator->is_launching();
-  pool_->submit([communicator, is_launching] {
+  const auto on_pool = [this](const auto& task) {
+    try {
+      pool_->submit(task);
+    } catch (const std::bad_alloc&) {
+      task();
+    }
+  };
+  on_pool([communicator, is_launching] {
     communicator->abort();
     if (is_launching) {
       communicator->release_buffers();
     }
   });
   if (!is_launching) {
-    pool_->submit([communicator] { communicator->release_buffers(); });
+    on_pool([communicator] { communicator->release_buffers(); });
   }
 }
 

@@ -123,7 +123,7 @@ std::shared_ptr<void> Heap::allocate(std::size_t bytes) {
   }
   std::shared_ptr<void> block(data,
                               [self = shared_from_this()](void* each) { self->deallocate(each); });
-  copy_for_children(data, bytes);
+  copy_on_fork(data, bytes);
   return block;
 }
 
@@ -179,7 +179,7 @@ void Heap::deallocate(void* data) noexcept {
   if (fork_guard_.is_forked_child()) {
     return;  // The file is shared with the parent, whose pages a forked child must not free.
   }
-  stop_copying_for_children(data);
+  stop_copy_on_fork(data);
   std::unique_lock lock(mutex_);
   const auto node = blocks_.extract(reinterpret_cast<std::uintptr_t>(data));
   lock.unlock();

@@ -4,6 +4,7 @@
 #include "runtime/system/cgroup.hpp"
 #include "runtime/system/fork.hpp"
 #include "runtime/system/posix.hpp"
+#include "transport/frame.hpp"
 
 #include <array>
 #include <atomic>
@@ -15,14 +16,6 @@
 #include <vector>
 
 namespace antiphon {
-
-/// A reference to bytes in a rank's heap. A peer may read those bytes while their `Lease` lasts.
-struct Loan {
-  std::uint64_t offset = 0;
-  std::uint32_t bytes = 0;
-  std::uint32_t slot = 0;
-  std::uint64_t generation = 0;
-};
 
 /// The start of a heap's file.
 struct HeapHeader {

@@ -65,8 +65,8 @@ class ShmLink final : public Link {
     channel_.write(frame);
     wake_peer();
   }
-  void send_in_run(const Frame& frame) override { channel_.write_unfenced(frame); }
-  void end_run() noexcept override {
+  void send_batched(const Frame& frame) override { channel_.write_unfenced(frame); }
+  void flush_batch() noexcept override {
     channel_.fence();
     wake_peer();
   }

@@ -104,7 +104,7 @@ class ShmTransport final : public Transport {
   /// Each pair of ranks has two connections. Keeps the connection that the lower rank opened.
   void keep_socket(PeerId peer, PeerId opener, Descriptor socket) {
     if (opener == std::min(peer, rank_)) {
-      withhold_from_children(socket.get());
+      close_on_fork(socket.get());
       sockets_[peer] = std::move(socket);
     }
   }

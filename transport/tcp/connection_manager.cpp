@@ -43,7 +43,7 @@ TcpListener::TcpListener(const std::string& address) try : endpoint{address} {
   if (!copy) {
     throw std::system_error(errno, std::system_category());
   }
-  withhold_from_children(copy.get());
+  close_on_fork(copy.get());
 } catch (const std::system_error& error) {
   errno = error.code().value();
   throw_system_error(fmt::format("listen on {}", address));

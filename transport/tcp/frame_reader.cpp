@@ -71,7 +71,7 @@ void FrameReader::read_body(MutableBytes destination) {
   stage_ = Stage::reading_body;
 }
 
-void FrameReader::forget_place() noexcept {
+void FrameReader::release_destination() noexcept {
   if (stage_ == Stage::reading_body) {
     body_ = own_body_.memory(body_.size());
   }

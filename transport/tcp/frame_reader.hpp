@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/kernels/bounce.hpp"
+#include "runtime/kernels/bounce_buffer.hpp"
 #include "transport/link.hpp"
 #include "transport/tcp/byte_stream.hpp"
 
@@ -41,7 +41,7 @@ class FrameReader {
   }
   void pop();
   void read_body(MutableBytes destination);
-  void forget_place() noexcept;
+  void release_destination() noexcept;
 
   [[nodiscard]] std::uint64_t bytes_received() const noexcept { return bytes_received_; }
   /// Set when no more frames can arrive.
@@ -63,13 +63,14 @@ class FrameReader {
   std::uint64_t bytes_received_ = 0;
   std::optional<LinkFailure> failure_;
 
-  Bounce read_ahead_;  ///< The bytes from `begin_` to `end_` have been read but not yet parsed.
+  BounceBuffer
+      read_ahead_;  ///< The bytes from `begin_` to `end_` have been read but not yet parsed.
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
 
   std::array<std::byte, max_header_bytes> header_{};
   Frame frame_;
-  Bounce own_body_;
+  BounceBuffer own_body_;
   MutableBytes body_;
   std::size_t body_received_ = 0;
 };

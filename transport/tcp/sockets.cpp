@@ -23,7 +23,7 @@ constexpr std::uint32_t max_message_bytes = 1U << 28U;
 /// A child process of a rank must not keep the rank's connections open.
 void keep_to_this_process(int socket) {
   fcntl(socket, F_SETFD, FD_CLOEXEC);
-  withhold_from_children(socket);
+  close_on_fork(socket);
 }
 
 asio::ip::tcp::endpoint native(const SocketAddress& endpoint) {

@@ -40,7 +40,6 @@ class TcpLink final : public Link {
     return unsent_[0].empty() && unsent_[1].empty() && (!stream_ || stream_->flushed());
   }
   [[nodiscard]] std::uint64_t unsent_frames() const override;
-  [[nodiscard]] bool sends_at_once() const noexcept override { return false; }
 
   const Frame* peek() override {
     const Frame* const frame = stream_ ? reader_.peek(*stream_) : nullptr;
@@ -51,7 +50,7 @@ class TcpLink final : public Link {
   }
   void pop() override { reader_.pop(); }
   void read_body(MutableBytes destination) override { reader_.read_body(destination); }
-  void forget_place() noexcept override { reader_.forget_place(); }
+  void release_destination() noexcept override { reader_.release_destination(); }
   [[nodiscard]] std::uint64_t bytes_received() const noexcept override {
     return reader_.bytes_received();
   }
@@ -81,7 +80,7 @@ class TcpLink final : public Link {
   /// then sends anything.
   mutable std::deque<std::uint64_t> queued_frame_ends_;
   std::uint64_t dropped_frames_ = 0;  ///< Frames sent after the connection broke.
-  Bounce copy_;
+  BounceBuffer copy_;
 };
 
 }  // namespace antiphon

@@ -48,7 +48,7 @@ class TcpTransport final : public Transport {
     return entry->second;
   }
 
-  std::optional<PeerId> next_caller() override {
+  std::optional<PeerId> next_incoming_peer() override {
     if (incoming_peers_.empty()) {
       return std::nullopt;
     }
@@ -93,7 +93,7 @@ class TcpTransport final : public Transport {
     return armed ? Duration::max() : std::chrono::milliseconds(1);
   }
   void wake_up() noexcept override { arm_wakeup(EPOLL_CTL_MOD, 0); }
-  void halt() noexcept override { connections_->close(); }
+  void stop_accepting() noexcept override { connections_->close(); }
 
  private:
   static Descriptor make_epoll_set() {

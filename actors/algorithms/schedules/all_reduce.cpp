@@ -30,7 +30,7 @@ class ReductionBuilder {
   /// holds to the sibling subtree, and reduces the other half.
   void halve(unsigned levels) {
     for (unsigned level = 0; level < levels; ++level) {
-      const Block sibling = sibling_of(rank_, level, size_);
+      const Subtree sibling = sibling_of(rank_, level, size_);
       const bool upper = (rank_ & (1 << level)) != 0;
       const std::size_t first_exchange = exchanges_.size();
       for (const Piece piece : std::exchange(held_, {})) {
@@ -96,7 +96,7 @@ class ReductionBuilder {
 
   /// Tells each peer of a halving that its data has been read, and waits to be told the same.
   void acknowledge_reads() {
-    for (const Action action : {Action::signal, Action::await}) {
+    for (const Action action : {Action::signal, Action::wait_for_signal}) {
       for (const Exchange& exchange : exchanges_) {
         steps_.push_back({action, exchange.peer});
       }
@@ -125,7 +125,7 @@ class ReductionBuilder {
   };
 
   [[nodiscard]] bool leads_to_root(int rank, unsigned level) const noexcept {
-    return !root_ || block_of(rank, level, size_).contains(*root_);
+    return !root_ || subtree_of(rank, level, size_).contains(*root_);
   }
 
   /// The rank that holds `piece` in the subtree that starts at `first`, after `piece.depth`
@@ -143,7 +143,7 @@ class ReductionBuilder {
   /// The space that holds the data of `rank` at `level`. Before its first exchange, that is
   /// `start_`.
   [[nodiscard]] Space space_of(int rank, unsigned level) const noexcept {
-    return block_of(rank, level, size_).size() == 1 ? start_ : Space::partial;
+    return subtree_of(rank, level, size_).size() == 1 ? start_ : Space::partial;
   }
 
   void send(unsigned level, int peer, Piece piece) {
@@ -184,7 +184,7 @@ Schedule all_reduce_schedule(const ScheduleRequest& request) {
     return doubling_all_reduce(request, Space::output);
   }
   ReductionBuilder builder(request, Space::output);
-  if (const Hosts hosts(request.hosts); !hosts.follow_the_tree()) {
+  if (const Hosts hosts(request.hosts); !hosts.are_subtrees()) {
     // Halving would send data back and forth between these hosts. Instead, only the partial results
     // that the tree's order requires leave a host, and the result enters each host once.
     builder.reduce_to_rank_0();
@@ -194,9 +194,10 @@ Schedule all_reduce_schedule(const ScheduleRequest& request) {
   }
   // A doubling round overwrites the data that it sends, which a zero-copy peer may still be
   // reading.
-  const bool is_zero_copy = request.algorithm == Algorithm::lending;
-  builder.halve_and_gather(request.halves_all || is_zero_copy ? tree_levels(request.size)
-                                                              : levels_below_top(request.size));
+  const bool is_zero_copy = request.algorithm == Algorithm::zero_copy;
+  builder.halve_and_gather(request.halves_top_level || is_zero_copy
+                               ? tree_levels(request.size)
+                               : levels_below_top(request.size));
   if (is_zero_copy) {
     builder.acknowledge_reads();
   }
@@ -206,7 +207,7 @@ Schedule all_reduce_schedule(const ScheduleRequest& request) {
 /// Small: an all-reduce, whose result only the root keeps.
 /// Large: the steps of recursive halving and doubling that lead to the root.
 Schedule reduce_schedule(const ScheduleRequest& request) {
-  const Space result = request.rank == request.root ? Space::output : Space::spare;
+  const Space result = request.rank == request.root ? Space::output : Space::scratch;
   if (request.is_small()) {
     return doubling_all_reduce(request, result);
   }

@@ -36,7 +36,7 @@ class DoublingAllToAll {
   }
 
   void add(const Round& round) {
-    const int width = block_of(rank_, round.level, size_).size();
+    const int width = subtree_of(rank_, round.level, size_).size();
     const int frame_start = used_;
     for (const int peer : round.to) {
       used_ = frame_start;
@@ -73,7 +73,7 @@ class DoublingAllToAll {
   }
 
  private:
-  static Place cell(int index) noexcept { return {Space::spare, index}; }
+  static Place cell(int index) noexcept { return {Space::scratch, index}; }
 
   void append(int first, int cells) {
     steps_.push_back(Step::local(Action::copy, cell(first), cell(used_)).spanning(cells));

@@ -8,7 +8,7 @@ Schedule doubling_barrier(int rank, int size) {
     for (const int peer : round.to) {
       steps.push_back({Action::signal, peer});
     }
-    steps.push_back({Action::await, round.from});
+    steps.push_back({Action::wait_for_signal, round.from});
   }
   return steps;
 }

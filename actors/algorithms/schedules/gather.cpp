@@ -49,8 +49,8 @@ Schedule doubling_all_gather(const ScheduleRequest& request, Space space) {
   const int rank = request.rank;
   Schedule steps{Step::local(Action::copy, {Space::input}, {space, rank})};
   for (const Round& round : doubling_rounds(rank, request.size)) {
-    const Block own = block_of(rank, round.level, request.size);
-    const Block sibling = sibling_of(rank, round.level, request.size);
+    const Subtree own = subtree_of(rank, round.level, request.size);
+    const Subtree sibling = sibling_of(rank, round.level, request.size);
     for (const int peer : round.to) {
       steps.push_back(Step::send(peer, {space, own.first}).spanning(own.size()));
     }
@@ -69,7 +69,7 @@ Schedule all_gather_schedule(const ScheduleRequest& request) {
 Schedule gather_schedule(const ScheduleRequest& request) {
   const int rank = request.rank;
   if (request.is_small()) {
-    return doubling_all_gather(request, rank == request.root ? Space::output : Space::spare);
+    return doubling_all_gather(request, rank == request.root ? Space::output : Space::scratch);
   }
   if (rank != request.root) {
     return {Step::send(request.root, {Space::input})};

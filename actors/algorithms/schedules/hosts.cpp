@@ -19,10 +19,10 @@ Hosts::Hosts(std::span<const int> labels) {
   }
 }
 
-bool Hosts::follow_the_tree() const noexcept {
+bool Hosts::are_subtrees() const noexcept {
   return std::ranges::all_of(members_, [this](const std::vector<int>& ranks) {
     const auto count = static_cast<int>(ranks.size());
-    const Block block = block_of(ranks.front(), tree_levels(count), size());
+    const Subtree block = subtree_of(ranks.front(), tree_levels(count), size());
     return block.size() == count && block.contains(ranks.back());
   });
 }

@@ -22,7 +22,7 @@ class Hosts {
 
   /// Whether the ranks of each host form one subtree of the pairwise tree. A reduction then
   /// combines the ranks of a host before it combines hosts.
-  [[nodiscard]] bool follow_the_tree() const noexcept;
+  [[nodiscard]] bool are_subtrees() const noexcept;
 
  private:
   std::vector<std::size_t> index_;  ///< For each rank, the index of its host in `members_`.

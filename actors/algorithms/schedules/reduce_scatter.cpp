@@ -26,7 +26,7 @@ class TreeReducer {
     steps_.push_back(
         Step::send(peer, premultiply_ ? Place{Space::partial} : theirs).sized_as(theirs));
 
-    const Space form = premultiply_ ? Space::partial : Space::spare;
+    const Space form = premultiply_ ? Space::partial : Space::scratch;
     if (const PartialResult part{peer, 1, {form}}; are_siblings(stack_.back(), part)) {
       join(Step::reduce(peer, stack_.back().place, form, {}), part);
     } else {
@@ -55,7 +55,7 @@ class TreeReducer {
   };
 
   [[nodiscard]] bool are_siblings(const PartialResult& a, const PartialResult& b) const noexcept {
-    return block_of(a.rank, meeting_level(a.rank, b.rank) + 1, size_).size() == a.ranks + b.ranks;
+    return subtree_of(a.rank, meeting_level(a.rank, b.rank) + 1, size_).size() == a.ranks + b.ranks;
   }
 
   /// Adds `step`, which combines `other` with the top of the stack.

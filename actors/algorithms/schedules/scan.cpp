@@ -21,16 +21,16 @@ class ScanBuilder {
 
   void add(const Round& round) {
     // No rank comes after the last subtree, so its total is not needed.
-    const bool keeps_total = block_of(rank_, round.level + 1, size_).last < size_;
+    const bool keeps_total = subtree_of(rank_, round.level + 1, size_).last < size_;
     for (const int peer : round.to) {
       steps_.push_back(peer > rank_ || keeps_total ? Step::send(peer, total_)
                                                    : Step{Action::signal, peer});
     }
     const int peer = round.from;
-    const Space form = round.level > 0 || premultiply_ ? Space::partial : Space::spare;
+    const Space form = round.level > 0 || premultiply_ ? Space::partial : Space::scratch;
     if (peer > rank_) {
       steps_.push_back(keeps_total ? Step::reduce(peer, total_, form, own_total)
-                                   : Step{Action::await, peer});
+                                   : Step{Action::wait_for_signal, peer});
     } else if (prefix_ && !keeps_total) {
       extend_prefix(Step::reduce(peer, *prefix_, form, own_prefix));
     } else {
@@ -54,7 +54,7 @@ class ScanBuilder {
     } else if (!steps_.empty() && steps_.back().other_first && steps_.back().to == own_prefix) {
       steps_.back().to = {Space::output};
     } else if (!steps_.empty() && steps_.back().action == Action::receive) {
-      steps_.back().action = Action::adopt;
+      steps_.back().action = Action::receive_and_finish;
       steps_.back().to = {Space::output};
     } else {
       steps_.push_back(Step::local(Action::finish, *prefix_, {Space::output}));
@@ -94,7 +94,7 @@ Schedule scan_schedule(const ScheduleRequest& request) {
   if (!request.is_small()) {
     // Only a small schedule needs the barrier's frames that carry no data.
     std::erase_if(steps, [](const Step& step) {
-      return step.action == Action::signal || step.action == Action::await;
+      return step.action == Action::signal || step.action == Action::wait_for_signal;
     });
   }
   return steps;

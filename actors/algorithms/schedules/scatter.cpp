@@ -6,7 +6,7 @@ namespace antiphon {
 /// Large: the root sends each rank its block.
 Schedule scatter_schedule(const ScheduleRequest& request) {
   const int rank = request.rank;
-  const Space all_blocks = rank == request.root ? Space::input : Space::spare;
+  const Space all_blocks = rank == request.root ? Space::input : Space::scratch;
   Schedule steps;
   if (request.is_small()) {
     steps = doubling_broadcast(request, all_blocks, request.size);

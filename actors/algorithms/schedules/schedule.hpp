@@ -29,7 +29,7 @@ enum class Space : std::uint8_t {
   input,    ///< The caller's input, which is only read.
   output,   ///< The caller's output.
   partial,  ///< The executor's memory for partial results, in the accumulator's type.
-  spare,    ///< The executor's memory for elements that are forwarded or discarded.
+  scratch,  ///< The executor's memory for elements that are forwarded or discarded.
 };
 
 /// One block of a space. A buffer that is not divided among the ranks has only block 0.
@@ -59,17 +59,17 @@ struct Piece {
 
 /// What a step does. A `reduce` or `combine` into any space but `partial` also finishes the result.
 enum class Action : std::uint8_t {
-  send,     ///< Send `from` to the peer.
-  signal,   ///< Send the peer a frame without data.
-  receive,  ///< Copy what the peer sends into `to`.
-  reduce,   ///< Reduce `from` with the peer's data, into `to`.
-  adopt,    ///< Like `finish`, for the peer's data.
-  await,    ///< Wait for the peer's signal.
-  copy,     ///< Copy `from` into `to`.
-  combine,  ///< Reduce `from` with `other`, into `to`.
-  prepare,  ///< Multiply `from` by this rank's factor, into `to`.
-  finish,   ///< Convert `from` to the element type, dividing an average, into `to`.
-  fill,     ///< Fill `to` with the reduction's identity.
+  send,                ///< Send `from` to the peer.
+  signal,              ///< Send the peer a frame without data.
+  receive,             ///< Copy what the peer sends into `to`.
+  reduce,              ///< Reduce `from` with the peer's data, into `to`.
+  receive_and_finish,  ///< Like `finish`, for the peer's data.
+  wait_for_signal,     ///< Wait for the peer's signal.
+  copy,                ///< Copy `from` into `to`.
+  combine,             ///< Reduce `from` with `other`, into `to`.
+  prepare,             ///< Multiply `from` by this rank's factor, into `to`.
+  finish,              ///< Convert `from` to the element type, dividing an average, into `to`.
+  fill,                ///< Fill `to` with the reduction's identity.
 };
 
 /// One step. Make it with a static function, and adjust it with the members that return a copy.
@@ -138,7 +138,7 @@ struct Step {
 
   [[nodiscard]] constexpr bool sends() const noexcept { return action <= Action::signal; }
   [[nodiscard]] constexpr bool receives() const noexcept {
-    return action >= Action::receive && action <= Action::await;
+    return action >= Action::receive && action <= Action::wait_for_signal;
   }
 };
 

@@ -39,8 +39,8 @@ void append_acknowledgements(Schedule& steps, bool always) {
     const bool is_mutual = sent_to.contains(step.peer) && received_from.contains(step.peer);
     if ((step.sends() || step.receives()) && (always || !is_mutual)) {
       // The copy keeps its extent, so it is skipped for the same segments as the data frame.
-      step.action = step.sends() ? Action::await : Action::signal;
-      (step.action == Action::await ? waits : signals).push_back(step);
+      step.action = step.sends() ? Action::wait_for_signal : Action::signal;
+      (step.action == Action::wait_for_signal ? waits : signals).push_back(step);
     }
   }
   steps.insert(steps.end(), signals.begin(), signals.end());
@@ -55,7 +55,7 @@ Schedule make_schedule(const ScheduleKey& key, int rank, std::span<const int> ho
   // An all-reduce paces itself: no rank finishes a segment before all ranks have begun it.
   if (!request.is_small() && key.kind != CollectiveKind::all_reduce) {
     // With uneven blocks, the data in one direction may end before the data in the other.
-    append_acknowledgements(steps, /*always=*/key.algorithm == Algorithm::lending || key.uneven);
+    append_acknowledgements(steps, /*always=*/key.algorithm == Algorithm::zero_copy || key.uneven);
   }
   return steps;
 }

@@ -43,7 +43,7 @@ enum class Algorithm : std::uint8_t {
   /// Like `bandwidth`, for buffers that peers read in place. No step overwrites data that a peer
   /// may
   /// still be reading, and the schedule ends only when the peers have finished reading.
-  lending,
+  zero_copy,
 };
 
 /// Everything that a schedule depends on, apart from the group. A group caches its schedules by
@@ -55,7 +55,7 @@ struct ScheduleKey {
   bool uneven = false;       ///< The ranks' blocks may differ in size.
   /// A large all-reduce halves at the top level of the tree too. That takes one more round, but
   /// each element is reduced on only one rank.
-  bool halves_all = false;
+  bool halves_top_level = false;
   int root = 0;
 
   friend auto operator<=>(const ScheduleKey&, const ScheduleKey&) = default;

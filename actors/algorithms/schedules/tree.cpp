@@ -15,8 +15,8 @@ std::vector<int> pairwise_order(int rank, int size) {
 std::vector<Round> doubling_rounds(int rank, int size) {
   std::vector<Round> rounds;
   for (unsigned level = 0; level < tree_levels(size); ++level) {
-    const Block own = block_of(rank, level, size);
-    const Block sibling = sibling_of(rank, level, size);
+    const Subtree own = subtree_of(rank, level, size);
+    const Subtree sibling = sibling_of(rank, level, size);
     if (sibling.size() == 0) {
       continue;
     }

@@ -12,7 +12,7 @@
 namespace antiphon {
 
 /// The ranks of a subtree: [`first`, `last`).
-struct Block {
+struct Subtree {
   int first = 0;
   int last = 0;
 
@@ -32,14 +32,14 @@ constexpr unsigned meeting_level(int a, int b) noexcept {
 }
 
 /// The subtree of `level` that contains `rank`, or would contain it in a larger group.
-constexpr Block block_of(int rank, unsigned level, int size) noexcept {
+constexpr Subtree subtree_of(int rank, unsigned level, int size) noexcept {
   const int first = rank >> level << level;
   return {std::min(first, size), std::min(first + (1 << level), size)};
 }
 
 /// The subtree that is combined with the subtree of `rank` at `level`.
-constexpr Block sibling_of(int rank, unsigned level, int size) noexcept {
-  return block_of(rank ^ (1 << level), level, size);
+constexpr Subtree sibling_of(int rank, unsigned level, int size) noexcept {
+  return subtree_of(rank ^ (1 << level), level, size);
 }
 
 /// One level of recursive doubling, in which every rank receives the sibling subtree's data.
@@ -54,8 +54,8 @@ struct Round {
 /// The rank that sends `rank` the sibling subtree's data at `level`. That subtree must not be
 /// empty.
 constexpr int doubling_source(int rank, unsigned level, int size) noexcept {
-  const Block sibling = sibling_of(rank, level, size);
-  return sibling.first + ((rank - block_of(rank, level, size).first) % sibling.size());
+  const Subtree sibling = sibling_of(rank, level, size);
+  return sibling.first + ((rank - subtree_of(rank, level, size).first) % sibling.size());
 }
 
 /// All other ranks, nearest in the tree first. Two ranks reach each other in the same turn, so

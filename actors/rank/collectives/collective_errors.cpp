@@ -33,7 +33,7 @@ Wait wait_in_check(const CollectiveTask& task, const std::vector<int>& missing, 
     return {"for " + ranks_text(missing) + (all_reply ? " to call it" : ""), missing};
   }
   std::vector<int> ranks;
-  const Block block = task.check.awaited_ranks();
+  const Subtree block = task.check.awaited_ranks();
   for (int rank = block.first; rank < block.last; ++rank) {
     ranks.push_back(task.members.display_rank(rank));
   }

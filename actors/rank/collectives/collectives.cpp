@@ -45,7 +45,7 @@ void Collectives::poll_chunked_tasks(const message::Poll& poll) {
     }
   }
   if (poll.is_before_sleep && !shared_.to_poll.empty()) {
-    loop.limit_sleep(backoff_.nap());
+    loop.limit_sleep(backoff_.sleep_time());
   }
 }
 

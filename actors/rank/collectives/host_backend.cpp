@@ -60,7 +60,7 @@ CollectiveBackend::Next HostBackend::after_check(CollectiveTask& task) {
     return Next::done;
   }
   const Algorithm algorithm = is_small(collective, state_.settings) ? Algorithm::latency
-                              : task.check.all_allow_zero_copy()    ? Algorithm::lending
+                              : task.check.all_allow_zero_copy()    ? Algorithm::zero_copy
                                                                     : Algorithm::bandwidth;
   task.plan = plan_for(collective, task.arithmetic, algorithm, state_.settings);
   return Next::run_schedule;

@@ -62,8 +62,8 @@ bool is_doubling_faster(CollectiveKind kind, int size, bool is_one_host) noexcep
 
 /// Whether no frame has more than half a segment.
 bool halves_first(const ScheduleKey& key, const Members& members) noexcept {
-  const bool halves = members.size() > 2 || key.halves_all;
-  return key.kind == CollectiveKind::all_reduce ? halves && members.hosts_follow_the_tree()
+  const bool halves = members.size() > 2 || key.halves_top_level;
+  return key.kind == CollectiveKind::all_reduce ? halves && members.hosts_are_subtrees()
                                                 : key.kind == CollectiveKind::reduce && halves;
 }
 
@@ -76,7 +76,7 @@ std::size_t frame_bytes_for(const CollectiveOperation& collective, bool is_zero_
   const std::size_t most = links == Links::network                 ? settings.network_chunk_bytes
                            : links == Links::mixed || is_zero_copy ? 2 * settings.chunk_bytes
                                                                    : settings.chunk_bytes;
-  if (operands.kind == CollectiveKind::all_reduce && members.hosts_follow_the_tree()) {
+  if (operands.kind == CollectiveKind::all_reduce && members.hosts_are_subtrees()) {
     // Both ends of each link are busy anyway. Two ranks refill their slots, which should stay
     // cached.
     return links == Links::shared_memory && members.size() == 2 && !is_zero_copy ? most / 2 : most;
@@ -175,13 +175,13 @@ Plan plan_for(const CollectiveOperation& collective, const Arithmetic& arithmeti
     return {&members.schedule(key), algorithm, max_body_bytes, 1};
   }
 
-  const bool is_zero_copy = algorithm == Algorithm::lending;
+  const bool is_zero_copy = algorithm == Algorithm::zero_copy;
   const Links links = links_of(members, settings);
   const std::size_t frame_bytes = frame_bytes_for(collective, is_zero_copy, links, settings);
   // The extra round pays on TCP, which alone has frames so long, and receives results in place.
   const bool is_long = frame_bytes > 2 * settings.chunk_bytes &&
                        operands.largest_block * operands.type.size() >= frame_bytes / 2;
-  key.halves_all = operands.kind == CollectiveKind::all_reduce && (is_zero_copy || is_long);
+  key.halves_top_level = operands.kind == CollectiveKind::all_reduce && (is_zero_copy || is_long);
 
   // The segment is such that its largest frame is one chunk.
   const Form widest = members.size() > 2 || premultiplies ? Form::partial : Form::element;

@@ -32,7 +32,7 @@ void FlightRecorder::end(const Operation& operation, const Error* error) noexcep
   }
   // An exact reading of the clock would be a large part of an operation that never had to wait.
   const Clock& clock = loop_.clock();
-  last_end_ = operation.is_timed ? clock.now() : std::max(last_end_, clock.roughly_now());
+  last_end_ = operation.is_timed ? clock.now() : std::max(last_end_, clock.coarse_now());
   operation.describe_in(record);
   record.started = operation.is_timed ? operation.started : last_end_;
   record.ended = last_end_;

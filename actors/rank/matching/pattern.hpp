@@ -24,8 +24,8 @@ struct Pattern {
   struct Hash {
     std::size_t operator()(const Pattern& pattern) const noexcept {
       const std::uint64_t number = pattern.tag.tag().value_or(Tag{-1}).value;
-      return scramble(number +
-                      scramble(pattern.context + static_cast<std::uint64_t>(pattern.source)));
+      return splitmix64(number +
+                        splitmix64(pattern.context + static_cast<std::uint64_t>(pattern.source)));
     }
   };
 };

@@ -31,7 +31,8 @@ void Shrinks::forget_oldest() {
 }
 
 void Shrinks::post(const Call& call) {
-  call->consensus = mix(child_context(call->context) + 2, times_shrunk_.value_or(call->context, 0));
+  call->consensus =
+      hash_combine(child_context(call->context) + 2, times_shrunk_.value_or(call->context, 0));
   Instance& own = instance(call->consensus);
   own.calls.push_back(call);
   own.consensus.join(call->members->shared_from_this());

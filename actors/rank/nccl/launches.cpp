@@ -10,7 +10,7 @@ namespace antiphon {
 Launches::~Launches() {
   for (const auto& [gpu, is_own] : claims_) {
     if (is_own) {
-      gpu->is_claimed = false;
+      gpu->is_used_by_nccl = false;
     }
   }
 }
@@ -18,9 +18,10 @@ Launches::~Launches() {
 const CommunicatorKey& Launches::key_for_message(PeerId sender, PeerId receiver) {
   CommunicatorKey& key = message_keys_[{sender, receiver}];
   if (!key.members) {
-    key = {mix(mix(mix(0, "messages"), static_cast<std::uint64_t>(sender)),
-               static_cast<std::uint64_t>(receiver)),
-           state_.world->with_peers({sender, receiver})};
+    key = {
+        hash_combine(hash_combine(hash_combine(0, "messages"), static_cast<std::uint64_t>(sender)),
+                     static_cast<std::uint64_t>(receiver)),
+        state_.world->with_peers({sender, receiver})};
   }
   return key;
 }
@@ -34,7 +35,7 @@ std::uint64_t Launches::gpu_identity(const Operation& operation) {
   }
   const auto [claim, is_new] = claims_.try_emplace(&call->gpu());
   if (is_new) {
-    claim->second = !call->gpu().is_claimed.exchange(true);
+    claim->second = !call->gpu().is_used_by_nccl.exchange(true);
   }
   return claim->second ? call->nccl()->identity_of(call->gpu().identity()) : 0;
 }
@@ -52,7 +53,7 @@ std::optional<LaunchInfo> Launches::agree(const CommunicatorKey& key,
   gpus.reserve(infos.size());
   for (const GpuInfo& info : infos) {
     agreed.generation = std::max(agreed.generation, info.generation);
-    agreed.gpus = mix(agreed.gpus, gpus.emplace_back(info.gpu));
+    agreed.gpus = hash_combine(agreed.gpus, gpus.emplace_back(info.gpu));
   }
   std::ranges::sort(gpus);
   const bool is_possible = gpus.front() != 0 && std::ranges::adjacent_find(gpus) == gpus.end();

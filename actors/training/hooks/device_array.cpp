@@ -3,7 +3,7 @@
 
 #include "actors/training/archive_access.hpp"
 #include "actors/training/bad_alloc.hpp"
-#include "runtime/kernels/gpus.hpp"
+#include "runtime/kernels/gpu_registry.hpp"
 #include "runtime/kernels/processor.hpp"
 
 #include <fmt/core.h>

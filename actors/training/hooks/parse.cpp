@@ -122,7 +122,7 @@ class HookParser {
 }  // namespace
 
 Hook hooks::parse(std::string_view text) try {
-  std::string plain = lowered(trimmed(text));
+  std::string plain = lowercase(trimmed(text));
   std::erase_if(plain, [](char letter) { return letter == ' ' || letter == '_'; });
   return HookParser(plain, text).read();
 } catch (...) {

@@ -76,9 +76,10 @@ class PowerSgdHook final : public CppCommHook<PowerSgdState> {
     }
     const HookKernels& device_kernels = kernels_for(bucket.buffer());
     const ErrorFeedback::Buffers buffers = own.feedback.begin_step(bucket);
-    const std::uint64_t step_seed = mix(mix(options_.seed, bucket.index()), bucket.step());
+    const std::uint64_t step_seed =
+        hash_combine(hash_combine(options_.seed, bucket.index()), bucket.step());
     const auto seed_for = [&](const Placement& placement) {
-      return mix(step_seed, placement.first);
+      return hash_combine(step_seed, placement.first);
     };
     const auto uncompressed = [&](const Placement& placement) {
       return slice(own.left_factors, placement.first_of_p, placement.count);

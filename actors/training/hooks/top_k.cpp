@@ -56,8 +56,8 @@ class TopKHook final : public CppCommHook<TopKState> {
     const HookKernels& device_kernels = kernels_for(buffer);
     const ErrorFeedback::Buffers buffers = own.feedback.begin_step(bucket);
     kernels::add(buffers.error, buffers.gradient, headroom_factor);
-    device_kernels.select_greatest(own_indices, own_values, buffers.error,
-                                   own.candidates.like(buffer, DataType::u32));
+    device_kernels.select_largest(own_indices, own_values, buffers.error,
+                                  own.candidates.like(buffer, DataType::u32));
 
     const auto gather_values = [key = group.keyed(0)](const Buffer& sent) {
       return key.all_gather(sent);

@@ -4,7 +4,7 @@
 
 #include "actors/api/call.hpp"
 #include "actors/training/hooks/slice.hpp"
-#include "runtime/kernels/gpus.hpp"
+#include "runtime/kernels/gpu_registry.hpp"
 #include "runtime/kernels/hook_kernels.hpp"
 
 #include <algorithm>
@@ -58,7 +58,7 @@ void Bucket::order_after_gradients() const {
   for (const Parameter& parameter : parameters_) {
     if (const Stream stream = gradient_prototype(parameter).stream();
         std::ranges::find(streams, stream) == streams.end()) {
-      Event(*gpu_, streams.emplace_back(stream)).precede(buffer_.stream());
+      Event(*gpu_, streams.emplace_back(stream)).make_stream_wait(buffer_.stream());
     }
   }
 }

@@ -1,12 +1,17 @@
 #include "actors/training/reducer/call_hook.hpp"
 
+#include "actors/api/call.hpp"
+
 #include <utility>
 
 namespace antiphon {
 
-Future<void> call_hook(const Group& /*group*/, const CommHook& hook,
+Future<void> call_hook(const Group& group, const CommHook& hook,
                        Future<void> (CommHook::*member)(GradBucket) const, GradBucket bucket) {
-  return (hook.*member)(std::move(bucket));
+  std::optional<Future<void>> result;
+  detail::Call::runtime(group)->worker_pool().run(
+      message::RunHook{&hook, member, &bucket, &result});
+  return std::move(result).value();
 }
 
 }  // namespace antiphon

@@ -35,7 +35,7 @@ Future<void> drain(Scope& scope) {
 struct IsCancelled : std::suspend_always {
   template <class T>
   bool await_suspend(std::coroutine_handle<CoroutinePromise<T>> coroutine) {
-    result = coroutine.promise().link().is_cancelled();
+    result = coroutine.promise().continuation().is_cancelled();
     return false;
   }
   [[nodiscard]] bool await_resume() const noexcept { return result; }
@@ -150,6 +150,7 @@ Future<void> Reducer::synchronise() {
 }
 
 Future<void> Reducer::run_regroup(Group group) {
+  locked([this] { is_regrouping_ = true; });
   abort("it is regrouping");  // Other ranks may be in a step.
   // The duplicate starts before the first wait, to keep its place among the calls on `group`.
   const Future<Group> duplicate = group.duplicate();
@@ -159,6 +160,7 @@ Future<void> Reducer::run_regroup(Group group) {
   co_await drain_step();
   locked([this] {
     failure_ = nullptr;
+    is_regrouping_ = false;
     step_.emplace();
   });
   const Group own = co_await duplicate;
@@ -362,11 +364,14 @@ void Reducer::fail(const std::exception_ptr& failure, std::optional<std::size_t>
 }
 
 void Reducer::fail_locked(const std::exception_ptr& failure, std::optional<std::size_t> bucket) {
+  // Only the first failure is worth a warning, and not if it is that of a healthy `regroup`.
+  const bool is_routine = failure_ || is_regrouping_;
   failure_ = failure_ ? failure_ : failure;
   try {
     // Abort after an earlier failure too, since the groups may have changed. A repeat does nothing.
     groups_.abort((bucket ? fmt::format("the hook failed on bucket {}: ", *bucket) : "") +
-                  abort_reason(failure_));
+                      abort_reason(failure_),
+                  is_routine);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
     // The next call that fails tries again. Until then, the other ranks rely on their timeouts.
   }

@@ -140,6 +140,7 @@ class Reducer {
   Phase phase_ = Phase::idle;
   int no_sync_depth_ = 0;
   std::exception_ptr failure_;
+  bool is_regrouping_ = false;
   StepCounts progress_;
   ReadyTracker ready_{layout_};
   bool has_data_ = true;

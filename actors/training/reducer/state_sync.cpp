@@ -32,8 +32,9 @@ Future<std::string> broadcast_description(int rank, std::size_t length, Group gr
 }  // namespace
 
 Future<StateSource> choose_state_source(Group group, std::string_view description, StepCounts own) {
-  std::vector<RankProgress> all(static_cast<std::size_t>(group.size()),
-                                {own.steps, own.trained, description.size(), mix(0, description)});
+  std::vector<RankProgress> all(
+      static_cast<std::size_t>(group.size()),
+      {own.steps, own.trained, description.size(), hash_combine(0, description)});
   co_await group.all_gather(all);
   const auto rank_of = [&](auto entry) { return static_cast<int>(entry - all.begin()); };
 

@@ -2,6 +2,8 @@
 
 #include <antiphon/group.hpp>
 
+#include "actors/api/call.hpp"
+
 #include <array>
 #include <cstddef>
 #include <string_view>
@@ -55,13 +57,13 @@ class StepGroups {
   }
 
   /// Aborts every group on which another rank could be waiting for this rank.
-  void abort(std::string_view reason) const {
-    groups_[step_index_].abort(reason);
+  void abort(std::string_view reason, bool is_routine) const {
+    detail::Call::abort(groups_[step_index_], reason, is_routine);
     if (is_closing_) {
-      groups_[1 - step_index_].abort(reason);
+      detail::Call::abort(groups_[1 - step_index_], reason, is_routine);
     }
     if (!has_updated_) {
-      groups_[update_index].abort(reason);
+      detail::Call::abort(groups_[update_index], reason, is_routine);
     }
   }
 

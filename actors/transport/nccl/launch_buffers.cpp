@@ -19,13 +19,13 @@ class OperationBuffers : public nccl::LaunchBuffers {
   explicit OperationBuffers(Operation& operation) noexcept
       : guard_(operation.completion), call_(*operation.gpu) {}
 
-  [[nodiscard]] nccl::Program load(Stream stream) final {
+  [[nodiscard]] nccl::Program enqueue_before(Stream stream) final {
     processor_ = {call_.gpu(), stream};
     call_.wait_for_inputs_on(stream);
     return program();
   }
 
-  void unload() final {
+  void enqueue_after() final {
     if (!packed_output_.empty()) {
       processor_.write(*output_, 0, packed_output_);
     }

@@ -181,7 +181,7 @@ std::int32_t guess_threshold(std::span<const float> values, std::size_t count) n
   }
   // The sample is pseudo-random, since a fixed stride could stay in one column of a matrix.
   for (std::uint64_t index = 0; std::int32_t& magnitude : sample) {
-    magnitude = magnitude_of(values[scramble(index++) % values.size()]);
+    magnitude = magnitude_of(values[splitmix64(index++) % values.size()]);
   }
   std::ranges::nth_element(sample, &sample[rank], std::greater());
   return std::max(sample[rank] - 1, 0);
@@ -255,8 +255,8 @@ void CpuHookKernels::add_dequantised(const Buffer& sum, const ConstBuffer& block
   }
 }
 
-void CpuHookKernels::select_greatest(const Buffer& indices, const Buffer& values,
-                                     const ConstBuffer& all, const Buffer& scratch) const {
+void CpuHookKernels::select_largest(const Buffer& indices, const Buffer& values,
+                                    const ConstBuffer& all, const Buffer& scratch) const {
   const auto largest = elements<std::uint32_t>(scratch);
   const auto numbers = elements<const float>(all);
   const std::size_t found = find_largest(largest, numbers, indices.count());

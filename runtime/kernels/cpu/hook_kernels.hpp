@@ -21,8 +21,8 @@ class CpuHookKernels final : public HookKernels {
                 float factor) const override;
   void quantise(const Buffer& blocks, const Buffer& values) const override;
   void add_dequantised(const Buffer& sum, const ConstBuffer& blocks, int divisor) const override;
-  void select_greatest(const Buffer& indices, const Buffer& values, const ConstBuffer& all,
-                       const Buffer& scratch) const override;
+  void select_largest(const Buffer& indices, const Buffer& values, const ConstBuffer& all,
+                      const Buffer& scratch) const override;
   void scatter_add(const Buffer& sum, const ConstBuffer& indices, const ConstBuffer& values,
                    int divisor) const override;
 

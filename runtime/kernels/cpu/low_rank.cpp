@@ -50,7 +50,7 @@ void orthonormalise(Columns matrix, std::uint64_t seed) {
   for (Index index = 0; index < matrix.cols(); ++index) {
     while (!orthogonalise(matrix, index)) {
       for (float& element : matrix.col(index)) {
-        element = static_cast<float>(static_cast<std::int32_t>(scramble(seed++)));
+        element = static_cast<float>(static_cast<std::int32_t>(splitmix64(seed++)));
       }
     }
   }

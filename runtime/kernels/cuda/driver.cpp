@@ -1,7 +1,7 @@
 #include <antiphon/error.hpp>
 
 #include "runtime/kernels/cuda/platform.hpp"
-#include "runtime/kernels/gpus.hpp"
+#include "runtime/kernels/gpu_registry.hpp"
 #include "runtime/system/hash.hpp"
 #include "runtime/system/shared_library.hpp"
 
@@ -70,7 +70,7 @@ class CudaGpu final : public Gpu {
     cudaDeviceProp properties{};
     check_cuda(cudaGetDeviceProperties(&properties, index), "cudaGetDeviceProperties");
     const auto uuid = std::bit_cast<std::array<std::uint64_t, 2>>(properties.uuid);
-    identity_ = mix(uuid[0], uuid[1]);
+    identity_ = hash_combine(uuid[0], uuid[1]);
     make_scratch_pool(index);
     kernels_ = make_cuda_kernels(*this);
   }
@@ -78,7 +78,7 @@ class CudaGpu final : public Gpu {
   std::uint64_t identity() const noexcept override { return identity_; }
   const GpuKernels& kernels() const noexcept override { return *kernels_; }
 
-  bool can_reach(const void* address) override {
+  bool can_access(const void* address) override {
     const Current current(*this);
     const cudaPointerAttributes attributes = attributes_of(address);
     return attributes.type != cudaMemoryTypeUnregistered && attributes.devicePointer == address &&
@@ -95,14 +95,14 @@ class CudaGpu final : public Gpu {
     call_ignoring_errors([&] { return cudaFree(memory); });
   }
 
-  std::byte* allocate_in(Stream stream, std::size_t bytes) override {
+  std::byte* allocate_async(Stream stream, std::size_t bytes) override {
     void* memory = nullptr;
     call("cudaMallocFromPoolAsync",
          [&] { return cudaMallocFromPoolAsync(&memory, bytes, scratch_pool_, native(stream)); });
     return static_cast<std::byte*>(memory);
   }
 
-  void free_in(Stream stream, std::byte* memory) noexcept override {
+  void free_async(Stream stream, std::byte* memory) noexcept override {
     call_ignoring_errors([&] { return cudaFreeAsync(memory, native(stream)); });
   }
 
@@ -165,7 +165,7 @@ class CudaGpu final : public Gpu {
     check_cuda(cudaEventRecord(static_cast<cudaEvent_t>(event), native(stream)), "cudaEventRecord");
   }
 
-  bool has_happened(void* event) override {
+  bool is_complete(void* event) override {
     const Current current(*this);
     const cudaError_t result = cudaEventQuery(static_cast<cudaEvent_t>(event));
     if (result == cudaErrorNotReady) {
@@ -176,7 +176,7 @@ class CudaGpu final : public Gpu {
     return true;
   }
 
-  void wait_in(Stream stream, void* event) override {
+  void stream_wait_event(Stream stream, void* event) override {
     call("cudaStreamWaitEvent",
          [&] { return cudaStreamWaitEvent(native(stream), static_cast<cudaEvent_t>(event), 0); });
   }

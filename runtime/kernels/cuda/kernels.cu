@@ -85,7 +85,7 @@ class Cuda {
   }
 
   template <std::size_t Threads, class Kernel>
-  void launch_crews(Stream stream, std::size_t count, Kernel kernel) const {
+  void launch_blocks(Stream stream, std::size_t count, Kernel kernel) const {
     void* arguments[] = {&kernel};
     start(registered<for_each_block<Threads, Kernel>>, stream, count, Threads, arguments);
   }

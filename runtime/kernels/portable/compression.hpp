@@ -178,7 +178,7 @@ struct Orthonormalise {
     for (float* column = matrix; column != matrix + (height * columns); column += height) {
       for (; !orthogonalise(block, column); next_seed += height) {
         for (std::size_t row = block.thread; row < height; row += block.size) {
-          column[row] = static_cast<float>(static_cast<std::int32_t>(scramble(next_seed + row)));
+          column[row] = static_cast<float>(static_cast<std::int32_t>(splitmix64(next_seed + row)));
         }
       }
     }

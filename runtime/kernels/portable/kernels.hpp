@@ -118,7 +118,7 @@ class Kernels final : public GpuKernels {
     const Pinned memory(gpu_, blocks * sizeof(std::uint64_t));
     const std::span results(reinterpret_cast<std::uint64_t*>(memory.bytes().data()), blocks);
     with_floats(data.type().data_type(), [&]<class E>(E) {
-      platform_.template launch_crews<threads>(
+      platform_.template launch_blocks<threads>(
           data.stream(), blocks,
           MaxMagnitudeBits<Unsigned<sizeof(typename E::Stored)>>{
               device_pointer<std::uint64_t>(Buffer(results)),
@@ -161,7 +161,7 @@ class Kernels final : public GpuKernels {
 
   void quantise(const Buffer& blocks, const Buffer& values) const override {
     if (blocks.count() > 0) {
-      platform_.template launch_crews<packs_per_block>(
+      platform_.template launch_blocks<packs_per_block>(
           blocks.stream(), blocks.count(),
           Quantise{device_pointer<QuantisedBlock>(blocks),
                    {device_pointer<std::byte>(values), values.count()}});
@@ -174,8 +174,8 @@ class Kernels final : public GpuKernels {
                                         static_cast<float>(divisor)});
   }
 
-  void select_greatest(const Buffer& indices, const Buffer& values, const ConstBuffer& all,
-                       const Buffer& scratch) const override {
+  void select_largest(const Buffer& indices, const Buffer& values, const ConstBuffer& all,
+                      const Buffer& scratch) const override {
     if (indices.count() > 0) {
       platform_.argsort(indices.stream(), device_pointer<std::uint32_t>(scratch),
                         device_pointer<const float>(all), all.count());
@@ -244,7 +244,7 @@ class Kernels final : public GpuKernels {
                std::uint64_t seed) const {
     const std::size_t rank = matrix.p.count() / matrix.rows;
     const Stream stream = matrix.m.stream();
-    platform_.template launch_crews<256>(
+    platform_.template launch_blocks<256>(
         stream, 1, Orthonormalise{device_pointer<float>(basis), basis.count() / rank, rank, seed});
     platform_.multiply(
         stream, {device_pointer<float>(result), device_pointer<float>(matrix.m),

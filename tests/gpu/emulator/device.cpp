@@ -79,12 +79,12 @@ std::byte* EmulatedDevice::adopt(const void* memory) const noexcept {
                                    (static_cast<std::uintptr_t>(index_ + 1) << tag_shift));
 }
 
-bool EmulatedDevice::can_reach(const void* address) const {
+bool EmulatedDevice::can_access(const void* address) const {
   return owner_of(address) == this || is_pinned(address);
 }
 
 std::byte* EmulatedDevice::resolve(const void* address) const {
-  require(address == nullptr || can_reach(address),
+  require(address == nullptr || can_access(address),
           "a GPU was given memory that is neither its own nor pinned");
   return without_tag(address);
 }

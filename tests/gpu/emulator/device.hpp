@@ -34,7 +34,7 @@ class EmulatedDevice {
 
   /// Returns the tagged address that makes host memory count as this device's memory.
   [[nodiscard]] std::byte* adopt(const void* memory) const noexcept;
-  [[nodiscard]] bool can_reach(const void* address) const;
+  [[nodiscard]] bool can_access(const void* address) const;
   /// The host address at which kernels access `address`. It is a violation if this device cannot
   /// reach that memory.
   [[nodiscard]] std::byte* resolve(const void* address) const;

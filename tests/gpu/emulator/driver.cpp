@@ -2,7 +2,7 @@
 
 #include <antiphon/error.hpp>
 
-#include "runtime/kernels/gpus.hpp"
+#include "runtime/kernels/gpu_registry.hpp"
 #include "tests/gpu/emulator/device.hpp"
 #include "tests/gpu/emulator/kernels.hpp"
 #include "tests/gpu/emulator/violation.hpp"
@@ -22,7 +22,7 @@ class EmulatedGpu final : public Gpu {
   [[nodiscard]] std::uint64_t identity() const noexcept override {
     return std::bit_cast<std::uintptr_t>(device_.adopt(nullptr));
   }
-  bool can_reach(const void* address) override { return device_.can_reach(address); }
+  bool can_access(const void* address) override { return device_.can_access(address); }
   [[nodiscard]] const GpuKernels& kernels() const noexcept override { return *kernels_; }
 
   std::byte* allocate(std::size_t bytes) override {
@@ -35,8 +35,10 @@ class EmulatedGpu final : public Gpu {
     device_.synchronise();
     device_.free(memory);
   }
-  std::byte* allocate_in(Stream /*stream*/, std::size_t bytes) override { return allocate(bytes); }
-  void free_in(Stream stream, std::byte* memory) noexcept override {
+  std::byte* allocate_async(Stream /*stream*/, std::size_t bytes) override {
+    return allocate(bytes);
+  }
+  void free_async(Stream stream, std::byte* memory) noexcept override {
     device_.stream(stream.handle).push([this, memory] { device_.free(memory); });
   }
   void copy(Stream stream, std::byte* to, Bytes from) override {
@@ -58,11 +60,11 @@ class EmulatedGpu final : public Gpu {
     }
     *static_cast<Recording*>(event) = device_.stream(stream.handle).record();
   }
-  bool has_happened(void* event) override {
+  bool is_complete(void* event) override {
     healthy_device();
     return position_of(event).is_reached();
   }
-  void wait_in(Stream stream, void* event) override {
+  void stream_wait_event(Stream stream, void* event) override {
     healthy_device().stream(stream.handle).push([position = position_of(event)] {
       position.wait();
     });

@@ -43,7 +43,7 @@ class EmulatedPlatform {
   }
 
   template <std::size_t, class Kernel>
-  void launch_crews(Stream stream, std::size_t count, Kernel kernel) const {
+  void launch_blocks(Stream stream, std::size_t count, Kernel kernel) const {
     push(stream, [kernel, count] {
       for (SingleThreadBlock block{count, count}; block.index-- > 0;) {
         kernel(block);
@@ -67,7 +67,7 @@ class EmulatedPlatform {
     });
   }
 
-  void rank(Stream stream, std::uint32_t* places, const float* values, std::size_t count) const {
+  void argsort(Stream stream, std::uint32_t* places, const float* values, std::size_t count) const {
     push(stream, [=] {
       std::iota(places, places + count, 0);
       std::ranges::sort(places, places + count, {}, [=](std::uint32_t place) {

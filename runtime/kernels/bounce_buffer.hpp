@@ -10,7 +10,7 @@ namespace antiphon {
 /// A bounce buffer: presents part of a region as one span. Contiguous bytes are returned in place;
 /// other bytes are copied into memory that is allocated on demand. A span is valid until the next
 /// call.
-class Bounce {
+class BounceBuffer {
  public:
   [[nodiscard]] Bytes read(const Region& region, std::size_t offset, std::size_t bytes) {
     if (const std::byte* in_place = region.find(offset, bytes)) {

@@ -1,4 +1,4 @@
-#include "runtime/kernels/gpus.hpp"
+#include "runtime/kernels/gpu_registry.hpp"
 
 #include <antiphon/error.hpp>
 
@@ -49,18 +49,18 @@ Gpu& gpu_at(Device device) {
 
 Gpu& checked_gpu_of(const char* operation, std::string_view label, const ConstBuffer& buffer) try {
   Gpu& gpu = gpu_at(buffer.device());
-  if (buffer.count() > 0 && !gpu.can_reach(buffer.data())) {
+  if (buffer.count() > 0 && !gpu.can_access(buffer.data())) {
     throw Error(ErrorCode::invalid_argument, "",
                 fmt::format("{} is not an address of that GPU's", buffer.data()));
   }
   return gpu;
 } catch (const Error& error) {
   throw Error(error.code(), operation,
-              fmt::format("{} is given as on {}, but {}", label, place_text(buffer.device()),
+              fmt::format("{} is given as on {}, but {}", label, device_text(buffer.device()),
                           error.reason()));
 }
 
-std::string place_text(Device device) {
+std::string device_text(Device device) {
   return device.type == DeviceType::cpu ? "host memory" : fmt::format("GPU {}", device.index);
 }
 

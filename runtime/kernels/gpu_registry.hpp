@@ -23,7 +23,7 @@ namespace antiphon {
 Gpu& checked_gpu_of(const char* operation, std::string_view label, const ConstBuffer& buffer);
 
 /// "host memory", "GPU 2"
-[[nodiscard]] std::string place_text(Device device);
+[[nodiscard]] std::string device_text(Device device);
 
 /// For the tests: replaces CUDA by `driver`. Call it before any GPU is used.
 ANTIPHON_API void substitute_gpu_driver(GpuDriver& driver) noexcept;
