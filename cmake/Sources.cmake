@@ -53,6 +53,14 @@ add_source_group(runtime runtime/*.cpp)
 
 # After a precompiled header, GCC 12 cannot compile AVX-512's intrinsics without optimising.
 set_source_files_properties(${vector_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+# GCC clears an operation with `rep stos`, which is slower than memset at that size, and stops
+# inlining early in a unit as large as a group (`antiphon-bench --ops all_reduce --sizes 8`).
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  target_compile_options(antiphon_objects PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-plt --param=early-inlining-insns=30>)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    target_compile_options(antiphon_objects PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-mstringop-strategy=libcall>)
+  endif()
+endif()
 # A project that fetches the library often names no build type, and would get it unoptimised.
 target_compile_options(antiphon_objects PRIVATE $<$<CONFIG:>:-O2>)
 # For processors without vectors, plain scalars. Clang takes minutes over Highway's emulated ones.

@@ -46,12 +46,11 @@ ScheduleExecutor::ScheduleExecutor(const Operands& operands, const Arithmetic& a
       algorithm_(plan.algorithm),
       is_pairwise_exchange_(algorithm_ == Algorithm::bandwidth && is_pairwise_exchange(steps_)),
       bypasses_cache_(algorithm_ != Algorithm::latency && should_bypass_cache(operands, steps_)) {
-  for (std::size_t index = 0; index < workspace_.window(); ++index) {
-    cursors_[index] = {index, 0};
-  }
+  restart();
 }
 
-Progress ScheduleExecutor::advance(StepIo& io) {
+// Its helpers are small, and calling them would be half of what a small step costs.
+[[gnu::flatten]] Progress ScheduleExecutor::advance(StepIo& io) {
   if (steps_.empty()) {
     return Progress::done;
   }
@@ -169,7 +168,8 @@ bool ScheduleExecutor::perform_receive(const Step& step, const Range& range, Ste
 // it. So a line moves between the cores once, rather than once to be read and once to be written.
 // That halves the time (`antiphon-bench --ops all_reduce --sizes 1M`). Returns false if it is not
 // possible.
-bool ScheduleExecutor::combine_and_refill(const Step& step, const Range& range, StepIo& io) {
+[[gnu::noinline]] bool ScheduleExecutor::combine_and_refill(const Step& step, const Range& range,
+                                                            StepIo& io) {
   const Step& send = steps_.front();
   const Range later = workspace_.range_of(send, range.segment + workspace_.window());
   const bool divides = arithmetic_.scaling.divisor != 1;
@@ -194,7 +194,7 @@ bool ScheduleExecutor::combine_and_refill(const Step& step, const Range& range, 
   return true;
 }
 
-void ScheduleExecutor::perform_locally(const Step& step, const Range& range) {
+[[gnu::noinline]] void ScheduleExecutor::perform_locally(const Step& step, const Range& range) {
   const Kernel* const kernel = arithmetic_.kernel;
   if (step.action == Action::combine) {
     combine(step, range, workspace_.read(step.other, range, 1));
@@ -259,7 +259,8 @@ void ScheduleExecutor::combine(const Step& step, const Range& range, Bytes other
 }
 
 // The first call for a step loads the operands, and a later call takes the function's result.
-bool ScheduleExecutor::perform_custom(const Step& step, const Range& range, StepIo& io) {
+[[gnu::noinline]] bool ScheduleExecutor::perform_custom(const Step& step, const Range& range,
+                                                        StepIo& io) {
   CustomOperands& custom = *arithmetic_.custom;
   if (custom_segment_) {
     if (custom_segment_ != range.segment || custom.phase != CustomOperands::Phase::reduced) {

@@ -34,6 +34,14 @@ class ScheduleExecutor {
   /// `operands` and `arithmetic` must outlive it.
   ScheduleExecutor(const Operands& operands, const Arithmetic& arithmetic, const Plan& plan);
 
+  /// Goes back to the first step. The operands may then point to other memory of the same shape.
+  void restart() noexcept {
+    finished_segments_ = next_cursor_ = 0;
+    for (std::size_t index = 0; index < workspace_.window(); ++index) {
+      cursors_[index] = {index, 0};
+    }
+  }
+
   /// Does the steps that can be done now, up to `slice_bytes` of them.
   Progress advance(StepIo& io);
 

@@ -41,7 +41,7 @@ void check_buffer(std::string_view name, const ConstBuffer& buffer) {
   }
 }
 
-void add_buffer(Operation& operation, std::string_view name, const ConstBuffer& buffer) {
+void add_other_buffer(Operation& operation, std::string_view name, const ConstBuffer& buffer) {
   check_buffer(name, buffer);
   if (!is_on_gpu(buffer)) {
     return;
@@ -58,13 +58,6 @@ void add_buffer(Operation& operation, std::string_view name, const ConstBuffer& 
     operation.gpu->add_input_stream(buffer.stream());
   } catch (const Error& error) {
     throw failure(error.code(), fmt::format("for the stream of `{}`, {}", name, error.reason()));
-  }
-}
-
-void add_buffer(CollectiveOperation& collective, std::string_view name, const ConstBuffer& buffer) {
-  add_buffer(static_cast<Operation&>(collective), name, buffer);
-  if (!is_on_gpu(buffer) && buffer.count() > 0) {
-    collective.host_argument = name;
   }
 }
 

@@ -50,7 +50,8 @@ class Call {
 
     if (must_post) {
       operation.completion.state = state;
-      if (!group.runtime_->post(message::Post{{}, &operation})) [[unlikely]] {
+      if (!group.runtime_->post(message::Post{{}, &operation}, &operation.completion))
+          [[unlikely]] {
         fail_unposted(operation);
       } else if (options.stop_token.stop_possible()) {
         state->on_stop.emplace(options.stop_token, CancelOnStop{state});

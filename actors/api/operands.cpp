@@ -41,12 +41,6 @@ Partition partition_by(std::string_view name, const ConstBuffer& buffer, const C
 
 }  // namespace
 
-Operand whole_operand(CollectiveOperation& collective, std::string_view name,
-                      const ConstBuffer& buffer) {
-  add_buffer(collective, name, buffer);
-  return {Region(buffer), Partition(buffer.count())};
-}
-
 BlockOperand block_operand(CollectiveOperation& collective, std::string_view name,
                            const ConstBlocks& given, int size) {
   const auto ranks = static_cast<std::size_t>(size);
@@ -104,13 +98,10 @@ void check_writable(std::string_view name, const Region& memory) {
   }
 }
 
-void set_operands(CollectiveOperation& collective, ElementType type, Operand output,
-                  Operand input) {
+void set_shape(CollectiveOperation& collective, ElementType type) {
   Operands& operands = collective.operands;
   Signature& signature = collective.signature;
   operands.type = type;
-  operands.output = std::move(output);
-  operands.input = std::move(input);
   const Partition& blocks =
       operands.input.blocks.blocks() > 1 ? operands.input.blocks : operands.output.blocks;
   operands.largest_block = blocks.largest();
@@ -127,9 +118,11 @@ void set_operands(CollectiveOperation& collective, ElementType type, Operand out
 void set_reduction(CollectiveOperation& collective, const ReduceOp& op) {
   check_reduction(op, collective.operands.type);
   collective.signature.reduction = op.op();
-  collective.factor = op.factor();
-  if (const ConstBuffer* factor = collective.factor_on_gpu()) {
-    add_buffer(collective, "factor", *factor);
+  if (op == RedOpType::PREMUL_SUM) {
+    collective.factor = op.factor();
+    if (const ConstBuffer* factor = collective.factor_on_gpu()) {
+      add_buffer(collective, "factor", *factor);
+    }
   }
   if (const auto& custom = op.custom_reduction()) {
     collective.signature.digest = hash_combine(collective.signature.digest, custom->name);

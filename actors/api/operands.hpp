@@ -3,17 +3,20 @@
 #include <antiphon/blocks.hpp>
 #include <antiphon/reduce_op.hpp>
 
-#include "actors/operations/operation.hpp"
+#include "actors/api/arguments.hpp"
 
 #include <string_view>
 
-// Turns a collective's arguments into its operands and signature. Bad ones throw an `Error`.
+// Turns a collective's arguments into its operands and signature. A bad argument throws `Error`.
 
 namespace antiphon {
 
 /// A buffer that is one block.
-Operand whole_operand(CollectiveOperation& collective, std::string_view name,
-                      const ConstBuffer& buffer);
+inline Operand whole_operand(CollectiveOperation& collective, std::string_view name,
+                             const ConstBuffer& buffer) {
+  add_buffer(collective, name, buffer);
+  return {Region(buffer), Partition(buffer.count())};
+}
 
 /// A block for each rank.
 struct BlockOperand : Operand {
@@ -35,9 +38,18 @@ bool check_same_or_apart(const Region& output, const Region& input);
 /// Checks that no two buffers of `memory`, which is to be written, overlap.
 void check_writable(std::string_view name, const Region& memory);
 
-/// For a collective whose ranks all know every count.
-void set_operands(CollectiveOperation& collective, ElementType type, Operand output, Operand input);
-/// After the operands.
+/// Completes the operands, whose input and output are set, and writes their shape into the
+/// signature.
+void set_shape(CollectiveOperation& collective, ElementType type);
+
+/// Sets the operands of a collective whose ranks all know every count.
+[[gnu::always_inline]] inline void set_operands(CollectiveOperation& collective, ElementType type,
+                                                Operand output, Operand input) {
+  collective.operands.output = std::move(output);
+  collective.operands.input = std::move(input);
+  set_shape(collective, type);
+}
+/// Call it after `set_operands`.
 void set_reduction(CollectiveOperation& collective, const ReduceOp& op);
 void set_root(CollectiveOperation& collective, int root);
 

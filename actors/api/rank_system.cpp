@@ -83,14 +83,14 @@ RankSystem::RankSystem(Loop& loop, RankConfig config)
   });
   rank_ = actors_->rank.address;
 
-  std::vector<Handler<message::Poll>> polled;
+  std::vector<const Handler<message::Poll>*> polled;
   std::vector halted{rank_.handler<message::Halt>(),
                      actors_->nccl.address.handler<message::Halt>()};
   for (const auto& transport : actors_->transports) {
-    polled.push_back(transport.address.handler<message::Poll>());
+    polled.push_back(&transport.address.handler<message::Poll>());
     halted.push_back(transport.address.handler<message::Halt>());
   }
-  polled.push_back(rank_.handler<message::Poll>());
+  polled.push_back(&rank_.handler<message::Poll>());
   loop.attach(polled, rank_.handler<message::Alarm>(), std::move(halted));
 
   try {

@@ -37,8 +37,9 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
 
   /// Sends a message to the rank actor. If it returns false, `post_error` says why it could not.
   template <class Message>
-  bool post(Message message) noexcept {
-    return !fork_guard_.is_forked_child() && antiphon::post(system_.rank(), std::move(message));
+  bool post(Message message, const Completion* outcome = nullptr) noexcept {
+    return !fork_guard_.is_forked_child() &&
+           antiphon::post(system_.rank(), std::move(message), outcome);
   }
   [[nodiscard]] Error post_error() const;
 

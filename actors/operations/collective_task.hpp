@@ -31,16 +31,37 @@ struct CollectiveTask {
         check(members.barrier_pattern(), members.rank(), members.size(), collective->context,
               collective->signature) {}
 
-  const std::shared_ptr<CollectiveOperation> collective;
+  /// Whether a task that `is_reusable` has the set-up that `next` needs.
+  [[nodiscard]] bool can_run(const CollectiveOperation& next) const noexcept {
+    return next.signature == check.header().signature &&
+           next.operands.in_place == operands.in_place && !next.gpu && !next.refusal &&
+           !next.operands.is_staged;
+  }
+
+  /// Makes such a task the round of `next`. Its plan and its executor stay, as in one of MPI's
+  /// persistent collectives.
+  void restart(const std::shared_ptr<CollectiveOperation>& next) {
+    collective = next;
+    check.restart();
+    backup.clear();
+    operands.input.memory = next->operands.input.memory;
+    operands.output.memory = next->operands.output.memory;
+    if (executor) {
+      executor->restart();
+    }
+  }
+
+  std::shared_ptr<CollectiveOperation> collective;
   const Members& members;
   SignatureCheck check;
 
   // Set by the backend.
-  const Operands* operands = nullptr;          ///< Null if the round moves no data.
-  std::shared_ptr<const void> operands_owner;  ///< Null if they are the collective's own.
+  Operands operands;
+  std::shared_ptr<const void> operands_owner;  ///< Null if their memory is the collective's.
   Arithmetic arithmetic;
   std::optional<Plan> plan;
   bool is_chunked = false;
+  bool is_reusable = false;  ///< Its set-up depends only on the signature, and takes little memory.
   /// Whether the input must be restored if the check finds mixed memory.
   bool needs_backup = false;
   /// If set, peers may read the buffers in place, provided that they are in this heap.

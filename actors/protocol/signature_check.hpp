@@ -21,10 +21,14 @@ class SignatureCheck {
   /// `pattern` is the barrier's schedule for `rank`.
   SignatureCheck(const Schedule& pattern, int rank, int size, Context context,
                  const Signature& signature) noexcept
-      : steps_(pattern),
+      : pattern_(pattern),
+        steps_(pattern),
         rank_(rank),
         size_(size),
         header_{.context = context, .signature = signature} {}
+
+  /// Begins the same check again, after it has found no difference.
+  void restart() noexcept { steps_ = pattern_; }
 
   // Before the first step.
 
@@ -74,7 +78,7 @@ class SignatureCheck {
     report_ = std::make_unique<MismatchReport>(std::move(report));
     header_.has_report = 1;
   }
-  void note_difference(const SignatureHeader& theirs, Bytes body) {
+  [[gnu::noinline]] void note_difference(const SignatureHeader& theirs, Bytes body) {
     if (!report_) {
       const Subtree own = subtree_of(rank_, meeting_level(rank_, step().peer), size_);
       set_report(MismatchReport::of_callers(own, header_.signature));
@@ -84,6 +88,7 @@ class SignatureCheck {
                        : MismatchReport::of_callers(awaited_ranks(), theirs.signature));
   }
 
+  std::span<const Step> pattern_;
   std::span<const Step> steps_;  ///< Those that are left.
   int rank_;
   int size_;

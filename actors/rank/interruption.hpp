@@ -14,8 +14,9 @@ namespace antiphon {
 struct StatusReply {
   PeerId peer = 0;
   OperationStatus status = OperationStatus::no_reply;
-  std::string last_call{};         // NOLINT(readability-redundant-member-init)
-  std::optional<Error> failure{};  // NOLINT(readability-redundant-member-init)
+  std::string last_call{};          // NOLINT(readability-redundant-member-init)
+  std::optional<Error> failure{};   // NOLINT(readability-redundant-member-init)
+  std::uint64_t frames_before = 0;  ///< `Peer::frames_heard` when the peer was asked.
 };
 
 /// Why an operation is ended from outside: by a cancellation, a timeout or an abort.

@@ -47,12 +47,9 @@ void RankActor::on(const message::Alarm& /*alarm*/) {
 }
 
 void RankActor::time_out(Operation& operation) {
-  const auto probe = operation.probe;  // The replies must outlive the operation's outcome.
+  const std::vector<StatusReply> replies = probes_.replies_for(operation);
   const Duration allowed = std::max(operation.deadline, operation.started) - operation.started;
-  Interruption why{ErrorCode::timeout, "timed out after " + seconds_text(allowed)};
-  if (probe) {
-    why.replies = probe->replies;
-  }
+  Interruption why{ErrorCode::timeout, "timed out after " + seconds_text(allowed), replies};
   // A collective's error has these two facts already.
   if (operation.kind != OperationKind::collective) {
     if (operation.key) {

@@ -8,13 +8,9 @@
 namespace antiphon {
 namespace {
 
-/// Peers are probed this long before a deadline, or halfway to it if that is later.
-constexpr std::chrono::milliseconds max_probe_lead{500};
-
 TimePoint probe_time(TimePoint now, TimePoint deadline) noexcept {
-  return deadline == TimePoint::max() || deadline <= now
-             ? deadline
-             : deadline - std::min<Duration>(max_probe_lead, (deadline - now) / 2);
+  return deadline == TimePoint::max() || deadline <= now ? deadline
+                                                         : deadline - probe_lead(deadline - now);
 }
 
 template <class Index>

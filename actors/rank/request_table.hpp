@@ -16,6 +16,11 @@ namespace antiphon {
 template <class T>
 using IntrusiveList = boost::intrusive::list<T, boost::intrusive::constant_time_size<false>>;
 
+/// How long before its deadline an operation with such a `timeout` probes its peers.
+constexpr Duration probe_lead(Duration timeout) noexcept {
+  return std::min<Duration>(std::chrono::milliseconds(500), timeout / 2);
+}
+
 /// The pending operations, and their deadlines. Every operation ends here, so each future completes
 /// exactly once.
 ///

@@ -62,7 +62,9 @@ void TransportActor::on(const message::Poll& poll) {
   }
   peers_.for_each([this](Peer& each) {
     poll_outgoing(each);
-    each.frames_left_in_turn = max_frames_per_turn;
+    // Looking for a second frame costs a cache miss, so it is done only if frames are queueing up.
+    each.frames_left_in_turn = each.has_had_frame ? max_frames_per_turn : 1;
+    each.has_had_frame = false;
     poll_incoming(each);
   });
 }
@@ -118,7 +120,7 @@ void TransportActor::poll_incoming(Peer& peer) {
   } else if (is_chunk(*frame)) {
     on_chunk(peer, *frame);
   } else if (frame = frame->unread_bytes == 0 ? frame : endpoint.read_body(); frame != nullptr) {
-    peer.is_frame_lent = true;
+    peer.is_frame_lent = peer.has_had_frame = true;
     send(rank_, message::FrameArrived{endpoint.peer(), endpoint.received().frames, frame});
   }
 }
@@ -196,8 +198,9 @@ void TransportActor::on(message::SendFrame& request) {
   if (request.notify) {
     notify_when_sent(target, std::move(request.notify));
   }
-  if (serves_only_self_) {
+  if (request.peer == own_peer_ || !target.endpoint.is_flushed()) {
     request_poll(self_);
+    loop_.note_busy();
   }
 }
 

@@ -124,11 +124,11 @@ void set_up(CollectiveTask& task) {
     task.chunked_io = std::make_shared<ChunkedIo>(task);
   }
   if (task.plan && !task.executor) {
-    if (task.needs_backup) {
-      task.backup.resize(task.operands->input.memory.size());
-      task.operands->input.memory.read(0, task.backup);
-    }
-    task.executor.emplace(*task.operands, task.arithmetic, *task.plan);
+    task.executor.emplace(task.operands, task.arithmetic, *task.plan);
+  }
+  if (task.needs_backup && task.backup.empty()) {
+    task.backup.resize(task.operands.input.memory.size());
+    task.operands.input.memory.read(0, task.backup);
   }
 }
 
@@ -152,7 +152,7 @@ Progress advance(const message::AdvanceCollective& request) {
     return Progress::blocked;
   }
   if (task.needs_backup && task.check.has_mixed_memory()) {
-    task.operands->input.memory.write(0, task.backup);
+    task.operands.input.memory.write(0, task.backup);
   }
   task.has_unsent_frames = task.is_chunked || io.has_unsent_frames();
   return Progress::done;

@@ -111,9 +111,13 @@ class BasicBuffer {
   template <std::same_as<void> Mutable>
     requires std::is_const_v<Void>
   constexpr BasicBuffer(const BasicBuffer<Mutable>& other) noexcept
-      : BasicBuffer(
-            BasicBuffer(other.data(), other.count(), other.type(), other.device(), other.stream())
-                .with_stride(other.stride(), other.width())) {}
+      : data_(other.data()),
+        count_(other.count()),
+        type_(other.type()),
+        device_(other.device()),
+        stream_(other.stream()),
+        stride_(other.stride()),
+        width_(other.width()) {}
 
   /// Returns a view with the same address and count, whose elements lie in rows of `width`. The
   /// rows begin `stride` elements apart. Operations skip the gaps between the rows.

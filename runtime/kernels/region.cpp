@@ -172,7 +172,7 @@ bool Region::any_overlap(std::span<const Run> ours, std::span<const Run> theirs,
   return false;
 }
 
-bool Region::overlaps(const Region& other) const {
+bool Region::runs_overlap(const Region& other) const {
   if (runs().size() == 1 && other.runs().size() == 1) {
     return overlap(first_.bounds(), other.first_.bounds()) && first_.overlaps(other.first_);
   }
@@ -183,10 +183,7 @@ bool Region::overlaps_itself() const {
   return !runs_.empty() && any_overlap(runs_, {}, /*within=*/true);
 }
 
-bool Region::same_as(const Region& other) const noexcept {
-  if (size_ != other.size_) {
-    return false;
-  }
+bool Region::has_same_rows(const Region& other) const noexcept {
   for (std::size_t offset = 0; offset < size_;) {
     const Run& a = runs_from(offset).front();
     const Run& b = other.runs_from(offset).front();

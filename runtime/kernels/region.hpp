@@ -5,6 +5,7 @@
 #include "runtime/kernels/bytes.hpp"
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -27,7 +28,7 @@ class Region {
 
   /// The address of a range of its bytes if the range is contiguous; otherwise null.
   [[nodiscard]] std::byte* find(std::size_t offset, std::size_t bytes) const noexcept {
-    return runs_.empty() && first_.width == 0 ? first_.row + offset : search(offset, bytes);
+    return is_contiguous() ? first_.row + offset : search(offset, bytes);
   }
   void read(std::size_t offset, MutableBytes to) const noexcept;
   void write(std::size_t offset, Bytes from) const noexcept;
@@ -43,10 +44,21 @@ class Region {
   [[nodiscard]] std::vector<Rows> rows(std::size_t offset, std::size_t bytes) const;
 
   /// Whether the regions share a byte. Two columns of one matrix do not.
-  [[nodiscard]] bool overlaps(const Region& other) const;
+  [[nodiscard]] bool overlaps(const Region& other) const {
+    if (!is_contiguous() || !other.is_contiguous()) {
+      return runs_overlap(other);
+    }
+    return size_ > 0 && other.size_ > 0 &&
+           std::less()(first_.row, other.first_.row + other.size_) &&
+           std::less()(other.first_.row, first_.row + size_);
+  }
   [[nodiscard]] bool overlaps_itself() const;
   /// Whether the regions are the same bytes, in the same order.
-  [[nodiscard]] bool same_as(const Region& other) const noexcept;
+  [[nodiscard]] bool same_as(const Region& other) const noexcept {
+    return size_ == other.size_ &&
+           (is_contiguous() && other.is_contiguous() ? size_ == 0 || first_.row == other.first_.row
+                                                     : has_same_rows(other));
+  }
 
  private:
   /// The bytes of one strided buffer. If `width` is 0, they are contiguous and start at `row`.
@@ -76,6 +88,10 @@ class Region {
   }
   static bool any_overlap(std::span<const Run> ours, std::span<const Run> theirs, bool within);
 
+  [[nodiscard]] bool is_contiguous() const noexcept { return runs_.empty() && first_.width == 0; }
+  [[nodiscard]] bool runs_overlap(const Region& other) const;
+  /// For a region of the same size.
+  [[nodiscard]] bool has_same_rows(const Region& other) const noexcept;
   [[nodiscard]] std::span<const Run> runs() const noexcept;
   [[nodiscard]] std::span<const Run> runs_from(std::size_t offset) const noexcept;
   [[nodiscard]] std::byte* search(std::size_t offset, std::size_t bytes) const noexcept;

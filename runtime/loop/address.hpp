@@ -36,16 +36,17 @@ void send(const Address<Messages...>& to, Message&& message) {
 
 /// Calls `send` for a thread that is not in a handler, as `Loop::post` describes.
 template <class Message, class... Messages>
-bool post(const Address<Messages...>& to, Message&& message) noexcept {
+bool post(const Address<Messages...>& to, Message&& message,
+          const Completion* outcome = nullptr) noexcept {
   return to.loop().post(
-      [to, own = std::forward<Message>(message)]() mutable { send(to, std::move(own)); });
+      [to, own = std::forward<Message>(message)]() mutable { send(to, std::move(own)); }, outcome);
 }
 
 /// Has the loop send the actor one `Poll`: in this turn if the actor's place in it is yet to come,
 /// and otherwise in the next.
 template <class... Messages>
 void request_poll(const Address<Messages...>& actor) noexcept {
-  actor.loop().request_poll(actor.template handler<message::Poll>());
+  actor.template handler<message::Poll>().is_requested = true;
 }
 
 }  // namespace antiphon

@@ -27,11 +27,9 @@ Loop::Loop(std::shared_ptr<const Clock> clock, bool use_mailboxes, bool is_overs
       spin_policy_(is_oversubscribed, is_throttled),
       scheduler_(use_mailboxes) {}
 
-void Loop::attach(const std::vector<Handler<message::Poll>>& poll,
+void Loop::attach(std::vector<const Handler<message::Poll>*> poll,
                   const Handler<message::Alarm>& alarm, std::vector<Handler<message::Halt>> halt) {
-  for (const auto& handler : poll) {
-    polled_actors_.push_back({handler});
-  }
+  polled_actors_ = std::move(poll);
   alarm_handler_ = alarm;
   halt_handlers_ = std::move(halt);
 }
@@ -55,11 +53,28 @@ void Loop::stop(const std::exception_ptr& cause, const std::function<void()>& fi
     is_closed_ = true;
   }
   halt(cause);
-  deliver_all_posted();
+  run_messages();
+  deliver_posted();
   turn();
   halt_handlers_.clear();
   guarded(finish);
   notify_listeners(std::exchange(published_, nullptr));
+}
+
+void Loop::finish_post(const Completion* outcome) noexcept {
+  run_messages();
+  if (outcome != nullptr && first_completion_ == outcome && !turn_is_busy_) {
+    handled_ = 0;
+    publish_completions();
+    release();
+    if (!has_posted_.load(std::memory_order_relaxed)) {
+      return;
+    }
+  } else {
+    turn();
+    release();
+  }
+  after_release();
 }
 
 void Loop::release() noexcept {
@@ -106,7 +121,7 @@ bool Loop::post_and_wait(const std::function<void()>& send_message) {
   return true;
 }
 
-void Loop::deliver_all_posted() noexcept {
+void Loop::deliver_posted() noexcept {
   std::unique_lock lock(posted_mutex_);
   has_posted_.store(false);
   const auto posted = std::exchange(posted_, {});
@@ -116,6 +131,7 @@ void Loop::deliver_all_posted() noexcept {
 
   if (has_lost_a_message) {
     halt(out_of_memory_error());
+    run_messages();
   }
   for (const auto& send_message : posted) {
     guarded(send_message);
@@ -145,21 +161,20 @@ void Loop::run_messages() noexcept {
 }
 
 bool Loop::turn(bool is_before_sleep) noexcept {
-  deliver_posted();
-  run_messages();
-
-  turn_is_busy_ = false;
-  for (PolledActor& actor : polled_actors_) {
-    if (actor.is_requested) {
+  if (has_posted_.load(std::memory_order_relaxed)) {
+    deliver_posted();
+  }
+  for (const Handler<message::Poll>* const actor : polled_actors_) {
+    if (actor->is_requested) {
       guarded([&] {
-        scheduler_.send(actor.handler, message::Poll{{}, is_before_sleep});
-        actor.is_requested = false;
+        scheduler_.send(*actor, message::Poll{{}, is_before_sleep});
+        actor->is_requested = false;
         --handled_;  // A poll alone is no progress.
       });
       run_messages();
     }
   }
-  is_busy_.store(turn_is_busy_, std::memory_order_relaxed);
+  is_busy_.store(std::exchange(turn_is_busy_, false), std::memory_order_relaxed);
 
   if (first_completion_ != nullptr) {
     publish_completions();

@@ -43,7 +43,7 @@ class Loop {
   // For the runtime.
 
   /// Names the receivers of the loop's own messages. Actors are polled in the order given.
-  void attach(const std::vector<Handler<message::Poll>>& poll, const Handler<message::Alarm>& alarm,
+  void attach(std::vector<const Handler<message::Poll>*> poll, const Handler<message::Alarm>& alarm,
               std::vector<Handler<message::Halt>> halt);
   /// Starts the background thread. A simulation calls `step` instead.
   void start();
@@ -56,18 +56,23 @@ class Loop {
   /// Calls `send_message` and takes a turn, if the loop is free. Otherwise the holder calls it, so
   /// only the holder ever calls CAF, whose locks ThreadSanitizer cannot see. Returns false if the
   /// loop has stopped, or there is no memory; the rank halts then.
+  ///
+  /// `outcome` is that of the operation that the message starts, if any. If the message alone
+  /// completes it, there is nothing to wait for, so no actor is polled and no thread is woken.
   template <class SendMessage>
-  bool post(SendMessage send_message) noexcept {
-    bool is_sent = true;
-    if (try_acquire()) [[likely]] {
-      deliver_posted();  // This thread's earlier messages may be among them.
-      is_sent = guarded(send_message);
-      turn();
-      release();
-    } else {
-      is_sent = post_for_holder([&] { posted_.emplace_back(std::move(send_message)); });
+  bool post(SendMessage send_message, const Completion* outcome) noexcept {
+    if (!try_acquire()) [[unlikely]] {
+      const auto add = [&] { posted_.emplace_back(std::move(send_message)); };
+      const bool is_sent = post_for_holder(std::ref(add));
+      after_release();
+      return is_sent;
     }
-    after_release();
+    const bool is_alone = !has_posted_.load(std::memory_order_relaxed);
+    if (!is_alone) {
+      deliver_posted();  // This thread's earlier messages may be among them.
+    }
+    const bool is_sent = guarded(send_message);
+    finish_post(is_alone ? outcome : nullptr);
     return is_sent;
   }
   /// Like `post`, but waits for the loop, so the message has been handled on return. Returns false
@@ -92,11 +97,6 @@ class Loop {
   [[nodiscard]] Scheduler& scheduler() noexcept { return scheduler_; }
   /// Delivers messages until none is left. Not for a handler.
   void run_messages() noexcept;
-  void request_poll(const Handler<message::Poll>& actor) noexcept {
-    for (PolledActor& each : polled_actors_) {
-      each.is_requested |= each.handler.actor == actor.actor;
-    }
-  }
   /// Completes the future at the end of this turn. Its listeners are told once the loop is free.
   void complete(Completion& completion) noexcept {
     *std::exchange(last_completion_, &completion.next) = &completion;
@@ -108,32 +108,23 @@ class Loop {
     }
   }
 
-  // For a handler of `Poll`.
+  // For a handler.
 
-  /// The handler has done some work, though it may have sent no message.
+  /// The handler of a `Poll` has done some work, though it may have sent no message.
   void note_progress() noexcept { ++handled_; }
-  /// A transfer is running, so the background thread should not pause.
+  /// The actor will soon need another poll, so the background thread should not pause.
   void note_busy() noexcept { turn_is_busy_ = true; }
   void limit_sleep(Duration limit) noexcept { sleep_limit_ = std::min(sleep_limit_, limit); }
 
  private:
-  struct PolledActor {
-    Handler<message::Poll> handler;
-    bool is_requested = false;
-  };
-
   bool try_acquire() noexcept {
     return !is_held_.load(std::memory_order_relaxed) && !is_held_.exchange(true);
   }
+  void finish_post(const Completion* outcome) noexcept;
   void release() noexcept;
   void after_release() noexcept;
   bool post_for_holder(const std::function<void()>& add) noexcept;
-  void deliver_posted() noexcept {
-    if (has_posted_.load(std::memory_order_relaxed)) {
-      deliver_all_posted();
-    }
-  }
-  void deliver_all_posted() noexcept;
+  void deliver_posted() noexcept;
 
   /// Halts the rank and returns false if `action` throws.
   template <class Action>
@@ -169,7 +160,7 @@ class Loop {
   Scheduler scheduler_;
   Handler<message::Alarm> alarm_handler_;
   std::vector<Handler<message::Halt>> halt_handlers_;
-  std::vector<PolledActor> polled_actors_;
+  std::vector<const Handler<message::Poll>*> polled_actors_;
   std::size_t handled_ = 0;  ///< Messages of this turn, other than `Poll`.
   bool turn_is_busy_ = false;
   Duration sleep_limit_{};

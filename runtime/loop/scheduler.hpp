@@ -18,6 +18,8 @@ struct Handler {
   void (*call)(CafActorBase& actor, void* message) = nullptr;
   /// Puts a message in the actor's CAF mailbox.
   void (*enqueue)(CafActorBase& actor, Message&& message) = nullptr;
+  /// For a message that the loop sends on request: whether the actor has asked for it.
+  mutable bool is_requested = false;
 };
 
 /// Delivers the messages of one rank's actors, one at a time and in the order in which they were

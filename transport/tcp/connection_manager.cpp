@@ -122,6 +122,9 @@ struct ConnectionManager::Tasks {
         if (TimePoint::clock::now() - start >= retry_time) {
           break;
         }
+      } catch (const std::bad_alloc&) {
+        event.failure = LinkFailure{"out of memory", ErrorCode::resource_exhausted};
+        break;
       } catch (const std::exception& error) {
         event.failure = LinkFailure{error.what()};
         break;

@@ -29,6 +29,7 @@ CollectiveQueue::CollectiveQueue(Shared& shared, Context context)
 void CollectiveQueue::post(Collective collective) {
   if (members_ != collective->members) {
     // Not the operation's own pointer, which would keep the program's group from being dropped.
+    reusable_task_.reset();
     members_ = collective->members->shared_from_this();
     is_of_live_group_ = context_ == collective->base_context;
   }
@@ -47,7 +48,7 @@ void CollectiveQueue::start_next() {
   while (!task_ && !failure_ && (pending_failure_ || !queue_.empty())) {
     if (pending_failure_) {
       fail(*pending_failure_, Audience::neighbours);
-    } else if (const auto departure = first_departure()) {
+    } else if (const auto departure = shared_.departed.empty() ? std::nullopt : first_departure()) {
       fail(*departure, Audience::neighbours);
     } else if (const auto& interruption = queue_.front()->interruption) {
       fail(*interruption, Audience::all);
@@ -63,6 +64,17 @@ bool CollectiveQueue::start_round() {
   if (!backend_->prepare(collective, !detached_.empty())) {
     return false;
   }
+  if (reusable_task_ && reusable_task_->can_run(*collective)) {
+    task_ = std::move(reusable_task_);
+    task_->restart(collective);
+  } else {
+    make_task(collective);
+  }
+  advance();
+  return true;
+}
+
+void CollectiveQueue::make_task(const Collective& collective) {
   task_ = std::make_shared<CollectiveTask>(collective);
   if (!collective->refusal) {
     try {
@@ -78,8 +90,6 @@ bool CollectiveQueue::start_round() {
     ++shared_.chunked_tasks;
     request_poll(state_.self);
   }
-  advance();
-  return true;
 }
 
 void CollectiveQueue::advance(PeerId frame_source, const Frame* frame) {
@@ -223,6 +233,10 @@ void CollectiveQueue::end_check() {
 
 void CollectiveQueue::end_collective() {
   const bool has_unsent_frames = task_->has_unsent_frames;
+  if (task_->is_reusable) {
+    task_->collective.reset();
+    reusable_task_ = std::move(task_);
+  }
   drop_task();
   CollectiveOperation& collective = *queue_.front();
   if (collective.next_phase) {

@@ -90,6 +90,7 @@ class CollectiveQueue {
   void start_next();
   /// Returns false if the collective at the front must wait.
   bool start_round();
+  void make_task(const Collective& collective);
   void advance(PeerId frame_source = 0, const Frame* frame = nullptr);
   void wait(Progress progress);
   void end_check();
@@ -117,6 +118,7 @@ class CollectiveQueue {
   std::deque<Collective> queue_;
   CollectiveBackend* backend_ = nullptr;  ///< Of the collective at the front, once it is chosen.
   std::shared_ptr<CollectiveTask> task_;  ///< The running round of that collective.
+  std::shared_ptr<CollectiveTask> reusable_task_;  ///< Of the last collective that succeeded.
   CollectiveInbox inbox_;
   bool is_task_lent_ = false;    ///< A worker has the task.
   bool has_new_events_ = false;  ///< Something has happened since the task was lent.

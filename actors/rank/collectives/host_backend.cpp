@@ -7,6 +7,9 @@
 namespace antiphon {
 namespace {
 
+/// Above this size the set-up is a small part of a collective, and its scratch memory is not kept.
+constexpr std::size_t max_reusable_bytes = 4 * kibibyte;
+
 /// Whether a small collective may overwrite its input before it has heard from every rank. Between
 /// two ranks, a plain all-reduce writes only after the other rank's frame has been checked.
 bool overwrites_input_early(const CollectiveOperation& collective) noexcept {
@@ -26,14 +29,19 @@ bool HostBackend::prepare(const Collective& collective, bool has_detached) {
 
 void HostBackend::start_round(CollectiveTask& task) {
   const CollectiveOperation& collective = *task.collective;
+  const Signature& signature = collective.signature;
+  task.operands = collective.operands;
+  task.is_reusable = signature.variant == Signature::Variant::plain &&
+                     signature.reduction < RedOpType::PREMUL_SUM &&
+                     signature.shape.count * signature.shape.type.size() <= max_reusable_bytes;
   if (is_empty(collective.operands)) {
     return;
   }
   set_arithmetic(task.arithmetic, collective);
-  task.operands = &collective.operands;
   task.is_chunked = collective.custom_operands || collective.operands.is_staged ||
                     !is_small(collective, state_.settings);
   if (task.is_chunked) {
+    task.is_reusable = false;
     task.zero_copy_heap = allows_zero_copy(collective) ? state_.heap.get() : nullptr;
   } else {
     task.plan = plan_for(collective, task.arithmetic, Algorithm::latency, state_.settings);

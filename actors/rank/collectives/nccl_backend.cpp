@@ -51,13 +51,13 @@ std::uint64_t host_factor_bits(const CollectiveOperation& collective) {
 
 /// Makes `task` an all-gather of `own` into `all`.
 template <class T>
-void gather_in_round(CollectiveTask& task, Operands& operands, std::vector<T>& all, const T& own) {
+void gather_in_round(CollectiveTask& task, std::vector<T>& all, const T& own) {
   static_assert(sizeof(T) * max_ranks / 2 <= max_body_bytes, "a frame speaks for half the ranks");
   const Members& members = task.members;
   all.assign(static_cast<std::size_t>(members.size()), own);
-  operands = internal_operands(CollectiveKind::all_gather,
-                               all[static_cast<std::size_t>(members.rank())], all, members.size());
-  task.operands = &operands;
+  task.operands =
+      internal_operands(CollectiveKind::all_gather, all[static_cast<std::size_t>(members.rank())],
+                        all, members.size());
   task.arithmetic.units_per_element = sizeof(T);
   task.plan = Plan{&members.schedule({.kind = CollectiveKind::all_gather}), Algorithm::latency,
                    max_body_bytes, 1};
@@ -78,7 +78,7 @@ void NcclBackend::start_round(CollectiveTask& task) {
   task.operands_owner = handshake;
   task.check.set_device_memory();
   if (!handshake->info) {
-    gather_in_round(task, handshake->operands, handshake->gpus,
+    gather_in_round(task, handshake->gpus,
                     nccl_can_run(*collective)
                         ? launches_.gpu_info(*collective, communicator_key_of(*collective))
                         : GpuInfo());
@@ -89,7 +89,7 @@ void NcclBackend::start_round(CollectiveTask& task) {
         launches_.start({*handshake->info, collective, 0, host_factor_bits(*collective), nullptr},
                         std::bind_front(&NcclBackend::on_launch_done, this, collective));
   }
-  gather_in_round(task, handshake->operands, handshake->sequences,
+  gather_in_round(task, handshake->sequences,
                   handshake->launch ? handshake->launch->sequence() : veto);
 }
 

@@ -39,7 +39,6 @@ class NcclBackend final : public CollectiveBackend {
   struct Handshake {
     std::vector<GpuInfo> gpus;
     std::vector<std::uint64_t> sequences;
-    Operands operands;  ///< Of the round that gathers one of those two.
     std::optional<LaunchInfo> info;
     std::shared_ptr<Launch> launch;  ///< Set once this rank has proposed a sequence number.
   };

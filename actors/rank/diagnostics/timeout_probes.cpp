@@ -5,12 +5,29 @@
 #include <utility>
 
 namespace antiphon {
+namespace {
+
+std::optional<TimeoutProbe::Topic> topic_of(Operation& operation) noexcept {
+  if (const auto* const send = as<SendOperation>(operation)) {
+    return {{operation.context, send->to}};
+  }
+  if (const auto* const receive = as<ReceiveOperation>(operation);
+      receive != nullptr && receive->has_one_sender()) {
+    return {{operation.context, receive->from.ranks().front()}};
+  }
+  if (operation.kind == OperationKind::collective) {
+    return {{operation.context, std::nullopt}};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 TimeoutProbe::~TimeoutProbe() {
   owner.by_id_.erase(request.probe);
-  if (const auto shared = owner.of_queue_.find(request.context);
-      shared != owner.of_queue_.end() && shared->second.expired()) {
-    owner.of_queue_.erase(shared);
+  if (const auto shared = topic ? owner.by_topic_.find(*topic) : owner.by_topic_.end();
+      shared != owner.by_topic_.end() && shared->second.expired()) {
+    owner.by_topic_.erase(shared);
   }
 }
 
@@ -40,8 +57,9 @@ void TimeoutProbes::start(Operation& operation) {
                              .base_context = operation.base_context,
                              .number = collective != nullptr ? collective->number : 0};
   const TimePoint now = state_.now();
-  if (const auto shared = of_queue_.find(request.context);
-      collective != nullptr && shared != of_queue_.end()) {
+  const auto topic = topic_of(operation);
+  if (const auto shared = topic ? by_topic_.find(*topic) : by_topic_.end();
+      shared != by_topic_.end()) {
     // Unless it is older than the time that this operation has left.
     if (auto earlier = shared->second.lock(); earlier->request.number <= request.number &&
                                               now - earlier->sent <= operation.deadline - now) {
@@ -53,12 +71,29 @@ void TimeoutProbes::start(Operation& operation) {
   operation.probe = std::make_shared<TimeoutProbe>(*this, request, now);
   operation.probe->replies = peers_to_ask(operation);
   by_id_.try_emplace(request.probe, operation.probe.get());
-  if (collective != nullptr) {
-    of_queue_[request.context] = operation.probe;
+  if (topic) {
+    operation.probe->topic = topic;
+    by_topic_[*topic] = operation.probe;
   }
-  for (const StatusReply& asked : operation.probe->replies) {
+  for (StatusReply& asked : operation.probe->replies) {
+    asked.frames_before = state_.peers.connect(asked.peer).frames_heard;
     state_.peers.send_frame(asked.peer, request);
   }
+}
+
+std::vector<StatusReply> TimeoutProbes::replies_for(const Operation& operation) const {
+  if (!operation.probe) {
+    return {};
+  }
+  // This rank may have been too busy to send the probe in time.
+  const bool was_in_time = state_.now() - operation.probe->sent >=
+                           probe_lead(operation.deadline - operation.started) / 2;
+  std::vector<StatusReply> replies = operation.probe->replies;
+  std::erase_if(replies, [&](const StatusReply& reply) {
+    return reply.status == OperationStatus::no_reply &&
+           (!was_in_time || state_.peers.find(reply.peer)->frames_heard != reply.frames_before);
+  });
+  return replies;
 }
 
 void TimeoutProbes::reply(PeerId peer, StatusHeader request, const StatusReply& status) {

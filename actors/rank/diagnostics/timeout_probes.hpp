@@ -4,6 +4,7 @@
 #include "actors/rank/rank_state.hpp"
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -14,6 +15,10 @@ class TimeoutProbes;
 
 /// One round of status requests, and the replies so far. The operations that share it own it.
 struct TimeoutProbe {
+  /// Operations with the same topic would get the same replies: the collectives of one context, or
+  /// the messages of one context with one peer.
+  using Topic = std::pair<Context, std::optional<PeerId>>;
+
   TimeoutProbe(TimeoutProbes& probes, const StatusHeader& asked, TimePoint time) noexcept
       : owner(probes), request(asked), sent(time) {}
   TimeoutProbe(const TimeoutProbe&) = delete;
@@ -22,6 +27,7 @@ struct TimeoutProbe {
 
   TimeoutProbes& owner;
   StatusHeader request;
+  std::optional<Topic> topic;
   TimePoint sent;
   std::vector<StatusReply> replies;  ///< Sorted by peer.
 };
@@ -36,6 +42,9 @@ class TimeoutProbes {
 
   /// Sets `operation.probe`.
   void start(Operation& operation);
+  /// The replies to the probe of `operation`, which has reached its deadline. A peer that has not
+  /// replied is left out if it may only be slow.
+  [[nodiscard]] std::vector<StatusReply> replies_for(const Operation& operation) const;
   void on_reply(PeerId peer, const Frame& frame);
   /// Answers the status request `request` of `peer`.
   void reply(PeerId peer, StatusHeader request, const StatusReply& status);
@@ -48,8 +57,7 @@ class TimeoutProbes {
   RankState& state_;
   std::uint64_t started_ = 0;
   std::unordered_map<std::uint64_t, TimeoutProbe*> by_id_;
-  /// The collectives that are queued behind a stuck one share its probe.
-  std::unordered_map<Context, std::weak_ptr<TimeoutProbe>> of_queue_;
+  std::map<TimeoutProbe::Topic, std::weak_ptr<TimeoutProbe>> by_topic_;
 };
 
 }  // namespace antiphon

@@ -170,7 +170,7 @@ void FailureDetector::report(PeerId id, const Departure& departure) {
   state_.peers.for_each_connected([&](const Peer& peer) {
     // A rank that hears nobody must not make the others evict everybody.
     const bool is_heard =
-        peer.has_been_heard && peer.quiet_heartbeats < HeartbeatTimer::heartbeats_per_timeout / 2;
+        peer.frames_heard > 0 && peer.quiet_heartbeats < HeartbeatTimer::heartbeats_per_timeout / 2;
     if (peer.id != id && peer.id != state_.peers.own_id() &&
         (departure.state == PeerState::exited || is_heard)) {
       state_.peers.send_frame(peer.id, peer_down_header(id, departure.state),

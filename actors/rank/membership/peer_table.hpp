@@ -19,7 +19,7 @@ struct Peer {
   PeerId id = 0;
   TransportAddress transport;
   std::optional<Departure> departure;  ///< Set once it will post nothing more.
-  bool has_been_heard = false;
+  std::uint64_t frames_heard = 0;      ///< Other than chunks.
   int quiet_heartbeats = 0;
   /// A large message of its has stalled, and it has sent nothing since. Receives that accept
   /// several senders skip its messages meanwhile.
@@ -116,7 +116,7 @@ class PeerTable {
                                                           Bytes body);
 
   void note_arrival(Peer& from) noexcept {
-    from.has_been_heard = true;
+    ++from.frames_heard;
     own_frames_in_flight_ -= from.id == own_id_ ? 1 : 0;
   }
   /// Whether this rank has sent itself a frame that has not arrived.
