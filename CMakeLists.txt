@@ -34,6 +34,7 @@ if(NOT CAF_VERSION MATCHES "^(0\\.17\\.6|1\\.[1-9].*)$")
   message(FATAL_ERROR "Antiphon needs CAF 0.17.6, or 1.1 or a later 1.x, but ${CAF_INCLUDE_DIR} has ${CAF_VERSION}")
 endif()
 find_package(Asio REQUIRED)
+find_package(Boost REQUIRED CONFIG)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
@@ -64,7 +65,7 @@ target_compile_options(
   antiphon_objects
   PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off;-fno-semantic-interposition>"
           "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--ftz=false;--prec-div=true;--expt-relaxed-constexpr>")
-target_link_libraries(antiphon_objects PUBLIC ${dependencies} PRIVATE Asio::asio Eigen3::Eigen
+target_link_libraries(antiphon_objects PUBLIC ${dependencies} PRIVATE Asio::asio Boost::headers Eigen3::Eigen
                                                                      nlohmann_json::nlohmann_json)
 set_target_properties(
   antiphon_objects

@@ -8,7 +8,7 @@
 #include <bit>
 #include <utility>
 
-// A list of buffers is one region, so the schedules see no difference.
+// The collectives on lists of buffers. A list is one `Region`, so they run the usual schedules.
 
 namespace antiphon {
 namespace {

@@ -63,14 +63,14 @@ class ForEachLoop {
         if (self->scope_.cancelled()) {
           break;
         }
-        // Named, since GCC 12 would evaluate both branches inside a co_await.
+        // A variable, since GCC 12 evaluates both branches of `?:` inside a co_await.
         const Future<void> progress =
             permits == 0 ? self->wait_for_permit() : self->receive_batch(permits);
         co_await progress;
         self->handle_batch();
       }
     } catch (...) {
-      self->note_end(std::current_exception());
+      self->record_end(std::current_exception());
     }
     self->requeue_unhandled();
     co_await self->scope_.join();
@@ -121,13 +121,13 @@ class ForEachLoop {
     latest_ = handler_(permit->message(), scope_);
     if (!latest_->subscribe(permit)) {
       if (latest_->exception()) {
-        scope_.cancel();  // It may not have heard yet.
+        scope_.cancel();  // The scope may not have been notified of the failure yet.
       }
       permit->notify();
     }
   }
 
-  void note_end(const std::exception_ptr& cause) {
+  void record_end(const std::exception_ptr& cause) {
     if (!is_end_of_stream(Error::from(cause), stream_->stop_token())) {
       failure_ = cause;
     }

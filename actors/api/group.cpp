@@ -16,24 +16,24 @@ using detail::Call;
 
 /// What each rank tells the others when groups are made.
 struct GroupRequest {
-  std::uint64_t number;  ///< Unique in the job. That of a new group's rank 0 names the group.
+  std::uint64_t number;  ///< Unique in the job. A group's context comes from its rank 0's.
   std::int64_t color;
   std::int64_t key;
 };
 
-/// No `int` has this value.
+/// The color of a rank that joins no group. It is outside the range of `int`.
 constexpr std::int64_t no_color = std::int64_t{1} << 32U;
 
-Context context_named_by(const GroupRequest& first) noexcept {
+Context context_from(const GroupRequest& first) noexcept {
   return hash_combine(child_context(world_context), first.number);
 }
 
-/// Gathers all ranks' applications, or with `CollectiveKind::broadcast` spreads that of rank 0
-/// alone. The future gets what `make_result(applications)` returns.
-template <class T, class Found>
+/// All-gathers the ranks' requests, or broadcasts rank 0's, as `kind` says. The future gets what
+/// `make_result(requests)` returns.
+template <class T, class MakeResult>
 Future<T> create_group(const Group& group, CollectiveKind kind, Signature::Variant variant,
                        GroupRequest own, std::uint64_t digest, const CallOptions& options,
-                       Found make_result) {
+                       MakeResult make_result) {
   return Call::collective<T>(group, kind, variant, options, [&](CollectiveOperation& collective) {
     own.number = detail::runtime_of(collective).unique_number();
     const int blocks = kind == CollectiveKind::all_gather ? group.size() : 1;
@@ -49,7 +49,7 @@ Future<T> create_group(const Group& group, CollectiveKind kind, Signature::Varia
   });
 }
 
-/// The group of those of `parent`'s ranks that gave `color`.
+/// The group of the ranks of `parent` that passed `color`.
 Group group_of_color(const Group& parent, const Members& members, std::span<const GroupRequest> all,
                      std::int64_t color) {
   std::vector<std::pair<std::int64_t, int>> order;
@@ -64,10 +64,10 @@ Group group_of_color(const Group& parent, const Members& members, std::span<cons
   std::ranges::transform(order, peers.begin(),
                          [&](auto entry) { return members.peer(entry.second); });
   return Call::child(parent, members.with_peers(std::move(peers)),
-                     context_named_by(all[static_cast<std::size_t>(order.front().second)]));
+                     context_from(all[static_cast<std::size_t>(order.front().second)]));
 }
 
-/// The peers of `ranks`, which are a group that this rank belongs to.
+/// The peer ids of `ranks`. Throws unless they are distinct, valid, and include this rank.
 std::vector<int> checked_members(const std::vector<int>& ranks, const Members& members) {
   std::vector<int> sorted = ranks;
   std::ranges::sort(sorted);
@@ -165,7 +165,7 @@ Future<Group> Group::duplicate(const CallOptions& options) const {
         const Members& members = *parent.members_;
         return Call::child(parent,
                            members.with_peers({members.peers().begin(), members.peers().end()}),
-                           context_named_by(all.front()));
+                           context_from(all.front()));
       });
 }
 
@@ -176,18 +176,18 @@ Future<Group> Group::subgroup(const std::vector<int>& ranks, const CallOptions& 
   } catch (const Error& error) {
     return make_failed_future<Group>(error);
   }
-  // They meet in an order that all have, so that lists that differ only in theirs are a mismatch.
+  // The broadcast runs on the sorted ranks, so lists that differ only in order give a mismatch.
   std::vector<int> sorted = ranks;
   std::ranges::sort(sorted);
-  Group founders =
+  Group sorted_group =
       Call::child(*this, members_->with_peers(checked_members(sorted, *members_), sorted),
                   hash_of(child_context(context_) + 1, sorted));
-  founders.base_context_ = base_context_;  // So that it ends with an abort of this group.
+  sorted_group.base_context_ = base_context_;  // An abort of this group also ends the broadcast.
   return create_group<Group>(
-      founders, CollectiveKind::broadcast, Signature::Variant::subgroup, {}, hash_of(0, peers),
+      sorted_group, CollectiveKind::broadcast, Signature::Variant::subgroup, {}, hash_of(0, peers),
       options,
-      [founders, members = members_->with_peers(peers)](std::span<const GroupRequest> all) {
-        return Call::child(founders, members, context_named_by(all.front()));
+      [sorted_group, members = members_->with_peers(peers)](std::span<const GroupRequest> all) {
+        return Call::child(sorted_group, members, context_from(all.front()));
       });
 }
 

@@ -10,28 +10,29 @@
 namespace antiphon {
 namespace {
 
-using Numbers = std::vector<std::size_t>;
+using Counts = std::vector<std::size_t>;
 
-/// Has the ranks exchange numbers first, and `settle(operands, received)` complete the operands.
-template <class Settle>
-void exchange_first(CollectiveOperation& collective, CollectiveKind kind, Numbers own,
-                    std::size_t per_rank, Settle settle) {
+/// Puts an exchange of counts before the collective. `apply(operands, received)` then completes its
+/// operands.
+template <class Apply>
+void exchange_first(CollectiveOperation& collective, CollectiveKind kind, Counts own,
+                    std::size_t per_rank, Apply apply) {
   struct Exchange {
-    Numbers own;
-    Numbers received;
+    Counts own;
+    Counts received;
     Operands data;
   };
   const int size = collective.members->size();
   const auto exchange = std::make_shared<Exchange>(
-      Exchange{std::move(own), Numbers(per_rank * static_cast<std::size_t>(size)),
+      Exchange{std::move(own), Counts(per_rank * static_cast<std::size_t>(size)),
                std::move(collective.operands)});
   collective.signature.variant = Signature::Variant::negotiated;
   collective.signature.shape.count = collective.signature.digest = 0;
   collective.operands = internal_operands(kind, exchange->own, exchange->received, size);
-  collective.next_phase = [exchange, settle](CollectiveOperation& next) {
+  collective.next_phase = [exchange, apply](CollectiveOperation& next) {
     next.operands = std::move(exchange->data);
     next.operands.uneven = true;
-    settle(next.operands, exchange->received);
+    apply(next.operands, exchange->received);
     return true;
   };
 }
@@ -52,7 +53,7 @@ void negotiate_with_root(CollectiveOperation& collective) {
   const bool is_root = collective.members->rank() == collective.operands.root;
   const Operand& part = gathers ? collective.operands.input : collective.operands.output;
   exchange_first(collective, CollectiveKind::all_gather, {part.blocks.total()}, 1,
-                 [=](Operands& operands, const Numbers& counts) {
+                 [=](Operands& operands, const Counts& counts) {
                    Partition& blocks = (gathers ? operands.output : operands.input).blocks;
                    for (int rank = 0; const std::size_t count : counts) {
                      if (is_root && count != blocks.count(rank)) {
@@ -67,12 +68,12 @@ void negotiate_with_root(CollectiveOperation& collective) {
 
 void negotiate_pairwise(CollectiveOperation& collective) {
   const Partition& sent = collective.operands.input.blocks;
-  Numbers own;
+  Counts own;
   for (int rank = 0; rank < sent.blocks(); ++rank) {
     own.insert(own.end(), {sent.count(rank), sent.largest()});
   }
   exchange_first(collective, CollectiveKind::all_to_all, std::move(own), 2,
-                 [](Operands& operands, const Numbers& received) {
+                 [](Operands& operands, const Counts& received) {
                    const Partition& expected = operands.output.blocks;
                    auto next = received.begin();
                    for (int rank = 0; rank < expected.blocks(); ++rank, next += 2) {

@@ -19,7 +19,7 @@ Runtime::Runtime(std::shared_ptr<detail::RuntimeState> runtime_state) noexcept
   try {
     add_live_runtime(runtime_);
   } catch (const std::bad_alloc&) {
-    // It would not say goodbye at exit, so it must not run. Its operations fail from now on.
+    // An unregistered runtime would not be shut down at exit. So stop it; its operations fail.
     runtime_->shutdown(std::chrono::seconds(0), ShutdownReason::runtime_failed);
   }
   set_last_log_settings(runtime_->world()->rank(), runtime_->settings().log_level);
@@ -41,7 +41,8 @@ const std::shared_ptr<detail::RuntimeState>& Runtime::runtime_state() const {
 }
 
 Group Runtime::world() const {
-  // Again, since the destructor of a static runtime runs before a handler from its constructor.
+  // Registered again here: exit runs a static runtime's destructor before the exit handler that its
+  // constructor registered.
   static std::once_flag once;
   std::call_once(once, watch_exit_status);
   return Group(runtime_state());

@@ -9,7 +9,7 @@ namespace antiphon {
 
 using Duration = std::chrono::nanoseconds;
 
-/// The time by which operations' deadlines are measured. A simulation brings its own.
+/// The clock for operations' deadlines. The simulator supplies its own.
 class Clock {
  public:
   virtual ~Clock() = default;
