@@ -266,7 +266,7 @@ struct StartDownload {
   std::span<const ConstBuffer> parts;
 };
 
-/// After this the transfer touches no buffer, and no peer's read of a buffer counts.
+/// After this the transfer touches no buffer, and peers discard their zero-copy reads in progress.
 struct CancelTransfer {
   TransferId id = 0;
 };

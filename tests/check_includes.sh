@@ -57,7 +57,7 @@ expect 'by the rule' actors/algorithms/a.cpp '"transport/frame.hpp"'
 expect 'by the rule' actors/algorithms/schedules/a.cpp '"runtime/loop/clock.hpp"'
 
 expect '' runtime/loop/a.hpp '<caf/actor.hpp>'
-expect '' actors/api/caf_actors.cpp '<caf/actor.hpp>'
+expect '' actors/api/rank_system.cpp '<caf/actor.hpp>'
 expect '' include/antiphon/caf.hpp '<caf/actor.hpp>'
 expect '' include/antiphon/detail/caf_types.hpp '<caf/actor.hpp>'
 expect 'by the rule' actors/messages.hpp '<caf/actor.hpp>'

@@ -4,6 +4,7 @@
 #include "transport/link.hpp"
 #include "transport/peer_id.hpp"
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -17,8 +18,13 @@ namespace antiphon {
 /// for one step of a collective at a time.
 class Endpoint {
  public:
-  /// Names a transfer that is waiting for room. The endpoint only compares it.
-  using WaiterId = std::pair<bool, std::uint64_t>;
+  /// A collective or a transfer that is waiting for room.
+  struct WaiterId {
+    bool is_collective = false;
+    std::uint64_t id = 0;  ///< The collective's context, or the transfer's id.
+
+    friend auto operator<=>(const WaiterId&, const WaiterId&) = default;
+  };
 
   struct Traffic {
     std::uint64_t frames = 0;
@@ -102,6 +108,11 @@ class Endpoint {
 
   // Ending.
 
+  /// Makes the link stop reading and writing the program's buffers.
+  void release_buffers() noexcept {
+    release_destination(reader_);
+    link_.copy_unsent();
+  }
   /// Drops the send queue, and sends `last_frame`, if any. No chunk is sent or received afterwards.
   void disconnect(const std::optional<Frame>& last_frame);
   [[nodiscard]] bool is_disconnected() const noexcept { return is_disconnected_; }

@@ -16,6 +16,9 @@ struct CollectiveTraits {
   bool reduces = false;
   bool has_blocks = false;  ///< One of its buffers has a block for each rank.
   bool has_nccl_call = false;
+  /// Whether peers may read its buffer directly when it runs in place. Its schedule must then never
+  /// overwrite a block that a peer may still be reading.
+  bool is_zero_copy_in_place = false;
 };
 
 /// In the order of `CollectiveKind`. The last entry is for a value that a faulty peer has sent.
@@ -24,29 +27,42 @@ inline constexpr auto collective_traits = std::to_array<CollectiveTraits>({
     {.name = "broadcast",
      .coalesced_name = "broadcast_coalesced",
      .has_root = true,
-     .has_nccl_call = true},
+     .has_nccl_call = true,
+     .is_zero_copy_in_place = true},
     {.name = "all_reduce",
      .coalesced_name = "all_reduce_coalesced",
      .reduces = true,
-     .has_nccl_call = true},
+     .has_nccl_call = true,
+     .is_zero_copy_in_place = true},
     {.name = "reduce",
      .coalesced_name = "reduce_coalesced",
      .has_root = true,
      .reduces = true,
-     .has_nccl_call = true},
+     .has_nccl_call = true,
+     .is_zero_copy_in_place = true},
     {.name = "reduce_scatter",
      .coalesced_name = "reduce_scatter_coalesced",
      .reduces = true,
      .has_blocks = true,
-     .has_nccl_call = true},
+     .has_nccl_call = true,
+     .is_zero_copy_in_place = true},
     {.name = "scan", .reduces = true},
     {.name = "exclusive_scan", .reduces = true},
     {.name = "all_gather",
      .coalesced_name = "all_gather_coalesced",
      .has_blocks = true,
-     .has_nccl_call = true},
-    {.name = "gather", .has_root = true, .has_blocks = true, .has_nccl_call = true},
-    {.name = "scatter", .has_root = true, .has_blocks = true, .has_nccl_call = true},
+     .has_nccl_call = true,
+     .is_zero_copy_in_place = true},
+    {.name = "gather",
+     .has_root = true,
+     .has_blocks = true,
+     .has_nccl_call = true,
+     .is_zero_copy_in_place = true},
+    {.name = "scatter",
+     .has_root = true,
+     .has_blocks = true,
+     .has_nccl_call = true,
+     .is_zero_copy_in_place = true},
     {.name = "all_to_all", .has_blocks = true, .has_nccl_call = true},
     {},
 });

@@ -58,7 +58,7 @@ void Call::end_early(Operation& operation, ErrorCode code, const char* what_happ
 }
 
 bool Call::refuse(Operation& operation, const Error& error) noexcept {
-  operation.has_outcome = true;
+  operation.is_finished = true;
   auto* const collective = as<CollectiveOperation>(operation);
   if (collective != nullptr) {
     collective->refusal = error;
@@ -70,7 +70,7 @@ bool Call::refuse(Operation& operation, const Error& error) noexcept {
 
 void Call::fail_unposted(Operation& operation) noexcept {
   operation.completion.state.reset();
-  if (std::exchange(operation.has_outcome, true)) {
+  if (std::exchange(operation.is_finished, true)) {
     return;
   }
   try {

@@ -20,7 +20,7 @@ namespace antiphon::detail {
 class Call {
  public:
   /// `fill` checks the arguments and writes them into the operation. An `Error` that it throws
-  /// fails the future. If it sets `has_outcome`, the future succeeds at once.
+  /// fails the future. If it sets `is_finished`, the future succeeds at once.
   template <class Kind, class T, class Fill>
   static Future<T> start(const Group& group, const char* name, const CallOptions& options,
                          Fill fill) {
@@ -37,10 +37,10 @@ class Call {
       fill(operation);
       if (options.stop_token.stop_requested()) {
         end_early(operation, ErrorCode::cancelled, "was cancelled");
-      } else if (fails_if_overdue<Kind> && !operation.has_outcome && is_overdue(group, options)) {
+      } else if (fails_if_overdue<Kind> && !operation.is_finished && is_overdue(group, options)) {
         end_early(operation, ErrorCode::timeout, "timed out");
       }
-      if (operation.has_outcome) {
+      if (operation.is_finished) {
         must_post = false;
         state->settle(nullptr);
       }
@@ -121,7 +121,7 @@ class Call {
     [[nodiscard]] GpuCall* gpu_call() noexcept override { return operation.gpu.get(); }
     [[nodiscard]] bool is_receive() const noexcept override { return ReceivedValue<T>; }
 
-    bool give_back([[maybe_unused]] const Buffer* moved) noexcept override {
+    bool requeue_message([[maybe_unused]] const Buffer* moved) noexcept override {
       if constexpr (ReceivedValue<T>) {
         // An owned buffer moves only once its status has been taken.
         return this->value() != nullptr && (moved != nullptr || !this->is_taken()) &&

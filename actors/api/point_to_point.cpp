@@ -34,7 +34,7 @@ Future<T> start_receive(const Group& group, const char* name, const std::optiona
         }
         if (!set_pattern(receive, from, tag)) {
           store_value(receive, nothing_received<T>(tag.tag().value_or(Tag{})));
-          receive.has_outcome = true;
+          receive.is_finished = true;
           return;
         }
         receive.buffer = data;
@@ -58,7 +58,7 @@ void fill_send(SendOperation& send, std::span<const ConstBuffer> parts, int to, 
     send.bytes += part.size_bytes();
   }
   send.set_parts(parts);
-  send.has_outcome = to == no_rank;
+  send.is_finished = to == no_rank;
   send.to = to == no_rank ? to : send.members->peer(to);
   send.tag = tag;
 }

@@ -16,7 +16,7 @@ class ChunkStream {
  public:
   /// `number` is what the chunks carry. `waiter` is what `Endpoint::next_with_room` returns.
   ChunkStream(bool is_collective, std::uint64_t number, std::uint64_t waiter) noexcept
-      : is_collective_(is_collective), number_(number), waiter_(is_collective, waiter) {}
+      : is_collective_(is_collective), number_(number), waiter_{is_collective, waiter} {}
   ChunkStream(const ChunkStream&) = delete;
   ChunkStream& operator=(const ChunkStream&) = delete;
   ~ChunkStream() { close(); }

@@ -19,7 +19,7 @@ namespace antiphon {
 class ChunkedIo;
 class Heap;
 
-/// One round of a collective: its signature check, and then its schedule. The rank actor sets it
+/// One signature check of a collective, and the schedule that follows it. The rank actor sets it
 /// up, and lends it to a worker whenever it can advance. It has all the state of that work.
 ///
 /// A small collective's data travels in the frames of the signature check, and it has its `plan`
@@ -38,7 +38,7 @@ struct CollectiveTask {
            !next.operands.is_staged;
   }
 
-  /// Makes such a task the round of `next`. Its plan and its executor stay, as in one of MPI's
+  /// Reuses such a task for `next`. Its plan and its executor stay, as in one of MPI's
   /// persistent collectives.
   void restart(const std::shared_ptr<CollectiveOperation>& next) {
     collective = next;
@@ -62,7 +62,7 @@ struct CollectiveTask {
   std::optional<Plan> plan;
   bool is_chunked = false;
   bool is_reusable = false;  ///< Its set-up depends only on the signature, and takes little memory.
-  /// Whether the input must be restored if the check finds mixed memory.
+  /// Whether the input must be restored if the check finds that other ranks use GPU buffers.
   bool needs_backup = false;
   /// If set, peers may read the buffers in place, provided that they are in this heap.
   Heap* zero_copy_heap = nullptr;
@@ -89,7 +89,7 @@ struct CollectiveInbox {
     std::uint64_t frame_number;
   };
 
-  /// Oldest first. A peer can be only one round ahead, so there are at most two from each.
+  /// Oldest first. A peer can be only one task ahead, so there are at most two from each.
   std::vector<StoredSignature> signatures;
   std::vector<PendingChunk> chunks;
   /// The peers that will send no more chunks, each with the error for a task that needs one.

@@ -73,7 +73,7 @@ class Members : public std::enable_shared_from_this<Members> {
   /// This rank's own `error`, as it is sent to the other members: it names this rank.
   [[nodiscard]] Error error_for_others(const Error& error) const;
 
-  // These are for the rank actor alone, since they change caches and counters.
+  // These are for the actors on the loop alone, since they change caches and counters.
 
   /// It lives as long as this object.
   [[nodiscard]] const CachedSchedule& schedule(const ScheduleKey& key) const {

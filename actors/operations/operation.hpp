@@ -88,7 +88,7 @@ struct Operation : ListHook {
 
   detail::State* state = nullptr;  ///< The future's.
   Completion completion;
-  bool has_outcome = false;
+  bool is_finished = false;
 
   /// How many links have yet to report that its last frames have left the process.
   int unsent_links = 0;

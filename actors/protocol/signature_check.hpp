@@ -55,7 +55,7 @@ class SignatureCheck {
       note_difference(theirs, frame.body);
     }
   }
-  /// The ranks for which the frame of the present step speaks.
+  /// The ranks whose signatures the frame of the present step summarises.
   [[nodiscard]] Subtree awaited_ranks() const noexcept {
     return subtree_of(step().peer, meeting_level(rank_, step().peer), size_);
   }

@@ -19,7 +19,7 @@ RankActor::RankActor(RankActorConfig config)
 
 void RankActor::on(const message::Post& request) {
   Operation& operation = *request.operation;
-  if (!operation.has_outcome) {
+  if (!operation.is_finished) {
     state_.requests.add(operation);
     request_poll(state_.self);  // To start its timer, if it is still pending then.
   }
@@ -40,7 +40,7 @@ void RankActor::on(const message::Post& request) {
 
 void RankActor::start_collective(CollectiveOperation& collective) {
   auto shared = share(collective);
-  if (collective.has_outcome) {
+  if (collective.is_finished) {
     collective.completion.state.reset();  // The API has refused it, and has failed its future.
   }
   if (!refuses(collective)) {

@@ -29,7 +29,7 @@ void RankActor::interrupt(Operation& operation, const Interruption& why) {
 }
 
 void RankActor::on(const message::Cancel& request) {
-  if (!request.operation->has_outcome) {
+  if (!request.operation->is_finished) {
     interrupt(*request.operation, {ErrorCode::cancelled, "was cancelled"});
   }
 }
@@ -115,7 +115,7 @@ void RankActor::abort(const message::Abort& request, Audience audience) {
   }
 
   for (Operation* const operation : operations) {
-    if (operation->has_outcome) {
+    if (operation->is_finished) {
       continue;
     }
     if (operation->kind == OperationKind::collective) {

@@ -61,13 +61,13 @@ void RankActor::on_goodbye(Peer& peer, ShutdownReason reason) {
   }
   peer.has_said_goodbye = true;
   state_.peers.send_goodbye(peer);
-  launches_.on_silence(peer.id);
+  launches_.on_peer_gone(peer.id);
   sender_to(peer.id).fail_all();
-  receiver_.on_silence(peer);
+  receiver_.on_peer_gone(peer);
 }
 
 void RankActor::on_lost(Peer& peer) {
-  launches_.on_silence(peer.id);
+  launches_.on_peer_gone(peer.id);
   if (const Departure& departure = peer.departure.value(); departure.state != PeerState::left) {
     departure.code == ErrorCode::peer_left ? collectives_.on_departure(peer.id)
                                            : collectives_.on_loss(peer.id);
@@ -75,7 +75,7 @@ void RankActor::on_lost(Peer& peer) {
     lost_ranks_.on_departure(peer);
   }
   sender_to(peer.id).fail_all();
-  receiver_.on_silence(peer);
+  receiver_.on_peer_gone(peer);
 }
 
 // This rank goes.
@@ -140,7 +140,7 @@ void RankActor::complete_close_waiters() noexcept {
 
 // The state may be inconsistent, and there may be no memory. So the futures come first.
 void RankActor::on(const message::Halt& halt) {
-  is_halted_ = true;
+  const bool was_halted = std::exchange(is_halted_, true);
   const Error error = Error::from(halt.cause);
   refusal_ = refusal_.value_or(error);
   receiver_.halt();
@@ -159,7 +159,7 @@ void RankActor::on(const message::Halt& halt) {
     state_.peers.send_goodbye(peer);
   });
   state_.recorder.flush_trace();
-  if (is_failure) {
+  if (is_failure && !was_halted) {
     state_.log.warning("this rank has stopped: " + error.reason());
   }
 }

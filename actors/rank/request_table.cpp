@@ -33,7 +33,7 @@ void RequestTable::add(Operation& operation) noexcept {
 }
 
 void RequestTable::finish(Operation& operation, const Error* error) noexcept {
-  if (std::exchange(operation.has_outcome, true)) {
+  if (std::exchange(operation.is_finished, true)) {
     return;
   }
   if (error != nullptr && (operation.cannot_fail || operation.succeeds_on(*error))) {
@@ -79,14 +79,13 @@ void RequestTable::fail_all(const Error& error) noexcept {
 }
 
 void RequestTable::start_timer(Operation& operation) noexcept {
-  Loop& loop = self_.loop();
   operation.is_timed = true;
-  operation.started = loop.clock().now();
+  operation.started = recorder_.exact_time();
   operation.deadline = std::min(operation.deadline, operation.timeout.after(operation.started));
   operation.timer = probe_time(operation.started, operation.deadline);
   operation.unlink();
   timed_.push_back(operation);
-  loop.set_alarm(operation.timer);
+  self_.loop().set_alarm(operation.timer);
 }
 
 void RequestTable::index_all() {
@@ -115,7 +114,7 @@ void RequestTable::set_timer(Operation& operation, TimePoint time) {
 void RequestTable::shorten(Operation& operation, Duration limit) {
   index_all();
   const TimePoint now = self_.loop().clock().now();
-  if (!operation.has_outcome && now + limit < operation.deadline) {
+  if (!operation.is_finished && now + limit < operation.deadline) {
     operation.deadline = now + limit;
     set_timer(operation, probe_time(now, operation.deadline));
   }

@@ -84,7 +84,7 @@ void TransportActor::prepare_to_sleep() {
     loop_.limit_sleep(gpu_backoff_.sleep_time());
   }
   peers_.for_each([this](const Peer& each) {
-    if (!each.send_waits.empty() && each.endpoint.is_flushed()) {
+    if (!each.send_waits.empty() && (each.endpoint.is_flushed() || each.endpoint.is_closed())) {
       loop_.limit_sleep(kernel_queue_poll);
     }
   });
@@ -96,8 +96,8 @@ void TransportActor::poll_outgoing(Peer& peer) {
     loop_.note_progress();
   }
   if (const auto waiter = endpoint.next_with_room()) {
-    const auto [is_collective, number] = *waiter;
-    is_collective ? send(rank_, message::RoomAvailable{number}) : advance_transfer(number);
+    waiter->is_collective ? send(rank_, message::RoomAvailable{waiter->id})
+                          : advance_transfer(waiter->id);
     loop_.note_progress();
   }
   if (!peer.send_waits.empty()) {
@@ -123,6 +123,9 @@ void TransportActor::poll_incoming(Peer& peer) {
     peer.is_frame_lent = peer.has_had_frame = true;
     send(rank_, message::FrameArrived{endpoint.peer(), endpoint.received().frames, frame});
   }
+  if (is_prepared_to_sleep_ && failure == nullptr && endpoint.link().failure() != nullptr) {
+    loop_.note_progress();  // Reading has found a failure, which the next turn must report.
+  }
 }
 
 void TransportActor::report_end_of_link(Peer& peer, const LinkFailure* failure) {
@@ -134,9 +137,8 @@ void TransportActor::report_end_of_link(Peer& peer, const LinkFailure* failure) 
     peer.has_reported_end = true;
     send(rank_, message::LinkFailed{endpoint.peer(),
                                     failure != nullptr ? *failure : LinkFailure::hang_up()});
-  } else if (endpoint.is_closed()) {
+  } else if (endpoint.is_closed() && peer.send_waits.empty()) {
     peer.has_reported_end = true;
-    report_sent_frames(peer);
     send(rank_, message::EndpointClosed{endpoint.peer()});
   }
 }
@@ -386,7 +388,10 @@ void TransportActor::on(const message::Halt& /*halt*/) {
   is_halted_ = true;
   transfers_.clear();
   polled_transfers_.clear();
-  peers_.for_each([](Peer& each) { each.send_waits.clear(); });
+  peers_.for_each([](Peer& each) {
+    each.send_waits.clear();
+    each.endpoint.release_buffers();
+  });
   transport_->stop_accepting();
 }
 

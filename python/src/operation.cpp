@@ -44,7 +44,7 @@ bool Operation::finish() noexcept {
     return is_finished;
   }
   is_finished = true;
-  requeues_message = requeues_message && state->give_back(nullptr);
+  requeues_message = requeues_message && state->requeue_message(nullptr);
   if (!state->exception() && !requeues_message) {
     arrays.copy_back();
   }

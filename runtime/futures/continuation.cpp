@@ -237,7 +237,7 @@ void Continuation::execute(Lock lock, Waiter* waiter) noexcept {
     }
     input.state.reset();
   }
-  if (requeues && first_input->give_back(nullptr) && !failure) {
+  if (requeues && first_input->requeue_message(nullptr) && !failure) {
     failure =
         make_failure(ErrorCode::cancelled, "then", "was cancelled, and has given its message back");
   }
@@ -358,8 +358,8 @@ void throw_first_failure(const Continuation::Inputs& inputs) {
     return;
   }
   for (const auto& input : inputs) {
-    input->mark_observed();     // Only one failure is reported, so the others need no warning.
-    input->give_back(nullptr);  // The values are dropped, but a message must not be lost.
+    input->mark_observed();  // Only one failure is reported, so the others need no warning.
+    input->requeue_message(nullptr);  // The values are dropped, but a message must not be lost.
   }
   std::exception_ptr cancellation;
   for (const auto& input : inputs) {

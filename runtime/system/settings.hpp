@@ -69,7 +69,7 @@ struct Settings {
   /// tests change it.
   std::size_t doubling_factor = 16;
 
-  /// How many failed, aborted or dropped contexts a rank remembers. Only tests change it.
+  /// How many failed or aborted contexts a rank remembers. Only tests change it.
   std::size_t max_failed_contexts = 65'536;
   /// How many finished `shrink`s a rank can still tell a late member of. Only tests change it.
   std::size_t max_decided_shrinks = 1024;

@@ -155,6 +155,23 @@ ON_EVERY_RANK(delivers_what_was_sent, .ranks = 2, .backlog_bytes = 4096) {
   CHECK_EQ(CHECK_FAILS(world.send(0, last), peer_left), std::vector{last});
 }
 
+ON_EVERY_RANK(completes_thousands_of_small_sends, .ranks = 2) {
+  constexpr int count = 3000;
+  if (rank == 1) {
+    std::vector<Future<int>> sends(count);
+    for (int index = 0; auto& send : sends) {
+      send = world.send(int{index}, 0);
+      ++index;
+    }
+    runtime.shutdown();
+    CHECK(std::ranges::all_of(sends, [](auto& send) { return send.result().ok(); }));
+  } else if (rank == 0) {
+    for (int index = 0; index < count; ++index) {
+      CHECK_EQ(world.recv_message(1).get().value<int>(), index);
+    }
+  }
+}
+
 ON_EVERY_RANK(fails_what_is_pending_and_what_comes_later) {
   std::vector<int> data(large);
   auto allocation = runtime.allocate<int>(3);

@@ -1,3 +1,4 @@
+#include "actors/algorithms/collective_traits.hpp"
 #include "actors/algorithms/schedules/collectives.hpp"
 #include "actors/algorithms/schedules/schedule_key.hpp"
 #include "actors/algorithms/schedules/tree.hpp"
@@ -165,8 +166,9 @@ std::string expected_output(const ScheduleKey& key, int size, int rank, int bloc
 
 bool gives_the_right_output(const ScheduleKey& key, const std::vector<int>& hosts) {
   const auto size = static_cast<int>(hosts.size());
-  const bool has_blocks =
-      key.kind >= CollectiveKind::all_gather && key.kind != CollectiveKind::scatter;
+  const bool has_blocks = key.kind == CollectiveKind::all_gather ||
+                          key.kind == CollectiveKind::gather ||
+                          key.kind == CollectiveKind::all_to_all;
   Interpreter run(key, hosts);
   bool right = run.ended();
   for (int rank = 0; rank < size; ++rank) {
@@ -179,14 +181,14 @@ bool gives_the_right_output(const ScheduleKey& key, const std::vector<int>& host
 
 template <class Check>
 void for_each_kind_and_size(Check check) {
-  for (auto kind = CollectiveKind::broadcast; kind <= CollectiveKind::all_to_all;
-       kind = static_cast<CollectiveKind>(static_cast<int>(kind) + 1)) {
+  // All but the barrier, which has no data, and the table's last entry, which is no kind.
+  for (std::size_t index = 1; index + 1 < collective_traits.size(); ++index) {
+    const auto kind = static_cast<CollectiveKind>(index);
     for (int size = 1; size <= max_ranks; ++size) {
       BOOST_TEST_INFO_SCOPE("kind " << static_cast<int>(kind) << ", size " << size);
-      const bool reduces =
-          kind >= CollectiveKind::all_reduce && kind <= CollectiveKind::exclusive_scan;
       check(
-          ScheduleKey{.kind = kind, .premultiply = reduces && size % 3 == 0, .root = size * 5 / 7},
+          ScheduleKey{
+              .kind = kind, .premultiply = reduces(kind) && size % 3 == 0, .root = size * 5 / 7},
           size);
     }
   }

@@ -1,12 +1,4 @@
-// Chooses and builds the schedule of a collective. To add a collective:
-//
-// 1. Add its `CollectiveKind` below, and its row in ../collective_traits.hpp.
-// 2. Write its schedule in a new file of this folder, with the steps of schedule.hpp, and declare
-//    the function in collectives.hpp. scatter.cpp is a short example.
-// 3. Add its case to `steps_for` in schedule_key.cpp.
-// 4. Add its expected output to tests/unit/schedules_test.cpp, which runs every schedule on symbols
-//    for up to 33 ranks.
-// 5. Declare it in `Group`, and define it in actors/api/movements.cpp or reductions.cpp.
+// Chooses and builds the schedule of a collective. docs/architecture.md says how to add one.
 #pragma once
 
 #include "actors/algorithms/schedules/schedule.hpp"

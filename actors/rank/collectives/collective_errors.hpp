@@ -9,7 +9,7 @@ namespace antiphon {
 struct QueueProgress {
   /// The collective that the queue is waiting for.
   const CollectiveOperation& front;
-  const CollectiveTask* task = nullptr;  ///< Its round, if one is running.
+  const CollectiveTask* task = nullptr;  ///< Its task, if one is running.
   bool is_committed = false;             ///< NCCL has it instead.
 };
 

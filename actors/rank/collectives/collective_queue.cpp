@@ -5,7 +5,7 @@
 #include <chrono>
 #include <utility>
 
-// The way of a collective through its queue. collective_queue_failures.cpp has the rest.
+// The normal path of a collective. collective_queue_failures.cpp handles failures.
 
 namespace antiphon {
 namespace {
@@ -52,13 +52,13 @@ void CollectiveQueue::start_next() {
       fail(*departure, Audience::neighbours);
     } else if (const auto& interruption = queue_.front()->interruption) {
       fail(*interruption, Audience::all);
-    } else if (!start_round()) {
+    } else if (!start_task()) {
       return;
     }
   }
 }
 
-bool CollectiveQueue::start_round() {
+bool CollectiveQueue::start_task() {
   const Collective& collective = queue_.front();
   backend_ = &shared_.choose_backend(*collective);
   if (!backend_->prepare(collective, !detached_.empty())) {
@@ -78,7 +78,7 @@ void CollectiveQueue::make_task(const Collective& collective) {
   task_ = std::make_shared<CollectiveTask>(collective);
   if (!collective->refusal) {
     try {
-      backend_->start_round(*task_);
+      backend_->set_up(*task_);
     } catch (const Error& error) {
       refuse(*collective, error);
     }
@@ -138,7 +138,7 @@ void CollectiveQueue::on_advanced(const message::CollectiveAdvanced& reply) {
   if (reply.error) {
     fail(*reply.error, Audience::all);
   } else if (reply.progress != Progress::done) {
-    wait(reply.progress);
+    on_task_unfinished(reply.progress);
   } else if (task_->is_chunked && task_->plan) {
     end_collective();
   } else {
@@ -147,7 +147,7 @@ void CollectiveQueue::on_advanced(const message::CollectiveAdvanced& reply) {
   start_next();
 }
 
-void CollectiveQueue::wait(Progress progress) {
+void CollectiveQueue::on_task_unfinished(Progress progress) {
   CollectiveTask& task = *task_;
   if (CustomOperands* const custom = task.arithmetic.custom;
       custom != nullptr && custom->phase == CustomOperands::Phase::loaded) {
@@ -170,10 +170,10 @@ void CollectiveQueue::wait(Progress progress) {
       shared_.to_poll.push_back(context_);
     }
   } else if (!task.check.is_done()) {
-    if (const auto silence = silence_of(members_->peer(task.check.step().peer))) {
-      // That rank has either not begun this round, or has told the backend of its failure.
+    if (const auto gone = error_if_gone(members_->peer(task.check.step().peer))) {
+      // That rank has either not begun this task, or has told the backend of its failure.
       backend_->abandon(*task.collective, nullptr);
-      fail(*silence, task.is_chunked ? Audience::all : Audience::neighbours);
+      fail(*gone, task.is_chunked ? Audience::all : Audience::neighbours);
     } else if (task.check.calls_differ()) {
       state_.requests.shorten(*task.collective, timeout_after_mismatch);
     }
@@ -220,10 +220,17 @@ void CollectiveQueue::end_check() {
     queue_.pop_front();
     return;
   }
-  switch (backend_->after_check(*task_)) {
+  auto next = CollectiveBackend::Next::done;
+  try {
+    next = backend_->after_check(*task_);
+  } catch (...) {
+    fail(current_error(), Audience::all);
+    return;
+  }
+  switch (next) {
     case CollectiveBackend::Next::done: return end_collective();
     case CollectiveBackend::Next::run_schedule: return advance();
-    case CollectiveBackend::Next::another_round: return drop_task();
+    case CollectiveBackend::Next::another_task: return drop_task();
     case CollectiveBackend::Next::detached:
       drop_task();
       detached_.push_back({std::move(queue_.front()), backend_});

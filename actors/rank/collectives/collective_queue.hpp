@@ -89,10 +89,10 @@ class CollectiveQueue {
   }
   void start_next();
   /// Returns false if the collective at the front must wait.
-  bool start_round();
+  bool start_task();
   void make_task(const Collective& collective);
   void advance(PeerId frame_source = 0, const Frame* frame = nullptr);
-  void wait(Progress progress);
+  void on_task_unfinished(Progress progress);
   void end_check();
   void end_collective();
   void succeed(CollectiveOperation& collective, bool has_unsent_frames);
@@ -103,7 +103,7 @@ class CollectiveQueue {
   [[nodiscard]] CollectiveBackend* committed_backend_of(
       const CollectiveOperation& collective) const;
   /// Why `peer` will send nothing more in this context, if that is so.
-  [[nodiscard]] std::optional<Error> silence_of(PeerId peer);
+  [[nodiscard]] std::optional<Error> error_if_gone(PeerId peer);
   [[nodiscard]] std::optional<Error> first_departure();
   void fail(const Error& error, Audience audience);
   void tell(Audience audience, FrameKind kind, const Error& error);
@@ -117,7 +117,7 @@ class CollectiveQueue {
 
   std::deque<Collective> queue_;
   CollectiveBackend* backend_ = nullptr;  ///< Of the collective at the front, once it is chosen.
-  std::shared_ptr<CollectiveTask> task_;  ///< The running round of that collective.
+  std::shared_ptr<CollectiveTask> task_;  ///< The running task of that collective.
   std::shared_ptr<CollectiveTask> reusable_task_;  ///< Of the last collective that succeeded.
   CollectiveInbox inbox_;
   bool is_task_lent_ = false;    ///< A worker has the task.

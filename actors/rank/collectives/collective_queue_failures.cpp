@@ -36,7 +36,7 @@ void CollectiveQueue::interrupt(CollectiveOperation& collective, const Interrupt
       !task_ && !detached_.empty() ? *detached_.front().collective : *queue_.front();
   const Error error = interruption_error(collective, {.front = front, .task = task_.get()}, why);
   // A refused collective has no deadline of its own, and must not hold up the queue for ever.
-  const auto is_pending = [](const Collective& each) { return !each->has_outcome; };
+  const auto is_pending = [](const Collective& each) { return !each->is_finished; };
   const auto first =
       why.code == ErrorCode::timeout ? std::ranges::find_if(queue_, is_pending) : queue_.begin();
   collective.interruption = error;
@@ -82,7 +82,7 @@ void CollectiveQueue::on_member_exited(const ContextFailure& news) {
 
 void CollectiveQueue::on_departure(PeerId peer) {
   if (task_ && task_->is_chunked && members_->contains(peer)) {
-    inbox_.gone_peers.try_emplace(peer, silence_of(peer).value());
+    inbox_.gone_peers.try_emplace(peer, error_if_gone(peer).value());
   }
   resume();
 }
@@ -108,7 +108,7 @@ void CollectiveQueue::on_loss(PeerId peer) {
   }
 }
 
-std::optional<Error> CollectiveQueue::silence_of(PeerId peer) {
+std::optional<Error> CollectiveQueue::error_if_gone(PeerId peer) {
   if (!failed_peers_.empty() && failed_peers_.contains(peer)) {
     return pending_failure_;
   }
@@ -119,7 +119,7 @@ std::optional<Error> CollectiveQueue::silence_of(PeerId peer) {
 std::optional<Error> CollectiveQueue::first_departure() {
   for (const PeerId peer : shared_.departed) {
     if (members_->contains(peer)) {
-      return silence_of(peer);
+      return error_if_gone(peer);
     }
   }
   return std::nullopt;
@@ -129,7 +129,7 @@ void CollectiveQueue::abandon(const Error& error) {
   for (const Detached& each : detached_) {
     each.backend->interrupt(*each.collective, error);
   }
-  // Collectives of other keys may share the backend's resources, so a round is ended in order.
+  // Collectives of other keys may share the backend's resources, so a task is ended in order.
   const bool is_orderly = task_ && error.code() != ErrorCode::shutdown;
   if (is_orderly && backend_->is_committed(*task_->collective)) {
     backend_->interrupt(*task_->collective, error);

@@ -27,7 +27,7 @@ bool HostBackend::prepare(const Collective& collective, bool has_detached) {
   return !has_detached || (collective->gpu && collective->next_phase);
 }
 
-void HostBackend::start_round(CollectiveTask& task) {
+void HostBackend::set_up(CollectiveTask& task) {
   const CollectiveOperation& collective = *task.collective;
   const Signature& signature = collective.signature;
   task.operands = collective.operands;
@@ -62,7 +62,7 @@ CollectiveBackend::Next HostBackend::after_check(CollectiveTask& task) {
   CollectiveOperation& collective = *task.collective;
   if (task.check.has_mixed_memory()) {
     collective.operands.is_staged = true;
-    return Next::another_round;
+    return Next::another_task;
   }
   if (!task.is_chunked) {
     return Next::done;

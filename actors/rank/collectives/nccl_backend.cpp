@@ -69,7 +69,7 @@ CommunicatorKey communicator_key_of(const CollectiveOperation& collective) {
 
 }  // namespace
 
-void NcclBackend::start_round(CollectiveTask& task) {
+void NcclBackend::set_up(CollectiveTask& task) {
   const Collective& collective = task.collective;
   auto& handshake = handshakes_[collective.get()];
   if (!handshake) {
@@ -106,7 +106,7 @@ CollectiveBackend::Next NcclBackend::after_check(CollectiveTask& task) {
     abandon(collective, nullptr);
     collective.operands.is_staged = true;
   }
-  return Next::another_round;
+  return Next::another_task;
 }
 
 CollectiveBackend::Next NcclBackend::after_sequences(CollectiveOperation& collective,
@@ -120,7 +120,7 @@ CollectiveBackend::Next NcclBackend::after_sequences(CollectiveOperation& collec
     collective.interruption = handshake.launch->interruption();
   }
   abandon(collective, nullptr);
-  return Next::another_round;
+  return Next::another_task;
 }
 
 void NcclBackend::on_launch_done(const Collective& collective, const std::optional<Error>& error) {

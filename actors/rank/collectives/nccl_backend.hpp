@@ -28,7 +28,7 @@ class NcclBackend final : public CollectiveBackend {
   [[nodiscard]] bool prepare(const Collective& /*collective*/, bool /*has_detached*/) override {
     return true;
   }
-  void start_round(CollectiveTask& task) override;
+  void set_up(CollectiveTask& task) override;
   [[nodiscard]] Next after_check(CollectiveTask& task) override;
 
   [[nodiscard]] bool is_committed(const CollectiveOperation& collective) const override;

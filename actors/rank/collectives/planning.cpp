@@ -160,9 +160,7 @@ bool suits_zero_copy(const CollectiveOperation& collective) noexcept {
   // slots moves a third fewer lines, and is never slower (`antiphon-bench --ops all_reduce
   // --buffers shared`).
   const bool is_pairwise = kind == CollectiveKind::all_reduce && collective.members->size() == 2;
-  return !collective.operands.in_place ||
-         (!is_pairwise && kind != CollectiveKind::all_to_all && kind != CollectiveKind::scan &&
-          kind != CollectiveKind::exclusive_scan);
+  return !collective.operands.in_place || (!is_pairwise && traits_of(kind).is_zero_copy_in_place);
 }
 
 Plan plan_for(const CollectiveOperation& collective, const Arithmetic& arithmetic,
@@ -178,7 +176,7 @@ Plan plan_for(const CollectiveOperation& collective, const Arithmetic& arithmeti
   const bool is_zero_copy = algorithm == Algorithm::zero_copy;
   const Links links = links_of(members, settings);
   const std::size_t frame_bytes = frame_bytes_for(collective, is_zero_copy, links, settings);
-  // The extra round pays on TCP, which alone has frames so long, and receives results in place.
+  // Only TCP has frames long enough to repay the extra round. It also receives results in place.
   const bool is_long = frame_bytes > 2 * settings.chunk_bytes &&
                        operands.largest_block * operands.type.size() >= frame_bytes / 2;
   key.halves_top_level = operands.kind == CollectiveKind::all_reduce && (is_zero_copy || is_long);

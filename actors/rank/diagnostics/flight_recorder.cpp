@@ -31,15 +31,15 @@ void FlightRecorder::end(const Operation& operation, const Error* error) noexcep
     last_ended_ = &overwritten_;
   }
   // An exact reading of the clock would be a large part of an operation that never had to wait.
-  const Clock& clock = loop_.clock();
-  last_end_ = operation.is_timed ? clock.now() : std::max(last_end_, clock.coarse_now());
+  latest_time_ =
+      operation.is_timed ? exact_time() : std::max(latest_time_, loop_.clock().coarse_now());
   operation.describe_in(record);
-  record.started = operation.is_timed ? operation.started : last_end_;
-  record.ended = last_end_;
+  record.started = operation.is_timed ? operation.started : latest_time_;
+  record.ended = latest_time_;
   record.error = error != nullptr ? std::optional(*error) : std::nullopt;
   try {
     if (trace_ && trace_->add(record)) {
-      loop_.set_alarm(last_end_ + trace_delay);
+      loop_.set_alarm(latest_time_ + trace_delay);
     }
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the operation matters more
   }

@@ -22,6 +22,8 @@ class FlightRecorder {
 
   /// `operation` must stay alive until its `end`.
   void begin(const Operation& operation) noexcept { last_pending_ = &operation; }
+  /// Reads the clock, for the start of an operation that has to wait.
+  TimePoint exact_time() noexcept { return latest_time_ = loop_.clock().now(); }
   /// `error` is null after a success.
   void end(const Operation& operation, const Error* error) noexcept;
 
@@ -41,7 +43,7 @@ class FlightRecorder {
   std::optional<Trace> trace_;
   std::vector<CallRecord> ring_{capacity};
   std::uint64_t ended_ = 0;
-  TimePoint last_end_;
+  TimePoint latest_time_;  ///< Keeps coarse times from lying before earlier exact ones.
   // The latest call is either pending, or in the ring, or has been moved out to `overwritten_`.
   const Operation* last_pending_ = nullptr;
   const CallRecord* last_ended_ = nullptr;

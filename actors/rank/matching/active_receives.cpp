@@ -139,7 +139,9 @@ void ActiveReceives::schedule_stall_check(ActiveReceive& active) {
   const auto earlier = preemptions_.find(active.key.source);
   const int doublings =
       earlier != preemptions_.end() ? std::min(earlier->second, max_stall_doublings) : 0;
-  active.next_stall_check = state_.now() + (stall_timeout * (1 << doublings));
+  const TimePoint due = state_.now() + (stall_timeout * (1 << doublings));
+  // Rounded up, so that many receives share one alarm.
+  active.next_stall_check = due + (stall_timeout - (due.time_since_epoch() % stall_timeout));
   state_.set_alarm(active.next_stall_check);
 }
 
@@ -185,7 +187,7 @@ void ActiveReceives::on_withdraw(MessageId id) {
   is_interrupted ? state_.requests.fail(receive, error) : matcher_.on_broken_off(receive, error);
 }
 
-void ActiveReceives::on_silence(PeerId source) {
+void ActiveReceives::on_peer_gone(PeerId source) {
   std::vector<MessageId> ids;
   for (const auto& [id, active] : entries_from(active_, source)) {
     active->is_sender_gone = true;

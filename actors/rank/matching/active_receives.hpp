@@ -68,7 +68,7 @@ class ActiveReceives {
   void interrupt(ReceiveOperation& receive, const Interruption& why);
   void on_withdraw(MessageId id);
   /// `source` will send nothing more.
-  void on_silence(PeerId source);
+  void on_peer_gone(PeerId source);
   /// Checks whether senders have stalled.
   void on_alarm();
 

@@ -14,6 +14,9 @@
 namespace antiphon {
 namespace {
 
+/// How many dropped groups a rank remembers, to discard the messages that were still on their way.
+constexpr std::size_t max_dropped_groups = 256;
+
 bool is_eager(const Frame& envelope) { return header_of<FrameKind>(envelope) == FrameKind::eager; }
 
 /// Whether `receive` is multishot and has taken a message. It then takes only eager ones.
@@ -34,7 +37,7 @@ Receiver::Receiver(RankState& state, Launches& launches, const Sender& to_self)
       to_self_(to_self),
       credit_(state, posted_),
       active_(state, launches, *this),
-      dropped_groups_(state.settings.max_failed_contexts) {}
+      dropped_groups_(max_dropped_groups) {}
 
 // A receive looks for its message.
 
@@ -278,7 +281,7 @@ void Receiver::on_group_dropped(Context context) {
   }
 }
 
-// Matches that come apart.
+// Cancelled or interrupted receives.
 
 void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {
   if (receive.message) {
@@ -370,7 +373,7 @@ void Receiver::repost_all() {
 
 // Senders that have gone.
 
-void Receiver::on_silence(Peer& sender) {
+void Receiver::on_peer_gone(Peer& sender) {
   has_silent_sender_ = true;
   while (!entries_from(unexpected_large_, sender.id).empty()) {
     remove(*entries_from(unexpected_large_, sender.id).front().second);
@@ -378,7 +381,7 @@ void Receiver::on_silence(Peer& sender) {
   if (sender.is_stalled) {
     on_resumed(sender);
   }
-  active_.on_silence(sender.id);
+  active_.on_peer_gone(sender.id);
   fail_unmatchable();
 }
 

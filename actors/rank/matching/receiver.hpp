@@ -35,7 +35,7 @@ class Receiver final : private ActiveReceives::Matcher {
   /// A frame has come from `sender`, which `is_stalled`.
   void on_resumed(Peer& sender);
   /// `sender` will send nothing more. Its eager messages can still be received.
-  void on_silence(Peer& sender);
+  void on_peer_gone(Peer& sender);
 
   /// Drops the messages of a context that has been aborted, and if that is a group's, of its keys.
   void on_aborted(Context context);

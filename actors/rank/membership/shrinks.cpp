@@ -90,7 +90,7 @@ void Shrinks::interrupt(ShrinkOperation& call, const Interruption& why) {
       missing.empty() ? "the members to agree" : ranks_text(missing) + " to call it";
   state_.requests.fail(
       call, why.error(why.what_happened + " while waiting for " + awaited, missing, *call.members));
-  std::erase_if(instance(call.consensus).calls, [](const Call& each) { return each->has_outcome; });
+  std::erase_if(instance(call.consensus).calls, [](const Call& each) { return each->is_finished; });
 }
 
 void Shrinks::advance_all() {

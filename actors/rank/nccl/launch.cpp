@@ -131,7 +131,7 @@ void Launch::on_alarm() {
   }
 }
 
-void Launch::on_silence(PeerId peer) {
+void Launch::on_peer_gone(PeerId peer) {
   const auto is_from_peer = [&](const Step& step) {
     return step.receives() && members_.peer(step.peer) == peer;
   };

@@ -57,7 +57,7 @@ class Launch : public std::enable_shared_from_this<Launch> {
   void on_alarm();
   void on_unique_id(Bytes body);
   void on_peer_done(PeerId peer);
-  void on_silence(PeerId peer);
+  void on_peer_gone(PeerId peer);
   [[nodiscard]] bool has_completed() const noexcept { return has_completed_; }
 
  private:

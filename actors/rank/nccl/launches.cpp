@@ -148,9 +148,9 @@ void Launches::on_alarm() {
   }
 }
 
-void Launches::on_silence(PeerId peer) {
+void Launches::on_peer_gone(PeerId peer) {
   for (const auto& [id, launch] : by_id_) {
-    launch->on_silence(peer);
+    launch->on_peer_gone(peer);
   }
   send(state_.nccl, message::NcclAbort{peer});
 }

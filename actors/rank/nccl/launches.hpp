@@ -55,7 +55,7 @@ class Launches {
   }
   void on_alarm();
   /// `peer` will send nothing more.
-  void on_silence(PeerId peer);
+  void on_peer_gone(PeerId peer);
   void on_group_dropped(Context context);
 
  private:

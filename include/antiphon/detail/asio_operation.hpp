@@ -42,7 +42,7 @@ class FutureGuard {
     if (state_) {
       state_->cancel_and_wait();
       if (state_->ready() && !is_kept_) {
-        state_->give_back(nullptr);
+        state_->requeue_message(nullptr);
       }
     }
   }
@@ -125,7 +125,7 @@ class GetOperation final : public ContextEntry,
     if (cancelled_.load() && pending.future.is_kept()) {
       failure = make_failure(ErrorCode::cancelled, "async_get",
                              "was cancelled, and has left the outcome in its future");
-    } else if (cancelled_.load() && state->give_back(nullptr)) {
+    } else if (cancelled_.load() && state->requeue_message(nullptr)) {
       failure = make_failure(ErrorCode::cancelled, "async_get",
                              "was cancelled, and has given its message back");
     } else {

@@ -21,10 +21,10 @@ class OwningReceive final : public FunctionState<Received<T>, Function> {
 
   [[nodiscard]] bool is_receive() const noexcept override { return true; }
 
-  bool give_back(const Buffer* /*moved*/) noexcept override {
+  bool requeue_message(const Buffer* /*moved*/) noexcept override {
     Received<T>* const received = this->is_taken() ? nullptr : this->value();
     const Buffer data = received != nullptr ? Buffer(received->data) : Buffer();
-    return received != nullptr && receive_->give_back(&data);
+    return received != nullptr && receive_->requeue_message(&data);
   }
 
  private:

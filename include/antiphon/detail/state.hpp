@@ -78,11 +78,12 @@ class ANTIPHON_API State {
   /// Calls `cancel_and_requeue`, and waits until no buffer is in use. Safe on an executor's thread.
   void cancel_and_wait() noexcept;
 
-  /// Whether this is a receive: its failure consumes nothing, and `give_back` undoes its success.
+  /// Whether this is a receive: its failure consumes nothing, and `requeue_message` undoes its
+  /// success.
   [[nodiscard]] virtual bool is_receive() const noexcept { return false; }
   /// Returns the message of a completed receive to the unexpected queue, unless the value has been
   /// taken. Returns whether it did. `moved` is the receive's buffer, if that buffer has moved.
-  virtual bool give_back(const Buffer* /*moved*/) noexcept { return false; }
+  virtual bool requeue_message(const Buffer* /*moved*/) noexcept { return false; }
   /// Null unless the producer is an operation on a GPU.
   [[nodiscard]] virtual GpuCall* gpu_call() noexcept { return nullptr; }
 

@@ -21,7 +21,7 @@ Work::~Work() {
   }
   if (was_wait_abandoned_ && operation_->is_receive() && !operation_->has_torch_future()) {
     state->cancel_and_wait();
-    state->give_back(nullptr);  // The message may have come since the wait.
+    state->requeue_message(nullptr);  // The message may have come since the wait.
   } else if (!state->ready()) {
     operation_->complete_in_background();
   }
