@@ -182,6 +182,7 @@ Future<Group> Group::subgroup(const std::vector<int>& ranks, const CallOptions& 
   Group sorted_group =
       Call::child(*this, members_->with_peers(checked_members(sorted, *members_), sorted),
                   hash_of(child_context(context_) + 1, sorted));
+  sorted_group.key_ = key_;
   sorted_group.base_context_ = base_context_;  // An abort of this group also ends the broadcast.
   return create_group<Group>(
       sorted_group, CollectiveKind::broadcast, Signature::Variant::subgroup, {}, hash_of(0, peers),

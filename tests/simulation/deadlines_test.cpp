@@ -179,7 +179,8 @@ BOOST_AUTO_TEST_CASE(a_timeout_gives_the_key_and_the_missing_ranks_number_in_the
     BOOST_TEST_INFO_SCOPE(name);
     std::vector<int> data(1000);
     Simulation simulation(0, 6);
-    const Group view = subgroup_of(simulation, {4, 5}).front().keyed(7);
+    const auto groups = subgroup_of(simulation, {4, 5});
+    const Group view = groups.front().keyed(7);
     auto future = start(view, data, {.timeout = 1s});
     simulation.run_for(2s);
     CHECK_EQ(

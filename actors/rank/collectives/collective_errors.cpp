@@ -13,8 +13,9 @@ namespace {
 std::string describe(const CollectiveOperation& collective) {
   if (const Members& members = *collective.members;
       collective.signature.variant == Signature::Variant::subgroup) {
-    return fmt::format("subgroup of {} ranks from {} to {}", members.size(),
-                       members.display_rank(0), members.display_rank(members.size() - 1));
+    return fmt::format("subgroup of {} ranks from {} to {}{}", members.size(),
+                       members.display_rank(0), members.display_rank(members.size() - 1),
+                       collective.key ? fmt::format(" on key {}", *collective.key) : "");
   }
   return collective.key ? fmt::format("{} on key {}", collective.name, *collective.key)
                         : fmt::format("{} #{}", collective.name, collective.number);
@@ -111,7 +112,7 @@ Error follow_on_error(const CollectiveOperation& collective, const Error& cause)
     return cause;
   }
   const char* const effect = collective.signature.variant == Signature::Variant::subgroup
-                                 ? "these ranks can make no subgroup any more, but on a keyed view"
+                                 ? "these ranks can now make a subgroup only on another key"
                              : collective.key ? "no collective can complete on this key any more"
                                               : "no collective can complete on this group any more";
   return failure(cause.code(), fmt::format("{}, because {}", effect, cause.reason()),
