@@ -10,21 +10,21 @@
 namespace antiphon {
 namespace {
 
-using Counts = std::vector<std::size_t>;
+using CountList = std::vector<std::size_t>;
 
 /// Puts an exchange of counts before the collective. `apply(operands, received)` then completes its
 /// operands.
 template <class Apply>
-void exchange_first(CollectiveOperation& collective, CollectiveKind kind, Counts own,
+void exchange_first(CollectiveOperation& collective, CollectiveKind kind, CountList own,
                     std::size_t per_rank, Apply apply) {
   struct Exchange {
-    Counts own;
-    Counts received;
+    CountList own;
+    CountList received;
     Operands data;
   };
   const int size = collective.members->size();
   const auto exchange = std::make_shared<Exchange>(
-      Exchange{std::move(own), Counts(per_rank * static_cast<std::size_t>(size)),
+      Exchange{std::move(own), CountList(per_rank * static_cast<std::size_t>(size)),
                std::move(collective.operands)});
   collective.signature.variant = Signature::Variant::negotiated;
   collective.signature.shape.count = collective.signature.digest = 0;
@@ -53,7 +53,7 @@ void negotiate_with_root(CollectiveOperation& collective) {
   const bool is_root = collective.members->rank() == collective.operands.root;
   const Operand& part = gathers ? collective.operands.input : collective.operands.output;
   exchange_first(collective, CollectiveKind::all_gather, {part.blocks.total()}, 1,
-                 [=](Operands& operands, const Counts& counts) {
+                 [=](Operands& operands, const CountList& counts) {
                    Partition& blocks = (gathers ? operands.output : operands.input).blocks;
                    for (int rank = 0; const std::size_t count : counts) {
                      if (is_root && count != blocks.count(rank)) {
@@ -68,12 +68,12 @@ void negotiate_with_root(CollectiveOperation& collective) {
 
 void negotiate_pairwise(CollectiveOperation& collective) {
   const Partition& sent = collective.operands.input.blocks;
-  Counts own;
+  CountList own;
   for (int rank = 0; rank < sent.blocks(); ++rank) {
     own.insert(own.end(), {sent.count(rank), sent.largest()});
   }
   exchange_first(collective, CollectiveKind::all_to_all, std::move(own), 2,
-                 [](Operands& operands, const Counts& received) {
+                 [](Operands& operands, const CountList& received) {
                    const Partition& expected = operands.output.blocks;
                    auto next = received.begin();
                    for (int rank = 0; rank < expected.blocks(); ++rank, next += 2) {

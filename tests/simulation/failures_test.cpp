@@ -180,7 +180,7 @@ BOOST_AUTO_TEST_CASE(a_subgroup_that_fails_names_ranks_of_its_parent_and_can_be_
            std::vector{7});
   CHECK_FAILS(require_completed(without_timeout), timeout, "at rank 2");
   auto late = simulation.world(7).subgroup(members);
-  CHECK_FAILS(require_completed(late), timeout, "but on a keyed view");
+  CHECK_FAILS(require_completed(late), timeout, "only on another key");
 
   auto straight = simulation.world(3).subgroup({3, 6});
   auto crossed = simulation.world(6).subgroup({6, 3});
