@@ -11,8 +11,8 @@ MessageStream Group::recv_stream(const SourceFilter& from, TagFilter tag,
   return MessageStream(std::make_shared<StreamState>(*this, from, tag, options));
 }
 
-MessageStream::MessageStream(std::shared_ptr<StreamState> stream) noexcept
-    : state_(std::move(stream)) {}
+MessageStream::MessageStream(std::shared_ptr<StreamState> state) noexcept
+    : state_(std::move(state)) {}
 
 Future<std::optional<Message>> MessageStream::next() const { return state_->next(); }
 

@@ -214,9 +214,9 @@ OperationPointer Queue::last_writer_of(const Operation& send) const {
       return earlier.operation;
     }
   }
-  const auto found =
-      std::find_if(running_collectives_.rbegin(), running_collectives_.rend(), is_writer);
-  return found != running_collectives_.rend() ? *found : nullptr;
+  const auto newest_first = std::views::reverse(running_collectives_);
+  const auto found = std::ranges::find_if(newest_first, is_writer);
+  return found != newest_first.end() ? *found : nullptr;
 }
 
 void Queue::start(const Group& group, const OperationPointer& operation, const Call& call) {

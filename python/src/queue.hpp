@@ -14,8 +14,8 @@ struct Call {
   template <class Method, class... Arguments>
     requires std::invocable<Method&, const Group&, const CallOptions&, const Arguments&...>
   explicit Call(Method method, Arguments... arguments)
-      : start([method, ... arguments = std::move(arguments)](const Group& group,
-                                                             const CallOptions& given) {
+      : start([method = std::move(method), ... arguments = std::move(arguments)](
+                  const Group& group, const CallOptions& given) {
           return AnyFuture(method(group, given, arguments...));
         }) {}
 

@@ -60,7 +60,7 @@ class Reducer {
                       [this](const Group& members, auto&) { return (*this)->regroup(members); });
   }
 
-  OperationHandle handle_of(AnyFuture future) {
+  [[nodiscard]] OperationHandle handle_of(AnyFuture future) const {
     return OperationHandle(std::move(future), nb::find(*this));
   }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <antiphon/detail/continuation.hpp>
-#include <antiphon/detail/intrusive_list.hpp>
+#include <antiphon/detail/owning_list.hpp>
 #include <antiphon/timeout.hpp>
 
 #include <atomic>
@@ -83,7 +83,7 @@ class CompletionPool : public std::enable_shared_from_this<CompletionPool> {
   std::condition_variable wake_worker_;
   std::condition_variable wake_monitor_;
   std::condition_variable thread_ended_;
-  detail::IntrusiveList<detail::PoolTask> queue_;
+  detail::OwningList<detail::PoolTask> queue_;
   std::vector<std::thread> threads_;
   std::weak_ptr<detail::Host> host_;
   std::uint64_t tasks_started_ = 0;

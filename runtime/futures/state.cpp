@@ -76,7 +76,7 @@ void State::cancel_and_wait() noexcept {
 
 void State::notify_listeners() noexcept {
   std::unique_lock lock(listeners_mutex_);
-  IntrusiveList<Listener> listeners = std::move(listeners_);
+  OwningList<Listener> listeners = std::move(listeners_);
   lock.unlock();
   const FlagScope notifying(is_notifying_listeners, true);
   while (const auto listener = listeners.pop_front()) {

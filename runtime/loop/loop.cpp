@@ -149,8 +149,8 @@ void Loop::halt(const std::exception_ptr& cause) noexcept {
     alignas(message::Halt) std::array<std::byte, sizeof(message::Halt)> storage{};
     try {
       handler.call(*handler.actor, new (storage.data()) message::Halt{cause});
-    } catch (
-        const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the peers just hear of it later
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+      // Without a goodbye, the peers notice the missing heartbeats or the end of the process.
     }
   }
 }

@@ -27,8 +27,8 @@ class BoundedMap {
     return found != nullptr ? *found : otherwise;
   }
 
-  void set(const Key& key, Value value) {
-    const auto entry = entries_.emplace(entries_.end(), key, std::move(value));
+  void set(const Key& key, const Value& value) {
+    const auto entry = entries_.emplace(entries_.end(), key, value);
     if (const auto [place, is_new] = index_.try_emplace(key, entry); !is_new) {
       entries_.erase(std::exchange(place->second, entry));
     } else if (entries_.size() > capacity_) {

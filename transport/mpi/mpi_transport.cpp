@@ -84,6 +84,8 @@ struct SharedState {
 };
 
 // The analyser expects each request to be waited for in the function that starts it.
+// The analyser expects a request to be waited for in the function that starts it.
+// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
 class MpiLink final : public Link {
  public:
   MpiLink(SharedState& shared, PeerId peer) : shared_(shared), peer_(peer) {}

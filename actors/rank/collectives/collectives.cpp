@@ -29,7 +29,7 @@ CollectiveBackend& Collectives::choose_backend(const CollectiveOperation& collec
   return moves_gpu_data ? static_cast<CollectiveBackend&>(nccl_) : host_;
 }
 
-void Collectives::resume(Context context) {
+void Collectives::resume(Context context) const {
   if (CollectiveQueue* const found = find(context)) {
     found->resume();
   }

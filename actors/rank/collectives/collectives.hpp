@@ -37,7 +37,7 @@ class Collectives {
  private:
   CollectiveBackend& choose_backend(const CollectiveOperation& collective) noexcept;
   void poll_chunked_tasks(const message::Poll& poll);
-  void resume(Context context);
+  void resume(Context context) const;
 
   HostBackend host_;
   StagedBackend staged_;

@@ -17,8 +17,7 @@ void PostedReceives::add(ReceiveOperation& receive) {
     Entry& entry = index == 0 ? receive.first_entry : receive.other_entries[index - 1];
     entry.receive = &receive;
     const bool is_newest = queue.empty() || !is_later(queue.back());
-    queue.insert(is_newest ? queue.end() : std::find_if(queue.begin(), queue.end(), is_later),
-                 entry);
+    queue.insert(is_newest ? queue.end() : std::ranges::find_if(queue, is_later), entry);
     ++table.size;
     ++size_;
   }

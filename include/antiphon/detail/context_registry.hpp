@@ -1,6 +1,6 @@
 #pragma once
 
-#include <antiphon/detail/intrusive_list.hpp>
+#include <antiphon/detail/owning_list.hpp>
 #include <antiphon/export.hpp>
 
 #include <memory>
@@ -54,7 +54,7 @@ class ANTIPHON_API ContextRegistry {
   void remove(ContextEntry& entry) noexcept;
 
   std::mutex mutex_;
-  IntrusiveList<ContextEntry> entries_;
+  OwningList<ContextEntry> entries_;
 };
 
 }  // namespace antiphon::detail

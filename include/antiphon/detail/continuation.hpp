@@ -1,6 +1,6 @@
 #pragma once
 
-#include <antiphon/detail/intrusive_list.hpp>
+#include <antiphon/detail/owning_list.hpp>
 #include <antiphon/detail/state.hpp>
 #include <antiphon/executor.hpp>
 #include <antiphon/export.hpp>

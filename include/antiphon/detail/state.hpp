@@ -1,7 +1,7 @@
 #pragma once
 
 #include <antiphon/buffer.hpp>
-#include <antiphon/detail/intrusive_list.hpp>
+#include <antiphon/detail/owning_list.hpp>
 #include <antiphon/export.hpp>
 #include <antiphon/result.hpp>
 #include <antiphon/timeout.hpp>
@@ -131,7 +131,7 @@ class ANTIPHON_API State {
   std::exception_ptr exception_;
   std::shared_ptr<Host> host_;
   Continuation* producer_ = nullptr;  ///< Null for an operation or a promise.
-  IntrusiveList<Listener> listeners_;
+  OwningList<Listener> listeners_;
   std::mutex listeners_mutex_;  ///< Never locked for a state without subscribers.
 };
 

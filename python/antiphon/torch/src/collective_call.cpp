@@ -24,11 +24,11 @@ Future<void> start_parts(const CollectiveCall& call, const Operation& collective
 }  // namespace
 
 CollectiveCall CollectiveCall::in_parts(
-    std::size_t count, std::function<Future<void>(const Group&, std::size_t)> start_part) {
-  CollectiveCall call([count, start = std::move(start_part)](const Group& key, const CallOptions&) {
+    std::size_t count, const std::function<Future<void>(const Group&, std::size_t)>& start_part) {
+  CollectiveCall call([count, start_part](const Group& key, const CallOptions&) {
     std::vector<Future<void>> futures(count);
     for (std::size_t index = 0; index < count; ++index) {
-      futures[index] = start(key, index);
+      futures[index] = start_part(key, index);
     }
     return when_all(std::move(futures));
   });

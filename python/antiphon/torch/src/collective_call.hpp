@@ -12,15 +12,15 @@ struct CollectiveCall {
   template <class Method, class... Arguments>
     requires std::invocable<Method&, const Group&, const CallOptions&, const Arguments&...>
   explicit CollectiveCall(Method method, Arguments... arguments)
-      : function([method, ... arguments = std::move(arguments)](const Group& group,
-                                                                const CallOptions& limit) {
+      : function([method = std::move(method), ... arguments = std::move(arguments)](
+                     const Group& group, const CallOptions& limit) {
           return method(group, limit, arguments...);
         }) {}
 
   /// Several collectives of the library, each started by `start_part(key, index)`. They run on a
   /// key of their own, and count as one collective in the group's order.
-  static CollectiveCall in_parts(std::size_t count,
-                                 std::function<Future<void>(const Group&, std::size_t)> start_part);
+  static CollectiveCall in_parts(
+      std::size_t count, const std::function<Future<void>(const Group&, std::size_t)>& start_part);
 
   /// Starts the call as `collective`. If that throws, or `failure` is set, it calls `Group::refuse`
   /// instead, so that the other ranks fail instead of waiting.

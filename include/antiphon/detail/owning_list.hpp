@@ -6,18 +6,19 @@
 namespace antiphon::detail {
 
 template <class T>
-class IntrusiveList;
+class OwningList;
 
-/// The base class of a `T` that can be in one `IntrusiveList<T>` at a time.
+/// The base class of a `T` that can be in one `OwningList<T>` at a time.
 template <class T>
 class ListNode {
  public:
-  ListNode() = default;
   ListNode(const ListNode&) = delete;
   ListNode& operator=(const ListNode&) = delete;
 
  private:
-  friend IntrusiveList<T>;
+  friend T;
+  friend OwningList<T>;
+  ListNode() = default;
 
   T* previous_ = nullptr;
   T* next_ = nullptr;
@@ -26,12 +27,12 @@ class ListNode {
 
 /// A doubly linked list that keeps its elements alive, and never allocates. Not thread-safe.
 template <class T>
-class IntrusiveList {
+class OwningList {
  public:
-  IntrusiveList() = default;
-  IntrusiveList(IntrusiveList&& other) noexcept
+  OwningList() = default;
+  OwningList(OwningList&& other) noexcept
       : first_(std::exchange(other.first_, nullptr)), last_(std::exchange(other.last_, nullptr)) {}
-  ~IntrusiveList() {
+  ~OwningList() {
     while (!empty()) {
       pop_front();
     }
