@@ -64,8 +64,7 @@ void Endpoint::release_destination(const void* reader) noexcept {
 
 void Endpoint::disconnect(const std::optional<Frame>& last_frame) {
   is_disconnected_ = true;
-  reader_ = nullptr;
-  link_.release_destination();
+  release_any_destination();
   queue_.clear();
   if (last_frame) {
     send(*last_frame);

@@ -96,6 +96,7 @@ class Endpoint {
   [[nodiscard]] const Frame* read_body(const void* reader = nullptr, MutableBytes place = {});
   [[nodiscard]] bool is_reading_for(const void* reader) const noexcept { return reader_ == reader; }
   void release_destination(const void* reader) noexcept;
+  void release_any_destination() noexcept { release_destination(reader_); }
   /// Removes `frame`, which `peek` has returned.
   void pop(const Frame& frame) {
     ++received_.frames;
@@ -108,11 +109,6 @@ class Endpoint {
 
   // Ending.
 
-  /// Makes the link stop reading and writing the program's buffers.
-  void release_buffers() noexcept {
-    release_destination(reader_);
-    link_.copy_unsent();
-  }
   /// Drops the send queue, and sends `last_frame`, if any. No chunk is sent or received afterwards.
   void disconnect(const std::optional<Frame>& last_frame);
   [[nodiscard]] bool is_disconnected() const noexcept { return is_disconnected_; }

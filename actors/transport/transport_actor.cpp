@@ -390,7 +390,7 @@ void TransportActor::on(const message::Halt& /*halt*/) {
   polled_transfers_.clear();
   peers_.for_each([](Peer& each) {
     each.send_waits.clear();
-    each.endpoint.release_buffers();
+    each.endpoint.release_any_destination();
   });
   transport_->stop_accepting();
 }

@@ -1,4 +1,4 @@
-#include "actors/api/launch/peer_table.hpp"
+#include "actors/api/launch/launch_table.hpp"
 #include "runtime/system/cgroup.hpp"
 #include "tests/support/check.hpp"
 #include "transport/bootstrap/thread_rendezvous.hpp"
@@ -134,7 +134,7 @@ BOOST_AUTO_TEST_CASE(ranks_are_throttled_if_the_quota_is_below_their_number) {
     ThreadRendezvous::Shared shared(2);
     const auto gather = [&](int rank) {
       ThreadRendezvous rendezvous(shared, rank);
-      return PeerTable::gather(rendezvous, {}, read()).is_throttled;
+      return LaunchTable::gather(rendezvous, {}, read()).is_throttled;
     };
     auto other = std::async(std::launch::async, gather, 1);
     CHECK_EQ(gather(0), is_throttled);

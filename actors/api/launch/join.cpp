@@ -1,7 +1,7 @@
 #include "actors/api/launch/join.hpp"
 
 #include "actors/api/launch/join_tcp.hpp"
-#include "actors/api/launch/peer_table.hpp"
+#include "actors/api/launch/launch_table.hpp"
 #include "actors/api/runtime_state.hpp"
 #include "transport/self_transport.hpp"
 #include "transport/shm/shm_transport.hpp"
@@ -19,7 +19,7 @@ using TransportReasons = std::map<PeerId, std::string>;
 
 constexpr const char* forced_by_setting = "ANTIPHON_TRANSPORT or `transport` says so";
 
-std::string why_no_shared_memory(const PeerTable& table, const SharedMemory& shared, PeerId self,
+std::string why_no_shared_memory(const LaunchTable& table, const SharedMemory& shared, PeerId self,
                                  PeerId peer) {
   if (const std::string difference = table[self].host.describe_difference(table[peer].host);
       !difference.empty()) {
@@ -34,11 +34,11 @@ std::string why_no_shared_memory(const PeerTable& table, const SharedMemory& sha
 }
 
 /// Why the network links use TCP. Empty if they can use MPI.
-std::string why_no_mpi(const PeerTable& table) {
+std::string why_no_mpi(const LaunchTable& table) {
   return table.settings.tls == TlsMode::required ? "TLS was asked for" : table.mpi_problem;
 }
 
-const char* describe_tcp_encryption(const PeerTable& table, bool is_encrypted, bool is_local) {
+const char* describe_tcp_encryption(const LaunchTable& table, bool is_encrypted, bool is_local) {
   return is_encrypted                         ? "encrypted"
          : table.settings.tls == TlsMode::off ? "not encrypted, since ANTIPHON_TLS or `tls` is 0"
          : table.has_secret || is_local       ? "not encrypted, since it stays on this host"
@@ -46,7 +46,7 @@ const char* describe_tcp_encryption(const PeerTable& table, bool is_encrypted, b
 }
 
 /// Adds the MPI or TCP transport for `peers`, and their reasons. Every rank must call it.
-void connect_network(Rendezvous& rendezvous, const PeerTable& table, const SharedMemory& shared,
+void connect_network(Rendezvous& rendezvous, const LaunchTable& table, const SharedMemory& shared,
                      const std::vector<PeerId>& peers, RankConfig& config,
                      TransportReasons& reasons) {
   const PeerId self = rendezvous.rank();
@@ -75,7 +75,7 @@ void connect_network(Rendezvous& rendezvous, const PeerTable& table, const Share
 }
 
 /// Adds to `config` a link to every rank. Every rank must call it.
-void connect_transports(Rendezvous& rendezvous, const PeerTable& table, RankConfig& config) {
+void connect_transports(Rendezvous& rendezvous, const LaunchTable& table, RankConfig& config) {
   const PeerId self = rendezvous.rank();
   const TransportKind choice = table.settings.transport;
   SharedMemory shared;
@@ -120,7 +120,7 @@ void connect_transports(Rendezvous& rendezvous, const PeerTable& table, RankConf
 
 std::shared_ptr<detail::RuntimeState> join(Rendezvous& rendezvous, const RuntimeOptions& options) {
   const int rank = rendezvous.rank();
-  const PeerTable table = PeerTable::gather(rendezvous, options);
+  const LaunchTable table = LaunchTable::gather(rendezvous, options);
   RankConfig config;
   config.world =
       std::make_shared<Members>(rank, std::make_shared<std::vector<int>>(table.host_numbers));

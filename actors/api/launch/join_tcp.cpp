@@ -12,18 +12,18 @@ namespace antiphon {
 namespace {
 
 /// The address on which this rank listens for its TCP peers.
-std::string choose_listen_address(const PeerTable& table, PeerId self) {
+std::string choose_listen_address(const LaunchTable& table, PeerId self) {
   if (!table.bootstrap.network_interface.empty()) {
     return address_of_interface(table.bootstrap.network_interface);
   }
-  const PeerTable::Entry& own = table[self];
-  const auto is_on_this_host = [&](const PeerTable::Entry& other) {
+  const LaunchTable::Entry& own = table[self];
+  const auto is_on_this_host = [&](const LaunchTable::Entry& other) {
     return own.host.shares_loopback_with(other.host);
   };
   if (std::ranges::all_of(table.entries, is_on_this_host)) {
     return is_loopback(own.local_address) ? own.local_address : "127.0.0.1";
   }
-  const auto knows_external_address = [&](const PeerTable::Entry& other) {
+  const auto knows_external_address = [&](const LaunchTable::Entry& other) {
     return is_on_this_host(other) && !other.local_address.empty() &&
            !is_loopback(other.local_address);
   };
@@ -37,7 +37,7 @@ std::string choose_listen_address(const PeerTable& table, PeerId self) {
 }
 
 void check_may_listen_on(const std::string& address, const Rendezvous& rendezvous,
-                         const PeerTable& table) {
+                         const LaunchTable& table) {
   if (!rendezvous.is_private() && !is_loopback(address)) {
     table.bootstrap.require_secret_for(address);
   }
@@ -52,7 +52,7 @@ void check_may_listen_on(const std::string& address, const Rendezvous& rendezvou
 }
 
 /// Decodes the endpoint that `peer` has published. Both ends decide alike whether to encrypt.
-TcpPeer decode_tcp_peer(const PeerTable& table, PeerId self, const std::string& own_address,
+TcpPeer decode_tcp_peer(const LaunchTable& table, PeerId self, const std::string& own_address,
                         PeerId peer, const std::string& packed) {
   const Fields fields = unpack(packed, 2);
   const std::string& address = fields[0];
@@ -76,7 +76,7 @@ TcpPeer decode_tcp_peer(const PeerTable& table, PeerId self, const std::string& 
 
 /// If this rank reached rank 0 through NAT, it may be unable to reach the address that the ranks on
 /// rank 0's host have published. It then connects to those ranks at the rendezvous' address.
-void adjust_for_nat(Rendezvous& rendezvous, const PeerTable& table, TcpPeers& peers) {
+void adjust_for_nat(Rendezvous& rendezvous, const LaunchTable& table, TcpPeers& peers) {
   const std::string master = rendezvous.master_address();
   if (master.empty() || !peers.contains(0) || master == table[0].local_address ||
       table.shares_loopback(0, rendezvous.rank())) {
@@ -105,7 +105,7 @@ void adjust_for_nat(Rendezvous& rendezvous, const PeerTable& table, TcpPeers& pe
 
 }  // namespace
 
-TcpLinks connect_tcp(Rendezvous& rendezvous, const PeerTable& table,
+TcpLinks connect_tcp(Rendezvous& rendezvous, const LaunchTable& table,
                      const std::vector<PeerId>& peers, const Log& log) {
   const PeerId self = rendezvous.rank();
   std::optional<TcpListener> listener;
@@ -119,7 +119,7 @@ TcpLinks connect_tcp(Rendezvous& rendezvous, const PeerTable& table,
     }
     return own_endpoint;
   });
-  // As in `PeerTable::gather`, a rank trusts only its local copy of what it has published.
+  // As in `LaunchTable::gather`, a rank trusts only its local copy of what it has published.
   endpoints.at(static_cast<std::size_t>(self)) = own_endpoint;
 
   TcpLinks links;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/api/launch/peer_table.hpp"
+#include "actors/api/launch/launch_table.hpp"
 #include "transport/tcp/tcp_transport.hpp"
 
 namespace antiphon {
@@ -12,7 +12,7 @@ struct TcpLinks {
 
 /// Opens this rank's listener, exchanges addresses with `peers`, and decides which links to
 /// encrypt. Every rank must call it, also with no peers.
-TcpLinks connect_tcp(Rendezvous& rendezvous, const PeerTable& table,
+TcpLinks connect_tcp(Rendezvous& rendezvous, const LaunchTable& table,
                      const std::vector<PeerId>& peers, const Log& log);
 
 }  // namespace antiphon

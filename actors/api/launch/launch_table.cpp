@@ -1,4 +1,4 @@
-#include "actors/api/launch/peer_table.hpp"
+#include "actors/api/launch/launch_table.hpp"
 
 #include "actors/protocol/frames.hpp"
 #include "runtime/system/text.hpp"
@@ -82,7 +82,7 @@ void check_same_settings(std::string_view first, std::string_view other, int ran
 }
 
 /// Another user's process gets this far only through a user's store, or through MPI.
-void check_one_user_per_host(const PeerTable& table) {
+void check_one_user_per_host(const LaunchTable& table) {
   std::map<std::pair<std::string, std::string>, int> first_on_host;
   for (int rank = 0; rank < std::ssize(table.entries); ++rank) {
     const HostId& host = table[rank].host;
@@ -100,7 +100,7 @@ void check_one_user_per_host(const PeerTable& table) {
 }
 
 /// Throws unless the ranks' users may be in one job, and all ranks have the same `table.secret`.
-void authenticate_ranks(Rendezvous& rendezvous, const PeerTable& table) {
+void authenticate_ranks(Rendezvous& rendezvous, const LaunchTable& table) {
   const int own = rendezvous.rank();
   // Each rank proves a different statement, so that replaying another rank's proof fails.
   const auto statement = [](int rank) { return fmt::format("peer table of rank {}", rank); };
@@ -126,14 +126,14 @@ void authenticate_ranks(Rendezvous& rendezvous, const PeerTable& table) {
 
 }  // namespace
 
-PeerTable PeerTable::gather(Rendezvous& rendezvous, const RuntimeOptions& options,
-                            const Cgroup& cgroup) {
+LaunchTable LaunchTable::gather(Rendezvous& rendezvous, const RuntimeOptions& options,
+                                const Cgroup& cgroup) {
   if (rendezvous.size() > max_ranks) {
     throw Error(
         ErrorCode::unsupported, "launch",
         fmt::format("the job has {} ranks, and the most is {}", rendezvous.size(), max_ranks));
   }
-  PeerTable table;
+  LaunchTable table;
   Fields own;
   Fields records = rendezvous.run_on_all([&] {
     table.settings = Settings::resolve(options);

@@ -12,15 +12,15 @@
 namespace antiphon {
 
 /// What the launched ranks learn about each other before they choose their transports.
-struct PeerTable {
+struct LaunchTable {
   struct Entry {
     HostId host;
     std::string local_address;  ///< The address by which the rank reached the rendezvous, if known.
   };
 
   /// Every rank must call it. Throws on all ranks if their settings are invalid or differ.
-  static PeerTable gather(Rendezvous& rendezvous, const RuntimeOptions& options,
-                          const Cgroup& cgroup = Cgroup::of_this_process());
+  static LaunchTable gather(Rendezvous& rendezvous, const RuntimeOptions& options,
+                            const Cgroup& cgroup = Cgroup::of_this_process());
 
   [[nodiscard]] const Entry& operator[](PeerId peer) const {
     return entries[static_cast<std::size_t>(peer)];
