@@ -184,9 +184,7 @@ void RankActor::on(const message::Poll& poll) {
 void RankActor::on(const message::GroupDropped& news) {
   receiver_.on_group_dropped(news.context);
   launches_.on_group_dropped(news.context);
-  if (CollectiveQueue* const queue = collectives_.find(news.context)) {
-    queue->on_group_dropped();
-  }
+  collectives_.on_group_dropped(news.context);
 }
 
 void RankActor::on(const message::ReadDiagnostics& request) {

@@ -36,6 +36,13 @@ class QueueMap {
     return queues_.try_emplace(key, std::forward<Arguments>(arguments)...).first->second;
   }
 
+  void remove_if_empty(const Key& key) noexcept {
+    if (const Queue* const found = find(key); found != nullptr && found->empty()) {
+      last_ = nullptr;
+      queues_.erase(key);
+    }
+  }
+
   void remove_empty() noexcept {
     last_ = nullptr;
     std::erase_if(queues_, [](const auto& entry) { return entry.second.empty(); });
@@ -46,7 +53,7 @@ class QueueMap {
   [[nodiscard]] auto end() const noexcept { return queues_.end(); }
 
  private:
-  static constexpr std::size_t min_cleanup_size = 128;
+  static constexpr std::size_t min_cleanup_size = 32;
 
   mutable std::unordered_map<Key, Queue, Hash> queues_;
   mutable std::pair<const Key, Queue>* last_ = nullptr;  ///< Most lookups repeat the last one.

@@ -55,6 +55,13 @@ void Collectives::on_peer_connected() {
   }
 }
 
+void Collectives::on_group_dropped(Context context) noexcept {
+  if (CollectiveQueue* const found = find(context)) {
+    found->on_group_dropped();
+    queues_.remove_if_empty(context);
+  }
+}
+
 void Collectives::on_departure(PeerId peer) {
   shared_.departed.push_back(peer);
   for (auto& [context, each] : queues_) {

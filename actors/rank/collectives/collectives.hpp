@@ -26,6 +26,7 @@ class Collectives {
     }
   }
   void on_peer_connected();
+  void on_group_dropped(Context context) noexcept;
 
   /// `peer` has begun to shut down. Collectives in which it has done its part can still succeed.
   void on_departure(PeerId peer);
