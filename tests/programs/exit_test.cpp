@@ -2,6 +2,7 @@
 
 #include "tests/programs/processes.hpp"
 
+#include <barrier>
 #include <cstdlib>
 #include <stdexcept>
 #include <thread>
@@ -277,12 +278,13 @@ BOOST_AUTO_TEST_CASE(exit_does_not_send_from_a_destroyed_static_buffer) {
 // NOLINTEND(concurrency-mt-unsafe)
 
 BOOST_AUTO_TEST_CASE(a_forked_child_has_its_own_copy_of_allocated_memory) {
-  run_local(2, [](const Group& world, Runtime& runtime) {
+  // Both ranks are threads of this process, so the fork copies rank 1's memory too. This keeps
+  // rank 1 from writing it meanwhile. ThreadSanitizer cannot see the order that `barrier` gives.
+  std::barrier both(2);
+  run_local(2, [&](const Group& world, Runtime& runtime) {
     Allocation<int> data = runtime.allocate<int>(100'000);
     std::ranges::fill(data, 1);
-    // Both ranks are threads of this process, so the fork copies rank 1's memory too. The barriers
-    // keep rank 1 from writing it meanwhile.
-    world.barrier().get();
+    both.arrive_and_wait();
     if (world.rank() == 0) {
       Allocation<int> freed = runtime.allocate<int>(1);
       freed[0] = 1;
@@ -300,7 +302,7 @@ BOOST_AUTO_TEST_CASE(a_forked_child_has_its_own_copy_of_allocated_memory) {
       int status = -1;
       CHECK(waitpid(child, &status, 0) == child && status == 0);
     }
-    world.barrier().get();
+    both.arrive_and_wait();
     Allocation<int> sum = runtime.allocate<int>(100'000);
     world.all_reduce(sum, data).get();
     CHECK(sum[0] == 2 && sum[99'999] == 3);
