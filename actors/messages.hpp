@@ -333,11 +333,15 @@ struct AdvanceCollective {
   /// A signature frame that is still on its link. If the task cannot use it, it goes into `inbox`.
   const Frame* frame = nullptr;
   PeerId frame_source = 0;
+  /// How many times the worker may look for a signature frame on a shared-memory link, before it
+  /// answers that the task is blocked.
+  int link_polls = 0;
   RankAddress reply_to;
 };
 
 /// Makes the links and the peers let go of the buffers of a chunked collective that has not ended.
 struct CloseCollective {
+  std::shared_ptr<CollectiveOperation> collective;  ///< Is kept alive for `task`.
   std::shared_ptr<CollectiveTask> task;
 };
 

@@ -91,6 +91,9 @@ class Endpoint {
 
   /// The oldest frame that has arrived, or null. Its body may still be unread.
   [[nodiscard]] const Frame* peek() { return is_receiving_ ? link_.peek() : nullptr; }
+  /// Whether that frame has been lent to the rank actor, which has not released it yet.
+  [[nodiscard]] bool is_frame_lent() const noexcept { return is_frame_lent_; }
+  void set_frame_lent(bool is_lent) noexcept { is_frame_lent_ = is_lent; }
   /// That frame, once it is whole. An unread body goes to `place` if it has just that size, and
   /// `reader` must then call `release_destination` before it gives up that memory.
   [[nodiscard]] const Frame* read_body(const void* reader = nullptr, MutableBytes place = {});
@@ -145,6 +148,7 @@ class Endpoint {
   bool is_sending_ = true;
   bool is_receiving_ = true;
   bool is_disconnected_ = false;
+  bool is_frame_lent_ = false;
   Traffic sent_;
   Traffic received_;
   FrameQueue queue_;

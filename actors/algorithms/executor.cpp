@@ -45,8 +45,9 @@ ScheduleExecutor::ScheduleExecutor(const Operands& operands, const Arithmetic& a
       workspace_(operands, arithmetic, plan),
       algorithm_(plan.algorithm),
       is_pairwise_exchange_(algorithm_ == Algorithm::bandwidth && is_pairwise_exchange(steps_)),
-      bypasses_cache_(algorithm_ != Algorithm::latency && should_bypass_cache(operands, steps_)) {
-  restart();
+      bypasses_cache_(algorithm_ != Algorithm::latency && should_bypass_cache(operands, steps_)),
+      bound_steps_(std::min(workspace_.window() * steps_.size(), max_bound_steps)) {
+  restart(operands);
 }
 
 // Its helpers are small, and calling them would be half of what a small step costs.
@@ -65,10 +66,13 @@ ScheduleExecutor::ScheduleExecutor(const Operands& operands, const Arithmetic& a
         return Progress::yielded;
       }
       const Step& step = steps_[cursor.step];
-      const Range range = workspace_.range_of(step, cursor.segment);
-      if (can_skip(step, range) || perform(step, range, io)) {
+      BoundStep& bound = bound_steps_[((cursor.step * window) + next_cursor_) % max_bound_steps];
+      if (bound.step != &step || bound.range.segment != cursor.segment) {
+        bound = bind(step, cursor.segment);
+      }
+      if (bound.is_skipped || perform(bound, io)) {
         blocked_cursors = 0;
-        moved_bytes += cache_line_bytes + (range.count * arithmetic_.bytes(Form::element));
+        moved_bytes += cache_line_bytes + (bound.range.count * arithmetic_.bytes(Form::element));
         if (++cursor.step == steps_.size()) {
           cursor = {cursor.segment + window, 0};
           ++finished_segments_;
@@ -94,6 +98,17 @@ std::optional<int> ScheduleExecutor::awaited_rank() const noexcept {
   return steps_[oldest.step].peer;
 }
 
+[[gnu::noinline]] ScheduleExecutor::BoundStep ScheduleExecutor::bind(
+    const Step& step, std::size_t segment) const noexcept {
+  const Range range = workspace_.range_of(step, segment);
+  return {&step,
+          range,
+          can_skip(step, range),
+          workspace_.locate(step.from, range),
+          workspace_.locate(step.other, range),
+          workspace_.locate(step.to, range)};
+}
+
 bool ScheduleExecutor::can_skip(const Step& step, const Range& range) const noexcept {
   if (range.count == 0) {
     // The signature check needs every frame of a latency schedule.
@@ -105,61 +120,63 @@ bool ScheduleExecutor::can_skip(const Step& step, const Range& range) const noex
          workspace_.range_of(step, range.segment + workspace_.window()).count == 0;
 }
 
-bool ScheduleExecutor::perform(const Step& step, const Range& range, StepIo& io) {
+bool ScheduleExecutor::perform(const BoundStep& bound, StepIo& io) {
+  const Step& step = *bound.step;
   if (step.sends()) {
-    return perform_send(step, range, io);
+    return perform_send(bound, io);
   }
-  if (arithmetic_.custom != nullptr && range.count > 0 &&
+  if (arithmetic_.custom != nullptr && bound.range.count > 0 &&
       (step.action == Action::reduce || step.action == Action::combine)) {
-    return perform_custom(step, range, io);
+    return perform_custom(bound, io);
   }
   if (step.receives()) {
-    return perform_receive(step, range, io);
+    return perform_receive(bound, io);
   }
-  perform_locally(step, range);
+  perform_locally(bound);
   return true;
 }
 
-bool ScheduleExecutor::perform_send(const Step& step, const Range& range, StepIo& io) {
+bool ScheduleExecutor::perform_send(const BoundStep& bound, StepIo& io) {
+  const int peer = bound.step->peer;
+  const std::size_t segment = bound.range.segment;
   if (!refilled_.empty()) {
-    return io.send(step.peer, range.segment, std::exchange(refilled_, {}), /*is_stable=*/false);
+    return io.send(peer, segment, std::exchange(refilled_, {}), /*is_stable=*/false);
   }
-  const bool has_data = step.action == Action::send && range.count > 0;
-  const Bytes in_place = has_data ? workspace_.in_place(step.from, range) : Bytes();
+  const bool has_data = bound.step->action == Action::send && bound.range.count > 0;
+  const Bytes in_place = has_data ? workspace_.in_place(bound.from) : Bytes();
   if (!has_data || !in_place.empty()) {
-    return io.send(step.peer, range.segment, in_place, /*is_stable=*/true);
+    return io.send(peer, segment, in_place, /*is_stable=*/true);
   }
   // Strided data is packed only when it can be sent.
-  return io.has_room(step.peer, range.count * arithmetic_.bytes(form_of(step.from.space))) &&
-         io.send(step.peer, range.segment, workspace_.read(step.from, range), /*is_stable=*/false);
+  return io.has_room(peer, bound.from.bytes) &&
+         io.send(peer, segment, workspace_.read(bound.from), /*is_stable=*/false);
 }
 
-std::optional<Bytes> ScheduleExecutor::receive(const Step& step, const Range& range, StepIo& io,
-                                               MutableBytes place) const {
-  const auto theirs = io.receive(step.peer, range.segment, place);
-  const std::size_t unit_bytes =
-      step.action == Action::wait_for_signal ? 0 : arithmetic_.bytes(form_of(step.other.space));
-  if (theirs && theirs->size() != range.count * unit_bytes) [[unlikely]] {
+std::optional<Bytes> ScheduleExecutor::receive(const BoundStep& bound, StepIo& io,
+                                               MutableBytes place) {
+  const auto theirs = io.receive(bound.step->peer, bound.range.segment, place);
+  const std::size_t bytes = bound.step->action == Action::wait_for_signal ? 0 : bound.other.bytes;
+  if (theirs && theirs->size() != bytes) [[unlikely]] {
     throw Error(ErrorCode::system, "", "a peer sent a piece of the wrong size");
   }
   return theirs;
 }
 
-bool ScheduleExecutor::perform_receive(const Step& step, const Range& range, StepIo& io) {
-  const bool copies = step.action == Action::receive && range.count > 0;
-  const auto theirs =
-      receive(step, range, io, copies ? workspace_.in_place(step.to, range) : MutableBytes());
+bool ScheduleExecutor::perform_receive(const BoundStep& bound, StepIo& io) {
+  const Step& step = *bound.step;
+  const bool copies = step.action == Action::receive && bound.range.count > 0;
+  const auto theirs = receive(bound, io, copies ? workspace_.in_place(bound.to) : MutableBytes());
   if (!theirs) {
     return false;
   }
   if (theirs->empty()) {
     // A signal, or a frame that only the signature check needs.
   } else if (copies) {
-    copy(step.to, range, *theirs);
+    copy(bound.to, *theirs);
   } else if (step.action == Action::receive_and_finish) {
-    finish(step.to, range, *theirs, step.other.space);
-  } else if (!is_pairwise_exchange_ || !combine_and_refill(step, range, io)) {
-    combine(step, range, *theirs);
+    finish(bound, *theirs, bound.other.form);
+  } else if (!is_pairwise_exchange_ || !combine_and_refill(bound, io)) {
+    combine(bound, *theirs);
   }
   return io.release(step.peer);
 }
@@ -168,117 +185,118 @@ bool ScheduleExecutor::perform_receive(const Step& step, const Range& range, Ste
 // it. So a line moves between the cores once, rather than once to be read and once to be written.
 // That halves the time (`antiphon-bench --ops all_reduce --sizes 1M`). Returns false if it is not
 // possible.
-[[gnu::noinline]] bool ScheduleExecutor::combine_and_refill(const Step& step, const Range& range,
-                                                            StepIo& io) {
+[[gnu::noinline]] bool ScheduleExecutor::combine_and_refill(const BoundStep& bound, StepIo& io) {
+  const std::size_t count = bound.range.count;
   const Step& send = steps_.front();
-  const Range later = workspace_.range_of(send, range.segment + workspace_.window());
+  const Range later = workspace_.range_of(send, bound.range.segment + workspace_.window());
   const bool divides = arithmetic_.scaling.divisor != 1;
-  if (later.count != range.count ||
+  if (later.count != count ||
       (divides && arithmetic_.bytes(Form::partial) != arithmetic_.bytes(Form::element))) {
     return false;
   }
-  const MutableBytes theirs = io.reusable(step.peer);
-  const Bytes next = workspace_.in_place(send.from, later);
+  const MutableBytes theirs = io.reusable(bound.step->peer);
+  const Bytes next = workspace_.in_place(workspace_.locate(send.from, later));
   if (theirs.empty() || next.empty()) {
     return false;
   }
-  const Bytes own = workspace_.read(step.from, range);
-  workspace_.write(step.to, range, [&](MutableBytes to) {
-    arithmetic_.kernel->combine_and_refill(to.data(), own.data(), theirs.data(), next.data(),
-                                           range.count, arithmetic_.scaling.scale);
+  const Bytes own = workspace_.read(bound.from);
+  workspace_.write(bound.to, [&](MutableBytes to) {
+    arithmetic_.kernel->combine_and_refill(to.data(), own.data(), theirs.data(), next.data(), count,
+                                           arithmetic_.scaling.scale);
     if (divides) {
-      arithmetic_.finish(to.data(), {to.data(), Form::partial}, range.count);
+      arithmetic_.finish(to.data(), {to.data(), Form::partial}, count);
     }
   });
   refilled_ = theirs;
   return true;
 }
 
-[[gnu::noinline]] void ScheduleExecutor::perform_locally(const Step& step, const Range& range) {
+[[gnu::noinline]] void ScheduleExecutor::perform_locally(const BoundStep& bound) {
+  const Action action = bound.step->action;
   const Kernel* const kernel = arithmetic_.kernel;
-  if (step.action == Action::combine) {
-    combine(step, range, workspace_.read(step.other, range, 1));
-  } else if (step.action == Action::fill) {
+  if (action == Action::combine) {
+    combine(bound, workspace_.read(bound.other, 1));
+  } else if (action == Action::fill) {
     if (kernel != nullptr) {
-      workspace_.write(step.to, range, [&](MutableBytes to) {
+      workspace_.write(bound.to, [&](MutableBytes to) {
         arithmetic_.fill_with_identity(to, workspace_.segments() * to.size() > cached_bytes);
       });
     }
-  } else if (const Bytes from = workspace_.read(step.from, range); step.action == Action::finish) {
-    finish(step.to, range, from, step.from.space);
-  } else if (step.action == Action::copy || kernel == nullptr) {
-    copy(step.to, range, from);
+  } else if (const Bytes from = workspace_.read(bound.from); action == Action::finish) {
+    finish(bound, from, bound.from.form);
+  } else if (action == Action::copy || kernel == nullptr) {
+    copy(bound.to, from);
   } else {
-    workspace_.write(step.to, range, [&](MutableBytes to) {
-      arithmetic_.prepare(to.data(), from.data(), range.count);
+    workspace_.write(bound.to, [&](MutableBytes to) {
+      arithmetic_.prepare(to.data(), from.data(), bound.range.count);
     });
   }
 }
 
-void ScheduleExecutor::finish(Place to, const Range& range, Bytes from, Space space) {
+void ScheduleExecutor::finish(const BoundStep& bound, Bytes from, Form form) {
   if (arithmetic_.kernel == nullptr) {
-    copy(to, range, from);
+    copy(bound.to, from);
     return;
   }
-  workspace_.write(to, range, [&](MutableBytes target) {
-    arithmetic_.finish(target.data(), {from.data(), form_of(space)}, range.count);
+  workspace_.write(bound.to, [&](MutableBytes target) {
+    arithmetic_.finish(target.data(), {from.data(), form}, bound.range.count);
   });
 }
 
-void ScheduleExecutor::copy(Place to, const Range& range, Bytes from) {
-  if (bypasses_cache_ && to.space == Space::output) {
-    if (const MutableBytes target = workspace_.in_place(to, range);
+void ScheduleExecutor::copy(const Location& to, Bytes from) {
+  if (bypasses_cache_ && to.area == Location::output) {
+    if (const MutableBytes target = workspace_.in_place(to);
         !target.empty() && target.data() != from.data()) {
       copy_non_temporal(target.data(), from);
       return;
     }
   }
-  workspace_.write(to, range,
+  workspace_.write(to,
                    [&](MutableBytes target) { arithmetic_.processor.copy(target.data(), from); });
 }
 
 // The kernels are commutative, so the order of the operands does not matter here.
-void ScheduleExecutor::combine(const Step& step, const Range& range, Bytes other) {
-  const Bytes own = workspace_.read(step.from, range);
+void ScheduleExecutor::combine(const BoundStep& bound, Bytes other) {
+  const std::size_t count = bound.range.count;
+  const Bytes own = workspace_.read(bound.from);
   const auto combine_into = [&](Form form, MutableBytes to) {
-    arithmetic_.combine({to.data(), form}, {own.data(), form_of(step.from.space)},
-                        {other.data(), form_of(step.other.space)}, range.count);
+    arithmetic_.combine({to.data(), form}, {own.data(), bound.from.form},
+                        {other.data(), bound.other.form}, count);
   };
-  workspace_.write(step.to, range, [&](MutableBytes to) {
-    if (step.to.space == Space::partial || arithmetic_.scaling.divisor == 1) {
-      combine_into(form_of(step.to.space), to);
+  workspace_.write(bound.to, [&](MutableBytes to) {
+    if (bound.to.form == Form::partial || arithmetic_.scaling.divisor == 1) {
+      combine_into(bound.to.form, to);
       return;
     }
     // An average is divided before it is rounded to the element's type.
-    const std::size_t sum_bytes = range.count * arithmetic_.bytes(Form::partial);
+    const std::size_t sum_bytes = count * arithmetic_.bytes(Form::partial);
     const MutableBytes sum =
         sum_bytes == to.size() ? to : undivided_sum_.get(arithmetic_.processor, sum_bytes);
     combine_into(Form::partial, sum);
-    arithmetic_.finish(to.data(), {sum.data(), Form::partial}, range.count);
+    arithmetic_.finish(to.data(), {sum.data(), Form::partial}, count);
   });
 }
 
 // The first call for a step loads the operands, and a later call takes the function's result.
-[[gnu::noinline]] bool ScheduleExecutor::perform_custom(const Step& step, const Range& range,
-                                                        StepIo& io) {
+[[gnu::noinline]] bool ScheduleExecutor::perform_custom(const BoundStep& bound, StepIo& io) {
+  const Step& step = *bound.step;
   CustomOperands& custom = *arithmetic_.custom;
   if (custom_segment_) {
-    if (custom_segment_ != range.segment || custom.phase != CustomOperands::Phase::reduced) {
+    if (custom_segment_ != bound.range.segment || custom.phase != CustomOperands::Phase::reduced) {
       return false;
     }
-    copy(step.to, range, custom.left);
+    copy(bound.to, custom.left);
     custom.phase = CustomOperands::Phase::empty;
     custom_segment_.reset();
     return true;
   }
-  const auto other =
-      step.receives() ? receive(step, range, io, {}) : workspace_.read(step.other, range, 1);
+  const auto other = step.receives() ? receive(bound, io, {}) : workspace_.read(bound.other, 1);
   if (other) {
-    const Bytes own = workspace_.read(step.from, range);
+    const Bytes own = workspace_.read(bound.from);
     custom.load(arithmetic_.processor, step.other_first ? *other : own,
                 step.other_first ? own : *other);
     if (!step.receives() || io.release(step.peer)) {
-      custom_segment_ = range.segment;
+      custom_segment_ = bound.range.segment;
       custom.phase = CustomOperands::Phase::loaded;
     }
   }

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 namespace antiphon {
 
@@ -34,8 +35,9 @@ class ScheduleExecutor {
   /// `operands` and `arithmetic` must outlive it.
   ScheduleExecutor(const Operands& operands, const Arithmetic& arithmetic, const Plan& plan);
 
-  /// Goes back to the first step. The operands may then point to other memory of the same shape.
-  void restart() noexcept {
+  /// Goes back to the first step, with other `operands` of the same shape.
+  void restart(const Operands& operands) noexcept {
+    workspace_.set_operands(operands);
     finished_segments_ = next_cursor_ = 0;
     for (std::size_t index = 0; index < workspace_.window(); ++index) {
       cursors_[index] = {index, 0};
@@ -55,20 +57,32 @@ class ScheduleExecutor {
     std::size_t step;
   };
 
+  /// A step of one segment, with the memory that it acts on.
+  struct BoundStep {
+    const Step* step = nullptr;
+    Range range;
+    bool is_skipped = false;
+    Location from;
+    Location other;
+    Location to;
+  };
+  /// How many are cached, so that a step which is retried or restarted is not bound again.
+  static constexpr std::size_t max_bound_steps = 32;
+
+  [[nodiscard]] BoundStep bind(const Step& step, std::size_t segment) const noexcept;
   [[nodiscard]] bool can_skip(const Step& step, const Range& range) const noexcept;
   // These return false if the step must be tried again.
-  bool perform(const Step& step, const Range& range, StepIo& io);
-  bool perform_send(const Step& step, const Range& range, StepIo& io);
-  bool perform_receive(const Step& step, const Range& range, StepIo& io);
-  bool perform_custom(const Step& step, const Range& range, StepIo& io);
-  void perform_locally(const Step& step, const Range& range);
+  bool perform(const BoundStep& bound, StepIo& io);
+  bool perform_send(const BoundStep& bound, StepIo& io);
+  bool perform_receive(const BoundStep& bound, StepIo& io);
+  bool perform_custom(const BoundStep& bound, StepIo& io);
+  void perform_locally(const BoundStep& bound);
 
-  std::optional<Bytes> receive(const Step& step, const Range& range, StepIo& io,
-                               MutableBytes place) const;
-  bool combine_and_refill(const Step& step, const Range& range, StepIo& io);
-  void combine(const Step& step, const Range& range, Bytes other);
-  void copy(Place to, const Range& range, Bytes from);
-  void finish(Place to, const Range& range, Bytes from, Space space);
+  static std::optional<Bytes> receive(const BoundStep& bound, StepIo& io, MutableBytes place);
+  bool combine_and_refill(const BoundStep& bound, StepIo& io);
+  void combine(const BoundStep& bound, Bytes other);
+  void copy(const Location& to, Bytes from);
+  void finish(const BoundStep& bound, Bytes from, Form form);
 
   const Schedule& steps_;
   const Arithmetic& arithmetic_;
@@ -80,6 +94,7 @@ class ScheduleExecutor {
   std::size_t finished_segments_ = 0;
   std::size_t next_cursor_ = 0;
   std::array<Cursor, Plan::max_window> cursors_;  ///< Only the first `window` are initialised.
+  std::vector<BoundStep> bound_steps_;
   Processor::Memory undivided_sum_;
   std::optional<std::size_t> custom_segment_;  ///< The segment that waits for a user's function.
 };

@@ -26,6 +26,13 @@ class Partition {
     }
   }
 
+  /// Makes it one block of `count` elements.
+  void assign(std::size_t count) noexcept {
+    largest_ = count;
+    blocks_ = 1;
+    starts_.clear();
+  }
+
   /// For equal blocks, `block` may lie beyond the last.
   [[nodiscard]] std::size_t start(int block) const noexcept {
     const auto index = static_cast<std::size_t>(block);
@@ -49,6 +56,12 @@ class Partition {
 
 /// The input or the output of a collective. A rank that has no such buffer still knows its blocks.
 struct Operand {
+  /// Makes `buffer` its only block.
+  void assign(const ConstBuffer& buffer) noexcept {
+    memory.assign(buffer);
+    blocks.assign(buffer.count());
+  }
+
   Region memory;
   Partition blocks;
 };

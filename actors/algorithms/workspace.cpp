@@ -5,12 +5,12 @@
 namespace antiphon {
 
 Workspace::Workspace(const Operands& operands, const Arithmetic& arithmetic, const Plan& plan)
-    : operands_(operands),
-      arithmetic_(arithmetic),
-      equal_blocks_(operands.largest_block),
+    : arithmetic_(arithmetic),
+      scratch_blocks_(operands.largest_block),
       segment_units_(plan.segment_units),
       partials_in_output_(operands.kind == CollectiveKind::all_reduce &&
                           arithmetic.bytes(Form::partial) == arithmetic.bytes(Form::element)) {
+  set_operands(operands);
   const std::size_t units =
       std::max(operands.input.blocks.largest(), operands.output.blocks.largest()) *
       arithmetic.units_per_element;
@@ -20,7 +20,9 @@ Workspace::Workspace(const Operands& operands, const Arithmetic& arithmetic, con
   const bool pads_blocks = operands.kind == CollectiveKind::all_to_all;
   if (plan.algorithm == Algorithm::latency && !pads_blocks) {
     for (const Operand* side : {&operands.input, &operands.output}) {
-      scratch_blocks_ = side->blocks.blocks() > 1 ? &side->blocks : scratch_blocks_;
+      if (side->blocks.blocks() > 1) {
+        scratch_blocks_ = side->blocks;
+      }
     }
   }
   if (!partials_in_output_) {
@@ -28,24 +30,25 @@ Workspace::Workspace(const Operands& operands, const Arithmetic& arithmetic, con
   }
   scratch_bytes_ = spare_offset_ +
                    (scratch_units(plan.schedule->spare_blocks) * arithmetic.bytes(Form::element));
-  scratch_ = scratch_memory_.get(arithmetic.processor, window_ * scratch_bytes_);
+  const MutableBytes scratch = scratch_memory_.get(arithmetic.processor, window_ * scratch_bytes_);
+  scratch_.assign(ConstBuffer(scratch));
   if (pads_blocks) {
     // The padding is sent too, and must not show what the memory held before.
-    arithmetic.processor.zero(scratch_);
+    arithmetic.processor.zero(scratch);
   }
 }
 
 const Partition& Workspace::blocks_of(Space space) const noexcept {
   switch (space) {
-    case Space::input: return operands_.input.blocks;
-    case Space::output: return operands_.output.blocks;
-    default: return *scratch_blocks_;
+    case Space::input: return operands_->input.blocks;
+    case Space::output: return operands_->output.blocks;
+    default: return scratch_blocks_;
   }
 }
 
 // The units of scratch memory before `block`. No block takes more than a segment.
 std::size_t Workspace::scratch_units(int block) const noexcept {
-  return std::min(scratch_blocks_->start(block) * arithmetic_.units_per_element,
+  return std::min(scratch_blocks_.start(block) * arithmetic_.units_per_element,
                   static_cast<std::size_t>(block) * segment_units_);
 }
 
@@ -57,24 +60,26 @@ Range Workspace::range_of(const Step& step, std::size_t segment) const noexcept 
   return {segment, step.piece.begin(count), step.piece.end(count) - step.piece.begin(count)};
 }
 
-Workspace::Location Workspace::locate(Place place, const Range& range) const noexcept {
-  const std::size_t unit = arithmetic_.bytes(form_of(place.space));
+Location Workspace::locate(Place place, const Range& range) const noexcept {
+  const Form form = place.space == Space::partial ? Form::partial : Form::element;
+  const std::size_t unit = arithmetic_.bytes(form);
   if (place.space == Space::scratch || (place.space == Space::partial && !partials_in_output_)) {
     const std::size_t start = (range.segment % window_ * scratch_bytes_) +
                               (place.space == Space::scratch ? spare_offset_ : 0);
-    return {nullptr, start + ((scratch_units(place.block) + range.begin) * unit),
+    return {Location::scratch, form, start + ((scratch_units(place.block) + range.begin) * unit),
             range.count * unit};
   }
-  const Operand& side = place.space == Space::input ? operands_.input : operands_.output;
+  const bool is_input = place.space == Space::input;
+  const Operand& side = is_input ? operands_->input : operands_->output;
   const std::size_t first = (side.blocks.start(place.block) * arithmetic_.units_per_element) +
                             (range.segment * segment_units_) + range.begin;
-  return {&side.memory, first * unit, range.count * unit};
+  return {is_input ? Location::input : Location::output, form, first * unit, range.count * unit};
 }
 
-MutableBytes Workspace::in_place(Place place, const Range& range) const noexcept {
-  const Location location = locate(place, range);
-  std::byte* const data = find(location);
-  return {data, data != nullptr ? location.bytes : 0};
+[[gnu::noinline]] Bytes Workspace::pack(const Location& location, std::size_t operand) {
+  const MutableBytes copy = packed_[operand].get(arithmetic_.processor, location.bytes);
+  arithmetic_.processor.read(*areas_[location.area], location.offset, copy);
+  return copy;
 }
 
 }  // namespace antiphon

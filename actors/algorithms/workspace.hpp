@@ -5,14 +5,26 @@
 #include "actors/algorithms/plan.hpp"
 
 #include <array>
+#include <cstddef>
+#include <cstdint>
 
 namespace antiphon {
 
 /// The units of one segment that a step acts on.
 struct Range {
-  std::size_t segment;
-  std::size_t begin;  ///< Within the segment.
-  std::size_t count;
+  std::size_t segment = 0;
+  std::size_t begin = 0;  ///< Within the segment.
+  std::size_t count = 0;
+};
+
+/// Some bytes of a `Workspace`.
+struct Location {
+  enum Area : std::uint8_t { input, output, scratch };
+
+  Area area = input;
+  Form form = Form::element;
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
 };
 
 /// The memory of a schedule's four `Space`s. It finds each segment of each block, and owns the
@@ -21,58 +33,54 @@ class Workspace {
  public:
   Workspace(const Operands& operands, const Arithmetic& arithmetic, const Plan& plan);
 
+  /// Moves to other operands of the same shape. Locations stay valid.
+  void set_operands(const Operands& operands) noexcept {
+    operands_ = &operands;
+    areas_ = {&operands.input.memory, &operands.output.memory, &scratch_};
+  }
+
   /// At least one.
   [[nodiscard]] std::size_t segments() const noexcept { return segments_; }
   [[nodiscard]] std::size_t window() const noexcept { return window_; }
   [[nodiscard]] Range range_of(const Step& step, std::size_t segment) const noexcept;
+  [[nodiscard]] Location locate(Place place, const Range& range) const noexcept;
+
+  /// Empty unless `location` is contiguous.
+  [[nodiscard]] MutableBytes in_place(const Location& location) const noexcept {
+    std::byte* const data = find(location);
+    return {data, data != nullptr ? location.bytes : 0};
+  }
 
   /// Strided data is packed into memory that belongs to `operand`, which is 0 or 1.
-  [[nodiscard]] Bytes read(Place place, const Range& range, std::size_t operand = 0) {
-    const Location location = locate(place, range);
-    if (const std::byte* const data = find(location)) {
-      return {data, location.bytes};
-    }
-    const MutableBytes copy = packed_[operand].get(arithmetic_.processor, location.bytes);
-    arithmetic_.processor.read(*location.region, location.offset, copy);
-    return copy;
+  [[nodiscard]] Bytes read(const Location& location, std::size_t operand = 0) {
+    const std::byte* const data = find(location);
+    return data != nullptr ? Bytes(data, location.bytes) : pack(location, operand);
   }
 
   /// Calls `fill` with the span to write.
   template <class Fill>
-  void write(Place place, const Range& range, Fill fill) {
-    const Location location = locate(place, range);
-    if (std::byte* const data = find(location)) {
-      fill(MutableBytes(data, location.bytes));
-      return;
+  void write(const Location& location, Fill fill) {
+    std::byte* const data = find(location);
+    const MutableBytes to = data != nullptr ? MutableBytes(data, location.bytes)
+                                            : packed_[2].get(arithmetic_.processor, location.bytes);
+    fill(to);
+    if (data == nullptr) {
+      arithmetic_.processor.write(*areas_[location.area], location.offset, to);
     }
-    const MutableBytes copy = packed_[2].get(arithmetic_.processor, location.bytes);
-    fill(copy);
-    arithmetic_.processor.write(*location.region, location.offset, copy);
   }
-  /// Empty unless it is contiguous.
-  [[nodiscard]] MutableBytes in_place(Place place, const Range& range) const noexcept;
 
  private:
-  /// Some bytes of `region`, or of the scratch memory if that is null.
-  struct Location {
-    const Region* region;
-    std::size_t offset;
-    std::size_t bytes;
-  };
-
   [[nodiscard]] const Partition& blocks_of(Space space) const noexcept;
   [[nodiscard]] std::size_t scratch_units(int block) const noexcept;
-  [[nodiscard]] Location locate(Place place, const Range& range) const noexcept;
-  /// Null unless it is contiguous.
   [[nodiscard]] std::byte* find(const Location& location) const noexcept {
-    return location.region != nullptr ? location.region->find(location.offset, location.bytes)
-                                      : scratch_.data() + location.offset;
+    return areas_[location.area]->find(location.offset, location.bytes);
   }
+  [[nodiscard]] Bytes pack(const Location& location, std::size_t operand);
 
-  const Operands& operands_;
+  const Operands* operands_ = nullptr;
+  std::array<const Region*, 3> areas_{};
   const Arithmetic& arithmetic_;
-  Partition equal_blocks_;
-  const Partition* scratch_blocks_ = &equal_blocks_;  ///< How the scratch spaces are divided.
+  Partition scratch_blocks_;  ///< How the scratch spaces are divided.
   std::size_t segment_units_;
   std::size_t segments_;
   std::size_t window_;
@@ -80,12 +88,8 @@ class Workspace {
   std::size_t spare_offset_ = 0;   ///< Within one segment's scratch memory.
   std::size_t scratch_bytes_ = 0;  ///< For one segment.
   Processor::Memory scratch_memory_;
-  MutableBytes scratch_;
+  Region scratch_;
   std::array<Processor::Memory, 3> packed_;  ///< For two strided inputs and a strided output.
 };
-
-constexpr Form form_of(Space space) noexcept {
-  return space == Space::partial ? Form::partial : Form::element;
-}
 
 }  // namespace antiphon

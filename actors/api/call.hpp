@@ -101,7 +101,7 @@ class Call {
   struct CancelOnStop {
     void operator()() const {
       if (const auto pending = state.lock()) {
-        pending->cancel();
+        State::cancel(pending);
       }
     }
     std::weak_ptr<State> state;
@@ -109,13 +109,12 @@ class Call {
 
   /// An operation and its future's state, in one allocation.
   template <class Kind, class T>
-  struct OperationState final : ValueState<T>,
-                                std::enable_shared_from_this<OperationState<Kind, T>> {
+  struct OperationState final : ValueState<T> {
     explicit OperationState(const std::shared_ptr<RuntimeState>& runtime) noexcept
         : ValueState<T>(runtime) {}
 
-    void interrupt() override {
-      runtime_of(operation).post(message::Cancel{{this->shared_from_this(), &operation}});
+    void interrupt(const std::shared_ptr<State>& self) override {
+      runtime_of(operation).post(message::Cancel{{self, &operation}});
     }
 
     [[nodiscard]] GpuCall* gpu_call() noexcept override { return operation.gpu.get(); }

@@ -37,9 +37,10 @@ void set_list(CollectiveOperation& collective, const BufferList& data) {
     memory.append(Region(buffer));
   }
   check_writable("data", memory);
-  const Operand operand{memory, Partition(memory.size() / type.size())};
-  collective.operands.in_place = reduces(collective.operands.kind);
-  set_operands(collective, type, operand, operand);
+  Operands& operands = collective.operands;
+  operands.input = operands.output = {memory, Partition(memory.size() / type.size())};
+  operands.in_place = reduces(operands.kind);
+  set_shape(collective, type);
 }
 
 /// Each of `wholes` has a block for each rank, and each of `parts` is one such block. Block r of
@@ -79,10 +80,10 @@ void set_lists(CollectiveOperation& collective, const ConstBufferList& wholes,
     check_writable(wholes_name, all);
   }
   const std::size_t count = own.size() / type.size();
-  Operand whole{std::move(all), Partition(count, members.size())};
-  Operand part{std::move(own), Partition(count)};
-  gathers ? set_operands(collective, type, std::move(whole), std::move(part))
-          : set_operands(collective, type, std::move(part), std::move(whole));
+  Operands& operands = collective.operands;
+  (gathers ? operands.output : operands.input) = {std::move(all), Partition(count, members.size())};
+  (gathers ? operands.input : operands.output) = {std::move(own), Partition(count)};
+  set_shape(collective, type);
 }
 
 /// An empty list has no type to check a reduction against.

@@ -96,7 +96,7 @@ std::uint64_t hash_of(std::uint64_t hash, const std::vector<int>& ranks) noexcep
 
 Group::Group(std::shared_ptr<detail::RuntimeState> runtime) noexcept
     : runtime_(std::move(runtime)),
-      members_(runtime_->world()),
+      members_(detail::unowned(*runtime_->world())),  // Copies of it then count no references.
       timeout_(runtime_->settings().timeout) {}
 
 int Group::rank() const noexcept { return members_->rank(); }

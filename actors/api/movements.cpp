@@ -27,7 +27,7 @@ Future<void> start_rooted(const Group& group, CollectiveKind kind, const ConstBu
     const char* const own_name = gathers ? "input" : "output";
     const char* const all_name = gathers ? "output" : "input";
     set_root(collective, root);
-    const Operand part = whole_operand(collective, own_name, own);
+    gathers ? set_input(collective, own_name, own) : set_output(collective, own_name, own);
     BlockOperand whole{{{}, Partition(own.count(), group.size())}, own.type()};
     if (group.rank() == root) {
       whole = block_operand(collective, all_name, all, group.size());
@@ -36,8 +36,8 @@ Future<void> start_rooted(const Group& group, CollectiveKind kind, const ConstBu
         check_writable(all_name, whole.memory);
       }
     }
-    gathers ? set_operands(collective, own.type(), whole, part)
-            : set_operands(collective, own.type(), part, whole);
+    (gathers ? collective.operands.output : collective.operands.input) = whole;
+    set_shape(collective, own.type());
     if (all.form() != BlockForm::even) {
       negotiate_with_root(collective);
     }
@@ -61,21 +61,24 @@ Future<void> Group::barrier(const CallOptions& options) const {
 Future<void> Group::broadcast(const Buffer& data, int root, const CallOptions& options) const {
   return start_plain(*this, CollectiveKind::broadcast, options,
                      [&](CollectiveOperation& collective) {
-                       const Operand operand = whole_operand(collective, "data", data);
+                       set_input(collective, "data", data);
+                       collective.operands.output.assign(data);
                        set_root(collective, root);
-                       set_operands(collective, data.type(), operand, operand);
+                       set_shape(collective, data.type());
                      });
 }
 
 Future<void> Group::all_gather(const Blocks& output, const ConstBuffer& input,
                                const CallOptions& options) const {
-  return start_plain(
-      *this, CollectiveKind::all_gather, options, [&](CollectiveOperation& collective) {
-        const BlockOperand all = block_operand(collective, "output", output, size());
-        check_writable("output", all.memory);
-        set_operands(collective, all.type, all, whole_operand(collective, "input", input));
-        check_own_block("input", input, "output", all, rank());
-      });
+  return start_plain(*this, CollectiveKind::all_gather, options,
+                     [&](CollectiveOperation& collective) {
+                       const BlockOperand all = block_operand(collective, "output", output, size());
+                       check_writable("output", all.memory);
+                       collective.operands.output = all;
+                       set_input(collective, "input", input);
+                       set_shape(collective, all.type);
+                       check_own_block("input", input, "output", all, rank());
+                     });
 }
 
 Future<void> Group::all_gather(const Blocks& data, const CallOptions& options) const {
@@ -83,8 +86,9 @@ Future<void> Group::all_gather(const Blocks& data, const CallOptions& options) c
                      [&](CollectiveOperation& collective) {
                        const BlockOperand all = block_operand(collective, "data", data, size());
                        check_writable("data", all.memory);
-                       set_operands(collective, all.type, all,
-                                    {all.block(rank()), Partition(all.blocks.count(rank()))});
+                       collective.operands.output = all;
+                       collective.operands.input = all.part(rank());
+                       set_shape(collective, all.type);
                      });
 }
 
@@ -116,7 +120,9 @@ Future<void> Group::all_to_all(const Blocks& output, const ConstBlocks& input,
                             in_place ? "the call is in place" : "it is this rank's own");
           }
         }
-        set_operands(collective, from.type, to, from);
+        collective.operands.output = to;
+        collective.operands.input = from;
+        set_shape(collective, from.type);
         if (output.form() != BlockForm::even || input.form() != BlockForm::even) {
           negotiate_pairwise(collective);
         }

@@ -11,11 +11,17 @@
 
 namespace antiphon {
 
-/// A buffer that is one block.
-inline Operand whole_operand(CollectiveOperation& collective, std::string_view name,
-                             const ConstBuffer& buffer) {
+/// Checks `buffer`, and makes it the collective's input, as one block.
+inline void set_input(CollectiveOperation& collective, std::string_view name,
+                      const ConstBuffer& buffer) {
   add_buffer(collective, name, buffer);
-  return {Region(buffer), Partition(buffer.count())};
+  collective.operands.input.assign(buffer);
+}
+/// The same for the output.
+inline void set_output(CollectiveOperation& collective, std::string_view name,
+                       const ConstBuffer& buffer) {
+  add_buffer(collective, name, buffer);
+  collective.operands.output.assign(buffer);
 }
 
 /// A block for each rank.
@@ -24,6 +30,10 @@ struct BlockOperand : Operand {
 
   [[nodiscard]] Region block(int rank) const {
     return memory.slice(blocks.start(rank) * type.size(), blocks.count(rank) * type.size());
+  }
+  /// The block of `rank`, as an operand of its own.
+  [[nodiscard]] Operand part(int rank) const {
+    return {block(rank), Partition(blocks.count(rank))};
   }
 };
 BlockOperand block_operand(CollectiveOperation& collective, std::string_view name,
@@ -39,17 +49,9 @@ bool check_same_or_apart(const Region& output, const Region& input);
 void check_writable(std::string_view name, const Region& memory);
 
 /// Completes the operands, whose input and output are set, and writes their shape into the
-/// signature.
+/// signature. It is for a collective whose ranks all know every count.
 void set_shape(CollectiveOperation& collective, ElementType type);
-
-/// Sets the operands of a collective whose ranks all know every count.
-[[gnu::always_inline]] inline void set_operands(CollectiveOperation& collective, ElementType type,
-                                                Operand output, Operand input) {
-  collective.operands.output = std::move(output);
-  collective.operands.input = std::move(input);
-  set_shape(collective, type);
-}
-/// Call it after `set_operands`.
+/// Call it after `set_shape`.
 void set_reduction(CollectiveOperation& collective, const ReduceOp& op);
 void set_root(CollectiveOperation& collective, int root);
 

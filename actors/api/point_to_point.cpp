@@ -112,7 +112,7 @@ Future<void> Group::send(Parts parts, int to, Tag tag, const CallOptions& option
   try {
     return state->ready() ? std::move(sent) : sent.then([owned] {});
   } catch (const std::bad_alloc&) {
-    state->cancel_and_wait();  // Its data is about to be freed.
+    detail::State::cancel_and_wait(state);  // Its data is about to be freed.
     throw;
   }
 }

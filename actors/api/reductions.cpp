@@ -11,18 +11,20 @@ namespace {
 
 void set_elementwise_operands(CollectiveOperation& collective, const Buffer& output,
                               const ConstBuffer& input) {
+  Operands& operands = collective.operands;
   if (ConstBuffer(output) == input) {
-    const Operand data = whole_operand(collective, "data", input);
-    collective.operands.in_place = true;
-    set_operands(collective, input.type(), data, data);
+    set_input(collective, "data", input);
+    operands.output.assign(input);
+    operands.in_place = true;
+    set_shape(collective, input.type());
     return;
   }
-  set_operands(collective, input.type(), whole_operand(collective, "output", output),
-               whole_operand(collective, "input", input));
+  set_output(collective, "output", output);
+  set_input(collective, "input", input);
+  set_shape(collective, input.type());
   if (output.type() != input.type() || output.count() != input.count()) {
     refuse_argument("`output` is {}, but `input` is {}", shape_text(output), shape_text(input));
   }
-  Operands& operands = collective.operands;
   operands.in_place = check_same_or_apart(operands.output.memory, operands.input.memory);
 }
 
@@ -69,9 +71,9 @@ Future<void> Group::reduce(const Buffer& output, const ConstBuffer& input, int r
         if (rank() == root) {
           set_elementwise_operands(collective, output, input);
         } else {
-          set_operands(
-              collective, input.type(), {{}, Partition(input.count())},
-              whole_operand(collective, ConstBuffer(output) == input ? "data" : "input", input));
+          set_input(collective, ConstBuffer(output) == input ? "data" : "input", input);
+          collective.operands.output.blocks.assign(input.count());
+          set_shape(collective, input.type());
         }
       });
 }
@@ -81,20 +83,23 @@ Future<void> Group::reduce_scatter(const Buffer& output, const ConstBlocks& inpu
   return start_reduction(
       *this, CollectiveKind::reduce_scatter, op, options, [&](CollectiveOperation& collective) {
         const BlockOperand all = block_operand(collective, "input", input, size());
-        set_operands(collective, all.type, whole_operand(collective, "output", output), all);
+        collective.operands.input = all;
+        set_output(collective, "output", output);
+        set_shape(collective, all.type);
         check_own_block("output", output, "input", all, rank());
       });
 }
 
 Future<void> Group::reduce_scatter(const Blocks& data, const ReduceOp& op,
                                    const CallOptions& options) const {
-  return start_reduction(
-      *this, CollectiveKind::reduce_scatter, op, options, [&](CollectiveOperation& collective) {
-        const BlockOperand all = block_operand(collective, "data", data, size());
-        check_writable("data", all.memory);
-        set_operands(collective, all.type, {all.block(rank()), Partition(all.blocks.count(rank()))},
-                     all);
-      });
+  return start_reduction(*this, CollectiveKind::reduce_scatter, op, options,
+                         [&](CollectiveOperation& collective) {
+                           const BlockOperand all = block_operand(collective, "data", data, size());
+                           check_writable("data", all.memory);
+                           collective.operands.input = all;
+                           collective.operands.output = all.part(rank());
+                           set_shape(collective, all.type);
+                         });
 }
 
 }  // namespace antiphon

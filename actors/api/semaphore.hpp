@@ -72,7 +72,7 @@ class Semaphore {
     }
 
    private:
-    void interrupt() override { complete(); }
+    void interrupt(const std::shared_ptr<State>& /*self*/) override { complete(); }
 
     std::atomic<bool> is_completed_ = false;
   };

@@ -25,39 +25,40 @@ class Heap;
 /// A small collective's data travels in the frames of the signature check, and it has its `plan`
 /// from the start. A *chunked* collective gets its plan when the check is done.
 struct CollectiveTask {
-  explicit CollectiveTask(std::shared_ptr<CollectiveOperation> operation)
-      : collective(std::move(operation)),
+  explicit CollectiveTask(CollectiveOperation& operation)
+      : collective(&operation),
         members(*collective->members),
         check(members.barrier_pattern(), members.rank(), members.size(), collective->context,
-              collective->signature) {}
+              collective->signature),
+        operands(&collective->operands),
+        is_in_place(operands->in_place) {}
 
   /// Whether a task that `is_reusable` has the set-up that `next` needs.
   [[nodiscard]] bool can_run(const CollectiveOperation& next) const noexcept {
-    return next.signature == check.header().signature &&
-           next.operands.in_place == operands.in_place && !next.gpu && !next.refusal &&
-           !next.operands.is_staged;
+    return next.signature == check.header().signature && next.operands.in_place == is_in_place &&
+           !next.gpu && !next.refusal && !next.operands.is_staged;
   }
 
   /// Reuses such a task for `next`. Its plan and its executor stay, as in one of MPI's
   /// persistent collectives.
-  void restart(const std::shared_ptr<CollectiveOperation>& next) {
-    collective = next;
+  void restart(CollectiveOperation& next) noexcept {
+    collective = &next;
     check.restart();
     backup.clear();
-    operands.input.memory = next->operands.input.memory;
-    operands.output.memory = next->operands.output.memory;
+    operands = &next.operands;
     if (executor) {
-      executor->restart();
+      executor->restart(*operands);
     }
   }
 
-  std::shared_ptr<CollectiveOperation> collective;
+  CollectiveOperation* collective;  ///< The front of its queue.
   const Members& members;
   SignatureCheck check;
+  const Operands* operands;  ///< The collective's, unless the backend sets others.
+  const bool is_in_place;
 
   // Set by the backend.
-  Operands operands;
-  std::shared_ptr<const void> operands_owner;  ///< Null if their memory is the collective's.
+  std::shared_ptr<const void> operands_owner;  ///< Null for the collective's operands.
   Arithmetic arithmetic;
   std::optional<Plan> plan;
   bool is_chunked = false;

@@ -26,11 +26,11 @@ void StreamWait::notify() noexcept {
   }
 }
 
-void StreamWait::interrupt() {
+void StreamWait::interrupt(const std::shared_ptr<State>& /*self*/) {
   std::unique_lock lock(mutex_);
   if (const auto awaited = awaited_) {
     lock.unlock();
-    awaited->cancel();
+    cancel(awaited);
   }
 }
 

@@ -33,7 +33,7 @@ class StreamWait final : public detail::ValueState<void>, public detail::Listene
   Completion completion;  ///< For settling it from a handler.
 
  private:
-  void interrupt() override;
+  void interrupt(const std::shared_ptr<State>& self) override;
 
   std::mutex mutex_;
   std::shared_ptr<detail::State> awaited_;  ///< Null once this state has its outcome.

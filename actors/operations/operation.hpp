@@ -49,7 +49,7 @@ struct Operation : ListHook {
   Operation& operator=(const Operation&) = delete;
   virtual ~Operation() = default;
 
-  [[nodiscard]] virtual OperationDetails details() const noexcept { return {}; }
+  virtual void write_details(OperationDetails& details) const noexcept { details = {}; }
   /// If `error` is a regular end of this operation, stores the value that says so and returns true.
   virtual bool succeeds_on(const Error& /*error*/) noexcept { return false; }
   /// Whether a healthy program can get `error`. If so, it is not counted as a failure, nor logged.
@@ -60,7 +60,7 @@ struct Operation : ListHook {
   /// Writes the call's arguments and its start into `record`.
   void describe_in(CallRecord& record) const noexcept {
     record.name = name;
-    record.details = details();
+    write_details(record.details);
     record.base_context = base_context;
     record.key = key;
     record.label = label;
@@ -108,8 +108,8 @@ struct SendOperation final : Operation {
   static constexpr OperationKind own_kind = OperationKind::send;
   SendOperation() noexcept : Operation(own_kind) {}
 
-  [[nodiscard]] OperationDetails details() const noexcept override {
-    return SendDetails{members->rank_of(to), tag, bytes};
+  void write_details(OperationDetails& details) const noexcept override {
+    details = SendDetails{members->rank_of(to), tag, bytes};
   }
 
   [[nodiscard]] bool reads_gpu() const noexcept {
@@ -166,9 +166,10 @@ struct ReceiveOperation final : Operation {
     ReceiveOperation* receive = nullptr;
   };
 
-  [[nodiscard]] OperationDetails details() const noexcept override {
+  void write_details(OperationDetails& details) const noexcept override {
     const auto peers = from.ranks();
-    return ReceiveDetails{peers.empty() ? 0 : members->rank_of(peers.front()), peers.size(), tag};
+    details =
+        ReceiveDetails{peers.empty() ? 0 : members->rank_of(peers.front()), peers.size(), tag};
   }
   bool succeeds_on(const Error& error) noexcept override;
   [[nodiscard]] bool expects(const Error& error) const noexcept override;
@@ -197,12 +198,13 @@ struct ReceiveOperation final : Operation {
   bool is_requeued = false;  ///< For the future: its message has been made receivable again.
 };
 
-struct CollectiveOperation final : Operation {
+/// The list node is for its `CollectiveQueue`.
+struct CollectiveOperation final : Operation, detail::ListNode<CollectiveOperation> {
   static constexpr OperationKind own_kind = OperationKind::collective;
   CollectiveOperation() noexcept : Operation(own_kind) {}
 
-  [[nodiscard]] OperationDetails details() const noexcept override {
-    return CollectiveDetails{signature, number};
+  void write_details(OperationDetails& details) const noexcept override {
+    details = CollectiveDetails{signature, number};
   }
 
   /// Null unless the factor of a PREMUL_SUM is a buffer on a GPU.

@@ -196,6 +196,12 @@ Header header_of(const Frame& frame) {
   return take<Header>(bytes);
 }
 
+inline bool is_signature_of(Context context, const Frame& frame) {
+  return frame.header.size() == sizeof(SignatureHeader) &&
+         header_of<FrameKind>(frame) == FrameKind::signature &&
+         header_of<SignatureHeader>(frame).context == context;
+}
+
 inline bool is_chunk(const Frame& frame) noexcept {
   return frame.header.size() == sizeof(ChunkHeader) &&
          static_cast<FrameKind>(frame.header.front()) == FrameKind::chunk;

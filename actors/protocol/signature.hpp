@@ -3,9 +3,11 @@
 #include <antiphon/reduce_op.hpp>
 
 #include "actors/algorithms/schedules/schedule_key.hpp"
+#include "runtime/kernels/bytes.hpp"
 #include "runtime/kernels/shape.hpp"
 
 #include <cstdint>
+#include <cstring>
 #include <string>
 
 namespace antiphon {
@@ -32,7 +34,9 @@ struct Signature {
   /// A hash of the arguments that do not fit here, including a custom reduction's name.
   std::uint64_t digest = 0;
 
-  friend bool operator==(const Signature&, const Signature&) = default;
+  friend bool operator==(const Signature& a, const Signature& b) noexcept {
+    return std::memcmp(object_bytes(a).data(), object_bytes(b).data(), sizeof a) == 0;
+  }
 };
 
 /// The name of the member of `Group` that makes such a call.

@@ -106,10 +106,10 @@ void TransportActor::poll_outgoing(Peer& peer) {
 }
 
 void TransportActor::poll_incoming(Peer& peer) {
-  if (peer.is_frame_lent) {
+  Endpoint& endpoint = peer.endpoint;
+  if (endpoint.is_frame_lent()) {
     return;
   }
-  Endpoint& endpoint = peer.endpoint;
   // In this order: a frame that was sent before a failure is there once the failure shows.
   const LinkFailure* const failure = endpoint.link().failure();
   const Frame* frame = endpoint.peek();
@@ -120,7 +120,8 @@ void TransportActor::poll_incoming(Peer& peer) {
   } else if (is_chunk(*frame)) {
     on_chunk(peer, *frame);
   } else if (frame = frame->unread_bytes == 0 ? frame : endpoint.read_body(); frame != nullptr) {
-    peer.is_frame_lent = peer.has_had_frame = true;
+    endpoint.set_frame_lent(true);
+    peer.has_had_frame = true;
     send(rank_, message::FrameArrived{endpoint.peer(), endpoint.received().frames, frame});
   }
   if (is_prepared_to_sleep_ && failure == nullptr && endpoint.link().failure() != nullptr) {
@@ -164,7 +165,7 @@ void TransportActor::on(const message::ReleaseFrame& request) {
   if (endpoint.received().frames != request.number) {
     return;
   }
-  source.is_frame_lent = false;
+  endpoint.set_frame_lent(false);
   if (const Frame* const frame = endpoint.peek()) {
     endpoint.pop(*frame);
   }

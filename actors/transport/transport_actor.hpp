@@ -65,7 +65,6 @@ class TransportActor {
     std::deque<SendWait> send_waits;
     int frames_left_in_turn = 0;
     bool has_had_frame = false;  ///< In the last turn.
-    bool is_frame_lent = false;  ///< `FrameArrived` has been sent, and not yet answered.
     bool expects_failure = false;
     bool has_reported_end = false;  ///< By `LinkFailed` or `EndpointClosed`.
 

@@ -58,7 +58,7 @@ class StagedIo final : private StepIo {
 ChunkedIo::ChunkedIo(CollectiveTask& task)
     : task_(task),
       chunks_(/*is_collective=*/true, task.collective->context, task.collective->context) {
-  if (task.operands.is_staged && task.collective->gpu) {
+  if (task.operands->is_staged && task.collective->gpu) {
     task.arithmetic.processor = staging_.emplace(*task.collective).processor();
   } else if (task.zero_copy_heap != nullptr && allow_zero_copy()) {
     task.check.allow_zero_copy();
@@ -72,8 +72,8 @@ bool ChunkedIo::allow_zero_copy() {
            (data != nullptr &&
             chunks_.allow_zero_copy(task_.zero_copy_heap, {data, memory.size()}));
   };
-  const Region& input = task_.operands.input.memory;
-  const Region& output = task_.operands.output.memory;
+  const Region& input = task_.operands->input.memory;
+  const Region& output = task_.operands->output.memory;
   return allow(output) && (input.same_as(output) || allow(input));
 }
 

@@ -83,31 +83,49 @@ class SignatureIo final : public StepIo {
   const Frame* read(int rank) {
     assert(check_.step().receives() && check_.step().peer == rank);
     const PeerId peer = task_.members.peer(rank);
-    const auto stored = stored_frame_of(peer);
-    const Frame* const frame = stored != request_.inbox->signatures.end() ? &stored->frame.frame()
-                               : peer == request_.frame_source            ? fresh_frame_
-                                                                          : nullptr;
-    if (frame != nullptr) {
-      check_.receive(*frame);
+    auto& signatures = request_.inbox->signatures;
+    stored_ = std::ranges::find(signatures, peer, &CollectiveInbox::StoredSignature::peer);
+    if (stored_ != signatures.end()) {
+      frame_ = &stored_->frame.frame();
+    } else if (fresh_frame_ != nullptr && peer == request_.frame_source) {
+      frame_ = fresh_frame_;
+    } else {
+      frame_ = poll_link(peer);
     }
-    return frame;
+    if (frame_ != nullptr) {
+      check_.receive(*frame_);
+    }
+    return frame_;
+  }
+
+  /// The frame at the front of the link to `peer`, if it belongs to this check.
+  [[nodiscard]] const Frame* poll_link(PeerId peer) const {
+    Endpoint* const endpoint = (*request_.endpoints)[static_cast<std::size_t>(peer)];
+    if (endpoint == nullptr || endpoint->is_frame_lent() || endpoint->is_disconnected() ||
+        endpoint->link().peer_heap() == nullptr) {
+      return nullptr;
+    }
+    for (int polls = 0; polls < request_.link_polls; ++polls) {
+      if (const Frame* const frame = endpoint->peek()) {
+        return is_signature_of(check_.header().context, *frame) ? frame : nullptr;
+      }
+      cpu_relax();
+    }
+    return nullptr;
   }
 
   bool release(int rank) override {
-    auto& signatures = request_.inbox->signatures;
-    if (const auto stored = stored_frame_of(task_.members.peer(rank)); stored != signatures.end()) {
-      signatures.erase(stored);
-    } else {
+    if (stored_ != request_.inbox->signatures.end()) {
+      request_.inbox->signatures.erase(stored_);
+    } else if (frame_ == fresh_frame_) {
       fresh_frame_ = nullptr;
+    } else {
+      endpoint_of(rank)->pop(*frame_);
     }
     check_.finish_step();
     return true;
   }
 
-  using StoredSignature = CollectiveInbox::StoredSignature;
-  [[nodiscard]] std::vector<StoredSignature>::iterator stored_frame_of(PeerId peer) const noexcept {
-    return std::ranges::find(request_.inbox->signatures, peer, &StoredSignature::peer);
-  }
   [[nodiscard]] Endpoint* endpoint_of(int rank) const noexcept {
     return find_endpoint(*request_.endpoints, task_, rank);
   }
@@ -116,6 +134,10 @@ class SignatureIo final : public StepIo {
   CollectiveTask& task_;
   SignatureCheck& check_;
   const Frame* fresh_frame_;
+
+  // From `read` until `release`.
+  const Frame* frame_ = nullptr;
+  std::vector<CollectiveInbox::StoredSignature>::iterator stored_;  ///< Or the inbox's end.
 };
 
 /// Makes what the task needs for its next phase, unless that has been done.
@@ -124,11 +146,11 @@ void set_up(CollectiveTask& task) {
     task.chunked_io = std::make_shared<ChunkedIo>(task);
   }
   if (task.plan && !task.executor) {
-    task.executor.emplace(task.operands, task.arithmetic, *task.plan);
+    task.executor.emplace(*task.operands, task.arithmetic, *task.plan);
   }
   if (task.needs_backup && task.backup.empty()) {
-    task.backup.resize(task.operands.input.memory.size());
-    task.operands.input.memory.read(0, task.backup);
+    task.backup.resize(task.operands->input.memory.size());
+    task.operands->input.memory.read(0, task.backup);
   }
 }
 
@@ -152,7 +174,7 @@ Progress advance(const message::AdvanceCollective& request) {
     return Progress::blocked;
   }
   if (task.needs_backup && task.check.has_mixed_memory()) {
-    task.operands.input.memory.write(0, task.backup);
+    task.operands->input.memory.write(0, task.backup);
   }
   task.has_unsent_frames = task.is_chunked || io.has_unsent_frames();
   return Progress::done;

@@ -63,7 +63,7 @@ class ActorHandle {
     awaited_ = awaited;
     if (!actor_) {
       lock.unlock();
-      awaited->cancel_and_requeue();
+      State::cancel_and_requeue(awaited);
     }
   }
 
@@ -102,7 +102,7 @@ class ActorHandle {
     const auto state = awaited_.lock();
     lock.unlock();
     if (state) {
-      state->cancel_and_requeue();
+      detail::State::cancel_and_requeue(state);
     }
   }
 

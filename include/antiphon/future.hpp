@@ -183,7 +183,7 @@ class [[nodiscard]] Future {
   /// Asks the operations that this future waits for, now or later in its chain, to fail with
   /// `ErrorCode::cancelled`. An operation that has already completed keeps its result, and its
   /// continuation runs. Buffers stay in use until the future has completed.
-  void cancel() const { state()->cancel(); }
+  void cancel() const { detail::State::cancel(state()); }
 
   /// Returns the future of `function(value)`, or of `function()` if `function` takes no argument.
   /// If `function` returns a future, that future is unwrapped. If `function` throws, the result

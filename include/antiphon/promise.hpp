@@ -36,7 +36,9 @@ class PromiseState final : public ValueState<T> {
   }
 
  private:
-  void interrupt() override { fail_unless_claimed(ErrorCode::cancelled, "cancelled"); }
+  void interrupt(const std::shared_ptr<State>& /*self*/) override {
+    fail_unless_claimed(ErrorCode::cancelled, "cancelled");
+  }
 
   std::atomic<bool> claimed_ = false;
 };

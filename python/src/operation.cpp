@@ -191,7 +191,7 @@ void OperationHandle::cancel() {
     Queue::advance_all();
     return;
   }
-  operation.state->cancel();
+  detail::State::cancel(operation.state);
   if (operation.state->is_receive() && !is_seen_ && !operation.requeues_message) {
     operation.requeues_message = true;
     operation.is_finished = false;

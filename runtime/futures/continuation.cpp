@@ -101,7 +101,7 @@ void Continuation::await(std::shared_ptr<State> input, const Executor& executor)
     waiter->attach_upstream(*awaited);
   }
   if (cancellation != Cancellation::none) {
-    cancel_upstream(*awaited, cancellation);
+    cancel_upstream(awaited, cancellation);
   }
 }
 
@@ -305,20 +305,20 @@ bool Continuation::is_cancelled() {
   return cancellation_ != Cancellation::none;
 }
 
-void Continuation::cancel_upstream(State& target, Cancellation kind) {
+void Continuation::cancel_upstream(const std::shared_ptr<State>& target, Cancellation kind) {
   // The continuations whose inputs are still to be visited. The stack is linked through them, so
   // that cancelling needs no memory.
   std::shared_ptr<Continuation> stack;
-  const auto visit = [&stack](State& state, Cancellation wanted) {
-    if (state.ready()) {
+  const auto visit = [&stack](const std::shared_ptr<State>& state, Cancellation wanted) {
+    if (state->ready()) {
       return;
     }
-    if (state.producer_ == nullptr) {
-      state.interrupt();
+    if (state->producer_ == nullptr) {
+      state->interrupt(state);
       return;
     }
     // The mark applies to the futures that it awaits later, and prevents a second visit.
-    Continuation& producer = *state.producer_;
+    Continuation& producer = *state->producer_;
     const std::scoped_lock lock(producer.mutex_);
     if (producer.cancellation_ < wanted) {
       producer.cancellation_ = wanted;
@@ -338,7 +338,7 @@ void Continuation::cancel_upstream(State& target, Cancellation kind) {
     for (auto left = top->inputs_.size(); left > 0 && left <= top->inputs_.size(); --left) {
       auto input = top->inputs_[left - 1].state;
       lock.unlock();
-      visit(*input, wanted);
+      visit(input, wanted);
       input.reset();
       lock.lock();
     }

@@ -21,7 +21,7 @@ class Scope::Members : public std::enable_shared_from_this<Members> {
     if (!state->subscribe({shared_from_this(), &entry})) {
       remove(id);
     } else if (was_cancelled) {
-      state->cancel();
+      detail::State::cancel(state);
     }
   }
 
@@ -67,7 +67,7 @@ class Scope::Members : public std::enable_shared_from_this<Members> {
       const std::scoped_lock lock(mutex_);
       is_cancelled_ = true;
     }
-    for_each_pending([](const StatePointer& state) { state->cancel(); });
+    for_each_pending([](const StatePointer& state) { detail::State::cancel(state); });
   }
 
   bool is_cancelled() {
@@ -152,7 +152,8 @@ void Scope::add(const StatePointer& state, bool is_spawned) {
   try {
     members_->add(state, is_spawned);
   } catch (...) {
-    state->cancel_and_wait();  // Out of memory. The caller unwinds, and may free the buffers.
+    detail::State::cancel_and_wait(
+        state);  // Out of memory. The caller unwinds, and may free the buffers.
     throw;
   }
 }

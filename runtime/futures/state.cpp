@@ -57,19 +57,21 @@ void State::sleep_until(TimePoint deadline) {
   }
 }
 
-void State::cancel() { Continuation::cancel_upstream(*this, Continuation::Cancellation::cancel); }
-
-void State::cancel_and_requeue() {
-  Continuation::cancel_upstream(*this, Continuation::Cancellation::cancel_and_requeue);
+void State::cancel(const std::shared_ptr<State>& state) {
+  Continuation::cancel_upstream(state, Continuation::Cancellation::cancel);
 }
 
-void State::cancel_and_wait() noexcept {
+void State::cancel_and_requeue(const std::shared_ptr<State>& state) {
+  Continuation::cancel_upstream(state, Continuation::Cancellation::cancel_and_requeue);
+}
+
+void State::cancel_and_wait(const std::shared_ptr<State>& state) noexcept {
   // The caller may be an executor's thread. If the chain might need that thread, the wait is then
   // refused, which ends it as soon as the operations have completed.
   const FlagScope on_executor(is_on_executor, true);
   try {
-    cancel_and_requeue();
-    wait_until(TimePoint::max());
+    cancel_and_requeue(state);
+    state->wait_until(TimePoint::max());
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): see above
   }
 }

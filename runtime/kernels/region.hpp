@@ -21,6 +21,11 @@ class Region {
 
   explicit Region(Bytes bytes) noexcept : Region(ConstBuffer(bytes)) {}
 
+  void assign(const ConstBuffer& buffer) noexcept {
+    first_ = run_of(buffer);
+    runs_.clear();
+    size_ = first_.size;
+  }
   void append(const Region& other);
   [[nodiscard]] Region slice(std::size_t offset, std::size_t bytes) const;
 

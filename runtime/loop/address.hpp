@@ -30,7 +30,7 @@ class Address {
 /// Sends a message from a handler. It is delivered after that handler has returned, and after every
 /// message that was sent before it, to whichever actor.
 template <class Message, class... Messages>
-void send(const Address<Messages...>& to, Message&& message) {
+[[gnu::always_inline]] inline void send(const Address<Messages...>& to, Message&& message) {
   to.loop().scheduler().send(to.template handler<Message>(), std::forward<Message>(message));
 }
 

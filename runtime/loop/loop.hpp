@@ -38,6 +38,7 @@ class Loop {
        bool is_throttled);
 
   [[nodiscard]] const Clock& clock() const noexcept { return *clock_; }
+  [[nodiscard]] bool is_oversubscribed() const noexcept { return spin_policy_.is_oversubscribed(); }
   [[nodiscard]] Poller& poller() noexcept { return poller_; }
 
   // For the runtime.

@@ -36,7 +36,7 @@ class Scheduler {
   ~Scheduler();
 
   template <class Message>
-  void send(const Handler<Message>& handler, Message&& message) {
+  [[gnu::always_inline]] void send(const Handler<Message>& handler, Message&& message) {
     static_assert(sizeof(Message) <= max_message_bytes && alignof(Message) <= alignof(void*));
     if (sent_ - delivered_ < ring_capacity_) [[likely]] {
       Slot& slot = ring_[sent_++ % ring_slots];
@@ -45,10 +45,8 @@ class Scheduler {
       new (slot.message.data()) Message(std::forward<Message>(message));
       return;
     }
-    ring_capacity_ = 0;
-    mailbox_order_.push_back(nullptr);
-    handler.enqueue(*handler.actor, std::forward<Message>(message));
-    mailbox_order_.back() = handler.actor;
+    // A second object, so that the compiler can build the first one directly in its slot.
+    send_to_mailbox(handler, Message(std::forward<Message>(message)));
   }
 
   /// Delivers messages until none is left, and adds their number to `count`. If a handler throws,
@@ -74,6 +72,15 @@ class Scheduler {
     void (*call)(CafActorBase&, void*);
     std::array<std::byte, max_message_bytes> message;
   };
+
+  template <class Message>
+  [[gnu::noinline, gnu::cold]] void send_to_mailbox(const Handler<Message>& handler,
+                                                    Message&& message) {
+    ring_capacity_ = 0;
+    mailbox_order_.push_back(nullptr);
+    handler.enqueue(*handler.actor, std::forward<Message>(message));
+    mailbox_order_.back() = handler.actor;
+  }
 
   void deliver_from_ring() {
     // The slot stays taken until its handler has returned or thrown.

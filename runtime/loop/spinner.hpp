@@ -7,6 +7,15 @@
 
 namespace antiphon {
 
+/// Tells the processor that this thread is spinning.
+inline void cpu_relax() noexcept {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
 /// How the threads of one rank use the processor while they wait.
 class SpinPolicy {
  public:
@@ -14,6 +23,8 @@ class SpinPolicy {
   /// `is_throttled`: a CPU quota would be used up by spinning.
   SpinPolicy(bool is_oversubscribed, bool is_throttled) noexcept
       : is_oversubscribed_(is_oversubscribed), is_throttled_(is_throttled) {}
+
+  [[nodiscard]] bool is_oversubscribed() const noexcept { return is_oversubscribed_; }
 
  private:
   friend class Spinner;
@@ -37,7 +48,7 @@ class Spinner {
       idle_turns_ = 0;
       return deadline_ == TimePoint::max() || TimePoint::clock::now() < deadline_;
     }
-    policy_.is_oversubscribed_ ? std::this_thread::yield() : pause();
+    policy_.is_oversubscribed_ ? std::this_thread::yield() : cpu_relax();
     // Reading the clock costs as much as a turn, and most waits end before the time matters.
     return ++idle_turns_ % turns_per_clock_reading != 0 || after_idle_turns();
   }
@@ -45,13 +56,6 @@ class Spinner {
  private:
   static constexpr unsigned turns_per_clock_reading = 16;
 
-  static void pause() noexcept {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-  }
   bool after_idle_turns() noexcept;
 
   SpinPolicy& policy_;

@@ -53,7 +53,7 @@ class QueueMap {
   [[nodiscard]] auto end() const noexcept { return queues_.end(); }
 
  private:
-  static constexpr std::size_t min_cleanup_size = 32;
+  static constexpr std::size_t min_cleanup_size = 16;
 
   mutable std::unordered_map<Key, Queue, Hash> queues_;
   mutable std::pair<const Key, Queue>* last_ = nullptr;  ///< Most lookups repeat the last one.

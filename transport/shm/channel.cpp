@@ -137,6 +137,8 @@ void Channel::write_unfenced(const Frame& frame) noexcept {
 void Channel::prefetch_after(const Frame& frame) const noexcept {
   const Ring::Cell& later = outgoing_.cells[(written_ + prefetch_distance) % Ring::cell_count];
   prefetch_for_writing(&later);
+  // In an exchange, the peer's frame is then fetched while this one is on its way.
+  __builtin_prefetch(&incoming_.cells[read_ % Ring::cell_count]);
   if (fits_cell(frame.header.size(), frame.body.size())) {
     if (round_up(frame.header.size(), 8) + frame.body.size() >
         max_header_bytes - cache_line_bytes) {

@@ -13,6 +13,10 @@ namespace {
 /// Once two calls are known to differ, how long the other ranks get to call and be named too.
 constexpr std::chrono::seconds timeout_after_mismatch{1};
 
+/// Together these take about half a microsecond, as does returning a blocked task and lending it
+/// again (`antiphon-bench --ops all_reduce --sizes 8`).
+constexpr int max_link_polls = 16;
+
 }  // namespace
 
 CollectiveQueue::CollectiveQueue(Shared& shared, Context context)
@@ -66,7 +70,7 @@ bool CollectiveQueue::start_task() {
   }
   if (reusable_task_ && reusable_task_->can_run(*collective)) {
     task_ = std::move(reusable_task_);
-    task_->restart(collective);
+    task_->restart(*collective);
   } else {
     make_task(collective);
   }
@@ -75,10 +79,10 @@ bool CollectiveQueue::start_task() {
 }
 
 void CollectiveQueue::make_task(const Collective& collective) {
-  task_ = std::make_shared<CollectiveTask>(collective);
+  task_ = std::make_shared<CollectiveTask>(*collective);
   if (!collective->refusal) {
     try {
-      backend_->set_up(*task_);
+      backend_->set_up(*task_, collective);
     } catch (const Error& error) {
       refuse(*collective, error);
     }
@@ -100,8 +104,12 @@ void CollectiveQueue::advance(PeerId frame_source, const Frame* frame) {
   is_task_lent_ = true;
   has_new_events_ = has_yielded_ = false;
   task_->poll_condition = nullptr;
+  // A long queue goes at the pace of the transport actor, which gives the other peers their turns.
+  const int link_polls = queue_.only_element() == nullptr         ? 0
+                         : state_.self.loop().is_oversubscribed() ? 1
+                                                                  : max_link_polls;
   send(state_.worker, message::AdvanceCollective{task_.get(), &inbox_, &state_.peers.endpoints(),
-                                                 frame, frame_source, state_.self});
+                                                 frame, frame_source, link_polls, state_.self});
 }
 
 void CollectiveQueue::resume() { task_ ? advance() : start_next(); }
@@ -152,7 +160,7 @@ void CollectiveQueue::on_task_unfinished(Progress progress) {
   if (CustomOperands* const custom = task.arithmetic.custom;
       custom != nullptr && custom->phase == CustomOperands::Phase::loaded) {
     custom->phase = CustomOperands::Phase::running;
-    const Collective& collective = task.collective;
+    const Collective& collective = queue_.front();
     send(state_.worker_pool,
          message::ReduceCustom{collective, collective->custom_reduction,
                                std::make_shared<CompletionGuard>(collective->completion),
@@ -195,7 +203,7 @@ bool CollectiveQueue::poll() {
 }
 
 void CollectiveQueue::on_custom_reduced(const message::CustomReduced& reply) {
-  if (!task_ || task_->collective != reply.collective) {
+  if (!task_ || queue_.front() != reply.collective) {
     return;
   }
   if (reply.error) {
@@ -233,7 +241,7 @@ void CollectiveQueue::end_check() {
     case CollectiveBackend::Next::another_task: return drop_task();
     case CollectiveBackend::Next::detached:
       drop_task();
-      detached_.push_back({std::move(queue_.front()), backend_});
+      detached_.push_back({queue_.front(), backend_});
       queue_.pop_front();
   }
 }
@@ -241,7 +249,6 @@ void CollectiveQueue::end_check() {
 void CollectiveQueue::end_collective() {
   const bool has_unsent_frames = task_->has_unsent_frames;
   if (task_->is_reusable) {
-    task_->collective.reset();
     reusable_task_ = std::move(task_);
   }
   drop_task();
@@ -287,7 +294,7 @@ void CollectiveQueue::drop_task() {
     shared_.chunked_tasks -= task_->is_chunked ? 1 : 0;
     inbox_.chunks.clear();
     inbox_.gone_peers.clear();
-    send(state_.worker, message::CloseCollective{task_});
+    send(state_.worker, message::CloseCollective{queue_.front(), task_});
   }
   task_.reset();
 }

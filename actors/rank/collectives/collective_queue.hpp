@@ -7,7 +7,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <list>
 #include <memory>
@@ -115,7 +114,7 @@ class CollectiveQueue {
   std::shared_ptr<const Members> members_;
   bool is_of_live_group_ = false;
 
-  std::deque<Collective> queue_;
+  detail::OwningList<CollectiveOperation> queue_;
   CollectiveBackend* backend_ = nullptr;  ///< Of the collective at the front, once it is chosen.
   std::shared_ptr<CollectiveTask> task_;  ///< The running task of that collective.
   std::shared_ptr<CollectiveTask> reusable_task_;  ///< Of the last collective that succeeded.

@@ -36,11 +36,11 @@ void CollectiveQueue::interrupt(CollectiveOperation& collective, const Interrupt
       !task_ && !detached_.empty() ? *detached_.front().collective : *queue_.front();
   const Error error = interruption_error(collective, {.front = front, .task = task_.get()}, why);
   // A refused collective has no deadline of its own, and must not hold up the queue for ever.
-  const auto is_pending = [](const Collective& each) { return !each->is_finished; };
-  const auto first =
-      why.code == ErrorCode::timeout ? std::ranges::find_if(queue_, is_pending) : queue_.begin();
+  const CollectiveOperation* const first = queue_.find_if([&](const CollectiveOperation& each) {
+    return !each.is_finished || why.code != ErrorCode::timeout;
+  });
   collective.interruption = error;
-  if (&collective == first->get()) {
+  if (&collective == first) {
     fail(error, Audience::all);
   } else {
     // The collectives before it are not at fault, so the queue fails only when it is at the front.
@@ -50,7 +50,7 @@ void CollectiveQueue::interrupt(CollectiveOperation& collective, const Interrupt
 
 CollectiveBackend* CollectiveQueue::committed_backend_of(
     const CollectiveOperation& collective) const {
-  if (task_ && task_->collective.get() == &collective) {
+  if (task_ && task_->collective == &collective) {
     return backend_->is_committed(collective) ? backend_ : nullptr;
   }
   const auto found = std::ranges::find(detached_, &collective,
@@ -152,10 +152,9 @@ void CollectiveQueue::fail(const Error& error, Audience audience) {
     }
   }
   drop_task();
-  for (const Collective& collective : queue_) {
+  while (const Collective collective = queue_.pop_front()) {
     state_.requests.fail(*collective, follow_on_error(*collective, cause));
   }
-  queue_.clear();
   if (!is_task_lent_) {
     inbox_ = {};
   }
@@ -176,9 +175,8 @@ void CollectiveQueue::tell(Audience audience, FrameKind kind, const Error& error
 }
 
 OperationStatus CollectiveQueue::status_of(std::uint64_t number) const noexcept {
-  const CollectiveOperation* const last = !queue_.empty()      ? queue_.back().get()
-                                          : !detached_.empty() ? detached_.back().collective.get()
-                                                               : nullptr;
+  const CollectiveOperation* const last =
+      queue_.empty() && !detached_.empty() ? detached_.back().collective.get() : queue_.last();
   return failure_                                    ? OperationStatus::failed
          : last != nullptr && last->number >= number ? OperationStatus::pending
                                                      : OperationStatus::not_called;

@@ -27,10 +27,9 @@ bool HostBackend::prepare(const Collective& collective, bool has_detached) {
   return !has_detached || (collective->gpu && collective->next_phase);
 }
 
-void HostBackend::set_up(CollectiveTask& task) {
+void HostBackend::set_up(CollectiveTask& task, const Collective& /*collective*/) {
   const CollectiveOperation& collective = *task.collective;
   const Signature& signature = collective.signature;
-  task.operands = collective.operands;
   task.is_reusable = signature.variant == Signature::Variant::plain &&
                      signature.reduction < RedOpType::PREMUL_SUM &&
                      signature.shape.count * signature.shape.type.size() <= max_reusable_bytes;

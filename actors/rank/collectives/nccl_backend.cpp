@@ -49,15 +49,15 @@ std::uint64_t host_factor_bits(const CollectiveOperation& collective) {
   return is_integer(type) ? factor.whole.value_or(0) : bits_of_real(type, factor.real);
 }
 
-/// Makes `task` an all-gather of `own` into `all`.
+/// Makes `task` an all-gather of `own` into `all`. `operands` must outlive the task.
 template <class T>
-void gather_in_round(CollectiveTask& task, std::vector<T>& all, const T& own) {
+void gather_in_round(CollectiveTask& task, Operands& operands, std::vector<T>& all, const T& own) {
   static_assert(sizeof(T) * max_ranks / 2 <= max_body_bytes, "a frame speaks for half the ranks");
   const Members& members = task.members;
   all.assign(static_cast<std::size_t>(members.size()), own);
-  task.operands =
-      internal_operands(CollectiveKind::all_gather, all[static_cast<std::size_t>(members.rank())],
-                        all, members.size());
+  task.operands = &operands;
+  operands = internal_operands(CollectiveKind::all_gather,
+                               all[static_cast<std::size_t>(members.rank())], all, members.size());
   task.arithmetic.units_per_element = sizeof(T);
   task.plan = Plan{&members.schedule({.kind = CollectiveKind::all_gather}), Algorithm::latency,
                    max_body_bytes, 1};
@@ -69,8 +69,7 @@ CommunicatorKey communicator_key_of(const CollectiveOperation& collective) {
 
 }  // namespace
 
-void NcclBackend::set_up(CollectiveTask& task) {
-  const Collective& collective = task.collective;
+void NcclBackend::set_up(CollectiveTask& task, const Collective& collective) {
   auto& handshake = handshakes_[collective.get()];
   if (!handshake) {
     handshake = std::make_shared<Handshake>();
@@ -78,7 +77,7 @@ void NcclBackend::set_up(CollectiveTask& task) {
   task.operands_owner = handshake;
   task.check.set_device_memory();
   if (!handshake->info) {
-    gather_in_round(task, handshake->gpus,
+    gather_in_round(task, handshake->operands, handshake->gpus,
                     nccl_can_run(*collective)
                         ? launches_.gpu_info(*collective, communicator_key_of(*collective))
                         : GpuInfo());
@@ -89,7 +88,7 @@ void NcclBackend::set_up(CollectiveTask& task) {
         launches_.start({*handshake->info, collective, 0, host_factor_bits(*collective), nullptr},
                         std::bind_front(&NcclBackend::on_launch_done, this, collective));
   }
-  gather_in_round(task, handshake->sequences,
+  gather_in_round(task, handshake->operands, handshake->sequences,
                   handshake->launch ? handshake->launch->sequence() : veto);
 }
 

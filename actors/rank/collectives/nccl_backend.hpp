@@ -28,7 +28,7 @@ class NcclBackend final : public CollectiveBackend {
   [[nodiscard]] bool prepare(const Collective& /*collective*/, bool /*has_detached*/) override {
     return true;
   }
-  void set_up(CollectiveTask& task) override;
+  void set_up(CollectiveTask& task, const Collective& collective) override;
   [[nodiscard]] Next after_check(CollectiveTask& task) override;
 
   [[nodiscard]] bool is_committed(const CollectiveOperation& collective) const override;
@@ -37,6 +37,7 @@ class NcclBackend final : public CollectiveBackend {
 
  private:
   struct Handshake {
+    Operands operands;  ///< Of the present round.
     std::vector<GpuInfo> gpus;
     std::vector<std::uint64_t> sequences;
     std::optional<LaunchInfo> info;

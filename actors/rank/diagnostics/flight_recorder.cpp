@@ -36,7 +36,10 @@ void FlightRecorder::end(const Operation& operation, const Error* error) noexcep
   operation.describe_in(record);
   record.started = operation.is_timed ? operation.started : latest_time_;
   record.ended = latest_time_;
-  record.error = error != nullptr ? std::optional(*error) : std::nullopt;
+  record.error.reset();
+  if (error != nullptr) {
+    record.error = *error;
+  }
   try {
     if (trace_ && trace_->add(record)) {
       loop_.set_alarm(latest_time_ + trace_delay);

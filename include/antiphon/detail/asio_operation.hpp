@@ -40,7 +40,7 @@ class FutureGuard {
   FutureGuard& operator=(const FutureGuard&) = delete;
   ~FutureGuard() {
     if (state_) {
-      state_->cancel_and_wait();
+      State::cancel_and_wait(state_);
       if (state_->ready() && !is_kept_) {
         state_->requeue_message(nullptr);
       }
@@ -160,7 +160,7 @@ class GetOperation final : public ContextEntry,
                                                             : net::cancellation_type::terminal;
         if (operation && state && (type & supported) != net::cancellation_type::none) {
           operation->cancelled_.store(true);
-          state->cancel_and_requeue();
+          State::cancel_and_requeue(state);
         }
       });
     }

@@ -93,7 +93,7 @@ class ANTIPHON_API Continuation : public PoolTask,
   /// In order of strength: none, `State::cancel`, `State::cancel_and_requeue`.
   enum class Cancellation : std::uint8_t { none, cancel, cancel_and_requeue };
 
-  static void cancel_upstream(State& target, Cancellation kind);
+  static void cancel_upstream(const std::shared_ptr<State>& target, Cancellation kind);
   void subscribe_to_inputs() noexcept;
   void schedule_if_ready(Lock lock) noexcept;
   void submit_to_pool(Lock lock) noexcept;

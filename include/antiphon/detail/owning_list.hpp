@@ -40,7 +40,9 @@ class OwningList {
 
   [[nodiscard]] bool empty() const noexcept { return first_ == nullptr; }
   /// The list must not be empty.
-  [[nodiscard]] std::shared_ptr<T> front() const noexcept { return node(*first_).self_; }
+  [[nodiscard]] const std::shared_ptr<T>& front() const noexcept { return node(*first_).self_; }
+  /// Null if the list is empty.
+  [[nodiscard]] T* last() const noexcept { return last_; }
   /// The element of a list that has exactly one, or else null.
   [[nodiscard]] T* only_element() const noexcept { return first_ == last_ ? first_ : nullptr; }
 

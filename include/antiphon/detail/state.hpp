@@ -70,13 +70,13 @@ class ANTIPHON_API State {
   }
   /// Like `wait`, but runs no continuation, since a continuation could outlast the deadline.
   bool wait_until(TimePoint deadline);
-  /// Interrupts the operations and promises that this state depends on, now or later.
-  void cancel();
+  /// Interrupts the operations and promises that `state` depends on, now or later.
+  static void cancel(const std::shared_ptr<State>& state);
   /// Like `cancel`, for a caller that may never see the value. If a continuation has not started
   /// and its input is a received message, it is skipped, and the message can be received again.
-  void cancel_and_requeue();
+  static void cancel_and_requeue(const std::shared_ptr<State>& state);
   /// Calls `cancel_and_requeue`, and waits until no buffer is in use. Safe on an executor's thread.
-  void cancel_and_wait() noexcept;
+  static void cancel_and_wait(const std::shared_ptr<State>& state) noexcept;
 
   /// Whether this is a receive: its failure consumes nothing, and `requeue_message` undoes its
   /// success.
@@ -114,8 +114,8 @@ class ANTIPHON_API State {
   bool unsubscribe(Listener& listener) noexcept;
 
  protected:
-  /// Asks an operation or a promise to end with `ErrorCode::cancelled`.
-  virtual void interrupt() {}
+  /// Asks an operation or a promise to end with `ErrorCode::cancelled`. `self` owns this state.
+  virtual void interrupt(const std::shared_ptr<State>& /*self*/) {}
 
  private:
   friend Continuation;

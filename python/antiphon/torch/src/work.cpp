@@ -20,7 +20,7 @@ Work::~Work() {
     return;
   }
   if (was_wait_abandoned_ && operation_->is_receive() && !operation_->has_torch_future()) {
-    state->cancel_and_wait();
+    detail::State::cancel_and_wait(state);
     state->requeue_message(nullptr);  // The message may have come since the wait.
   } else if (!state->ready()) {
     operation_->complete_in_background();
@@ -46,7 +46,7 @@ void Work::wait_or_cancel(TimePoint deadline) const {
     return;
   }
   detail::State& state = *operation_->state();
-  state.cancel();
+  detail::State::cancel(operation_->state());
   wait_until(TimePoint::max());
   if (state.exception()) {
     operation_->take_failure();
@@ -131,7 +131,7 @@ void Work::synchronize() {
   }
 }
 
-void Work::abort() { operation_->state()->cancel(); }
+void Work::abort() { detail::State::cancel(operation_->state()); }
 
 c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() { return operation_->torch_future(); }
 
