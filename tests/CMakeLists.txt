@@ -35,6 +35,9 @@ function(precompile_check_header target)
   endif()
 endfunction()
 
+# For the tests that measure the heap. glibc counts the freed blocks in a thread's cache as in use.
+set(exact_heap GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
+
 # The simulator has one thread, so ThreadSanitizer would find nothing.
 if(NOT ANTIPHON_SANITIZE MATCHES thread)
   add_subdirectory(simulation)
@@ -89,6 +92,7 @@ if(ANTIPHON_SANITIZE MATCHES undefined)
 endif()
 foreach(suite IN LISTS suites)
   add_test(NAME unit.${suite} COMMAND unit_tests --run_test=${suite} ${exceptions})
+  set_tests_properties(unit.${suite} PROPERTIES ENVIRONMENT ${exact_heap})
 endforeach()
 
 add_library(ranks OBJECT conformance/conformance.cpp)
@@ -190,6 +194,7 @@ if(NOT ANTIPHON_SANITIZE)
     add_test(NAME resource_limits.${case} COMMAND resource_limit_tests --run_test=resource_limits/${case})
     set_tests_properties(resource_limits.${case} PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
   endforeach()
+  set_tests_properties(resource_limits.a_million_operations PROPERTIES ENVIRONMENT ${exact_heap})
   add_test(NAME resource_limits.out_of_memory COMMAND resource_limit_tests --run_test=out_of_memory)
 endif()
 

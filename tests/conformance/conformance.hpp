@@ -73,15 +73,18 @@ struct Rank {
     return future;
   }
 
-  /// Calls `attempt(timeout)`, which returns an error, until on all ranks that error names no rank
-  /// but `missing`. A timeout also names any rank that was not scheduled in time to answer before
-  /// the deadline, so each attempt gets a longer timeout. Returns the last error.
+  /// Calls `attempt(timeout)`, which returns an error, until on all ranks that error says that it
+  /// was waiting for `missing` alone. An error says less, or names more ranks, if a rank was not
+  /// scheduled in time to ask or to answer. So each attempt gets a longer timeout. Returns the last
+  /// error.
   template <class Attempt>
   std::optional<Error> timeout_naming_only(int missing, Attempt attempt) const {
+    const std::string wanted = "waiting for rank " + std::to_string(missing);
     for (std::chrono::milliseconds timeout = 20ms;; timeout *= 4) {
       const std::optional<Error> error = attempt(timeout);
-      const bool names_others = error && error->ranks() != std::vector{missing};
-      if (world.keyed(0xBA221E2).all_reduce(names_others ? 1 : 0).get() == 0 || timeout > 10s) {
+      const bool is_vague = error && (error->ranks() != std::vector{missing} ||
+                                      error->reason().find(wanted) == std::string::npos);
+      if (world.keyed(0xBA221E2).all_reduce(is_vague ? 1 : 0).get() == 0 || timeout > 10s) {
         return error;
       }
     }

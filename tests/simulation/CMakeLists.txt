@@ -12,6 +12,7 @@ target_link_libraries(simulated_tests PRIVATE simulated_suites simulator antipho
 foreach(suite IN ITEMS chaos collectives costs deadlines failures frozen_sender messages recovery retention)
   add_test(NAME simulated.${suite} COMMAND simulated_tests --run_test=simulated_${suite})
 endforeach()
+set_tests_properties(simulated.retention PROPERTIES ENVIRONMENT ${exact_heap})
 
 # The sanitizers need their own allocator.
 if(NOT ANTIPHON_SANITIZE)

@@ -166,7 +166,7 @@ BOOST_AUTO_TEST_CASE(ten_thousand_groups_made_and_dropped_leave_nothing_behind) 
       world.barrier().get();
       return held;
     };
-    const auto before = use_groups(100);
+    const auto before = use_groups(500);  // More than any bounded table has entries.
     const auto after = use_groups(10'000);
     // The heap may grow by less than the smallest allocation for each group. The other rank may
     // have a directory open.
