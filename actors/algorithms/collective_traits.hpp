@@ -14,8 +14,8 @@ struct CollectiveTraits {
   const char* coalesced_name = "unknown";
   bool has_root = false;
   bool reduces = false;
-  bool has_blocks = false;  ///< One of its buffers has a block for each rank.
-  bool has_nccl_call = false;
+  bool has_blocks = false;     ///< One of its buffers has a block for each rank.
+  bool has_nccl_call = false;  ///< In `launch_buffers.cpp`. Without one, GPU buffers are staged.
   /// Whether peers may read its buffer directly when it runs in place. Its schedule must then never
   /// overwrite a block that a peer may still be reading.
   bool is_zero_copy_in_place = false;

@@ -67,11 +67,11 @@ class SignatureCheck {
   [[nodiscard]] bool calls_differ() const noexcept { return report_ && report_->calls_differ(); }
   [[nodiscard]] bool all_allow_zero_copy() const noexcept { return header_.allows_zero_copy != 0; }
   /// Whether some ranks have host memory, and others device memory.
-  [[nodiscard]] bool has_mixed_memory() const noexcept {
+  [[nodiscard]] bool mixes_host_and_gpu() const noexcept {
     return header_.memory_kinds == (SignatureHeader::host_memory | SignatureHeader::device_memory);
   }
-  /// Whether the frames still carry inline payload.
-  [[nodiscard]] bool carries_payload() const noexcept { return !report_ && !has_mixed_memory(); }
+  /// Whether the frames still carry the data, as they do until the check finds a difference.
+  [[nodiscard]] bool carries_payload() const noexcept { return !report_ && !mixes_host_and_gpu(); }
 
  private:
   void set_report(MismatchReport report) {

@@ -24,6 +24,8 @@ class SignatureIo final : public StepIo {
 
   /// Goes as far as the frames that have arrived allow. Returns whether the check is done.
   bool advance() {
+    // A small collective's schedule has the check's frames, so its executor drives the check. Once
+    // the check has found a difference, the remaining frames are exchanged without data.
     if (task_.executor && !task_.is_chunked) {
       while (check_.carries_payload() && task_.executor->advance(*this) == Progress::yielded) {
       }
@@ -173,7 +175,7 @@ Progress advance(const message::AdvanceCollective& request) {
     }
     return Progress::blocked;
   }
-  if (task.needs_backup && task.check.has_mixed_memory()) {
+  if (task.needs_backup && task.check.mixes_host_and_gpu()) {
     task.operands->input.memory.write(0, task.backup);
   }
   task.has_unsent_frames = task.is_chunked || io.has_unsent_frames();

@@ -27,9 +27,9 @@ class CollectiveBackend {
 
   virtual ~CollectiveBackend() = default;
 
-  /// Whether a task may start now. `has_detached` says that earlier collectives of the queue are
-  /// still running. If there is another reason to wait, the backend resumes the queue later.
-  [[nodiscard]] virtual bool prepare(const Collective& collective, bool has_detached) = 0;
+  /// Whether a task may start now. `has_earlier_running` says that earlier collectives of the queue
+  /// are still running. If there is another reason to wait, the backend resumes the queue later.
+  [[nodiscard]] virtual bool prepare(const Collective& collective, bool has_earlier_running) = 0;
   /// Sets up a `task` of `collective`. An `Error` that it throws is this rank's refusal of the
   /// call.
   virtual void set_up(CollectiveTask& task, const Collective& collective) = 0;

@@ -253,7 +253,7 @@ void CollectiveQueue::end_collective() {
   }
   drop_task();
   CollectiveOperation& collective = *queue_.front();
-  if (collective.next_phase) {
+  if (collective.next_phase) {  // Only counts, or requests for a new group, have been exchanged.
     try {
       if (std::exchange(collective.next_phase, nullptr)(collective)) {
         return;

@@ -23,8 +23,8 @@ bool overwrites_input_early(const CollectiveOperation& collective) noexcept {
 
 // NCCL's work is ordered by its streams, and any other work must wait for it. The exchange of
 // counts before a GPU collective does not touch the program's buffers.
-bool HostBackend::prepare(const Collective& collective, bool has_detached) {
-  return !has_detached || (collective->gpu && collective->next_phase);
+bool HostBackend::prepare(const Collective& collective, bool has_earlier_running) {
+  return !has_earlier_running || (collective->gpu && collective->next_phase);
 }
 
 void HostBackend::set_up(CollectiveTask& task, const Collective& /*collective*/) {
@@ -59,7 +59,7 @@ bool HostBackend::allows_zero_copy(const CollectiveOperation& collective) const 
 
 CollectiveBackend::Next HostBackend::after_check(CollectiveTask& task) {
   CollectiveOperation& collective = *task.collective;
-  if (task.check.has_mixed_memory()) {
+  if (task.check.mixes_host_and_gpu()) {
     collective.operands.is_staged = true;
     return Next::another_task;
   }
@@ -73,8 +73,8 @@ CollectiveBackend::Next HostBackend::after_check(CollectiveTask& task) {
   return Next::run_schedule;
 }
 
-bool StagedBackend::prepare(const Collective& collective, bool has_detached) {
-  if (has_detached || downloads_.contains(collective.get())) {
+bool StagedBackend::prepare(const Collective& collective, bool has_earlier_running) {
+  if (has_earlier_running || downloads_.contains(collective.get())) {
     return false;
   }
   const ConstBuffer* const factor = collective->refusal ? nullptr : collective->factor_on_gpu();

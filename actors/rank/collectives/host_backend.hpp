@@ -14,7 +14,7 @@ class HostBackend : public CollectiveBackend {
  public:
   explicit HostBackend(RankState& state) noexcept : state_(state) {}
 
-  [[nodiscard]] bool prepare(const Collective& collective, bool has_detached) override;
+  [[nodiscard]] bool prepare(const Collective& collective, bool has_earlier_running) override;
   void set_up(CollectiveTask& task, const Collective& collective) override;
   [[nodiscard]] Next after_check(CollectiveTask& task) override;
 
@@ -36,7 +36,7 @@ class StagedBackend final : public HostBackend {
       : HostBackend(state), resume_(std::move(resume)) {}
 
   /// Downloads the factor of a PREMUL_SUM first, if it is on the GPU.
-  [[nodiscard]] bool prepare(const Collective& collective, bool has_detached) override;
+  [[nodiscard]] bool prepare(const Collective& collective, bool has_earlier_running) override;
   void abandon(const CollectiveOperation& collective, const Error* error) override;
 
  private:

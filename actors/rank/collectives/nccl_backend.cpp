@@ -95,13 +95,13 @@ void NcclBackend::set_up(CollectiveTask& task, const Collective& collective) {
 CollectiveBackend::Next NcclBackend::after_check(CollectiveTask& task) {
   CollectiveOperation& collective = *task.collective;
   Handshake& handshake = *handshakes_.at(&collective);
-  if (!task.check.has_mixed_memory()) {
+  if (!task.check.mixes_host_and_gpu()) {
     if (handshake.info) {
       return after_sequences(collective, handshake);
     }
     handshake.info = Launches::agree(communicator_key_of(collective), handshake.gpus);
   }
-  if (task.check.has_mixed_memory() || !handshake.info) {
+  if (task.check.mixes_host_and_gpu() || !handshake.info) {
     abandon(collective, nullptr);
     collective.operands.is_staged = true;
   }

@@ -25,7 +25,8 @@ class NcclBackend final : public CollectiveBackend {
   NcclBackend(Launches& launches, OnDone on_done)
       : launches_(launches), on_done_(std::move(on_done)) {}
 
-  [[nodiscard]] bool prepare(const Collective& /*collective*/, bool /*has_detached*/) override {
+  [[nodiscard]] bool prepare(const Collective& /*collective*/,
+                             bool /*has_earlier_running*/) override {
     return true;
   }
   void set_up(CollectiveTask& task, const Collective& collective) override;

@@ -82,7 +82,7 @@ void ActiveReceives::on_done(MessageId id, const std::optional<Error>& error) {
   } else if (error) {
     reject(id, receive.members->error_for_others(*error));
     state_.requests.fail(receive, *error);
-  } else if (active->target.deliver(receive); id.first == eager_source) {
+  } else if (active->target.store_result(receive); id.first == eager_source) {
     state_.requests.succeed(receive);
   } else {
     preemptions_.erase(id.first);

@@ -76,7 +76,7 @@ void ReceiveTarget::copy_from(Bytes data) const {
   }
 }
 
-void ReceiveTarget::deliver(ReceiveOperation& receive) {
+void ReceiveTarget::store_result(ReceiveOperation& receive) {
   if (!message_) {
     store_value(receive, status_);
   } else if (receive.mode == ReceiveMode::multishot) {

@@ -25,7 +25,7 @@ class ReceiveTarget {
   /// Fills the parts, which are in host memory, from the rest of an eager message's body.
   void copy_from(Bytes data) const;
   /// Gives `receive` its value, once the parts have been filled.
-  void deliver(ReceiveOperation& receive);
+  void store_result(ReceiveOperation& receive);
 
  private:
   void allocate(const ReceiveOperation& receive, const EnvelopeHeader& header, Bytes& body,

@@ -76,8 +76,8 @@ bool Receiver::match_unexpected(ReceiveOperation& receive) {
     }
     const Outcome outcome = deliver(receive, entry->key, frame);
     remove(*entry);
-    if (outcome == Outcome::handed_over ||
-        (outcome == Outcome::copied && complete_if_full(receive))) {
+    if (outcome == Outcome::no_longer_posted ||
+        (outcome == Outcome::copied && complete_unless_batch_has_room(receive))) {
       return true;
     }
   }
@@ -135,8 +135,8 @@ bool Receiver::match_posted(const MatchKey& key, const Frame& frame) {
       continue;
     }
     const Outcome outcome = deliver(*receive, key, frame);
-    if (outcome == Outcome::handed_over ||
-        (outcome == Outcome::copied && complete_if_full(*receive))) {
+    if (outcome == Outcome::no_longer_posted ||
+        (outcome == Outcome::copied && complete_unless_batch_has_room(*receive))) {
       posted_.remove(*receive);
     }
     return true;
@@ -157,7 +157,7 @@ Receiver::Outcome Receiver::deliver(ReceiveOperation& receive, const MatchKey& k
     is_large ? state_.send_and_succeed(
                    receive, PeerTable::frame_with_copy(key.source, AnyHeader(received), {}))
              : state_.requests.succeed(receive);
-    return Outcome::handed_over;
+    return Outcome::no_longer_posted;
   }
 
   std::optional<Error> error;
@@ -176,7 +176,7 @@ Receiver::Outcome Receiver::deliver(ReceiveOperation& receive, const MatchKey& k
     return Outcome::rejected;
   }
   state_.requests.fail(receive, *error);
-  return Outcome::handed_over;
+  return Outcome::no_longer_posted;
 }
 
 Receiver::Outcome Receiver::deliver_data(ReceiveOperation& receive, const MatchKey& key,
@@ -190,7 +190,7 @@ Receiver::Outcome Receiver::deliver_data(ReceiveOperation& receive, const MatchK
       (!receive.gpu && !receive.has_lent_buffer) || header.first_part.count == 0;
   if (header.kind == FrameKind::eager && can_copy_here) {
     target.copy_from(body);
-    target.deliver(receive);
+    target.store_result(receive);
     return Outcome::copied;
   }
   if (header.kind != FrameKind::eager && key.source == state_.peers.own_id() &&
@@ -200,10 +200,10 @@ Receiver::Outcome Receiver::deliver_data(ReceiveOperation& receive, const MatchK
   }
   active_.start(std::make_shared<ActiveReceive>(
       ActiveReceive{share(receive), key, StoredFrame(frame), std::move(target)}));
-  return Outcome::handed_over;
+  return Outcome::no_longer_posted;
 }
 
-bool Receiver::complete_if_full(ReceiveOperation& receive) {
+bool Receiver::complete_unless_batch_has_room(ReceiveOperation& receive) {
   if (receive.batch == nullptr || receive.batch->is_full()) {
     state_.requests.succeed(receive);
     return true;

@@ -158,13 +158,14 @@ class CollectiveBuffers final : public OperationBuffers {
         return for_each_rank([&](int rank) { move(rank, 0, root, rank); });
       case CollectiveKind::scatter:
         return for_each_rank([&](int rank) { move(root, rank, rank, 0); });
-      default:
+      case CollectiveKind::all_to_all:
         return for_each_rank([&](int rank) {
           move(rank_, rank, rank, rank_);
           if (rank != rank_) {
             move(rank, rank_, rank_, rank);
           }
         });
+      default: throw failure(ErrorCode::system, "this collective has no NCCL call");
     }
   }
 
