@@ -59,13 +59,6 @@ struct Scaling {
   double divisor = 1;  ///< For `Kernel::Finish`.
 };
 
-/// The bitwise reduction that is equivalent to `op` on booleans.
-constexpr RedOpType bitwise_for_booleans(RedOpType op) noexcept {
-  return op == RedOpType::SUM || op == RedOpType::MAX       ? RedOpType::BOR
-         : op == RedOpType::PRODUCT || op == RedOpType::MIN ? RedOpType::BAND
-                                                            : op;
-}
-
 /// Whether `op` is defined for `type`.
 bool is_defined(RedOpType op, DataType type) noexcept;
 

@@ -146,22 +146,6 @@ using VectorFormat = std::conditional_t<std::is_same_v<Scalar, portable::F16>, F
                                         std::conditional_t<std::is_same_v<Scalar, portable::Bf16>,
                                                            Bf16, Plain<typename Scalar::Stored>>>;
 
-/// Stores `a` and then `b`. For bf16, one shuffle serves both vectors.
-template <class Format, class D>
-HWY_INLINE void store_pair(D d, hn::Vec<D> a, hn::Vec<D> b, typename Format::Stored* to) {
-#if HWY_TARGET != HWY_SCALAR
-  if constexpr (std::is_same_v<Format, Bf16>) {
-    const hn::RebindToUnsigned<D> du;
-    const hn::Repartition<std::uint16_t, D> halves;
-    const auto first = hn::BitCast(halves, Bf16::bias_for_rounding<16>(hn::BitCast(du, a)));
-    const auto second = hn::BitCast(halves, Bf16::bias_for_rounding<16>(hn::BitCast(du, b)));
-    return hn::StoreU(hn::ConcatOdd(halves, second, first), halves, to);
-  }
-#endif
-  Format::store(d, a, to);
-  Format::store(d, b, to + hn::Lanes(d));
-}
-
 /// Loads and stores two vectors at a time, for a loop whose output and operands have these formats.
 template <class Out, class A, class B>
 struct Pairs {
@@ -175,7 +159,17 @@ struct Pairs {
   }
   template <class D>
   static HWY_INLINE void store(D d, hn::Vec<D> first, hn::Vec<D> second, typename Out::Stored* to) {
-    store_pair<Out>(d, first, second, to);
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (std::is_same_v<Out, Bf16>) {  // One shuffle serves both vectors.
+      const hn::RebindToUnsigned<D> du;
+      const hn::Repartition<std::uint16_t, D> halves;
+      const auto low = hn::BitCast(halves, Bf16::bias_for_rounding<16>(hn::BitCast(du, first)));
+      const auto high = hn::BitCast(halves, Bf16::bias_for_rounding<16>(hn::BitCast(du, second)));
+      return hn::StoreU(hn::ConcatOdd(halves, high, low), halves, to);
+    }
+#endif
+    Out::store(d, first, to);
+    Out::store(d, second, to + hn::Lanes(d));
   }
 };
 

@@ -62,7 +62,10 @@ void with_average_format(DataType type, Visit visit) {
 template <class Visit>
 void with_reduction(DataType type, RedOpType op, Visit visit) {
   if (type == DataType::boolean) {
-    op = bitwise_for_booleans(op);
+    // Every reduction of booleans is equivalent to a bitwise reduction.
+    op = op == RedOpType::SUM || op == RedOpType::MAX       ? RedOpType::BOR
+         : op == RedOpType::PRODUCT || op == RedOpType::MIN ? RedOpType::BAND
+                                                            : op;
   }
   with_format(type, [&]<class Format>(Format format) {
     if constexpr (std::is_integral_v<typename Format::Lane>) {
