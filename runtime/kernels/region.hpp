@@ -5,7 +5,6 @@
 #include "runtime/kernels/bytes.hpp"
 
 #include <cstddef>
-#include <functional>
 #include <span>
 #include <vector>
 
@@ -53,9 +52,7 @@ class Region {
     if (!is_contiguous() || !other.is_contiguous()) {
       return runs_overlap(other);
     }
-    return size_ > 0 && other.size_ > 0 &&
-           std::less()(first_.row, other.first_.row + other.size_) &&
-           std::less()(other.first_.row, first_.row + size_);
+    return overlap({first_.row, size_}, {other.first_.row, other.size_});
   }
   [[nodiscard]] bool overlaps_itself() const;
   /// Whether the regions are the same bytes, in the same order.
