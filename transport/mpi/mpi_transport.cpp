@@ -83,9 +83,6 @@ struct SharedState {
   }
 };
 
-// The analyser expects each request to be waited for in the function that starts it.
-// The analyser expects a request to be waited for in the function that starts it.
-// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
 class MpiLink final : public Link {
  public:
   MpiLink(SharedState& shared, PeerId peer) : shared_(shared), peer_(peer) {}
@@ -163,7 +160,6 @@ class MpiLink final : public Link {
   Packets receiving_;
   Packets arrived_;
 };
-// NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
 
 class MpiTransport final : public Transport {
  public:
