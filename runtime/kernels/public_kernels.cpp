@@ -7,21 +7,15 @@
 #include "runtime/kernels/bytes.hpp"
 #include "runtime/kernels/gpu_kernels.hpp"
 #include "runtime/kernels/gpu_registry.hpp"
+#include "runtime/kernels/number.hpp"
 #include "runtime/kernels/shape.hpp"
 
 #include <fmt/core.h>
 
+#include <limits>
+
 namespace antiphon {
 namespace {
-
-constexpr std::uint64_t bits_of_infinity(DataType type) noexcept {
-  switch (type) {
-    case DataType::f16: return 0x7C00;
-    case DataType::bf16: return 0x7F80;
-    case DataType::f32: return 0x7F80'0000;
-    default: return 0x7FF0'0000'0000'0000;
-  }
-}
 
 /// Returns why `buffer` is not a plain array, or null if it is one.
 const char* array_problem(const ConstBuffer& buffer) noexcept {
@@ -120,7 +114,8 @@ void kernels::zero(const Buffer& data) {
 
 bool kernels::all_finite(const ConstBuffer& data) {
   check_floats("kernels::all_finite", "`data`", data);
-  return kernels_for(data).max_magnitude_bits(data) < bits_of_infinity(data.type().data_type());
+  return kernels_for(data).max_magnitude_bits(data) <
+         bits_of_real(data.type().data_type(), std::numeric_limits<double>::infinity());
 }
 
 bool kernels::all_zero(const ConstBuffer& data) {
