@@ -1,9 +1,6 @@
 #include "runtime/kernels/kernel.hpp"
 
-#include "runtime/kernels/cpu/reduce.hpp"
-
 #include <bit>
-#include <cassert>
 
 namespace antiphon {
 
@@ -30,12 +27,6 @@ bool is_defined(RedOpType op, DataType type) noexcept {
     case RedOpType::CUSTOM: break;
   }
   return false;
-}
-
-const Kernel& find_kernel(DataType type, RedOpType op) {
-  assert(is_defined(op, type));
-  return op == RedOpType::AVG && is_integer(type) ? integer_average_kernel(type)
-                                                  : cpu_kernel(type, op);
 }
 
 }  // namespace antiphon

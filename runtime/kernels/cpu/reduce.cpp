@@ -2,6 +2,7 @@
 
 #include "runtime/system/prefetch.hpp"
 
+#include <cassert>
 #include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
@@ -228,8 +229,10 @@ namespace antiphon {
 
 HWY_EXPORT(select_kernel);
 
-const Kernel& cpu_kernel(DataType type, RedOpType op) {
-  return *HWY_DYNAMIC_DISPATCH(select_kernel)(type, op);
+const Kernel& find_kernel(DataType type, RedOpType op) {
+  assert(is_defined(op, type));
+  return op == RedOpType::AVG && is_integer(type) ? integer_average_kernel(type)
+                                                  : *HWY_DYNAMIC_DISPATCH(select_kernel)(type, op);
 }
 
 }  // namespace antiphon
