@@ -2,11 +2,11 @@
 
 #include "runtime/system/settings.hpp"
 
+#include <asio/ip/host_name.hpp>
+
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
-#include <climits>
 #include <fstream>
 
 namespace antiphon {
@@ -14,9 +14,8 @@ namespace antiphon {
 HostId HostId::of_this_process() {
   std::string machine;
   std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), machine);
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  if (machine.empty() && gethostname(name.data(), HOST_NAME_MAX) == 0) {
-    machine = name.data();
+  if (machine.empty()) {
+    machine = asio::ip::host_name();
   }
   struct stat network{};
   stat("/proc/thread-self/ns/net", &network);

@@ -2,19 +2,15 @@
 
 #include "transport/bootstrap/fields.hpp"
 
+#include <asio/ip/host_name.hpp>
 #include <fmt/core.h>
 
 #include <unistd.h>
 
-#include <array>
-#include <climits>
-
 namespace antiphon {
 
 std::string RankClaim::this_process() {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), HOST_NAME_MAX);
-  return fmt::format("process {} on {}", getpid(), host.data());
+  return fmt::format("process {} on {}", getpid(), asio::ip::host_name());
 }
 
 RankClaim RankClaim::decode(std::string_view packed, int own_protocol) {
