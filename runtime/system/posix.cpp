@@ -7,13 +7,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <system_error>
 
 namespace antiphon {
 
-void throw_system_error(std::string_view action) {
-  const int number = errno;
+void throw_system_error(std::string_view action, int number) {
   const std::string reason =
       fmt::format("could not {}: {}", action, std::system_category().message(number));
   if (number == EMFILE || number == ENFILE || number == ETOOMANYREFS) {
@@ -27,8 +25,7 @@ std::size_t page_bytes() noexcept { return static_cast<std::size_t>(sysconf(_SC_
 
 void check_file_size_limit(std::size_t bytes) {
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
-    errno = EFBIG;
-    throw_system_error("make shared memory within `ulimit -f`");
+    throw_system_error("make shared memory within `ulimit -f`", EFBIG);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <antiphon/error.hpp>
 
+#include <cerrno>
 #include <cstddef>
 #include <string_view>
 #include <utility>
@@ -14,8 +15,8 @@ class OutOfDescriptors : public Error {
   using Error::Error;
 };
 
-/// Throws an `Error` for `errno`, saying that `action` failed.
-[[noreturn]] void throw_system_error(std::string_view action);
+/// Throws an `Error` for the error `number`, saying that `action` failed.
+[[noreturn]] void throw_system_error(std::string_view action, int number = errno);
 
 std::size_t page_bytes() noexcept;
 

@@ -148,8 +148,7 @@ std::unique_ptr<Rendezvous> open_tcp_rendezvous(TcpRendezvousConfig config) {
     }
     return is_server ? open_as_server(std::move(config), addresses) : open_as_client(config);
   } catch (const std::system_error& error) {
-    errno = error.code().value();
-    throw_system_error(action);
+    throw_system_error(action, error.code().value());
   }
 }
 

@@ -100,8 +100,8 @@ std::optional<PeerMemory> LocalListener::accept(const Secret& secret) const {
       continue;
     }
     if (!memory.heap) {
-      errno = EMFILE;  // The kernel silently drops descriptors that exceed the limit.
-      throw_system_error("receive shared memory from a rank on this host");
+      // The kernel silently drops descriptors that exceed the limit.
+      throw_system_error("receive shared memory from a rank on this host", EMFILE);
     }
     return memory;
   }
@@ -112,8 +112,7 @@ Descriptor send_memory(const std::string& address, const Secret& secret, PeerId 
   constexpr std::string_view action = "connect to a rank on this host";
   Descriptor connection = open_socket(address, connect, action);
   if (!same_user(connection)) {
-    errno = EACCES;
-    throw_system_error(action);
+    throw_system_error(action, EACCES);
   }
   HelloMessage message;
   secret.prove(address).copy(message.hello.proof.data(), token_bytes);

@@ -45,8 +45,7 @@ TcpListener::TcpListener(const std::string& address) try : endpoint{address} {
   }
   close_on_fork(copy.get());
 } catch (const std::system_error& error) {
-  errno = error.code().value();
-  throw_system_error(fmt::format("listen on {}", address));
+  throw_system_error(fmt::format("listen on {}", address), error.code().value());
 }
 
 /// The coroutines that run on the poller. Each keeps the manager alive, and is destroyed with the
