@@ -24,7 +24,7 @@ struct LinkPair {
     const auto connect = [](TcpLink& link, LoopbackSocket end) {
       Descriptor socket(end.release());
       tune_for_frames(socket, /*is_loopback=*/true);
-      link.connect(std::make_unique<PlainStream>(std::move(socket)), [] {});
+      link.connect(std::make_unique<ByteStream>(std::move(socket)), [] {});
     };
     connect(near, LoopbackSocket::connect(listener.port()));
     connect(far, listener.accept());

@@ -34,12 +34,12 @@ ByteStream::Outcome move_bytes(const std::array<Span, 2>& spans, Transfer transf
 
 }  // namespace
 
-ByteStream::Outcome PlainStream::read(std::array<MutableBytes, 2> buffers) noexcept {
+ByteStream::Outcome ByteStream::read(std::array<MutableBytes, 2> buffers) noexcept {
   return move_bytes(buffers,
                     [this](msghdr& message) { return recvmsg(socket(), &message, MSG_DONTWAIT); });
 }
 
-ByteStream::Outcome PlainStream::write(std::array<Bytes, 2> pieces) noexcept {
+ByteStream::Outcome ByteStream::write(std::array<Bytes, 2> pieces) noexcept {
   const Outcome outcome = move_bytes(pieces, [this](msghdr& message) {
     return sendmsg(socket(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
   });
@@ -47,13 +47,13 @@ ByteStream::Outcome PlainStream::write(std::array<Bytes, 2> pieces) noexcept {
   return outcome;
 }
 
-std::uint64_t PlainStream::bytes_transmitted() const noexcept {
+std::uint64_t ByteStream::bytes_transmitted() const noexcept {
   unsigned queued = 0;
   ioctl(socket(), SIOCOUTQNSD, &queued);
   return bytes_written_ - std::min<std::uint64_t>(queued, bytes_written_);
 }
 
-void PlainStream::shut_down() noexcept { shutdown(socket(), SHUT_RDWR); }
+void ByteStream::shut_down() noexcept { shutdown(socket(), SHUT_RDWR); }
 
 void tune_for_frames(const Descriptor& socket, bool is_loopback) noexcept {
   constexpr int most_unsent_bytes = 512 * kibibyte;

@@ -10,7 +10,8 @@
 
 namespace antiphon {
 
-/// A connection as a stream of bytes in each direction. No method blocks.
+/// A connection as a stream of bytes in each direction. No method blocks. This class sends the
+/// bytes unencrypted, and `Tls::secure` returns a subclass that encrypts them.
 class ByteStream {
  public:
   struct Outcome {
@@ -22,35 +23,25 @@ class ByteStream {
     int error = 0;
   };
 
+  ByteStream() = default;
+  explicit ByteStream(Descriptor socket) noexcept : socket_(std::move(socket)) {}
   virtual ~ByteStream() = default;
+
+  [[nodiscard]] int socket() const noexcept { return socket_.get(); }
 
   /// Advances the stream's handshake after a socket event. Returns whether data may be written.
   virtual bool establish() noexcept { return true; }
   /// Fills the first buffer, and then the second.
-  virtual Outcome read(std::array<MutableBytes, 2> buffers) noexcept = 0;
-  virtual Outcome write(std::array<Bytes, 2> pieces) noexcept = 0;
+  virtual Outcome read(std::array<MutableBytes, 2> buffers) noexcept;
+  virtual Outcome write(std::array<Bytes, 2> pieces) noexcept;
   /// Whether the kernel has every byte that `write` has accepted. If not, the next `write`
   /// continues.
   [[nodiscard]] virtual bool flushed() const noexcept { return true; }
   /// How many bytes were given to the kernel, and how many of those the kernel has transmitted.
-  [[nodiscard]] virtual std::uint64_t bytes_written() const noexcept { return 0; }
-  [[nodiscard]] virtual std::uint64_t bytes_transmitted() const noexcept { return 0; }
+  [[nodiscard]] std::uint64_t bytes_written() const noexcept { return bytes_written_; }
+  [[nodiscard]] std::uint64_t bytes_transmitted() const noexcept;
   /// Shuts down both directions. The socket then reports an event.
-  virtual void shut_down() noexcept = 0;
-};
-
-/// A socket's bytes, unencrypted.
-class PlainStream : public ByteStream {
- public:
-  explicit PlainStream(Descriptor socket) noexcept : socket_(std::move(socket)) {}
-
-  [[nodiscard]] int socket() const noexcept { return socket_.get(); }
-
-  Outcome read(std::array<MutableBytes, 2> buffers) noexcept override;
-  Outcome write(std::array<Bytes, 2> pieces) noexcept override;
-  [[nodiscard]] std::uint64_t bytes_written() const noexcept override { return bytes_written_; }
-  [[nodiscard]] std::uint64_t bytes_transmitted() const noexcept override;
-  void shut_down() noexcept override;
+  virtual void shut_down() noexcept;
 
  private:
   Descriptor socket_;

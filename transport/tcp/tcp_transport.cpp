@@ -141,7 +141,7 @@ class TcpTransport final : public Transport {
       }
       tune_for_frames(socket, on_loopback_);
       link.connect(peers_.at(peer).is_encrypted ? tls_->secure(std::move(socket), peer)
-                                                : std::make_unique<PlainStream>(std::move(socket)),
+                                                : std::make_unique<ByteStream>(std::move(socket)),
                    [this, peer] { connections_->probe(*poller_, peer, peers_.at(peer).endpoint); });
     } catch (const Error& error) {
       link.fail({error.reason(), ErrorCode::resource_exhausted});

@@ -27,11 +27,11 @@ void check_openssl(bool succeeded) {
 
 /// OpenSSL reads the socket directly, but writes into memory, which this class then sends. So a
 /// frame's header and body leave in one system call, and a closed connection raises no SIGPIPE.
-class TlsStream final : public PlainStream {
+class TlsStream final : public ByteStream {
  public:
   TlsStream(Descriptor connection, SSL_CTX* context, const std::string& key, bool is_client,
             std::size_t bytes_per_key)
-      : PlainStream(std::move(connection)),
+      : ByteStream(std::move(connection)),
         ssl_(SSL_new(context), SSL_free),
         key_(SSL_SESSION_new(), SSL_SESSION_free),
         bytes_per_key_(bytes_per_key) {
@@ -121,7 +121,7 @@ class TlsStream final : public PlainStream {
   [[nodiscard]] bool flushed() const noexcept override { return unsent_.empty(); }
 
   void shut_down() noexcept override {
-    PlainStream::shut_down();
+    ByteStream::shut_down();
     unsent_ = {};
   }
 
@@ -168,7 +168,7 @@ class TlsStream final : public PlainStream {
         }
         unsent_ = {ciphertext_.get(), bytes};
       }
-      outcome = PlainStream::write({unsent_, {}});
+      outcome = ByteStream::write({unsent_, {}});
       unsent_ = unsent_.subspan(outcome.bytes);
     }
     return outcome;
