@@ -114,7 +114,7 @@ class Call {
         : ValueState<T>(runtime) {}
 
     void interrupt(const std::shared_ptr<State>& self) override {
-      runtime_of(operation).post(message::Cancel{{self, &operation}});
+      runtime_of(operation).cancel({self, &operation});
     }
 
     [[nodiscard]] GpuCall* gpu_call() noexcept override { return operation.gpu.get(); }

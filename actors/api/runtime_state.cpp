@@ -43,6 +43,14 @@ Error RuntimeState::post_error() const {
   return loop_.is_stopped() ? shutdown_error() : Error::from(out_of_memory_error());
 }
 
+void RuntimeState::cancel(const std::shared_ptr<Operation>& operation) {
+  if (operation.use_count() > 0) {
+    post(message::Cancel{operation});
+  } else if (!fork_guard_.is_forked_child()) {
+    loop_.post_and_wait([&] { send(system_.rank(), message::Cancel{operation}); });
+  }
+}
+
 std::shared_ptr<void> RuntimeState::allocate(std::size_t bytes) {
   check_process();
   std::unique_lock lock(resources_mutex_);

@@ -42,6 +42,8 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
            antiphon::post(system_.rank(), std::move(message), outcome);
   }
   [[nodiscard]] Error post_error() const;
+  /// Sends `Cancel`. If `operation` is `unowned`, the message has been handled on return.
+  void cancel(const std::shared_ptr<Operation>& operation);
 
   /// A number that no other call returns, on any rank of the job.
   [[nodiscard]] std::uint64_t unique_number() noexcept {

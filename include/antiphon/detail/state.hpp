@@ -114,7 +114,8 @@ class ANTIPHON_API State {
   bool unsubscribe(Listener& listener) noexcept;
 
  protected:
-  /// Asks an operation or a promise to end with `ErrorCode::cancelled`. `self` owns this state.
+  /// Asks an operation or a promise to end with `ErrorCode::cancelled`. `self` points to this
+  /// state. It is `unowned` if a wait for this very state has been refused.
   virtual void interrupt(const std::shared_ptr<State>& /*self*/) {}
 
  private:
