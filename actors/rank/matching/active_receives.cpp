@@ -1,5 +1,7 @@
 #include "actors/rank/matching/active_receives.hpp"
 
+#include "actors/rank/matching/receiver.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -109,14 +111,14 @@ void ActiveReceives::on_launch_failed(MessageId id, const std::shared_ptr<Active
   const Error own =
       launch->message_error(error, active->key.tag, receive.members->rank_of(id.first));
   launch->failure_origin() == Launch::Origin::own_gpu ? state_.requests.fail(receive, own)
-                                                      : matcher_.on_broken_off(receive, own);
+                                                      : receiver_.on_broken_off(receive, own);
 }
 
 void ActiveReceives::rewind(MessageId id, const ActiveReceive& active, const Error& error) {
   reply(id, FrameKind::rewind);
   state_.requests.fail(*active.receive, error);
   if (!active.is_sender_gone) {
-    matcher_.on_unmatched(active);
+    receiver_.on_unmatched(active);
   }
 }
 
@@ -158,11 +160,11 @@ void ActiveReceives::on_alarm() {
 }
 
 void ActiveReceives::on_stalled(MessageId id) {
-  if (matcher_.has_other_message(*active_.at(id))) {
+  if (receiver_.has_other_message(*active_.at(id))) {
     ++preemptions_[id.first];
     const auto active = remove(id);
     reply(id, FrameKind::rewind);
-    matcher_.on_preempted(*active);
+    receiver_.on_preempted(*active);
   }
 }
 
@@ -184,7 +186,7 @@ void ActiveReceives::on_withdraw(MessageId id) {
                   rank, active->key.tag.value),
       {rank});
   const bool is_interrupted = active->launch && active->launch->is_interrupted();
-  is_interrupted ? state_.requests.fail(receive, error) : matcher_.on_broken_off(receive, error);
+  is_interrupted ? state_.requests.fail(receive, error) : receiver_.on_broken_off(receive, error);
 }
 
 void ActiveReceives::on_peer_gone(PeerId source) {
@@ -197,7 +199,7 @@ void ActiveReceives::on_peer_gone(PeerId source) {
   }
   for (const MessageId& id : ids) {
     const auto receive = remove(id)->receive;
-    matcher_.on_broken_off(*receive, state_.peers.departure_error(*receive->members, source));
+    receiver_.on_broken_off(*receive, state_.peers.departure_error(*receive->members, source));
   }
 }
 

@@ -13,6 +13,8 @@
 
 namespace antiphon {
 
+class Receiver;
+
 /// A large message's source and id.
 using MessageId = std::pair<PeerId, std::uint32_t>;
 
@@ -39,22 +41,8 @@ struct ActiveReceive {
 /// message comes here only if the rank actor cannot copy it itself.
 class ActiveReceives {
  public:
-  /// Hears of the receives and messages that have to be matched again.
-  class Matcher {
-   public:
-    virtual ~Matcher() = default;
-    /// The message of `receive` will not arrive after all, through no fault of the receive.
-    virtual void on_broken_off(ReceiveOperation& receive, const Error& error) = 0;
-    /// The receive was interrupted, so the message is unmatched again.
-    virtual void on_unmatched(const ActiveReceive& active) = 0;
-    /// Whether another sender has a message for the receive.
-    [[nodiscard]] virtual bool has_other_message(const ActiveReceive& active) const = 0;
-    /// The sender has stalled, so both the receive and the message are unmatched again.
-    virtual void on_preempted(const ActiveReceive& active) = 0;
-  };
-
-  ActiveReceives(RankState& state, Launches& launches, Matcher& matcher) noexcept
-      : state_(state), launches_(launches), matcher_(matcher) {}
+  ActiveReceives(RankState& state, Launches& launches, Receiver& receiver) noexcept
+      : state_(state), launches_(launches), receiver_(receiver) {}
 
   [[nodiscard]] bool contains(MessageId id) const { return active_.contains(id); }
   [[nodiscard]] bool has_any_from(PeerId source) const {
@@ -90,7 +78,7 @@ class ActiveReceives {
 
   RankState& state_;
   Launches& launches_;
-  Matcher& matcher_;
+  Receiver& receiver_;
   std::map<MessageId, std::shared_ptr<ActiveReceive>> active_;
   std::uint32_t eager_ids_ = 0;
   /// How often each sender has been preempted since a message of its last arrived whole.

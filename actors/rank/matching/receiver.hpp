@@ -15,7 +15,7 @@
 namespace antiphon {
 
 /// Matches arriving envelopes with posted receives, whichever comes first.
-class Receiver final : private ActiveReceives::Matcher {
+class Receiver {
  public:
   /// `to_self` has this rank's sends to itself.
   Receiver(RankState& state, Launches& launches, const Sender& to_self);
@@ -47,6 +47,17 @@ class Receiver final : private ActiveReceives::Matcher {
   void halt() noexcept { posted_.clear(); }
   /// Whether no transfer from `source` is running.
   [[nodiscard]] bool is_idle(PeerId source) const { return !active_.has_any_from(source); }
+
+  // For `ActiveReceives`: receives and messages that have to be matched again.
+
+  /// The message of `receive` will not arrive after all, through no fault of the receive.
+  void on_broken_off(ReceiveOperation& receive, const Error& error);
+  /// The receive was interrupted, so the message is unmatched again.
+  void on_unmatched(const ActiveReceive& active);
+  /// Whether another sender has a message for the receive.
+  [[nodiscard]] bool has_other_message(const ActiveReceive& active) const;
+  /// The sender has stalled, so both the receive and the message are unmatched again.
+  void on_preempted(const ActiveReceive& active);
 
  private:
   struct Unexpected {
@@ -81,11 +92,6 @@ class Receiver final : private ActiveReceives::Matcher {
   void discard(const MatchKey& key, const Frame& frame);
   /// Matches all posted receives again, after a sender has stalled or resumed.
   void repost_all();
-
-  void on_broken_off(ReceiveOperation& receive, const Error& error) override;
-  void on_unmatched(const ActiveReceive& active) override;
-  [[nodiscard]] bool has_other_message(const ActiveReceive& active) const override;
-  void on_preempted(const ActiveReceive& active) override;
 
   [[nodiscard]] bool is_stalled(PeerId source) const noexcept {
     const Peer* const peer = state_.peers.find(source);
