@@ -6,13 +6,13 @@
 
 #include "actors/api/call.hpp"
 #include "actors/training/bad_alloc.hpp"
-#include "actors/training/reducer/call_hook.hpp"
 #include "actors/training/reducer/reducer.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 #include <utility>
 
 namespace antiphon::detail {
@@ -30,6 +30,15 @@ Error never_marked(const BucketLayout& layout, std::span<const std::size_t> para
   return misuse(
       "GradientReducer::finish_step",
       fmt::format("no gradient was marked for {}; see `mark_unused` and `allow_unused`", names));
+}
+
+/// Has a worker call `member` of `hook`, which outlives the future. Never call it on the loop.
+Future<void> call_hook(const CommHook& hook, Future<void> (CommHook::*member)(GradBucket) const,
+                       GradBucket bucket) {
+  std::optional<Future<void>> result;
+  WorkerPool& workers = Call::runtime(bucket.group())->worker_pool();
+  workers.run(message::RunHook{&hook, member, &bucket, &result});
+  return std::move(result).value();
 }
 
 }  // namespace
@@ -118,7 +127,7 @@ Future<void> Reducer::reduce_bucket(std::size_t index) try {
   const Bucket& bucket = buckets_[index];
   bucket.copy_in(ready_.flags());
   const GradBucket view = view_of(bucket, progress_.steps);
-  const Future<void> averaged = call_hook(view.group(), *options_.hook, &CommHook::run, view);
+  const Future<void> averaged = call_hook(*options_.hook, &CommHook::run, view);
   co_await averaged;
   bucket.copy_out(ready_.flags());
 } catch (...) {
@@ -177,7 +186,7 @@ Future<void> Reducer::call_for_each_bucket(Future<void> (CommHook::*member)(Grad
   const std::uint64_t last_step = progress_.steps > 0 ? progress_.steps - 1 : 0;
   for (const Bucket& bucket : buckets_) {
     const GradBucket view = view_of(bucket, last_step);
-    Future<void> called = step_->track(call_hook(view.group(), *options_.hook, member, view));
+    Future<void> called = step_->track(call_hook(*options_.hook, member, view));
     const Future<void> done = called.then_result([&bucket](const Result<void>& result) {
       bucket.wait_for_stream();
       result.value();
