@@ -151,12 +151,6 @@ void RankActor::on(const message::ChunkArrived& arrival) {
   }
 }
 
-void RankActor::on(const message::RoomAvailable& news) {
-  if (CollectiveQueue* const queue = collectives_.find(news.context)) {
-    queue->resume();
-  }
-}
-
 void RankActor::on(const message::CollectiveAdvanced& reply) {
   collectives_.queue(reply.context).on_advanced(reply);
 }

@@ -29,7 +29,7 @@ class RankActor {
   void on(const message::Post& request);
   void on(const message::FrameArrived& arrival);
   void on(const message::ChunkArrived& arrival);
-  void on(const message::RoomAvailable& news);
+  void on(const message::RoomAvailable& news) { collectives_.resume(news.context); }
   void on(const message::CollectiveAdvanced& reply);
   void on(const message::CustomReduced& reply);
   void on(const message::FrameSent& reply) { state_.on(reply); }

@@ -19,6 +19,8 @@ class Collectives {
   [[nodiscard]] CollectiveQueue* find(Context context) const noexcept {
     return queues_.find(context);
   }
+  /// Resumes the queue of `context`, if there is one.
+  void resume(Context context) const;
 
   void on_poll(const message::Poll& poll) {
     if (shared_.chunked_tasks > 0) {
@@ -38,7 +40,6 @@ class Collectives {
  private:
   CollectiveBackend& choose_backend(const CollectiveOperation& collective) noexcept;
   void poll_chunked_tasks(const message::Poll& poll);
-  void resume(Context context) const;
 
   HostBackend host_;
   StagedBackend staged_;
