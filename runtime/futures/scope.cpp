@@ -152,8 +152,8 @@ void Scope::add(const StatePointer& state, bool is_spawned) {
   try {
     members_->add(state, is_spawned);
   } catch (...) {
-    detail::State::cancel_and_wait(
-        state);  // Out of memory. The caller unwinds, and may free the buffers.
+    // Out of memory. The caller unwinds, and may free the buffers.
+    detail::State::cancel_and_wait(state);
     throw;
   }
 }

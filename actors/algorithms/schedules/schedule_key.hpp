@@ -33,8 +33,7 @@ enum class Algorithm : std::uint8_t {
   /// For large data: the fewest bytes.
   bandwidth,
   /// Like `bandwidth`, for buffers that peers read in place. No step overwrites data that a peer
-  /// may
-  /// still be reading, and the schedule ends only when the peers have finished reading.
+  /// may still be reading, and the schedule ends only when the peers have finished reading.
   zero_copy,
 };
 

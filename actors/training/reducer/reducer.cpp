@@ -311,8 +311,8 @@ Future<T> Reducer::start_call(const char* operation, bool may_be_marking, Work w
   try {
     call = run_call<T>(operation, std::move(work));
   } catch (const std::bad_alloc&) {
-    locked(
-        [&] { phase_ = before; });  // The coroutine has not started, so the call can be repeated.
+    // The coroutine has not started, so the call can be repeated.
+    locked([&] { phase_ = before; });
     throw;
   }
   return calls_.track(std::move(call));
