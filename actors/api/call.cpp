@@ -57,15 +57,13 @@ void Call::end_early(Operation& operation, ErrorCode code, const char* what_happ
       failure(code, fmt::format("it {} at rank {} before it began", what_happened, rank), {rank});
 }
 
-bool Call::refuse(Operation& operation, const Error& error) noexcept {
+void Call::refuse(Operation& operation, const Error& error) noexcept {
   operation.is_finished = true;
-  auto* const collective = as<CollectiveOperation>(operation);
-  if (collective != nullptr) {
+  if (auto* const collective = as<CollectiveOperation>(operation)) {
     collective->refusal = error;
     collective->custom_reduction.reset();
   }
   operation.state->settle(operation.succeeds_on(error) ? nullptr : operation.failure_for(error));
-  return collective != nullptr;
 }
 
 void Call::fail_unposted(Operation& operation) noexcept {

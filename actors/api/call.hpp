@@ -45,7 +45,9 @@ class Call {
         state->settle(nullptr);
       }
     } catch (...) {
-      must_post = refuse(operation, Error::from(std::current_exception()));
+      refuse(operation, Error::from(std::current_exception()));
+      // A refused collective still takes its place in its queue, to tell the other ranks.
+      must_post = std::is_same_v<Kind, CollectiveOperation>;
     }
 
     if (must_post) {
@@ -147,8 +149,8 @@ class Call {
   /// For a call that was cancelled or overdue before it was made. It throws, unless the operation
   /// is a collective, which must tell the other ranks.
   static void end_early(Operation& operation, ErrorCode code, const char* what_happened);
-  /// Fails the future. Returns true for a collective, which must still take its place in its queue.
-  static bool refuse(Operation& operation, const Error& error) noexcept;
+  /// Fails the future.
+  static void refuse(Operation& operation, const Error& error) noexcept;
   static void fail_unposted(Operation& operation) noexcept;
 };
 

@@ -21,7 +21,7 @@ void RankActor::on(const message::Post& request) {
   Operation& operation = *request.operation;
   if (!operation.is_finished) {
     state_.requests.add(operation);
-    request_poll(state_.self);  // To start its timer, if it is still pending then.
+    request_poll(state_.self);  // `Poll` will start its timer, if it is still pending then.
   }
   if (auto* const collective = as<CollectiveOperation>(operation)) {
     start_collective(*collective);

@@ -20,12 +20,12 @@ namespace {
 class SignatureIo final : public StepIo {
  public:
   explicit SignatureIo(const message::AdvanceCollective& request) noexcept
-      : request_(request), task_(*request.task), check_(task_.check), fresh_frame_(request.frame) {}
+      : request_(request), task_(*request.task), check_(task_.check), lent_frame_(request.frame) {}
 
   /// Goes as far as the frames that have arrived allow. Returns whether the check is done.
   bool advance() {
-    // A small collective's schedule has the check's frames, so its executor drives the check. Once
-    // the check has found a difference, the remaining frames are exchanged without data.
+    // A small collective's schedule sends the same frames as the check, so its executor drives the
+    // check. Once the check has found a difference, the remaining frames carry no data.
     if (task_.executor && !task_.is_chunked) {
       while (check_.carries_payload() && task_.executor->advance(*this) == Progress::yielded) {
       }
@@ -44,8 +44,8 @@ class SignatureIo final : public StepIo {
 
   /// Copies the frame that is still on its link into the inbox, unless it has been used.
   void store_unused_frame() {
-    if (fresh_frame_ != nullptr) {
-      request_.inbox->signatures.push_back({request_.frame_source, StoredFrame(*fresh_frame_)});
+    if (lent_frame_ != nullptr) {
+      request_.inbox->signatures.push_back({request_.frame_source, StoredFrame(*lent_frame_)});
     }
   }
 
@@ -89,8 +89,8 @@ class SignatureIo final : public StepIo {
     stored_ = std::ranges::find(signatures, peer, &CollectiveInbox::StoredSignature::peer);
     if (stored_ != signatures.end()) {
       frame_ = &stored_->frame.frame();
-    } else if (fresh_frame_ != nullptr && peer == request_.frame_source) {
-      frame_ = fresh_frame_;
+    } else if (lent_frame_ != nullptr && peer == request_.frame_source) {
+      frame_ = lent_frame_;
     } else {
       frame_ = poll_link(peer);
     }
@@ -100,7 +100,7 @@ class SignatureIo final : public StepIo {
     return frame_;
   }
 
-  /// The frame at the front of the link to `peer`, if it belongs to this check.
+  /// The frame at the front of a shared-memory link to `peer`, if it belongs to this check.
   [[nodiscard]] const Frame* poll_link(PeerId peer) const {
     Endpoint* const endpoint = (*request_.endpoints)[static_cast<std::size_t>(peer)];
     if (endpoint == nullptr || endpoint->is_frame_lent() || endpoint->is_disconnected() ||
@@ -119,8 +119,8 @@ class SignatureIo final : public StepIo {
   bool release(int rank) override {
     if (stored_ != request_.inbox->signatures.end()) {
       request_.inbox->signatures.erase(stored_);
-    } else if (frame_ == fresh_frame_) {
-      fresh_frame_ = nullptr;
+    } else if (frame_ == lent_frame_) {
+      lent_frame_ = nullptr;
     } else {
       endpoint_of(rank)->pop(*frame_);
     }
@@ -135,7 +135,7 @@ class SignatureIo final : public StepIo {
   const message::AdvanceCollective& request_;
   CollectiveTask& task_;
   SignatureCheck& check_;
-  const Frame* fresh_frame_;
+  const Frame* lent_frame_;
 
   // From `read` until `release`.
   const Frame* frame_ = nullptr;

@@ -26,7 +26,7 @@ CollectiveQueue::CollectiveQueue(Shared& shared, Context context)
       failure_(shared.failed.find(context)) {
   if (context == world_context) {
     members_ = state_.world;
-    is_of_live_group_ = true;
+    belongs_to_live_group_ = true;
   }
 }
 
@@ -35,7 +35,7 @@ void CollectiveQueue::post(Collective collective) {
     // Not the operation's own pointer, which would keep the program's group from being dropped.
     reusable_task_.reset();
     members_ = collective->members->shared_from_this();
-    is_of_live_group_ = context_ == collective->base_context;
+    belongs_to_live_group_ = context_ == collective->base_context;
   }
   const bool is_numbered =
       !collective->key && collective->signature.variant != Signature::Variant::subgroup;
@@ -104,7 +104,7 @@ void CollectiveQueue::advance(PeerId frame_source, const Frame* frame) {
   is_task_lent_ = true;
   has_new_events_ = has_yielded_ = false;
   task_->poll_condition = nullptr;
-  // A long queue goes at the pace of the transport actor, which gives the other peers their turns.
+  // With more collectives queued, the worker does not poll, so that other peers are served too.
   const int link_polls = queue_.only_element() == nullptr         ? 0
                          : state_.self.loop().is_oversubscribed() ? 1
                                                                   : max_link_polls;
@@ -214,6 +214,7 @@ void CollectiveQueue::on_custom_reduced(const message::CustomReduced& reply) {
   }
 }
 
+// A small collective has its result by now, since its data travels with the check.
 void CollectiveQueue::end_check() {
   if (task_->check.report() != nullptr) [[unlikely]] {
     const Error error = mismatch_error(*task_);

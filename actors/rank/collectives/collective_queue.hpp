@@ -71,9 +71,9 @@ class CollectiveQueue {
   /// Takes back the buffers of the running collective, since the rank has halted.
   void halt() { drop_task(); }
 
-  void on_group_dropped() noexcept { is_of_live_group_ = false; }
+  void on_group_dropped() noexcept { belongs_to_live_group_ = false; }
   /// Whether it can be destroyed. A group's own queue stays for as long as the group.
-  [[nodiscard]] bool empty() const noexcept { return is_idle() && !is_of_live_group_; }
+  [[nodiscard]] bool empty() const noexcept { return is_idle() && !belongs_to_live_group_; }
   [[nodiscard]] OperationStatus status_of(std::uint64_t number) const noexcept;
   [[nodiscard]] const std::optional<Error>& failure() const noexcept { return failure_; }
 
@@ -112,7 +112,7 @@ class CollectiveQueue {
   Context context_;
   /// Null until a call or a failure has said which group this is.
   std::shared_ptr<const Members> members_;
-  bool is_of_live_group_ = false;
+  bool belongs_to_live_group_ = false;
 
   detail::OwningList<CollectiveOperation> queue_;
   CollectiveBackend* backend_ = nullptr;  ///< Of the collective at the front, once it is chosen.

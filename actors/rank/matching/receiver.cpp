@@ -76,8 +76,8 @@ bool Receiver::match_unexpected(ReceiveOperation& receive) {
     }
     const Outcome outcome = deliver(receive, entry->key, frame);
     remove(*entry);
-    if (outcome == Outcome::no_longer_posted ||
-        (outcome == Outcome::copied && complete_unless_batch_has_room(receive))) {
+    if (outcome == Outcome::must_unpost ||
+        (outcome == Outcome::copied && succeed_unless_multishot_goes_on(receive))) {
       return true;
     }
   }
@@ -135,8 +135,8 @@ bool Receiver::match_posted(const MatchKey& key, const Frame& frame) {
       continue;
     }
     const Outcome outcome = deliver(*receive, key, frame);
-    if (outcome == Outcome::no_longer_posted ||
-        (outcome == Outcome::copied && complete_unless_batch_has_room(*receive))) {
+    if (outcome == Outcome::must_unpost ||
+        (outcome == Outcome::copied && succeed_unless_multishot_goes_on(*receive))) {
       posted_.remove(*receive);
     }
     return true;
@@ -157,7 +157,7 @@ Receiver::Outcome Receiver::deliver(ReceiveOperation& receive, const MatchKey& k
     is_large ? state_.send_and_succeed(
                    receive, PeerTable::frame_with_copy(key.source, AnyHeader(received), {}))
              : state_.requests.succeed(receive);
-    return Outcome::no_longer_posted;
+    return Outcome::must_unpost;
   }
 
   std::optional<Error> error;
@@ -176,7 +176,7 @@ Receiver::Outcome Receiver::deliver(ReceiveOperation& receive, const MatchKey& k
     return Outcome::rejected;
   }
   state_.requests.fail(receive, *error);
-  return Outcome::no_longer_posted;
+  return Outcome::must_unpost;
 }
 
 Receiver::Outcome Receiver::deliver_data(ReceiveOperation& receive, const MatchKey& key,
@@ -185,7 +185,7 @@ Receiver::Outcome Receiver::deliver_data(ReceiveOperation& receive, const MatchK
   Bytes body = frame.body;
   ReceiveTarget target(receive, key.source, header, body, state_.settings.max_message_bytes);
   // If a transport actor has had the buffer, it may write it until it has handled the cancellation.
-  // So the copy is left to a transport actor too, which comes after that.
+  // So a transport actor makes this copy too, and the copy follows the cancellation.
   const bool can_copy_here =
       (!receive.gpu && !receive.has_lent_buffer) || header.first_part.count == 0;
   if (header.kind == FrameKind::eager && can_copy_here) {
@@ -200,10 +200,10 @@ Receiver::Outcome Receiver::deliver_data(ReceiveOperation& receive, const MatchK
   }
   active_.start(std::make_shared<ActiveReceive>(
       ActiveReceive{share(receive), key, StoredFrame(frame), std::move(target)}));
-  return Outcome::no_longer_posted;
+  return Outcome::must_unpost;
 }
 
-bool Receiver::complete_unless_batch_has_room(ReceiveOperation& receive) {
+bool Receiver::succeed_unless_multishot_goes_on(ReceiveOperation& receive) {
   if (receive.batch == nullptr || receive.batch->is_full()) {
     state_.requests.succeed(receive);
     return true;

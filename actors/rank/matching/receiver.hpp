@@ -68,9 +68,9 @@ class Receiver {
 
   /// What became of a message that was given to a receive.
   enum class Outcome : std::uint8_t {
-    copied,            ///< The data is there, and the caller must complete the receive.
-    no_longer_posted,  ///< The receive has its outcome, or will get it from `ActiveReceives`.
-    rejected,  ///< A stream cannot allocate it. Its send has failed, and the receive goes on.
+    copied,       ///< The data is there, and the caller must complete the receive.
+    must_unpost,  ///< The receive has ended, or `ActiveReceives` will end it.
+    rejected,     ///< A stream cannot allocate it. Its send has failed, and the receive goes on.
   };
 
   /// Returns whether the receive is no longer waiting for a message.
@@ -81,7 +81,7 @@ class Receiver {
   [[nodiscard]] Outcome deliver_data(ReceiveOperation& receive, const MatchKey& key,
                                      const Frame& frame);
   /// Completes a receive that has just copied a message, unless it is multishot and has room.
-  bool complete_unless_batch_has_room(ReceiveOperation& receive);
+  bool succeed_unless_multishot_goes_on(ReceiveOperation& receive);
   /// Ends a posted receive. A multishot receive that has messages succeeds.
   void end(ReceiveOperation& receive, const Error& error);
 
