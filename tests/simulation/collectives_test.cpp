@@ -95,6 +95,35 @@ BOOST_AUTO_TEST_CASE(random_programs_match_the_reference_on_up_to_64_ranks) {
   });
 }
 
+BOOST_AUTO_TEST_CASE(a_collective_does_not_take_another_keys_frame_from_the_link) {
+  for_each_seed(20, [](std::uint64_t seed) {
+    Simulation simulation(seed, 2);
+    std::vector values{1, 20, 300, 4000};
+    std::vector<Future<void>> futures;
+    const auto all_reduce = [&](int rank, std::uint64_t key) {
+      futures.push_back(simulation.world(rank).keyed(key).all_reduce(values[futures.size()]));
+    };
+    futures.push_back(simulation.world(0).barrier());
+    futures.push_back(simulation.world(1).barrier());
+    simulation.run_until_quiet();
+    futures.clear();
+
+    simulation.freeze(1);
+    all_reduce(0, 1);
+    all_reduce(0, 2);
+    simulation.run_for(std::chrono::milliseconds(10));
+    simulation.thaw(1);
+    all_reduce(1, 2);  // The frame of key 1 is at the front of the link, with the same signature.
+    all_reduce(1, 1);
+    simulation.run_until_quiet();
+
+    for (Future<void>& future : futures) {
+      require_completed(future).get();
+    }
+    CHECK_EQ(values, (std::vector{4001, 320, 320, 4001}));
+  });
+}
+
 BOOST_AUTO_TEST_CASE(a_seed_replays_its_run) {
   for (const std::uint64_t seed : {1U, 2U, 3U}) {
     CHECK_EQ(run_random_program(seed, 5), run_random_program(seed, 5));
