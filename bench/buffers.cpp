@@ -57,6 +57,14 @@ int input_value(int rank, int block, std::size_t position) {
                           Pattern::period);
 }
 
+int sum_of_inputs(int ranks, int block, std::size_t position) {
+  int sum = 0;
+  for (int rank = 0; rank < ranks; ++rank) {
+    sum += input_value(rank, block, position);
+  }
+  return sum;
+}
+
 std::vector<antiphon::Buffer> pieces_of(const antiphon::Buffer& data, std::size_t pieces,
                                         int blocks) {
   const auto rows = static_cast<std::size_t>(blocks);

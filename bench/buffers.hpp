@@ -31,6 +31,8 @@ class Pattern {
 
 /// The input of `rank` to an operation.
 int input_value(int rank, int block, std::size_t position);
+/// The sum of the inputs of the first `ranks` ranks.
+int sum_of_inputs(int ranks, int block, std::size_t position);
 
 /// `data` as a list of `pieces` buffers, each with a part of every one of its `blocks`.
 std::vector<antiphon::Buffer> pieces_of(const antiphon::Buffer& data, std::size_t pieces,

@@ -46,7 +46,7 @@ void check(Options& options, int rank, int ranks) {
     throw std::runtime_error("--scenarios need at least two ranks");
   }
   std::erase_if(options.operations, [&](const std::string& name) {
-    const char* const need = ranks == 1 && named(name).is_round_trip ? "two ranks"
+    const char* const need = ranks == 1 && named(name).is_between_pairs() ? "two ranks"
                              : name == "all_reduce_custom" && options.type.ends_with("16")
                                  ? "a type with arithmetic"
                                  : nullptr;
@@ -81,6 +81,7 @@ bool run(const Options& options, bool reports) {
                                        .with_nonblocking_mpi = against("nonblocking"),
                                        .shared_buffers = options.buffers == "shared",
                                        .offset = options.offset,
+                                       .sizes = options.sizes,
                                        .duration = std::chrono::duration<double>(options.seconds)};
   Report report(run_config_of(options, measure_options.runtime));
   if (reports) {

@@ -20,6 +20,10 @@ constexpr int warm_up_calls = 2;
 constexpr int min_calls_per_round = 3;
 constexpr int max_calls_per_round = 20'000;
 
+/// A server takes this much in one call, in at least one message and at most 1,024.
+constexpr std::size_t burst_bytes = std::size_t{1} << 20U;
+constexpr std::size_t min_burst_share = burst_bytes / 1024;
+
 MPI_Datatype mpi_type_of(antiphon::DataType type) {
   switch (type) {
     case antiphon::DataType::f32: return MPI_FLOAT;
@@ -44,7 +48,7 @@ class Implementation {
                  const antiphon::Runtime* allocator, Perform perform, std::optional<double>& result)
       : call_(std::move(call)),
         block_bytes_(static_cast<std::size_t>(call_.count) * size_of(measure_options.type)),
-        timed_here_(!operation.is_round_trip || call_.rank % 2 == 0),
+        timed_here_(!operation.is_between_pairs() || call_.rank % 2 == 0),
         perform_(std::move(perform)),
         result_(&result) {
     const antiphon::DataType type = measure_options.type;
@@ -116,7 +120,7 @@ class Implementation {
       return expected.matches(block_of(call_.output, block++), phase_);
     };
     wrong_ += std::ranges::all_of(expected_, is_right) ? 0 : 1;
-    return timed_here_ ? time.count() : 0;
+    return timed_here_ ? time.count() / call_.messages : 0;
   }
 
   std::vector<BenchBuffer> workspaces_;
@@ -135,7 +139,10 @@ class Implementation {
 }  // namespace
 
 Row measure(const Operation& operation, std::size_t bytes, const MeasureOptions& measure_options) {
-  Call call{{}, {}, 0, mpi_type_of(measure_options.type), 0, 0, {}, {}};
+  Call call{{}, {}, 0, mpi_type_of(measure_options.type), 0, 0, 1, {}, {}};
+  if (operation.is_server) {
+    call.messages = static_cast<int>(burst_bytes / std::clamp(bytes, min_burst_share, burst_bytes));
+  }
   MPI_Comm_rank(MPI_COMM_WORLD, &call.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &call.size);
   const auto blocks =

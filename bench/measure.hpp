@@ -20,6 +20,8 @@ struct MeasureOptions {
   bool shared_buffers = false;
   /// How many elements into its allocation each buffer starts.
   std::size_t offset = 0;
+  /// In bytes, for the scenarios that take sizes.
+  std::span<const std::size_t> sizes;
   /// About how long each implementation runs for each row.
   std::chrono::duration<double> duration{0.3};
 };

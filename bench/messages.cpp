@@ -47,6 +47,66 @@ int lower_ranks_input(const Call& call, int block, std::size_t position) {
   return input_value(call.rank & ~1, block, position);
 }
 
+/// In each pair of ranks, the higher sends `call.messages` messages, and the lower serves them.
+template <class Send, class Serve>
+void client_and_server(const Call& call, Send send, Serve serve) {
+  const int partner = call.rank ^ 1;
+  for (int sent = 0; partner < call.rank && sent < call.messages; ++sent) {
+    send(partner);
+  }
+  if (call.rank < partner && partner < call.size) {
+    serve();
+  }
+}
+
+template <class Serve>
+void serve_client(const Call& call, const antiphon::Group& world, Serve serve) {
+  client_and_server(call, [&](int to) { world.send(call.output, to).get(); }, serve);
+}
+
+void copy_to_output(const Call& call, const antiphon::Message& message) {
+  std::copy_n(static_cast<const char*>(message.parts().front().data()), call.output.size_bytes(),
+              static_cast<char*>(call.out()));
+}
+
+void serve_by_receives(const Call& call, const antiphon::Group& world) {
+  serve_client(call, world, [&] {
+    for (int served = 0; served < call.messages; ++served) {
+      world.recv_any_source(call.output).get();
+    }
+  });
+}
+
+/// Only the last message is copied, to be checked: a handler uses its message where it is.
+void serve_by_for_each(const Call& call, const antiphon::Group& world) {
+  serve_client(call, world, [&] {
+    const antiphon::MessageStream stream = world.recv_stream(antiphon::any_source);
+    int left = call.messages;
+    const auto handle = [&](const antiphon::Message& message) {
+      if (--left == 0) {
+        copy_to_output(call, message);
+        stream.stop();
+      }
+    };
+    stream.for_each(handle).get();
+  });
+}
+
+void serve_by_mpi(const Call& call) {
+  client_and_server(
+      call, [&](int to) { MPI_Send(call.out(), call.count, call.mpi_type, to, 0, MPI_COMM_WORLD); },
+      [&] {
+        for (int served = 0; served < call.messages; ++served) {
+          MPI_Recv(call.out(), call.count, call.mpi_type, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD,
+                   MPI_STATUS_IGNORE);
+        }
+      });
+}
+
+int clients_input(const Call& call, int block, std::size_t position) {
+  return input_value(std::min(call.rank | 1, call.size - 1), block, position);
+}
+
 int next_of(const Call& call) { return (call.rank + 1) % call.size; }
 int previous_of(const Call& call) { return (call.rank + call.size - 1) % call.size; }
 
@@ -101,13 +161,22 @@ std::span<const Operation> messages() {
        .expected = lower_ranks_input,
        .antiphon =
            [](const Call& call, const Group& world) {
-             round_trip(call, world, [&](int from) {
-               const antiphon::Message message = world.recv_message(from).get();
-               std::copy_n(static_cast<const char*>(message.parts().front().data()),
-                           call.output.size_bytes(), static_cast<char*>(call.out()));
-             });
+             round_trip(call, world,
+                        [&](int from) { copy_to_output(call, world.recv_message(from).get()); });
            },
        .mpi_blocking = [](const Call& call) { mpi_round_trip(call, mpi_probe); }},
+      {.name = "server_recv",
+       .buffers = Buffers::in_place,
+       .is_server = true,
+       .expected = clients_input,
+       .antiphon = serve_by_receives,
+       .mpi_blocking = serve_by_mpi},
+      {.name = "server_stream",
+       .buffers = Buffers::in_place,
+       .is_server = true,
+       .expected = clients_input,
+       .antiphon = serve_by_for_each,
+       .mpi_blocking = serve_by_mpi},
       {.name = "batch_send_recv",
        .buffers = Buffers::apart,
        .expected = [](const Call& call, int,

@@ -19,6 +19,7 @@ struct Call {
   MPI_Datatype mpi_type;
   int rank;
   int size;
+  int messages;  ///< How many messages a server takes in one call. 1 for other operations.
   /// Equal counts, for the calls that accept uneven blocks.
   std::vector<int> counts;
   std::vector<int> offsets;
@@ -46,6 +47,8 @@ struct Operation {
   Buffers buffers;
   /// A round trip is timed on the lower rank of each pair, and its bytes count twice.
   bool is_round_trip = false;
+  /// A server takes many messages in a call. It is timed likewise, and for each message.
+  bool is_server = false;
   /// The ratio of bus bandwidth to algorithm bandwidth, as nccl-tests defines them.
   double (*bus_factor)(int size) = [](int /*size*/) { return 1.0; };
   int (*expected)(const Call& call, int block, std::size_t position) = nullptr;
@@ -54,6 +57,9 @@ struct Operation {
   void (*mpi_blocking)(const Call&);
   /// Null if MPI has no non-blocking form.
   void (*mpi_nonblocking)(const Call&) = nullptr;
+
+  /// Whether ranks 0 and 1, 2 and 3, and so on, perform it in pairs.
+  [[nodiscard]] bool is_between_pairs() const noexcept { return is_round_trip || is_server; }
 };
 
 /// The fraction of a rank's blocks that go to other ranks.

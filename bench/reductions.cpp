@@ -8,14 +8,6 @@
 namespace bench {
 namespace {
 
-int sum_of_inputs(int ranks, int block, std::size_t position) {
-  int sum = 0;
-  for (int rank = 0; rank < ranks; ++rank) {
-    sum += input_value(rank, block, position);
-  }
-  return sum;
-}
-
 int sum_of_all(const Call& call, int block, std::size_t position) {
   return sum_of_inputs(call.size, block, position);
 }

@@ -7,84 +7,114 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
+import math
 import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+from peers import Mpi, installed_mpis
 
 KIB, MIB = 1 << 10, 1 << 20
 SMALL = (8, KIB)
 LARGE = (64 * KIB, MIB, 16 * MIB, 128 * MIB)
-OTHER_COLLECTIVES = (
-    "reduce",
+ALL = SMALL + LARGE
+MAIN_OPERATIONS = (
+    "all_reduce",
     "reduce_scatter",
+    "all_gather",
+    "all_to_all",
+    "broadcast",
+    "send_recv",
+    "server_recv",
+)
+OTHER_OPERATIONS = (
+    "reduce",
     "scan",
     "exclusive_scan",
-    "broadcast",
-    "all_gather",
     "gather",
     "scatter",
-    "all_to_all",
+    "all_to_all_counts",
+    "all_reduce_coalesced",
+    "all_reduce_custom",
+    "batch_send_recv",
+    "recv_message",
+    "server_stream",
 )
-# Two to a doubling, each with an odd count of f32.
-SWEEP = tuple(4 * (round(2 ** (step / 2)) | 1) for step in range(3, 51))
-
-
-@dataclass(frozen=True)
-class Mpi:
-    """An installation of Open MPI. All since 3.0 have one binary interface."""
-
-    prefix: Path | None = None
-
-    def run(self, ranks: int, *command: str | Path) -> str:
-        launcher: list[str | Path] = ["mpirun"]
-        if self.prefix is not None:
-            library = self.prefix / "lib/libmpi.so.40"
-            launcher = [self.prefix / "bin/mpirun", "-x", f"LD_PRELOAD={library}"]
-        if ranks > len(os.sched_getaffinity(0)):
-            launcher.append("--oversubscribe")
-        launcher += ["--mca", "btl", "^tcp"]  # Unused, but it fills the screen with warnings.
-        launcher += ["--allow-run-as-root", "-n", str(ranks), *command]
-        return subprocess.run(launcher, check=True, stdout=subprocess.PIPE, text=True).stdout
+# One to a doubling, each with an odd count of f32.
+SWEEP = tuple(4 * (2**step | 1) for step in range(1, 26))
+OVER_TCP = {
+    "ANTIPHON_TRANSPORT": "tcp",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "tcp,self",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+}
 
 
 @dataclass(frozen=True)
 class Case:
     operation: str
-    sizes: Sequence[int]
-    against: str = "blocking"
+    sizes: Sequence[int] = ALL
     ranks: int = 2
     options: Sequence[str] = ()
-    over_mpi: bool = False
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One size of a case, beside the MPI that does best."""
+
+    ratio: float
+    microseconds: float
+    mpi: str
 
 
 class Bench:
-    def __init__(self, programs: Path, mpis: Sequence[Mpi], runs: int, scratch: Path) -> None:
-        self.programs, self.mpis, self.runs, self.scratch = programs, mpis, runs, scratch
+    def __init__(self, runs: int, scratch: Path) -> None:
+        self.mpis, self.runs, self.scratch = installed_mpis(), runs, scratch
+
+    def results(self, case: Case) -> list[Result]:
+        """The MPIs take turns. Each ratio is the median, over the runs, of a ratio within a run."""
+        # MPICH and Intel MPI never yield a core, and these builds of them have no plain TCP.
+        needs_open_mpi = case.ranks > 2 or bool(case.variables)
+        mpis = [mpi for mpi in self.mpis if mpi.is_open_mpi or not needs_open_mpi]
+        runs = [[self.rows(mpi, case) for mpi in mpis] for _ in range(self.runs)]
+
+        def result(peer: int, size: int) -> Result:
+            rows = [run[peer][size] for run in runs]
+            return Result(
+                statistics.median(row["mpi_blocking_us"] / row["time_us"] for row in rows),
+                statistics.median(row["time_us"] for row in rows),
+                mpis[peer].name,
+            )
+
+        return [
+            min((result(peer, size) for peer in range(len(mpis))), key=lambda each: each.ratio)
+            for size in range(len(runs[0][0]))
+        ]
 
     def ratios(self, case: Case) -> list[float]:
-        """For each size, the median over the runs of the ratio to the MPI that does best."""
-        key = f"mpi_{case.against}_us"
-        for_each_mpi = [
-            medians(
-                [row[key] / row["time_us"] for row in self.rows(mpi, case)]
-                for _ in range(self.runs)
-            )
-            for mpi in self.mpis
-        ]
-        return [min(ratios) for ratios in zip(*for_each_mpi, strict=True)]
+        return [result.ratio for result in self.results(case)]
 
-    def share_of_f32(self, data_type: str) -> list[float]:
-        def times(name: str) -> list[float]:
-            case = Case("all_reduce", LARGE, options=("--type", name, "--only", "antiphon"))
-            return [row["time_us"] for row in self.rows(self.mpis[0], case)]
+    def times_as_long(self, case: Case, baseline: Case) -> list[float]:
+        """Compares two of Antiphon's own cases, which take turns."""
+
+        def times(each: Case) -> list[float]:
+            return [row["time_us"] for row in self.rows(self.mpis[0], each, "--only", "antiphon")]
 
         return medians(
-            [wide / narrow for wide, narrow in zip(times("f32"), times(data_type), strict=True)]
+            [a / b for a, b in zip(times(case), times(baseline), strict=True)]
+            for _ in range(self.runs)
+        )
+
+    def scenario(self, name: str, sizes: Sequence[int]) -> list[float]:
+        options = ("--scenarios", name, "--sizes", ",".join(map(str, sizes)))
+        return medians(
+            [figure["value"] for figure in self.report(self.mpis[0], 2, options, {})["figures"]]
             for _ in range(self.runs)
         )
 
@@ -93,25 +123,24 @@ class Bench:
 
         def cost(program: str) -> tuple[float, float]:
             start = time.perf_counter()
-            kibibytes = int(self.mpis[0].run(ranks, self.programs / program))
+            kibibytes = int(self.mpis[0].run(ranks, program))
             return 1000 * (time.perf_counter() - start), kibibytes / KIB
 
         pairs = [(*cost("shortest-job"), *cost("shortest-mpi-job")) for _ in range(15)]
         duration, memory, mpi_duration, mpi_memory = medians(pairs)
         return duration - mpi_duration, memory - mpi_memory
 
-    def rows(self, mpi: Mpi, case: Case) -> list[dict[str, float]]:
-        results, baseline = self.scratch / "results.json", self.scratch / "baseline.json"
-        command: list[str | Path] = [self.programs / "antiphon-bench", *case.options]
-        command += ["--ops", case.operation, "--sizes", ",".join(map(str, case.sizes))]
-        command += ["--against", case.against, "--seconds", "0.1"]
-        if case.over_mpi:
-            mpi.run(case.ranks, *command, "--only", "mpi", "--json", baseline)
-            command = ["-x", "ANTIPHON_TRANSPORT=mpi", *command]
-            command += ["--only", "antiphon", "--baseline", baseline]
-        mpi.run(case.ranks, *command, "--json", results)
-        rows: list[dict[str, float]] = json.loads(results.read_text())["results"]
-        return rows
+    def rows(self, mpi: Mpi, case: Case, *more_options: str) -> list[dict[str, float]]:
+        options = [*case.options, *more_options, "--against", "blocking", "--seconds", "0.05"]
+        options += ["--ops", case.operation, "--sizes", ",".join(map(str, case.sizes))]
+        return list(self.report(mpi, case.ranks, options, case.variables)["results"])
+
+    def report(
+        self, mpi: Mpi, ranks: int, options: Sequence[str], variables: Mapping[str, str]
+    ) -> dict[str, Any]:
+        file = self.scratch / "report.json"
+        mpi.run(ranks, "antiphon-bench", *options, "--json", file, **variables)
+        return dict(json.loads(file.read_text()))
 
 
 def medians(runs: Iterable[Sequence[float]]) -> list[float]:
@@ -125,6 +154,11 @@ def size_text(size: int) -> str:
     return f"{size} B"
 
 
+def three_digits(value: float) -> str:
+    decimals = 2 - math.floor(math.log10(value))
+    return f"{round(value, decimals):,.{max(decimals, 0)}f}"
+
+
 def print_row(*cells: str | float) -> None:
     texts = (cell if isinstance(cell, str) else f"{cell:.2f}" for cell in cells)
     print("|", " | ".join(texts), "|", flush=True)
@@ -136,69 +170,95 @@ def print_head(*titles: str) -> None:
     print("|---" * len(titles) + "|")
 
 
-def print_large(bench: Bench) -> None:
-    def row(title: str, ratios: list[float]) -> None:
-        print_row(title, *ratios, statistics.geometric_mean(ratios))
+def print_main(bench: Bench) -> None:
+    print_head("two ranks, shared memory", *map(size_text, ALL))
+    table = {}
+    for operation in MAIN_OPERATIONS:
+        table[operation] = bench.results(Case(operation))
+        print_row(f"`{operation}`", *(result.ratio for result in table[operation]))
+    columns = list(zip(*table.values(), strict=True))
+    means = [statistics.geometric_mean(result.ratio for result in column) for column in columns]
+    print_row("geometric mean", *means)
+    print_row("`all_reduce`, µs", *(three_digits(r.microseconds) for r in table["all_reduce"]))
+    print_row("its fastest MPI", *(result.mpi for result in table["all_reduce"]))
+    small, large = means[: len(SMALL)], means[len(SMALL) :]
+    print(f"\nThe mean is {statistics.geometric_mean(small):.2f} for small sizes,", end=" ")
+    print(f"and {statistics.geometric_mean(large):.2f} for large.")
 
-    print_head("", *map(size_text, LARGE), "mean")
-    row("`all_reduce`", bench.ratios(Case("all_reduce", LARGE)))
-    row(
-        "on `allocate`d buffers",
-        bench.ratios(Case("all_reduce", LARGE, options=("--buffers", "shared"))),
-    )
+
+def print_others(bench: Bench) -> None:
+    sizes = ALL[:-1]
+    print_head("", *map(size_text, sizes))
+    print_row("`barrier`", *bench.ratios(Case("barrier")), *[""] * (len(sizes) - 1))
+    for operation in OTHER_OPERATIONS:
+        print_row(f"`{operation}`", *bench.ratios(Case(operation, sizes)))
+
+
+def print_crowded(bench: Bench) -> None:
+    print_head("all-reduce", *map(size_text, ALL))
     for ranks in 4, 8:
-        row(f"{ranks} ranks", bench.ratios(Case("all_reduce", LARGE, ranks=ranks)))
-    over_mpi = Case("all_reduce", LARGE, "nonblocking", over_mpi=True)
-    row("over MPI, against non-blocking", bench.ratios(over_mpi))
-    for data_type in "f16", "bf16":
-        row(f"{data_type}, against Antiphon's f32", bench.share_of_f32(data_type))
-    for operation in "send_recv", *OTHER_COLLECTIVES:
-        row(f"`{operation}`", bench.ratios(Case(operation, LARGE)))
+        print_row(f"{ranks} ranks", *bench.ratios(Case("all_reduce", ranks=ranks)))
+    duration, memory = bench.cost_of_a_job(ranks=8)
+    print(f"\nBeyond MPI's own, 8 ranks take {duration:.0f} ms, and {memory:.1f} MiB each.")
 
 
-def print_small(bench: Bench) -> None:
-    print_head("", "against", *map(size_text, SMALL))
+def print_tcp(bench: Bench) -> None:
+    sizes = ALL[:-1]
+    print_head("loopback TCP", *map(size_text, sizes))
+    for operation in MAIN_OPERATIONS:
+        print_row(f"`{operation}`", *bench.ratios(Case(operation, sizes, variables=OVER_TCP)))
+    plain = Case("all_reduce", sizes, variables=OVER_TCP)
+    encrypted = Case("all_reduce", sizes, variables={**OVER_TCP, "ANTIPHON_TLS": "1"})
+    print_row("`all_reduce`, times as long with TLS", *bench.times_as_long(encrypted, plain))
+
+
+def print_variants(bench: Bench) -> None:
+    print_head("all-reduce", *map(size_text, LARGE))
+    figures = bench.scenario("bare_loop", LARGE)
+    print_row("a bare loop on mapped buffers, µs", *map(three_digits, figures[0::3]))
+    print_row("heap buffers: times as long as that loop", *figures[1::3])
+    print_row("`allocate`d buffers: the same", *figures[2::3])
+    plain = Case("all_reduce", LARGE)
     for title, case in {
-        "`all_reduce`": Case("all_reduce", SMALL, "nonblocking"),
-        "4 ranks": Case("all_reduce", SMALL, "nonblocking", ranks=4),
-        "8 ranks": Case("all_reduce", SMALL, "nonblocking", ranks=8),
-        "`barrier`": Case("barrier", SMALL, "nonblocking"),
-        "`send_recv`": Case("send_recv", SMALL),
+        "f16": Case("all_reduce", LARGE, options=("--type", "f16")),
+        "bf16": Case("all_reduce", LARGE, options=("--type", "bf16")),
+        "over MPI links": Case("all_reduce", LARGE, variables={"ANTIPHON_TRANSPORT": "mpi"}),
     }.items():
-        print_row(title, case.against, *bench.ratios(case))
+        print_row(f"{title}: times as long as the default", *bench.times_as_long(case, plain))
 
 
-def plot(bench: Bench, file: Path) -> None:
-    columns = [
-        bench.ratios(Case("all_reduce", SWEEP, against, options=("--offset", "1")))
-        for against in ("blocking", "nonblocking")
-    ]
+def plot_sweep(bench: Bench, file: Path) -> None:
+    ratios = bench.ratios(Case("all_reduce", SWEEP, options=("--offset", "1")))
     table = bench.scratch / "sweep"
-    table.write_text("".join(f"{a} {b} {c}\n" for a, b, c in zip(SWEEP, *columns, strict=True)))
+    table.write_text("".join(f"{a} {b}\n" for a, b in zip(SWEEP, ratios, strict=True)))
     subprocess.run(
         ["gnuplot", "-c", Path(__file__).with_name("speed.gnuplot"), table, file], check=True
     )
-    ratio, size = min(pair for pair in zip(columns[0], SWEEP, strict=True) if pair[1] >= LARGE[0])
-    print(
-        f"\nFrom 64 KiB, the sweep's lowest ratio to the blocking call is {ratio:.2f}, at {size} B."
-    )
+    print(f"\nThe plot is in {file}:", ", ".join(f"{ratio:.2f}" for ratio in ratios))
 
 
 def main() -> None:
+    tables = {
+        "main": print_main,
+        "others": print_others,
+        "crowded": print_crowded,
+        "tcp": print_tcp,
+        "variants": print_variants,
+        "sweep": lambda bench: plot_sweep(bench, options.plot),
+    }
     parser = argparse.ArgumentParser(prog="scripts/bench-targets", description=__doc__)
-    parser.add_argument("programs", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--other-mpi", type=Path, action="append", default=[], metavar="PREFIX")
+    parser.add_argument("tables", nargs="*", metavar="TABLE")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--plot", type=Path, default=Path("build/speed.svg"))
     options = parser.parse_args()
+    if unknown := set(options.tables) - set(tables):
+        parser.error(f"there is no table {min(unknown)}; the tables are {', '.join(tables)}")
+    if options.runs < 1:
+        parser.error(f"--runs is {options.runs}; expected a positive number")
     with tempfile.TemporaryDirectory() as scratch:
-        mpis = [Mpi(), *map(Mpi, options.other_mpi)]
-        bench = Bench(options.programs, mpis, options.runs, Path(scratch))
-        print_large(bench)
-        print_small(bench)
-        duration, memory = bench.cost_of_a_job(ranks=8)
-        print(f"\nBeyond MPI's own, 8 ranks take {duration:.0f} ms, and {memory:.1f} MiB each.")
-        plot(bench, options.plot)
+        bench = Bench(options.runs, Path(scratch))
+        for name in options.tables or tables:
+            tables[name](bench)
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ if(TARGET antiphon-bench)
   # The benchmark fails if any result is wrong. The test ignores its times.
   add_mpirun_test(bench ${mpirun} -n 3 $<TARGET_FILE:antiphon-bench> --sizes 4,100K --seconds 0
                   --json bench.json)
-  add_mpirun_test(bench.scenarios ${mpirun} -n 3 $<TARGET_FILE:antiphon-bench> --seconds 0 --json
-                  scenarios.json --scenarios
-                  server_rate,match_cost,overlap,latency_under_load,busy_core,mass_failure,conversion)
+  add_mpirun_test(bench.scenarios ${mpirun} -n 3 $<TARGET_FILE:antiphon-bench> --seconds 0 --sizes 100K
+                  --json scenarios.json --scenarios
+                  server_rate,match_cost,overlap,latency_under_load,busy_core,mass_failure,bare_loop,conversion)
 endif()
