@@ -201,6 +201,13 @@ ON_EVERY_RANK(right_after_a_collective_does_not_fail_it_on_slower_ranks) {
 }
 
 ON_EVERY_RANK(gives_up_at_its_deadline, .ranks = 2) {
+  // This connects every rank to rank 0, which a busy machine might not do within the deadline.
+  if (rank > 0) {
+    world.send(rank, 0).get();
+  }
+  for (int peer = 1; rank == 0 && peer < size; ++peer) {
+    CHECK_EQ(world.recv(0, peer).get().data, peer);
+  }
   synchronize();
   if (rank == 0) {
     auto unreceived = world.send(numbers(large, 0), 1, Tag{1});
