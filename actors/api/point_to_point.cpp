@@ -1,6 +1,4 @@
 #include <antiphon/group.hpp>
-#include <antiphon/promise.hpp>
-#include <antiphon/when.hpp>
 
 #include "actors/api/arguments.hpp"
 #include "actors/api/call.hpp"
@@ -63,37 +61,6 @@ void fill_send(SendOperation& send, std::span<const ConstBuffer> parts, int to, 
   send.tag = tag;
 }
 
-void check_batch(const Batch& batch, const Members& members) {
-  Region read;
-  Region written;
-  for (const Batch::Send& send : batch.sends()) {
-    check_buffer("data", send.data);
-    if (send.to != no_rank) {
-      check_rank("to", send.to, members.size());
-      read.append(Region(send.data));
-    }
-  }
-  for (const Batch::Receive& receive : batch.receives()) {
-    check_buffer("data", receive.data);
-    if (checked_sources(receive.from, members)) {
-      written.append(Region(receive.data));
-    }
-  }
-  if (written.overlaps_itself() || written.overlaps(read)) {
-    refuse_argument("the `data` of a receive overlaps other data of `batch`");
-  }
-}
-
-/// The result of a batch whose `parts` have completed. Its `receives` come first.
-std::vector<Status> statuses_of(const detail::Continuation::Inputs& parts, std::size_t receives) {
-  detail::throw_first_failure(parts);
-  std::vector<Status> statuses(receives);
-  std::ranges::transform(std::span(parts).first(receives), statuses.begin(), [](const auto& state) {
-    return static_cast<detail::ValueState<Status>&>(*state).take();
-  });
-  return statuses;
-}
-
 }  // namespace
 
 Future<void> Group::send_parts(std::span<const ConstBuffer> parts, int to, Tag tag,
@@ -137,35 +104,6 @@ Future<Envelope> Group::discard(const SourceFilter& from, TagFilter tag,
                                 const CallOptions& options) const {
   return start_receive<Envelope>(*this, "discard", std::nullopt, from, tag, options,
                                  ReceiveMode::discard);
-}
-
-Future<std::vector<Status>> Group::batch_send_recv(const Batch& batch,
-                                                   const CallOptions& options) const {
-  try {
-    named("batch_send_recv", [&] { check_batch(batch, *members_); });
-  } catch (const Error& error) {
-    return make_failed_future<std::vector<Status>>(error);
-  }
-  // A receive without a limit could hide the failure of another part for ever.
-  CallOptions limits = options;
-  limits.timeout = detail::Call::timeout_for(*this, options);
-  detail::Continuation::Inputs all;
-  all.reserve(batch.receives().size() + batch.sends().size());
-  try {
-    for (const Batch::Receive& each : batch.receives()) {
-      all.push_back(detail::Access::state(recv(each.data, each.from, each.tag, limits)));
-    }
-    for (const Batch::Send& each : batch.sends()) {
-      all.push_back(detail::Access::state(send(each.data, each.to, each.tag, limits)));
-    }
-    return detail::after(
-        all, detail::Continuation::Trigger::all, {},
-        [all, count = batch.receives().size()] { return statuses_of(all, count); });
-  } catch (const std::bad_alloc&) {
-    // The caller unwinds, and may free the buffers of the parts that have begun.
-    std::ranges::for_each(all, &detail::State::cancel_and_wait);
-    throw;
-  }
 }
 
 }  // namespace antiphon
