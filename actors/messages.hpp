@@ -367,6 +367,7 @@ struct RunHook {
 
 /// Lets go of a user's function off the loop, since its destructor is a user's code too.
 struct DestroyFunction {
+  const detail::State* operation = nullptr;  ///< It may be gone; only the address is used.
   std::shared_ptr<const detail::CustomReduction> function;
 };
 

@@ -91,7 +91,10 @@ RankSystem::RankSystem(Loop& loop, RankConfig config)
     halted.push_back(transport.address.handler<message::Halt>());
   }
   polled.push_back(&rank_.handler<message::Poll>());
-  loop.attach(polled, rank_.handler<message::Alarm>(), std::move(halted));
+  loop.attach(polled, rank_.handler<message::Alarm>(), std::move(halted),
+              [executor = config.users_code, threads = config.completion_pool](Loop::Task task) {
+                executor ? executor.submit(std::move(task)) : threads->submit(std::move(task));
+              });
 
   try {
     start_actors(std::move(config));
@@ -132,11 +135,7 @@ void RankSystem::start_actors(RankConfig config) {
                                                  rank_});
   }
   actors_->worker.actor().start();
-  actors_->worker_pool.actor().start(
-      worker_pool_,
-      [executor = config.users_code, threads = config.completion_pool](Executor::Task task) {
-        executor ? executor.submit(std::move(task)) : threads->submit(std::move(task));
-      });
+  actors_->worker_pool.actor().start(worker_pool_, loop_);
   actors_->nccl.actor().start(config.completion_pool);
   actors_->rank.actor().start(std::move(rank));
 }

@@ -63,9 +63,9 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
   std::shared_ptr<State> begin_shutdown(ShutdownReason reason = ShutdownReason::normal);
   void shutdown(Timeout timeout, ShutdownReason reason = ShutdownReason::normal) noexcept;
 
-  void drive(const std::atomic<bool>& done, TimePoint deadline) override {
+  void drive(const std::atomic<bool>& done, TimePoint deadline, const State* awaited) override {
     check_process();
-    loop_.drive(done, deadline);
+    loop_.drive(done, deadline, awaited);
   }
   void note_active_waiter() noexcept override { loop_.note_active_waiter(); }
   void poll() override {

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <antiphon/executor.hpp>
-
 #include "actors/messages.hpp"
 
-#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -47,21 +44,24 @@ class WorkerPool {
 /// The actor through which handlers reach the pool. It finds a thread for each message.
 class WorkerPoolActor {
  public:
-  WorkerPoolActor(std::shared_ptr<WorkerPool> pool, std::function<void(Executor::Task)> submit)
-      : pool_(std::move(pool)), submit_(std::move(submit)) {}
+  WorkerPoolActor(std::shared_ptr<WorkerPool> pool, Loop& loop)
+      : pool_(std::move(pool)), loop_(loop) {}
 
   [[nodiscard]] static bool is_halted() noexcept { return false; }
 
   void on(message::ReduceCustom& request) {
-    submit_([pool = pool_, own = std::move(request)]() mutable { pool->run(std::move(own)); });
+    const detail::State* const operation = request.collective->state;
+    loop_.run_off_loop(operation, [pool = pool_, own = std::move(request)]() mutable {
+      pool->run(std::move(own));
+    });
   }
   void on(message::DestroyFunction& request) {
-    submit_([function = std::move(request.function)] {});
+    loop_.run_off_loop(request.operation, [function = std::move(request.function)] {});
   }
 
  private:
   std::shared_ptr<WorkerPool> pool_;
-  std::function<void(Executor::Task)> submit_;
+  Loop& loop_;
 };
 
 }  // namespace antiphon

@@ -51,6 +51,12 @@ struct CollectiveTask {
     }
   }
 
+  /// Whether it waits for a peer's frame of the signature check, and not for a user's function.
+  [[nodiscard]] bool waits_for_signature() const noexcept {
+    return !check.is_done() && (arithmetic.custom == nullptr ||
+                                arithmetic.custom->phase == CustomOperands::Phase::empty);
+  }
+
   CollectiveOperation* collective;  ///< The front of its queue.
   const Members& members;
   SignatureCheck check;

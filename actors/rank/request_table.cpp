@@ -65,7 +65,8 @@ void RequestTable::finish(Operation& operation, const Error* error) noexcept {
 void RequestTable::release_custom_reduction(CollectiveOperation& collective) noexcept {
   collective.custom_operands->is_cancelled = true;
   try {
-    send(worker_pool_, message::DestroyFunction{std::move(collective.custom_reduction)});
+    send(worker_pool_,
+         message::DestroyFunction{collective.state, std::move(collective.custom_reduction)});
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it is destroyed here instead
   }
 }

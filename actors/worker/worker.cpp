@@ -22,15 +22,18 @@ class SignatureIo final : public StepIo {
   explicit SignatureIo(const message::AdvanceCollective& request) noexcept
       : request_(request), task_(*request.task), check_(task_.check), lent_frame_(request.frame) {}
 
-  /// Goes as far as the frames that have arrived allow. Returns whether the check is done.
+  /// Goes as far as the frames that have arrived allow. Returns whether the check is done, and
+  /// with it a small collective.
   bool advance() {
     // A small collective's schedule sends the same frames as the check, so its executor drives the
     // check. Once the check has found a difference, the remaining frames carry no data.
     if (task_.executor && !task_.is_chunked) {
-      while (check_.carries_payload() && task_.executor->advance(*this) == Progress::yielded) {
+      Progress progress = Progress::yielded;
+      while (check_.carries_payload() && progress == Progress::yielded) {
+        progress = task_.executor->advance(*this);
       }
       if (check_.carries_payload()) {
-        return check_.is_done();
+        return progress == Progress::done;
       }
     }
     while (!check_.is_done()) {

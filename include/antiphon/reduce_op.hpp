@@ -97,10 +97,11 @@ class ANTIPHON_API ReduceOp {
   /// A reduction of your own, on any `T`, structs too: `function(a, b)` combines two elements.
   ///
   /// `function` is applied in the order of the pairwise tree, with `a` from the lower ranks, so it
-  /// need be neither commutative nor associative. It runs on completion threads, perhaps on several
-  /// at once. It is not called after the operation has completed, but may be destroyed on such a
-  /// thread a little later. If it throws, the operation fails, and so does its group or key, as
-  /// after a cancellation. Ranks that pass different `name`s get `ErrorCode::mismatch`.
+  /// need be neither commutative nor associative. It runs on the thread that waits for the result,
+  /// or on a completion thread, and for several operations perhaps at once. It is not called after
+  /// the operation has completed, but may be destroyed on such a thread a little later. If it
+  /// throws, the operation fails, and so does its group or key, as after a cancellation. Ranks that
+  /// pass different `name`s get `ErrorCode::mismatch`.
   template <Element T, std::regular_invocable<const T&, const T&> Function>
   [[nodiscard]] static ReduceOp custom(Function function, std::string name = {}) {
     using detail::CustomReduction;

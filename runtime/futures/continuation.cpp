@@ -98,7 +98,7 @@ void Continuation::await(std::shared_ptr<State> input, const Executor& executor)
 
   subscribe_to_inputs();  // From here on, another thread may be running this continuation.
   if (waiter) {
-    waiter->attach_upstream(*awaited);
+    waiter->attach_upstream(awaited);
   }
   if (cancellation != Cancellation::none) {
     cancel_upstream(awaited, cancellation);

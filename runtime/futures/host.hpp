@@ -11,6 +11,8 @@ class CompletionPool;
 
 namespace antiphon::detail {
 
+class State;
+
 /// The interface through which a future uses the runtime that it belongs to.
 class Host {
  public:
@@ -18,7 +20,10 @@ class Host {
 
   /// Runs the loop until `done` or `deadline`, or until the loop has been idle for a while. In the
   /// last case the background thread takes over, and the caller should sleep.
-  virtual void drive(const std::atomic<bool>& done, TimePoint deadline) = 0;
+  ///
+  /// Meanwhile the caller may run the user's function of the operation `awaited`, which may be
+  /// null.
+  virtual void drive(const std::atomic<bool>& done, TimePoint deadline, const State* awaited) = 0;
   /// Says that a waiting thread is about to run a continuation, and will soon use the loop again.
   virtual void note_active_waiter() noexcept = 0;
   /// Runs one iteration of the loop, unless another thread is running the loop.

@@ -30,17 +30,18 @@ bool State::poll() {
 
 bool State::wait_until(TimePoint deadline) {
   if (!ready()) {
-    deadline == TimePoint::max() ? block(/*runs_continuations=*/false) : sleep_until(deadline);
+    deadline == TimePoint::max() ? block(/*runs_user_code=*/false)
+                                 : sleep_until(deadline, /*runs_user_code=*/false);
   }
   return ready();
 }
 
-void State::block(bool runs_continuations) {
+void State::block(bool runs_user_code) {
   try {
     if (!is_operation()) {
-      Waiter::wait_for_chain(*this, runs_continuations);
+      Waiter::wait_for_chain(*this, runs_user_code);
     }
-    sleep_until(TimePoint::max());
+    sleep_until(TimePoint::max(), runs_user_code);
   } catch (const Error&) {
     // The caller is about to unwind, and may free the operations' buffers.
     Waiter::cancel_operations_and_wait(*this);
@@ -48,9 +49,9 @@ void State::block(bool runs_continuations) {
   }
 }
 
-void State::sleep_until(TimePoint deadline) {
+void State::sleep_until(TimePoint deadline, bool runs_user_code) {
   if (!ready() && host_) {
-    host_->drive(ready_, deadline);
+    host_->drive(ready_, deadline, runs_user_code ? this : nullptr);
   }
   if (!ready()) {
     Waiter::sleep(*this, deadline);

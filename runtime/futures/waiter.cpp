@@ -28,10 +28,10 @@ std::mutex blocking_mutex;
 /// Calls `visit(state, upstream)` for `target`, and then for each state that a call adds to
 /// `upstream`. Skips the states that are ready.
 template <class Visit>
-void walk_upstream(State& target, Visit visit) {
+void walk_upstream(const std::shared_ptr<State>& target, Visit visit) {
   Continuation::Inputs upstream;
-  if (!target.ready()) {
-    visit(unowned(target), upstream);
+  if (!target->ready()) {
+    visit(target, upstream);
   }
   while (!upstream.empty()) {
     const auto next = std::move(upstream.back());
@@ -87,7 +87,7 @@ void Waiter::wait_for_chain(State& state, bool runs_continuations) try {
   if (!state.subscribe(waiter)) {
     return;
   }
-  waiter->attach_upstream(state);
+  waiter->attach_upstream(unowned(state));
   try {
     waiter->run_until_ready(state);
   } catch (...) {
@@ -122,47 +122,53 @@ void Waiter::cancel_operations_and_wait(State& state) {
 // which can complete without any particular input.
 Waiter::States Waiter::pending_upstream(State& target, bool for_deadlock_check) {
   States seen;
-  walk_upstream(target, [&](const std::shared_ptr<State>& state, Continuation::Inputs& upstream) {
-    if (!seen.insert(state).second || state->producer_ == nullptr) {
-      return;
-    }
-    Continuation& producer = *state->producer_;
-    const std::scoped_lock lock(producer.mutex_);
-    if (!for_deadlock_check || producer.trigger_ != Continuation::Trigger::any) {
-      std::ranges::transform(producer.inputs_, std::back_inserter(upstream),
-                             &Continuation::Input::state);
-    }
-    if (for_deadlock_check && producer.blocked_on_ != nullptr) {
-      upstream.push_back(unowned(*producer.blocked_on_));
-    }
-  });
+  walk_upstream(unowned(target),
+                [&](const std::shared_ptr<State>& state, Continuation::Inputs& upstream) {
+                  if (!seen.insert(state).second || state->producer_ == nullptr) {
+                    return;
+                  }
+                  Continuation& producer = *state->producer_;
+                  const std::scoped_lock lock(producer.mutex_);
+                  if (!for_deadlock_check || producer.trigger_ != Continuation::Trigger::any) {
+                    std::ranges::transform(producer.inputs_, std::back_inserter(upstream),
+                                           &Continuation::Input::state);
+                  }
+                  if (for_deadlock_check && producer.blocked_on_ != nullptr) {
+                    upstream.push_back(unowned(*producer.blocked_on_));
+                  }
+                });
   return seen;
 }
 
-void Waiter::attach_upstream(State& target) noexcept {
+void Waiter::attach_upstream(const std::shared_ptr<State>& target) noexcept {
   std::unique_lock lock(blocking_mutex, std::defer_lock);
   if (blocks_executor_) {
     lock.lock();  // `attach` then follows blocked continuations.
   }
   try {
-    walk_upstream(target, [this](const auto& state, auto& upstream) { attach(*state, upstream); });
+    walk_upstream(target, [this](const auto& state, auto& upstream) { attach(state, upstream); });
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
     // The continuations that the walk did not reach run on a completion thread.
   }
 }
 
-void Waiter::attach(State& state, Continuation::Inputs& upstream) {
-  bool may_need_executor = !state.host();  // A promise may be set by any task.
-  if (state.is_operation()) {
-    auto host = state.host();
+void Waiter::attach(const std::shared_ptr<State>& state, Continuation::Inputs& upstream) {
+  bool may_need_executor = !state->host();  // A promise may be set by any task.
+  if (state->is_operation()) {
+    auto host = state->host();
+    auto operation = state;
     const std::scoped_lock lock(mutex_);
     std::swap(host_, host);
-  } else if (Continuation* const producer = state.producer_) {
+    std::swap(operation_, operation);
+  } else if (Continuation* const producer = state->producer_) {
     std::unique_lock lock(producer->mutex_);
     if (producer->waiter_.get() == this) {
       return;
     }
     const auto earlier_waiter = std::exchange(producer->waiter_, shared_from_this());
+    if (producer->inputs_.size() > 1) {
+      has_branches_.store(true);
+    }
     // A waiter does not run the inputs of `Trigger::any`: a slow loser would delay the result.
     if (producer->trigger_ != Continuation::Trigger::any || blocks_executor_) {
       std::ranges::transform(producer->inputs_, std::back_inserter(upstream),
@@ -205,9 +211,10 @@ void Waiter::run_until_ready(const State& state) {
       continue;
     }
     const auto host = host_;
+    const auto awaited = is_accepting_ && !has_branches_.load() ? operation_ : nullptr;
     lock.unlock();
     if (host) {
-      host->drive(signalled_, TimePoint::max());
+      host->drive(signalled_, TimePoint::max(), awaited.get());
     }
     if (!signalled_.load(std::memory_order_acquire)) {
       const CompletionPool::Blocked blocked(/*indefinitely=*/true);
@@ -259,6 +266,7 @@ void Waiter::detach(State& state) noexcept {
   std::unique_lock lock(mutex_);
   is_accepting_ = false;
   const auto continuation = std::exchange(accepted_, nullptr);
+  const auto operation = std::move(operation_);
   lock.unlock();
   if (continuation) {
     continuation->submit_to_pool(std::unique_lock(continuation->mutex_));

@@ -32,7 +32,7 @@ class Waiter final : public Listener, public std::enable_shared_from_this<Waiter
         is_accepting_(runs_continuations) {}
 
   /// Makes this the waiter of every continuation that `target` depends on.
-  void attach_upstream(State& target) noexcept;
+  void attach_upstream(const std::shared_ptr<State>& target) noexcept;
   /// Returns whether the waiter will run `continuation`.
   bool offer(std::shared_ptr<Continuation> continuation) noexcept;
   /// Says that the user's code of the running continuation has returned.
@@ -43,7 +43,7 @@ class Waiter final : public Listener, public std::enable_shared_from_this<Waiter
   using States = std::unordered_set<std::shared_ptr<State>>;
 
   static States pending_upstream(State& target, bool for_deadlock_check);
-  void attach(State& state, Continuation::Inputs& upstream);
+  void attach(const std::shared_ptr<State>& state, Continuation::Inputs& upstream);
   void run_until_ready(const State& state);
   bool sleep_until_signalled(TimePoint deadline);
   void detach(State& state) noexcept;
@@ -54,7 +54,11 @@ class Waiter final : public Listener, public std::enable_shared_from_this<Waiter
   std::atomic<bool> signalled_ = false;
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::shared_ptr<Host> host_;  ///< The runtime whose loop the chain is now waiting for.
+  std::shared_ptr<Host> host_;        ///< The runtime whose loop the chain is now waiting for.
+  std::shared_ptr<State> operation_;  ///< The operation that it is waiting for there.
+  /// Whether some continuation of the chain has several inputs. Otherwise none can be due before
+  /// `operation_` has completed, so this thread is free to run that operation's custom reduction.
+  std::atomic<bool> has_branches_ = false;
   std::shared_ptr<Continuation> accepted_;
   bool is_accepting_;
   bool may_deadlock_ = false;  ///< The chain might need the executor that this wait blocks.

@@ -28,7 +28,9 @@ Loop::Loop(std::shared_ptr<const Clock> clock, bool use_mailboxes, bool is_overs
       scheduler_(use_mailboxes) {}
 
 void Loop::attach(std::vector<const Handler<message::Poll>*> poll,
-                  const Handler<message::Alarm>& alarm, std::vector<Handler<message::Halt>> halt) {
+                  const Handler<message::Alarm>& alarm, std::vector<Handler<message::Halt>> halt,
+                  std::function<void(Task)> submit) {
+  submit_ = std::move(submit);
   polled_actors_ = std::move(poll);
   alarm_handler_ = alarm;
   halt_handlers_ = std::move(halt);
@@ -58,12 +60,14 @@ void Loop::stop(const std::exception_ptr& cause, const std::function<void()>& fi
   turn();
   halt_handlers_.clear();
   guarded(finish);
+  hand_over_tasks();
+  submit_ = nullptr;
   notify_listeners(std::exchange(published_, nullptr));
 }
 
 void Loop::finish_post(const Completion* outcome) noexcept {
   run_messages();
-  if (outcome != nullptr && first_completion_ == outcome && !turn_is_busy_) {
+  if (outcome != nullptr && first_completion_ == outcome && !turn_is_busy_ && tasks_.empty()) {
     handled_ = 0;
     publish_completions();
     release();
@@ -182,13 +186,27 @@ bool Loop::turn(bool is_before_sleep) noexcept {
   return std::exchange(handled_, 0) != 0;
 }
 
-bool Loop::try_turn() noexcept {
+bool Loop::try_turn(const detail::State* awaited, Task* own_task) noexcept {
   if (!try_acquire()) {
     return false;
   }
-  const bool made_progress = turn();
+  const bool made_progress = turn() || !tasks_.empty();
+  if (!tasks_.empty()) {
+    hand_over_tasks(awaited, own_task);
+  }
   release();
   return made_progress;
+}
+
+void Loop::hand_over_tasks(const detail::State* awaited, Task* own_task) noexcept {
+  for (auto& task : tasks_) {
+    if (own_task != nullptr && !*own_task && task.first == awaited) {
+      *own_task = std::move(task.second);
+    } else {
+      guarded([&] { submit_(std::move(task.second)); });
+    }
+  }
+  tasks_.clear();
 }
 
 void Loop::publish_completions() noexcept {
@@ -235,23 +253,31 @@ bool Loop::step() {
   return try_turn();
 }
 
-void Loop::drive(const std::atomic<bool>& done, TimePoint deadline) {
+void Loop::drive(const std::atomic<bool>& done, TimePoint deadline, const detail::State* awaited) {
+  while (const Task task = take_turns(done, deadline, awaited)) {
+    task();
+  }
+}
+
+// It takes at least one turn, since an operation that has just completed may have left a task.
+Loop::Task Loop::take_turns(const std::atomic<bool>& done, TimePoint deadline,
+                            const detail::State* awaited) {
   waiters_.fetch_add(1, std::memory_order_relaxed);
   Spinner spinner(spin_policy_, waiter_spin, deadline);
-  while (!done.load(std::memory_order_acquire)) {
-    const bool made_progress = try_turn();
-    if (done.load(std::memory_order_acquire) || !spinner.after_turn(made_progress)) {
-      break;
-    }
+  Task task;
+  for (bool goes_on = true; goes_on;) {
+    const bool made_progress = try_turn(awaited, &task);
+    goes_on = !task && !done.load(std::memory_order_acquire) && spinner.after_turn(made_progress);
   }
-  const bool is_done = done.load(std::memory_order_acquire);
-  has_waited_.store(is_done, std::memory_order_relaxed);
+  const bool stays_awake = task || done.load(std::memory_order_acquire);
+  has_waited_.store(stays_awake, std::memory_order_relaxed);
   waiters_.fetch_sub(1);
-  if (is_done) {
+  if (stays_awake) {
     wake_background();
   } else {
     poller_.wake();  // Also from a tick, since the caller is about to sleep.
   }
+  return task;
 }
 
 void Loop::check_alarm() noexcept {
@@ -305,7 +331,7 @@ void Loop::sleep() {
   Duration limit = tick;
   if (try_acquire()) {
     sleep_limit_ = Duration::max();
-    limit = turn(/*is_before_sleep=*/true) ? Duration() : sleep_limit_;
+    limit = turn(/*is_before_sleep=*/true) || !tasks_.empty() ? Duration() : sleep_limit_;
     release();
   }
   poller_.wait(has_posted_.load() ? Duration() : std::min(limit, until_alarm()));

@@ -34,6 +34,8 @@ namespace antiphon {
 /// steady traffic makes no system call and switches no thread.
 class Loop {
  public:
+  using Task = std::function<void()>;
+
   Loop(std::shared_ptr<const Clock> clock, bool use_mailboxes, bool is_oversubscribed,
        bool is_throttled);
 
@@ -44,8 +46,9 @@ class Loop {
   // For the runtime.
 
   /// Names the receivers of the loop's own messages. Actors are polled in the order given.
+  /// `submit` runs a task on another thread.
   void attach(std::vector<const Handler<message::Poll>*> poll, const Handler<message::Alarm>& alarm,
-              std::vector<Handler<message::Halt>> halt);
+              std::vector<Handler<message::Halt>> halt, std::function<void(Task)> submit);
   /// Starts the background thread. A simulation calls `step` instead.
   void start();
   /// Joins the background thread, takes the loop for good, and halts the actors. Then it calls
@@ -81,7 +84,8 @@ class Loop {
   bool post_and_wait(const std::function<void()>& send_message);
 
   /// Takes turns until `done` or `deadline`, or until the loop has been idle for a while.
-  void drive(const std::atomic<bool>& done, TimePoint deadline);
+  /// Between turns, it runs the tasks of the operation `awaited`, which may be null.
+  void drive(const std::atomic<bool>& done, TimePoint deadline, const detail::State* awaited);
   /// Notes that a thread will soon wait or post, so that the background thread stays out.
   void note_active_waiter() noexcept { has_waited_.store(true, std::memory_order_relaxed); }
   /// Takes one turn if the loop is free.
@@ -111,6 +115,12 @@ class Loop {
 
   // For a handler.
 
+  /// Runs a task of `operation` that may block, such as a user's function, off the loop. The next
+  /// thread that takes a turn without posting runs the task if it waits for `operation`, and
+  /// otherwise submits it. So a call that is followed by its wait switches no thread.
+  void run_off_loop(const detail::State* operation, Task task) {
+    tasks_.emplace_back(operation, std::move(task));
+  }
   /// The handler of a `Poll` has done some work, though it may have sent no message.
   void note_progress() noexcept { ++handled_; }
   /// The actor will soon need another poll, so the background thread should not pause.
@@ -142,7 +152,12 @@ class Loop {
 
   /// Returns whether there was anything to do.
   bool turn(bool is_before_sleep = false) noexcept;
-  bool try_turn() noexcept;
+  /// Takes a turn if the loop is free. A task of `awaited` is moved to `own_task`.
+  bool try_turn(const detail::State* awaited = nullptr, Task* own_task = nullptr) noexcept;
+  /// Moves one task of `awaited` to `own_task`, and submits all others.
+  void hand_over_tasks(const detail::State* awaited = nullptr, Task* own_task = nullptr) noexcept;
+  /// `drive`, until a task of `awaited` is due. Returns that task.
+  Task take_turns(const std::atomic<bool>& done, TimePoint deadline, const detail::State* awaited);
   void publish_completions() noexcept;
   static void notify_listeners(Completion* first) noexcept;
 
@@ -162,6 +177,8 @@ class Loop {
   Handler<message::Alarm> alarm_handler_;
   std::vector<Handler<message::Halt>> halt_handlers_;
   std::vector<const Handler<message::Poll>*> polled_actors_;
+  std::vector<std::pair<const detail::State*, Task>> tasks_;  ///< From `run_off_loop`.
+  std::function<void(Task)> submit_;
   std::size_t handled_ = 0;  ///< Messages of this turn, other than `Poll`.
   bool turn_is_busy_ = false;
   Duration sleep_limit_{};

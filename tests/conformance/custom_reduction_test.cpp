@@ -1,9 +1,11 @@
 #include "tests/conformance/conformance.hpp"
 
+#include <atomic>
 #include <functional>
 #include <future>
 #include <mutex>
 #include <stdexcept>
+#include <thread>
 
 namespace test {
 namespace {
@@ -53,6 +55,46 @@ ON_EVERY_RANK(may_block_while_traffic_goes_on, .ranks = 2) {
   CHECK_EQ(world.keyed(1).all_reduce(std::vector(large, 1)).get(), std::vector(large, size));
   blocking_sum.opened.set_value();
   CHECK_EQ(sum.get(), std::vector(64, size));
+}
+
+ON_EVERY_RANK(run_on_the_waiting_thread_unless_its_wait_has_a_deadline, .ranks = 2) {
+  const auto has_run_here = std::make_shared<std::atomic<int>>(0);
+  const auto sum =
+      ReduceOp::custom<int>([has_run_here, waiter = std::this_thread::get_id()](int a, int b) {
+        *has_run_here = std::this_thread::get_id() == waiter ? 1 : 0;
+        return a + b;
+      });
+  for (int round = 0; round < 20; ++round) {
+    int value = 1;
+    auto done = world.all_reduce(value, sum);
+    CHECK(done.wait_for(1h));
+    CHECK_EQ(has_run_here->load(), 0);
+  }
+  // If the background thread takes a turn first, a completion thread runs the function.
+  const auto repeat_until_run_here = [&](auto reduce) {
+    for (int ranks = 0; ranks == 0; ranks = world.all_reduce(has_run_here->load()).get()) {
+      CHECK_EQ(reduce(), size);
+    }
+  };
+  repeat_until_run_here([&] { return world.all_reduce(1, sum).get(); });
+  repeat_until_run_here([&] {
+    int value = 1;
+    world.all_reduce(value, sum).get();
+    return value;
+  });
+}
+
+ON_EVERY_RANK(may_block_until_another_branch_of_the_wait_has_run, .ranks = 2) {
+  BlockingSum blocking_sum;
+  Promise<void> is_blocked;
+  auto opens = is_blocked.get_future().then([&] { blocking_sum.opened.set_value(); });
+  const std::jthread reports([&] {
+    blocking_sum.entered.get_future().wait();
+    is_blocked.set_value();
+  });
+  int value = 1;
+  when_all(std::move(opens), world.all_reduce(value, blocking_sum.sum())).get();
+  CHECK_EQ(value, size);
 }
 
 ON_EVERY_RANK(have_returned_before_a_cancelled_operation_completes, .ranks = 2) {

@@ -52,7 +52,7 @@ Wait wait_of(const CollectiveOperation& collective, const QueueProgress& progres
     return {"for " + describe(progress.front) + " to end", missing};
   }
   const CollectiveTask* const task = progress.task;
-  const bool is_checking = task != nullptr && !task->check.is_done();
+  const bool is_checking = task != nullptr && task->waits_for_signature();
   if (!is_checking || missing.empty()) {
     if (collective.gpu && !collective.gpu->are_inputs_ready()) {
       return {"for the work before it in its stream", {members.own_display_rank()}};

@@ -177,7 +177,7 @@ void CollectiveQueue::on_task_unfinished(Progress progress) {
     if (!std::exchange(is_polled_, true)) {
       shared_.to_poll.push_back(context_);
     }
-  } else if (!task.check.is_done()) {
+  } else if (task.waits_for_signature()) {
     if (const auto gone = error_if_gone(members_->peer(task.check.step().peer))) {
       // That rank has either not begun this task, or has told the backend of its failure.
       backend_->abandon(*task.collective, nullptr);

@@ -37,8 +37,7 @@ void HostBackend::set_up(CollectiveTask& task, const Collective& /*collective*/)
     return;
   }
   set_arithmetic(task.arithmetic, collective);
-  task.is_chunked = collective.custom_operands || collective.operands.is_staged ||
-                    !is_small(collective, state_.settings);
+  task.is_chunked = collective.operands.is_staged || !is_small(collective, state_.settings);
   if (task.is_chunked) {
     task.is_reusable = false;
     task.zero_copy_heap = allows_zero_copy(collective) ? state_.heap.get() : nullptr;

@@ -62,13 +62,13 @@ class ANTIPHON_API State {
   /// Runs one iteration of the loop, and returns `ready()`.
   bool poll();
   /// Blocks until the state is ready. Meanwhile the caller drives the loop, and runs the
-  /// continuations that the state depends on.
+  /// continuations and custom reductions that the state depends on.
   void wait() {
     if (!ready()) {
-      block(/*runs_continuations=*/true);
+      block(/*runs_user_code=*/true);
     }
   }
-  /// Like `wait`, but runs no continuation, since a continuation could outlast the deadline.
+  /// Like `wait`, but runs no code of the user's, which could outlast the deadline.
   bool wait_until(TimePoint deadline);
   /// Interrupts the operations and promises that `state` depends on, now or later.
   static void cancel(const std::shared_ptr<State>& state);
@@ -123,8 +123,8 @@ class ANTIPHON_API State {
   friend Waiter;
 
   [[nodiscard]] bool is_operation() const noexcept { return host_ && producer_ == nullptr; }
-  void block(bool runs_continuations);
-  void sleep_until(TimePoint deadline);
+  void block(bool runs_user_code);
+  void sleep_until(TimePoint deadline, bool runs_user_code);
 
   std::atomic<bool> ready_ = false;
   std::atomic<bool> has_subscribers_ = false;  ///< Never reset.
