@@ -58,6 +58,9 @@ class Call {
       } else if (options.stop_token.stop_possible()) {
         state->on_stop.emplace(options.stop_token, CancelOnStop{state});
       }
+      if constexpr (!std::is_same_v<Kind, SendOperation>) {
+        group.runtime_->loop().note_call(state->ready());
+      }
     }
     return Access::make<T>(std::move(state));
   }

@@ -26,6 +26,8 @@ class Host {
   virtual void drive(const std::atomic<bool>& done, TimePoint deadline, const State* awaited) = 0;
   /// Says that a waiting thread is about to run a continuation, and will soon use the loop again.
   virtual void note_active_waiter() noexcept = 0;
+  /// Says that a thread has waited for a future that was ready already.
+  virtual void note_needless_wait() noexcept = 0;
   /// Runs one iteration of the loop, unless another thread is running the loop.
   virtual void poll() = 0;
   virtual CompletionPool& completion_pool() noexcept = 0;

@@ -29,11 +29,21 @@ bool State::poll() {
 }
 
 bool State::wait_until(TimePoint deadline) {
-  if (!ready()) {
-    deadline == TimePoint::max() ? block(/*runs_user_code=*/false)
-                                 : sleep_until(deadline, /*runs_user_code=*/false);
+  if (ready()) {
+    note_needless_wait();
+  } else if (deadline == TimePoint::max()) {
+    block(/*runs_user_code=*/false);
+  } else {
+    sleep_until(deadline, /*runs_user_code=*/false);
   }
   return ready();
+}
+
+// A continuation is left out, since its thread may not come back to the loop.
+void State::note_needless_wait() const noexcept {
+  if (host_ && RunningContinuation::innermost == nullptr) {
+    host_->note_needless_wait();
+  }
 }
 
 void State::block(bool runs_user_code) {

@@ -316,8 +316,10 @@ void Loop::spin_in_background(bool only_while_busy) {
   for (int turns = 1; waiters_.load(std::memory_order_relaxed) == 0; ++turns) {
     const bool made_progress = try_turn();
     // A flood of messages is left to the thread that is receiving them.
-    if (only_while_busy && (!made_progress || turns > max_extra_turns) &&
-        !is_busy_.load(std::memory_order_relaxed)) {
+    // So is a transfer, to a thread that holds the loop and may need this very core.
+    const bool is_needed =
+        is_busy_.load(std::memory_order_relaxed) && !is_held_.load(std::memory_order_relaxed);
+    if (only_while_busy && (!made_progress || turns > max_extra_turns) && !is_needed) {
       return;
     }
     if (!spinner.after_turn(made_progress)) {

@@ -88,6 +88,18 @@ class Loop {
   void drive(const std::atomic<bool>& done, TimePoint deadline, const detail::State* awaited);
   /// Notes that a thread will soon wait or post, so that the background thread stays out.
   void note_active_waiter() noexcept { has_waited_.store(true, std::memory_order_relaxed); }
+  /// Notes whether a call that needs data from a peer has completed before it returned.
+  void note_call(bool has_completed) noexcept {
+    has_call_completed_.store(has_completed, std::memory_order_relaxed);
+  }
+  /// A wait for such a call counts like any other, though it has no need to `drive`. Otherwise the
+  /// background thread would go to sleep, and each frame from a peer would wake it.
+  void note_needless_wait() noexcept {
+    if (has_call_completed_.load(std::memory_order_relaxed)) {
+      note_call(false);
+      note_active_waiter();
+    }
+  }
   /// Takes one turn if the loop is free.
   void poll();
   /// Does once what the background thread does. Returns whether there was anything to do.
@@ -198,6 +210,7 @@ class Loop {
   std::atomic<bool> is_busy_ = false;     ///< `note_busy` was called in the last turn.
   std::atomic<int> waiters_ = 0;          ///< Threads in `drive`.
   std::atomic<bool> has_waited_ = false;  ///< A thread has been in `drive` since the last tick.
+  std::atomic<bool> has_call_completed_ = false;  ///< From `note_call`.
   std::atomic<bool> is_asleep_ = false;
   std::atomic<bool> is_stopping_ = false;
   std::atomic<TimePoint> alarm_ = TimePoint::max();
