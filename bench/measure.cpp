@@ -20,9 +20,10 @@ constexpr int warm_up_calls = 2;
 constexpr int min_calls_per_round = 3;
 constexpr int max_calls_per_round = 20'000;
 
-/// A server takes this much in one call, in at least one message and at most 1,024.
-constexpr std::size_t burst_bytes = std::size_t{1} << 20U;
-constexpr std::size_t min_burst_share = burst_bytes / 1024;
+/// A server takes a burst of small messages in each call. It takes only one large message, since
+/// the client's buffer would otherwise stay in the server's cache.
+constexpr int messages_per_burst = 1024;
+constexpr std::size_t max_burst_message_bytes = 1024;
 
 MPI_Datatype mpi_type_of(antiphon::DataType type) {
   switch (type) {
@@ -140,8 +141,8 @@ class Implementation {
 
 Row measure(const Operation& operation, std::size_t bytes, const MeasureOptions& measure_options) {
   Call call{{}, {}, 0, mpi_type_of(measure_options.type), 0, 0, 1, {}, {}};
-  if (operation.is_server) {
-    call.messages = static_cast<int>(burst_bytes / std::clamp(bytes, min_burst_share, burst_bytes));
+  if (operation.is_server && bytes <= max_burst_message_bytes) {
+    call.messages = messages_per_burst;
   }
   MPI_Comm_rank(MPI_COMM_WORLD, &call.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &call.size);

@@ -43,7 +43,6 @@ OTHER_OPERATIONS = (
     "all_reduce_custom",
     "batch_send_recv",
     "recv_message",
-    "server_stream",
 )
 # One to a doubling, each with an odd count of f32.
 SWEEP = tuple(4 * (2**step | 1) for step in range(1, 26))
@@ -190,6 +189,8 @@ def print_others(bench: Bench) -> None:
     sizes = ALL[:-1]
     print_head("", *map(size_text, sizes))
     print_row("`barrier`", *bench.ratios(Case("barrier")), *[""] * (len(sizes) - 1))
+    blanks = [""] * (len(sizes) - len(SMALL))
+    print_row("`server_stream`", *bench.ratios(Case("server_stream", SMALL)), *blanks)
     for operation in OTHER_OPERATIONS:
         print_row(f"`{operation}`", *bench.ratios(Case(operation, sizes)))
 
