@@ -25,8 +25,8 @@ void check_openssl(bool succeeded) {
   }
 }
 
-/// OpenSSL reads the socket directly, but writes into memory, which this class then sends. So a
-/// frame's header and body leave in one system call, and a closed connection raises no SIGPIPE.
+/// OpenSSL writes into memory, which this class then sends. So a frame's header and body leave in
+/// one system call, and a closed connection raises no SIGPIPE.
 class TlsStream final : public ByteStream {
  public:
   TlsStream(Descriptor connection, SSL_CTX* context, const std::string& key, bool is_client,
@@ -36,12 +36,11 @@ class TlsStream final : public ByteStream {
         key_(SSL_SESSION_new(), SSL_SESSION_free),
         bytes_per_key_(bytes_per_key) {
     check_openssl(ssl_ && key_);
-    SSL_set0_rbio(ssl_.get(), BIO_new_socket(socket(), BIO_NOCLOSE));
-    SSL_set0_wbio(ssl_.get(), BIO_new(BIO_s_mem()));
+    add_read_buffer();
+    add_write_buffer();
     constexpr std::array<unsigned char, 2> aes_128_gcm_sha256{0x13, 0x01};
     const SSL_CIPHER* const cipher = SSL_CIPHER_find(ssl_.get(), aes_128_gcm_sha256.data());
-    check_openssl(SSL_get_rbio(ssl_.get()) != nullptr && SSL_get_wbio(ssl_.get()) != nullptr &&
-                  cipher != nullptr && BIO_socket_nbio(socket(), 1) == 1 &&
+    check_openssl(cipher != nullptr && BIO_socket_nbio(socket(), 1) == 1 &&
                   SSL_set_app_data(ssl_.get(), key_.get()) == 1 &&
                   SSL_SESSION_set1_master_key(key_.get(),
                                               reinterpret_cast<const unsigned char*>(key.data()),
@@ -118,14 +117,32 @@ class TlsStream final : public ByteStream {
     return {total, !flushed(), sent.error};
   }
 
-  [[nodiscard]] bool flushed() const noexcept override { return unsent_.empty(); }
+  [[nodiscard]] bool flushed() const noexcept override { return !has_unsent_; }
 
   void shut_down() noexcept override {
     ByteStream::shut_down();
-    unsent_ = {};
+    has_unsent_ = false;
+    BIO_reset(SSL_get_wbio(ssl_.get()));
   }
 
  private:
+  /// Not OpenSSL's own read-ahead, which moves the rest of its buffer after each record.
+  void add_read_buffer() {
+    BIO* const buffer = BIO_new(BIO_f_buffer());
+    SSL_set0_rbio(ssl_.get(), buffer);
+    check_openssl(buffer != nullptr && BIO_set_read_buffer_size(buffer, batch_bytes) == 1 &&
+                  BIO_next(BIO_push(buffer, BIO_new_socket(socket(), BIO_NOCLOSE))) != nullptr);
+  }
+
+  /// A pair of BIOs, since its buffer can be sent without a copy.
+  void add_write_buffer() {
+    BIO* writing_end = nullptr;
+    BIO* reading_end = nullptr;
+    check_openssl(BIO_new_bio_pair(&writing_end, ciphertext_bytes, &reading_end, 1) == 1);
+    SSL_set0_wbio(ssl_.get(), writing_end);
+    ciphertext_.reset(reading_end);
+  }
+
   bool encrypt(Bytes batch) noexcept {
     // OpenSSL never updates a key by itself. The peer follows an update without having to answer.
     if (bytes_under_key_ >= bytes_per_key_) {
@@ -159,18 +176,16 @@ class TlsStream final : public ByteStream {
 
   Outcome send_ciphertext() noexcept {
     Outcome outcome;
-    while (outcome.error == 0 && (unsent_.empty() || !outcome.blocked)) {
-      if (unsent_.empty()) {
-        std::size_t bytes = 0;
-        if (BIO_read_ex(SSL_get_wbio(ssl_.get()), ciphertext_.get(), ciphertext_bytes, &bytes) !=
-            1) {
-          break;
-        }
-        unsent_ = {ciphertext_.get(), bytes};
+    for (char* data = nullptr; outcome.error == 0 && !outcome.blocked;) {
+      const int bytes = BIO_nread0(ciphertext_.get(), &data);
+      if (bytes <= 0) {
+        break;
       }
-      outcome = ByteStream::write({unsent_, {}});
-      unsent_ = unsent_.subspan(outcome.bytes);
+      outcome =
+          ByteStream::write({std::as_bytes(std::span(data, static_cast<std::size_t>(bytes))), {}});
+      BIO_nread(ciphertext_.get(), &data, static_cast<int>(outcome.bytes));
     }
+    has_unsent_ = BIO_ctrl_pending(ciphertext_.get()) > 0;
     return outcome;
   }
 
@@ -178,9 +193,8 @@ class TlsStream final : public ByteStream {
   std::unique_ptr<SSL_SESSION, void (*)(SSL_SESSION*)> key_;
   std::size_t bytes_per_key_;
   std::size_t bytes_under_key_ = 0;
-  std::unique_ptr<std::byte[]> ciphertext_ =
-      std::make_unique_for_overwrite<std::byte[]>(ciphertext_bytes);
-  Bytes unsent_;
+  std::unique_ptr<BIO, int (*)(BIO*)> ciphertext_{nullptr, BIO_free};
+  bool has_unsent_ = false;
   bool established_ = false;
   bool ended_ = false;
   int error_ = 0;
@@ -202,8 +216,6 @@ Tls::Tls(PeerId self, Secret secret, std::size_t bytes_per_key)
 
   // Truncation is detected by the absence of the link's own final frame.
   SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
-  SSL_CTX_set_read_ahead(context, 1);
-  SSL_CTX_set_default_read_buffer_len(context, batch_bytes);
 }
 
 std::unique_ptr<ByteStream> Tls::secure(Descriptor socket, PeerId peer) const {
