@@ -133,8 +133,8 @@ struct RoomAvailable {
 /// Answers `SendFrame::notify` and `NotifyWhenSent`.
 struct FrameSent {
   PeerId peer = 0;
-  bool has_left = false;  ///< If false, the frame will never leave the process.
-  std::shared_ptr<Operation> operation;
+  bool has_left = false;                 ///< If false, the frame will never leave the process.
+  std::shared_ptr<Operation> operation;  ///< It is `unowned` if the answer comes at once.
 };
 
 /// No more frames will come from `peer`.
@@ -210,13 +210,13 @@ struct SendFrame : HandledAfterHalt {
   Bytes body;
   std::shared_ptr<const void> body_owner;  ///< Null if `body` is the program's.
   /// If set, the rank actor gets `FrameSent` once the frame has left the process.
-  std::shared_ptr<Operation> notify;
+  Operation* notify = nullptr;
 };
 
 /// Asks for `FrameSent` once all frames so far to `peer` have left the process.
 struct NotifyWhenSent {
   PeerId peer = 0;
-  std::shared_ptr<Operation> operation;
+  Operation* operation = nullptr;
 };
 
 /// Removes frame `number` from its link, unless a worker has done so.

@@ -185,7 +185,7 @@ class AnyHeader {
   [[nodiscard]] Bytes bytes() const noexcept { return {bytes_.data(), size_}; }
 
  private:
-  std::array<std::byte, sizeof(EnvelopeHeader)> bytes_{};
+  alignas(EnvelopeHeader) std::array<std::byte, sizeof(EnvelopeHeader)> bytes_{};
   std::uint8_t size_ = 0;
 };
 

@@ -20,7 +20,7 @@ void RankState::succeed_when_sent(Operation& operation) {
   peers.for_each_connected([&](const Peer& peer) {
     if (peer.id != peers.own_id() && operation.members->contains(peer.id)) {
       expect_frame_sent(operation);
-      send(peer.transport, message::NotifyWhenSent{peer.id, share(operation)});
+      send(peer.transport, message::NotifyWhenSent{peer.id, &operation});
     }
   });
   if (operation.unsent_links == 0) {

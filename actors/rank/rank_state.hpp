@@ -44,7 +44,7 @@ struct RankState {
   /// Sends `frame`, and lets `operation` succeed once that has left.
   void send_and_succeed(Operation& operation, message::SendFrame&& frame) {
     expect_frame_sent(operation);
-    frame.notify = share(operation);
+    frame.notify = &operation;
     peers.send_frame(std::move(frame));
   }
   /// Lets `operation` succeed once all frames to the members of its group have left.

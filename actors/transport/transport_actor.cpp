@@ -192,14 +192,14 @@ void TransportActor::poll_after_halt(Peer& peer) {
 
 // Sending frames.
 
-void TransportActor::on(message::SendFrame& request) {
+void TransportActor::on(const message::SendFrame& request) {
   Peer& target = peer(request.peer);
   target.endpoint.send({request.header.bytes(), request.body});
   if (request.is_last) {
     target.endpoint.stop_sending();
   }
-  if (request.notify) {
-    notify_when_sent(target, std::move(request.notify));
+  if (request.notify != nullptr) {
+    notify_when_sent(target, *request.notify);
   }
   if (request.peer == own_peer_ || !target.endpoint.is_flushed()) {
     request_poll(self_);
@@ -207,17 +207,17 @@ void TransportActor::on(message::SendFrame& request) {
   }
 }
 
-void TransportActor::on(message::NotifyWhenSent& request) {
-  notify_when_sent(peer(request.peer), std::move(request.operation));
+void TransportActor::on(const message::NotifyWhenSent& request) {
+  notify_when_sent(peer(request.peer), *request.operation);
 }
 
-void TransportActor::notify_when_sent(Peer& peer, std::shared_ptr<Operation> operation) {
+void TransportActor::notify_when_sent(Peer& peer, Operation& operation) {
   const Endpoint& endpoint = peer.endpoint;
   if (endpoint.is_disconnected() || (peer.send_waits.empty() && endpoint.has_sent_all())) {
-    send(rank_,
-         message::FrameSent{endpoint.peer(), !endpoint.is_disconnected(), std::move(operation)});
+    send(rank_, message::FrameSent{endpoint.peer(), !endpoint.is_disconnected(),
+                                   detail::unowned(operation)});
   } else {
-    peer.send_waits.push_back({endpoint.frames_posted(), std::move(operation)});
+    peer.send_waits.push_back({endpoint.frames_posted(), share(operation)});
   }
 }
 

@@ -36,8 +36,8 @@ class TransportActor {
 
   void on(const message::Poll& poll);
   void on(const message::Connect& request) { peer(request.peer); }
-  void on(message::SendFrame& request);
-  void on(message::NotifyWhenSent& request);
+  void on(const message::SendFrame& request);
+  void on(const message::NotifyWhenSent& request);
   void on(const message::ReleaseFrame& request);
   void on(const message::Disconnect& request);
   void on(const message::ExpectLinkFailure& request);
@@ -93,7 +93,7 @@ class TransportActor {
   void poll_incoming(Peer& peer);
   void report_end_of_link(Peer& peer, const LinkFailure* failure);
   void on_chunk(Peer& peer, const Frame& chunk);
-  void notify_when_sent(Peer& peer, std::shared_ptr<Operation> operation);
+  void notify_when_sent(Peer& peer, Operation& operation);
   void report_sent_frames(Peer& peer);
   void poll_after_halt(Peer& peer);
   void prepare_to_sleep();

@@ -150,7 +150,9 @@ bool OperationHandle::done() {
 bool OperationHandle::wait(nb::handle timeout) {
   const Timeout limit = timeout_of(timeout).value_or(no_timeout);
   detail::State& state = completion();
-  if (!state.ready()) {
+  if (state.ready()) {
+    state.wait();  // It returns at once, but tells the runtime that this thread drives the loop.
+  } else {
     was_wait_abandoned_ = true;  // It has an effect only if the program never sees the completion.
     wait_interruptibly(limit.after(TimePoint::clock::now()),
                        [&](TimePoint until) { return state.wait_until(until); });

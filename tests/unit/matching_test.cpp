@@ -11,8 +11,8 @@ using namespace antiphon;  // NOLINT(google-build-using-namespace)
 struct Messages {
   void add(int source, int tag, Context context = world_context) {
     ++serial;
-    unexpected.add({context, context, source, Tag{tag}, static_cast<std::uint64_t>(serial)},
-                   serial);
+    unexpected.add({context, context, source, Tag{tag}, static_cast<std::uint64_t>(serial)}).item =
+        serial;
   }
   /// 0 if there is none.
   int take(const SourceFilter& from, TagFilter tag, Context context = world_context) {
@@ -21,7 +21,9 @@ struct Messages {
       return 0;
     }
     unexpected.end_turn(*entry, tag);
-    return unexpected.remove(*entry);
+    const int item = entry->item;
+    unexpected.remove(*entry);
+    return item;
   }
 
   UnexpectedQueue<int> unexpected;
@@ -71,8 +73,8 @@ BOOST_FIXTURE_TEST_CASE(a_message_that_is_put_back_regains_its_place, Messages) 
     add(1, 5);
   }
   CHECK(take(1, Tag{5}) == 1 && take(1, Tag{5}) == 2);
-  unexpected.add({world_context, world_context, 1, Tag{5}, 1}, 1);
-  unexpected.add({world_context, world_context, 1, Tag{5}, 2}, 2);
+  unexpected.add({world_context, world_context, 1, Tag{5}, 1}).item = 1;
+  unexpected.add({world_context, world_context, 1, Tag{5}, 2}).item = 2;
   for (const int expected : {1, 2, 3, 4}) {
     CHECK_EQ(take(1, any_tag), expected);
   }

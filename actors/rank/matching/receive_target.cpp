@@ -20,7 +20,7 @@ ReceiveTarget::ReceiveTarget(const ReceiveOperation& receive, PeerId source,
              fmt::format("received it into {}{}", shape_text(*buffer),
                          header.part_count != 1 ? "; use recv_message" : ""));
     }
-    buffer_ = first_elements(*buffer, header.first_part.count);
+    buffer_ = &*buffer;
     return;
   }
   if (receive.batch != nullptr && header.part_count == 1) {
@@ -69,10 +69,22 @@ void ReceiveTarget::refuse(const ReceiveOperation& receive, const EnvelopeHeader
                 {status_.source});
 }
 
+std::span<const Buffer> ReceiveTarget::parts() noexcept {
+  return message_ ? message_->parts()
+                  : std::span(&filled_part_.emplace(first_elements(*buffer_, status_.count)), 1);
+}
+
 void ReceiveTarget::copy_from(Bytes data) const {
-  for (const Buffer& part : parts()) {
-    const Bytes own = take_bytes(data, part.size_bytes());
+  const auto fill = [&data](const Buffer& part, std::size_t count) {
+    const Bytes own = take_bytes(data, count * part.type().size());
     part.contiguous() ? copy_bytes(bytes_of(part).data(), own) : Region(part).write(0, own);
+  };
+  if (!message_) {
+    fill(*buffer_, status_.count);
+    return;
+  }
+  for (const Buffer& part : message_->parts()) {
+    fill(part, part.count());
   }
 }
 

@@ -18,9 +18,8 @@ class ReceiveTarget {
   ReceiveTarget(const ReceiveOperation& receive, PeerId source, const EnvelopeHeader& header,
                 Bytes& body, std::size_t max_bytes);
 
-  [[nodiscard]] std::span<const Buffer> parts() const noexcept {
-    return message_ ? message_->parts() : std::span(&buffer_, 1);
-  }
+  /// The buffers that the message fills. The span is valid until this object moves.
+  [[nodiscard]] std::span<const Buffer> parts() noexcept;
 
   /// Fills the parts, which are in host memory, from the rest of an eager message's body.
   void copy_from(Bytes data) const;
@@ -34,7 +33,8 @@ class ReceiveTarget {
                            ErrorCode code, std::string_view problem) const;
 
   Status status_;
-  Buffer buffer_;
+  const Buffer* buffer_ = nullptr;  ///< The receive's, which may be longer than the message.
+  std::optional<Buffer> filled_part_;
   std::optional<Message> message_;
 };
 

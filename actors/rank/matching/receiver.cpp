@@ -16,6 +16,8 @@ namespace {
 
 /// How many dropped groups a rank remembers, to discard the messages that were still on their way.
 constexpr std::size_t max_dropped_groups = 256;
+/// The unexpected queue keeps the memory of a removed message up to this size, for the next one.
+constexpr std::size_t max_spare_bytes = 4 * kibibyte;
 
 bool is_eager(const Frame& envelope) { return header_of<FrameKind>(envelope) == FrameKind::eager; }
 
@@ -234,7 +236,9 @@ void Receiver::end(ReceiveOperation& receive, const Error& error) {
 // The unexpected queue.
 
 void Receiver::store(const MatchKey& key, const Frame& frame, std::uint64_t cost) {
-  Entry& entry = unexpected_.add(key, {StoredFrame(frame), cost});
+  Entry& entry = unexpected_.add(key);
+  entry.item.envelope.assign(frame);
+  entry.item.cost = cost;
   ++state_.counters.unmatched_messages;
   state_.counters.unmatched_bytes += cost;
   if (!is_eager(frame)) {
@@ -244,13 +248,18 @@ void Receiver::store(const MatchKey& key, const Frame& frame, std::uint64_t cost
 
 void Receiver::remove(Entry& entry) {
   const PeerId source = entry.key.source;
-  const Unexpected message = unexpected_.remove(entry);
-  --state_.counters.unmatched_messages;
-  state_.counters.unmatched_bytes -= message.cost;
-  if (const Frame& frame = message.envelope.frame(); !is_eager(frame)) {
+  const std::uint64_t cost = entry.item.cost;
+  const Frame& frame = entry.item.envelope.frame();
+  if (!is_eager(frame)) {
     unexpected_large_.erase({source, header_of<EnvelopeHeader>(frame).id});
   }
-  credit_.refund(source, message.cost);
+  if (frame.body.size() > max_spare_bytes) {
+    entry.item.envelope = {};
+  }
+  unexpected_.remove(entry);
+  --state_.counters.unmatched_messages;
+  state_.counters.unmatched_bytes -= cost;
+  credit_.refund(source, cost);
 }
 
 // The sender of a message in an aborted context hears of the abort itself.

@@ -90,7 +90,8 @@ message::SendFrame Sender::envelope_for(const SendOperation& send, FrameKind kin
 
 void Sender::hold(PendingSend& pending) {
   const SendOperation& send = *pending.send;
-  pending.held = &held_.add({send.context, world_context, peer_.id, send.tag, started_}, send.id);
+  pending.held = &held_.add({send.context, world_context, peer_.id, send.tag, started_});
+  pending.held->item = send.id;
   for (const TagFilter tag : {TagFilter(send.tag), TagFilter(any_tag)}) {
     if (const Pattern pattern{send.context, peer_.id, tag}; wanted_.erase(pattern) > 0) {
       to_offer_.push_back(pattern);

@@ -5,6 +5,7 @@
 #include <boost/intrusive/list.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <utility>
@@ -26,7 +27,7 @@ class UnexpectedQueue {
  public:
   struct Entry {
     MatchKey key;
-    T item;
+    T item{};
     Hook by_tag{};     // NOLINT(readability-redundant-member-init)
     Hook by_source{};  // NOLINT(readability-redundant-member-init)
     Hook by_group{};   // NOLINT(readability-redundant-member-init)
@@ -43,9 +44,11 @@ class UnexpectedQueue {
 
   [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
 
-  Entry& add(const MatchKey& key, T item) {
+  /// The caller sets the entry's `item`, which may be that of a removed entry.
+  Entry& add(const MatchKey& key) {
     auto& group = groups_.get(key.base_context);
-    auto entry = std::make_unique<Entry>(key, std::move(item));
+    auto entry = spare_count_ > 0 ? std::move(spares_[--spare_count_]) : std::make_unique<Entry>();
+    entry->key = key;
     by_tag_.add(*entry, key.tag);
     by_source_.add(*entry, any_tag);
     group.push_back(*entry);
@@ -75,14 +78,17 @@ class UnexpectedQueue {
     tag.tag() ? by_tag_.end_turn(entry.key, tag) : by_source_.end_turn(entry.key, tag);
   }
 
-  T remove(Entry& entry) {
-    const MatchKey key = entry.key;
-    T item = std::move(entry.item);
-    delete &entry;
+  void remove(Entry& entry) noexcept {
+    std::unique_ptr<Entry> removed(&entry);
+    entry.by_tag.unlink();
+    entry.by_source.unlink();
+    entry.by_group.unlink();
     --size_;
-    by_tag_.note_removal(key, key.tag);
-    by_source_.note_removal(key, any_tag);
-    return item;
+    by_tag_.note_removal(entry.key, entry.key.tag);
+    by_source_.note_removal(entry.key, any_tag);
+    if (spare_count_ < spares_.size()) {
+      spares_[spare_count_++] = std::move(removed);
+    }
   }
 
  private:
@@ -154,6 +160,10 @@ class UnexpectedQueue {
   Index<&Entry::by_source> by_source_;
   QueueMap<Context, List<Entry, &Entry::by_group>> groups_;  ///< These lists own the entries.
   std::size_t size_ = 0;
+  /// Removed entries, for reuse. A link yields 64 messages in a turn, and malloc caches only 7
+  /// blocks of a size (`antiphon-bench --ops server_recv`).
+  std::array<std::unique_ptr<Entry>, 64> spares_;
+  std::size_t spare_count_ = 0;
 };
 
 }  // namespace antiphon
