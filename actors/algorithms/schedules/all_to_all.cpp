@@ -1,7 +1,10 @@
 #include "actors/algorithms/schedules/collectives.hpp"
 
+#include <algorithm>
+#include <iterator>
 #include <map>
 #include <utility>
+#include <vector>
 
 namespace antiphon {
 namespace {
@@ -23,51 +26,44 @@ std::vector<int> destinations_via(int rank, unsigned level, int size) {
   return destinations;
 }
 
-/// Routes every block along the barrier's frames. The scratch space holds a row for each
-/// destination, with a cell for each source rank of the subtree so far. A cell is as large as the
-/// largest block, so a rank that forwards a block need not know its count.
+/// Routes every block along the barrier's frames. A frame is packed and received in the scratch
+/// space, where a block has a *cell*. A cell is as large as the largest block, so a rank that
+/// forwards a block need not know its count.
 class DoublingAllToAll {
  public:
-  DoublingAllToAll(int rank, int size) : rank_(rank), size_(size), used_(size) {
+  DoublingAllToAll(int rank, int size) : rank_(rank), size_(size) {
     for (int destination = 0; destination < size; ++destination) {
-      rows_[destination] = destination;
-      steps_.push_back(Step::local(Action::copy, {Space::input, destination}, cell(destination)));
+      blocks_[destination] = {{Space::input, destination}};
     }
   }
 
   void add(const Round& round) {
-    const int width = subtree_of(rank_, round.level, size_).size();
-    const int frame_start = used_;
     for (const int peer : round.to) {
-      used_ = frame_start;
+      int cells = 0;
       for (const int destination : destinations_via(peer, round.level + 1, size_)) {
-        append(rows_.at(destination), width);
+        for (const Place block : blocks_.at(destination)) {
+          steps_.push_back(Step::local(Action::copy, block, cell(used_ + cells++)));
+        }
       }
-      steps_.push_back(Step::send(peer, cell(frame_start)).spanning(used_ - frame_start));
+      steps_.push_back(Step::send(peer, cell(used_)).spanning(cells));
     }
 
-    const std::vector<int> destinations = destinations_via(rank_, round.level + 1, size_);
-    const int their_width = sibling_of(rank_, round.level, size_).size();
-    used_ = frame_start + (static_cast<int>(destinations.size()) * their_width);
-    steps_.push_back(Step::receive(round.from, cell(frame_start)).spanning(used_ - frame_start));
-    for (int theirs = frame_start; const int destination : destinations) {
-      const int ours = std::exchange(rows_.at(destination), used_);
-      if (round.from < rank_) {
-        append(theirs, their_width);
-        append(ours, width);
-      } else {
-        append(ours, width);
-        append(theirs, their_width);
-      }
-      theirs += their_width;
+    const int frame_start = used_;
+    const int their_sources = sibling_of(rank_, round.level, size_).size();
+    for (const int destination : destinations_via(rank_, round.level + 1, size_)) {
+      std::vector<Place> theirs;
+      std::generate_n(std::back_inserter(theirs), their_sources, [this] { return cell(used_++); });
+      std::vector<Place>& blocks = blocks_.at(destination);
+      blocks.insert(round.from < rank_ ? blocks.begin() : blocks.end(), theirs.begin(),
+                    theirs.end());
     }
+    steps_.push_back(Step::receive(round.from, cell(frame_start)).spanning(used_ - frame_start));
   }
 
   Schedule take() {
-    for (int source = 0; source < size_; ++source) {
-      const Place block{Space::output, source};
-      steps_.push_back(
-          Step::local(Action::copy, cell(rows_.at(rank_) + source), block).sized_as(block));
+    for (int source = 0; const Place block : blocks_.at(rank_)) {
+      const Place output{Space::output, source++};
+      steps_.push_back(Step::local(Action::copy, block, output).sized_as(output));
     }
     return std::move(steps_);
   }
@@ -75,15 +71,12 @@ class DoublingAllToAll {
  private:
   static Place cell(int index) noexcept { return {Space::scratch, index}; }
 
-  void append(int first, int cells) {
-    steps_.push_back(Step::local(Action::copy, cell(first), cell(used_)).spanning(cells));
-    used_ += cells;
-  }
-
   int rank_;
   int size_;
-  int used_;                 ///< The number of cells in use.
-  std::map<int, int> rows_;  ///< The first cell of each destination's row.
+  int used_ = 0;  ///< The number of cells that hold received blocks.
+  /// For each destination, where its blocks from the subtree so far are, in the order of their
+  /// sources.
+  std::map<int, std::vector<Place>> blocks_;
   Schedule steps_;
 };
 
@@ -91,10 +84,11 @@ class DoublingAllToAll {
 
 /// Small: `DoublingAllToAll`.
 /// Large: each rank exchanges blocks with every other rank in turn. It sends a block before it
-/// receives into that block, so the input and the output may be the same buffer.
+/// receives into that block, so the input and the output may be the same buffer. Between two ranks
+/// those are the barrier's frames, so this serves for small blocks too.
 Schedule all_to_all_schedule(const ScheduleRequest& request) {
   const int rank = request.rank;
-  if (request.is_small()) {
+  if (request.is_small() && request.size > 2) {
     DoublingAllToAll builder(rank, request.size);
     for (const Round& round : doubling_rounds(rank, request.size)) {
       builder.add(round);

@@ -19,6 +19,9 @@ namespace {
 // (`antiphon-bench --ops all_reduce`).
 constexpr int network_small_factor = 4;
 constexpr int blocks_per_small_factor = 8;
+/// Doubling sends the whole buffer in each round, so with more ranks it stops paying at half the
+/// size.
+constexpr int max_few_ranks = 4;
 
 // If all ranks send to one, their early chunks add up, so chunks are smaller. These are not tuned.
 constexpr std::size_t chunks_for_all_senders = 16;
@@ -55,6 +58,7 @@ bool is_doubling_faster(CollectiveKind kind, int size, bool is_one_host) noexcep
     case CollectiveKind::all_reduce: return is_one_host || size == 2;
     case CollectiveKind::reduce:
     case CollectiveKind::all_gather:
+    case CollectiveKind::all_to_all:
     case CollectiveKind::gather: return is_one_host && size == 2;
     default: return false;
   }
@@ -145,7 +149,7 @@ bool is_small(const CollectiveOperation& collective, const Settings& settings) n
   // Not with a key: signature frames have no flow control, and any number of keys may be in use.
   if (!collective.key &&
       is_doubling_faster(operands.kind, collective.members->size(), is_one_host)) {
-    factor = settings.doubling_factor;
+    factor = settings.doubling_factor / (collective.members->size() > max_few_ranks ? 2 : 1);
   }
   // The partial results must fit a frame. An 8-bit average has 32-bit partial sums.
   const bool quadruples =
