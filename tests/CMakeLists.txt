@@ -196,6 +196,14 @@ if(NOT ANTIPHON_SANITIZE)
   endforeach()
   set_tests_properties(resource_limits.a_million_operations PROPERTIES ENVIRONMENT ${exact_heap})
   add_test(NAME resource_limits.out_of_memory COMMAND resource_limit_tests --run_test=out_of_memory)
+
+  add_executable(call_cost programs/call_cost.cpp)
+  target_link_libraries(call_cost PRIVATE antiphon::antiphon fmt::fmt)
+  # The limits are for one build. Other compilers and processors need other counts of instructions.
+  if(CMAKE_BUILD_TYPE STREQUAL Release AND CMAKE_CXX_COMPILER_ID STREQUAL GNU
+     AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12" AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND ANTIPHON_UNITY_BUILD)
+    add_test(NAME programs.call_cost COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/call_cost.sh $<TARGET_FILE:call_cost>)
+  endif()
 endif()
 
 # Adds a test whose processes run on two hosts, and find each other by RANK, WORLD_SIZE and
