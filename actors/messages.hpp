@@ -134,7 +134,7 @@ struct RoomAvailable {
 struct FrameSent {
   PeerId peer = 0;
   bool has_left = false;                 ///< If false, the frame will never leave the process.
-  std::shared_ptr<Operation> operation;  ///< It is `unowned` if the answer comes at once.
+  std::shared_ptr<Operation> operation;  ///< Not owned if the frame had left already.
 };
 
 /// No more frames will come from `peer`.
@@ -367,7 +367,7 @@ struct RunHook {
 
 /// Lets go of a user's function off the loop, since its destructor is a user's code too.
 struct DestroyFunction {
-  const detail::State* operation = nullptr;  ///< It may be gone; only the address is used.
+  std::shared_ptr<CollectiveOperation> collective;
   std::shared_ptr<const detail::CustomReduction> function;
 };
 

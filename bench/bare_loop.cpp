@@ -1,4 +1,4 @@
-// The all-reduce beside the least that the hardware allows: a loop on buffers that all ranks map.
+// The all-reduce beside a lower bound on its time: a loop on buffers that all ranks map.
 
 #include <antiphon/kernels.hpp>
 
@@ -62,7 +62,7 @@ class MappedBuffers {
 };
 
 /// One way to all-reduce `data`, and the slowest rank's time for each call.
-struct Contender {
+struct Variant {
   std::span<float> data;
   std::function<void()> all_reduce;
   std::vector<double> seconds{};  // NOLINT(readability-redundant-member-init)
@@ -93,20 +93,20 @@ std::vector<Metric> bare_loop(const antiphon::Group& world, const MeasureOptions
     std::vector<float> heap(count);
     auto allocated = measure_options.runtime->allocate<float>(count);
     const std::span shared(allocated.data(), count);
-    std::array contenders{Contender{mapped.own(), [&] { mapped.all_reduce(); }},
-                          Contender{heap, [&] { world.all_reduce(heap).get(); }},
-                          Contender{shared, [&] { world.all_reduce(shared).get(); }}};
+    std::array variants{Variant{mapped.own(), [&] { mapped.all_reduce(); }},
+                        Variant{heap, [&] { world.all_reduce(heap).get(); }},
+                        Variant{shared, [&] { world.all_reduce(shared).get(); }}};
 
-    // A turn moves about 64 MiB.
+    // Each round moves about 64 MiB.
     const std::size_t calls = std::clamp<std::size_t>((64U << 20U) / (bytes + 1), 2, 200);
     for (int round = 0; round < rounds_for(measure_options); ++round) {
-      for (Contender& contender : contenders) {
+      for (Variant& variant : variants) {
         for (std::size_t index = 0; index < calls; ++index) {
-          contender.call(input, sum);
+          variant.call(input, sum);
         }
       }
     }
-    const auto median = [&](std::size_t index) { return quantile(contenders[index].seconds, 0.5); };
+    const auto median = [&](std::size_t index) { return quantile(variants[index].seconds, 0.5); };
     metrics.push_back({size_text(bytes) + ", bare loop", 1e6 * median(0), "us"});
     metrics.push_back({size_text(bytes) + ", heap buffers", median(1) / median(0), "x"});
     metrics.push_back({size_text(bytes) + ", allocated buffers", median(2) / median(0), "x"});

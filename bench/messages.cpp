@@ -77,7 +77,7 @@ void serve_by_receives(const Call& call, const antiphon::Group& world) {
   });
 }
 
-/// Only the last message is copied, to be checked: a handler uses its message where it is.
+/// A handler reads its message in place. The last message is copied, for the check.
 void serve_by_for_each(const Call& call, const antiphon::Group& world) {
   serve_client(call, world, [&] {
     const antiphon::MessageStream stream = world.recv_stream(antiphon::any_source);

@@ -47,7 +47,7 @@ struct Operation {
   Buffers buffers;
   /// A round trip is timed on the lower rank of each pair, and its bytes count twice.
   bool is_round_trip = false;
-  /// A server takes many small messages in a call. It is timed likewise, and for each message.
+  /// A server takes many small messages in a call. It is timed on the lower rank, per message.
   bool is_server = false;
   /// The ratio of bus bandwidth to algorithm bandwidth, as nccl-tests defines them.
   double (*bus_factor)(int size) = [](int /*size*/) { return 1.0; };

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from peers import Mpi, installed_mpis
+from mpis import Mpi, installed_mpis
 
 KIB, MIB = 1 << 10, 1 << 20
 SMALL = (8, KIB)
@@ -44,7 +44,7 @@ OTHER_OPERATIONS = (
     "batch_send_recv",
     "recv_message",
 )
-# One to a doubling, each with an odd count of f32.
+# One size for each power of two, each with an odd count of f32.
 SWEEP = tuple(4 * (2**step | 1) for step in range(1, 26))
 OVER_TCP = {
     "ANTIPHON_TRANSPORT": "tcp",
@@ -83,23 +83,23 @@ class Bench:
         mpis = [mpi for mpi in self.mpis if mpi.is_open_mpi or not needs_open_mpi]
         runs = [[self.rows(mpi, case) for mpi in mpis] for _ in range(self.runs)]
 
-        def result(peer: int, size: int) -> Result:
-            rows = [run[peer][size] for run in runs]
+        def result(index: int, size: int) -> Result:
+            rows = [run[index][size] for run in runs]
             return Result(
                 statistics.median(row["mpi_blocking_us"] / row["time_us"] for row in rows),
                 statistics.median(row["time_us"] for row in rows),
-                mpis[peer].name,
+                mpis[index].name,
             )
 
         return [
-            min((result(peer, size) for peer in range(len(mpis))), key=lambda each: each.ratio)
+            min((result(index, size) for index in range(len(mpis))), key=lambda each: each.ratio)
             for size in range(len(runs[0][0]))
         ]
 
     def ratios(self, case: Case) -> list[float]:
         return [result.ratio for result in self.results(case)]
 
-    def times_as_long(self, case: Case, baseline: Case) -> list[float]:
+    def time_ratios(self, case: Case, baseline: Case) -> list[float]:
         """Compares two of Antiphon's own cases, which take turns."""
 
         def times(each: Case) -> list[float]:
@@ -117,7 +117,7 @@ class Bench:
             for _ in range(self.runs)
         )
 
-    def cost_of_a_job(self, ranks: int) -> tuple[float, float]:
+    def startup_overhead(self, ranks: int) -> tuple[float, float]:
         """The milliseconds, and the MiB for each rank, that it takes beyond MPI's own."""
 
         def cost(program: str) -> tuple[float, float]:
@@ -195,11 +195,11 @@ def print_others(bench: Bench) -> None:
         print_row(f"`{operation}`", *bench.ratios(Case(operation, sizes)))
 
 
-def print_crowded(bench: Bench) -> None:
+def print_oversubscribed(bench: Bench) -> None:
     print_head("all-reduce", *map(size_text, ALL))
     for ranks in 4, 8:
         print_row(f"{ranks} ranks", *bench.ratios(Case("all_reduce", ranks=ranks)))
-    duration, memory = bench.cost_of_a_job(ranks=8)
+    duration, memory = bench.startup_overhead(ranks=8)
     print(f"\nBeyond MPI's own, 8 ranks take {duration:.0f} ms, and {memory:.1f} MiB each.")
 
 
@@ -210,7 +210,7 @@ def print_tcp(bench: Bench) -> None:
         print_row(f"`{operation}`", *bench.ratios(Case(operation, sizes, variables=OVER_TCP)))
     plain = Case("all_reduce", sizes, variables=OVER_TCP)
     encrypted = Case("all_reduce", sizes, variables={**OVER_TCP, "ANTIPHON_TLS": "1"})
-    print_row("`all_reduce`, times as long with TLS", *bench.times_as_long(encrypted, plain))
+    print_row("`all_reduce`, times as long with TLS", *bench.time_ratios(encrypted, plain))
 
 
 def print_variants(bench: Bench) -> None:
@@ -225,7 +225,7 @@ def print_variants(bench: Bench) -> None:
         "bf16": Case("all_reduce", LARGE, options=("--type", "bf16")),
         "over MPI links": Case("all_reduce", LARGE, variables={"ANTIPHON_TRANSPORT": "mpi"}),
     }.items():
-        print_row(f"{title}: times as long as the default", *bench.times_as_long(case, plain))
+        print_row(f"{title}: times as long as the default", *bench.time_ratios(case, plain))
 
 
 def plot_sweep(bench: Bench, file: Path) -> None:
@@ -242,7 +242,7 @@ def main() -> None:
     tables = {
         "main": print_main,
         "others": print_others,
-        "crowded": print_crowded,
+        "oversubscribed": print_oversubscribed,
         "tcp": print_tcp,
         "variants": print_variants,
         "sweep": lambda bench: plot_sweep(bench, options.plot),

@@ -58,13 +58,14 @@ class BatchState final : public detail::ValueState<std::vector<Status>>,
 
   /// Is called when all parts have been added, and again when the awaited part is ready.
   void notify() noexcept override {
-    while (awaited_parts_ < parts_.size()) {
-      if (parts_[awaited_parts_++]->subscribe(shared_from_this())) {
+    while (next_part_ < parts_.size()) {
+      if (parts_[next_part_++]->subscribe(shared_from_this())) {
         return;
       }
     }
-    if (std::ranges::any_of(parts_, &State::failed)) {
-      // On a completion thread, since giving a message back may have to wait for a GPU.
+    const auto is_on_gpu = [](const auto& part) { return part->gpu_call() != nullptr; };
+    if (std::ranges::any_of(parts_, &State::failed) && std::ranges::any_of(parts_, is_on_gpu)) {
+      // On a completion thread, since requeuing a message waits for the GPU.
       CompletionPool::of(host()).submit(shared_from_this());
     } else {
       run();
@@ -91,7 +92,7 @@ class BatchState final : public detail::ValueState<std::vector<Status>>,
   }
 
   detail::Continuation::Inputs parts_;
-  std::size_t awaited_parts_ = 0;
+  std::size_t next_part_ = 0;
   std::vector<Status> statuses_;
 };
 

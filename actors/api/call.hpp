@@ -59,7 +59,7 @@ class Call {
         state->on_stop.emplace(options.stop_token, CancelOnStop{state});
       }
       if constexpr (!std::is_same_v<Kind, SendOperation>) {
-        group.runtime_->loop().note_call(state->ready());
+        group.runtime_->loop().set_last_call_completed(state->ready());
       }
     }
     return Access::make<T>(std::move(state));

@@ -91,10 +91,11 @@ RankSystem::RankSystem(Loop& loop, RankConfig config)
     halted.push_back(transport.address.handler<message::Halt>());
   }
   polled.push_back(&rank_.handler<message::Poll>());
-  loop.attach(polled, rank_.handler<message::Alarm>(), std::move(halted),
-              [executor = config.users_code, threads = config.completion_pool](Loop::Task task) {
-                executor ? executor.submit(std::move(task)) : threads->submit(std::move(task));
-              });
+  loop.attach(
+      polled, rank_.handler<message::Alarm>(), std::move(halted),
+      [executor = config.users_code, threads = config.completion_pool](Loop::UserWork task) {
+        executor ? executor.submit(std::move(task)) : threads->submit(std::move(task));
+      });
 
   try {
     start_actors(std::move(config));

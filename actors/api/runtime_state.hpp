@@ -68,7 +68,7 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
     loop_.drive(done, deadline, awaited);
   }
   void note_active_waiter() noexcept override { loop_.note_active_waiter(); }
-  void note_needless_wait() noexcept override { loop_.note_needless_wait(); }
+  void note_wait_on_ready_future() noexcept override { loop_.note_wait_on_ready_future(); }
   void poll() override {
     check_process();
     loop_.poll();

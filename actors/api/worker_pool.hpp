@@ -56,7 +56,8 @@ class WorkerPoolActor {
     });
   }
   void on(message::DestroyFunction& request) {
-    loop_.run_off_loop(request.operation, [function = std::move(request.function)] {});
+    const detail::State* const operation = request.collective->state;
+    loop_.run_off_loop(operation, [own = std::move(request)] {});
   }
 
  private:

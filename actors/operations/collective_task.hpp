@@ -51,7 +51,8 @@ struct CollectiveTask {
     }
   }
 
-  /// Whether it waits for a peer's frame of the signature check, and not for a user's function.
+  /// Whether the task waits for a peer's frame of the signature check, and not for a user's
+  /// function.
   [[nodiscard]] bool waits_for_signature() const noexcept {
     return !check.is_done() && (arithmetic.custom == nullptr ||
                                 arithmetic.custom->phase == CustomOperands::Phase::empty);

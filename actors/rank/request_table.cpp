@@ -66,7 +66,7 @@ void RequestTable::release_custom_reduction(CollectiveOperation& collective) noe
   collective.custom_operands->is_cancelled = true;
   try {
     send(worker_pool_,
-         message::DestroyFunction{collective.state, std::move(collective.custom_reduction)});
+         message::DestroyFunction{share(collective), std::move(collective.custom_reduction)});
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it is destroyed here instead
   }
 }

@@ -22,8 +22,8 @@ class SignatureIo final : public StepIo {
   explicit SignatureIo(const message::AdvanceCollective& request) noexcept
       : request_(request), task_(*request.task), check_(task_.check), lent_frame_(request.frame) {}
 
-  /// Goes as far as the frames that have arrived allow. Returns whether the check is done, and
-  /// with it a small collective.
+  /// Goes as far as the frames that have arrived allow. Returns whether the check is done. A small
+  /// collective is then done too.
   bool advance() {
     // A small collective's schedule sends the same frames as the check, so its executor drives the
     // check. Once the check has found a difference, the remaining frames carry no data.

@@ -21,13 +21,13 @@ class Host {
   /// Runs the loop until `done` or `deadline`, or until the loop has been idle for a while. In the
   /// last case the background thread takes over, and the caller should sleep.
   ///
-  /// Meanwhile the caller may run the user's function of the operation `awaited`, which may be
-  /// null.
+  /// Meanwhile the caller may run the custom reduction of the operation `awaited`. That is null
+  /// inside a continuation, where the function's own waits would be restricted.
   virtual void drive(const std::atomic<bool>& done, TimePoint deadline, const State* awaited) = 0;
   /// Says that a waiting thread is about to run a continuation, and will soon use the loop again.
   virtual void note_active_waiter() noexcept = 0;
   /// Says that a thread has waited for a future that was ready already.
-  virtual void note_needless_wait() noexcept = 0;
+  virtual void note_wait_on_ready_future() noexcept = 0;
   /// Runs one iteration of the loop, unless another thread is running the loop.
   virtual void poll() = 0;
   virtual CompletionPool& completion_pool() noexcept = 0;

@@ -30,7 +30,7 @@ bool State::poll() {
 
 bool State::wait_until(TimePoint deadline) {
   if (ready()) {
-    note_needless_wait();
+    note_wait_on_ready_future();
   } else if (deadline == TimePoint::max()) {
     block(/*runs_user_code=*/false);
   } else {
@@ -39,10 +39,10 @@ bool State::wait_until(TimePoint deadline) {
   return ready();
 }
 
-// A continuation is left out, since its thread may not come back to the loop.
-void State::note_needless_wait() const noexcept {
-  if (host_ && RunningContinuation::innermost == nullptr) {
-    host_->note_needless_wait();
+// A wait inside a continuation does not count, since its thread may not come back to the loop.
+void State::note_wait_on_ready_future() const noexcept {
+  if (host_ && !is_in_continuation()) {
+    host_->note_wait_on_ready_future();
   }
 }
 
@@ -61,7 +61,7 @@ void State::block(bool runs_user_code) {
 
 void State::sleep_until(TimePoint deadline, bool runs_user_code) {
   if (!ready() && host_) {
-    host_->drive(ready_, deadline, runs_user_code ? this : nullptr);
+    host_->drive(ready_, deadline, runs_user_code && !is_in_continuation() ? this : nullptr);
   }
   if (!ready()) {
     Waiter::sleep(*this, deadline);

@@ -55,4 +55,9 @@ struct RunningContinuation {
   int depth = outer != nullptr ? outer->depth + 1 : 1;
 };
 
+/// Whether the thread runs a continuation or a task of an executor.
+inline bool is_in_continuation() noexcept {
+  return is_on_executor || RunningContinuation::innermost != nullptr;
+}
+
 }  // namespace antiphon::detail

@@ -167,7 +167,7 @@ void Waiter::attach(const std::shared_ptr<State>& state, Continuation::Inputs& u
     }
     const auto earlier_waiter = std::exchange(producer->waiter_, shared_from_this());
     if (producer->inputs_.size() > 1) {
-      has_branches_.store(true);
+      has_several_inputs_.store(true);
     }
     // A waiter does not run the inputs of `Trigger::any`: a slow loser would delay the result.
     if (producer->trigger_ != Continuation::Trigger::any || blocks_executor_) {
@@ -211,7 +211,8 @@ void Waiter::run_until_ready(const State& state) {
       continue;
     }
     const auto host = host_;
-    const auto awaited = is_accepting_ && !has_branches_.load() ? operation_ : nullptr;
+    const bool is_free = is_accepting_ && !has_several_inputs_.load() && !is_in_continuation();
+    const auto awaited = is_free ? operation_ : nullptr;
     lock.unlock();
     if (host) {
       host->drive(signalled_, TimePoint::max(), awaited.get());

@@ -58,7 +58,7 @@ class Waiter final : public Listener, public std::enable_shared_from_this<Waiter
   std::shared_ptr<State> operation_;  ///< The operation that it is waiting for there.
   /// Whether some continuation of the chain has several inputs. Otherwise none can be due before
   /// `operation_` has completed, so this thread is free to run that operation's custom reduction.
-  std::atomic<bool> has_branches_ = false;
+  std::atomic<bool> has_several_inputs_ = false;
   std::shared_ptr<Continuation> accepted_;
   bool is_accepting_;
   bool may_deadlock_ = false;  ///< The chain might need the executor that this wait blocks.

@@ -19,6 +19,9 @@ constexpr std::chrono::microseconds background_spin{50};
 /// work.
 constexpr int max_extra_turns = 2;
 
+/// The operation whose user work this thread runs while it waits, if any.
+thread_local const detail::State* awaited_here = nullptr;
+
 }  // namespace
 
 Loop::Loop(std::shared_ptr<const Clock> clock, bool use_mailboxes, bool is_oversubscribed,
@@ -29,7 +32,7 @@ Loop::Loop(std::shared_ptr<const Clock> clock, bool use_mailboxes, bool is_overs
 
 void Loop::attach(std::vector<const Handler<message::Poll>*> poll,
                   const Handler<message::Alarm>& alarm, std::vector<Handler<message::Halt>> halt,
-                  std::function<void(Task)> submit) {
+                  std::function<void(UserWork)> submit) {
   submit_ = std::move(submit);
   polled_actors_ = std::move(poll);
   alarm_handler_ = alarm;
@@ -60,14 +63,15 @@ void Loop::stop(const std::exception_ptr& cause, const std::function<void()>& fi
   turn();
   halt_handlers_.clear();
   guarded(finish);
-  hand_over_tasks();
+  dispatch_user_work();
   submit_ = nullptr;
   notify_listeners(std::exchange(published_, nullptr));
 }
 
 void Loop::finish_post(const Completion* outcome) noexcept {
+  const detail::State* const awaited = outcome != nullptr ? outcome->state.get() : awaited_here;
   run_messages();
-  if (outcome != nullptr && first_completion_ == outcome && !turn_is_busy_ && tasks_.empty()) {
+  if (outcome != nullptr && first_completion_ == outcome && !turn_is_busy_ && user_work_.empty()) {
     handled_ = 0;
     publish_completions();
     release();
@@ -76,6 +80,9 @@ void Loop::finish_post(const Completion* outcome) noexcept {
     }
   } else {
     turn();
+    if (!user_work_.empty()) {
+      dispatch_user_work(awaited);
+    }
     release();
   }
   after_release();
@@ -186,27 +193,31 @@ bool Loop::turn(bool is_before_sleep) noexcept {
   return std::exchange(handled_, 0) != 0;
 }
 
-bool Loop::try_turn(const detail::State* awaited, Task* own_task) noexcept {
+bool Loop::try_turn(const detail::State* awaited, UserWork* own_work) noexcept {
   if (!try_acquire()) {
     return false;
   }
-  const bool made_progress = turn() || !tasks_.empty();
-  if (!tasks_.empty()) {
-    hand_over_tasks(awaited, own_task);
+  const bool made_progress = turn() || !user_work_.empty();
+  if (!user_work_.empty()) {
+    dispatch_user_work(awaited, own_work);
   }
   release();
   return made_progress;
 }
 
-void Loop::hand_over_tasks(const detail::State* awaited, Task* own_task) noexcept {
-  for (auto& task : tasks_) {
-    if (own_task != nullptr && !*own_task && task.first == awaited) {
-      *own_task = std::move(task.second);
-    } else {
-      guarded([&] { submit_(std::move(task.second)); });
+void Loop::dispatch_user_work(const detail::State* awaited, UserWork* own_work) noexcept {
+  bool has_halted = false;
+  for (auto& entry : user_work_) {
+    if (entry.first != awaited) {
+      has_halted |= !guarded([&] { submit_(std::exchange(entry.second, nullptr)); });
+    } else if (own_work != nullptr && !*own_work) {
+      *own_work = std::exchange(entry.second, nullptr);
     }
   }
-  tasks_.clear();
+  std::erase_if(user_work_, [](const auto& entry) { return !entry.second; });
+  if (has_halted) {
+    run_messages();
+  }
 }
 
 void Loop::publish_completions() noexcept {
@@ -254,22 +265,24 @@ bool Loop::step() {
 }
 
 void Loop::drive(const std::atomic<bool>& done, TimePoint deadline, const detail::State* awaited) {
-  while (const Task task = take_turns(done, deadline, awaited)) {
-    task();
+  while (const UserWork work = drive_until_user_work(done, deadline, awaited)) {
+    const detail::State* const outer = std::exchange(awaited_here, awaited);
+    work();
+    awaited_here = outer;
   }
 }
 
-// It takes at least one turn, since an operation that has just completed may have left a task.
-Loop::Task Loop::take_turns(const std::atomic<bool>& done, TimePoint deadline,
-                            const detail::State* awaited) {
+// It takes at least one turn, since an operation that has just completed may have left user work.
+Loop::UserWork Loop::drive_until_user_work(const std::atomic<bool>& done, TimePoint deadline,
+                                           const detail::State* awaited) {
   waiters_.fetch_add(1, std::memory_order_relaxed);
   Spinner spinner(spin_policy_, waiter_spin, deadline);
-  Task task;
+  UserWork work;
   for (bool goes_on = true; goes_on;) {
-    const bool made_progress = try_turn(awaited, &task);
-    goes_on = !task && !done.load(std::memory_order_acquire) && spinner.after_turn(made_progress);
+    const bool made_progress = try_turn(awaited, &work);
+    goes_on = !work && !done.load(std::memory_order_acquire) && spinner.after_turn(made_progress);
   }
-  const bool stays_awake = task || done.load(std::memory_order_acquire);
+  const bool stays_awake = work || done.load(std::memory_order_acquire);
   has_waited_.store(stays_awake, std::memory_order_relaxed);
   waiters_.fetch_sub(1);
   if (stays_awake) {
@@ -277,7 +290,7 @@ Loop::Task Loop::take_turns(const std::atomic<bool>& done, TimePoint deadline,
   } else {
     poller_.wake();  // Also from a tick, since the caller is about to sleep.
   }
-  return task;
+  return work;
 }
 
 void Loop::check_alarm() noexcept {
@@ -316,10 +329,10 @@ void Loop::spin_in_background(bool only_while_busy) {
   for (int turns = 1; waiters_.load(std::memory_order_relaxed) == 0; ++turns) {
     const bool made_progress = try_turn();
     // A flood of messages is left to the thread that is receiving them.
-    // So is a transfer, to a thread that holds the loop and may need this very core.
-    const bool is_needed =
+    // If another thread holds the loop, a transfer is left to it too: it may share this core.
+    const bool must_keep_polling =
         is_busy_.load(std::memory_order_relaxed) && !is_held_.load(std::memory_order_relaxed);
-    if (only_while_busy && (!made_progress || turns > max_extra_turns) && !is_needed) {
+    if (only_while_busy && (!made_progress || turns > max_extra_turns) && !must_keep_polling) {
       return;
     }
     if (!spinner.after_turn(made_progress)) {
@@ -333,7 +346,7 @@ void Loop::sleep() {
   Duration limit = tick;
   if (try_acquire()) {
     sleep_limit_ = Duration::max();
-    limit = turn(/*is_before_sleep=*/true) || !tasks_.empty() ? Duration() : sleep_limit_;
+    limit = turn(/*is_before_sleep=*/true) || !user_work_.empty() ? Duration() : sleep_limit_;
     release();
   }
   poller_.wait(has_posted_.load() ? Duration() : std::min(limit, until_alarm()));

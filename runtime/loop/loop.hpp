@@ -34,7 +34,8 @@ namespace antiphon {
 /// steady traffic makes no system call and switches no thread.
 class Loop {
  public:
-  using Task = std::function<void()>;
+  /// Runs or destroys a user's function.
+  using UserWork = std::function<void()>;
 
   Loop(std::shared_ptr<const Clock> clock, bool use_mailboxes, bool is_oversubscribed,
        bool is_throttled);
@@ -46,9 +47,9 @@ class Loop {
   // For the runtime.
 
   /// Names the receivers of the loop's own messages. Actors are polled in the order given.
-  /// `submit` runs a task on another thread.
+  /// `submit` runs user work on another thread.
   void attach(std::vector<const Handler<message::Poll>*> poll, const Handler<message::Alarm>& alarm,
-              std::vector<Handler<message::Halt>> halt, std::function<void(Task)> submit);
+              std::vector<Handler<message::Halt>> halt, std::function<void(UserWork)> submit);
   /// Starts the background thread. A simulation calls `step` instead.
   void start();
   /// Joins the background thread, takes the loop for good, and halts the actors. Then it calls
@@ -84,19 +85,19 @@ class Loop {
   bool post_and_wait(const std::function<void()>& send_message);
 
   /// Takes turns until `done` or `deadline`, or until the loop has been idle for a while.
-  /// Between turns, it runs the tasks of the operation `awaited`, which may be null.
+  /// Between turns, it runs the user work of the operation `awaited`, which may be null.
   void drive(const std::atomic<bool>& done, TimePoint deadline, const detail::State* awaited);
   /// Notes that a thread will soon wait or post, so that the background thread stays out.
   void note_active_waiter() noexcept { has_waited_.store(true, std::memory_order_relaxed); }
   /// Notes whether a call that needs data from a peer has completed before it returned.
-  void note_call(bool has_completed) noexcept {
-    has_call_completed_.store(has_completed, std::memory_order_relaxed);
+  void set_last_call_completed(bool has_completed) noexcept {
+    has_last_call_completed_.store(has_completed, std::memory_order_relaxed);
   }
   /// A wait for such a call counts like any other, though it has no need to `drive`. Otherwise the
   /// background thread would go to sleep, and each frame from a peer would wake it.
-  void note_needless_wait() noexcept {
-    if (has_call_completed_.load(std::memory_order_relaxed)) {
-      note_call(false);
+  void note_wait_on_ready_future() noexcept {
+    if (has_last_call_completed_.load(std::memory_order_relaxed)) {
+      set_last_call_completed(false);
       note_active_waiter();
     }
   }
@@ -127,11 +128,12 @@ class Loop {
 
   // For a handler.
 
-  /// Runs a task of `operation` that may block, such as a user's function, off the loop. The next
-  /// thread that takes a turn without posting runs the task if it waits for `operation`, and
-  /// otherwise submits it. So a call that is followed by its wait switches no thread.
-  void run_off_loop(const detail::State* operation, Task task) {
-    tasks_.emplace_back(operation, std::move(task));
+  /// Runs work that may block, such as a user's function, off the loop. `work` must keep
+  /// `operation` alive. A thread that waits for `operation` runs the work itself. The call that
+  /// starts `operation` leaves the work for the wait that usually follows. Any other turn submits
+  /// it to another thread.
+  void run_off_loop(const detail::State* operation, UserWork work) {
+    user_work_.emplace_back(operation, std::move(work));
   }
   /// The handler of a `Poll` has done some work, though it may have sent no message.
   void note_progress() noexcept { ++handled_; }
@@ -164,12 +166,15 @@ class Loop {
 
   /// Returns whether there was anything to do.
   bool turn(bool is_before_sleep = false) noexcept;
-  /// Takes a turn if the loop is free. A task of `awaited` is moved to `own_task`.
-  bool try_turn(const detail::State* awaited = nullptr, Task* own_task = nullptr) noexcept;
-  /// Moves one task of `awaited` to `own_task`, and submits all others.
-  void hand_over_tasks(const detail::State* awaited = nullptr, Task* own_task = nullptr) noexcept;
-  /// `drive`, until a task of `awaited` is due. Returns that task.
-  Task take_turns(const std::atomic<bool>& done, TimePoint deadline, const detail::State* awaited);
+  /// Takes a turn if the loop is free. User work of `awaited` is moved to `own_work`.
+  bool try_turn(const detail::State* awaited = nullptr, UserWork* own_work = nullptr) noexcept;
+  /// Submits all user work but that of `awaited`. If `own_work` is given, it gets the first of
+  /// that.
+  void dispatch_user_work(const detail::State* awaited = nullptr,
+                          UserWork* own_work = nullptr) noexcept;
+  /// `drive`, until `awaited` has user work, which it returns.
+  UserWork drive_until_user_work(const std::atomic<bool>& done, TimePoint deadline,
+                                 const detail::State* awaited);
   void publish_completions() noexcept;
   static void notify_listeners(Completion* first) noexcept;
 
@@ -189,8 +194,8 @@ class Loop {
   Handler<message::Alarm> alarm_handler_;
   std::vector<Handler<message::Halt>> halt_handlers_;
   std::vector<const Handler<message::Poll>*> polled_actors_;
-  std::vector<std::pair<const detail::State*, Task>> tasks_;  ///< From `run_off_loop`.
-  std::function<void(Task)> submit_;
+  std::vector<std::pair<const detail::State*, UserWork>> user_work_;  ///< From `run_off_loop`.
+  std::function<void(UserWork)> submit_;
   std::size_t handled_ = 0;  ///< Messages of this turn, other than `Poll`.
   bool turn_is_busy_ = false;
   Duration sleep_limit_{};
@@ -210,7 +215,7 @@ class Loop {
   std::atomic<bool> is_busy_ = false;     ///< `note_busy` was called in the last turn.
   std::atomic<int> waiters_ = 0;          ///< Threads in `drive`.
   std::atomic<bool> has_waited_ = false;  ///< A thread has been in `drive` since the last tick.
-  std::atomic<bool> has_call_completed_ = false;  ///< From `note_call`.
+  std::atomic<bool> has_last_call_completed_ = false;  ///< From `set_last_call_completed`.
   std::atomic<bool> is_asleep_ = false;
   std::atomic<bool> is_stopping_ = false;
   std::atomic<TimePoint> alarm_ = TimePoint::max();

@@ -97,6 +97,16 @@ ON_EVERY_RANK(may_block_until_another_branch_of_the_wait_has_run, .ranks = 2) {
   CHECK_EQ(value, size);
 }
 
+ON_EVERY_RANK(do_not_run_inside_a_continuation_that_waits_for_them, .ranks = 2) {
+  const auto reduce_and_wait = [this] {
+    const auto sum = ReduceOp::custom<int>([waiter = std::this_thread::get_id()](int a, int b) {
+      return std::this_thread::get_id() == waiter ? -100 : a + b;
+    });
+    return world.all_reduce(1, sum).get();
+  };
+  CHECK_EQ(world.barrier().then(reduce_and_wait).get(), size);
+}
+
 ON_EVERY_RANK(have_returned_before_a_cancelled_operation_completes, .ranks = 2) {
   BlockingSum blocking_sum;
   auto sum = world.all_reduce(std::vector(64, 1), blocking_sum.sum());

@@ -126,7 +126,7 @@ class TlsStream final : public ByteStream {
   }
 
  private:
-  /// Not OpenSSL's own read-ahead, which moves the rest of its buffer after each record.
+  /// Buffers reads, because OpenSSL's read-ahead moves the rest of its buffer after each record.
   void add_read_buffer() {
     BIO* const buffer = BIO_new(BIO_f_buffer());
     SSL_set0_rbio(ssl_.get(), buffer);

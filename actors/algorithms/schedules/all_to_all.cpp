@@ -85,7 +85,7 @@ class DoublingAllToAll {
 /// Small: `DoublingAllToAll`.
 /// Large: each rank exchanges blocks with every other rank in turn. It sends a block before it
 /// receives into that block, so the input and the output may be the same buffer. Between two ranks
-/// those are the barrier's frames, so this serves for small blocks too.
+/// those are the signature check's frames, so this serves for small blocks too.
 Schedule all_to_all_schedule(const ScheduleRequest& request) {
   const int rank = request.rank;
   if (request.is_small() && request.size > 2) {

@@ -19,9 +19,8 @@ namespace {
 // (`antiphon-bench --ops all_reduce`).
 constexpr int network_small_factor = 4;
 constexpr int blocks_per_small_factor = 8;
-/// Doubling sends the whole buffer in each round, so with more ranks it stops paying at half the
-/// size.
-constexpr int max_few_ranks = 4;
+/// Above this many ranks the size limit is halved, since doubling sends all data in each round.
+constexpr int max_ranks_for_full_factor = 4;
 
 // If all ranks send to one, their early chunks add up, so chunks are smaller. These are not tuned.
 constexpr std::size_t chunks_for_all_senders = 16;
@@ -149,7 +148,8 @@ bool is_small(const CollectiveOperation& collective, const Settings& settings) n
   // Not with a key: signature frames have no flow control, and any number of keys may be in use.
   if (!collective.key &&
       is_doubling_faster(operands.kind, collective.members->size(), is_one_host)) {
-    factor = settings.doubling_factor / (collective.members->size() > max_few_ranks ? 2 : 1);
+    factor =
+        settings.doubling_factor / (collective.members->size() > max_ranks_for_full_factor ? 2 : 1);
   }
   // The partial results must fit a frame. An 8-bit average has 32-bit partial sums.
   const bool quadruples =

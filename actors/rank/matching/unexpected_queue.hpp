@@ -160,8 +160,8 @@ class UnexpectedQueue {
   Index<&Entry::by_source> by_source_;
   QueueMap<Context, List<Entry, &Entry::by_group>> groups_;  ///< These lists own the entries.
   std::size_t size_ = 0;
-  /// Removed entries, for reuse. A link yields 64 messages in a turn, and malloc caches only 7
-  /// blocks of a size (`antiphon-bench --ops server_recv`).
+  /// Removed entries, for reuse. One poll reads up to 64 messages from a link, and malloc caches
+  /// only 7 blocks of a size (`antiphon-bench --ops server_recv`).
   std::array<std::unique_ptr<Entry>, 64> spares_;
   std::size_t spare_count_ = 0;
 };

@@ -63,7 +63,7 @@ class ANTIPHON_API State {
   bool poll();
   /// Blocks until the state is ready. Meanwhile the caller drives the loop, and runs the
   /// continuations and custom reductions that the state depends on.
-  void wait() { ready() ? note_needless_wait() : block(/*runs_user_code=*/true); }
+  void wait() { ready() ? note_wait_on_ready_future() : block(/*runs_user_code=*/true); }
   /// Like `wait`, but runs no code of the user's, which could outlast the deadline.
   bool wait_until(TimePoint deadline);
   /// Interrupts the operations and promises that `state` depends on, now or later.
@@ -119,7 +119,7 @@ class ANTIPHON_API State {
   friend Waiter;
 
   [[nodiscard]] bool is_operation() const noexcept { return host_ && producer_ == nullptr; }
-  void note_needless_wait() const noexcept;
+  void note_wait_on_ready_future() const noexcept;
   void block(bool runs_user_code);
   void sleep_until(TimePoint deadline, bool runs_user_code);
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-PEERS = Path("build/peers").resolve()
+PREFIXES = Path("build/mpis").resolve()
 # Each family of MPIs has one binary interface, so one build serves all of its members.
 OPEN_MPI_PROGRAMS = Path("build/release/bin")
 MPICH_PROGRAMS = Path("build/release-mpich/bin")
@@ -29,7 +29,7 @@ class Mpi:
         return self.programs == OPEN_MPI_PROGRAMS
 
     def run(self, ranks: int, program: str, *arguments: str | Path, **variables: str) -> str:
-        """Runs a program of the project with these environment variables, and returns its output."""
+        """Runs a program with these environment variables, and returns its output."""
         command = [*self.launcher, "-n", str(ranks)]
         if ranks > len(os.sched_getaffinity(0)):
             command.append("--oversubscribe")
@@ -47,13 +47,13 @@ def installed_mpis() -> list[Mpi]:
         Mpi("Open MPI 4.1", ["mpirun", "--allow-run-as-root"], OPEN_MPI_PROGRAMS, no_tcp),
         Mpi(
             "Open MPI 5.0",
-            [PEERS / "openmpi/bin/mpirun", "--allow-run-as-root"],
+            [PREFIXES / "openmpi/bin/mpirun", "--allow-run-as-root"],
             OPEN_MPI_PROGRAMS,
-            {**no_tcp, "LD_LIBRARY_PATH": str(PEERS / "openmpi/lib")},
+            {**no_tcp, "LD_LIBRARY_PATH": str(PREFIXES / "openmpi/lib")},
         ),
-        Mpi("MPICH", [PEERS / "mpich/bin/mpiexec", "-bind-to", "core"], MPICH_PROGRAMS),
+        Mpi("MPICH", [PREFIXES / "mpich/bin/mpiexec", "-bind-to", "core"], MPICH_PROGRAMS),
     ]
-    if (intel := PEERS / "impi-rt").exists():  # It is made only for x86-64.
+    if (intel := PREFIXES / "impi-rt").exists():  # It is made only for x86-64.
         environment = {"LD_LIBRARY_PATH": str(intel / "lib"), "I_MPI_FABRICS": "shm"}
         mpis.append(Mpi("Intel MPI", [intel / "bin/mpiexec"], MPICH_PROGRAMS, environment))
     return mpis
