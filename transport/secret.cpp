@@ -7,6 +7,9 @@
 #include <openssl/hmac.h>
 #include <openssl/rand.h>
 
+#include <cerrno>
+#include <new>
+
 namespace antiphon {
 namespace {
 
@@ -18,24 +21,34 @@ unsigned char* unsigned_data(std::string& text) noexcept {
 /// before any other use of OpenSSL.
 void keep_openssl_at_exit() noexcept { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
 
+/// Without memory, OpenSSL cannot even record its error, so only `errno` shows that cause.
+[[noreturn]] void throw_openssl_error(const char* reason) {
+  if (errno == ENOMEM) {
+    throw std::bad_alloc();
+  }
+  throw Error(ErrorCode::system, "", reason);
+}
+
 }  // namespace
 
 std::string random_token() {
   keep_openssl_at_exit();
+  errno = 0;
   std::string token(token_bytes, '\0');
   if (RAND_bytes(unsigned_data(token), token_bytes) != 1) {
-    throw Error(ErrorCode::system, "", "OpenSSL could not give random bytes");
+    throw_openssl_error("OpenSSL could not give random bytes");
   }
   return token;
 }
 
 std::string Secret::prove(std::string_view statement) const {
   keep_openssl_at_exit();
+  errno = 0;
   std::string proof(token_bytes, '\0');
   if (HMAC(EVP_sha256(), key_.data(), static_cast<int>(key_.size()),
            reinterpret_cast<const unsigned char*>(statement.data()), statement.size(),
            unsigned_data(proof), nullptr) == nullptr) {
-    throw Error(ErrorCode::system, "", "OpenSSL could not compute HMAC-SHA256");
+    throw_openssl_error("OpenSSL could not compute HMAC-SHA256");
   }
   return proof;
 }

@@ -59,7 +59,7 @@ class TcpStoreClient final : public BootstrapStore {
             " (rank 0 also stops listening once the job is complete, or has failed)");
   }
 
-  asio::awaitable<void> connect(TimePoint deadline) {
+  tcp::Task<void> connect(TimePoint deadline) {
     using namespace std::chrono_literals;
     const std::vector<std::string>& others = config_.other_hosts;
     std::size_t next_other = 0;
@@ -80,7 +80,7 @@ class TcpStoreClient final : public BootstrapStore {
   }
 
   /// Returns whether rank 0 is on `host`. If not, `last_problem_` has the reason.
-  asio::awaitable<bool> try_host(std::string host) {
+  tcp::Task<bool> try_host(std::string host) {
     last_problem_ = fmt::format("the name {} does not resolve", host);
     const std::vector<std::string> addresses = resolve_name(host);
     for (const std::string& address : addresses) {
@@ -102,7 +102,7 @@ class TcpStoreClient final : public BootstrapStore {
   }
 
   /// Throws `std::system_error` if another attempt may succeed, and otherwise `Error`.
-  asio::awaitable<void> try_address(const std::string& address) {
+  tcp::Task<void> try_address(const std::string& address) {
     socket_ = tcp::Socket(io_);
     last_problem_ = "no answer";
     const SocketAddress endpoint{address, config_.master.port};
@@ -150,7 +150,7 @@ class TcpStoreClient final : public BootstrapStore {
     }
   }
 
-  asio::awaitable<void> exchange(std::string message, std::string& reply) {
+  tcp::Task<void> exchange(std::string message, std::string& reply) {
     co_await tcp::write_message(socket_, message);
     while (reply.empty()) {  // An empty message is the end of an earlier wait.
       reply = co_await tcp::read_message(socket_);
@@ -164,7 +164,7 @@ class TcpStoreClient final : public BootstrapStore {
   }
 
   /// Runs `task` to its end. After one failure, every later call fails at once.
-  void run(asio::awaitable<void> task) {
+  void run(tcp::Task<void> task) {
     const TimePoint soon = TimePoint::clock::now() + reply_grace;
     try {
       if (!failure_ &&

@@ -2,8 +2,6 @@
 #include "transport/bootstrap/tcp_store.hpp"
 #include "transport/tcp/pending_accepts.hpp"
 
-#include <asio/co_spawn.hpp>
-#include <asio/detached.hpp>
 #include <asio/write.hpp>
 #include <fmt/core.h>
 
@@ -32,7 +30,7 @@ class TcpStoreServer final : public BootstrapStore {
         launch_deadline_(config.settings.timeout.after(TimePoint::clock::now())),
         acceptor_(tcp::listen_at(io_.get_executor(), {address, config.master.port})) {
     values_[keys_.hint] = found_reply(hint_);
-    asio::co_spawn(io_, accept_clients(), asio::detached);
+    tcp::spawn(io_.get_executor(), accept_clients());
   }
   TcpStoreServer(const TcpStoreServer&) = delete;
   TcpStoreServer& operator=(const TcpStoreServer&) = delete;
@@ -81,11 +79,11 @@ class TcpStoreServer final : public BootstrapStore {
     asio::write(*socket, asio::buffer(&empty_message, sizeof empty_message), ignored);
   }
 
-  asio::awaitable<void> accept_clients() {
+  tcp::Task<void> accept_clients() {
     try {
       while (true) {
         tcp::Socket socket = co_await pending_.accept(acceptor_);
-        asio::co_spawn(io_, handle_connection(std::move(socket)), asio::detached);
+        tcp::spawn(io_.get_executor(), handle_connection(std::move(socket)));
       }
     } catch (const std::system_error& error) {
       fail_if_out_of_descriptors(error);
@@ -103,7 +101,7 @@ class TcpStoreServer final : public BootstrapStore {
   }
 
   // An exception ends only this connection.
-  asio::awaitable<void> handle_connection(tcp::Socket socket) {
+  tcp::Task<void> handle_connection(tcp::Socket socket) {
     std::optional<tcp::TimeLimit> limit(std::in_place, socket, handshake_timeout);
     try {
       const tcp::Handshake outcome = co_await pending_.authenticate(socket, credentials_, 0);
@@ -162,7 +160,7 @@ class TcpStoreServer final : public BootstrapStore {
     }
   }
 
-  asio::awaitable<void> serve_requests(tcp::Socket& socket, int rank) {
+  tcp::Task<void> serve_requests(tcp::Socket& socket, int rank) {
     std::vector<std::string> own_keys;
     std::string awaited;
     ++clients_;

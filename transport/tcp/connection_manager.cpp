@@ -5,8 +5,6 @@
 #include "transport/tcp/handshake.hpp"
 #include "transport/tcp/pending_accepts.hpp"
 
-#include <asio/co_spawn.hpp>
-#include <asio/detached.hpp>
 #include <asio/io_context.hpp>
 #include <fmt/core.h>
 
@@ -32,6 +30,13 @@ bool is_hang_up(std::error_code error) noexcept {
          error == asio::error::broken_pipe;
 }
 
+/// For the end of a task without which peers would wait for ever. The loop catches the exception.
+void halt_if_out_of_memory(const std::exception_ptr& thrown) {
+  if (thrown && Error::from(thrown).code() == ErrorCode::resource_exhausted) {
+    std::rethrow_exception(thrown);
+  }
+}
+
 }  // namespace
 
 TcpListener::TcpListener(const std::string& address) try : endpoint{address} {
@@ -53,14 +58,13 @@ TcpListener::TcpListener(const std::string& address) try : endpoint{address} {
 struct ConnectionManager::Tasks {
   using Self = std::shared_ptr<ConnectionManager>;
 
-  static asio::awaitable<void> accept_loop(Self self, tcp::Acceptor acceptor) {
+  static tcp::Task<void> accept_loop(Self self, tcp::Acceptor acceptor) {
     tcp::PendingAccepts pending;
     bool has_warned = false;
     while (true) {
       try {
         tcp::Socket socket = co_await pending.accept(acceptor);
-        asio::co_spawn(acceptor.get_executor(), handle_incoming(self, pending, std::move(socket)),
-                       asio::detached);
+        tcp::spawn(acceptor.get_executor(), handle_incoming(self, pending, std::move(socket)));
         has_warned = false;  // NOLINT(clang-analyzer-deadcode.DeadStores): it overlooks exceptions
         continue;
       } catch (const std::system_error& error) {
@@ -78,8 +82,8 @@ struct ConnectionManager::Tasks {
   }
 
   // An exception ends only this connection.
-  static asio::awaitable<void> handle_incoming(Self self, tcp::PendingAccepts pending,
-                                               tcp::Socket socket) {
+  static tcp::Task<void> handle_incoming(Self self, tcp::PendingAccepts pending,
+                                         tcp::Socket socket) {
     const tcp::TimeLimit limit(socket, connect_limit);
     const std::string client_address = socket.remote_endpoint().address().to_string();
     const tcp::Handshake outcome =
@@ -97,8 +101,8 @@ struct ConnectionManager::Tasks {
     self->report({peer, Event::Kind::incoming, Descriptor(socket.release()), std::nullopt});
   }
 
-  static asio::awaitable<void> connect(Self self, PeerId peer, SocketAddress endpoint,
-                                       asio::any_io_executor executor) {
+  static tcp::Task<void> connect(Self self, PeerId peer, SocketAddress endpoint,
+                                 asio::any_io_executor executor) {
     const std::string address = to_string(endpoint);
     Event event{peer, Event::Kind::outgoing, {}, LinkFailure{"the call to it was given up"}};
     const TimePoint start = TimePoint::clock::now();
@@ -134,8 +138,8 @@ struct ConnectionManager::Tasks {
   }
 
   /// Returns whether the listener belongs to the job.
-  static asio::awaitable<bool> try_connect(const TcpConfig& config, tcp::Socket& socket,
-                                           PeerId peer, const SocketAddress& endpoint) {
+  static tcp::Task<bool> try_connect(const TcpConfig& config, tcp::Socket& socket, PeerId peer,
+                                     const SocketAddress& endpoint) {
     {
       // The handshake has no time limit, because a peer that answers slowly is still alive.
       const tcp::TimeLimit limit(socket, connect_limit);
@@ -175,8 +179,8 @@ struct ConnectionManager::Tasks {
             retry_time};
   }
 
-  static asio::awaitable<void> probe(Self self, PeerId peer, SocketAddress endpoint,
-                                     asio::any_io_executor executor) {
+  static tcp::Task<void> probe(Self self, PeerId peer, SocketAddress endpoint,
+                               asio::any_io_executor executor) {
     const TimePoint deadline = TimePoint::clock::now() + short_wait_limit;
     bool has_gone = false;
     // A process that is exiting may still accept a connection, and then resets it.
@@ -207,7 +211,8 @@ void ConnectionManager::listen(Poller& poller) {
     const bool is_v6 = asio::ip::make_address(self->listener_.endpoint.address).is_v6();
     tcp::Acceptor acceptor(io, is_v6 ? asio::ip::tcp::v6() : asio::ip::tcp::v4(),
                            self->listener_.copy.release());
-    asio::co_spawn(io, Tasks::accept_loop(self, std::move(acceptor)), asio::detached);
+    tcp::spawn(io.get_executor(), Tasks::accept_loop(self, std::move(acceptor)),
+               halt_if_out_of_memory);
   });
 }
 
@@ -224,13 +229,15 @@ void ConnectionManager::connect(Poller& poller, PeerId peer, const SocketAddress
     connecting_.insert(peer);
   }
   poller.post([self = shared_from_this(), peer, endpoint](asio::io_context& io) {
-    asio::co_spawn(io, Tasks::connect(self, peer, endpoint, io.get_executor()), asio::detached);
+    tcp::spawn(io.get_executor(), Tasks::connect(self, peer, endpoint, io.get_executor()),
+               halt_if_out_of_memory);
   });
 }
 
 void ConnectionManager::probe(Poller& poller, PeerId peer, const SocketAddress& endpoint) {
   poller.post([self = shared_from_this(), peer, endpoint](asio::io_context& io) {
-    asio::co_spawn(io, Tasks::probe(self, peer, endpoint, io.get_executor()), asio::detached);
+    tcp::spawn(io.get_executor(), Tasks::probe(self, peer, endpoint, io.get_executor()),
+               halt_if_out_of_memory);
   });
 }
 

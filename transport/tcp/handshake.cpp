@@ -15,8 +15,7 @@ bool is_wrong_user(const Socket& socket, const Credentials& credentials) {
 
 }  // namespace
 
-asio::awaitable<Handshake> server_handshake(Socket& socket, const Credentials& credentials,
-                                            int listener) {
+Task<Handshake> server_handshake(Socket& socket, const Credentials& credentials, int listener) {
   const Secret& secret = credentials.secret;
   const std::string own = random_token();
   co_await write_all(socket, std::string(banner) + own);
@@ -32,8 +31,7 @@ asio::awaitable<Handshake> server_handshake(Socket& socket, const Credentials& c
   co_return outcome;
 }
 
-asio::awaitable<Handshake> client_handshake(Socket& socket, const Credentials& credentials,
-                                            int listener) {
+Task<Handshake> client_handshake(Socket& socket, const Credentials& credentials, int listener) {
   const Secret& secret = credentials.secret;
   // A listener that closes during the TCP handshake may drop the connection silently. Only a
   // keep-alive probe reveals that.

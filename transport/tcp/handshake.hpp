@@ -20,9 +20,7 @@ namespace antiphon::tcp {
 enum class Handshake : std::uint8_t { trusted, other_secret, other_user, other_program };
 
 /// Trusts a client that has the credentials and meant to connect to the peer `listener`.
-asio::awaitable<Handshake> server_handshake(Socket& socket, const Credentials& credentials,
-                                            int listener);
-asio::awaitable<Handshake> client_handshake(Socket& socket, const Credentials& credentials,
-                                            int listener);
+Task<Handshake> server_handshake(Socket& socket, const Credentials& credentials, int listener);
+Task<Handshake> client_handshake(Socket& socket, const Credentials& credentials, int listener);
 
 }  // namespace antiphon::tcp

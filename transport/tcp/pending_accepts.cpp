@@ -1,8 +1,5 @@
 #include "transport/tcp/pending_accepts.hpp"
 
-#include <asio/redirect_error.hpp>
-#include <asio/use_awaitable.hpp>
-
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -27,14 +24,15 @@ void PendingAccepts::drop_oldest() noexcept {
   }
 }
 
-asio::awaitable<Socket> PendingAccepts::accept(Acceptor& acceptor) {
+Task<Socket> PendingAccepts::accept(Acceptor& acceptor) {
   using namespace std::chrono_literals;
   while (true) {
     // Wait first: without a free descriptor, accept fails even when no client is waiting.
-    co_await acceptor.async_wait(Acceptor::wait_read, asio::use_awaitable);
-    asio::error_code error;
-    Socket socket =
-        co_await acceptor.async_accept(asio::redirect_error(asio::use_awaitable, error));
+    throw_if(co_await AsyncOperation(
+        [&](auto handler) { acceptor.async_wait(Acceptor::wait_read, handler); }));
+    Socket socket(acceptor.get_executor());
+    const std::error_code error =
+        co_await AsyncOperation([&](auto handler) { acceptor.async_accept(socket, handler); });
     if (!error) {
       configure(socket);
       co_return socket;
@@ -60,9 +58,8 @@ std::shared_ptr<void> PendingAccepts::add(Socket& socket) {
   return {&socket, [sockets = sockets_](Socket* finished) { sockets->remove(finished); }};
 }
 
-asio::awaitable<Handshake> PendingAccepts::authenticate(Socket& socket,
-                                                        const Credentials& credentials,
-                                                        int listener) {
+Task<Handshake> PendingAccepts::authenticate(Socket& socket, const Credentials& credentials,
+                                             int listener) {
   const std::shared_ptr<void> entry = add(socket);
   co_return co_await server_handshake(socket, credentials, listener);
 }

@@ -15,10 +15,9 @@ namespace antiphon::tcp {
 class PendingAccepts {
  public:
   /// Throws when the acceptor is closed or shut down, or when no descriptor can be freed.
-  asio::awaitable<Socket> accept(Acceptor& acceptor);
+  Task<Socket> accept(Acceptor& acceptor);
   /// Runs `server_handshake`, during which the connection counts as pending.
-  asio::awaitable<Handshake> authenticate(Socket& socket, const Credentials& credentials,
-                                          int listener);
+  Task<Handshake> authenticate(Socket& socket, const Credentials& credentials, int listener);
 
  private:
   /// The connection counts as pending until the result is destroyed.

@@ -2,10 +2,8 @@
 
 #include "runtime/system/fork.hpp"
 
-#include <asio/co_spawn.hpp>
 #include <asio/ip/v6_only.hpp>
 #include <asio/read.hpp>
-#include <asio/use_awaitable.hpp>
 #include <asio/write.hpp>
 
 #include <fcntl.h>
@@ -64,10 +62,11 @@ bool is_out_of_descriptors(std::error_code error) noexcept {
          error == std::error_code(ENFILE, asio::system_category());
 }
 
-asio::awaitable<void> connect_to(Socket& socket, SocketAddress endpoint) {
+Task<void> connect_to(Socket& socket, SocketAddress endpoint) {
   socket.open(native(endpoint).protocol());
   configure(socket);
-  co_await socket.async_connect(native(endpoint), asio::use_awaitable);
+  throw_if(co_await AsyncOperation(
+      [&](auto handler) { socket.async_connect(native(endpoint), handler); }));
   // TCP lets a socket connect to itself, if its ephemeral port happens to be the target port.
   if (socket.local_endpoint() == native(endpoint)) {
     socket.set_option(Socket::linger(true, 0));
@@ -86,17 +85,19 @@ bool is_reachable(const SocketAddress& endpoint) try {
   return false;
 }
 
-asio::awaitable<std::string> read_exactly(Socket& socket, std::size_t bytes) {
+Task<std::string> read_exactly(Socket& socket, std::size_t bytes) {
   std::string text(bytes, '\0');
-  co_await asio::async_read(socket, asio::buffer(text), asio::use_awaitable);
+  throw_if(co_await AsyncOperation(
+      [&](auto handler) { asio::async_read(socket, asio::buffer(text), handler); }));
   co_return text;
 }
 
-asio::awaitable<void> write_all(Socket& socket, std::string bytes) {
-  co_await asio::async_write(socket, asio::buffer(bytes), asio::use_awaitable);
+Task<void> write_all(Socket& socket, std::string bytes) {
+  throw_if(co_await AsyncOperation(
+      [&](auto handler) { asio::async_write(socket, asio::buffer(bytes), handler); }));
 }
 
-asio::awaitable<std::string> read_message(Socket& socket) {
+Task<std::string> read_message(Socket& socket) {
   std::uint32_t bytes = 0;
   const std::string prefix = co_await read_exactly(socket, sizeof bytes);
   std::memcpy(&bytes, prefix.data(), sizeof bytes);
@@ -106,17 +107,18 @@ asio::awaitable<std::string> read_message(Socket& socket) {
   co_return co_await read_exactly(socket, bytes);
 }
 
-asio::awaitable<void> write_message(Socket& socket, std::string_view message) {
+Task<void> write_message(Socket& socket, std::string_view message) {
   const auto bytes = static_cast<std::uint32_t>(message.size());
   const std::array buffers{asio::buffer(&bytes, sizeof bytes),
                            asio::buffer(message.data(), message.size())};
-  co_await asio::async_write(socket, buffers, asio::use_awaitable);
+  throw_if(
+      co_await AsyncOperation([&](auto handler) { asio::async_write(socket, buffers, handler); }));
 }
 
-bool run_until(asio::io_context& io, asio::awaitable<void> task, TimePoint deadline) {
+bool run_until(asio::io_context& io, Task<void> task, TimePoint deadline) {
   const auto outcome = std::make_shared<std::optional<std::exception_ptr>>();
-  asio::co_spawn(io, std::move(task),
-                 [outcome](std::exception_ptr thrown) { *outcome = std::move(thrown); });
+  spawn(io.get_executor(), std::move(task),
+        [outcome](const std::exception_ptr& thrown) { *outcome = thrown; });
   io.restart();
   while (!*outcome && io.run_one_until(deadline) > 0) {
   }
@@ -126,9 +128,9 @@ bool run_until(asio::io_context& io, asio::awaitable<void> task, TimePoint deadl
   return outcome->has_value();
 }
 
-asio::awaitable<void> sleep_for(asio::any_io_executor executor, std::chrono::nanoseconds duration) {
+Task<void> sleep_for(asio::any_io_executor executor, std::chrono::nanoseconds duration) {
   asio::steady_timer timer(executor, duration);
-  co_await timer.async_wait(asio::use_awaitable);
+  throw_if(co_await AsyncOperation([&](auto handler) { timer.async_wait(handler); }));
 }
 
 TimeLimit::TimeLimit(Socket& socket, std::chrono::nanoseconds limit)

@@ -2,10 +2,8 @@
 
 #include "runtime/loop/clock.hpp"
 #include "transport/tcp/address.hpp"
+#include "transport/tcp/task.hpp"
 
-#include <utility>
-// Asio 1.22 needs <utility> before its own headers.
-#include <asio/awaitable.hpp>
 #include <asio/io_context.hpp>
 #include <asio/ip/tcp.hpp>
 #include <asio/steady_timer.hpp>
@@ -27,22 +25,22 @@ Acceptor listen_at(const asio::any_io_executor& executor, const SocketAddress& e
 /// Sets TCP_NODELAY, and keeps the socket from child processes.
 void configure(Socket& socket);
 [[nodiscard]] bool is_out_of_descriptors(std::error_code error) noexcept;
-asio::awaitable<void> connect_to(Socket& socket, SocketAddress endpoint);
+Task<void> connect_to(Socket& socket, SocketAddress endpoint);
 /// Whether `endpoint` accepts a connection. Sends no data. Blocks for a few seconds at most.
 [[nodiscard]] bool is_reachable(const SocketAddress& endpoint);
 
-asio::awaitable<std::string> read_exactly(Socket& socket, std::size_t bytes);
-asio::awaitable<void> write_all(Socket& socket, std::string bytes);
+Task<std::string> read_exactly(Socket& socket, std::size_t bytes);
+Task<void> write_all(Socket& socket, std::string bytes);
 /// A message is a 32-bit size, at most 256 MiB, followed by that many bytes.
-asio::awaitable<std::string> read_message(Socket& socket);
+Task<std::string> read_message(Socket& socket);
 /// `message` must stay valid until the write has ended.
-asio::awaitable<void> write_message(Socket& socket, std::string_view message);
+Task<void> write_message(Socket& socket, std::string_view message);
 
-asio::awaitable<void> sleep_for(asio::any_io_executor executor, std::chrono::nanoseconds duration);
+Task<void> sleep_for(asio::any_io_executor executor, std::chrono::nanoseconds duration);
 
 /// Runs `io` until `task` ends, and rethrows the task's exception. Returns false if `deadline`
 /// comes first. The task is then still pending, so `io` must not be run again.
-bool run_until(asio::io_context& io, asio::awaitable<void> task, TimePoint deadline);
+bool run_until(asio::io_context& io, Task<void> task, TimePoint deadline);
 
 /// Closes a socket after `limit`, unless this object is destroyed first. Pending operations on the
 /// socket then fail with `operation_aborted`.
