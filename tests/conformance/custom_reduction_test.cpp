@@ -89,12 +89,14 @@ ON_EVERY_RANK(may_block_until_another_branch_of_the_wait_has_run, .ranks = 2) {
   Promise<void> is_blocked;
   auto opens = is_blocked.get_future().then([&] { blocking_sum.opened.set_value(); });
   const std::jthread reports([&] {
-    blocking_sum.entered.get_future().wait();
+    if (rank == 0) {
+      blocking_sum.entered.get_future().wait();
+    }
     is_blocked.set_value();
   });
-  int value = 1;
-  when_all(std::move(opens), world.all_reduce(value, blocking_sum.sum())).get();
-  CHECK_EQ(value, size);
+  std::vector values(64, 1);
+  when_all(std::move(opens), world.all_reduce(values, blocking_sum.sum())).get();
+  CHECK_EQ(values, std::vector(64, size));
 }
 
 ON_EVERY_RANK(do_not_run_inside_a_continuation_that_waits_for_them, .ranks = 2) {
