@@ -221,6 +221,7 @@ void Loop::dispatch_user_work(const detail::State* awaited, UserWork* own_work) 
 }
 
 void Loop::publish_completions() noexcept {
+  is_waiter_asleep_.store(false, std::memory_order_relaxed);
   Completion** last_published = &published_;
   while (*last_published != nullptr) {
     last_published = &(*last_published)->next;
@@ -288,6 +289,7 @@ Loop::UserWork Loop::drive_until_user_work(const std::atomic<bool>& done, TimePo
   if (stays_awake) {
     wake_background();
   } else {
+    is_waiter_asleep_.store(true, std::memory_order_relaxed);
     poller_.wake();  // Also from a tick, since the caller is about to sleep.
   }
   return work;
@@ -326,6 +328,7 @@ void Loop::spin_in_background(bool only_while_busy) {
   // Never for long, since only the poller hears that a peer has died, and an alarm may be due.
   const TimePoint end = TimePoint::clock::now() + std::min<Duration>(10 * tick, until_alarm());
   Spinner spinner(spin_policy_, background_spin, end);
+  bool may_yield = true;
   for (int turns = 1; waiters_.load(std::memory_order_relaxed) == 0; ++turns) {
     const bool made_progress = try_turn();
     // A flood of messages is left to the thread that is receiving them.
@@ -337,6 +340,13 @@ void Loop::spin_in_background(bool only_while_busy) {
     }
     if (!spinner.after_turn(made_progress)) {
       return;
+    }
+    // During a transfer, a thread of the program may need this core to reach its next wait. If it
+    // keeps the core without waiting, it is computing, and gets no more yields (`antiphon-bench
+    // --scenarios latency_under_load,busy_core`).
+    if (may_yield && made_progress && must_keep_polling &&
+        !is_waiter_asleep_.load(std::memory_order_relaxed)) {
+      may_yield = timed_yield() < slow_yield || has_waited_.load(std::memory_order_relaxed);
     }
   }
 }

@@ -216,6 +216,8 @@ class Loop {
   std::atomic<int> waiters_ = 0;          ///< Threads in `drive`.
   std::atomic<bool> has_waited_ = false;  ///< A thread has been in `drive` since the last tick.
   std::atomic<bool> has_last_call_completed_ = false;  ///< From `set_last_call_completed`.
+  /// A thread has left `drive` to sleep, and no future has completed since.
+  std::atomic<bool> is_waiter_asleep_ = false;
   std::atomic<bool> is_asleep_ = false;
   std::atomic<bool> is_stopping_ = false;
   std::atomic<TimePoint> alarm_ = TimePoint::max();

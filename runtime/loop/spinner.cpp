@@ -10,9 +10,7 @@ namespace {
 constexpr std::chrono::microseconds spin_before_yielding{20};
 
 // From `antiphon-bench --scenarios busy_core`.
-/// A yield that takes longer has given a time slice to a busy thread.
-constexpr std::chrono::microseconds slow_yield{500};
-/// After such a yield, threads do not yield for this many times the time that it lost.
+/// After a slow yield, threads do not yield for this many times the time that it lost.
 constexpr int contention_factor = 100;
 constexpr std::chrono::seconds max_contention{1};
 /// How long a thread spins if it may not yield, or if spinning uses up a quota.
@@ -32,8 +30,7 @@ bool Spinner::after_idle_turns() noexcept {
     return false;
   }
   if (idle > spin_before_yielding && !is_contended && !policy_.is_oversubscribed_) {
-    std::this_thread::yield();
-    if (const Duration lost = TimePoint::clock::now() - now; lost > slow_yield) {
+    if (const Duration lost = timed_yield(); lost > slow_yield) {
       policy_.contended_until_.store(
           now + lost + std::min<Duration>(contention_factor * lost, max_contention),
           std::memory_order_relaxed);

@@ -35,6 +35,16 @@ class SpinPolicy {
   std::atomic<TimePoint> contended_until_ = TimePoint::min();
 };
 
+/// A yield that takes longer has given a time slice to a busy thread.
+inline constexpr std::chrono::microseconds slow_yield{500};
+
+/// Yields the core, and returns how long it took to get the core back.
+inline Duration timed_yield() noexcept {
+  const TimePoint start = TimePoint::clock::now();
+  std::this_thread::yield();
+  return TimePoint::clock::now() - start;
+}
+
 /// Paces one polling loop, and decides when its thread should sleep instead.
 class Spinner {
  public:
