@@ -31,10 +31,12 @@ class Endpoint {
     std::uint64_t bytes = 0;
   };
 
-  Endpoint(PeerId peer, Link& link) noexcept : peer_(peer), link_(link) {}
+  Endpoint(PeerId peer, Link& link)
+      : peer_(peer), link_(link), is_shared_memory_(link.peer_heap() != nullptr) {}
 
   [[nodiscard]] PeerId peer() const noexcept { return peer_; }
   [[nodiscard]] Link& link() const noexcept { return link_; }
+  [[nodiscard]] bool is_shared_memory() const noexcept { return is_shared_memory_; }
 
   // Sending.
 
@@ -145,6 +147,7 @@ class Endpoint {
 
   PeerId peer_;
   Link& link_;
+  bool is_shared_memory_;
   bool is_sending_ = true;
   bool is_receiving_ = true;
   bool is_disconnected_ = false;

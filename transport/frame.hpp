@@ -36,11 +36,12 @@ struct LinkFailure {
   }
 };
 
-/// A reference to bytes in a rank's heap. A peer may read those bytes while their `Lease` lasts.
+/// A reference to bytes of a rank. A peer may read those bytes while their `Lease` lasts.
 struct Loan {
-  std::uint64_t offset = 0;
+  std::uint64_t offset = 0;  ///< In the rank's heap, or with `uses_cma` in its address space.
   std::uint32_t bytes = 0;
-  std::uint32_t slot = 0;
+  std::uint16_t slot = 0;
+  std::uint16_t uses_cma = 0;
   std::uint64_t generation = 0;
 };
 

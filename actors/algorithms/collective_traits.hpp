@@ -15,6 +15,7 @@ struct CollectiveTraits {
   bool has_root = false;
   bool reduces = false;
   bool has_blocks = false;     ///< One of its buffers has a block for each rank.
+  bool is_one_way = false;     ///< Between two ranks, its small form sends data only one way.
   bool has_nccl_call = false;  ///< In `launch_buffers.cpp`. Without one, GPU buffers are staged.
   /// Whether peers may read its buffer directly when it runs in place. Its schedule must then never
   /// overwrite a block that a peer may still be reading.
@@ -27,6 +28,7 @@ inline constexpr auto collective_traits = std::to_array<CollectiveTraits>({
     {.name = "broadcast",
      .coalesced_name = "broadcast_coalesced",
      .has_root = true,
+     .is_one_way = true,
      .has_nccl_call = true,
      .is_zero_copy_in_place = true},
     {.name = "all_reduce",
@@ -46,8 +48,8 @@ inline constexpr auto collective_traits = std::to_array<CollectiveTraits>({
      .has_blocks = true,
      .has_nccl_call = true,
      .is_zero_copy_in_place = true},
-    {.name = "scan", .reduces = true},
-    {.name = "exclusive_scan", .reduces = true},
+    {.name = "scan", .reduces = true, .is_one_way = true},
+    {.name = "exclusive_scan", .reduces = true, .is_one_way = true},
     {.name = "all_gather",
      .coalesced_name = "all_gather_coalesced",
      .has_blocks = true,
@@ -61,6 +63,7 @@ inline constexpr auto collective_traits = std::to_array<CollectiveTraits>({
     {.name = "scatter",
      .has_root = true,
      .has_blocks = true,
+     .is_one_way = true,
      .has_nccl_call = true,
      .is_zero_copy_in_place = true},
     {.name = "all_to_all", .has_blocks = true, .has_nccl_call = true},

@@ -39,8 +39,10 @@ inline constexpr std::size_t slice_bytes = mebibyte;
 
 /// The size of the chunks in which `total_bytes` go from one rank to another.
 constexpr std::size_t one_way_chunk_bytes(std::size_t total_bytes, std::size_t most) noexcept {
-  // Even a medium size has a few chunks, so that the two ends work at the same time.
-  return std::min(std::max(round_up(total_bytes / 4, 4 * kibibyte), most / 4), most);
+  // Even a medium size has a few chunks, so that the two ends work at the same time. The receiver
+  // is idle during the first chunk, so only a long transfer has chunks of the full size.
+  const std::size_t wanted = std::max(std::min(total_bytes / 4, most / 2), total_bytes / 32);
+  return std::min(std::max(round_up(wanted, 4 * kibibyte), most / 4), most);
 }
 
 }  // namespace antiphon

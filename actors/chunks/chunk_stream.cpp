@@ -6,8 +6,7 @@
 
 namespace antiphon {
 
-bool ChunkStream::allow_zero_copy(Heap* heap, Bytes bytes) {
-  auto lease = heap != nullptr ? heap->lease(bytes) : std::nullopt;
+bool ChunkStream::allow_zero_copy(std::optional<Lease> lease) {
   if (lease) {
     leases_.push_back(std::move(*lease));
   }
@@ -79,7 +78,7 @@ const Frame* ChunkStream::read(Endpoint& endpoint, MutableBytes place) {
   return endpoint.read_body(this, place);
 }
 
-Bytes ChunkStream::data_of(Endpoint& endpoint, const Frame& chunk) {
+Bytes ChunkStream::data_of(Endpoint& endpoint, const Frame& chunk, MutableBytes place) {
   const Loan loan = header_of<ChunkHeader>(chunk).loan;
   if (loan.bytes == 0) {
     return chunk.body;
@@ -88,7 +87,7 @@ Bytes ChunkStream::data_of(Endpoint& endpoint, const Frame& chunk) {
   if (heap == nullptr) {
     throw ProtocolViolation("a peer sent a zero-copy chunk, but this rank cannot read its memory");
   }
-  return heap->borrow(loan);
+  return heap->borrow(loan, place);
 }
 
 bool ChunkStream::was_valid(Endpoint& endpoint, const Frame& chunk) {

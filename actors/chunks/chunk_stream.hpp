@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace antiphon {
@@ -21,8 +22,8 @@ class ChunkStream {
   ChunkStream& operator=(const ChunkStream&) = delete;
   ~ChunkStream() { close(); }
 
-  /// Lets peers read `bytes` in place. Returns false if they are not in `heap`, which may be null.
-  bool allow_zero_copy(Heap* heap, Bytes bytes);
+  /// Lets peers read the memory of `lease` in place. Returns false if there is no lease.
+  bool allow_zero_copy(std::optional<Lease> lease);
   void end_zero_copy() noexcept { leases_.clear(); }
 
   /// If the link has no room for such a chunk, queues this stream for room and returns false.
@@ -35,8 +36,10 @@ class ChunkStream {
   [[nodiscard]] const Frame* peek(Endpoint& endpoint) const;
   /// That chunk, once it is whole. A link that must copy the body anyway puts it in `place`.
   [[nodiscard]] const Frame* read(Endpoint& endpoint, MutableBytes place);
-  /// The data of a chunk: its body, or for a zero-copy chunk the peer's memory.
-  [[nodiscard]] static Bytes data_of(Endpoint& endpoint, const Frame& chunk);
+  /// The data of a chunk: its body, or for a zero-copy chunk the peer's memory. If only the kernel
+  /// can read that memory, it makes a copy, in `place` if that has the right size.
+  [[nodiscard]] static Bytes data_of(Endpoint& endpoint, const Frame& chunk,
+                                     MutableBytes place = {});
   /// Whether what has been read of that data counts. If not, the peer has given up, and a frame
   /// that says why is on its way.
   [[nodiscard]] static bool was_valid(Endpoint& endpoint, const Frame& chunk);

@@ -6,6 +6,7 @@
 #include "actors/protocol/context.hpp"
 #include "actors/protocol/signature.hpp"
 #include "transport/frame.hpp"
+#include "transport/peer_id.hpp"
 
 #include <array>
 #include <cstddef>
@@ -21,7 +22,7 @@
 namespace antiphon {
 
 /// Ranks refuse to join unless they have the same version.
-inline constexpr int protocol_version = 8;
+inline constexpr int protocol_version = 9;
 
 /// The first byte of every header. Each comment names the header, and says what its fields mean.
 enum class FrameKind : std::uint8_t {
@@ -34,7 +35,8 @@ enum class FrameKind : std::uint8_t {
 
   // From the sender of a message.
   eager,          ///< `EnvelopeHeader`. The data is in the body.
-  ready_to_send,  ///< `EnvelopeHeader`. The data waits for `clear_to_send`.
+  ready_to_send,  ///< `EnvelopeHeader`. The data waits for `clear_to_send`, unless it is
+                  ///< `speculative`.
   offer,          ///< `EnvelopeHeader`. A ready-to-send without credit: take it now, or `decline`.
   withdraw,       ///< `ControlHeader`: message `subject` will not be sent after all.
   out_of_credit,  ///< `ControlHeader`: the next message needs a credit limit of `value`.
@@ -43,7 +45,8 @@ enum class FrameKind : std::uint8_t {
   clear_to_send,  ///< `ControlHeader`: send message `subject` as stream `value`, or by NCCL if the
                   ///< body has an `NcclReply`.
   rewind,         ///< `ControlHeader`: stop sending message `subject`; it is unmatched again.
-  received,       ///< `ControlHeader`: message `subject` has arrived.
+  received,       ///< `ControlHeader`: message `subject` has arrived. `value` is 1 if a receive was
+                  ///< already posted when its envelope came.
   reject,    ///< `ControlHeader`: message `subject` failed with code `value` and the body's reason.
   decline,   ///< `ControlHeader`: no receive takes the offered message `subject`.
   credit,    ///< `ControlHeader`: the total cost of all envelopes may reach `value`.
@@ -102,10 +105,14 @@ struct ChunkHeader {
 struct SignatureHeader {
   static constexpr std::uint8_t host_memory = 1;
   static constexpr std::uint8_t device_memory = 2;
+  /// Peers can map the block's buffers, which are from `allocate`.
+  static constexpr std::uint8_t by_mapping = 1;
+  /// The block's ranks can read all others by CMA, and peers can read the block's buffers.
+  static constexpr std::uint8_t by_cma = 2;
 
   FrameKind kind = FrameKind::signature;
   std::uint8_t has_report = 0;
-  std::uint8_t allows_zero_copy = 0;
+  std::uint8_t zero_copy_ways = 0;          ///< `by_mapping`, `by_cma`, both or neither.
   std::uint8_t memory_kinds = host_memory;  ///< Of the block's data: one of the two bits, or both.
   std::array<std::uint8_t, 4> reserved{};
   Context context = 0;
@@ -125,8 +132,14 @@ struct ContextHeader {
 /// The body begins with the shapes of the parts after the first. If the message has one part and
 /// NCCL could carry it, a ready-to-send has the identity of the sender's GPU there instead.
 struct EnvelopeHeader {
+  /// For an offer: no earlier message of its context is held back.
+  static constexpr std::uint8_t oldest = 1;
+  /// For a ready-to-send: its chunks follow at once, as `speculative_stream`. If no receive is
+  /// posted for the message, the receiver drops them, and answers `rewind`.
+  static constexpr std::uint8_t speculative = 2;
+
   FrameKind kind = FrameKind::eager;
-  std::uint8_t is_oldest = 0;  ///< For an offer: no earlier message of its context is held back.
+  std::uint8_t flag = 0;  ///< `oldest`, `speculative` or 0.
   std::uint16_t part_count = 0;
   std::uint32_t id = 0;  ///< Distinguishes the sender's pending messages. It may wrap.
   Context context = 0;
@@ -134,6 +147,12 @@ struct EnvelopeHeader {
   Tag tag;
   Shape first_part;
 };
+
+/// The stream of a message whose sender does not wait for clear-to-send. It differs from all
+/// streams that a receiver chooses.
+constexpr std::uint64_t speculative_stream(PeerId sender, std::uint32_t id) noexcept {
+  return (std::uint64_t{1} << 63U) | (static_cast<std::uint64_t>(sender) << 32U) | id;
+}
 
 /// How far a rank has come in an operation that is about to time out on another rank.
 enum class OperationStatus : std::uint8_t {

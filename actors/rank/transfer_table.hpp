@@ -15,10 +15,10 @@ class TransferTable {
   /// Gets the transfer's error, if it has failed.
   using OnDone = std::function<void(const std::optional<Error>&)>;
 
-  /// Sends `request`, which starts a transfer, and returns the id that it gives it. No id is 0.
+  /// Sends `request`, which starts a transfer, and returns its id. If that is 0, it gets a new one.
   template <class Request>
   TransferId start(const TransportAddress& transport, Request request, OnDone on_done) {
-    const TransferId id = request.id = ++started_;
+    const TransferId id = request.id = request.id != 0 ? request.id : ++started_;
     transfers_.try_emplace(id, Entry{transport, std::move(on_done), nullptr});
     send(transport, std::move(request));
     return id;

@@ -59,8 +59,8 @@ class HostSend final : public Transfer {
         next_(send_->parts),
         chunks_(/*is_collective=*/false, request.stream, request.id) {
     for (const ConstBuffer& part : send_->parts) {
-      if (part.count() > 0 && part.contiguous()) {
-        chunks_.allow_zero_copy(heap, bytes_of(part));
+      if (heap != nullptr && part.count() > 0 && part.contiguous()) {
+        chunks_.allow_zero_copy(heap->lease(bytes_of(part)));
       }
     }
   }

@@ -55,26 +55,45 @@ class StagedIo final : private StepIo {
 
 }  // namespace
 
-ChunkedIo::ChunkedIo(CollectiveTask& task)
+ChunkedIo::ChunkedIo(CollectiveTask& task, const EndpointTable& endpoints)
     : task_(task),
       chunks_(/*is_collective=*/true, task.collective->context, task.collective->context) {
   if (task.operands->is_staged && task.collective->gpu) {
     task.arithmetic.processor = staging_.emplace(*task.collective).processor();
-  } else if (task.zero_copy_heap != nullptr && allow_zero_copy()) {
-    task.check.allow_zero_copy();
+  } else if (task.zero_copy_heap != nullptr) {
+    task.check.allow_zero_copy(allow_zero_copy(endpoints));
   }
 }
 
-bool ChunkedIo::allow_zero_copy() {
-  const auto allow = [this](const Region& memory) {
+std::uint8_t ChunkedIo::allow_zero_copy(const EndpointTable& endpoints) {
+  Heap& heap = *task_.zero_copy_heap;
+  const bool may_use_cma = task_.suits_cma && can_read_all_peers_by_cma(endpoints);
+  const std::uint8_t cma = may_use_cma ? SignatureHeader::by_cma : 0;
+  const auto allow = [&](const Region& memory) -> std::uint8_t {
     const std::byte* const data = memory.find(0, memory.size());
-    return memory.size() == 0 ||
-           (data != nullptr &&
-            chunks_.allow_zero_copy(task_.zero_copy_heap, {data, memory.size()}));
+    const Bytes bytes(data, data != nullptr ? memory.size() : 0);
+    if (bytes.size() != memory.size()) {
+      return 0;
+    }
+    if (bytes.empty() || chunks_.allow_zero_copy(heap.lease(bytes))) {
+      return SignatureHeader::by_mapping | cma;
+    }
+    return may_use_cma && chunks_.allow_zero_copy(heap.lease_for_cma(bytes)) ? cma : 0;
   };
   const Region& input = task_.operands->input.memory;
   const Region& output = task_.operands->output.memory;
-  return allow(output) && (input.same_as(output) || allow(input));
+  const std::uint8_t ways = allow(output);
+  return ways == 0 || input.same_as(output) ? ways : ways & allow(input);
+}
+
+// A peer that is not connected yet will be by the next such collective.
+bool ChunkedIo::can_read_all_peers_by_cma(const EndpointTable& endpoints) const {
+  bool can_read = true;
+  task_.members.for_each_peer(Audience::all, [&](PeerId peer) {
+    Endpoint* const endpoint = endpoints[static_cast<std::size_t>(peer)];
+    can_read = can_read && endpoint != nullptr && endpoint->link().peer_heap()->can_use_cma();
+  });
+  return can_read;
 }
 
 Progress ChunkedIo::advance(CollectiveInbox& inbox, const EndpointTable& endpoints) {
@@ -142,14 +161,15 @@ std::optional<Bytes> ChunkedIo::receive(int rank, std::uint64_t segment, Mutable
     received_early_ = early_.lower_bound({peer, segment});
     if (received_early_ != early_.end() && received_early_->first == std::pair(peer, segment)) {
       received_ = &received_early_->second.frame();
-      return ChunkStream::data_of(*endpoint, *received_);
+      return ChunkStream::data_of(*endpoint, *received_, place);
     }
     received_early_ = early_.end();
     if (const Frame* const front = chunks_.peek(*endpoint);
         front != nullptr && header_of<ChunkHeader>(*front).segment == segment) {
       received_ = front->unread_bytes == 0 ? front : chunks_.read(*endpoint, place);
-      return received_ != nullptr ? std::optional(ChunkStream::data_of(*endpoint, *received_))
-                                  : std::nullopt;
+      return received_ != nullptr
+                 ? std::optional(ChunkStream::data_of(*endpoint, *received_, place))
+                 : std::nullopt;
     }
   }
   if (const auto gone = inbox_->gone_peers.find(peer); gone != inbox_->gone_peers.end()) {

@@ -33,7 +33,7 @@ inline Endpoint* find_endpoint(const EndpointTable& endpoints, CollectiveTask& t
 class ChunkedIo final : private StepIo {
  public:
   /// Before the signature check, to which it declares whether zero-copy is possible.
-  explicit ChunkedIo(CollectiveTask& task);
+  ChunkedIo(CollectiveTask& task, const EndpointTable& endpoints);
 
   /// Runs the task's executor for one slice.
   Progress advance(CollectiveInbox& inbox, const EndpointTable& endpoints);
@@ -47,7 +47,9 @@ class ChunkedIo final : private StepIo {
   /// By peer and segment, each in the order of arrival.
   using EarlyChunks = std::multimap<std::pair<PeerId, std::uint64_t>, StoredFrame>;
 
-  bool allow_zero_copy();
+  /// Returns the `SignatureHeader::zero_copy_ways` that are open to this rank.
+  std::uint8_t allow_zero_copy(const EndpointTable& endpoints);
+  [[nodiscard]] bool can_read_all_peers_by_cma(const EndpointTable& endpoints) const;
   [[nodiscard]] Endpoint* endpoint_of(int rank) const noexcept {
     return find_endpoint(*endpoints_, task_, rank);
   }

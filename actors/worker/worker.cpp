@@ -107,7 +107,7 @@ class SignatureIo final : public StepIo {
   [[nodiscard]] const Frame* poll_link(PeerId peer) const {
     Endpoint* const endpoint = (*request_.endpoints)[static_cast<std::size_t>(peer)];
     if (endpoint == nullptr || endpoint->is_frame_lent() || endpoint->is_disconnected() ||
-        endpoint->link().peer_heap() == nullptr) {
+        !endpoint->is_shared_memory()) {
       return nullptr;
     }
     for (int polls = 0; polls < request_.link_polls; ++polls) {
@@ -146,9 +146,9 @@ class SignatureIo final : public StepIo {
 };
 
 /// Makes what the task needs for its next phase, unless that has been done.
-void set_up(CollectiveTask& task) {
+void set_up(CollectiveTask& task, const EndpointTable& endpoints) {
   if (task.is_chunked && !task.chunked_io) {
-    task.chunked_io = std::make_shared<ChunkedIo>(task);
+    task.chunked_io = std::make_shared<ChunkedIo>(task, endpoints);
   }
   if (task.plan && !task.executor) {
     task.executor.emplace(*task.operands, task.arithmetic, *task.plan);
@@ -163,7 +163,7 @@ void set_up(CollectiveTask& task) {
 /// end of its schedule.
 Progress advance(const message::AdvanceCollective& request) {
   CollectiveTask& task = *request.task;
-  set_up(task);
+  set_up(task, *request.endpoints);
   SignatureIo io(request);
   if (task.is_chunked && task.plan) {
     io.store_unused_frame();

@@ -68,6 +68,9 @@ struct Settings {
   /// the fewest rounds (`antiphon-bench --ops all_reduce,all_gather`, at 2, 4 and 8 ranks). Only
   /// tests change it.
   std::size_t doubling_factor = 16;
+  /// After so many large messages in a row have found their receives posted, a sender no longer
+  /// waits for clear-to-send. Only tests change it.
+  std::uint64_t speculation_threshold = 3;
 
   /// How many failed or aborted contexts a rank remembers. Only tests change it.
   std::size_t max_failed_contexts = 65'536;

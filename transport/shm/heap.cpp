@@ -12,11 +12,17 @@
 #include <cerrno>
 #include <iterator>
 #include <numeric>
+#include <random>
 
 namespace antiphon {
 namespace {
 
 constexpr std::size_t max_extent = std::size_t{1} << 62U;
+
+std::uint64_t random_number() {
+  std::random_device source;
+  return std::uniform_int_distribution<std::uint64_t>()(source);
+}
 
 std::size_t heap_header_bytes() noexcept { return round_up(sizeof(HeapHeader), page_bytes()); }
 
@@ -90,8 +96,10 @@ Heap::Heap(const Cgroup& cgroup)
       file_(Descriptor::memory_file("antiphon-heap", heap_header_bytes())),
       header_(file_, 0, heap_header_bytes(), Mapping::Access::write),
       gaps_{{heap_header_bytes(), max_extent}},
-      free_slots_(header().generations.size()) {
-  std::iota(free_slots_.rbegin(), free_slots_.rend(), 0U);
+      free_slots_(header().generations.size()),
+      token_(random_number()) {
+  header().owner = ProcessId::of_this_process(token_);
+  std::iota(free_slots_.rbegin(), free_slots_.rend(), std::uint16_t{0});
 }
 
 std::shared_ptr<void> Heap::allocate(std::size_t bytes) {
@@ -189,22 +197,35 @@ void Heap::deallocate(void* data) noexcept {
 std::optional<Lease> Heap::lease(Bytes bytes) {
   const std::scoped_lock lock(mutex_);
   const auto after = blocks_.upper_bound(address_of(bytes));
-  if (after == blocks_.begin() || free_slots_.empty()) {
+  if (after == blocks_.begin()) {
     return std::nullopt;
   }
   const auto& [address, block] = *std::prev(after);
   if (!contains({block.mapping.data(), block.mapping.size()}, bytes)) {
     return std::nullopt;
   }
-  const std::uint32_t slot = free_slots_.back();
-  free_slots_.pop_back();
-  return Lease(*this, bytes,
-               {.offset = block.range.key() + (address_of(bytes) - address),
-                .slot = slot,
-                .generation = header().generations[slot].load(std::memory_order_relaxed)});
+  return start_lease(bytes, {.offset = block.range.key() + (address_of(bytes) - address)});
 }
 
-void Heap::end_lease(std::uint32_t slot) noexcept {
+std::optional<Lease> Heap::lease_for_cma(Bytes bytes) {
+  if (!is_readable_by_cma(header().owner, bytes)) {
+    return std::nullopt;
+  }
+  const std::scoped_lock lock(mutex_);
+  return start_lease(bytes, {.offset = address_of(bytes), .uses_cma = 1});
+}
+
+std::optional<Lease> Heap::start_lease(Bytes bytes, Loan start) noexcept {
+  if (free_slots_.empty()) {
+    return std::nullopt;
+  }
+  start.slot = free_slots_.back();
+  free_slots_.pop_back();
+  start.generation = header().generations[start.slot].load(std::memory_order_relaxed);
+  return Lease(*this, bytes, start);
+}
+
+void Heap::end_lease(std::uint16_t slot) noexcept {
   header().generations[slot].fetch_add(1);
   // The owner's later writes to the buffer must not become visible before the new generation.
   std::atomic_thread_fence(std::memory_order_release);
@@ -215,12 +236,20 @@ void Heap::end_lease(std::uint32_t slot) noexcept {
 PeerHeap::PeerHeap(const Descriptor& file)
     : mapping_(file, 0, heap_header_bytes(), Mapping::Access::read) {}
 
-Bytes PeerHeap::borrow(const Loan& loan) {
-  const auto& header = mapping_.at<const HeapHeader>(0);
-  const std::uint64_t extent = header.extent.load();
-  if (loan.slot >= header.generations.size() || loan.offset > extent ||
-      loan.bytes > extent - loan.offset) {
+bool PeerHeap::can_use_cma() noexcept {
+  is_cma_refused_ = is_cma_refused_ || read_process_memory(header().owner, 0, {}) != 0;
+  return !is_cma_refused_;
+}
+
+Bytes PeerHeap::borrow(const Loan& loan, MutableBytes place) {
+  const std::uint64_t extent = header().extent.load();
+  const bool is_in_bounds =
+      loan.uses_cma != 0 || (loan.offset <= extent && loan.bytes <= extent - loan.offset);
+  if (loan.slot >= header().generations.size() || !is_in_bounds) {
     throw Error(ErrorCode::system, "", "a peer lent memory that is not in its heap");
+  }
+  if (loan.uses_cma != 0) {
+    return copy_by_cma(loan, place.size() == loan.bytes ? place : copy_.memory(loan.bytes));
   }
   if (loan.offset + loan.bytes > mapping_.size()) {
     mapping_.grow(extent);
@@ -228,10 +257,20 @@ Bytes PeerHeap::borrow(const Loan& loan) {
   return {mapping_.data() + loan.offset, loan.bytes};
 }
 
+// The owner may unmap its memory as soon as its lease has ended. That is no error of this rank's.
+Bytes PeerHeap::copy_by_cma(const Loan& loan, MutableBytes place) {
+  const int error = read_process_memory(header().owner, loan.offset, place);
+  has_ended_ = has_ended_ || error == ESRCH;
+  if (error != 0 && still_valid(loan)) {
+    throw_system_error("read the buffer of a rank on this host", error);
+  }
+  return place;
+}
+
 bool PeerHeap::still_valid(const Loan& loan) const noexcept {
   std::atomic_thread_fence(std::memory_order_acquire);
-  const auto& generation = mapping_.at<const HeapHeader>(0).generations[loan.slot];
-  return generation.load(std::memory_order_relaxed) == loan.generation;
+  return !has_ended_ &&
+         header().generations[loan.slot].load(std::memory_order_relaxed) == loan.generation;
 }
 
 }  // namespace antiphon

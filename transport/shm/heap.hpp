@@ -1,10 +1,12 @@
 #pragma once
 
+#include "runtime/kernels/bounce_buffer.hpp"
 #include "runtime/kernels/bytes.hpp"
 #include "runtime/system/cgroup.hpp"
 #include "runtime/system/fork.hpp"
 #include "runtime/system/posix.hpp"
 #include "transport/frame.hpp"
+#include "transport/shm/cma.hpp"
 
 #include <array>
 #include <atomic>
@@ -21,8 +23,9 @@ namespace antiphon {
 struct HeapHeader {
   /// The size of the file in use. It never shrinks.
   std::atomic<std::uint64_t> extent;
+  ProcessId owner;
   /// For each lease slot, the number of leases that have ended in that slot.
-  std::array<std::atomic<std::uint64_t>, 511> generations;
+  std::array<std::atomic<std::uint64_t>, 508> generations;
 };
 
 class Heap;
@@ -61,6 +64,9 @@ class Heap : public std::enable_shared_from_this<Heap> {
   [[nodiscard]] std::shared_ptr<void> allocate(std::size_t bytes);
   /// Returns nothing unless `bytes` lie within one allocation and a lease slot is free.
   [[nodiscard]] std::optional<Lease> lease(Bytes bytes);
+  /// A lease on any other memory of this process, for peers that `can_use_cma`. Returns nothing
+  /// unless the kernel can read `bytes` and a lease slot is free.
+  [[nodiscard]] std::optional<Lease> lease_for_cma(Bytes bytes);
 
  private:
   friend Lease;
@@ -77,7 +83,9 @@ class Heap : public std::enable_shared_from_this<Heap> {
   Range reserve(std::size_t bytes);
   void release(Range range) noexcept;
   void deallocate(void* data) noexcept;
-  void end_lease(std::uint32_t slot) noexcept;
+  /// `start` needs only its place. The caller has locked `mutex_`.
+  std::optional<Lease> start_lease(Bytes bytes, Loan start) noexcept;
+  void end_lease(std::uint16_t slot) noexcept;
   [[nodiscard]] HeapHeader& header() const noexcept { return header_.at<HeapHeader>(0); }
 
   const Cgroup& cgroup_;
@@ -87,25 +95,40 @@ class Heap : public std::enable_shared_from_this<Heap> {
   std::mutex mutex_;
   std::map<std::uintptr_t, Block> blocks_;  ///< By address.
   Gaps gaps_;  ///< The sizes of the free ranges, by offset. The last range is unbounded.
-  std::vector<std::uint32_t> free_slots_;
+  std::vector<std::uint16_t> free_slots_;
+  const std::uint64_t token_;  ///< For `ProcessId`.
 };
 
 /// Like `Heap::allocate`, but no peer can read the memory. For ranks without shared memory.
 [[nodiscard]] std::shared_ptr<void> allocate_privately(
     std::size_t bytes, const Cgroup& cgroup = Cgroup::of_this_process());
 
-/// A read-only mapping of another rank's heap, which grows to cover each loan.
+/// Reads the loans of another rank: through a read-only mapping of its heap, which grows to cover
+/// each loan, or by CMA.
 class PeerHeap {
  public:
   explicit PeerHeap(const Descriptor& file);
 
-  /// The bytes of `loan`. The span is valid until the next call. Throws `Error`.
-  [[nodiscard]] Bytes borrow(const Loan& loan);
+  /// Whether the kernel lets this process read the peer's memory now. Either process can lose that
+  /// right, as by changing its user. Once refused, this does not ask again.
+  [[nodiscard]] bool can_use_cma() noexcept;
+
+  /// The bytes of `loan`. The span is valid until the next call. If the bytes must be copied, they
+  /// go to `place`, provided that it has their size. Throws `Error`.
+  [[nodiscard]] Bytes borrow(const Loan& loan, MutableBytes place = {});
   /// Whether the loan's lease was still valid during all reads so far.
   [[nodiscard]] bool still_valid(const Loan& loan) const noexcept;
 
  private:
+  [[nodiscard]] const HeapHeader& header() const noexcept {
+    return mapping_.at<const HeapHeader>(0);
+  }
+  Bytes copy_by_cma(const Loan& loan, MutableBytes place);
+
   Mapping mapping_;
+  BounceBuffer copy_;
+  bool is_cma_refused_ = false;
+  bool has_ended_ = false;  ///< A read has found that the peer's process is gone.
 };
 
 }  // namespace antiphon

@@ -15,6 +15,7 @@ constexpr std::string_view key_identity = "antiphon";
 /// How much is encrypted at a time, and read ahead: several TLS records for each system call.
 constexpr std::size_t batch_bytes = 128 * kibibyte;
 constexpr std::size_t ciphertext_bytes = batch_bytes + kibibyte;
+constexpr std::size_t max_joined_bytes = 8 * kibibyte;
 
 void check_openssl(bool succeeded) {
   if (!succeeded) {
@@ -100,6 +101,12 @@ class TlsStream final : public ByteStream {
     std::size_t total = 0;
     ERR_clear_error();
     Outcome sent = send_ciphertext();
+    // For a small frame, a second record would cost more than this copy.
+    std::array<std::byte, max_joined_bytes> joined;  // NOLINT(*-member-init)
+    if (const std::size_t bytes = pieces[0].size() + pieces[1].size(); bytes <= joined.size()) {
+      std::ranges::copy(pieces[1], std::ranges::copy(pieces[0], joined.begin()).out);
+      pieces = {std::span(joined).first(bytes), {}};
+    }
     while (flushed() && sent.error == 0 && !(pieces[0].empty() && pieces[1].empty())) {
       for (Bytes& piece : pieces) {
         const Bytes batch = piece.first(std::min(piece.size(), batch_bytes));

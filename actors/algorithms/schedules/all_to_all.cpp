@@ -100,7 +100,8 @@ Schedule all_to_all_schedule(const ScheduleRequest& request) {
     steps.push_back(Step::send(peer, {Space::input, peer}));
     steps.push_back(Step::receive(peer, {Space::output, peer}));
   }
-  steps.push_back(Step::local(Action::copy, {Space::input, rank}, {Space::output, rank}));
+  insert_after_first_sends(steps,
+                           Step::local(Action::copy, {Space::input, rank}, {Space::output, rank}));
   return steps;
 }
 

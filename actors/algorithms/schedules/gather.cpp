@@ -26,7 +26,7 @@ Schedule relayed_all_gather(int rank, const Hosts& hosts) {
       steps.push_back(Step::receive(peer, {Space::output, peer}));
     }
   }
-  steps.push_back(Step::local(Action::copy, {Space::input}, {Space::output, rank}));
+  insert_after_first_sends(steps, Step::local(Action::copy, {Space::input}, {Space::output, rank}));
   for (int owner = 0; owner < size; ++owner) {
     for (const int neighbour : hosts.of(rank)) {
       if (owner != rank && source(owner, neighbour) == rank) {
@@ -47,15 +47,17 @@ Schedule relayed_all_gather(int rank, const Hosts& hosts) {
 // At each level, sibling subtrees exchange all the blocks that they have so far.
 Schedule doubling_all_gather(const ScheduleRequest& request, Space space) {
   const int rank = request.rank;
-  Schedule steps{Step::local(Action::copy, {Space::input}, {space, rank})};
+  Schedule steps;
   for (const Round& round : doubling_rounds(rank, request.size)) {
     const Subtree own = subtree_of(rank, round.level, request.size);
     const Subtree sibling = sibling_of(rank, round.level, request.size);
     for (const int peer : round.to) {
-      steps.push_back(Step::send(peer, {space, own.first}).spanning(own.size()));
+      const Place from = own.size() == 1 ? Place{Space::input} : Place{space, own.first};
+      steps.push_back(Step::send(peer, from).spanning(own.size()));
     }
     steps.push_back(Step::receive(round.from, {space, sibling.first}).spanning(sibling.size()));
   }
+  insert_after_first_sends(steps, Step::local(Action::copy, {Space::input}, {space, rank}));
   return steps;
 }
 

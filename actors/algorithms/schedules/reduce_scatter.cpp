@@ -81,9 +81,10 @@ class TreeReducer {
 
 /// Small: an all-reduce of all blocks, of which each rank finishes only its own.
 /// Large: each rank sends every other rank that rank's block, and reduces its own as the parts
-/// arrive.
+/// arrive. Between two ranks those are the signature check's frames, so this serves for small
+/// blocks too, unless they need scratch memory for a PREMUL_SUM.
 Schedule reduce_scatter_schedule(const ScheduleRequest& request) {
-  if (request.is_small()) {
+  if (request.is_small() && (request.size != 2 || request.premultiply)) {
     Schedule steps = doubling_all_reduce(request, Space::partial);
     for (Step& step : steps) {
       step = step.spanning(request.size);

@@ -18,6 +18,7 @@
 // schedule_key.hpp says how to add a collective.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -152,5 +153,10 @@ struct Step {
 ///   how much data arrives early. `make_schedule` appends the acknowledgements that ensure it.
 /// - A schedule for `Algorithm::latency` has exactly the barrier's frames.
 using Schedule = std::vector<Step>;
+
+/// Puts a local step where it runs while the first frames are on their way.
+inline void insert_after_first_sends(Schedule& steps, const Step& local) {
+  steps.insert(std::ranges::find_if_not(steps, &Step::sends), local);
+}
 
 }  // namespace antiphon

@@ -41,6 +41,7 @@ void HostBackend::set_up(CollectiveTask& task, const Collective& /*collective*/)
   if (task.is_chunked) {
     task.is_reusable = false;
     task.zero_copy_heap = allows_zero_copy(collective) ? state_.heap.get() : nullptr;
+    task.suits_cma = suits_cma(collective, state_.settings);
   } else {
     task.plan = plan_for(collective, task.arithmetic, Algorithm::latency, state_.settings);
     task.needs_backup = overwrites_input_early(collective);

@@ -26,6 +26,9 @@ constexpr int max_ranks_for_full_factor = 4;
 constexpr std::size_t chunks_for_all_senders = 16;
 constexpr std::size_t max_chunk_divisor = 8;
 
+/// A zero-copy chunk that is not reduced is this many times as large as one that is copied.
+constexpr std::size_t zero_copy_chunks = 8;
+
 // The segments in flight (`antiphon-bench --ops all_reduce,broadcast --sizes 64K,1M,16M`).
 constexpr std::size_t pairwise_window = 2;
 constexpr std::size_t usual_window = 4;
@@ -51,16 +54,19 @@ Links links_of(const Members& members, const Settings& settings) noexcept {
                                                   : Links::mixed;
 }
 
-/// Whether the fewest rounds are the fastest way well beyond `inline_bytes`.
-bool is_doubling_faster(CollectiveKind kind, int size, bool is_one_host) noexcept {
-  switch (kind) {
-    case CollectiveKind::all_reduce: return is_one_host || size == 2;
-    case CollectiveKind::reduce:
-    case CollectiveKind::all_gather:
-    case CollectiveKind::all_to_all:
-    case CollectiveKind::gather: return is_one_host && size == 2;
-    default: return false;
+/// Up to which multiple of `inline_bytes` the algorithm with the fewest rounds is the fastest. It
+/// is 0 if that algorithm gains nothing, since it sends much more data.
+std::size_t doubling_factor(CollectiveKind kind, int size, bool is_one_host,
+                            const Settings& settings) noexcept {
+  const std::size_t full = settings.doubling_factor;
+  if (size == 2) {
+    // Data that goes one way is faster in chunks, which the two ranks copy at the same time.
+    return traits_of(kind).is_one_way ? full / 2 : full;
   }
+  if (kind == CollectiveKind::all_reduce && is_one_host) {
+    return size > max_ranks_for_full_factor ? full / 2 : full;
+  }
+  return 0;
 }
 
 /// Whether no frame has more than half a segment.
@@ -75,7 +81,11 @@ std::size_t frame_bytes_for(const CollectiveOperation& collective, bool is_zero_
                             const Settings& settings) {
   const Operands& operands = collective.operands;
   const Members& members = *collective.members;
-  // A zero-copy chunk needs no slot of the ring. It only has to fit a frame, in case it is copied.
+  // A zero-copy chunk needs no slot of the ring. In a reduction it must still fit a frame, since
+  // partial results are copied.
+  if (is_zero_copy && !reduces(operands.kind)) {
+    return zero_copy_chunks * settings.chunk_bytes;
+  }
   const std::size_t most = links == Links::network                 ? settings.network_chunk_bytes
                            : links == Links::mixed || is_zero_copy ? 2 * settings.chunk_bytes
                                                                    : settings.chunk_bytes;
@@ -146,10 +156,9 @@ bool is_small(const CollectiveOperation& collective, const Settings& settings) n
   auto factor = static_cast<std::size_t>(
       std::max(blocks / blocks_per_small_factor, is_one_host ? 1 : network_small_factor));
   // Not with a key: signature frames have no flow control, and any number of keys may be in use.
-  if (!collective.key &&
-      is_doubling_faster(operands.kind, collective.members->size(), is_one_host)) {
-    factor =
-        settings.doubling_factor / (collective.members->size() > max_ranks_for_full_factor ? 2 : 1);
+  if (!collective.key) {
+    factor = std::max(
+        factor, doubling_factor(operands.kind, collective.members->size(), is_one_host, settings));
   }
   // The partial results must fit a frame. An 8-bit average has 32-bit partial sums.
   const bool quadruples =
@@ -165,6 +174,17 @@ bool suits_zero_copy(const CollectiveOperation& collective) noexcept {
   // --buffers shared`).
   const bool is_pairwise = kind == CollectiveKind::all_reduce && collective.members->size() == 2;
   return !collective.operands.in_place || (!is_pairwise && traits_of(kind).is_zero_copy_in_place);
+}
+
+// Between two caches, two overlapping copies are faster than the kernel's one. The kernel wins only
+// if each rank's buffers just overflow its core's cache, which the ring's slots would crowd further
+// (`antiphon-bench --ops all_to_all,all_gather,broadcast --sizes 256K,1M,4M,16M`).
+bool suits_cma(const CollectiveOperation& collective, const Settings& settings) noexcept {
+  const Operands& operands = collective.operands;
+  const std::size_t block_bytes = operands.largest_block * operands.type.size();
+  return operands.kind == CollectiveKind::all_to_all &&
+         block_bytes >= zero_copy_chunks * settings.chunk_bytes &&
+         block_bytes * static_cast<std::size_t>(collective.members->size()) < cached_bytes;
 }
 
 Plan plan_for(const CollectiveOperation& collective, const Arithmetic& arithmetic,

@@ -22,6 +22,10 @@ void set_arithmetic(Arithmetic& arithmetic, const CollectiveOperation& collectiv
 /// sent.
 [[nodiscard]] bool suits_zero_copy(const CollectiveOperation& collective) noexcept;
 
+/// Whether that is also faster for buffers that peers can read only by CMA.
+[[nodiscard]] bool suits_cma(const CollectiveOperation& collective,
+                             const Settings& settings) noexcept;
+
 [[nodiscard]] Plan plan_for(const CollectiveOperation& collective, const Arithmetic& arithmetic,
                             Algorithm algorithm, const Settings& settings);
 

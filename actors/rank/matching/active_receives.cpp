@@ -25,6 +25,7 @@ void ActiveReceives::start(const std::shared_ptr<ActiveReceive>& active) {
   const auto header = header_of<EnvelopeHeader>(active->envelope.frame());
   const MessageId id = header.kind == FrameKind::eager ? MessageId(eager_source, ++eager_ids_)
                                                        : MessageId(active->key.source, header.id);
+  active->was_expected = std::exchange(active->key.has_just_arrived, false);
   if (id.first == eager_source || !start_launch(id, *active)) {
     start_transfer(id, active);
   }
@@ -38,6 +39,12 @@ void ActiveReceives::start_transfer(MessageId id, const std::shared_ptr<ActiveRe
   const bool is_eager = id.first == eager_source;
   message::StartReceive request{
       0, is_eager ? state_.peers.own_id() : id.first, &receive, parts, std::nullopt, active};
+  const bool is_speculative =
+      active->was_expected &&
+      header_of<EnvelopeHeader>(active->envelope.frame()).flag == EnvelopeHeader::speculative;
+  if (is_speculative) {
+    request.id = speculative_stream(id.first, id.second);
+  }
   if (Bytes body = active->envelope.frame().body; is_eager) {
     request.eager_data = take_bytes(body, parts.front().size_bytes());
   }
@@ -45,7 +52,9 @@ void ActiveReceives::start_transfer(MessageId id, const std::shared_ptr<ActiveRe
   active->transfer = state_.transfers.start(transport, std::move(request),
                                             std::bind_front(&ActiveReceives::on_done, this, id));
   receive.has_lent_buffer = receive.buffer.has_value();
-  reply(id, FrameKind::clear_to_send, active->transfer);
+  if (!is_speculative) {
+    reply(id, FrameKind::clear_to_send, active->transfer);
+  }
   if (!is_eager && !receive.gpu && !receive.has_one_sender()) {
     schedule_stall_check(*active);
   }
@@ -88,7 +97,8 @@ void ActiveReceives::on_done(MessageId id, const std::optional<Error>& error) {
     state_.requests.succeed(receive);
   } else {
     preemptions_.erase(id.first);
-    const ControlHeader received{.kind = FrameKind::received, .subject = id.second};
+    const ControlHeader received{
+        .kind = FrameKind::received, .subject = id.second, .value = active->was_expected ? 1U : 0U};
     state_.send_and_succeed(receive, PeerTable::frame_with_copy(id.first, AnyHeader(received), {}));
   }
 }

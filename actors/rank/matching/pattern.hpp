@@ -40,6 +40,7 @@ struct MatchKey {
   PeerId source = 0;
   Tag tag;
   std::uint64_t serial = 0;
+  bool has_just_arrived = false;  ///< It has been neither stored nor matched before.
 };
 
 }  // namespace antiphon

@@ -95,7 +95,7 @@ void Receiver::on_envelope(PeerId source, const Frame& frame) {
   expect(header.kind == FrameKind::eager || (!unexpected_large_.contains({source, header.id}) &&
                                              !active_.contains({source, header.id})),
          "two messages have the same id");
-  const MatchKey key{header.context, header.base_context, source, header.tag, ++arrivals_};
+  const MatchKey key{header.context, header.base_context, source, header.tag, ++arrivals_, true};
   if (header.kind != FrameKind::offer) {
     const std::uint64_t cost = envelope_cost(frame.body.size());
     credit_.charge(source, cost);
@@ -111,8 +111,14 @@ void Receiver::on_envelope(PeerId source, const Frame& frame) {
 void Receiver::match_or_store(const MatchKey& key, const Frame& frame, std::uint64_t cost) {
   if (match_posted(key, frame)) {
     credit_.refund(key.source, cost);
-  } else if (state_.aborted.contains(key.context) || state_.aborted.contains(key.base_context) ||
-             dropped_groups_.contains(key.base_context)) {
+    return;
+  }
+  if (const auto header = header_of<EnvelopeHeader>(frame);
+      header.flag == EnvelopeHeader::speculative && key.has_just_arrived) {
+    state_.peers.send_control(key.source, FrameKind::rewind, header.id);
+  }
+  if (state_.aborted.contains(key.context) || state_.aborted.contains(key.base_context) ||
+      dropped_groups_.contains(key.base_context)) {
     discard(key, frame);
     credit_.refund(key.source, cost);
   } else if (!is_closed_) {
@@ -123,7 +129,8 @@ void Receiver::match_or_store(const MatchKey& key, const Frame& frame, std::uint
 bool Receiver::match_posted(const MatchKey& key, const Frame& frame) {
   // An offer is the sender's first held message of its tag, but maybe not its first of any tag.
   const auto header = header_of<EnvelopeHeader>(frame);
-  const bool would_overtake = header.kind == FrameKind::offer && header.is_oldest == 0;
+  const bool would_overtake =
+      header.kind == FrameKind::offer && header.flag != EnvelopeHeader::oldest;
   while (ReceiveOperation* const receive = posted_.first_match(key.context, key.source, key.tag)) {
     if (would_overtake && !receive->tag.tag()) {
       break;
@@ -237,6 +244,7 @@ void Receiver::end(ReceiveOperation& receive, const Error& error) {
 
 void Receiver::store(const MatchKey& key, const Frame& frame, std::uint64_t cost) {
   Entry& entry = unexpected_.add(key);
+  entry.key.has_just_arrived = false;
   entry.item.envelope.assign(frame);
   entry.item.cost = cost;
   ++state_.counters.unmatched_messages;

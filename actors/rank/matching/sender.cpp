@@ -13,6 +13,12 @@
 #include <vector>
 
 namespace antiphon {
+namespace {
+
+/// Above this size the round trip is a small part of the time, and a wrong guess wastes more.
+constexpr std::size_t max_speculative_bytes = mebibyte;
+
+}  // namespace
 
 Sender::Sender(RankState& state, Launches& launches, PeerId peer)
     : state_(state),
@@ -62,14 +68,26 @@ void Sender::send_with_credit(SendOperation& send) {
   if (is_eager(send)) {
     state_.send_and_succeed(send, envelope_for(send, FrameKind::eager));
   } else {
-    state_.peers.send_frame(envelope_for(send, FrameKind::ready_to_send));
+    start_rendezvous(pending_.at(send.id));
+  }
+}
+
+void Sender::start_rendezvous(PendingSend& pending) {
+  const SendOperation& send = *pending.send;
+  const bool is_speculative = expected_in_a_row_ >= state_.settings.speculation_threshold &&
+                              send.bytes <= max_speculative_bytes && !send.gpu;
+  state_.peers.send_frame(envelope_for(send, FrameKind::ready_to_send,
+                                       is_speculative ? EnvelopeHeader::speculative : 0));
+  if (is_speculative) {
+    start_transfer(pending, speculative_stream(state_.peers.own_id(), send.id));
+    pending.is_cleared = true;
   }
 }
 
 message::SendFrame Sender::envelope_for(const SendOperation& send, FrameKind kind,
-                                        bool is_oldest) const {
+                                        std::uint8_t flag) const {
   EnvelopeHeader header = envelope_of(kind, send.context, send.base_context, send.tag, send.parts);
-  header.is_oldest = static_cast<std::uint8_t>(is_oldest);
+  header.flag = flag;
   header.id = send.id;
   if (const std::uint64_t gpu = nccl_gpu_of(send); gpu != 0) {
     return PeerTable::frame_with_copy(peer_.id, AnyHeader(header), object_bytes(gpu));
@@ -128,8 +146,8 @@ void Sender::make_offer() {
     if (const auto* const match = held_.find(pattern.context, pattern.source, pattern.tag)) {
       offered_ = match->item;
       const bool is_oldest = match == held_.find(pattern.context, pattern.source, any_tag);
-      state_.peers.send_frame(
-          envelope_for(*pending_.at(match->item).send, FrameKind::offer, is_oldest));
+      state_.peers.send_frame(envelope_for(*pending_.at(match->item).send, FrameKind::offer,
+                                           is_oldest ? EnvelopeHeader::oldest : 0));
     } else {
       wanted_.insert(pattern);
     }
@@ -169,6 +187,9 @@ void Sender::on_reply(const ControlHeader& header, Bytes body) {
   if (kind == FrameKind::rewind) {
     // The receiver may have taken this rank for stalled, and waits for any frame.
     state_.peers.send_control(peer_.id, FrameKind::heartbeat);
+    expected_in_a_row_ = 0;
+  } else if (kind == FrameKind::received) {
+    expected_in_a_row_ = header.value != 0 ? expected_in_a_row_ + 1 : 0;
   }
   const auto id = static_cast<std::uint32_t>(header.subject);
   const auto found = pending_.find(id);

@@ -15,6 +15,9 @@ namespace antiphon {
 
 /// The sends to one peer. A small message is sent eagerly, and a large one by rendezvous.
 ///
+/// If the peer had posted its receives in time for the last few large messages, the next one is
+/// *speculative*: its chunks follow its ready-to-send at once, which saves a round trip.
+///
 /// Envelopes go out in order while there is credit, and are held here when there is none. The
 /// message that the receiver needs may then be a held one. So the receiver says which patterns it
 /// wants, and the first held match is *offered* without credit. An offer is taken at once or
@@ -69,8 +72,9 @@ class Sender {
   void start(SendOperation& send);
   void hold(PendingSend& pending);
   void send_with_credit(SendOperation& send);
+  void start_rendezvous(PendingSend& pending);
   [[nodiscard]] message::SendFrame envelope_for(const SendOperation& send, FrameKind kind,
-                                                bool is_oldest = false) const;
+                                                std::uint8_t flag = 0) const;
   void release_held();
   void on_want(const Pattern& pattern);
   void make_offer();
@@ -88,6 +92,8 @@ class Sender {
   StagedSendQueue staged_;
   std::uint64_t started_ = 0;
   std::unordered_map<std::uint32_t, PendingSend> pending_;
+  /// How many large messages in a row have found their receives posted.
+  std::uint64_t expected_in_a_row_ = 0;
 
   std::uint64_t credit_spent_ = 0;
   std::uint64_t credit_limit_;
