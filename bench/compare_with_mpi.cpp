@@ -66,6 +66,11 @@ antiphon::Runtime launch() try {
   throw;
 }
 
+antiphon::Group group_of(const antiphon::Runtime& runtime, std::string_view kind) {
+  const antiphon::Group world = runtime.world();
+  return kind == "duplicate" ? world.duplicate().get() : kind == "key" ? world.keyed(1) : world;
+}
+
 /// Returns whether every result was right.
 bool run(const Options& options, bool reports) {
   std::optional<antiphon::Runtime> runtime;
@@ -77,6 +82,7 @@ bool run(const Options& options, bool reports) {
   };
   const MeasureOptions measure_options{.type = types().at(options.type),
                                        .runtime = runtime ? &*runtime : nullptr,
+.group = runtime ? std::optional(group_of(*runtime, options.group)) : std::nullopt,
                                        .with_blocking_mpi = against("blocking"),
                                        .with_nonblocking_mpi = against("nonblocking"),
                                        .shared_buffers = options.buffers == "shared",

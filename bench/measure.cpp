@@ -164,7 +164,7 @@ Row measure(const Operation& operation, std::size_t bytes, const MeasureOptions&
     implementations.emplace_back(
         operation, call, measure_options,
         measure_options.shared_buffers ? measure_options.runtime : nullptr,
-        [&operation, world = measure_options.runtime->world()](const Call& own) {
+        [&operation, world = measure_options.group.value()](const Call& own) {
           operation.antiphon(own, world);
         },
         row.antiphon);

@@ -14,6 +14,8 @@ struct MeasureOptions {
   antiphon::DataType type = antiphon::DataType::f32;
   /// Null to measure MPI alone.
   const antiphon::Runtime* runtime = nullptr;
+  /// The group of Antiphon's calls, which has all ranks.
+  std::optional<antiphon::Group> group;
   bool with_blocking_mpi = true;
   bool with_nonblocking_mpi = true;
   /// Whether Antiphon's buffers come from `Runtime::allocate`. MPI's are always from the heap.

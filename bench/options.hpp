@@ -17,6 +17,7 @@ struct Options {
                                  256 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20, 128 << 20};
   std::string type = "f32";
   std::string buffers = "heap";
+  std::string group = "world";
   std::string only;
   std::vector<std::string> against{"blocking", "nonblocking"};
   std::size_t offset = 0;

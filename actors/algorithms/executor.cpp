@@ -101,12 +101,18 @@ std::optional<int> ScheduleExecutor::awaited_rank() const noexcept {
 [[gnu::noinline]] ScheduleExecutor::BoundStep ScheduleExecutor::bind(
     const Step& step, std::size_t segment) const noexcept {
   const Range range = workspace_.range_of(step, segment);
-  return {&step,
-          range,
-          can_skip(step, range),
-          workspace_.locate(step.from, range),
-          workspace_.locate(step.other, range),
-          workspace_.locate(step.to, range)};
+  BoundStep bound{&step, range, can_skip(step, range), {}, {}, {}};
+  if (bound.is_skipped || step.action == Action::signal || step.action == Action::wait_for_signal) {
+    return bound;
+  }
+  if (step.action != Action::receive) {
+    bound.from = workspace_.locate(step.from, range);
+  }
+  if (step.action != Action::send) {
+    bound.other = workspace_.locate(step.other, range);
+    bound.to = workspace_.locate(step.to, range);
+  }
+  return bound;
 }
 
 bool ScheduleExecutor::can_skip(const Step& step, const Range& range) const noexcept {
@@ -155,8 +161,7 @@ bool ScheduleExecutor::perform_send(const BoundStep& bound, StepIo& io) {
 std::optional<Bytes> ScheduleExecutor::receive(const BoundStep& bound, StepIo& io,
                                                MutableBytes place) {
   const auto theirs = io.receive(bound.step->peer, bound.range.segment, place);
-  const std::size_t bytes = bound.step->action == Action::wait_for_signal ? 0 : bound.other.bytes;
-  if (theirs && theirs->size() != bytes) [[unlikely]] {
+  if (theirs && theirs->size() != bound.other.bytes) [[unlikely]] {
     throw Error(ErrorCode::system, "", "a peer sent a piece of the wrong size");
   }
   return theirs;

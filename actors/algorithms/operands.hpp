@@ -26,10 +26,10 @@ class Partition {
     }
   }
 
-  /// Makes it one block of `count` elements.
-  void assign(std::size_t count) noexcept {
+  /// Makes it `blocks` blocks of `count` elements.
+  void assign(std::size_t count, int blocks = 1) noexcept {
     largest_ = count;
-    blocks_ = 1;
+    blocks_ = blocks;
     starts_.clear();
   }
 

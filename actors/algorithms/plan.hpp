@@ -41,8 +41,8 @@ inline constexpr std::size_t slice_bytes = mebibyte;
 constexpr std::size_t one_way_chunk_bytes(std::size_t total_bytes, std::size_t most) noexcept {
   // Even a medium size has a few chunks, so that the two ends work at the same time. The receiver
   // is idle during the first chunk, so only a long transfer has chunks of the full size.
-  const std::size_t wanted = std::max(std::min(total_bytes / 4, most / 2), total_bytes / 32);
-  return std::min(std::max(round_up(wanted, 4 * kibibyte), most / 4), most);
+  const std::size_t limit = total_bytes > slice_bytes ? most : most / 2;
+  return std::min(std::max(round_up(total_bytes / 4, 4 * kibibyte), most / 4), limit);
 }
 
 }  // namespace antiphon

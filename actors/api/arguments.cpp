@@ -99,26 +99,29 @@ void check_reduction(const ReduceOp& op, ElementType type) {
   }
 }
 
-std::optional<SourceFilter> checked_sources(const SourceFilter& from, const Members& members) {
+bool find_sources(const SourceFilter& from, const Members& members, SourceFilter& peers) {
   if (from.any()) {
-    return from;
+    peers = any_source;
+    return true;
   }
   if (from.ranks().empty()) {
     refuse_argument("`from` is an empty set of ranks");
   }
-  std::vector<int> peers;
+  std::vector<int> set;
   for (const int rank : from.ranks()) {
     if (rank != no_rank) {
       check_rank("from", rank, members.size());
       if (from.ranks().size() == 1) {
-        return members.peer(rank);  // The usual case, which needs no vector.
+        peers = members.peer(rank);  // The usual case, which needs no vector.
+        return true;
       }
-      peers.push_back(members.peer(rank));
+      set.push_back(members.peer(rank));
     }
   }
-  std::ranges::sort(peers);
-  peers.erase(std::ranges::unique(peers).begin(), peers.end());
-  return peers.empty() ? std::nullopt : std::optional<SourceFilter>(std::move(peers));
+  std::ranges::sort(set);
+  set.erase(std::ranges::unique(set).begin(), set.end());
+  peers = std::move(set);
+  return !peers.ranks().empty();
 }
 
 }  // namespace antiphon

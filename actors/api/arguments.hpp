@@ -65,8 +65,9 @@ inline void add_buffer(CollectiveOperation& collective, std::string_view name,
 /// Checks that the buffers that have been added are all on a GPU, or none.
 void check_one_device(const CollectiveOperation& collective);
 void check_reduction(const ReduceOp& op, ElementType type);
-/// Returns the peers of `from`: a set sorted, without repeats, and without `no_rank`. If that was
-/// all that it had, returns nothing.
-std::optional<SourceFilter> checked_sources(const SourceFilter& from, const Members& members);
+/// Sets `peers` to the peer ids of `from`: a set sorted, without repeats, and without `no_rank`.
+/// Returns false if that was all that `from` had.
+[[nodiscard]] bool find_sources(const SourceFilter& from, const Members& members,
+                                SourceFilter& peers);
 
 }  // namespace antiphon

@@ -26,7 +26,7 @@ void check_batch(const Batch& batch, const Members& members) {
   }
   for (const Batch::Receive& receive : batch.receives()) {
     check_buffer("data", receive.data);
-    if (checked_sources(receive.from, members)) {
+    if (SourceFilter peers = any_source; find_sources(receive.from, members, peers)) {
       written.append(Region(receive.data));
     }
   }

@@ -57,20 +57,23 @@ void Call::end_early(Operation& operation, ErrorCode code, const char* what_happ
       failure(code, fmt::format("it {} at rank {} before it began", what_happened, rank), {rank});
 }
 
-void Call::refuse(Operation& operation, const Error& error) noexcept {
+void Call::refuse(Operation& operation, const std::shared_ptr<State>& state,
+                  const Error& error) noexcept {
   operation.is_finished = true;
+  state->settle(operation.succeeds_on(error) ? nullptr : operation.failure_for(error));
   if (auto* const collective = as<CollectiveOperation>(operation)) {
     collective->refusal = error;
     collective->custom_reduction.reset();
+    operation.completion.state = state;
+    if (!runtime_of(operation).post(message::Post{{}, &operation})) {
+      operation.completion.state.reset();
+    }
   }
-  operation.state->settle(operation.succeeds_on(error) ? nullptr : operation.failure_for(error));
 }
 
 void Call::fail_unposted(Operation& operation) noexcept {
   operation.completion.state.reset();
-  if (std::exchange(operation.is_finished, true)) {
-    return;
-  }
+  operation.is_finished = true;
   try {
     operation.state->settle(operation.failure_for(runtime_of(operation).post_error()));
   } catch (const std::bad_alloc&) {

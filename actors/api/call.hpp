@@ -24,15 +24,16 @@ class Call {
   template <class Kind, class T, class Fill>
   static Future<T> start(const Group& group, const char* name, const CallOptions& options,
                          Fill fill) {
-    auto state = std::make_shared<OperationState<Kind, T>>(group.runtime_);
-    Kind& operation = state->operation;
+    auto allocated = std::make_shared<OperationState<Kind, T>>(group.runtime_);
+    Kind& operation = allocated->operation;
+    auto& on_stop = allocated->on_stop;
+    std::shared_ptr<State> state = std::move(allocated);
     operation.name = name;
     set_group(operation, group);
     operation.timeout = timeout_for(group, options);
     operation.deadline = options.deadline.value_or(TimePoint::max());
     operation.state = state.get();
 
-    bool must_post = true;
     try {
       fill(operation);
       if (options.stop_token.stop_requested()) {
@@ -41,28 +42,23 @@ class Call {
         end_early(operation, ErrorCode::timeout, "timed out");
       }
       if (operation.is_finished) {
-        must_post = false;
         state->settle(nullptr);
       }
     } catch (...) {
-      refuse(operation, Error::from(std::current_exception()));
-      // A refused collective still takes its place in its queue, to tell the other ranks.
-      must_post = std::is_same_v<Kind, CollectiveOperation>;
+      refuse(operation, state, Error::from(std::current_exception()));
     }
 
-    if (must_post) {
-      operation.completion.state = state;
-      if (!group.runtime_->post(message::Post{{}, &operation}, &operation.completion))
-          [[unlikely]] {
+    if (!operation.is_finished) {
+      if (!group.runtime_->post_operation(operation, state)) [[unlikely]] {
         fail_unposted(operation);
       } else if (options.stop_token.stop_possible()) {
-        state->on_stop.emplace(options.stop_token, CancelOnStop{state});
+        on_stop.emplace(options.stop_token, CancelOnStop{state});
       }
       if constexpr (!std::is_same_v<Kind, SendOperation>) {
-        group.runtime_->loop().set_last_call_completed(state->ready());
+        group.runtime_->loop().waiters().note_call_returns(state->ready());
       }
     }
-    return Access::make<T>(std::move(state));
+    return Access::make<T>(std::static_pointer_cast<ValueState<T>>(std::move(state)));
   }
 
   /// `start` for a collective. `fill` may change its kind and variant.
@@ -152,8 +148,9 @@ class Call {
   /// For a call that was cancelled or overdue before it was made. It throws, unless the operation
   /// is a collective, which must tell the other ranks.
   static void end_early(Operation& operation, ErrorCode code, const char* what_happened);
-  /// Fails the future.
-  static void refuse(Operation& operation, const Error& error) noexcept;
+  /// Fails the future. A collective still takes its place in its queue, to tell the other ranks.
+  static void refuse(Operation& operation, const std::shared_ptr<State>& state,
+                     const Error& error) noexcept;
   static void fail_unposted(Operation& operation) noexcept;
 };
 

@@ -56,20 +56,21 @@ void set_lists(CollectiveOperation& collective, const ConstBufferList& wholes,
   }
   const Members& members = *collective.members;
   const ElementType type = add_list_to_signature(collective, parts_name, parts);
-  std::vector<BlockOperand> each;
+  std::vector<Operand> each(wholes.size());
   Region own;
   Region apart;
   for (std::size_t index = 0; index < parts.size(); ++index) {
-    each.push_back(block_operand(collective, wholes_name, wholes[index], members.size()));
+    const ElementType whole_type =
+        set_blocks(collective, each[index], wholes_name, ConstBlocks(wholes[index]));
     own.append(Region(parts[index]));
-    if (!check_own_block(parts_name, parts[index], wholes_name, each.back(), members.rank())) {
+    if (!check_own_block(parts_name, parts[index], wholes_name, each[index], whole_type, members.rank())) {
       apart.append(Region(parts[index]));
     }
   }
   Region all;
   for (int rank = 0; rank < members.size(); ++rank) {
-    for (const BlockOperand& whole : each) {
-      all.append(whole.block(rank));
+    for (const Operand& whole : each) {
+      all.append(block_of(whole, type, rank));
     }
   }
   if (apart.overlaps(all)) {

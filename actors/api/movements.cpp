@@ -20,23 +20,25 @@ Future<void> start_plain(const Group& group, CollectiveKind kind, const CallOpti
 }
 
 /// A gather or a scatter: every rank has `own`, and the root has `all`.
+template <class Void>
 Future<void> start_rooted(const Group& group, CollectiveKind kind, const ConstBuffer& own,
-                          const ConstBlocks& all, int root, const CallOptions& options) {
+                          const BasicBlocks<Void>& all, int root, const CallOptions& options) {
   return start_plain(group, kind, options, [&](CollectiveOperation& collective) {
     const bool gathers = kind == CollectiveKind::gather;
     const char* const own_name = gathers ? "input" : "output";
     const char* const all_name = gathers ? "output" : "input";
     set_root(collective, root);
     gathers ? set_input(collective, own_name, own) : set_output(collective, own_name, own);
-    BlockOperand whole{{{}, Partition(own.count(), group.size())}, own.type()};
+    Operand& whole = gathers ? collective.operands.output : collective.operands.input;
     if (group.rank() == root) {
-      whole = block_operand(collective, all_name, all, group.size());
-      check_own_block(own_name, own, all_name, whole, root);
+      const ElementType type = set_blocks(collective, whole, all_name, all);
+      check_own_block(own_name, own, all_name, whole, type, root);
       if (gathers) {
         check_writable(all_name, whole.memory);
       }
+    } else {
+      whole.blocks.assign(own.count(), group.size());
     }
-    (gathers ? collective.operands.output : collective.operands.input) = whole;
     set_shape(collective, own.type());
     if (all.form() != BlockForm::even) {
       negotiate_with_root(collective);
@@ -72,23 +74,20 @@ Future<void> Group::all_gather(const Blocks& output, const ConstBuffer& input,
                                const CallOptions& options) const {
   return start_plain(*this, CollectiveKind::all_gather, options,
                      [&](CollectiveOperation& collective) {
-                       const BlockOperand all = block_operand(collective, "output", output, size());
-                       check_writable("output", all.memory);
-                       collective.operands.output = all;
-                       set_input(collective, "input", input);
-                       set_shape(collective, all.type);
-                       check_own_block("input", input, "output", all, rank());
+Operand& all = collective.operands.output;
+const ElementType type = set_blocks(collective, all, "output", output);
+check_writable("output", all.memory);
+set_input(collective, "input", input);
+set_shape(collective, type);
+check_own_block("input", input, "output", all, type, rank());
                      });
 }
 
 Future<void> Group::all_gather(const Blocks& data, const CallOptions& options) const {
   return start_plain(*this, CollectiveKind::all_gather, options,
                      [&](CollectiveOperation& collective) {
-                       const BlockOperand all = block_operand(collective, "data", data, size());
-                       check_writable("data", all.memory);
-                       collective.operands.output = all;
-                       collective.operands.input = all.part(rank());
-                       set_shape(collective, all.type);
+Operands& operands = collective.operands;
+set_blocks_in_place(collective, operands.output, operands.input, data);
                      });
 }
 
@@ -106,23 +105,23 @@ Future<void> Group::all_to_all(const Blocks& output, const ConstBlocks& input,
                                const CallOptions& options) const {
   return start_plain(
       *this, CollectiveKind::all_to_all, options, [&](CollectiveOperation& collective) {
-        const BlockOperand to = block_operand(collective, "output", output, size());
-        const BlockOperand from = block_operand(collective, "input", input, size());
+        Operand& to = collective.operands.output;
+        Operand& from = collective.operands.input;
+        const ElementType output_type = set_blocks(collective, to, "output", output);
+        const ElementType input_type = set_blocks(collective, from, "input", input);
         check_writable("output", to.memory);
         const bool in_place = collective.operands.in_place =
             check_same_or_apart(to.memory, from.memory);
         for (int block = 0; block < size(); ++block) {
-          const Shape expected{to.blocks.count(block), to.type};
-          const Shape sent{from.blocks.count(block), from.type};
+          const Shape expected{to.blocks.count(block), output_type};
+          const Shape sent{from.blocks.count(block), input_type};
           if (expected != sent && (in_place || block == rank())) {
             refuse_argument("block {} of `output` is {}, but that of `input` is {}, and {}", block,
                             to_string(expected), to_string(sent),
                             in_place ? "the call is in place" : "it is this rank's own");
           }
         }
-        collective.operands.output = to;
-        collective.operands.input = from;
-        set_shape(collective, from.type);
+        set_shape(collective, input_type);
         if (output.form() != BlockForm::even || input.form() != BlockForm::even) {
           negotiate_pairwise(collective);
         }

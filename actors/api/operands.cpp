@@ -8,20 +8,19 @@
 namespace antiphon {
 namespace {
 
-BlockOperand from_list(CollectiveOperation& collective, std::string_view name,
-                       const ConstBufferList& list) {
-  BlockOperand result{{}, list[0].type()};
+ElementType set_list(CollectiveOperation& collective, Operand& operand, std::string_view name,
+                     const ConstBufferList& list) {
   std::vector<std::size_t> counts;
   for (const ConstBuffer& block : list) {
     add_buffer(collective, name, block);
-    if (block.type() != result.type) {
+    if (block.type() != list[0].type()) {
       refuse_argument("`{}` lists both {} and {}", name, shape_text(list[0]), shape_text(block));
     }
-    result.memory.append(Region(block));
+    operand.memory.append(Region(block));
     counts.push_back(block.count());
   }
-  result.blocks = Partition(counts);
-  return result;
+  operand.blocks = Partition(counts);
+  return list[0].type();
 }
 
 Partition partition_by(std::string_view name, const ConstBuffer& buffer, const Counts& given) {
@@ -39,43 +38,70 @@ Partition partition_by(std::string_view name, const ConstBuffer& buffer, const C
   return Partition(counts);
 }
 
-}  // namespace
-
-BlockOperand block_operand(CollectiveOperation& collective, std::string_view name,
-                           const ConstBlocks& given, int size) {
-  const auto ranks = static_cast<std::size_t>(size);
+/// `set_blocks` for blocks that are listed or counted.
+ElementType set_uneven_blocks(CollectiveOperation& collective, Operand& operand,
+                              std::string_view name, const ConstBlocks& given) {
+  const int size = collective.members->size();
   const bool listed = given.form() == BlockForm::listed;
   if (const std::size_t blocks = listed ? given.list().size() : given.counts().values().size();
-      given.form() != BlockForm::even && blocks != ranks) {
+      std::cmp_not_equal(blocks, size)) {
     refuse_argument("`{}` has {} {}, but the group has {} ranks", name, blocks,
                     listed ? "buffers" : "counts", size);
   }
   if (listed) {
-    return from_list(collective, name, given.list());
+    return set_list(collective, operand, name, given.list());
   }
   const ConstBuffer& buffer = given.buffer();
   add_buffer(collective, name, buffer);
-  if (given.form() == BlockForm::counted) {
-    return {{Region(buffer), partition_by(name, buffer, given.counts())}, buffer.type()};
+  operand = {Region(buffer), partition_by(name, buffer, given.counts())};
+  return buffer.type();
+}
+
+}  // namespace
+
+template <class Void>
+ElementType set_blocks(CollectiveOperation& collective, Operand& operand, std::string_view name,
+                       const BasicBlocks<Void>& given) {
+  if (given.form() != BlockForm::even) {
+    return set_uneven_blocks(collective, operand, name, given);
   }
-  if (buffer.count() % ranks != 0) {
+  const ConstBuffer& buffer = given.buffer();
+  const int size = collective.members->size();
+  add_buffer(collective, name, buffer);
+  if (buffer.count() % static_cast<std::size_t>(size) != 0) {
     refuse_argument("`{}` is {}, which is not {} equal blocks; for others, pass {{buffer, counts}}",
                     name, shape_text(buffer), size);
   }
-  return {{Region(buffer), Partition(buffer.count() / ranks, size)}, buffer.type()};
+  operand.memory.assign(buffer);
+  operand.blocks.assign(buffer.count() / static_cast<std::size_t>(size), size);
+  return buffer.type();
+}
+
+template ElementType set_blocks(CollectiveOperation&, Operand&, std::string_view, const Blocks&);
+template ElementType set_blocks(CollectiveOperation&, Operand&, std::string_view,
+                                const ConstBlocks&);
+
+void set_blocks_in_place(CollectiveOperation& collective, Operand& all, Operand& own,
+                         const Blocks& data) {
+  const int rank = collective.members->rank();
+  const ElementType type = set_blocks(collective, all, "data", data);
+  check_writable("data", all.memory);
+  own.memory = block_of(all, type, rank);
+  own.blocks.assign(all.blocks.count(rank));
+  set_shape(collective, type);
 }
 
 bool check_own_block(std::string_view name, const ConstBuffer& buffer, std::string_view whole_name,
-                     const BlockOperand& whole, int rank) {
-  if (buffer.type() != whole.type || buffer.count() != whole.blocks.count(rank)) {
+                     const Operand& whole, ElementType type, int rank) {
+  if (buffer.type() != type || buffer.count() != whole.blocks.count(rank)) {
     refuse_argument("`{}` is {}, but this rank's block of `{}` is {}", name, shape_text(buffer),
-                    whole_name, to_string(Shape{whole.blocks.count(rank), whole.type}));
+                    whole_name, to_string(Shape{whole.blocks.count(rank), type}));
   }
   const Region memory(buffer);
   if (!memory.overlaps(whole.memory)) {
     return false;
   }
-  if (!memory.same_as(whole.block(rank))) {
+  if (!memory.same_as(block_of(whole, type, rank))) {
     refuse_argument("`{}` overlaps `{}` without being this rank's block of it", name, whole_name);
   }
   check_writable(whole_name, whole.memory);

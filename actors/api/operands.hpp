@@ -24,25 +24,24 @@ inline void set_output(CollectiveOperation& collective, std::string_view name,
   collective.operands.output.assign(buffer);
 }
 
-/// A block for each rank.
-struct BlockOperand : Operand {
-  ElementType type;
+/// Checks `given`, and makes it `operand`, with a block for each rank. Returns its type.
+template <class Void>
+ElementType set_blocks(CollectiveOperation& collective, Operand& operand, std::string_view name,
+                       const BasicBlocks<Void>& given);
+/// For a call in place: makes `data` the operand `all`, and this rank's block the operand `own`.
+/// Then it calls `set_shape`.
+void set_blocks_in_place(CollectiveOperation& collective, Operand& all, Operand& own,
+                         const Blocks& data);
 
-  [[nodiscard]] Region block(int rank) const {
-    return memory.slice(blocks.start(rank) * type.size(), blocks.count(rank) * type.size());
-  }
-  /// The block of `rank`, as an operand of its own.
-  [[nodiscard]] Operand part(int rank) const {
-    return {block(rank), Partition(blocks.count(rank))};
-  }
-};
-BlockOperand block_operand(CollectiveOperation& collective, std::string_view name,
-                           const ConstBlocks& given, int size);
+inline Region block_of(const Operand& whole, ElementType type, int rank) {
+  return whole.memory.slice(whole.blocks.start(rank) * type.size(),
+                            whole.blocks.count(rank) * type.size());
+}
 
-/// Checks that `buffer` has the type and count of `rank`'s block, and is that block or apart from
-/// all. Returns whether it is that block.
+/// Checks that `buffer` has the `type` and the count of `rank`'s block, and is that block or apart
+/// from all. Returns whether it is that block.
 bool check_own_block(std::string_view name, const ConstBuffer& buffer, std::string_view whole_name,
-                     const BlockOperand& whole, int rank);
+                     const Operand& whole, ElementType type, int rank);
 /// Checks that the two are the same memory, or share none. Returns whether they are the same.
 bool check_same_or_apart(const Region& output, const Region& input);
 /// Checks that no two buffers of `memory`, which is to be written, overlap.

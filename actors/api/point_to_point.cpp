@@ -22,20 +22,20 @@ T nothing_received(Tag tag) {
 }
 
 template <class T>
-Future<T> start_receive(const Group& group, const char* name, const std::optional<Buffer>& data,
+Future<T> start_receive(const Group& group, const char* name, const Buffer* data,
                         const SourceFilter& from, TagFilter tag, const CallOptions& options,
                         ReceiveMode mode = ReceiveMode::take) {
   return detail::Call::start<ReceiveOperation, T>(
       group, name, options, [&](ReceiveOperation& receive) {
-        if (data) {
+        if (data != nullptr) {
           add_buffer(receive, "data", *data);
+          receive.buffer.emplace(*data);
         }
         if (!set_pattern(receive, from, tag)) {
           store_value(receive, nothing_received<T>(tag.tag().value_or(Tag{})));
           receive.is_finished = true;
           return;
         }
-        receive.buffer = data;
         receive.mode = mode;
         // A server may rightly wait for its next request for ever.
         if (receive.from.ranks().size() != 1) {
@@ -86,23 +86,23 @@ Future<void> Group::send(Parts parts, int to, Tag tag, const CallOptions& option
 
 Future<Status> Group::recv(const Buffer& data, const SourceFilter& from, TagFilter tag,
                            const CallOptions& options) const {
-  return start_receive<Status>(*this, "recv", data, from, tag, options);
+  return start_receive<Status>(*this, "recv", &data, from, tag, options);
 }
 
 Future<Message> Group::recv_message(const SourceFilter& from, TagFilter tag,
                                     const CallOptions& options) const {
-  return start_receive<Message>(*this, "recv_message", std::nullopt, from, tag, options);
+  return start_receive<Message>(*this, "recv_message", nullptr, from, tag, options);
 }
 
 Future<Envelope> Group::probe(const SourceFilter& from, TagFilter tag,
                               const CallOptions& options) const {
-  return start_receive<Envelope>(*this, "probe", std::nullopt, from, tag, options,
+  return start_receive<Envelope>(*this, "probe", nullptr, from, tag, options,
                                  ReceiveMode::probe);
 }
 
 Future<Envelope> Group::discard(const SourceFilter& from, TagFilter tag,
                                 const CallOptions& options) const {
-  return start_receive<Envelope>(*this, "discard", std::nullopt, from, tag, options,
+  return start_receive<Envelope>(*this, "discard", nullptr, from, tag, options,
                                  ReceiveMode::discard);
 }
 

@@ -32,12 +32,8 @@ bool post_requeue(const ReceiveOperation& receive, int source, Tag tag,
 }  // namespace
 
 bool set_pattern(ReceiveOperation& receive, const SourceFilter& from, TagFilter tag) {
-  auto peers = checked_sources(from, *receive.members);
-  if (peers) {
-    receive.from = std::move(*peers);
-    receive.tag = tag;
-  }
-  return peers.has_value();
+  receive.tag = tag;
+  return find_sources(from, *receive.members, receive.from);
 }
 
 bool requeue(const ReceiveOperation& receive, const Status& status, const Buffer* moved) noexcept

@@ -82,11 +82,11 @@ Future<void> Group::reduce_scatter(const Buffer& output, const ConstBlocks& inpu
                                    const ReduceOp& op, const CallOptions& options) const {
   return start_reduction(
       *this, CollectiveKind::reduce_scatter, op, options, [&](CollectiveOperation& collective) {
-        const BlockOperand all = block_operand(collective, "input", input, size());
-        collective.operands.input = all;
+        Operand& all = collective.operands.input;
+        const ElementType type = set_blocks(collective, all, "input", input);
         set_output(collective, "output", output);
-        set_shape(collective, all.type);
-        check_own_block("output", output, "input", all, rank());
+        set_shape(collective, type);
+        check_own_block("output", output, "input", all, type, rank());
       });
 }
 
@@ -94,11 +94,8 @@ Future<void> Group::reduce_scatter(const Blocks& data, const ReduceOp& op,
                                    const CallOptions& options) const {
   return start_reduction(*this, CollectiveKind::reduce_scatter, op, options,
                          [&](CollectiveOperation& collective) {
-                           const BlockOperand all = block_operand(collective, "data", data, size());
-                           check_writable("data", all.memory);
-                           collective.operands.input = all;
-                           collective.operands.output = all.part(rank());
-                           set_shape(collective, all.type);
+Operands& operands = collective.operands;
+set_blocks_in_place(collective, operands.input, operands.output, data);
                          });
 }
 

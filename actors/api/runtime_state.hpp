@@ -37,9 +37,16 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
 
   /// Sends a message to the rank actor. If it returns false, `post_error` says why it could not.
   template <class Message>
-  bool post(Message message, const Completion* outcome = nullptr) noexcept {
+  bool post(Message message) noexcept {
+    return !fork_guard_.is_forked_child() && antiphon::post(system_.rank(), std::move(message));
+  }
+  /// Sends `Post`. `state` is the only reference to the operation's future.
+  bool post_operation(Operation& operation, std::shared_ptr<State>& state) noexcept {
+    const auto send_post = [this, &operation] {
+      send(system_.rank(), message::Post{{}, &operation});
+    };
     return !fork_guard_.is_forked_child() &&
-           antiphon::post(system_.rank(), std::move(message), outcome);
+           loop_.post_operation(send_post, operation.completion, state);
   }
   [[nodiscard]] Error post_error() const;
   /// Sends `Cancel`. If `operation` is `unowned`, the message has been handled on return.
@@ -67,8 +74,8 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
     check_process();
     loop_.drive(done, deadline, awaited);
   }
-  void note_active_waiter() noexcept override { loop_.note_active_waiter(); }
-  void note_wait_on_ready_future() noexcept override { loop_.note_wait_on_ready_future(); }
+  void note_active_waiter() noexcept override { loop_.waiters().note_active(); }
+  void note_wait_on_ready_future() noexcept override { loop_.waiters().note_wait_on_ready_future(); }
   void poll() override {
     check_process();
     loop_.poll();

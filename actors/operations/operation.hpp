@@ -109,7 +109,7 @@ struct SendOperation final : Operation {
   SendOperation() noexcept : Operation(own_kind) {}
 
   void write_details(OperationDetails& details) const noexcept override {
-    details = SendDetails{members->rank_of(to), tag, bytes};
+    details.emplace<SendDetails>() = {members->rank_of(to), tag, bytes};
   }
 
   [[nodiscard]] bool reads_gpu() const noexcept {
@@ -168,8 +168,7 @@ struct ReceiveOperation final : Operation {
 
   void write_details(OperationDetails& details) const noexcept override {
     const auto peers = from.ranks();
-    details =
-        ReceiveDetails{peers.empty() ? 0 : members->rank_of(peers.front()), peers.size(), tag};
+    details.emplace<ReceiveDetails>() = {peers.empty() ? 0 : members->rank_of(peers.front()), peers.size(), tag};
   }
   bool succeeds_on(const Error& error) noexcept override;
   [[nodiscard]] bool expects(const Error& error) const noexcept override;
@@ -204,7 +203,7 @@ struct CollectiveOperation final : Operation, detail::ListNode<CollectiveOperati
   CollectiveOperation() noexcept : Operation(own_kind) {}
 
   void write_details(OperationDetails& details) const noexcept override {
-    details = CollectiveDetails{signature, number};
+    details.emplace<CollectiveDetails>() = {signature, number};
   }
 
   /// Null unless the factor of a PREMUL_SUM is a buffer on a GPU.

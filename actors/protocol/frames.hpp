@@ -12,6 +12,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <new>
+#include <type_traits>
 
 // The headers of all frames that ranks exchange.
 //
@@ -199,6 +201,14 @@ class AnyHeader {
   explicit AnyHeader(const Header& header) noexcept : size_(sizeof header) {
     static_assert(sizeof header <= sizeof bytes_);
     std::memcpy(bytes_.data(), &header, sizeof header);
+  }
+
+  /// Builds the header that `make` returns in place.
+  template <class Make, class Header = std::invoke_result_t<Make>>
+  Header& emplace(Make make) noexcept {
+    static_assert(sizeof(Header) <= sizeof bytes_);
+    size_ = sizeof(Header);
+    return *new (bytes_.data()) Header(make());
   }
 
   [[nodiscard]] Bytes bytes() const noexcept { return {bytes_.data(), size_}; }

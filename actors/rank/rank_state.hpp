@@ -41,11 +41,22 @@ struct RankState {
   // A process may exit as soon as an operation has succeeded. So an operation that has sent frames
   // succeeds only when they have left the process.
 
-  /// Sends `frame`, and lets `operation` succeed once that has left.
-  void send_and_succeed(Operation& operation, message::SendFrame&& frame) {
+  /// Sends the `SendFrame` that `make` returns, and lets `operation` succeed once that has left.
+  template <class Make>
+  void send_and_succeed(Operation& operation, PeerId to, Make make) {
     expect_frame_sent(operation);
-    frame.notify = &operation;
-    peers.send_frame(std::move(frame));
+    peers.send_frame(to, [&] {
+      message::SendFrame frame = make();
+      frame.notify = &operation;
+      return frame;
+    });
+  }
+  /// Tells the sender of a large message that `receive` has it, and then lets `receive` succeed.
+  void confirm(ReceiveOperation& receive, PeerId source, std::uint32_t id, bool was_expected) {
+    const ControlHeader received{
+        .kind = FrameKind::received, .subject = id, .value = was_expected ? 1U : 0U};
+    send_and_succeed(receive, source,
+                     [&] { return PeerTable::frame_with_copy(source, AnyHeader(received), {}); });
   }
   /// Lets `operation` succeed once all frames to the members of its group have left.
   void succeed_when_sent(Operation& operation);

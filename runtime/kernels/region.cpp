@@ -179,10 +179,6 @@ bool Region::runs_overlap(const Region& other) const {
   return size_ > 0 && other.size_ > 0 && any_overlap(runs(), other.runs(), /*within=*/false);
 }
 
-bool Region::overlaps_itself() const {
-  return !runs_.empty() && any_overlap(runs_, {}, /*within=*/true);
-}
-
 bool Region::has_same_rows(const Region& other) const noexcept {
   for (std::size_t offset = 0; offset < size_;) {
     const Run& a = runs_from(offset).front();

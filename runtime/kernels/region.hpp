@@ -54,7 +54,9 @@ class Region {
     }
     return overlap({first_.row, size_}, {other.first_.row, other.size_});
   }
-  [[nodiscard]] bool overlaps_itself() const;
+  [[nodiscard]] bool overlaps_itself() const {
+    return !runs_.empty() && any_overlap(runs_, {}, /*within=*/true);
+  }
   /// Whether the regions are the same bytes, in the same order.
   [[nodiscard]] bool same_as(const Region& other) const noexcept {
     return size_ == other.size_ &&

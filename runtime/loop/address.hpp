@@ -2,7 +2,9 @@
 
 #include "runtime/loop/loop.hpp"
 
+#include <concepts>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 
 namespace antiphon {
@@ -31,15 +33,23 @@ class Address {
 /// message that was sent before it, to whichever actor.
 template <class Message, class... Messages>
 [[gnu::always_inline]] inline void send(const Address<Messages...>& to, Message&& message) {
-  to.loop().scheduler().send(to.template handler<Message>(), std::forward<Message>(message));
+  to.loop().scheduler().send(to.template handler<Message>(),
+                             [&] { return Message(std::forward<Message>(message)); });
+}
+
+/// The same, for the message that `make` returns. This saves copying a large message. `make` must
+/// not send.
+template <std::invocable Make, class... Messages>
+[[gnu::always_inline]] inline void send(const Address<Messages...>& to, Make&& make) {
+  to.loop().scheduler().send(to.template handler<std::invoke_result_t<Make>>(),
+                             std::forward<Make>(make));
 }
 
 /// Calls `send` for a thread that is not in a handler, as `Loop::post` describes.
 template <class Message, class... Messages>
-bool post(const Address<Messages...>& to, Message&& message,
-          const Completion* outcome = nullptr) noexcept {
+bool post(const Address<Messages...>& to, Message&& message) noexcept {
   return to.loop().post(
-      [to, own = std::forward<Message>(message)]() mutable { send(to, std::move(own)); }, outcome);
+      [to, own = std::forward<Message>(message)]() mutable { send(to, std::move(own)); });
 }
 
 /// Has the loop send the actor one `Poll`: in this turn if the actor's place in it is yet to come,

@@ -11,9 +11,13 @@ namespace antiphon {
 
 /// The outcome of a future, on its way to being published.
 struct Completion {
+  /// Whether a `CompletionGuard` exists.
+  [[nodiscard]] bool is_guarded() const noexcept {
+    return holds.load(std::memory_order_acquire) > 1;
+  }
   /// Gives up one hold. Returns true for the last, whose holder must then settle `state`.
   [[nodiscard]] bool release() noexcept {
-    return holds.load(std::memory_order_acquire) == 1 || holds.fetch_sub(1) == 1;
+    return !is_guarded() || holds.fetch_sub(1) == 1;
   }
 
   /// It keeps this object alive too, and is null once the future is ready.

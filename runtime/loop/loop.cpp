@@ -68,30 +68,44 @@ void Loop::stop(const std::exception_ptr& cause, const std::function<void()>& fi
   notify_listeners(std::exchange(published_, nullptr));
 }
 
-void Loop::finish_post(const Completion* outcome) noexcept {
-  const detail::State* const awaited = outcome != nullptr ? outcome->state.get() : awaited_here;
+void Loop::finish_post(const detail::State* awaited) noexcept {
   run_messages();
-  if (outcome != nullptr && first_completion_ == outcome && !turn_is_busy_ && user_work_.empty()) {
-    handled_ = 0;
-    publish_completions();
-    release();
-    if (!has_posted_.load(std::memory_order_relaxed)) {
-      return;
-    }
-  } else {
-    turn();
-    if (!user_work_.empty()) {
-      dispatch_user_work(awaited);
-    }
-    release();
-  }
+  turn();
+  dispatch_user_work(awaited != nullptr ? awaited : awaited_here);
+  release();
   after_release();
+}
+
+std::shared_ptr<detail::State> Loop::finish_post_operation(Completion& outcome) noexcept {
+  run_messages();
+  const bool needs_turn = first_completion_ != &outcome || turn_is_busy_ || !user_work_.empty();
+  if (needs_turn) {
+    poll_actors(/*is_before_sleep=*/false);
+  }
+  std::shared_ptr<detail::State> state;
+  if (first_completion_ == &outcome && outcome.next == nullptr && !outcome.is_guarded()) {
+    first_completion_ = nullptr;
+    last_completion_ = &first_completion_;
+    state = std::move(outcome.state);
+    state->settle_unshared(std::move(outcome.failure));
+  } else {
+    state = outcome.state;
+  }
+  end_turn();
+  dispatch_user_work(state.get());
+  release();
+  if (needs_turn || has_posted_.load(std::memory_order_relaxed)) {
+    after_release();
+  }
+  return state;
 }
 
 void Loop::release() noexcept {
   Completion* const published = std::exchange(published_, nullptr);
   is_held_.store(false, std::memory_order_release);
-  notify_listeners(published);
+  if (published != nullptr) {
+    notify_listeners(published);
+  }
 }
 
 // A thread that posts marks `has_posted_` and then looks for a sleeper; the background thread marks
@@ -150,7 +164,7 @@ void Loop::deliver_posted() noexcept {
   }
   if (is_alarm_due) {
     alarm_.store(TimePoint::max());  // The handler sets the next.
-    guarded([this] { scheduler_.send(alarm_handler_, message::Alarm{}); });
+    guarded([this] { scheduler_.send(alarm_handler_, [] { return message::Alarm{}; }); });
     run_messages();
   }
 }
@@ -171,14 +185,14 @@ void Loop::run_messages() noexcept {
   }
 }
 
-bool Loop::turn(bool is_before_sleep) noexcept {
+void Loop::poll_actors(bool is_before_sleep) noexcept {
   if (has_posted_.load(std::memory_order_relaxed)) {
     deliver_posted();
   }
   for (const Handler<message::Poll>* const actor : polled_actors_) {
     if (actor->is_requested) {
       guarded([&] {
-        scheduler_.send(*actor, message::Poll{{}, is_before_sleep});
+        scheduler_.send(*actor, [=] { return message::Poll{{}, is_before_sleep}; });
         actor->is_requested = false;
         --handled_;  // A poll alone is no progress.
       });
@@ -186,7 +200,9 @@ bool Loop::turn(bool is_before_sleep) noexcept {
     }
   }
   is_busy_.store(std::exchange(turn_is_busy_, false), std::memory_order_relaxed);
+}
 
+bool Loop::end_turn() noexcept {
   if (first_completion_ != nullptr) {
     publish_completions();
   }
@@ -198,14 +214,12 @@ bool Loop::try_turn(const detail::State* awaited, UserWork* own_work) noexcept {
     return false;
   }
   const bool made_progress = turn() || !user_work_.empty();
-  if (!user_work_.empty()) {
-    dispatch_user_work(awaited, own_work);
-  }
+  dispatch_user_work(awaited, own_work);
   release();
   return made_progress;
 }
 
-void Loop::dispatch_user_work(const detail::State* awaited, UserWork* own_work) noexcept {
+void Loop::dispatch_each(const detail::State* awaited, UserWork* own_work) noexcept {
   bool has_halted = false;
   for (auto& entry : user_work_) {
     if (entry.first != awaited) {
@@ -221,7 +235,7 @@ void Loop::dispatch_user_work(const detail::State* awaited, UserWork* own_work) 
 }
 
 void Loop::publish_completions() noexcept {
-  is_waiter_asleep_.store(false, std::memory_order_relaxed);
+  waiters_.note_completion();
   Completion** last_published = &published_;
   while (*last_published != nullptr) {
     last_published = &(*last_published)->next;
@@ -276,7 +290,7 @@ void Loop::drive(const std::atomic<bool>& done, TimePoint deadline, const detail
 // It takes at least one turn, since an operation that has just completed may have left user work.
 Loop::UserWork Loop::drive_until_user_work(const std::atomic<bool>& done, TimePoint deadline,
                                            const detail::State* awaited) {
-  waiters_.fetch_add(1, std::memory_order_relaxed);
+  waiters_.begin_wait();
   Spinner spinner(spin_policy_, waiter_spin, deadline);
   UserWork work;
   for (bool goes_on = true; goes_on;) {
@@ -284,12 +298,10 @@ Loop::UserWork Loop::drive_until_user_work(const std::atomic<bool>& done, TimePo
     goes_on = !work && !done.load(std::memory_order_acquire) && spinner.after_turn(made_progress);
   }
   const bool stays_awake = work || done.load(std::memory_order_acquire);
-  has_waited_.store(stays_awake, std::memory_order_relaxed);
-  waiters_.fetch_sub(1);
+  waiters_.end_wait(stays_awake);
   if (stays_awake) {
     wake_background();
   } else {
-    is_waiter_asleep_.store(true, std::memory_order_relaxed);
     poller_.wake();  // Also from a tick, since the caller is about to sleep.
   }
   return work;
@@ -310,9 +322,9 @@ void Loop::run_in_background() {
   while (!is_stopping_.load()) {
     try {
       check_alarm();
-      const bool is_attended = waiters_.load() > 0 || has_waited_.exchange(false);
+      const bool is_attended = waiters_.is_waiting() || waiters_.take_recent_wait();
       spin_in_background(/*only_while_busy=*/is_attended);
-      if (is_attended || waiters_.load() > 0) {
+      if (is_attended || waiters_.is_waiting()) {
         poller_.wait(std::min<Duration>(tick, until_alarm()));
       } else {
         sleep();
@@ -329,7 +341,7 @@ void Loop::spin_in_background(bool only_while_busy) {
   const TimePoint end = TimePoint::clock::now() + std::min<Duration>(10 * tick, until_alarm());
   Spinner spinner(spin_policy_, background_spin, end);
   bool may_yield = true;
-  for (int turns = 1; waiters_.load(std::memory_order_relaxed) == 0; ++turns) {
+  for (int turns = 1; !waiters_.is_waiting(); ++turns) {
     const bool made_progress = try_turn();
     // A flood of messages is left to the thread that is receiving them.
     // If another thread holds the loop, a transfer is left to it too: it may share this core.
@@ -345,8 +357,8 @@ void Loop::spin_in_background(bool only_while_busy) {
     // keeps the core without waiting, it is computing, and gets no more yields (`antiphon-bench
     // --scenarios latency_under_load,busy_core`).
     if (may_yield && made_progress && must_keep_polling &&
-        !is_waiter_asleep_.load(std::memory_order_relaxed)) {
-      may_yield = timed_yield() < slow_yield || has_waited_.load(std::memory_order_relaxed);
+        !waiters_.is_waiter_asleep()) {
+      may_yield = timed_yield() < slow_yield || waiters_.has_recent_wait();
     }
   }
 }

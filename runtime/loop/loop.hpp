@@ -6,6 +6,7 @@
 #include "runtime/loop/poller.hpp"
 #include "runtime/loop/scheduler.hpp"
 #include "runtime/loop/spinner.hpp"
+#include "runtime/loop/waiter_activity.hpp"
 
 #include <algorithm>
 #include <array>
@@ -43,6 +44,7 @@ class Loop {
   [[nodiscard]] const Clock& clock() const noexcept { return *clock_; }
   [[nodiscard]] bool is_oversubscribed() const noexcept { return spin_policy_.is_oversubscribed(); }
   [[nodiscard]] Poller& poller() noexcept { return poller_; }
+  [[nodiscard]] WaiterActivity& waiters() noexcept { return waiters_; }
 
   // For the runtime.
 
@@ -62,22 +64,37 @@ class Loop {
   /// only the holder ever calls CAF, whose locks ThreadSanitizer cannot see. Returns false if the
   /// loop has stopped, or there is no memory; the rank halts then.
   ///
-  /// `outcome` is that of the operation that the message starts, if any. If the message alone
-  /// completes it, there is nothing to wait for, so no actor is polled and no thread is woken.
+  /// The turn leaves the user work of the operation `awaited`, if any, for the wait that follows.
   template <class SendMessage>
-  bool post(SendMessage send_message, const Completion* outcome) noexcept {
+  bool post(SendMessage send_message, const detail::State* awaited = nullptr) noexcept {
     if (!try_acquire()) [[unlikely]] {
       const auto add = [&] { posted_.emplace_back(std::move(send_message)); };
       const bool is_sent = post_for_holder(std::ref(add));
       after_release();
       return is_sent;
     }
-    const bool is_alone = !has_posted_.load(std::memory_order_relaxed);
-    if (!is_alone) {
+    if (has_posted_.load(std::memory_order_relaxed)) {
       deliver_posted();  // This thread's earlier messages may be among them.
     }
     const bool is_sent = guarded(send_message);
-    finish_post(is_alone ? outcome : nullptr);
+    finish_post(awaited);
+    return is_sent;
+  }
+  /// Like `post`, for a message that starts an operation. `state` is the only reference to its
+  /// future, and `outcome` gets a reference too.
+  ///
+  /// If the operation ends within this call, no other thread can see its future. It then completes
+  /// without an atomic instruction. If the message alone ends it, no actor is polled either.
+  template <class SendMessage>
+  bool post_operation(SendMessage send_message, Completion& outcome,
+                      std::shared_ptr<detail::State>& state) noexcept {
+    if (has_posted_.load(std::memory_order_relaxed) || !try_acquire()) [[unlikely]] {
+      outcome.state = state;
+      return post(std::move(send_message), state.get());
+    }
+    outcome.state = std::move(state);
+    const bool is_sent = guarded(send_message);
+    state = finish_post_operation(outcome);
     return is_sent;
   }
   /// Like `post`, but waits for the loop, so the message has been handled on return. Returns false
@@ -87,20 +104,6 @@ class Loop {
   /// Takes turns until `done` or `deadline`, or until the loop has been idle for a while.
   /// Between turns, it runs the user work of the operation `awaited`, which may be null.
   void drive(const std::atomic<bool>& done, TimePoint deadline, const detail::State* awaited);
-  /// Notes that a thread will soon wait or post, so that the background thread stays out.
-  void note_active_waiter() noexcept { has_waited_.store(true, std::memory_order_relaxed); }
-  /// Notes whether a call that needs data from a peer has completed before it returned.
-  void set_last_call_completed(bool has_completed) noexcept {
-    has_last_call_completed_.store(has_completed, std::memory_order_relaxed);
-  }
-  /// A wait for such a call counts like any other, though it has no need to `drive`. Otherwise the
-  /// background thread would go to sleep, and each frame from a peer would wake it.
-  void note_wait_on_ready_future() noexcept {
-    if (has_last_call_completed_.load(std::memory_order_relaxed)) {
-      set_last_call_completed(false);
-      note_active_waiter();
-    }
-  }
   /// Takes one turn if the loop is free.
   void poll();
   /// Does once what the background thread does. Returns whether there was anything to do.
@@ -145,7 +148,9 @@ class Loop {
   bool try_acquire() noexcept {
     return !is_held_.load(std::memory_order_relaxed) && !is_held_.exchange(true);
   }
-  void finish_post(const Completion* outcome) noexcept;
+  void finish_post(const detail::State* awaited) noexcept;
+  /// Returns the caller's reference to the future.
+  std::shared_ptr<detail::State> finish_post_operation(Completion& outcome) noexcept;
   void release() noexcept;
   void after_release() noexcept;
   bool post_for_holder(const std::function<void()>& add) noexcept;
@@ -165,13 +170,23 @@ class Loop {
   void halt(const std::exception_ptr& cause) noexcept;
 
   /// Returns whether there was anything to do.
-  bool turn(bool is_before_sleep = false) noexcept;
+  bool turn(bool is_before_sleep = false) noexcept {
+    poll_actors(is_before_sleep);
+    return end_turn();
+  }
+  void poll_actors(bool is_before_sleep) noexcept;
+  bool end_turn() noexcept;
   /// Takes a turn if the loop is free. User work of `awaited` is moved to `own_work`.
   bool try_turn(const detail::State* awaited = nullptr, UserWork* own_work = nullptr) noexcept;
   /// Submits all user work but that of `awaited`. If `own_work` is given, it gets the first of
   /// that.
   void dispatch_user_work(const detail::State* awaited = nullptr,
-                          UserWork* own_work = nullptr) noexcept;
+                          UserWork* own_work = nullptr) noexcept {
+    if (!user_work_.empty()) [[unlikely]] {
+      dispatch_each(awaited, own_work);
+    }
+  }
+  void dispatch_each(const detail::State* awaited, UserWork* own_work) noexcept;
   /// `drive`, until `awaited` has user work, which it returns.
   UserWork drive_until_user_work(const std::atomic<bool>& done, TimePoint deadline,
                                  const detail::State* awaited);
@@ -213,11 +228,7 @@ class Loop {
 
   std::atomic<bool> is_held_ = false;
   std::atomic<bool> is_busy_ = false;     ///< `note_busy` was called in the last turn.
-  std::atomic<int> waiters_ = 0;          ///< Threads in `drive`.
-  std::atomic<bool> has_waited_ = false;  ///< A thread has been in `drive` since the last tick.
-  std::atomic<bool> has_last_call_completed_ = false;  ///< From `set_last_call_completed`.
-  /// A thread has left `drive` to sleep, and no future has completed since.
-  std::atomic<bool> is_waiter_asleep_ = false;
+  WaiterActivity waiters_;
   std::atomic<bool> is_asleep_ = false;
   std::atomic<bool> is_stopping_ = false;
   std::atomic<TimePoint> alarm_ = TimePoint::max();

@@ -35,18 +35,19 @@ class Scheduler {
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler();
 
-  template <class Message>
-  [[gnu::always_inline]] void send(const Handler<Message>& handler, Message&& message) {
+  /// Sends the message that `make` returns, which is built where it will wait. `make` must not send.
+  template <class Message, class Make>
+  [[gnu::always_inline]] void send(const Handler<Message>& handler, Make make) {
     static_assert(sizeof(Message) <= max_message_bytes && alignof(Message) <= alignof(void*));
     if (sent_ - delivered_ < ring_capacity_) [[likely]] {
-      Slot& slot = ring_[sent_++ % ring_slots];
+      Slot& slot = ring_[sent_ % ring_slots];
+      new (slot.message.data()) Message(make());
       slot.actor = handler.actor;
       slot.call = handler.call;
-      new (slot.message.data()) Message(std::forward<Message>(message));
+      ++sent_;
       return;
     }
-    // A second object, so that the compiler can build the first one directly in its slot.
-    send_to_mailbox(handler, Message(std::forward<Message>(message)));
+    send_to_mailbox(handler, make());
   }
 
   /// Delivers messages until none is left, and adds their number to `count`. If a handler throws,

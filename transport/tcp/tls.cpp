@@ -92,6 +92,10 @@ class TlsStream final : public ByteStream {
         if (!established_ || ended_ || !decrypt(destination, bytes)) {
           return {total, !ended_, total == 0 ? error_ : 0};
         }
+        // The caller should see these bytes before the next system call.
+        if (SSL_pending(ssl_.get()) == 0 && BIO_ctrl_pending(SSL_get_rbio(ssl_.get())) == 0) {
+          return {total + bytes};
+        }
       }
     }
     return {total};

@@ -67,7 +67,7 @@ bool ActiveReceives::start_launch(MessageId id, ActiveReceive& active) {
   // After an earlier message that was broken off, the GPU may still write the buffer. Only staging
   // can wait for that.
   if (!receive.gpu || body.empty() || id.first == own_id || receive.has_lent_buffer ||
-      receive.completion.holds > 1) {
+      receive.completion.is_guarded()) {
     return false;
   }
   const CommunicatorKey& key = launches_.key_for_message(id.first, own_id);
@@ -97,9 +97,7 @@ void ActiveReceives::on_done(MessageId id, const std::optional<Error>& error) {
     state_.requests.succeed(receive);
   } else {
     preemptions_.erase(id.first);
-    const ControlHeader received{
-        .kind = FrameKind::received, .subject = id.second, .value = active->was_expected ? 1U : 0U};
-    state_.send_and_succeed(receive, PeerTable::frame_with_copy(id.first, AnyHeader(received), {}));
+    state_.confirm(receive, id.first, id.second, active->was_expected);
   }
 }
 

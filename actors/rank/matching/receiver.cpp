@@ -162,9 +162,7 @@ Receiver::Outcome Receiver::deliver(ReceiveOperation& receive, const MatchKey& k
   receive.arrival = key.serial;
   if (receive.mode == ReceiveMode::discard) {
     store_envelope(receive, key.source, frame);
-    const ControlHeader received{.kind = FrameKind::received, .subject = header.id};
-    is_large ? state_.send_and_succeed(
-                   receive, PeerTable::frame_with_copy(key.source, AnyHeader(received), {}))
+    is_large ? state_.confirm(receive, key.source, header.id, key.has_just_arrived)
              : state_.requests.succeed(receive);
     return Outcome::must_unpost;
   }

@@ -66,7 +66,7 @@ void Sender::start(SendOperation& send) {
 void Sender::send_with_credit(SendOperation& send) {
   credit_spent_ += cost_of(send);
   if (is_eager(send)) {
-    state_.send_and_succeed(send, envelope_for(send, FrameKind::eager));
+    state_.send_and_succeed(send, peer_.id, [&] { return envelope_for(send, FrameKind::eager); });
   } else {
     start_rendezvous(pending_.at(send.id));
   }
@@ -76,8 +76,8 @@ void Sender::start_rendezvous(PendingSend& pending) {
   const SendOperation& send = *pending.send;
   const bool is_speculative = expected_in_a_row_ >= state_.settings.speculation_threshold &&
                               send.bytes <= max_speculative_bytes && !send.gpu;
-  state_.peers.send_frame(envelope_for(send, FrameKind::ready_to_send,
-                                       is_speculative ? EnvelopeHeader::speculative : 0));
+  state_.peers.send_frame(peer_.id, [&] { return envelope_for(send, FrameKind::ready_to_send,
+                                       is_speculative ? EnvelopeHeader::speculative : 0); });
   if (is_speculative) {
     start_transfer(pending, speculative_stream(state_.peers.own_id(), send.id));
     pending.is_cleared = true;
@@ -86,15 +86,16 @@ void Sender::start_rendezvous(PendingSend& pending) {
 
 message::SendFrame Sender::envelope_for(const SendOperation& send, FrameKind kind,
                                         std::uint8_t flag) const {
-  EnvelopeHeader header = envelope_of(kind, send.context, send.base_context, send.tag, send.parts);
+  message::SendFrame frame;
+  frame.peer = peer_.id;
+  EnvelopeHeader& header = frame.header.emplace(
+      [&] { return envelope_of(kind, send.context, send.base_context, send.tag, send.parts); });
   header.flag = flag;
   header.id = send.id;
-  if (const std::uint64_t gpu = nccl_gpu_of(send); gpu != 0) {
-    return PeerTable::frame_with_copy(peer_.id, AnyHeader(header), object_bytes(gpu));
-  }
-  message::SendFrame frame{{}, peer_.id, false, AnyHeader(header), {}, nullptr, nullptr};
   const bool with_data = kind == FrameKind::eager;
-  if (send.parts.size() != 1 || !send.parts.front().contiguous()) {
+  if (const std::uint64_t gpu = nccl_gpu_of(send); gpu != 0) {
+    frame = PeerTable::frame_with_copy(peer_.id, frame.header, object_bytes(gpu));
+  } else if (send.parts.size() != 1 || !send.parts.front().contiguous()) {
     auto packed = std::make_shared<std::vector<std::byte>>(envelope_body(send.parts, with_data));
     frame.body = *packed;
     frame.body_owner = std::move(packed);
@@ -146,8 +147,8 @@ void Sender::make_offer() {
     if (const auto* const match = held_.find(pattern.context, pattern.source, pattern.tag)) {
       offered_ = match->item;
       const bool is_oldest = match == held_.find(pattern.context, pattern.source, any_tag);
-      state_.peers.send_frame(envelope_for(*pending_.at(match->item).send, FrameKind::offer,
-                                           is_oldest ? EnvelopeHeader::oldest : 0));
+      state_.peers.send_frame(peer_.id, [&] { return envelope_for(*pending_.at(match->item).send, FrameKind::offer,
+                                           is_oldest ? EnvelopeHeader::oldest : 0); });
     } else {
       wanted_.insert(pattern);
     }

@@ -74,9 +74,11 @@ void PeerTable::send_goodbye(Peer& to) {
   if (!std::exchange(to.has_sent_goodbye, true)) {
     const ControlHeader header{.kind = FrameKind::goodbye,
                                .value = static_cast<std::uint64_t>(to.shutdown_reason)};
-    message::SendFrame frame = frame_with_copy(to.id, AnyHeader(header), {});
-    frame.is_last = true;
-    send_frame(std::move(frame));
+    send_frame(to.id, [&] {
+      message::SendFrame frame = frame_with_copy(to.id, AnyHeader(header), {});
+      frame.is_last = true;
+      return frame;
+    });
   }
 }
 

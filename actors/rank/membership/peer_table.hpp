@@ -3,6 +3,7 @@
 #include "actors/messages.hpp"
 #include "actors/rank/membership/departure.hpp"
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -99,14 +100,17 @@ class PeerTable {
 
   // Sending frames.
 
-  void send_frame(message::SendFrame&& frame) {
-    own_frames_in_flight_ += frame.peer == own_id_ ? 1 : 0;
-    send(connect(frame.peer).transport, std::move(frame));
+  /// Sends the `SendFrame` that `make` returns.
+  template <std::invocable Make>
+  void send_frame(PeerId to, Make make) {
+    own_frames_in_flight_ += to == own_id_ ? 1 : 0;
+    send(connect(to).transport, std::move(make));
   }
   /// Copies `body`.
   template <class Header>
+    requires(!std::invocable<Header>)
   void send_frame(PeerId to, const Header& header, Bytes body = {}) {
-    send_frame(frame_with_copy(to, AnyHeader(header), body));
+    send_frame(to, [&] { return frame_with_copy(to, AnyHeader(header), body); });
   }
   void send_control(PeerId to, FrameKind kind, std::uint64_t subject = 0, std::uint64_t value = 0,
                     Bytes body = {}) {

@@ -92,6 +92,11 @@ class ANTIPHON_API State {
       notify_listeners();
     }
   }
+  /// `settle` for a state that no other thread can reach, and that has no listener.
+  void settle_unshared(std::exception_ptr exception) noexcept {
+    exception_ = std::move(exception);
+    ready_.store(true, std::memory_order_release);
+  }
   /// The first half of `settle`: makes the state ready with one atomic instruction, and runs
   /// nothing. If it returns true, the caller must call `notify_listeners` afterwards.
   [[nodiscard]] bool publish(std::exception_ptr exception) noexcept {
