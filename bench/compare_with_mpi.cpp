@@ -80,15 +80,16 @@ bool run(const Options& options, bool reports) {
   const auto against = [&](std::string_view kind) {
     return options.only != "antiphon" && std::ranges::count(options.against, kind) > 0;
   };
-  const MeasureOptions measure_options{.type = types().at(options.type),
-                                       .runtime = runtime ? &*runtime : nullptr,
-.group = runtime ? std::optional(group_of(*runtime, options.group)) : std::nullopt,
-                                       .with_blocking_mpi = against("blocking"),
-                                       .with_nonblocking_mpi = against("nonblocking"),
-                                       .shared_buffers = options.buffers == "shared",
-                                       .offset = options.offset,
-                                       .sizes = options.sizes,
-                                       .duration = std::chrono::duration<double>(options.seconds)};
+  const MeasureOptions measure_options{
+      .type = types().at(options.type),
+      .runtime = runtime ? &*runtime : nullptr,
+      .group = runtime ? std::optional(group_of(*runtime, options.group)) : std::nullopt,
+      .with_blocking_mpi = against("blocking"),
+      .with_nonblocking_mpi = against("nonblocking"),
+      .shared_buffers = options.buffers == "shared",
+      .offset = options.offset,
+      .sizes = options.sizes,
+      .duration = std::chrono::duration<double>(options.seconds)};
   Report report(run_config_of(options, measure_options.runtime));
   if (reports) {
     if (!options.baseline.empty()) {

@@ -27,7 +27,7 @@ class PeerMap {
 
   /// Adds the entry of a peer that has none.
   template <class... Arguments>
-  T& add(PeerId peer, Arguments&&... arguments) {
+  [[gnu::cold, gnu::noinline]] T& add(PeerId peer, Arguments&&... arguments) {
     const auto index = static_cast<std::size_t>(peer);
     by_id_.resize(std::max(by_id_.size(), index + 1));
     entries_.push_back(std::make_unique<T>(std::forward<Arguments>(arguments)...));

@@ -51,7 +51,7 @@ ScheduleExecutor::ScheduleExecutor(const Operands& operands, const Arithmetic& a
 }
 
 // Its helpers are small, and calling them would be half of what a small step costs.
-[[gnu::flatten]] Progress ScheduleExecutor::advance(StepIo& io) {
+[[gnu::hot, gnu::flatten, gnu::noinline]] Progress ScheduleExecutor::advance(StepIo& io) {
   if (steps_.empty()) {
     return Progress::done;
   }

@@ -33,7 +33,8 @@ class StepIo {
 class ScheduleExecutor {
  public:
   /// `operands` and `arithmetic` must outlive it.
-  ScheduleExecutor(const Operands& operands, const Arithmetic& arithmetic, const Plan& plan);
+  [[gnu::noinline]] ScheduleExecutor(const Operands& operands, const Arithmetic& arithmetic,
+                                     const Plan& plan);
 
   /// Goes back to the first step, with other `operands` of the same shape.
   void restart(const Operands& operands) noexcept {

@@ -34,7 +34,7 @@ auto named(const char* operation, Function function) {
 }
 
 void check_rank(std::string_view name, int rank, int size);
-void check_buffer(std::string_view name, const ConstBuffer& buffer);
+[[gnu::noinline]] void check_buffer(std::string_view name, const ConstBuffer& buffer);
 /// Whether `buffer` is a contiguous array in host memory, and passes `check_buffer`.
 inline bool is_plain_array(const ConstBuffer& buffer) noexcept {
   std::ptrdiff_t bytes = 0;
@@ -44,7 +44,8 @@ inline bool is_plain_array(const ConstBuffer& buffer) noexcept {
 }
 
 /// `add_buffer` for a buffer that is no plain array.
-void add_other_buffer(Operation& operation, std::string_view name, const ConstBuffer& buffer);
+[[gnu::noinline]] void add_other_buffer(Operation& operation, std::string_view name,
+                                        const ConstBuffer& buffer);
 
 /// Checks a buffer that `operation` will use. If it is on a GPU, the operation will wait for its
 /// stream. `name` is a literal.

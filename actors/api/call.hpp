@@ -22,8 +22,8 @@ class Call {
   /// `fill` checks the arguments and writes them into the operation. An `Error` that it throws
   /// fails the future. If it sets `is_finished`, the future succeeds at once.
   template <class Kind, class T, class Fill>
-  static Future<T> start(const Group& group, const char* name, const CallOptions& options,
-                         Fill fill) {
+  [[gnu::hot, gnu::flatten]] static Future<T> start(const Group& group, const char* name,
+                                                    const CallOptions& options, Fill fill) {
     auto allocated = std::make_shared<OperationState<Kind, T>>(group.runtime_);
     Kind& operation = allocated->operation;
     auto& on_stop = allocated->on_stop;
@@ -147,11 +147,13 @@ class Call {
 
   /// For a call that was cancelled or overdue before it was made. It throws, unless the operation
   /// is a collective, which must tell the other ranks.
-  static void end_early(Operation& operation, ErrorCode code, const char* what_happened);
+  [[gnu::cold, gnu::noinline]] static void end_early(Operation& operation, ErrorCode code,
+                                                     const char* what_happened);
   /// Fails the future. A collective still takes its place in its queue, to tell the other ranks.
-  static void refuse(Operation& operation, const std::shared_ptr<State>& state,
-                     const Error& error) noexcept;
-  static void fail_unposted(Operation& operation) noexcept;
+  [[gnu::cold, gnu::noinline]] static void refuse(Operation& operation,
+                                                  const std::shared_ptr<State>& state,
+                                                  const Error& error) noexcept;
+  [[gnu::cold, gnu::noinline]] static void fail_unposted(Operation& operation) noexcept;
 };
 
 }  // namespace antiphon::detail

@@ -63,7 +63,8 @@ void set_lists(CollectiveOperation& collective, const ConstBufferList& wholes,
     const ElementType whole_type =
         set_blocks(collective, each[index], wholes_name, ConstBlocks(wholes[index]));
     own.append(Region(parts[index]));
-    if (!check_own_block(parts_name, parts[index], wholes_name, each[index], whole_type, members.rank())) {
+    if (!check_own_block(parts_name, parts[index], wholes_name, each[index], whole_type,
+                         members.rank())) {
       apart.append(Region(parts[index]));
     }
   }

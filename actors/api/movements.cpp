@@ -74,20 +74,20 @@ Future<void> Group::all_gather(const Blocks& output, const ConstBuffer& input,
                                const CallOptions& options) const {
   return start_plain(*this, CollectiveKind::all_gather, options,
                      [&](CollectiveOperation& collective) {
-Operand& all = collective.operands.output;
-const ElementType type = set_blocks(collective, all, "output", output);
-check_writable("output", all.memory);
-set_input(collective, "input", input);
-set_shape(collective, type);
-check_own_block("input", input, "output", all, type, rank());
+                       Operand& all = collective.operands.output;
+                       const ElementType type = set_blocks(collective, all, "output", output);
+                       check_writable("output", all.memory);
+                       set_input(collective, "input", input);
+                       set_shape(collective, type);
+                       check_own_block("input", input, "output", all, type, rank());
                      });
 }
 
 Future<void> Group::all_gather(const Blocks& data, const CallOptions& options) const {
   return start_plain(*this, CollectiveKind::all_gather, options,
                      [&](CollectiveOperation& collective) {
-Operands& operands = collective.operands;
-set_blocks_in_place(collective, operands.output, operands.input, data);
+                       Operands& operands = collective.operands;
+                       set_blocks_in_place(collective, operands.output, operands.input, data);
                      });
 }
 

@@ -9,8 +9,8 @@
 namespace antiphon {
 
 /// For a gather or a scatter, whose operands have been set as far as this rank knows them.
-void negotiate_with_root(CollectiveOperation& collective);
+[[gnu::noinline]] void negotiate_with_root(CollectiveOperation& collective);
 /// The same for an all-to-all.
-void negotiate_pairwise(CollectiveOperation& collective);
+[[gnu::noinline]] void negotiate_pairwise(CollectiveOperation& collective);
 
 }  // namespace antiphon

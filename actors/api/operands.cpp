@@ -39,8 +39,8 @@ Partition partition_by(std::string_view name, const ConstBuffer& buffer, const C
 }
 
 /// `set_blocks` for blocks that are listed or counted.
-ElementType set_uneven_blocks(CollectiveOperation& collective, Operand& operand,
-                              std::string_view name, const ConstBlocks& given) {
+[[gnu::noinline]] ElementType set_uneven_blocks(CollectiveOperation& collective, Operand& operand,
+                                                std::string_view name, const ConstBlocks& given) {
   const int size = collective.members->size();
   const bool listed = given.form() == BlockForm::listed;
   if (const std::size_t blocks = listed ? given.list().size() : given.counts().values().size();

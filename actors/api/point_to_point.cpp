@@ -96,8 +96,7 @@ Future<Message> Group::recv_message(const SourceFilter& from, TagFilter tag,
 
 Future<Envelope> Group::probe(const SourceFilter& from, TagFilter tag,
                               const CallOptions& options) const {
-  return start_receive<Envelope>(*this, "probe", nullptr, from, tag, options,
-                                 ReceiveMode::probe);
+  return start_receive<Envelope>(*this, "probe", nullptr, from, tag, options, ReceiveMode::probe);
 }
 
 Future<Envelope> Group::discard(const SourceFilter& from, TagFilter tag,

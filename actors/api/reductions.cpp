@@ -80,22 +80,22 @@ Future<void> Group::reduce(const Buffer& output, const ConstBuffer& input, int r
 
 Future<void> Group::reduce_scatter(const Buffer& output, const ConstBlocks& input,
                                    const ReduceOp& op, const CallOptions& options) const {
-  return start_reduction(
-      *this, CollectiveKind::reduce_scatter, op, options, [&](CollectiveOperation& collective) {
-        Operand& all = collective.operands.input;
-        const ElementType type = set_blocks(collective, all, "input", input);
-        set_output(collective, "output", output);
-        set_shape(collective, type);
-        check_own_block("output", output, "input", all, type, rank());
-      });
+  return start_reduction(*this, CollectiveKind::reduce_scatter, op, options,
+                         [&](CollectiveOperation& collective) {
+                           Operand& all = collective.operands.input;
+                           const ElementType type = set_blocks(collective, all, "input", input);
+                           set_output(collective, "output", output);
+                           set_shape(collective, type);
+                           check_own_block("output", output, "input", all, type, rank());
+                         });
 }
 
 Future<void> Group::reduce_scatter(const Blocks& data, const ReduceOp& op,
                                    const CallOptions& options) const {
   return start_reduction(*this, CollectiveKind::reduce_scatter, op, options,
                          [&](CollectiveOperation& collective) {
-Operands& operands = collective.operands;
-set_blocks_in_place(collective, operands.input, operands.output, data);
+                           Operands& operands = collective.operands;
+                           set_blocks_in_place(collective, operands.input, operands.output, data);
                          });
 }
 

@@ -75,7 +75,9 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
     loop_.drive(done, deadline, awaited);
   }
   void note_active_waiter() noexcept override { loop_.waiters().note_active(); }
-  void note_wait_on_ready_future() noexcept override { loop_.waiters().note_wait_on_ready_future(); }
+  void note_wait_on_ready_future() noexcept override {
+    loop_.waiters().note_wait_on_ready_future();
+  }
   void poll() override {
     check_process();
     loop_.poll();

@@ -168,7 +168,8 @@ struct ReceiveOperation final : Operation {
 
   void write_details(OperationDetails& details) const noexcept override {
     const auto peers = from.ranks();
-    details.emplace<ReceiveDetails>() = {peers.empty() ? 0 : members->rank_of(peers.front()), peers.size(), tag};
+    details.emplace<ReceiveDetails>() = {peers.empty() ? 0 : members->rank_of(peers.front()),
+                                         peers.size(), tag};
   }
   bool succeeds_on(const Error& error) noexcept override;
   [[nodiscard]] bool expects(const Error& error) const noexcept override;

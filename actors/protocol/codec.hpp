@@ -34,12 +34,13 @@ inline void expect(bool condition, const char* violation) {
 }
 
 /// An error that does not name an operation yet.
-inline Error failure(ErrorCode code, std::string reason, std::vector<int> ranks = {}) {
+[[gnu::cold, gnu::noinline]] inline Error failure(ErrorCode code, std::string reason,
+                                                  std::vector<int> ranks = {}) {
   return {code, "", std::move(reason), std::move(ranks)};
 }
 
 /// The exception that is being handled, as the failure of a transfer or a collective.
-inline Error current_error() {
+[[gnu::cold, gnu::noinline]] inline Error current_error() {
   try {
     throw;
   } catch (const ProtocolViolation& violation) {

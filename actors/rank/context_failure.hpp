@@ -33,7 +33,8 @@ inline void send_context_failure(RankState& state, PeerId peer, FrameKind kind,
 
 /// The contents of such a frame.
 struct ContextFailure {
-  static ContextFailure read(const RankState& state, const Frame& frame) {
+  [[gnu::cold, gnu::noinline]] static ContextFailure read(const RankState& state,
+                                                          const Frame& frame) {
     const auto header = header_of<ContextHeader>(frame);
     Bytes body = frame.body;
     auto peers = take_array<PeerId>(body, header.member_count);

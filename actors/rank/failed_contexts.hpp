@@ -27,7 +27,7 @@ class FailedContexts {
     }
   }
 
-  [[nodiscard]] std::optional<Error> find(Context context) const {
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::optional<Error> find(Context context) const {
     const ErrorCode* const code = codes_.find(context);
     if (code == nullptr) {
       return std::nullopt;

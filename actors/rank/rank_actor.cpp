@@ -17,7 +17,7 @@ RankActor::RankActor(RankActorConfig config)
       lost_ranks_(state_),
       shrinks_(state_, detector_) {}
 
-void RankActor::on(const message::Post& request) {
+[[gnu::hot, gnu::flatten]] void RankActor::on(const message::Post& request) {
   Operation& operation = *request.operation;
   if (!operation.is_finished) {
     state_.requests.add(operation);
@@ -64,7 +64,7 @@ bool RankActor::refuses(Operation& operation) {
   return false;
 }
 
-void RankActor::on(const message::FrameArrived& arrival) {
+[[gnu::hot, gnu::flatten]] void RankActor::on(const message::FrameArrived& arrival) {
   Peer& peer = state_.peers.connect(arrival.peer);
   state_.peers.note_arrival(peer);
   if (peer.is_stalled) [[unlikely]] {
@@ -151,7 +151,7 @@ void RankActor::on(const message::ChunkArrived& arrival) {
   }
 }
 
-void RankActor::on(const message::CollectiveAdvanced& reply) {
+[[gnu::hot, gnu::flatten]] void RankActor::on(const message::CollectiveAdvanced& reply) {
   collectives_.queue(reply.context).on_advanced(reply);
 }
 

@@ -66,14 +66,14 @@ class RankActor {
 
   void interrupt(Operation& operation, const Interruption& why);
   void time_out(Operation& operation);
-  void on_status_request(PeerId peer, const Frame& frame);
+  [[gnu::cold, gnu::noinline]] void on_status_request(PeerId peer, const Frame& frame);
   /// `audience` is all members on the rank that has called `abort`, and otherwise the neighbours.
-  void abort(const message::Abort& request, Audience audience);
+  [[gnu::cold, gnu::noinline]] void abort(const message::Abort& request, Audience audience);
 
-  void on_closing(Peer& peer, ShutdownReason reason);
-  void on_goodbye(Peer& peer, ShutdownReason reason);
+  [[gnu::cold, gnu::noinline]] void on_closing(Peer& peer, ShutdownReason reason);
+  [[gnu::cold, gnu::noinline]] void on_goodbye(Peer& peer, ShutdownReason reason);
   void on_lost(Peer& peer);
-  void advance_shutdown();
+  [[gnu::cold, gnu::noinline]] void advance_shutdown();
   void complete_close_waiters() noexcept;
   [[nodiscard]] bool has_pending_sends(PeerId peer) const noexcept;
 

@@ -16,7 +16,7 @@ RankState::RankState(RankActorConfig config)
       peers(world->rank(), std::move(config.transports), std::move(config.transport_of_peer)),
       aborted(settings.max_failed_contexts) {}
 
-void RankState::succeed_when_sent(Operation& operation) {
+[[gnu::noinline]] void RankState::succeed_when_sent(Operation& operation) {
   peers.for_each_connected([&](const Peer& peer) {
     if (peer.id != peers.own_id() && operation.members->contains(peer.id)) {
       expect_frame_sent(operation);
@@ -28,7 +28,7 @@ void RankState::succeed_when_sent(Operation& operation) {
   }
 }
 
-void RankState::on(const message::FrameSent& sent) {
+[[gnu::hot, gnu::flatten]] void RankState::on(const message::FrameSent& sent) {
   Operation& operation = *sent.operation;
   // A peer that has gone fails a send. Any other operation no longer needs that peer.
   if (!sent.has_left && operation.kind == OperationKind::send) {

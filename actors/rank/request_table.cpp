@@ -32,7 +32,8 @@ void RequestTable::add(Operation& operation) noexcept {
   }
 }
 
-void RequestTable::finish(Operation& operation, const Error* error) noexcept {
+[[gnu::hot, gnu::flatten, gnu::noinline]] void RequestTable::finish(Operation& operation,
+                                                                    const Error* error) noexcept {
   if (std::exchange(operation.is_finished, true)) {
     return;
   }

@@ -37,7 +37,9 @@ class RequestTable {
 
   /// Completes the future at the end of this turn. Only an operation's first outcome counts.
   void succeed(Operation& operation) noexcept { finish(operation, nullptr); }
-  void fail(Operation& operation, const Error& error) noexcept { finish(operation, &error); }
+  [[gnu::cold, gnu::noinline]] void fail(Operation& operation, const Error& error) noexcept {
+    finish(operation, &error);
+  }
   void fail_all(const Error& error) noexcept;
 
   /// For the end of the process. Futures stay pending from now on, since the program's threads and
@@ -51,7 +53,7 @@ class RequestTable {
     }
   }
   /// Brings the deadline of `operation` forward, if it has more than `limit` left.
-  void shorten(Operation& operation, Duration limit);
+  [[gnu::cold, gnu::noinline]] void shorten(Operation& operation, Duration limit);
 
   /// An operation whose timer has expired, or null. The timer of an operation expires twice:
   /// shortly before its deadline, so that the peers can be probed, and at its deadline.
@@ -69,7 +71,8 @@ class RequestTable {
   using Index = std::map<std::pair<Key, std::uint64_t>, Operation*>;
 
   void finish(Operation& operation, const Error* error) noexcept;
-  void release_custom_reduction(CollectiveOperation& collective) noexcept;
+  [[gnu::cold, gnu::noinline]] void release_custom_reduction(
+      CollectiveOperation& collective) noexcept;
   void start_timer(Operation& operation) noexcept;
   void set_timer(Operation& operation, TimePoint time);
   void index_all();

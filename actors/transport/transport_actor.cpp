@@ -37,7 +37,7 @@ TransportActor::Peer& TransportActor::connect(PeerId id) {
 
 // Polling.
 
-void TransportActor::on(const message::Poll& poll) {
+[[gnu::hot, gnu::flatten]] void TransportActor::on(const message::Poll& poll) {
   // On the link to this rank itself, nothing can arrive until this rank sends.
   if (!serves_only_self_ || needs_polling()) {
     request_poll(self_);
@@ -159,7 +159,7 @@ void TransportActor::on_chunk(Peer& peer, const Frame& chunk) {
   }
 }
 
-void TransportActor::on(const message::ReleaseFrame& request) {
+[[gnu::hot, gnu::flatten]] void TransportActor::on(const message::ReleaseFrame& request) {
   Peer& source = peer(request.peer);
   Endpoint& endpoint = source.endpoint;
   if (endpoint.received().frames != request.number) {
@@ -192,7 +192,7 @@ void TransportActor::poll_after_halt(Peer& peer) {
 
 // Sending frames.
 
-void TransportActor::on(const message::SendFrame& request) {
+[[gnu::hot, gnu::flatten]] void TransportActor::on(const message::SendFrame& request) {
   Peer& target = peer(request.peer);
   target.endpoint.send({request.header.bytes(), request.body});
   if (request.is_last) {

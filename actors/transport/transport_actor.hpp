@@ -87,22 +87,22 @@ class TransportActor {
     Peer* const found = peers_.find(id);
     return found != nullptr ? *found : connect(id);
   }
-  Peer& connect(PeerId id);
+  [[gnu::cold, gnu::noinline]] Peer& connect(PeerId id);
 
   void poll_outgoing(Peer& peer);
   void poll_incoming(Peer& peer);
-  void report_end_of_link(Peer& peer, const LinkFailure* failure);
-  void on_chunk(Peer& peer, const Frame& chunk);
+  [[gnu::cold, gnu::noinline]] void report_end_of_link(Peer& peer, const LinkFailure* failure);
+  [[gnu::noinline]] void on_chunk(Peer& peer, const Frame& chunk);
   void notify_when_sent(Peer& peer, Operation& operation);
-  void report_sent_frames(Peer& peer);
-  void poll_after_halt(Peer& peer);
-  void prepare_to_sleep();
+  [[gnu::noinline]] void report_sent_frames(Peer& peer);
+  [[gnu::cold, gnu::noinline]] void poll_after_halt(Peer& peer);
+  [[gnu::cold, gnu::noinline]] void prepare_to_sleep();
   [[nodiscard]] bool needs_polling() const;
 
   template <class Make>
   void start_transfer(TransferId id, Endpoint* source, Make make);
-  void advance_transfer(TransferId id);
-  void poll_transfers();
+  [[gnu::noinline]] void advance_transfer(TransferId id);
+  [[gnu::noinline]] void poll_transfers();
 
   std::unique_ptr<Transport> transport_;
   std::size_t index_;

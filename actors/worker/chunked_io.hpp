@@ -33,13 +33,13 @@ inline Endpoint* find_endpoint(const EndpointTable& endpoints, CollectiveTask& t
 class ChunkedIo final : private StepIo {
  public:
   /// Before the signature check, to which it declares whether zero-copy is possible.
-  ChunkedIo(CollectiveTask& task, const EndpointTable& endpoints);
+  [[gnu::noinline]] ChunkedIo(CollectiveTask& task, const EndpointTable& endpoints);
 
   /// Runs the task's executor for one slice.
-  Progress advance(CollectiveInbox& inbox, const EndpointTable& endpoints);
+  [[gnu::noinline]] Progress advance(CollectiveInbox& inbox, const EndpointTable& endpoints);
   /// Copies the chunks that the inbox lists and that are still on their links. Returns whether
   /// there were any.
-  bool store_early_chunks(CollectiveInbox& inbox, const EndpointTable& endpoints);
+  [[gnu::noinline]] bool store_early_chunks(CollectiveInbox& inbox, const EndpointTable& endpoints);
   /// After this, nothing uses the collective's buffers.
   void close() noexcept;
 

@@ -59,7 +59,8 @@ class SignatureIo final : public StepIo {
   }
 
  private:
-  bool send(int rank, std::uint64_t /*segment*/, Bytes data, bool /*is_stable*/) override {
+  [[gnu::hot, gnu::flatten]] bool send(int rank, std::uint64_t /*segment*/, Bytes data,
+                                       bool /*is_stable*/) override {
     assert(check_.step().sends() && check_.step().peer == rank);
     Endpoint* const endpoint = endpoint_of(rank);
     if (endpoint == nullptr) {
@@ -74,8 +75,8 @@ class SignatureIo final : public StepIo {
     return true;
   }
 
-  std::optional<Bytes> receive(int rank, std::uint64_t /*segment*/,
-                               MutableBytes /*place*/) override {
+  [[gnu::hot, gnu::flatten]] std::optional<Bytes> receive(int rank, std::uint64_t /*segment*/,
+                                                          MutableBytes /*place*/) override {
     const Frame* const frame = read(rank);
     if (frame != nullptr && !check_.carries_payload()) {
       release(rank);
@@ -204,7 +205,7 @@ std::optional<Error> reduce(const detail::CustomReduction& function, CustomOpera
 
 }  // namespace
 
-void Worker::on(const message::AdvanceCollective& request) {
+[[gnu::hot, gnu::flatten]] void Worker::on(const message::AdvanceCollective& request) {
   message::CollectiveAdvanced reply{request.task->collective->context, Progress::blocked, {}};
   try {
     reply.progress = advance(request);

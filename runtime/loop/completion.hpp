@@ -16,9 +16,7 @@ struct Completion {
     return holds.load(std::memory_order_acquire) > 1;
   }
   /// Gives up one hold. Returns true for the last, whose holder must then settle `state`.
-  [[nodiscard]] bool release() noexcept {
-    return !is_guarded() || holds.fetch_sub(1) == 1;
-  }
+  [[nodiscard]] bool release() noexcept { return !is_guarded() || holds.fetch_sub(1) == 1; }
 
   /// It keeps this object alive too, and is null once the future is ready.
   std::shared_ptr<detail::State> state;

@@ -76,7 +76,8 @@ void Loop::finish_post(const detail::State* awaited) noexcept {
   after_release();
 }
 
-std::shared_ptr<detail::State> Loop::finish_post_operation(Completion& outcome) noexcept {
+[[gnu::hot, gnu::flatten]] std::shared_ptr<detail::State> Loop::finish_post_operation(
+    Completion& outcome) noexcept {
   run_messages();
   const bool needs_turn = first_completion_ != &outcome || turn_is_busy_ || !user_work_.empty();
   if (needs_turn) {
@@ -279,7 +280,8 @@ bool Loop::step() {
   return try_turn();
 }
 
-void Loop::drive(const std::atomic<bool>& done, TimePoint deadline, const detail::State* awaited) {
+[[gnu::hot, gnu::flatten]] void Loop::drive(const std::atomic<bool>& done, TimePoint deadline,
+                                            const detail::State* awaited) {
   while (const UserWork work = drive_until_user_work(done, deadline, awaited)) {
     const detail::State* const outer = std::exchange(awaited_here, awaited);
     work();
@@ -356,8 +358,7 @@ void Loop::spin_in_background(bool only_while_busy) {
     // During a transfer, a thread of the program may need this core to reach its next wait. If it
     // keeps the core without waiting, it is computing, and gets no more yields (`antiphon-bench
     // --scenarios latency_under_load,busy_core`).
-    if (may_yield && made_progress && must_keep_polling &&
-        !waiters_.is_waiter_asleep()) {
+    if (may_yield && made_progress && must_keep_polling && !waiters_.is_waiter_asleep()) {
       may_yield = timed_yield() < slow_yield || waiters_.has_recent_wait();
     }
   }

@@ -152,9 +152,9 @@ class Loop {
   /// Returns the caller's reference to the future.
   std::shared_ptr<detail::State> finish_post_operation(Completion& outcome) noexcept;
   void release() noexcept;
-  void after_release() noexcept;
+  [[gnu::noinline]] void after_release() noexcept;
   bool post_for_holder(const std::function<void()>& add) noexcept;
-  void deliver_posted() noexcept;
+  [[gnu::noinline]] void deliver_posted() noexcept;
 
   /// Halts the rank and returns false if `action` throws.
   template <class Action>
@@ -167,7 +167,7 @@ class Loop {
       return false;
     }
   }
-  void halt(const std::exception_ptr& cause) noexcept;
+  [[gnu::cold, gnu::noinline]] void halt(const std::exception_ptr& cause) noexcept;
 
   /// Returns whether there was anything to do.
   bool turn(bool is_before_sleep = false) noexcept {
@@ -186,7 +186,7 @@ class Loop {
       dispatch_each(awaited, own_work);
     }
   }
-  void dispatch_each(const detail::State* awaited, UserWork* own_work) noexcept;
+  [[gnu::noinline]] void dispatch_each(const detail::State* awaited, UserWork* own_work) noexcept;
   /// `drive`, until `awaited` has user work, which it returns.
   UserWork drive_until_user_work(const std::atomic<bool>& done, TimePoint deadline,
                                  const detail::State* awaited);
@@ -227,7 +227,7 @@ class Loop {
   std::atomic<bool> has_posted_ = false;
 
   std::atomic<bool> is_held_ = false;
-  std::atomic<bool> is_busy_ = false;     ///< `note_busy` was called in the last turn.
+  std::atomic<bool> is_busy_ = false;  ///< `note_busy` was called in the last turn.
   WaiterActivity waiters_;
   std::atomic<bool> is_asleep_ = false;
   std::atomic<bool> is_stopping_ = false;

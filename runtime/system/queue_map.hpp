@@ -43,7 +43,7 @@ class QueueMap {
     }
   }
 
-  void remove_empty() noexcept {
+  [[gnu::cold, gnu::noinline]] void remove_empty() noexcept {
     last_ = nullptr;
     std::erase_if(queues_, [](const auto& entry) { return entry.second.empty(); });
     cleanup_size_ = min_cleanup_size + (2 * queues_.size());

@@ -61,7 +61,7 @@ class ShmLink final : public Link {
   }
 
   bool has_room(std::size_t body_bytes) override { return channel_.has_room(body_bytes); }
-  void send(const Frame& frame) override {
+  [[gnu::hot, gnu::flatten]] void send(const Frame& frame) override {
     channel_.write(frame);
     wake_peer();
   }
@@ -70,8 +70,8 @@ class ShmLink final : public Link {
     channel_.fence();
     wake_peer();
   }
-  const Frame* peek() override { return channel_.peek(); }
-  void pop() override {
+  [[gnu::hot, gnu::flatten]] const Frame* peek() override { return channel_.peek(); }
+  [[gnu::hot, gnu::flatten]] void pop() override {
     if (channel_.pop()) {
       wake_peer();
     }

@@ -18,9 +18,10 @@ struct QueueProgress {
                                        const QueueProgress& progress, const Interruption& why);
 
 /// The error that a signature check has found.
-[[nodiscard]] Error mismatch_error(const CollectiveTask& task);
+[[gnu::cold, gnu::noinline]] [[nodiscard]] Error mismatch_error(const CollectiveTask& task);
 
 /// The error of a collective whose queue has failed earlier, with `cause`.
-[[nodiscard]] Error follow_on_error(const CollectiveOperation& collective, const Error& cause);
+[[gnu::cold, gnu::noinline]] [[nodiscard]] Error follow_on_error(
+    const CollectiveOperation& collective, const Error& cause);
 
 }  // namespace antiphon

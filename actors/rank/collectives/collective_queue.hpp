@@ -39,7 +39,7 @@ class CollectiveQueue {
     std::size_t chunked_tasks = 0;
   };
 
-  CollectiveQueue(Shared& shared, Context context);
+  [[gnu::cold, gnu::noinline]] CollectiveQueue(Shared& shared, Context context);
 
   // The way of a collective.
 
@@ -59,9 +59,9 @@ class CollectiveQueue {
 
   void interrupt(CollectiveOperation& collective, const Interruption& why);
   /// `peer` has given up on this context.
-  void on_peer_failed(PeerId peer, const ContextFailure& news);
+  [[gnu::cold, gnu::noinline]] void on_peer_failed(PeerId peer, const ContextFailure& news);
   /// Another member has seen a member exit. Only the running collective can still succeed.
-  void on_member_exited(const ContextFailure& news);
+  [[gnu::cold, gnu::noinline]] void on_member_exited(const ContextFailure& news);
   /// `peer` will post nothing more, but has done its part in every collective that can succeed.
   void on_departure(PeerId peer);
   /// `peer` may have stopped at any point.
@@ -89,13 +89,13 @@ class CollectiveQueue {
   void start_next();
   /// Returns false if the collective at the front must wait.
   bool start_task();
-  void make_task(const Collective& collective);
+  [[gnu::noinline]] void make_task(const Collective& collective);
   void advance(PeerId frame_source = 0, const Frame* frame = nullptr);
-  void on_task_unfinished(Progress progress);
+  [[gnu::noinline]] void on_task_unfinished(Progress progress);
   void end_check();
   void end_collective();
   void succeed(CollectiveOperation& collective, bool has_unsent_frames);
-  void refuse(CollectiveOperation& collective, const Error& error);
+  [[gnu::cold, gnu::noinline]] void refuse(CollectiveOperation& collective, const Error& error);
   void drop_task();
 
   void note_failure_elsewhere(const ContextFailure& news);
@@ -103,8 +103,8 @@ class CollectiveQueue {
       const CollectiveOperation& collective) const;
   /// Why `peer` will send nothing more in this context, if that is so.
   [[nodiscard]] std::optional<Error> error_if_gone(PeerId peer);
-  [[nodiscard]] std::optional<Error> first_departure();
-  void fail(const Error& error, Audience audience);
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::optional<Error> first_departure();
+  [[gnu::cold, gnu::noinline]] void fail(const Error& error, Audience audience);
   void tell(Audience audience, FrameKind kind, const Error& error);
 
   Shared& shared_;

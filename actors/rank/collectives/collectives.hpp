@@ -39,7 +39,7 @@ class Collectives {
 
  private:
   CollectiveBackend& choose_backend(const CollectiveOperation& collective) noexcept;
-  void poll_chunked_tasks(const message::Poll& poll);
+  [[gnu::noinline]] void poll_chunked_tasks(const message::Poll& poll);
 
   HostBackend host_;
   StagedBackend staged_;

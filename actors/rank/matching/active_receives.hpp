@@ -50,9 +50,9 @@ class ActiveReceives {
     return !entries_from(active_, source).empty();
   }
 
-  void start(const std::shared_ptr<ActiveReceive>& active);
+  [[gnu::noinline]] void start(const std::shared_ptr<ActiveReceive>& active);
   /// Tells the sender of a large message that it has failed.
-  void reject(MessageId id, const Error& error);
+  [[gnu::noinline]] void reject(MessageId id, const Error& error);
   /// For a receive that has a message.
   void interrupt(ReceiveOperation& receive, const Interruption& why);
   void on_withdraw(MessageId id);

@@ -34,7 +34,7 @@ class Credit {
   }
 
   /// `source` holds a message back until its credit limit is `needed`.
-  void on_out_of_credit(PeerId source, std::uint64_t needed);
+  [[gnu::noinline]] void on_out_of_credit(PeerId source, std::uint64_t needed);
   /// `receive` has found no message, and now waits.
   void on_posted(const ReceiveOperation& receive) {
     if (!out_of_credit_.empty()) {
@@ -42,7 +42,7 @@ class Credit {
     }
   }
   /// An offer uses up the want that prompted it. This repeats the wants that still hold.
-  void on_offer_answered(PeerId source, Context context, Tag tag);
+  [[gnu::noinline]] void on_offer_answered(PeerId source, Context context, Tag tag);
 
  private:
   struct Account {
@@ -57,8 +57,8 @@ class Credit {
     Account* const found = accounts_.find(source);
     return found != nullptr ? *found : accounts_.add(source);
   }
-  void grant(PeerId source);
-  void send_wants(const ReceiveOperation& receive);
+  [[gnu::noinline]] void grant(PeerId source);
+  [[gnu::noinline]] void send_wants(const ReceiveOperation& receive);
   void send_want(PeerId source, Context context, TagFilter tag);
 
   PeerTable& peers_;

@@ -16,7 +16,7 @@ namespace antiphon {
 
 /// The failure of `receive` if all its possible senders are silent. For an any-source receive, this
 /// rank itself does not count.
-[[nodiscard]] std::optional<Error> all_senders_gone(const PeerTable& peers,
-                                                    const ReceiveOperation& receive);
+[[gnu::cold, gnu::noinline]] [[nodiscard]] std::optional<Error> all_senders_gone(
+    const PeerTable& peers, const ReceiveOperation& receive);
 
 }  // namespace antiphon

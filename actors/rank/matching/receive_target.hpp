@@ -27,10 +27,11 @@ class ReceiveTarget {
   void store_result(ReceiveOperation& receive);
 
  private:
-  void allocate(const ReceiveOperation& receive, const EnvelopeHeader& header, Bytes& body,
-                std::size_t max_bytes);
-  [[noreturn]] void refuse(const ReceiveOperation& receive, const EnvelopeHeader& header,
-                           ErrorCode code, std::string_view problem) const;
+  [[gnu::noinline]] void allocate(const ReceiveOperation& receive, const EnvelopeHeader& header,
+                                  Bytes& body, std::size_t max_bytes);
+  [[gnu::noinline]] [[noreturn]] void refuse(const ReceiveOperation& receive,
+                                             const EnvelopeHeader& header, ErrorCode code,
+                                             std::string_view problem) const;
 
   Status status_;
   const Buffer* buffer_ = nullptr;  ///< The receive's, which may be longer than the message.

@@ -27,13 +27,13 @@ class Receiver {
 
   void interrupt(ReceiveOperation& receive, const Interruption& why);
   void requeue(const message::Requeue& request);
-  void on_withdraw(PeerId source, std::uint32_t id);
+  [[gnu::cold, gnu::noinline]] void on_withdraw(PeerId source, std::uint32_t id);
   void on_out_of_credit(PeerId source, std::uint64_t needed) {
     credit_.on_out_of_credit(source, needed);
   }
   void on_alarm() { active_.on_alarm(); }
   /// A frame has come from `sender`, which `is_stalled`.
-  void on_resumed(Peer& sender);
+  [[gnu::cold, gnu::noinline]] void on_resumed(Peer& sender);
   /// `sender` will send nothing more. Its eager messages can still be received.
   void on_peer_gone(Peer& sender);
 
@@ -83,13 +83,13 @@ class Receiver {
   /// Completes a receive that has just copied a message, unless it is multishot and has room.
   bool succeed_unless_multishot_goes_on(ReceiveOperation& receive);
   /// Ends a posted receive. A multishot receive that has messages succeeds.
-  void end(ReceiveOperation& receive, const Error& error);
+  [[gnu::cold, gnu::noinline]] void end(ReceiveOperation& receive, const Error& error);
 
   /// Gives a message that has arrived, or is unmatched again, to a receive or else to the queue.
   void match_or_store(const MatchKey& key, const Frame& frame, std::uint64_t cost);
   void store(const MatchKey& key, const Frame& frame, std::uint64_t cost);
   void remove(Entry& entry);
-  void discard(const MatchKey& key, const Frame& frame);
+  [[gnu::cold, gnu::noinline]] void discard(const MatchKey& key, const Frame& frame);
   /// Matches all posted receives again, after a sender has stalled or resumed.
   void repost_all();
 
@@ -99,7 +99,7 @@ class Receiver {
   }
   /// Why no message can come for `receive`, if that is so.
   [[nodiscard]] std::optional<Error> cannot_be_matched(const ReceiveOperation& receive);
-  void fail_unmatchable();
+  [[gnu::cold, gnu::noinline]] void fail_unmatchable();
 
   RankState& state_;
   const Sender& to_self_;

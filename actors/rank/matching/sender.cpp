@@ -76,8 +76,10 @@ void Sender::start_rendezvous(PendingSend& pending) {
   const SendOperation& send = *pending.send;
   const bool is_speculative = expected_in_a_row_ >= state_.settings.speculation_threshold &&
                               send.bytes <= max_speculative_bytes && !send.gpu;
-  state_.peers.send_frame(peer_.id, [&] { return envelope_for(send, FrameKind::ready_to_send,
-                                       is_speculative ? EnvelopeHeader::speculative : 0); });
+  state_.peers.send_frame(peer_.id, [&] {
+    return envelope_for(send, FrameKind::ready_to_send,
+                        is_speculative ? EnvelopeHeader::speculative : 0);
+  });
   if (is_speculative) {
     start_transfer(pending, speculative_stream(state_.peers.own_id(), send.id));
     pending.is_cleared = true;
@@ -147,8 +149,10 @@ void Sender::make_offer() {
     if (const auto* const match = held_.find(pattern.context, pattern.source, pattern.tag)) {
       offered_ = match->item;
       const bool is_oldest = match == held_.find(pattern.context, pattern.source, any_tag);
-      state_.peers.send_frame(peer_.id, [&] { return envelope_for(*pending_.at(match->item).send, FrameKind::offer,
-                                           is_oldest ? EnvelopeHeader::oldest : 0); });
+      state_.peers.send_frame(peer_.id, [&] {
+        return envelope_for(*pending_.at(match->item).send, FrameKind::offer,
+                            is_oldest ? EnvelopeHeader::oldest : 0);
+      });
     } else {
       wanted_.insert(pattern);
     }

@@ -24,12 +24,12 @@ namespace antiphon {
 /// declined, so it costs the receiver no memory, and overtakes no message that it should follow.
 class Sender {
  public:
-  Sender(RankState& state, Launches& launches, PeerId peer);
+  [[gnu::noinline]] Sender(RankState& state, Launches& launches, PeerId peer);
 
   void post(SendOperation& send);
   void interrupt(SendOperation& send, const Interruption& why);
   /// Handles a frame from the receiver.
-  void on_control(const ControlHeader& header, Bytes body);
+  [[gnu::noinline]] void on_control(const ControlHeader& header, Bytes body);
 
   /// The peer will post no more receives. Fails the sends that it has not matched.
   void fail_unmatched();
@@ -65,14 +65,14 @@ class Sender {
   [[nodiscard]] bool has_credit_for(const SendOperation& send) const {
     return credit_spent_ + cost_of(send) <= credit_limit_;
   }
-  [[nodiscard]] Error departure_error(const SendOperation& send) const {
+  [[gnu::noinline]] [[nodiscard]] Error departure_error(const SendOperation& send) const {
     return peer_.departure.value().error_in(*send.members, peer_.id);
   }
 
   void start(SendOperation& send);
-  void hold(PendingSend& pending);
+  [[gnu::noinline]] void hold(PendingSend& pending);
   void send_with_credit(SendOperation& send);
-  void start_rendezvous(PendingSend& pending);
+  [[gnu::noinline]] void start_rendezvous(PendingSend& pending);
   [[nodiscard]] message::SendFrame envelope_for(const SendOperation& send, FrameKind kind,
                                                 std::uint8_t flag = 0) const;
   void release_held();

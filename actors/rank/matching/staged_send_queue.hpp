@@ -25,7 +25,7 @@ class StagedSendQueue {
     return holds(send.context) || needs_download(send);
   }
 
-  void add(SendOperation& send);
+  [[gnu::noinline]] void add(SendOperation& send);
   /// Fails `send` with `error`, if it is here. Returns whether it was.
   bool fail(SendOperation& send, const Error& error);
   /// Fails every send, because `peer` has gone.
