@@ -293,8 +293,10 @@ void TransportActor::on(message::StartSend& request) {
   const SendOperation& operation = *request.send;
   Endpoint& endpoint = peer(operation.to).endpoint;
   const bool is_local = transport_->shares_memory() || operation.to == own_peer_;
-  const std::size_t chunk_bytes = one_way_chunk_bytes(
-      operation.bytes, is_local ? settings_.chunk_bytes : settings_.network_chunk_bytes);
+  const std::size_t most = is_local ? settings_.chunk_bytes : settings_.network_chunk_bytes;
+  // A network link delivers a frame while it is being written, so it gains nothing by small chunks.
+  const std::size_t chunk_bytes =
+      is_local || operation.gpu ? one_way_chunk_bytes(operation.bytes, most) : most;
   start_transfer(request.id, nullptr, [&] {
     return make_transfer(std::move(request), endpoint, chunk_bytes, heap_.get());
   });

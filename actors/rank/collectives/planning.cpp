@@ -29,8 +29,9 @@ constexpr std::size_t max_chunk_divisor = 8;
 /// A zero-copy chunk that is not reduced is this many times as large as one that is copied.
 constexpr std::size_t zero_copy_chunks = 8;
 
-// The segments in flight (`antiphon-bench --ops all_reduce,broadcast --sizes 64K,1M,16M`).
-constexpr std::size_t pairwise_window = 2;
+// The segments in flight. If all ranks both send and receive, none is idle, and more segments would
+// only crowd the cache (`antiphon-bench --ops all_reduce,broadcast --sizes 64K,1M,16M`).
+constexpr std::size_t exchange_window = 2;
 constexpr std::size_t usual_window = 4;
 
 /// How many ranks' values are in this rank's result.
@@ -98,7 +99,10 @@ std::size_t frame_bytes_for(const CollectiveOperation& collective, bool is_zero_
   const auto senders = static_cast<std::size_t>(all_send ? members.size() : 1);
   const std::size_t share = std::max(chunks_for_all_senders * settings.chunk_bytes / senders,
                                      settings.chunk_bytes / max_chunk_divisor);
-  return std::min(share, is_zero_copy ? most
+  // A network link delivers a frame while it is being written. Smaller chunks help there only if
+  // the receiver works on them, or passes them on.
+  const bool is_streamed = links == Links::network && members.size() == 2 && !reduces(operands.kind);
+  return std::min(share, is_zero_copy || is_streamed ? most
                                       : one_way_chunk_bytes(
                                             operands.largest_block * operands.type.size(), most));
 }
@@ -209,10 +213,13 @@ Plan plan_for(const CollectiveOperation& collective, const Arithmetic& arithmeti
   const Form widest = members.size() > 2 || premultiplies ? Form::partial : Form::element;
   const std::size_t units = std::max<std::size_t>(1, frame_bytes / arithmetic.bytes(widest));
   const std::size_t pieces = halves_first(key, members) ? 2 : 1;
-  const bool is_pairwise_exchange =
-      operands.kind == CollectiveKind::all_reduce && members.size() == 2 && pieces == 1;
+  const CollectiveTraits& traits = traits_of(operands.kind);
+  const bool is_exchange =
+      links == Links::shared_memory
+          ? !traits.has_root && !traits.is_one_way
+          : operands.kind == CollectiveKind::all_reduce && members.size() == 2 && pieces == 1;
   const std::size_t window = links == Links::mixed || operands.is_staged ? Plan::max_window
-                             : is_pairwise_exchange                      ? pairwise_window
+                             : is_exchange                               ? exchange_window
                                                                          : usual_window;
   return {&members.schedule(key), algorithm, pieces * units, window};
 }
