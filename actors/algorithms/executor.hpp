@@ -48,6 +48,10 @@ class ScheduleExecutor {
   /// Does the steps that can be done now, up to `slice_bytes` of them.
   Progress advance(StepIo& io);
 
+  /// The scratch memory that it has allocated.
+  [[nodiscard]] std::size_t memory_bytes() const noexcept {
+    return workspace_.memory_bytes() + undivided_sum_.capacity();
+  }
   /// The rank that the oldest segment is waiting for, if any.
   [[nodiscard]] std::optional<int> awaited_rank() const noexcept;
 

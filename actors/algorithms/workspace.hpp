@@ -42,6 +42,10 @@ class Workspace {
   /// At least one.
   [[nodiscard]] std::size_t segments() const noexcept { return segments_; }
   [[nodiscard]] std::size_t window() const noexcept { return window_; }
+  [[nodiscard]] std::size_t memory_bytes() const noexcept {
+    return scratch_memory_.capacity() + packed_[0].capacity() + packed_[1].capacity() +
+           packed_[2].capacity();
+  }
   [[nodiscard]] Range range_of(const Step& step, std::size_t segment) const noexcept;
   [[nodiscard]] Location locate(Place place, const Range& range) const noexcept;
 

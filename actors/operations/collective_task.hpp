@@ -23,7 +23,7 @@ class Heap;
 /// up, and lends it to a worker whenever it can advance. It has all the state of that work.
 ///
 /// A small collective's data travels in the frames of the signature check, and it has its `plan`
-/// from the start. A *chunked* collective gets its plan when the check is done.
+/// from the start. A *chunked* collective runs its schedule when the check is done.
 struct CollectiveTask {
   explicit CollectiveTask(CollectiveOperation& operation)
       : collective(&operation),
@@ -45,10 +45,16 @@ struct CollectiveTask {
     collective = &next;
     check.restart();
     backup.clear();
+    is_exchanging_chunks = false;
     operands = &next.operands;
     if (executor) {
       executor->restart(*operands);
     }
+  }
+
+  /// The scratch memory that it has allocated.
+  [[nodiscard]] std::size_t memory_bytes() const noexcept {
+    return backup.capacity() + (executor ? executor->memory_bytes() : 0);
   }
 
   /// Whether the task waits for a peer's frame of the signature check, and not for a user's
@@ -69,7 +75,8 @@ struct CollectiveTask {
   Arithmetic arithmetic;
   std::optional<Plan> plan;
   bool is_chunked = false;
-  bool is_reusable = false;  ///< Its set-up depends only on the signature, and takes little memory.
+  bool is_exchanging_chunks = false;  ///< It is chunked, and its check is done.
+  bool is_reusable = false;  ///< Its set-up depends only on the signature.
   /// Whether the input must be restored if the check finds that other ranks use GPU buffers.
   bool needs_backup = false;
   /// If set, peers may read the buffers in place, provided that they are in this heap.

@@ -166,9 +166,13 @@ Progress advance(const message::AdvanceCollective& request) {
   CollectiveTask& task = *request.task;
   set_up(task, *request.endpoints);
   SignatureIo io(request);
-  if (task.is_chunked && task.plan) {
+  if (task.is_exchanging_chunks) {
     io.store_unused_frame();
-    return task.chunked_io->advance(*request.inbox, *request.endpoints);
+    const Progress progress = task.chunked_io->advance(*request.inbox, *request.endpoints);
+    if (progress == Progress::done) {
+      task.chunked_io.reset();
+    }
+    return progress;
   }
 
   const bool is_done = io.advance();

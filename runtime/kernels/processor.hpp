@@ -50,6 +50,7 @@ class Processor::Memory {
     }
     return {memory_.get(), bytes};
   }
+  [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
 
  private:
   struct Free {

@@ -30,9 +30,9 @@ class CollectiveBackend {
   /// Whether a task may start now. `has_earlier_running` says that earlier collectives of the queue
   /// are still running. If there is another reason to wait, the backend resumes the queue later.
   [[nodiscard]] virtual bool prepare(const Collective& collective, bool has_earlier_running) = 0;
-  /// Sets up a `task` of `collective`. An `Error` that it throws is this rank's refusal of the
+  /// Sets up `task` for its collective. An `Error` that it throws is this rank's refusal of the
   /// call.
-  virtual void set_up(CollectiveTask& task, const Collective& collective) = 0;
+  virtual void set_up(CollectiveTask& task) = 0;
   [[nodiscard]] virtual Next after_check(CollectiveTask& task) = 0;
 
   /// Whether other ranks may have started work that only the backend can stop.

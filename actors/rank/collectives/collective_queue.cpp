@@ -17,6 +17,9 @@ constexpr std::chrono::seconds timeout_after_mismatch{1};
 /// again (`antiphon-bench --ops all_reduce --sizes 8`).
 constexpr int max_link_polls = 16;
 
+/// A queue does not keep a task for the next collective if it has more scratch memory than this.
+constexpr std::size_t max_kept_bytes = 16 * kibibyte;
+
 }  // namespace
 
 CollectiveQueue::CollectiveQueue(Shared& shared, Context context)
@@ -74,6 +77,10 @@ bool CollectiveQueue::start_task() {
   } else {
     make_task(collective);
   }
+  if (task_->is_chunked) {
+    ++shared_.chunked_tasks;
+    request_poll(state_.self);
+  }
   advance();
   return true;
 }
@@ -82,17 +89,13 @@ void CollectiveQueue::make_task(const Collective& collective) {
   task_ = std::make_shared<CollectiveTask>(*collective);
   if (!collective->refusal) {
     try {
-      backend_->set_up(*task_, collective);
+      backend_->set_up(*task_);
     } catch (const Error& error) {
       refuse(*collective, error);
     }
   }
   if (collective->refusal) {
     task_->check.refuse(*collective->refusal);
-  }
-  if (task_->is_chunked) {
-    ++shared_.chunked_tasks;
-    request_poll(state_.self);
   }
 }
 
@@ -147,7 +150,7 @@ void CollectiveQueue::on_advanced(const message::CollectiveAdvanced& reply) {
     fail(*reply.error, Audience::all);
   } else if (reply.progress != Progress::done) {
     on_task_unfinished(reply.progress);
-  } else if (task_->is_chunked && task_->plan) {
+  } else if (task_->is_exchanging_chunks) {
     end_collective();
   } else {
     end_check();
@@ -238,7 +241,7 @@ void CollectiveQueue::end_check() {
   }
   switch (next) {
     case CollectiveBackend::Next::done: return end_collective();
-    case CollectiveBackend::Next::run_schedule: return advance();
+    case CollectiveBackend::Next::run_schedule: task_->is_exchanging_chunks = true; return advance();
     case CollectiveBackend::Next::another_task: return drop_task();
     case CollectiveBackend::Next::detached:
       drop_task();
@@ -249,10 +252,9 @@ void CollectiveQueue::end_check() {
 
 void CollectiveQueue::end_collective() {
   const bool has_unsent_frames = task_->has_unsent_frames;
-  if (task_->is_reusable) {
-    reusable_task_ = std::move(task_);
+  if (auto task = take_task(); task->is_reusable && task->memory_bytes() <= max_kept_bytes) {
+    reusable_task_ = std::move(task);
   }
-  drop_task();
   CollectiveOperation& collective = *queue_.front();
   if (collective.next_phase) {  // Only counts, or requests for a new group, have been exchanged.
     try {
@@ -292,12 +294,18 @@ void CollectiveQueue::refuse(CollectiveOperation& collective, const Error& error
 
 void CollectiveQueue::drop_task() {
   if (task_ && (task_->is_chunked || is_task_lent_)) {
-    shared_.chunked_tasks -= task_->is_chunked ? 1 : 0;
-    inbox_.chunks.clear();
-    inbox_.gone_peers.clear();
     send(state_.worker, message::CloseCollective{queue_.front(), task_});
   }
-  task_.reset();
+  take_task();
+}
+
+std::shared_ptr<CollectiveTask> CollectiveQueue::take_task() noexcept {
+  if (task_ && task_->is_chunked) {
+    --shared_.chunked_tasks;
+    inbox_.chunks.clear();
+    inbox_.gone_peers.clear();
+  }
+  return std::move(task_);
 }
 
 }  // namespace antiphon

@@ -96,7 +96,9 @@ class CollectiveQueue {
   void end_collective();
   void succeed(CollectiveOperation& collective, bool has_unsent_frames);
   [[gnu::cold, gnu::noinline]] void refuse(CollectiveOperation& collective, const Error& error);
+  /// Ends a task that may not be done.
   void drop_task();
+  std::shared_ptr<CollectiveTask> take_task() noexcept;
 
   void note_failure_elsewhere(const ContextFailure& news);
   [[nodiscard]] CollectiveBackend* committed_backend_of(

@@ -7,9 +7,6 @@
 namespace antiphon {
 namespace {
 
-/// Above this size the set-up is a small part of a collective, and its scratch memory is not kept.
-constexpr std::size_t max_reusable_bytes = 4 * kibibyte;
-
 /// Whether a small collective may overwrite its input before it has heard from every rank. Between
 /// two ranks, a plain all-reduce writes only after the other rank's frame has been checked.
 bool overwrites_input_early(const CollectiveOperation& collective) noexcept {
@@ -27,19 +24,17 @@ bool HostBackend::prepare(const Collective& collective, bool has_earlier_running
   return !has_earlier_running || (collective->gpu && collective->next_phase);
 }
 
-void HostBackend::set_up(CollectiveTask& task, const Collective& /*collective*/) {
+void HostBackend::set_up(CollectiveTask& task) {
   const CollectiveOperation& collective = *task.collective;
   const Signature& signature = collective.signature;
   task.is_reusable = signature.variant == Signature::Variant::plain &&
-                     signature.reduction < RedOpType::PREMUL_SUM &&
-                     signature.shape.count * signature.shape.type.size() <= max_reusable_bytes;
+                     signature.reduction < RedOpType::PREMUL_SUM && !collective.operands.is_staged;
   if (is_empty(collective.operands)) {
     return;
   }
   set_arithmetic(task.arithmetic, collective);
   task.is_chunked = collective.operands.is_staged || !is_small(collective, state_.settings);
   if (task.is_chunked) {
-    task.is_reusable = false;
     task.zero_copy_heap = allows_zero_copy(collective) ? state_.heap.get() : nullptr;
     task.suits_cma = suits_cma(collective, state_.settings);
   } else {
@@ -69,7 +64,10 @@ CollectiveBackend::Next HostBackend::after_check(CollectiveTask& task) {
   const Algorithm algorithm = is_small(collective, state_.settings) ? Algorithm::latency
                               : task.check.all_allow_zero_copy()    ? Algorithm::zero_copy
                                                                     : Algorithm::bandwidth;
-  task.plan = plan_for(collective, task.arithmetic, algorithm, state_.settings);
+  if (!task.plan || task.plan->algorithm != algorithm) {
+    task.executor.reset();
+    task.plan = plan_for(collective, task.arithmetic, algorithm, state_.settings);
+  }
   return Next::run_schedule;
 }
 

@@ -15,7 +15,7 @@ class HostBackend : public CollectiveBackend {
   explicit HostBackend(RankState& state) noexcept : state_(state) {}
 
   [[nodiscard]] bool prepare(const Collective& collective, bool has_earlier_running) override;
-  void set_up(CollectiveTask& task, const Collective& collective) override;
+  void set_up(CollectiveTask& task) override;
   [[nodiscard]] Next after_check(CollectiveTask& task) override;
 
  protected:

@@ -69,7 +69,8 @@ CommunicatorKey communicator_key_of(const CollectiveOperation& collective) {
 
 }  // namespace
 
-void NcclBackend::set_up(CollectiveTask& task, const Collective& collective) {
+void NcclBackend::set_up(CollectiveTask& task) {
+  const Collective collective = share(*task.collective);
   auto& handshake = handshakes_[collective.get()];
   if (!handshake) {
     handshake = std::make_shared<Handshake>();

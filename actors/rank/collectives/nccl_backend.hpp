@@ -29,7 +29,7 @@ class NcclBackend final : public CollectiveBackend {
                              bool /*has_earlier_running*/) override {
     return true;
   }
-  void set_up(CollectiveTask& task, const Collective& collective) override;
+  void set_up(CollectiveTask& task) override;
   [[nodiscard]] Next after_check(CollectiveTask& task) override;
 
   [[nodiscard]] bool is_committed(const CollectiveOperation& collective) const override;
