@@ -2,13 +2,12 @@
 
 #include <antiphon/kernels.hpp>
 
-#include "buffers.hpp"
 #include "scenarios.hpp"
 #include "text.hpp"
 
 #include <algorithm>
 #include <array>
-#include <chrono>
+#include <optional>
 
 namespace bench {
 namespace {
@@ -61,55 +60,29 @@ class MappedBuffers {
   std::vector<std::span<float>> buffers_;
 };
 
-/// One way to all-reduce `data`, and the slowest rank's time for each call.
-struct Variant {
-  std::span<float> data;
-  std::function<void()> all_reduce;
-  std::vector<double> seconds{};  // NOLINT(readability-redundant-member-init)
-
-  void call(const Pattern& input, const Pattern& sum) {
-    input.write(std::as_writable_bytes(data), seconds.size());
-    MPI_Barrier(MPI_COMM_WORLD);
-    const auto start = std::chrono::steady_clock::now();
-    all_reduce();
-    double time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    MPI_Allreduce(MPI_IN_PLACE, &time, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    require(sum.matches(std::as_bytes(data), seconds.size()), "bare_loop");
-    seconds.push_back(time);
-  }
-};
-
 }  // namespace
 
 std::vector<Metric> bare_loop(const antiphon::Group& world, const MeasureOptions& measure_options) {
-  constexpr auto type = antiphon::DataType::f32;
-  const Pattern input(type, [&](std::size_t at) { return input_value(world.rank(), 0, at); });
-  const Pattern sum(type, [&](std::size_t at) { return sum_of_inputs(world.size(), 0, at); });
+  MeasureOptions options = measure_options;
+  options.type = antiphon::DataType::f32;
+  const Operation& all_reduce = *std::ranges::find(operations(), "all_reduce", &Operation::name);
+  const auto call_antiphon = [&](const Call& call) { all_reduce.antiphon(call, world); };
 
   std::vector<Metric> metrics;
-  for (const std::size_t bytes : measure_options.sizes) {
-    const std::size_t count = bytes / sizeof(float);
-    const MappedBuffers mapped(world, count);
-    std::vector<float> heap(count);
-    auto allocated = measure_options.runtime->allocate<float>(count);
-    const std::span shared(allocated.data(), count);
-    std::array variants{Variant{mapped.own(), [&] { mapped.all_reduce(); }},
-                        Variant{heap, [&] { world.all_reduce(heap).get(); }},
-                        Variant{shared, [&] { world.all_reduce(shared).get(); }}};
-
-    // Each round moves about 64 MiB.
-    const std::size_t calls = std::clamp<std::size_t>((64U << 20U) / (bytes + 1), 2, 200);
-    for (int round = 0; round < rounds_for(measure_options); ++round) {
-      for (Variant& variant : variants) {
-        for (std::size_t index = 0; index < calls; ++index) {
-          variant.call(input, sum);
-        }
-      }
-    }
-    const auto median = [&](std::size_t index) { return quantile(variants[index].seconds, 0.5); };
-    metrics.push_back({size_text(bytes) + ", bare loop", 1e6 * median(0), "us"});
-    metrics.push_back({size_text(bytes) + ", heap buffers", median(1) / median(0), "x"});
-    metrics.push_back({size_text(bytes) + ", allocated buffers", median(2) / median(0), "x"});
+  for (const std::size_t bytes : options.sizes) {
+    const MappedBuffers mapped(world, bytes / sizeof(float));
+    std::array<std::optional<double>, 3> times;
+    auto& [bare, on_heap, on_allocated] = times;
+    const std::array contenders{
+        Contender{[&](std::size_t) { return antiphon::Buffer(mapped.own()); },
+                  [&](const Call&) { mapped.all_reduce(); }, &bare},
+        Contender{buffers_from(nullptr, options), call_antiphon, &on_heap},
+        Contender{buffers_from(options.runtime, options), call_antiphon, &on_allocated}};
+    require(time_in_turns(all_reduce, bytes, options, contenders) == 0, "bare_loop");
+    metrics.push_back({size_text(bytes) + ", bare loop", bare.value(), "us"});
+    metrics.push_back({size_text(bytes) + ", heap buffers", on_heap.value() / bare.value(), "x"});
+    metrics.push_back(
+        {size_text(bytes) + ", allocated buffers", on_allocated.value() / bare.value(), "x"});
   }
   return metrics;
 }

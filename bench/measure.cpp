@@ -14,7 +14,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-/// The implementations take turns, so that a burst of noise does not affect only one of them.
+/// The contenders take turns, so that a burst of noise does not affect only one of them.
 constexpr int rounds = 5;
 constexpr int warm_up_calls = 2;
 constexpr int min_calls_per_round = 3;
@@ -39,23 +39,20 @@ int output_blocks(Buffers buffers, int size) {
 }
 int input_blocks(Buffers buffers, int size) { return buffers >= Buffers::input_blocks ? size : 1; }
 
-/// One implementation of an operation, with buffers of its own.
-class Implementation {
+/// Times one contender, on buffers of its own.
+class Timer {
  public:
-  using Perform = std::function<void(const Call&)>;
-
   /// `call` has every argument except the buffers.
-  Implementation(const Operation& operation, Call call, const MeasureOptions& measure_options,
-                 const antiphon::Runtime* allocator, Perform perform, std::optional<double>& result)
+  Timer(const Operation& operation, Call call, const MeasureOptions& measure_options,
+        const Contender& contender)
       : call_(std::move(call)),
         block_bytes_(static_cast<std::size_t>(call_.count) * size_of(measure_options.type)),
         timed_here_(!operation.is_between_pairs() || call_.rank % 2 == 0),
-        perform_(std::move(perform)),
-        result_(&result) {
+        contender_(&contender) {
     const antiphon::DataType type = measure_options.type;
     const auto make_buffer = [&](int blocks) {
       const auto count = static_cast<std::size_t>(call_.count) * static_cast<std::size_t>(blocks);
-      return workspaces_.emplace_back(type, count, measure_options.offset, allocator).buffer();
+      return contender.allocate(count);
     };
     const int inputs = input_blocks(operation.buffers, call_.size);
     const int outputs = output_blocks(operation.buffers, call_.size);
@@ -95,7 +92,7 @@ class Implementation {
     MPI_Allreduce(MPI_IN_PLACE, times_.data(), static_cast<int>(times_.size()), MPI_DOUBLE, MPI_MAX,
                   MPI_COMM_WORLD);
     std::ranges::sort(times_);
-    *result_ = times_[times_.size() / 2];
+    *contender_->microseconds = times_[times_.size() / 2];
     return wrong_;
   }
 
@@ -112,7 +109,7 @@ class Implementation {
     }
     MPI_Barrier(MPI_COMM_WORLD);
     const auto start = Clock::now();
-    perform_(call_);
+    contender_->perform(call_);
     const std::chrono::duration<double, std::micro> time = Clock::now() - start;
     // No rank starts checking while it could take the processor or the memory bus from another
     // rank's call.
@@ -124,22 +121,20 @@ class Implementation {
     return timed_here_ ? time.count() / call_.messages : 0;
   }
 
-  std::vector<BenchBuffer> workspaces_;
   Call call_;
   std::size_t block_bytes_;
   std::vector<Pattern> inputs_;
   std::vector<Pattern> expected_;
   bool timed_here_;
-  Perform perform_;
-  std::optional<double>* result_;
+  const Contender* contender_;
   std::size_t phase_ = 0;
   std::vector<double> times_;
   long wrong_ = 0;
 };
 
-}  // namespace
-
-Row measure(const Operation& operation, std::size_t bytes, const MeasureOptions& measure_options) {
+/// The arguments of a call, without its buffers.
+Call call_for(const Operation& operation, std::size_t bytes,
+              const MeasureOptions& measure_options) {
   Call call{{}, {}, 0, mpi_type_of(measure_options.type), 0, 0, 1, {}, {}};
   if (operation.is_server && bytes <= max_burst_message_bytes) {
     call.messages = messages_per_burst;
@@ -154,38 +149,63 @@ Row measure(const Operation& operation, std::size_t bytes, const MeasureOptions&
     call.counts.push_back(call.count);
     call.offsets.push_back(block * call.count);
   }
+  return call;
+}
+
+}  // namespace
+
+std::function<antiphon::Buffer(std::size_t)> buffers_from(const antiphon::Runtime* allocator,
+                                                          const MeasureOptions& measure_options) {
+  return [=, buffers = std::make_shared<std::vector<BenchBuffer>>(), type = measure_options.type,
+          offset = measure_options.offset](std::size_t count) {
+    return buffers->emplace_back(type, count, offset, allocator).buffer();
+  };
+}
+
+long time_in_turns(const Operation& operation, std::size_t bytes,
+                   const MeasureOptions& measure_options, std::span<const Contender> contenders) {
+  std::vector<Timer> timers;
+  timers.reserve(contenders.size());
+  for (const Contender& contender : contenders) {
+    timers.emplace_back(operation, call_for(operation, bytes, measure_options), measure_options,
+                        contender);
+  }
+  for (int round = 0; round < rounds; ++round) {
+    for (Timer& timer : timers) {
+      timer.run_round(measure_options.duration / rounds);
+    }
+  }
+  long wrong = 0;
+  for (Timer& timer : timers) {
+    wrong += timer.finish();
+  }
+  MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+  return wrong;
+}
+
+Row measure(const Operation& operation, std::size_t bytes, const MeasureOptions& measure_options) {
+  const Call call = call_for(operation, bytes, measure_options);
   Row row;
   row.operation = operation.name;
-  row.count = static_cast<std::size_t>(call.count) * blocks;
+  row.count = static_cast<std::size_t>(call.count) * call.counts.size();
   row.bytes = row.count * antiphon::size_of(measure_options.type);
 
-  std::vector<Implementation> implementations;
-  if (measure_options.runtime != nullptr) {
-    implementations.emplace_back(
-        operation, call, measure_options,
-        measure_options.shared_buffers ? measure_options.runtime : nullptr,
-        [&operation, world = measure_options.group.value()](const Call& own) {
-          operation.antiphon(own, world);
-        },
-        row.antiphon);
+  std::vector<Contender> contenders;
+  if (const auto& group = measure_options.group) {
+    const auto* const allocator =
+        measure_options.shared_buffers ? measure_options.runtime : nullptr;
+    contenders.push_back({buffers_from(allocator, measure_options),
+                          [&](const Call& own) { operation.antiphon(own, *group); },
+                          &row.antiphon});
   }
   const auto add_mpi = [&](bool wanted, void (*perform)(const Call&), std::optional<double>& time) {
     if (wanted && perform != nullptr && call.mpi_type != MPI_DATATYPE_NULL) {
-      implementations.emplace_back(operation, call, measure_options, nullptr, perform, time);
+      contenders.push_back({buffers_from(nullptr, measure_options), perform, &time});
     }
   };
   add_mpi(measure_options.with_blocking_mpi, operation.mpi_blocking, row.mpi_blocking);
   add_mpi(measure_options.with_nonblocking_mpi, operation.mpi_nonblocking, row.mpi_nonblocking);
-
-  for (int round = 0; round < rounds; ++round) {
-    for (Implementation& implementation : implementations) {
-      implementation.run_round(measure_options.duration / rounds);
-    }
-  }
-  for (Implementation& implementation : implementations) {
-    row.wrong += implementation.finish();
-  }
-  MPI_Allreduce(MPI_IN_PLACE, &row.wrong, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+  row.wrong = time_in_turns(operation, bytes, measure_options, contenders);
   return row;
 }
 

@@ -5,7 +5,9 @@
 #include "operations.hpp"
 
 #include <chrono>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
 namespace bench {
@@ -40,7 +42,24 @@ struct Row {
   long wrong = 0;
 };
 
-/// Every rank calls it, and gets the same answer.
+/// One way to perform an operation.
+struct Contender {
+  /// Returns a buffer of `count` elements, which lasts as long as this function object.
+  std::function<antiphon::Buffer(std::size_t count)> allocate;
+  std::function<void(const Call&)> perform;
+  std::optional<double>* microseconds;  ///< Gets the median time.
+};
+
+/// A `Contender::allocate` for memory from the heap, or from `allocator` if that is not null.
+std::function<antiphon::Buffer(std::size_t)> buffers_from(const antiphon::Runtime* allocator,
+                                                          const MeasureOptions& measure_options);
+
+// Every rank calls these two, and gets the same answer.
+
+/// Times the contenders, which take turns. Returns how many of their results were wrong.
+long time_in_turns(const Operation& operation, std::size_t bytes,
+                   const MeasureOptions& measure_options, std::span<const Contender> contenders);
+/// Times Antiphon beside MPI.
 Row measure(const Operation& operation, std::size_t bytes, const MeasureOptions& measure_options);
 
 /// The largest share of a core, in percent, that a rank uses while waiting `duration` for rank 0.

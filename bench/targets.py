@@ -78,7 +78,7 @@ class Bench:
 
     def results(self, case: Case) -> list[Result]:
         """The MPIs take turns. Each ratio is the median, over the runs, of a ratio within a run."""
-        # MPICH and Intel MPI never yield a core, and these builds of them have no plain TCP.
+        # MPICH and Intel MPI never yield a core, and the TCP targets name Open MPI.
         needs_open_mpi = case.ranks > 2 or bool(case.variables)
         mpis = [mpi for mpi in self.mpis if mpi.is_open_mpi or not needs_open_mpi]
         runs = [[self.rows(mpi, case) for mpi in mpis] for _ in range(self.runs)]
@@ -228,6 +228,29 @@ def print_variants(bench: Bench) -> None:
         print_row(f"{title}: times as long as the default", *bench.time_ratios(case, plain))
 
 
+def print_neighbours(bench: Bench) -> None:
+    """Compares ratios to MPI rather than times, since the machine's speed changes between runs."""
+    sizes = (8, KIB, 8 * KIB, 32 * KIB, 64 * KIB, MIB, 16 * MIB)
+    cases = {
+        "an odd count, one element off": Case(
+            "all_reduce", [size + 4 for size in sizes], options=("--offset", "1")
+        ),
+        "a new group": Case("all_reduce", sizes, options=("--group", "duplicate")),
+        "a key": Case("all_reduce", sizes, options=("--group", "key")),
+    }
+
+    def relative_times(case: Case) -> list[float]:
+        return [row["time_us"] / row["mpi_blocking_us"] for row in bench.rows(bench.mpis[0], case)]
+
+    def slowdowns(case: Case) -> list[float]:
+        plain = relative_times(Case("all_reduce", sizes))
+        return [a / b for a, b in zip(relative_times(case), plain, strict=True)]
+
+    print_head("all-reduce: times as long", *map(size_text, sizes))
+    for title, case in cases.items():
+        print_row(title, *medians(slowdowns(case) for _ in range(bench.runs)))
+
+
 def plot_sweep(bench: Bench, file: Path) -> None:
     ratios = bench.ratios(Case("all_reduce", SWEEP, options=("--offset", "1")))
     table = bench.scratch / "sweep"
@@ -245,6 +268,7 @@ def main() -> None:
         "oversubscribed": print_oversubscribed,
         "tcp": print_tcp,
         "variants": print_variants,
+        "neighbours": print_neighbours,
         "sweep": lambda bench: plot_sweep(bench, options.plot),
     }
     parser = argparse.ArgumentParser(prog="scripts/bench-targets", description=__doc__)
