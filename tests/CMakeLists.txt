@@ -47,12 +47,13 @@ if(ANTIPHON_BUILD_FUZZERS OR (CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT ANTIP
 endif()
 
 # Unit tests, which may use the library's internal headers.
-set(suites cgroup channel combinators coroutines diagnostics future future_threads heap joining lost_peer
+set(suites cgroup channel cma combinators coroutines diagnostics future future_threads heap joining lost_peer
            runtime security tcp_links)
 add_executable(
   unit_tests
   unit/cgroup_test.cpp
   unit/channel_test.cpp
+  unit/cma_test.cpp
   unit/combinators_test.cpp
   unit/coroutine_test.cpp
   unit/diagnostics_test.cpp
@@ -94,6 +95,7 @@ foreach(suite IN LISTS suites)
   add_test(NAME unit.${suite} COMMAND unit_tests --run_test=${suite} ${exceptions})
   set_tests_properties(unit.${suite} PROPERTIES ENVIRONMENT ${exact_heap})
 endforeach()
+set_tests_properties(unit.cma PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 
 add_library(ranks OBJECT conformance/conformance.cpp)
 target_link_libraries(ranks PUBLIC test_support)
@@ -190,7 +192,7 @@ if(NOT ANTIPHON_SANITIZE)
 
   add_executable(resource_limit_tests programs/resource_limits_test.cpp programs/out_of_memory_test.cpp)
   target_link_libraries(resource_limit_tests PRIVATE antiphon::antiphon test_support)
-  foreach(case IN ITEMS small_dev_shm no_address_space idle_waiters a_million_operations)
+  foreach(case IN ITEMS small_dev_shm cma_denied_later no_address_space idle_waiters a_million_operations)
     add_test(NAME resource_limits.${case} COMMAND resource_limit_tests --run_test=resource_limits/${case})
     set_tests_properties(resource_limits.${case} PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
   endforeach()

@@ -76,7 +76,7 @@ struct CollectiveTask {
   std::optional<Plan> plan;
   bool is_chunked = false;
   bool is_exchanging_chunks = false;  ///< It is chunked, and its check is done.
-  bool is_reusable = false;  ///< Its set-up depends only on the signature.
+  bool is_reusable = false;           ///< Its set-up depends only on the signature.
   /// Whether the input must be restored if the check finds that other ranks use GPU buffers.
   bool needs_backup = false;
   /// If set, peers may read the buffers in place, provided that they are in this heap.

@@ -96,6 +96,22 @@ ON_EVERY_RANK(only_the_root_need_know_the_counts) {
   }
 }
 
+// On shared memory, the first call may copy its blocks through the links, and the others use CMA.
+ON_EVERY_RANK(all_to_all_of_large_blocks_can_be_repeated_with_other_buffers) {
+  constexpr std::size_t count = 140'001;
+  for (int call = 0; call < 3; ++call) {
+    std::vector<int> sent;
+    std::vector<int> expected;
+    for (int other = 0; other < size; ++other) {
+      std::ranges::copy(numbers(count, call + (rank * size) + other), std::back_inserter(sent));
+      std::ranges::copy(numbers(count, call + (other * size) + rank), std::back_inserter(expected));
+    }
+    std::vector<int> received(sent.size());
+    world.all_to_all(received, sent).get();
+    CHECK(received == expected);
+  }
+}
+
 ON_EVERY_RANK(all_to_all_takes_a_list_of_vectors) {
   for (const std::size_t unit : {small, large}) {
     std::vector<std::vector<int>> sent;

@@ -23,6 +23,25 @@ ON_EVERY_RANK(a_probe_sizes_a_message_and_leaves_it_there) {
   synchronize();
 }
 
+// After a few receives that were posted in time, the sender stops waiting for clear-to-send.
+ON_EVERY_RANK(large_messages_arrive_whether_their_receives_are_early_or_late) {
+  for (int round = 0; round < 12; ++round) {
+    const std::vector<int> data = numbers(large, rank + round);
+    std::vector<int> copy(large);
+    const bool is_early = round % 6 != 5;
+    auto received = is_early ? world.recv(copy, previous) : Future<Status>();
+    synchronize();
+    auto sent = world.send(data, next);
+    if (!is_early) {
+      world.probe(previous).get();
+      received = world.recv(copy, previous);
+    }
+    received.get();
+    sent.get();
+    CHECK(copy == numbers(large, previous + round));
+  }
+}
+
 ON_EVERY_RANK(no_rank_does_nothing) {
   int value = 7;
   CHECK_EQ(world.send(numbers(large, 0), no_rank).get(), numbers(large, 0));

@@ -22,7 +22,7 @@ check() {
 }
 
 # The limits on instructions leave 10 % for other versions of the C library.
-check all_reduce 8300 2
-check posted_receive 5400 2
-check late_receive 78600 32
+check all_reduce 7650 2
+check posted_receive 4600 2
+check late_receive 64300 32
 exit $status

@@ -24,6 +24,7 @@ namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
+/// Applies to all threads of the process.
 void deny_reading_other_processes() {
   std::array<sock_filter, 4> filter{{
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
@@ -32,8 +33,8 @@ void deny_reading_other_processes() {
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   }};
   const sock_fprog program{filter.size(), filter.data()};
-  BOOST_REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-                prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
+  CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) == 0);
 }
 
 /// Runs every kind of operation once, and ends operations in every way that does not fail a key.
@@ -77,6 +78,25 @@ BOOST_AUTO_TEST_CASE(small_dev_shm) {
             },
             {.transport = TransportKind::shm});
   CHECK(std::filesystem::is_empty("/dev/shm"));
+}
+
+// As when a service drops its privileges after it has started.
+BOOST_AUTO_TEST_CASE(cma_denied_later) {
+  constexpr std::size_t count = 200'000;
+  std::barrier between_calls(2, []() noexcept { deny_reading_other_processes(); });
+  run_local(2, [&](const Group& world) {
+    const auto exchange = [&] {
+      const std::vector<int> sent(2 * count, world.rank() + 1);
+      std::vector<int> received(sent.size());
+      world.all_to_all(received, sent).get();
+      CHECK(std::ranges::count(received, 1) == count && std::ranges::count(received, 2) == count);
+    };
+    exchange();
+    exchange();
+    between_calls.arrive_and_wait();
+    CHECK(!is_cma_allowed());
+    exchange();
+  });
 }
 
 BOOST_AUTO_TEST_CASE(no_address_space) {

@@ -1,6 +1,8 @@
 #include "tests/simulation/network_cost.hpp"
 #include "tests/simulation/property.hpp"
+#include "tests/support/process.hpp"
 
+#include <map>
 #include <numeric>
 
 namespace test {
@@ -35,15 +37,66 @@ BOOST_AUTO_TEST_CASE(small_collectives_take_logarithmic_rounds_and_links) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(two_ranks_of_a_host_keep_to_one_round_beyond_the_inline_size) {
-  Simulation simulation(0, 2, {.hosts = {0, 0}});
-  // Twice the simulator's `inline_bytes`, which is its `doubling_factor`.
-  for (const auto& [operation, count] : {std::pair{"all_reduce", 16U}, std::pair{"reduce", 16U},
-                                         std::pair{"all_gather", 8U}, std::pair{"gather", 8U}}) {
-    BOOST_TEST_INFO_SCOPE(operation);
-    CHECK_EQ(measure_network_cost(simulation, operation, count).rounds, 1U);
-    CHECK(measure_network_cost(simulation, operation, count + 1).rounds > 1);
+BOOST_AUTO_TEST_CASE(two_ranks_keep_to_one_round_beyond_the_inline_size) {
+  for (const std::vector<int>& hosts : {std::vector{0, 0}, std::vector{0, 1}}) {
+    Cluster cluster{.hosts = hosts};
+    cluster.settings.doubling_factor = 16;  // So a small collective has at most 128 elements.
+    Simulation simulation(0, 2, cluster);
+    for (const auto& [operation, count] :
+         std::map<std::string_view, std::size_t>{{"all_reduce", 128},
+                                                 {"reduce", 128},
+                                                 {"reduce_scatter", 64},
+                                                 {"all_gather", 64},
+                                                 {"all_to_all", 64},
+                                                 {"gather", 64},
+                                                 {"broadcast", 64},
+                                                 {"scan", 64},
+                                                 {"scatter", 32}}) {
+      BOOST_TEST_INFO_SCOPE(operation);
+      CHECK_EQ(measure_network_cost(simulation, operation, count).rounds, 1U);
+      CHECK(measure_network_cost(simulation, operation, count + 1).rounds > 1);
+    }
   }
+}
+
+BOOST_AUTO_TEST_CASE(of_two_ranks_each_sends_only_the_others_block_of_a_reduce_scatter) {
+  Simulation simulation(0, 2);
+  CHECK_EQ(measure_network_cost(simulation, "reduce_scatter", 3).maximum.bytes_sent, 12U);
+}
+
+BOOST_AUTO_TEST_CASE(a_sender_skips_clear_to_send_for_as_long_as_its_receives_are_posted_in_time) {
+  Simulation simulation(0, 2);
+  simulation.network().in_lockstep = true;
+  const Group sender = simulation.world(0);
+  const Group receiver = simulation.world(1);
+  int seed = 0;
+  // Returns how many frames the receiver has sent.
+  const auto transfer = [&](bool is_receive_late) {
+    const std::uint64_t before = simulation.counters(1).frames_sent;
+    const std::vector<int> data = numbers(100, ++seed);
+    std::vector<int> copy(data.size());
+    auto sent = sender.send(data, 1);
+    if (is_receive_late) {
+      simulation.run_until_quiet();
+      CHECK(!sent.ready());
+    }
+    auto received = receiver.recv(copy, 0);
+    simulation.run_until_quiet();
+    CHECK(completed(sent) && completed(received));
+    CHECK_EQ(copy, data);
+    return simulation.counters(1).frames_sent - before;
+  };
+  simulation.run_until_quiet();
+  CHECK_EQ(transfer(false), 2U);  // Clear-to-send, and `received`.
+  CHECK_EQ(transfer(false), 1U);
+  CHECK_EQ(transfer(true), 3U);  // `rewind` too.
+  CHECK_EQ(transfer(true), 2U);
+}
+
+BOOST_AUTO_TEST_CASE(a_large_all_to_all_reads_any_memory_in_place_if_the_kernel_allows) {
+  Simulation simulation(0, 3);
+  CHECK(measure_network_cost(simulation, "all_to_all", 95).bytes_sent > 0);
+  CHECK_EQ(measure_network_cost(simulation, "all_to_all", 96).bytes_sent == 0, is_cma_allowed());
 }
 
 BOOST_AUTO_TEST_CASE(in_a_large_all_reduce_no_rank_sends_more_than_twice_the_buffer) {
@@ -79,8 +132,8 @@ BOOST_AUTO_TEST_CASE(allocated_buffers_are_read_in_place) {
   for (const std::string_view operation : measurable_operations().subspan(1)) {
     BOOST_TEST_INFO_SCOPE(operation);
     Simulation& ranks = operation == "all_reduce" ? of_three : simulation;
-    CHECK(measure_network_cost(ranks, operation, 1000, /*shared=*/false).bytes_sent >= 4000);
-    CHECK_EQ(measure_network_cost(ranks, operation, 1000, /*shared=*/true).bytes_sent, 0U);
+    CHECK(measure_network_cost(ranks, operation, 90, /*shared=*/false).bytes_sent >= 360);
+    CHECK_EQ(measure_network_cost(ranks, operation, 90, /*shared=*/true).bytes_sent, 0U);
   }
   auto sent = simulation.world(0).send(simulation.memory(0, 4000, true), 1);
   auto received = simulation.world(1).recv_message(0);

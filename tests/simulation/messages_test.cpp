@@ -75,6 +75,7 @@ class Traffic {
 Cluster cluster_for(std::uint64_t seed) {
   Cluster cluster;
   cluster.settings.backlog_bytes = std::array<std::size_t, 4>{0, 300, 1000, 100'000}[seed % 4];
+  cluster.settings.speculation_threshold = seed % 7 % 3;
   cluster.hosts.resize(seed % 5 == 4 ? 1 : 0);
   return cluster;
 }

@@ -15,6 +15,7 @@ Settings tiny_settings() {
   settings.chunk_bytes = 48;
   settings.network_chunk_bytes = 150;
   settings.doubling_factor = 2;
+  settings.speculation_threshold = 1;
   settings.backlog_bytes = 1000;
   settings.heartbeat_timeout = no_timeout;  // Or long waits would take millions of beats.
   return settings;
@@ -24,6 +25,7 @@ Cluster Cluster::from_seed(std::uint64_t seed, int size) {
   std::mt19937_64 random(seed);
   Cluster cluster;
   cluster.settings.inline_bytes = std::array<std::size_t, 4>{0, 32, 32, 600}.at(random() % 4);
+  cluster.settings.speculation_threshold = seed % 3;
   cluster.settings.use_mailboxes = seed % 4 == 3;
   const auto layout = random() % 6;
   const auto per_host = static_cast<int>(1 + (random() % 4));

@@ -1,6 +1,8 @@
 #include "tests/support/process.hpp"
 
 #include <malloc.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -53,6 +55,12 @@ std::size_t proc_memory_bytes(const std::string& file, const std::string& name) 
 }
 
 // NOLINTBEGIN(concurrency-mt-unsafe): the tests that use these have no other thread running
+bool is_cma_allowed() {
+  char byte = 0;
+  const iovec place{&byte, 1};
+  return process_vm_readv(getpid(), &place, 1, &place, 1, 0) == 1;
+}
+
 ScopedVariable::ScopedVariable(const char* name, const char* value) : name_(name) {
   setenv(name, value, 1);
 }

@@ -13,6 +13,8 @@ std::size_t open_descriptors();
 std::size_t heap_bytes();
 /// A field of /proc/self/status or /proc/meminfo, such as "VmHWM", in bytes.
 std::size_t proc_memory_bytes(const std::string& file, const std::string& name);
+/// Whether the kernel allows `process_vm_readv`, which containers often deny.
+bool is_cma_allowed();
 
 /// Sets an environment variable, and unsets it when destroyed.
 class ScopedVariable {

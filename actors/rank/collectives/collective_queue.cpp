@@ -241,7 +241,9 @@ void CollectiveQueue::end_check() {
   }
   switch (next) {
     case CollectiveBackend::Next::done: return end_collective();
-    case CollectiveBackend::Next::run_schedule: task_->is_exchanging_chunks = true; return advance();
+    case CollectiveBackend::Next::run_schedule:
+      task_->is_exchanging_chunks = true;
+      return advance();
     case CollectiveBackend::Next::another_task: return drop_task();
     case CollectiveBackend::Next::detached:
       drop_task();

@@ -21,6 +21,8 @@ constexpr int network_small_factor = 4;
 constexpr int blocks_per_small_factor = 8;
 /// Above this many ranks the size limit is halved, since doubling sends all data in each round.
 constexpr int max_ranks_for_full_factor = 4;
+/// Signature frames have no flow control, and any number of keys may be in use.
+constexpr std::size_t max_keyed_factor = network_small_factor;
 
 // If all ranks send to one, their early chunks add up, so chunks are smaller. These are not tuned.
 constexpr std::size_t chunks_for_all_senders = 16;
@@ -101,10 +103,12 @@ std::size_t frame_bytes_for(const CollectiveOperation& collective, bool is_zero_
                                      settings.chunk_bytes / max_chunk_divisor);
   // A network link delivers a frame while it is being written. Smaller chunks help there only if
   // the receiver works on them, or passes them on.
-  const bool is_streamed = links == Links::network && members.size() == 2 && !reduces(operands.kind);
-  return std::min(share, is_zero_copy || is_streamed ? most
-                                      : one_way_chunk_bytes(
-                                            operands.largest_block * operands.type.size(), most));
+  const bool is_streamed =
+      links == Links::network && members.size() == 2 && !reduces(operands.kind);
+  return std::min(share,
+                  is_zero_copy || is_streamed
+                      ? most
+                      : one_way_chunk_bytes(operands.largest_block * operands.type.size(), most));
 }
 
 }  // namespace
@@ -159,11 +163,9 @@ bool is_small(const CollectiveOperation& collective, const Settings& settings) n
   const bool is_one_host = links_of(*collective.members, settings) == Links::shared_memory;
   auto factor = static_cast<std::size_t>(
       std::max(blocks / blocks_per_small_factor, is_one_host ? 1 : network_small_factor));
-  // Not with a key: signature frames have no flow control, and any number of keys may be in use.
-  if (!collective.key) {
-    factor = std::max(
-        factor, doubling_factor(operands.kind, collective.members->size(), is_one_host, settings));
-  }
+  const std::size_t doubling =
+      doubling_factor(operands.kind, collective.members->size(), is_one_host, settings);
+  factor = std::max(factor, collective.key ? std::min(doubling, max_keyed_factor) : doubling);
   // The partial results must fit a frame. An 8-bit average has 32-bit partial sums.
   const bool quadruples =
       collective.signature.reduction == RedOpType::AVG && operands.type.size() == 1;
