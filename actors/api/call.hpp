@@ -34,6 +34,7 @@ class Call {
     operation.deadline = options.deadline.value_or(TimePoint::max());
     operation.state = state.get();
 
+    bool must_post = false;
     try {
       fill(operation);
       if (options.stop_token.stop_requested()) {
@@ -41,14 +42,15 @@ class Call {
       } else if (fails_if_overdue<Kind> && !operation.is_finished && is_overdue(group, options)) {
         end_early(operation, ErrorCode::timeout, "timed out");
       }
-      if (operation.is_finished) {
+      must_post = !operation.is_finished;
+      if (!must_post) {
         state->settle(nullptr);
       }
     } catch (...) {
       refuse(operation, state, Error::from(std::current_exception()));
     }
 
-    if (!operation.is_finished) {
+    if (must_post) {
       if (!group.runtime_->post_operation(operation, state)) [[unlikely]] {
         fail_unposted(operation);
       } else if (options.stop_token.stop_possible()) {

@@ -70,8 +70,8 @@ void set_lists(CollectiveOperation& collective, const ConstBufferList& wholes,
   }
   Region all;
   for (int rank = 0; rank < members.size(); ++rank) {
-    for (const Operand& whole : each) {
-      all.append(block_of(whole, type, rank));
+    for (std::size_t index = 0; index < each.size(); ++index) {
+      all.append(block_of(each[index], wholes[index].type(), rank));
     }
   }
   if (apart.overlaps(all)) {

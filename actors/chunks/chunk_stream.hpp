@@ -36,8 +36,8 @@ class ChunkStream {
   [[nodiscard]] const Frame* peek(Endpoint& endpoint) const;
   /// That chunk, once it is whole. A link that must copy the body anyway puts it in `place`.
   [[nodiscard]] const Frame* read(Endpoint& endpoint, MutableBytes place);
-  /// The data of a chunk: its body, or for a zero-copy chunk the peer's memory. If only the kernel
-  /// can read that memory, it makes a copy, in `place` if that has the right size.
+  /// The data of a chunk: its body, or for a zero-copy chunk the peer's memory. A chunk that is
+  /// read by CMA is copied to `place`.
   [[nodiscard]] static Bytes data_of(Endpoint& endpoint, const Frame& chunk,
                                      MutableBytes place = {});
   /// Whether what has been read of that data counts. If not, the peer has given up, and a frame

@@ -65,8 +65,9 @@ BOOST_AUTO_TEST_CASE(of_two_ranks_each_sends_only_the_others_block_of_a_reduce_s
 }
 
 BOOST_AUTO_TEST_CASE(a_sender_skips_clear_to_send_for_as_long_as_its_receives_are_posted_in_time) {
-  Simulation simulation(0, 2);
-  simulation.network().in_lockstep = true;
+  Cluster cluster;
+  cluster.settings.backlog_bytes = 100'000;  // So that no credit frame is counted.
+  Simulation simulation(0, 2, cluster);
   const Group sender = simulation.world(0);
   const Group receiver = simulation.world(1);
   int seed = 0;

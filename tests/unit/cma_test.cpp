@@ -31,6 +31,7 @@ struct LentPage {
   PeerHeap reader{heap->file()};
   std::optional<Lease> lease = heap->lease_for_cma(page);
   Loan loan = lease.value().lend(page.subspan(100, 3)).value();
+  std::array<std::byte, 3> place{};
 };
 
 boost::test_tools::assertion_result can_run(boost::unit_test::test_unit_id /*suite*/) {
@@ -42,26 +43,24 @@ boost::test_tools::assertion_result can_run(boost::unit_test::test_unit_id /*sui
 
 BOOST_AUTO_TEST_SUITE(cma, *boost::unit_test::precondition(can_run))
 
-BOOST_FIXTURE_TEST_CASE(a_loan_is_copied_straight_to_a_place_of_its_size, LentPage) {
+BOOST_FIXTURE_TEST_CASE(a_loan_is_copied_straight_to_its_place, LentPage) {
   CHECK(reader.can_use_cma());
   page[102] = std::byte{9};
-  std::array<std::byte, 3> place{};
   CHECK(reader.borrow(loan, place).data() == place.data());
   CHECK(place == std::array{std::byte{7}, std::byte{7}, std::byte{9}});
-  CHECK(std::ranges::equal(reader.borrow(loan), place));
   CHECK(reader.still_valid(loan));
 }
 
 BOOST_FIXTURE_TEST_CASE(the_owner_may_give_up_its_memory_once_the_lease_has_ended, LentPage) {
   lease.reset();
   make_unreadable();
-  CHECK(!error_of([&] { return reader.borrow(loan); }));
+  CHECK(!error_of([&] { return reader.borrow(loan, place); }));
   CHECK(!reader.still_valid(loan));
 }
 
 BOOST_FIXTURE_TEST_CASE(memory_that_the_kernel_cannot_read_is_never_taken_for_data, LentPage) {
   make_unreadable();
-  CHECK_FAILS([&] { return reader.borrow(loan); }, system, "read the buffer of a rank");
+  CHECK_FAILS([&] { return reader.borrow(loan, place); }, system, "read the buffer of a rank");
   CHECK(!heap->lease_for_cma(page));
 }
 

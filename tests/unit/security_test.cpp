@@ -84,6 +84,14 @@ BOOST_AUTO_TEST_CASE(tls_hides_the_frames_and_refuses_one_that_was_changed) {
 
   pair.near.send(plaintext_frame());
   pair.relay(/*flips_a_bit=*/true);
+  BOOST_REQUIRE(pair.far.peek() == nullptr && pair.far.failure() != nullptr);
+  CHECK(pair.far.failure()->reason.ends_with("checks of TLS") && !pair.far.failure()->hung_up);
+}
+
+BOOST_AUTO_TEST_CASE(tls_refuses_a_large_body_that_was_changed) {
+  RelayedPair pair("sesame", "sesame");
+  pair.near.send({{}, std::vector<std::byte>(9000)});
+  pair.relay(/*flips_a_bit=*/true);
   BOOST_REQUIRE(pair.far.peek() != nullptr);
   CHECK(pair.far.peek()->body.empty());  // The bit is in the body, which has a record of its own.
   pair.far.read_body({});

@@ -243,13 +243,14 @@ bool PeerHeap::can_use_cma() noexcept {
 
 Bytes PeerHeap::borrow(const Loan& loan, MutableBytes place) {
   const std::uint64_t extent = header().extent.load();
-  const bool is_in_bounds =
-      loan.uses_cma != 0 || (loan.offset <= extent && loan.bytes <= extent - loan.offset);
+  const bool is_in_bounds = loan.uses_cma != 0
+                                ? loan.bytes == place.size()
+                                : loan.offset <= extent && loan.bytes <= extent - loan.offset;
   if (loan.slot >= header().generations.size() || !is_in_bounds) {
     throw Error(ErrorCode::system, "", "a peer lent memory that is not in its heap");
   }
   if (loan.uses_cma != 0) {
-    return copy_by_cma(loan, place.size() == loan.bytes ? place : copy_.memory(loan.bytes));
+    return copy_by_cma(loan, place);
   }
   if (loan.offset + loan.bytes > mapping_.size()) {
     mapping_.grow(extent);
@@ -269,7 +270,7 @@ Bytes PeerHeap::copy_by_cma(const Loan& loan, MutableBytes place) {
 
 bool PeerHeap::still_valid(const Loan& loan) const noexcept {
   std::atomic_thread_fence(std::memory_order_acquire);
-  return !has_ended_ &&
+  return (loan.uses_cma == 0 || !has_ended_) &&
          header().generations[loan.slot].load(std::memory_order_relaxed) == loan.generation;
 }
 

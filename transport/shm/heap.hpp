@@ -1,6 +1,5 @@
 #pragma once
 
-#include "runtime/kernels/bounce_buffer.hpp"
 #include "runtime/kernels/bytes.hpp"
 #include "runtime/system/cgroup.hpp"
 #include "runtime/system/fork.hpp"
@@ -25,7 +24,7 @@ struct HeapHeader {
   std::atomic<std::uint64_t> extent;
   ProcessId owner;
   /// For each lease slot, the number of leases that have ended in that slot.
-  std::array<std::atomic<std::uint64_t>, 508> generations;
+  std::array<std::atomic<std::uint64_t>, 511> generations;
 };
 
 class Heap;
@@ -113,8 +112,8 @@ class PeerHeap {
   /// right, as by changing its user. Once refused, this does not ask again.
   [[nodiscard]] bool can_use_cma() noexcept;
 
-  /// The bytes of `loan`. The span is valid until the next call. If the bytes must be copied, they
-  /// go to `place`, provided that it has their size. Throws `Error`.
+  /// The bytes of `loan`. The span is valid until the next call. A loan that `uses_cma` is copied
+  /// to `place`, which must have its size. Throws `Error`.
   [[nodiscard]] Bytes borrow(const Loan& loan, MutableBytes place = {});
   /// Whether the loan's lease was still valid during all reads so far.
   [[nodiscard]] bool still_valid(const Loan& loan) const noexcept;
@@ -126,7 +125,6 @@ class PeerHeap {
   Bytes copy_by_cma(const Loan& loan, MutableBytes place);
 
   Mapping mapping_;
-  BounceBuffer copy_;
   bool is_cma_refused_ = false;
   bool has_ended_ = false;  ///< A read has found that the peer's process is gone.
 };
