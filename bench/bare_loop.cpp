@@ -1,4 +1,4 @@
-// The all-reduce beside a lower bound on its time: a loop on buffers that all ranks map.
+// The all-reduce beside lower bounds on its time: loops on buffers that all ranks map.
 
 #include <antiphon/kernels.hpp>
 
@@ -33,19 +33,49 @@ class MappedBuffers {
 
   [[nodiscard]] std::span<float> own() const noexcept { return buffers_[rank_]; }
 
-  /// Each rank sums its share of all buffers, and writes the sum to all of them.
-  void all_reduce() const {
-    constexpr std::size_t piece_count = 2048;  // A piece stays in the first-level cache.
-    const std::size_t end = own().size() * (rank_ + 1) / buffers_.size();
-    for (std::size_t at = own().size() * rank_ / buffers_.size(); at < end; at += piece_count) {
-      const std::span<float> sum = own().subspan(at, std::min(piece_count, end - at));
-      for_each_other(at, sum.size(), [&](auto piece) { antiphon::kernels::add(sum, piece); });
-      for_each_other(at, sum.size(), [&](auto piece) { std::ranges::copy(sum, piece.begin()); });
+  /// Each rank sums its share of all buffers, and then copies the other ranks' sums. Like Antiphon,
+  /// it writes only its own memory.
+  void all_reduce_by_reading() const {
+    for_each_piece([&](std::size_t at, std::span<float> sum) { add_others(at, sum); });
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (std::size_t rank = 0; rank < buffers_.size(); ++rank) {
+      if (rank != rank_) {
+        std::ranges::copy(buffers_[rank].subspan(start(rank), start(rank + 1) - start(rank)),
+                          own().subspan(start(rank)).begin());
+      }
     }
     MPI_Barrier(MPI_COMM_WORLD);
   }
 
+  /// Each rank sums its share of all buffers, and writes the sum to all of them.
+  void all_reduce_by_writing() const {
+    for_each_piece([&](std::size_t at, std::span<float> sum) {
+      add_others(at, sum);
+      for_each_other(at, sum.size(), [&](auto piece) { std::ranges::copy(sum, piece.begin()); });
+    });
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+
  private:
+  /// Where the share of `rank` begins.
+  [[nodiscard]] std::size_t start(std::size_t rank) const noexcept {
+    return own().size() * rank / buffers_.size();
+  }
+
+  /// Divides this rank's share into pieces that stay in the first-level cache.
+  template <class Function>
+  void for_each_piece(Function function) const {
+    constexpr std::size_t piece_count = 2048;
+    const std::size_t end = start(rank_ + 1);
+    for (std::size_t at = start(rank_); at < end; at += piece_count) {
+      function(at, own().subspan(at, std::min(piece_count, end - at)));
+    }
+  }
+
+  void add_others(std::size_t at, std::span<float> sum) const {
+    for_each_other(at, sum.size(), [&](auto piece) { antiphon::kernels::add(sum, piece); });
+  }
+
   template <class Function>
   void for_each_other(std::size_t first, std::size_t count, Function function) const {
     for (std::size_t rank = 0; rank < buffers_.size(); ++rank) {
@@ -71,18 +101,21 @@ std::vector<Metric> bare_loop(const antiphon::Group& world, const MeasureOptions
   std::vector<Metric> metrics;
   for (const std::size_t bytes : options.sizes) {
     const MappedBuffers mapped(world, bytes / sizeof(float));
-    std::array<std::optional<double>, 3> times;
-    auto& [bare, on_heap, on_allocated] = times;
+    const auto mapped_buffer = [&](std::size_t) { return antiphon::Buffer(mapped.own()); };
+    std::array<std::optional<double>, 4> times;
+    auto& [reading, writing, on_heap, on_allocated] = times;
     const std::array contenders{
-        Contender{[&](std::size_t) { return antiphon::Buffer(mapped.own()); },
-                  [&](const Call&) { mapped.all_reduce(); }, &bare},
+        Contender{mapped_buffer, [&](const Call&) { mapped.all_reduce_by_reading(); }, &reading},
+        Contender{mapped_buffer, [&](const Call&) { mapped.all_reduce_by_writing(); }, &writing},
         Contender{buffers_from(nullptr, options), call_antiphon, &on_heap},
         Contender{buffers_from(options.runtime, options), call_antiphon, &on_allocated}};
     require(time_in_turns(all_reduce, bytes, options, contenders) == 0, "bare_loop");
-    metrics.push_back({size_text(bytes) + ", bare loop", bare.value(), "us"});
-    metrics.push_back({size_text(bytes) + ", heap buffers", on_heap.value() / bare.value(), "x"});
-    metrics.push_back(
-        {size_text(bytes) + ", allocated buffers", on_allocated.value() / bare.value(), "x"});
+    const std::string size = size_text(bytes);
+    const double base = reading.value();
+    metrics.push_back({size + ", bare loop that reads its peers", base, "us"});
+    metrics.push_back({size + ", bare loop that writes them too", writing.value() / base, "x"});
+    metrics.push_back({size + ", heap buffers", on_heap.value() / base, "x"});
+    metrics.push_back({size + ", allocated buffers", on_allocated.value() / base, "x"});
   }
   return metrics;
 }

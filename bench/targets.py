@@ -216,9 +216,10 @@ def print_tcp(bench: Bench) -> None:
 def print_variants(bench: Bench) -> None:
     print_head("all-reduce", *map(size_text, LARGE))
     figures = bench.scenario("bare_loop", LARGE)
-    print_row("a bare loop on mapped buffers, µs", *map(three_digits, figures[0::3]))
-    print_row("heap buffers: times as long as that loop", *figures[1::3])
-    print_row("`allocate`d buffers: the same", *figures[2::3])
+    print_row("a bare loop that only reads its peer's buffer, µs", *map(three_digits, figures[::4]))
+    print_row("one that writes that buffer too: times as long", *figures[1::4])
+    print_row("Antiphon on heap buffers: times as long", *figures[2::4])
+    print_row("Antiphon on `allocate`d buffers: times as long", *figures[3::4])
     plain = Case("all_reduce", LARGE)
     for title, case in {
         "f16": Case("all_reduce", LARGE, options=("--type", "f16")),
