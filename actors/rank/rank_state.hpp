@@ -52,6 +52,7 @@ struct RankState {
     });
   }
   /// Tells the sender of a large message that `receive` has it, and then lets `receive` succeed.
+  /// `was_expected` says that a receive was waiting for the data when the envelope arrived.
   void confirm(ReceiveOperation& receive, PeerId source, std::uint32_t id, bool was_expected) {
     const ControlHeader received{
         .kind = FrameKind::received, .subject = id, .value = was_expected ? 1U : 0U};

@@ -162,7 +162,7 @@ Receiver::Outcome Receiver::deliver(ReceiveOperation& receive, const MatchKey& k
   receive.arrival = key.serial;
   if (receive.mode == ReceiveMode::discard) {
     store_envelope(receive, key.source, frame);
-    is_large ? state_.confirm(receive, key.source, header.id, key.has_just_arrived)
+    is_large ? state_.confirm(receive, key.source, header.id, /*was_expected=*/false)
              : state_.requests.succeed(receive);
     return Outcome::must_unpost;
   }
