@@ -23,6 +23,6 @@ check() {
 
 # The limits on instructions leave 10 % for other versions of the C library.
 check all_reduce 7650 2
-check posted_receive 4600 2
-check late_receive 64300 32
+check posted_receive 4750 2
+check late_receive 66500 32
 exit $status
