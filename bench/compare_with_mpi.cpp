@@ -20,7 +20,7 @@ const Operation& named(std::string_view name) {
 }
 
 RunConfig run_config_of(const Options& options, const antiphon::Runtime* runtime) {
-  RunConfig run_config{0, options.type, options.buffers, "none", "", ""};
+  RunConfig run_config{0, options.type, options.buffers, options.group, "none", "", ""};
   MPI_Comm_size(MPI_COMM_WORLD, &run_config.ranks);
   std::set<std::string_view> transports;
   for (int peer = 1; runtime != nullptr && peer < run_config.ranks; ++peer) {

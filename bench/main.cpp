@@ -28,7 +28,7 @@ void add_host_options(CLI::App& app, Options& options) {
       ->check(CLI::IsMember({"heap", "shared"}));
   group
       ->add_option("--group", options.group,
-                   "Antiphon's calls use the world, a duplicate of it, or a key")
+                   "The --ops run on the world, a duplicate of it, or a key")
       ->check(CLI::IsMember({"world", "duplicate", "key"}));
   group
       ->add_option("--offset", options.offset, "Begin each buffer so many elements into its memory")

@@ -44,8 +44,9 @@ void Report::use_baseline(const std::filesystem::path& file) try {
 
 void Report::print_header() const {
   const RunConfig& run = run_config_;
-  fmt::print("# {} rank(s), {}, {} buffers, transport {}; beside {} at {}\n", run.ranks, run.type,
-             run.buffers, run.transport, run.mpi_version, run.mpi_thread_level);
+  fmt::print("# {} rank(s), {}, {} buffers, group {}, transport {}; beside {} at {}\n", run.ranks,
+             run.type, run.buffers, run.group, run.transport, run.mpi_version,
+             run.mpi_thread_level);
 }
 
 void Report::print_columns() {
@@ -115,6 +116,7 @@ void Report::write_json(const std::filesystem::path& file) const {
   const Json run{{"ranks", run_config_.ranks},
                  {"type", run_config_.type},
                  {"buffers", run_config_.buffers},
+                 {"group", run_config_.group},
                  {"transport", run_config_.transport},
                  {"mpi_version", run_config_.mpi_version},
                  {"mpi_thread_level", run_config_.mpi_thread_level},

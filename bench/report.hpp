@@ -15,6 +15,7 @@ struct RunConfig {
   int ranks = 0;
   std::string type;
   std::string buffers;
+  std::string group;
   std::string transport;
   std::string mpi_version;
   std::string mpi_thread_level;

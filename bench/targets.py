@@ -220,20 +220,21 @@ def print_variants(bench: Bench) -> None:
     print_row("one that writes that buffer too: times as long", *figures[1::4])
     print_row("Antiphon on heap buffers: times as long", *figures[2::4])
     print_row("Antiphon on `allocate`d buffers: times as long", *figures[3::4])
+    print_head("all-reduce: times as long as f32 on shared memory", *map(size_text, LARGE))
     plain = Case("all_reduce", LARGE)
     for title, case in {
         "f16": Case("all_reduce", LARGE, options=("--type", "f16")),
         "bf16": Case("all_reduce", LARGE, options=("--type", "bf16")),
         "over MPI links": Case("all_reduce", LARGE, variables={"ANTIPHON_TRANSPORT": "mpi"}),
     }.items():
-        print_row(f"{title}: times as long as the default", *bench.time_ratios(case, plain))
+        print_row(title, *bench.time_ratios(case, plain))
 
 
-def print_neighbours(bench: Bench) -> None:
+def print_groups(bench: Bench) -> None:
     """Compares ratios to MPI rather than times, since the machine's speed changes between runs."""
     sizes = (8, KIB, 8 * KIB, 32 * KIB, 64 * KIB, MIB, 16 * MIB)
     cases = {
-        "an odd count, one element off": Case(
+        "an odd count, misaligned": Case(
             "all_reduce", [size + 4 for size in sizes], options=("--offset", "1")
         ),
         "a new group": Case("all_reduce", sizes, options=("--group", "duplicate")),
@@ -269,7 +270,7 @@ def main() -> None:
         "oversubscribed": print_oversubscribed,
         "tcp": print_tcp,
         "variants": print_variants,
-        "neighbours": print_neighbours,
+        "groups": print_groups,
         "sweep": lambda bench: plot_sweep(bench, options.plot),
     }
     parser = argparse.ArgumentParser(prog="scripts/bench-targets", description=__doc__)

@@ -15,7 +15,7 @@ struct CollectiveTraits {
   bool has_root = false;
   bool reduces = false;
   bool has_blocks = false;     ///< One of its buffers has a block for each rank.
-  bool is_one_way = false;     ///< Between two ranks, its small form sends data only one way.
+  bool is_one_way = false;     ///< Some rank only sends data, and another only receives it.
   bool has_nccl_call = false;  ///< In `launch_buffers.cpp`. Without one, GPU buffers are staged.
   /// Whether peers may read its buffer directly when it runs in place. Its schedule must then never
   /// overwrite a block that a peer may still be reading.

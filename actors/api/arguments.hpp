@@ -67,7 +67,7 @@ inline void add_buffer(CollectiveOperation& collective, std::string_view name,
 void check_one_device(const CollectiveOperation& collective);
 void check_reduction(const ReduceOp& op, ElementType type);
 /// Sets `peers` to the peer ids of `from`: a set sorted, without repeats, and without `no_rank`.
-/// Returns false if that was all that `from` had.
+/// Returns false if `from` has only `no_rank`.
 [[nodiscard]] bool find_sources(const SourceFilter& from, const Members& members,
                                 SourceFilter& peers);
 

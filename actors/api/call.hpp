@@ -57,7 +57,7 @@ class Call {
         on_stop.emplace(options.stop_token, CancelOnStop{state});
       }
       if constexpr (!std::is_same_v<Kind, SendOperation>) {
-        group.runtime_->loop().waiters().note_call_returns(state->ready());
+        group.runtime_->loop().waiters().note_call_returned(state->ready());
       }
     }
     return Access::make<T>(std::static_pointer_cast<ValueState<T>>(std::move(state)));

@@ -81,7 +81,7 @@ struct CollectiveTask {
   bool needs_backup = false;
   /// If set, peers may read the buffers in place, provided that they are in this heap.
   Heap* zero_copy_heap = nullptr;
-  bool suits_cma = false;  ///< If so, that holds for buffers outside the heap too.
+  bool suits_cma = false;  ///< Peers may read other buffers too, by CMA.
 
   // Set by the worker.
   std::optional<ScheduleExecutor> executor;

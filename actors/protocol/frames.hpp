@@ -48,7 +48,7 @@ enum class FrameKind : std::uint8_t {
                   ///< body has an `NcclReply`.
   rewind,         ///< `ControlHeader`: stop sending message `subject`; it is unmatched again.
   received,       ///< `ControlHeader`: message `subject` has arrived. `value` is 1 if a receive was
-                  ///< already posted when its envelope came.
+                  ///< already posted when its envelope came, and was not a discard.
   reject,    ///< `ControlHeader`: message `subject` failed with code `value` and the body's reason.
   decline,   ///< `ControlHeader`: no receive takes the offered message `subject`.
   credit,    ///< `ControlHeader`: the total cost of all envelopes may reach `value`.
@@ -114,7 +114,7 @@ struct SignatureHeader {
 
   FrameKind kind = FrameKind::signature;
   std::uint8_t has_report = 0;
-  std::uint8_t zero_copy_ways = 0;          ///< `by_mapping`, `by_cma`, both or neither.
+  std::uint8_t zero_copy_methods = 0;       ///< `by_mapping`, `by_cma`, both or neither.
   std::uint8_t memory_kinds = host_memory;  ///< Of the block's data: one of the two bits, or both.
   std::array<std::uint8_t, 4> reserved{};
   Context context = 0;

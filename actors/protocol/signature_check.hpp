@@ -34,8 +34,8 @@ class SignatureCheck {
 
   /// This rank will not take part in the collective.
   void refuse(const Error& error) { set_report(MismatchReport::of_refusal(rank_, error)); }
-  /// Peers may read this rank's buffers in place, in these `ways`.
-  void allow_zero_copy(std::uint8_t ways) noexcept { header_.zero_copy_ways = ways; }
+  /// Peers may read this rank's buffers in place, by these `methods`.
+  void allow_zero_copy(std::uint8_t methods) noexcept { header_.zero_copy_methods = methods; }
   /// This rank's data is in device memory, and is not the inline payload.
   void set_device_memory() noexcept { header_.memory_kinds = SignatureHeader::device_memory; }
 
@@ -49,7 +49,7 @@ class SignatureCheck {
   /// Takes in the frame of a receiving step.
   void receive(const Frame& frame) {
     const auto theirs = header_of<SignatureHeader>(frame);
-    header_.zero_copy_ways &= theirs.zero_copy_ways;
+    header_.zero_copy_methods &= theirs.zero_copy_methods;
     header_.memory_kinds |= theirs.memory_kinds;
     if (report_ || theirs.has_report != 0 || theirs.signature != header_.signature) [[unlikely]] {
       note_difference(theirs, frame.body);
@@ -65,7 +65,7 @@ class SignatureCheck {
   /// Null unless calls differ, or a rank has refused its call.
   [[nodiscard]] const MismatchReport* report() const noexcept { return report_.get(); }
   [[nodiscard]] bool calls_differ() const noexcept { return report_ && report_->calls_differ(); }
-  [[nodiscard]] bool all_allow_zero_copy() const noexcept { return header_.zero_copy_ways != 0; }
+  [[nodiscard]] bool all_allow_zero_copy() const noexcept { return header_.zero_copy_methods != 0; }
   /// Whether some ranks have host memory, and others device memory.
   [[nodiscard]] bool mixes_host_and_gpu() const noexcept {
     return header_.memory_kinds == (SignatureHeader::host_memory | SignatureHeader::device_memory);

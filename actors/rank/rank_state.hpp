@@ -52,10 +52,11 @@ struct RankState {
     });
   }
   /// Tells the sender of a large message that `receive` has it, and then lets `receive` succeed.
-  /// `was_expected` says that a receive was waiting for the data when the envelope arrived.
-  void confirm(ReceiveOperation& receive, PeerId source, std::uint32_t id, bool was_expected) {
+  /// `was_preposted` says that a receive was waiting for the data when the envelope arrived.
+  void acknowledge_and_succeed(ReceiveOperation& receive, PeerId source, std::uint32_t id,
+                               bool was_preposted) {
     const ControlHeader received{
-        .kind = FrameKind::received, .subject = id, .value = was_expected ? 1U : 0U};
+        .kind = FrameKind::received, .subject = id, .value = was_preposted ? 1U : 0U};
     send_and_succeed(receive, source,
                      [&] { return PeerTable::frame_with_copy(source, AnyHeader(received), {}); });
   }

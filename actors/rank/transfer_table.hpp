@@ -15,7 +15,8 @@ class TransferTable {
   /// Gets the transfer's error, if it has failed.
   using OnDone = std::function<void(const std::optional<Error>&)>;
 
-  /// Sends `request`, which starts a transfer, and returns its id. If that is 0, it gets a new one.
+  /// Sends `request`, which starts a transfer, and returns the transfer's id: `request.id`, or a
+  /// new id if `request.id` is 0.
   template <class Request>
   TransferId start(const TransportAddress& transport, Request request, OnDone on_done) {
     const TransferId id = request.id = request.id != 0 ? request.id : ++started_;

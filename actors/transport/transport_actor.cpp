@@ -294,7 +294,8 @@ void TransportActor::on(message::StartSend& request) {
   Endpoint& endpoint = peer(operation.to).endpoint;
   const bool is_local = transport_->shares_memory() || operation.to == own_peer_;
   const std::size_t most = is_local ? settings_.chunk_bytes : settings_.network_chunk_bytes;
-  // A network link delivers a frame while it is being written, so it gains nothing by small chunks.
+  // On a network link, the receiver reads the start of a frame while the sender writes the rest. So
+  // small chunks gain nothing there.
   const std::size_t chunk_bytes =
       is_local || operation.gpu ? one_way_chunk_bytes(operation.bytes, most) : most;
   start_transfer(request.id, nullptr, [&] {

@@ -82,11 +82,11 @@ std::uint8_t ChunkedIo::allow_zero_copy(const EndpointTable& endpoints) {
   };
   const Region& input = task_.operands->input.memory;
   const Region& output = task_.operands->output.memory;
-  const std::uint8_t ways = allow(output);
-  return ways == 0 || input.same_as(output) ? ways : ways & allow(input);
+  const std::uint8_t methods = allow(output);
+  return methods == 0 || input.same_as(output) ? methods : methods & allow(input);
 }
 
-// A peer that is not connected yet will be by the next such collective.
+// A peer that is not connected yet rules out CMA for this call only.
 bool ChunkedIo::can_read_all_peers_by_cma(const EndpointTable& endpoints) const {
   bool can_read = true;
   task_.members.for_each_peer(Audience::all, [&](PeerId peer) {

@@ -47,7 +47,7 @@ class ChunkedIo final : private StepIo {
   /// By peer and segment, each in the order of arrival.
   using EarlyChunks = std::multimap<std::pair<PeerId, std::uint64_t>, StoredFrame>;
 
-  /// Returns the `SignatureHeader::zero_copy_ways` that are open to this rank.
+  /// Returns the `SignatureHeader::zero_copy_methods` that are open to this rank.
   std::uint8_t allow_zero_copy(const EndpointTable& endpoints);
   [[nodiscard]] bool can_read_all_peers_by_cma(const EndpointTable& endpoints) const;
   [[nodiscard]] Endpoint* endpoint_of(int rank) const noexcept {

@@ -352,8 +352,8 @@ class ANTIPHON_API Group {
                          const CallOptions& options = {}) const;
 
   /// Consumes a matching message without storing it, such as a reply that is no longer wanted, and
-  /// gives its envelope. The send succeeds. A large message's data is not transferred, unless its
-  /// sender has already begun, as it may for up to 1 MiB.
+  /// gives its envelope. The send succeeds, and a large message's data is not requested. A message
+  /// of up to 1 MiB may already be on its way; its data is then dropped.
   Future<Envelope> discard(const SourceFilter& from, TagFilter tag = {},
                            const CallOptions& options = {}) const;
 

@@ -83,8 +83,9 @@ class Loop {
   /// Like `post`, for a message that starts an operation. `state` is the only reference to its
   /// future, and `outcome` gets a reference too.
   ///
-  /// If the operation ends within this call, no other thread can see its future. It then completes
-  /// without an atomic instruction. If the message alone ends it, no actor is polled either.
+  /// If the operation ends within this call, no other thread can see its future. It then usually
+  /// completes without an atomic instruction. If the message alone ends it, no actor is polled
+  /// either.
   template <class SendMessage>
   bool post_operation(SendMessage send_message, Completion& outcome,
                       std::shared_ptr<detail::State>& state) noexcept {

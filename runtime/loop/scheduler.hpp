@@ -35,8 +35,8 @@ class Scheduler {
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler();
 
-  /// Sends the message that `make` returns, which is built where it will wait. `make` must not
-  /// send.
+  /// Sends the message that `make` returns, which is constructed in its slot of the ring. `make`
+  /// must not send.
   template <class Message, class Make>
   [[gnu::always_inline]] void send(const Handler<Message>& handler, Make make) {
     static_assert(sizeof(Message) <= max_message_bytes && alignof(Message) <= alignof(void*));

@@ -24,15 +24,15 @@ class WaiterActivity {
   /// A future has completed, which may be that of a sleeping thread.
   void note_completion() noexcept { is_waiter_asleep_.store(false, std::memory_order_relaxed); }
 
-  /// A call that needs data from a peer returns. If its future is ready, the wait for that future
-  /// has no need to run the loop, but must count like any other. Otherwise the background thread
-  /// would go to sleep, and each frame from a peer would wake it.
-  void note_call_returns(bool is_ready) noexcept {
+  /// Called when a collective or a receive returns. If its future is ready already, the next wait
+  /// does not run the loop, but must still count as a wait. Otherwise the background thread would
+  /// go to sleep, and each frame from a peer would wake it.
+  void note_call_returned(bool is_ready) noexcept {
     is_last_call_ready_.store(is_ready, std::memory_order_relaxed);
   }
   void note_wait_on_ready_future() noexcept {
     if (is_last_call_ready_.load(std::memory_order_relaxed)) {
-      note_call_returns(false);
+      note_call_returned(false);
       note_active();
     }
   }

@@ -44,7 +44,7 @@ BOOST_AUTO_TEST_CASE(a_peer_reads_a_loan_in_place_and_can_tell_when_it_has_ended
   const auto successor = heap->lease(second.bytes);
   CHECK(!peer.still_valid(loan));
   CHECK_FAILS([&] { return peer.borrow({.offset = 1U << 30U, .bytes = 1}); }, system,
-              "not in its heap");
+              "invalid reference");
 }
 
 BOOST_AUTO_TEST_CASE(only_allocated_memory_is_leased_and_only_while_slots_last) {

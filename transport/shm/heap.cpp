@@ -247,7 +247,7 @@ Bytes PeerHeap::borrow(const Loan& loan, MutableBytes place) {
                                 ? loan.bytes == place.size()
                                 : loan.offset <= extent && loan.bytes <= extent - loan.offset;
   if (loan.slot >= header().generations.size() || !is_in_bounds) {
-    throw Error(ErrorCode::system, "", "a peer lent memory that is not in its heap");
+    throw Error(ErrorCode::system, "", "a peer sent an invalid reference to its memory");
   }
   if (loan.uses_cma != 0) {
     return copy_by_cma(loan, place);
@@ -261,7 +261,7 @@ Bytes PeerHeap::borrow(const Loan& loan, MutableBytes place) {
 // The owner may unmap its memory as soon as its lease has ended. That is no error of this rank's.
 Bytes PeerHeap::copy_by_cma(const Loan& loan, MutableBytes place) {
   const int error = read_process_memory(header().owner, loan.offset, place);
-  has_ended_ = has_ended_ || error == ESRCH;
+  has_peer_exited_ = has_peer_exited_ || error == ESRCH;
   if (error != 0 && still_valid(loan)) {
     throw_system_error("read the buffer of a rank on this host", error);
   }
@@ -270,7 +270,7 @@ Bytes PeerHeap::copy_by_cma(const Loan& loan, MutableBytes place) {
 
 bool PeerHeap::still_valid(const Loan& loan) const noexcept {
   std::atomic_thread_fence(std::memory_order_acquire);
-  return (loan.uses_cma == 0 || !has_ended_) &&
+  return (loan.uses_cma == 0 || !has_peer_exited_) &&
          header().generations[loan.slot].load(std::memory_order_relaxed) == loan.generation;
 }
 

@@ -82,7 +82,7 @@ class Heap : public std::enable_shared_from_this<Heap> {
   Range reserve(std::size_t bytes);
   void release(Range range) noexcept;
   void deallocate(void* data) noexcept;
-  /// `start` needs only its place. The caller has locked `mutex_`.
+  /// The caller sets only the `offset` and `uses_cma` of `start`, and has locked `mutex_`.
   std::optional<Lease> start_lease(Bytes bytes, Loan start) noexcept;
   void end_lease(std::uint16_t slot) noexcept;
   [[nodiscard]] HeapHeader& header() const noexcept { return header_.at<HeapHeader>(0); }
@@ -126,7 +126,7 @@ class PeerHeap {
 
   Mapping mapping_;
   bool is_cma_refused_ = false;
-  bool has_ended_ = false;  ///< A read has found that the peer's process is gone.
+  bool has_peer_exited_ = false;  ///< A read has found that the peer's process is gone.
 };
 
 }  // namespace antiphon

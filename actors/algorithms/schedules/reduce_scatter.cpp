@@ -81,8 +81,8 @@ class TreeReducer {
 
 /// Small: an all-reduce of all blocks, of which each rank finishes only its own.
 /// Large: each rank sends every other rank that rank's block, and reduces its own as the parts
-/// arrive. Between two ranks those are the signature check's frames, so this serves for small
-/// blocks too, unless they need scratch memory for a PREMUL_SUM.
+/// arrive. Between two ranks, the blocks fit the signature check's frames, so small calls use this
+/// schedule too, except for a PREMUL_SUM.
 Schedule reduce_scatter_schedule(const ScheduleRequest& request) {
   if (request.is_small() && (request.size != 2 || request.premultiply)) {
     Schedule steps = doubling_all_reduce(request, Space::partial);

@@ -96,7 +96,7 @@ class CollectiveQueue {
   void end_collective();
   void succeed(CollectiveOperation& collective, bool has_unsent_frames);
   [[gnu::cold, gnu::noinline]] void refuse(CollectiveOperation& collective, const Error& error);
-  /// Ends a task that may not be done.
+  /// Ends a task that may be unfinished.
   void drop_task();
   std::shared_ptr<CollectiveTask> take_task() noexcept;
 

@@ -21,7 +21,8 @@ constexpr int network_small_factor = 4;
 constexpr int blocks_per_small_factor = 8;
 /// Above this many ranks the size limit is halved, since doubling sends all data in each round.
 constexpr int max_ranks_for_full_factor = 4;
-/// Signature frames have no flow control, and any number of keys may be in use.
+/// Signature frames have no flow control, and any number of keys may be in use. So their frames can
+/// pile up at a receiver.
 constexpr std::size_t max_keyed_factor = network_small_factor;
 
 // If all ranks send to one, their early chunks add up, so chunks are smaller. These are not tuned.
@@ -29,7 +30,7 @@ constexpr std::size_t chunks_for_all_senders = 16;
 constexpr std::size_t max_chunk_divisor = 8;
 
 /// A zero-copy chunk that is not reduced is this many times as large as one that is copied.
-constexpr std::size_t zero_copy_chunks = 8;
+constexpr std::size_t zero_copy_chunk_factor = 8;
 
 // The segments in flight. If all ranks both send and receive, none is idle, and more segments would
 // only crowd the cache (`antiphon-bench --ops all_reduce,broadcast --sizes 64K,1M,16M`).
@@ -87,7 +88,7 @@ std::size_t frame_bytes_for(const CollectiveOperation& collective, bool is_zero_
   // A zero-copy chunk needs no slot of the ring. In a reduction it must still fit a frame, since
   // partial results are copied.
   if (is_zero_copy && !reduces(operands.kind)) {
-    return zero_copy_chunks * settings.chunk_bytes;
+    return zero_copy_chunk_factor * settings.chunk_bytes;
   }
   const std::size_t most = links == Links::network                 ? settings.network_chunk_bytes
                            : links == Links::mixed || is_zero_copy ? 2 * settings.chunk_bytes
@@ -101,8 +102,8 @@ std::size_t frame_bytes_for(const CollectiveOperation& collective, bool is_zero_
   const auto senders = static_cast<std::size_t>(all_send ? members.size() : 1);
   const std::size_t share = std::max(chunks_for_all_senders * settings.chunk_bytes / senders,
                                      settings.chunk_bytes / max_chunk_divisor);
-  // A network link delivers a frame while it is being written. Smaller chunks help there only if
-  // the receiver works on them, or passes them on.
+  // On a network link, the receiver reads the start of a frame while the sender writes the rest.
+  // Smaller chunks help there only if the receiver works on them, or passes them on.
   const bool is_streamed =
       links == Links::network && members.size() == 2 && !reduces(operands.kind);
   return std::min(share,
@@ -182,14 +183,14 @@ bool suits_zero_copy(const CollectiveOperation& collective) noexcept {
   return !collective.operands.in_place || (!is_pairwise && traits_of(kind).is_zero_copy_in_place);
 }
 
-// Between two caches, two overlapping copies are faster than the kernel's one. The kernel wins only
-// if each rank's buffers just overflow its core's cache, which the ring's slots would crowd further
+// The sender's and the receiver's copies run at the same time, and usually beat the kernel's single
+// copy. The kernel wins only if each rank's buffers are slightly larger than its core's cache
 // (`antiphon-bench --ops all_to_all,all_gather,broadcast --sizes 256K,1M,4M,16M`).
 bool suits_cma(const CollectiveOperation& collective, const Settings& settings) noexcept {
   const Operands& operands = collective.operands;
   const std::size_t block_bytes = operands.largest_block * operands.type.size();
   return operands.kind == CollectiveKind::all_to_all &&
-         block_bytes >= zero_copy_chunks * settings.chunk_bytes &&
+         block_bytes >= zero_copy_chunk_factor * settings.chunk_bytes &&
          block_bytes * static_cast<std::size_t>(collective.members->size()) < cached_bytes;
 }
 

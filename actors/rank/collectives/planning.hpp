@@ -22,7 +22,7 @@ void set_arithmetic(Arithmetic& arithmetic, const CollectiveOperation& collectiv
 /// sent.
 [[nodiscard]] bool suits_zero_copy(const CollectiveOperation& collective) noexcept;
 
-/// Whether that is also faster for buffers that peers can read only by CMA.
+/// Whether reading the peers' buffers by CMA is faster than copying them through shared memory.
 [[nodiscard]] bool suits_cma(const CollectiveOperation& collective,
                              const Settings& settings) noexcept;
 

@@ -25,7 +25,7 @@ void ActiveReceives::start(const std::shared_ptr<ActiveReceive>& active) {
   const auto header = header_of<EnvelopeHeader>(active->envelope.frame());
   const MessageId id = header.kind == FrameKind::eager ? MessageId(eager_source, ++eager_ids_)
                                                        : MessageId(active->key.source, header.id);
-  active->was_expected = std::exchange(active->key.has_just_arrived, false);
+  active->was_preposted = std::exchange(active->key.has_just_arrived, false);
   if (id.first == eager_source || !start_launch(id, *active)) {
     start_transfer(id, active);
   }
@@ -40,7 +40,7 @@ void ActiveReceives::start_transfer(MessageId id, const std::shared_ptr<ActiveRe
   message::StartReceive request{
       0, is_eager ? state_.peers.own_id() : id.first, &receive, parts, std::nullopt, active};
   const bool is_speculative =
-      active->was_expected &&
+      active->was_preposted &&
       header_of<EnvelopeHeader>(active->envelope.frame()).flag == EnvelopeHeader::speculative;
   if (is_speculative) {
     request.id = speculative_stream(id.first, id.second);
@@ -97,7 +97,7 @@ void ActiveReceives::on_done(MessageId id, const std::optional<Error>& error) {
     state_.requests.succeed(receive);
   } else {
     preemptions_.erase(id.first);
-    state_.confirm(receive, id.first, id.second, active->was_expected);
+    state_.acknowledge_and_succeed(receive, id.first, id.second, active->was_preposted);
   }
 }
 

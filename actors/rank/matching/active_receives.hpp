@@ -33,7 +33,7 @@ struct ActiveReceive {
   ReceiveTarget target;
   TransferId transfer = 0;
   std::shared_ptr<Launch> launch{};  // NOLINT(readability-redundant-member-init)
-  bool was_expected = false;         ///< The receive was already posted when the envelope arrived.
+  bool was_preposted = false;        ///< The receive was already posted when the envelope arrived.
   bool is_sender_gone = false;       ///< The sender will not send the message again.
   TimePoint next_stall_check = TimePoint::max();
 };

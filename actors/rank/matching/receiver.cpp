@@ -162,8 +162,9 @@ Receiver::Outcome Receiver::deliver(ReceiveOperation& receive, const MatchKey& k
   receive.arrival = key.serial;
   if (receive.mode == ReceiveMode::discard) {
     store_envelope(receive, key.source, frame);
-    is_large ? state_.confirm(receive, key.source, header.id, /*was_expected=*/false)
-             : state_.requests.succeed(receive);
+    is_large
+        ? state_.acknowledge_and_succeed(receive, key.source, header.id, /*was_preposted=*/false)
+        : state_.requests.succeed(receive);
     return Outcome::must_unpost;
   }
 

@@ -74,7 +74,7 @@ void Sender::send_with_credit(SendOperation& send) {
 
 void Sender::start_rendezvous(PendingSend& pending) {
   const SendOperation& send = *pending.send;
-  const bool is_speculative = expected_in_a_row_ >= state_.settings.speculation_threshold &&
+  const bool is_speculative = consecutive_preposted_ >= state_.settings.speculation_threshold &&
                               send.bytes <= max_speculative_bytes && !send.gpu;
   state_.peers.send_frame(peer_.id, [&] {
     return envelope_for(send, FrameKind::ready_to_send,
@@ -192,9 +192,9 @@ void Sender::on_reply(const ControlHeader& header, Bytes body) {
   if (kind == FrameKind::rewind) {
     // The receiver may have taken this rank for stalled, and waits for any frame.
     state_.peers.send_control(peer_.id, FrameKind::heartbeat);
-    expected_in_a_row_ = 0;
+    consecutive_preposted_ = 0;
   } else if (kind == FrameKind::received) {
-    expected_in_a_row_ = header.value != 0 ? expected_in_a_row_ + 1 : 0;
+    consecutive_preposted_ = header.value != 0 ? consecutive_preposted_ + 1 : 0;
   }
   const auto id = static_cast<std::uint32_t>(header.subject);
   const auto found = pending_.find(id);

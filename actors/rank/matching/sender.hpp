@@ -93,7 +93,7 @@ class Sender {
   std::uint64_t started_ = 0;
   std::unordered_map<std::uint32_t, PendingSend> pending_;
   /// How many large messages in a row have found their receives posted.
-  std::uint64_t expected_in_a_row_ = 0;
+  std::uint64_t consecutive_preposted_ = 0;
 
   std::uint64_t credit_spent_ = 0;
   std::uint64_t credit_limit_;
