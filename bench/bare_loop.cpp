@@ -101,14 +101,14 @@ std::vector<Metric> bare_loop(const antiphon::Group& world, const MeasureOptions
   std::vector<Metric> metrics;
   for (const std::size_t bytes : options.sizes) {
     const MappedBuffers mapped(world, bytes / sizeof(float));
-    const auto mapped_buffer = [&](std::size_t) { return antiphon::Buffer(mapped.own()); };
+    const antiphon::Buffer own(mapped.own());
     std::array<std::optional<double>, 4> times;
     auto& [reading, writing, on_heap, on_allocated] = times;
     const std::array contenders{
-        Contender{mapped_buffer, [&](const Call&) { mapped.all_reduce_by_reading(); }, &reading},
-        Contender{mapped_buffer, [&](const Call&) { mapped.all_reduce_by_writing(); }, &writing},
-        Contender{buffers_from(nullptr, options), call_antiphon, &on_heap},
-        Contender{buffers_from(options.runtime, options), call_antiphon, &on_allocated}};
+        Contender{[&](const Call&) { mapped.all_reduce_by_reading(); }, &reading, nullptr, &own},
+        Contender{[&](const Call&) { mapped.all_reduce_by_writing(); }, &writing, nullptr, &own},
+        Contender{call_antiphon, &on_heap},
+        Contender{call_antiphon, &on_allocated, options.runtime}};
     require(time_in_turns(all_reduce, bytes, options, contenders) == 0, "bare_loop");
     const std::string size = size_text(bytes);
     const double base = reading.value();

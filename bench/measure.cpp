@@ -52,11 +52,12 @@ class Timer {
     const antiphon::DataType type = measure_options.type;
     const auto make_buffer = [&](int blocks) {
       const auto count = static_cast<std::size_t>(call_.count) * static_cast<std::size_t>(blocks);
-      return contender.allocate(count);
+      return workspaces_.emplace_back(type, count, measure_options.offset, contender.allocator)
+          .buffer();
     };
     const int inputs = input_blocks(operation.buffers, call_.size);
     const int outputs = output_blocks(operation.buffers, call_.size);
-    call_.input = make_buffer(inputs);
+    call_.input = contender.buffer != nullptr ? *contender.buffer : make_buffer(inputs);
     call_.output = operation.buffers <= Buffers::in_place ? call_.input : make_buffer(outputs);
     for (int block = 0; block < inputs; ++block) {
       inputs_.emplace_back(type,
@@ -121,6 +122,7 @@ class Timer {
     return timed_here_ ? time.count() / call_.messages : 0;
   }
 
+  std::vector<BenchBuffer> workspaces_;
   Call call_;
   std::size_t block_bytes_;
   std::vector<Pattern> inputs_;
@@ -154,14 +156,6 @@ Call call_for(const Operation& operation, std::size_t bytes,
 
 }  // namespace
 
-std::function<antiphon::Buffer(std::size_t)> buffers_from(const antiphon::Runtime* allocator,
-                                                          const MeasureOptions& measure_options) {
-  return [=, buffers = std::make_shared<std::vector<BenchBuffer>>(), type = measure_options.type,
-          offset = measure_options.offset](std::size_t count) {
-    return buffers->emplace_back(type, count, offset, allocator).buffer();
-  };
-}
-
 long time_in_turns(const Operation& operation, std::size_t bytes,
                    const MeasureOptions& measure_options, std::span<const Contender> contenders) {
   std::vector<Timer> timers;
@@ -194,13 +188,12 @@ Row measure(const Operation& operation, std::size_t bytes, const MeasureOptions&
   if (const auto& group = measure_options.group) {
     const auto* const allocator =
         measure_options.shared_buffers ? measure_options.runtime : nullptr;
-    contenders.push_back({buffers_from(allocator, measure_options),
-                          [&](const Call& own) { operation.antiphon(own, *group); },
-                          &row.antiphon});
+    contenders.push_back(
+        {[&](const Call& own) { operation.antiphon(own, *group); }, &row.antiphon, allocator});
   }
   const auto add_mpi = [&](bool wanted, void (*perform)(const Call&), std::optional<double>& time) {
     if (wanted && perform != nullptr && call.mpi_type != MPI_DATATYPE_NULL) {
-      contenders.push_back({buffers_from(nullptr, measure_options), perform, &time});
+      contenders.push_back({perform, &time});
     }
   };
   add_mpi(measure_options.with_blocking_mpi, operation.mpi_blocking, row.mpi_blocking);

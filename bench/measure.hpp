@@ -44,15 +44,13 @@ struct Row {
 
 /// One way to perform an operation.
 struct Contender {
-  /// Returns a buffer of `count` elements, which lasts as long as this function object.
-  std::function<antiphon::Buffer(std::size_t count)> allocate;
   std::function<void(const Call&)> perform;
-  std::optional<double>* microseconds;  ///< Gets the median time.
+  std::optional<double>* microseconds = nullptr;  ///< Gets the median time.
+  /// Its buffers come from this runtime's `allocate`, or else from the heap.
+  const antiphon::Runtime* allocator = nullptr;
+  /// If set, an operation in place uses this buffer instead.
+  const antiphon::Buffer* buffer = nullptr;
 };
-
-/// A `Contender::allocate` for memory from the heap, or from `allocator` if that is not null.
-std::function<antiphon::Buffer(std::size_t)> buffers_from(const antiphon::Runtime* allocator,
-                                                          const MeasureOptions& measure_options);
 
 // Every rank calls these two, and gets the same answer.
 

@@ -65,10 +65,10 @@ BOOST_FIXTURE_TEST_CASE(memory_that_the_kernel_cannot_read_is_never_taken_for_da
 }
 
 BOOST_AUTO_TEST_CASE(another_process_with_the_same_pid_counts_as_ended) {
-  std::uint64_t token = 1;
-  const ProcessId process = ProcessId::of_this_process(token);
+  const std::uint64_t token = 1;
+  ProcessId process = ProcessId::of_this_process(token);
   CHECK_EQ(read_process_memory(process, 0, {}), 0);
-  token = 2;
+  process.token = 2;
   CHECK_EQ(read_process_memory(process, 0, {}), ESRCH);
 }
 
