@@ -39,7 +39,7 @@ static_assert(!std::convertible_to<int, Tag> && !std::convertible_to<int, TagFil
 /// Checks a 16-bit type against its definition, at every value and between neighbouring values.
 template <class Half>
 void check_every_number(int fraction_bits, int bias) {
-  const int infinity = 0x7FFF >> fraction_bits << fraction_bits;
+  const int infinity_bits = 0x7FFF >> fraction_bits << fraction_bits;
   const auto value_of = [&](int bits) {
     const int exponent = bits >> fraction_bits;
     const int fraction = bits - (exponent << fraction_bits);
@@ -48,7 +48,7 @@ void check_every_number(int fraction_bits, int bias) {
   };
   const auto bits_of = [](float value) { return int{Half(value).bits()}; };
   int wrong = 0;
-  for (int bits = 0; bits < infinity; ++bits) {
+  for (int bits = 0; bits < infinity_bits; ++bits) {
     const auto value = static_cast<float>(value_of(bits));
     const auto middle = static_cast<float>((value_of(bits) + value_of(bits + 1)) / 2);
     const bool right = float{Half::from_bits(static_cast<std::uint16_t>(bits))} == value &&
@@ -59,7 +59,7 @@ void check_every_number(int fraction_bits, int bias) {
     wrong += right ? 0 : 1;
   }
   CHECK_EQ(wrong, 0);
-  CHECK_EQ(bits_of(std::numeric_limits<float>::max()), infinity);
+  CHECK_EQ(bits_of(std::numeric_limits<float>::max()), infinity_bits);
   CHECK_EQ(float{Half(-INFINITY)}, -INFINITY);
   CHECK(std::isnan(float{Half(std::bit_cast<float>(0x7F80'0001))}));
 }
