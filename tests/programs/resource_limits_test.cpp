@@ -106,9 +106,12 @@ BOOST_AUTO_TEST_CASE(no_address_space) {
   run_local(2, [&](const Group& world) {
     std::vector<char> data(256 * mebibyte);
     barrier.arrive_and_wait();
-    const rlimit none_left{proc_memory_bytes("/proc/self/status", "VmSize"), before.rlim_max};
+    // Too little for the message. With nothing left, a small allocation could fail first, depending
+    // on which thread makes it. The suite `out_of_memory` tests that case.
+    const rlimit little_left{proc_memory_bytes("/proc/self/status", "VmSize") + (32 * mebibyte),
+                             before.rlim_max};
     barrier.arrive_and_wait();
-    setrlimit(RLIMIT_AS, &none_left);
+    setrlimit(RLIMIT_AS, &little_left);
     const auto error =
         world.rank() == 0 ? error_of(world.send(data, 1)) : error_of(world.recv_message(0));
     barrier.arrive_and_wait();
