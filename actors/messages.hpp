@@ -4,10 +4,12 @@
 #include <antiphon/diagnostics.hpp>
 
 #include "actors/operations/collective_task.hpp"
+#include "actors/operations/membership_operations.hpp"
 #include "actors/operations/nccl_launch_info.hpp"
 #include "actors/operations/operation.hpp"
 #include "runtime/loop/address.hpp"
 #include "transport/frame.hpp"
+#include "transport/newcomer.hpp"
 #include "transport/peer_id.hpp"
 #include "transport/stored_frame.hpp"
 
@@ -84,6 +86,9 @@ struct Abort {
   Context context = world_context;
   std::optional<Error> error;
   bool is_routine = false;  ///< It is part of a healthy program, and is not logged as a warning.
+  /// All members are told even if the group has been aborted before. The news of that abort may
+  /// have been lost with its sender and with the neighbours that should have passed it on.
+  bool must_repeat = false;
 };
 
 /// The program has no handle or operation of this group left.
@@ -102,12 +107,30 @@ struct ReadDiagnostics : HandledAfterHalt {
   Diagnostics* result = nullptr;
 };
 
+// To the rank actor, from a listener for newcomers, or from the thread of `join_job`.
+
+struct NewcomerArrived {
+  std::shared_ptr<Newcomer> newcomer;
+};
+
+/// A newcomer's connection has closed. It may have been admitted before.
+struct NewcomerLeft {
+  PeerName name{};
+};
+
+/// This process has been admitted, or refused with `error`.
+struct JoinAnswered {
+  std::uint64_t serial = 0;  ///< The `JoinOperation`'s.
+  std::optional<Error> error;
+  std::shared_ptr<const OwnPorts> ports;
+  std::vector<std::byte> welcome;
+};
+
 // To the rank actor, from a transport actor.
 
 /// Answers `Connect`, or tells that a peer has connected by itself.
 struct PeerConnected : HandledAfterHalt {
   PeerId peer = 0;
-  std::size_t transport = 0;     ///< The index of the sending actor.
   Endpoint* endpoint = nullptr;  ///< The rank actor only passes it on to workers.
 };
 
@@ -188,17 +211,35 @@ struct CustomReduced {
 
 using RankAddress =
     Address<message::Post, message::Cancel, message::Requeue, message::Abort, message::GroupDropped,
-            message::Close, message::ReadDiagnostics, message::PeerConnected, message::FrameArrived,
-            message::ChunkArrived, message::RoomAvailable, message::FrameSent, message::LinkFailed,
-            message::PeerQuiet, message::EndpointClosed, message::TransferDone,
-            message::TransferStalled, message::NcclProgress, message::CollectiveAdvanced,
-            message::CustomReduced, message::Poll, message::Alarm, message::Halt>;
+            message::Close, message::ReadDiagnostics, message::NewcomerArrived,
+            message::NewcomerLeft, message::JoinAnswered, message::PeerConnected,
+            message::FrameArrived, message::ChunkArrived, message::RoomAvailable,
+            message::FrameSent, message::LinkFailed, message::PeerQuiet, message::EndpointClosed,
+            message::TransferDone, message::TransferStalled, message::NcclProgress,
+            message::CollectiveAdvanced, message::CustomReduced, message::Poll, message::Alarm,
+            message::Halt>;
 
 namespace message {
 
 // To a transport actor.
 
 struct Connect : HandledAfterHalt {
+  PeerId peer = 0;
+};
+
+/// Lets the transport accept links from joined peers.
+struct OpenPorts {
+  std::shared_ptr<Ports> ports;
+};
+
+/// Makes the transport serve a joined peer. `Connect` follows.
+struct AddPeer {
+  PeerId peer = 0;
+  Contact contact;
+};
+
+/// Frees the link to a joined peer that has gone. Neither actor mentions that peer again.
+struct RemovePeer {
   PeerId peer = 0;
 };
 
@@ -283,8 +324,9 @@ struct CloseTransport : HandledAfterHalt {
 }  // namespace message
 
 using TransportAddress =
-    Address<message::Connect, message::SendFrame, message::NotifyWhenSent, message::ReleaseFrame,
-            message::Disconnect, message::ExpectLinkFailure, message::Heartbeat, message::StartSend,
+    Address<message::Connect, message::OpenPorts, message::AddPeer, message::RemovePeer,
+            message::SendFrame, message::NotifyWhenSent, message::ReleaseFrame, message::Disconnect,
+            message::ExpectLinkFailure, message::Heartbeat, message::StartSend,
             message::StartReceive, message::StartDownload, message::CancelTransfer,
             message::CheckTransfer, message::CloseTransport, message::ReadDiagnostics,
             message::Poll, message::Halt>;

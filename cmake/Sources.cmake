@@ -39,6 +39,7 @@ if(ANTIPHON_WITH_CUDA)
 endif()
 
 add_source_group(caf actors/api/rank_system.cpp actors/api/worker_pool.cpp runtime/loop/actor_system.cpp runtime/loop/scheduler.cpp)
+add_source_group(joining transport/bootstrap/join_*.cpp)
 add_source_group(launch actors/api/launch/*.cpp transport/bootstrap/*.cpp)
 add_source_group(api actors/api/*.cpp)
 add_source_group(training actors/training/*.cpp)

@@ -32,7 +32,7 @@ class Endpoint {
   };
 
   Endpoint(PeerId peer, Link& link)
-      : peer_(peer), link_(link), is_shared_memory_(link.peer_heap() != nullptr) {}
+      : peer_(peer), link_(link), is_shared_memory_(link.is_shared_memory()) {}
 
   [[nodiscard]] PeerId peer() const noexcept { return peer_; }
   [[nodiscard]] Link& link() const noexcept { return link_; }

@@ -64,6 +64,7 @@ class Link {
   /// arrived can still be read.
   [[nodiscard]] virtual const LinkFailure* failure() const { return nullptr; }
 
+  [[nodiscard]] virtual bool is_shared_memory() const noexcept { return false; }
   /// The peer's heap, if this rank can read it.
   [[nodiscard]] virtual PeerHeap* peer_heap() { return nullptr; }
 };

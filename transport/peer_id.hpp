@@ -2,18 +2,32 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <utility>
 #include <vector>
 
 namespace antiphon {
 
-/// Names another process of the job, or this one. An id is never reused. The ranks that are
-/// launched together have their world ranks as ids.
+/// This rank's number for another process of the job, or for itself. An id is never reused. The
+/// ranks that were launched with this rank have their world ranks as ids. Peers that join later get
+/// the next ids, which differ from rank to rank.
 using PeerId = int;
 
-/// Ids fit this many bits, so that one can be packed with a counter.
-inline constexpr unsigned peer_id_bits = 24;
+/// A process's number in frames, which is the same on all ranks. It has 31 bits. Launched ranks
+/// count on from a random number, and a newcomer draws its own.
+enum class PeerName : std::uint32_t {};
+
+constexpr PeerName make_peer_name(std::uint64_t number) noexcept {
+  return PeerName{static_cast<std::uint32_t>(number) & 0x7FFF'FFFFU};
+}
+
+inline constexpr unsigned short_name_bits = 24;
+
+/// The low bits of `name`, for packing with a counter. They differ between the members of a group.
+constexpr std::uint32_t short_name(PeerName name) noexcept {
+  return static_cast<std::uint32_t>(name) & ((1U << short_name_bits) - 1);
+}
 
 /// A `T` for each peer that needs one. The table grows on demand, and its entries never move.
 template <class T>
@@ -32,6 +46,18 @@ class PeerMap {
     by_id_.resize(std::max(by_id_.size(), index + 1));
     entries_.push_back(std::make_unique<T>(std::forward<Arguments>(arguments)...));
     return *(by_id_[index] = entries_.back().get());
+  }
+
+  /// Removes the entry of `peer` and returns it, or null if there is none. Not during `for_each`.
+  std::unique_ptr<T> extract(PeerId peer) noexcept {
+    if (find(peer) == nullptr) {
+      return nullptr;
+    }
+    T* const entry = std::exchange(by_id_[static_cast<std::size_t>(peer)], nullptr);
+    const auto place = std::ranges::find(entries_, entry, &std::unique_ptr<T>::get);
+    std::unique_ptr<T> extracted = std::move(*place);
+    entries_.erase(place);
+    return extracted;
   }
 
   [[nodiscard]] std::size_t size() const noexcept { return entries_.size(); }

@@ -8,6 +8,7 @@
 #include <openssl/rand.h>
 
 #include <cerrno>
+#include <cstring>
 #include <new>
 
 namespace antiphon {
@@ -39,6 +40,12 @@ std::string random_token() {
     throw_openssl_error("OpenSSL could not give random bytes");
   }
   return token;
+}
+
+std::uint64_t random_number() {
+  std::uint64_t number = 0;
+  std::memcpy(&number, random_token().data(), sizeof number);
+  return number;
 }
 
 std::string Secret::prove(std::string_view statement) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,6 +13,9 @@ inline constexpr std::size_t token_bytes = 32;
 
 /// Cryptographically random bytes, `token_bytes` of them.
 [[nodiscard]] std::string random_token();
+
+/// A cryptographically random number.
+[[nodiscard]] std::uint64_t random_number();
 
 /// A key that only the ranks of a job know.
 class Secret {

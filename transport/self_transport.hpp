@@ -14,6 +14,7 @@ class SelfTransport final : public Transport, private Link {
 
   [[nodiscard]] std::string_view name() const noexcept override { return "self"; }
   [[nodiscard]] bool serves(PeerId peer) const noexcept override { return peer == self_; }
+  [[nodiscard]] bool is_passive() const noexcept override { return true; }
   Link& link_to(PeerId /*peer*/) override { return *this; }
 
  private:

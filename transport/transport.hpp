@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/loop/clock.hpp"
+#include "transport/contact.hpp"
 #include "transport/link.hpp"
 #include "transport/peer_id.hpp"
 
@@ -10,6 +11,7 @@
 namespace antiphon {
 
 class Poller;
+struct Ports;
 
 /// One way of moving bytes (shared memory, TCP or MPI), with a link to each peer that it serves.
 class Transport {
@@ -30,6 +32,18 @@ class Transport {
   [[nodiscard]] virtual Link& link_to(PeerId peer) = 0;
   /// A peer that has connected to this rank. Each such peer is returned once.
   [[nodiscard]] virtual std::optional<PeerId> next_incoming_peer() { return std::nullopt; }
+
+  /// Whether nothing can arrive unless this rank sends, so that the transport need not be polled.
+  [[nodiscard]] virtual bool is_passive() const noexcept { return false; }
+
+  /// Whether the transport can link to joined peers. The next three calls are only for such a one.
+  [[nodiscard]] virtual bool links_to_joined_peers() const noexcept { return false; }
+  /// Takes its listening socket from `ports`, if there is one. It is called at most once.
+  virtual void open(Ports& /*ports*/) {}
+  /// Makes the transport serve `peer`. A connection from that peer waits until this call.
+  virtual void add_peer(PeerId /*peer*/, const Contact& /*contact*/) {}
+  /// Closes the link to such a peer, and destroys it.
+  virtual void remove_peer(PeerId /*peer*/) noexcept {}
 
   /// Registers the descriptors by which peers wake this rank.
   virtual void watch(Poller& /*poller*/) {}

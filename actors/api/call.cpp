@@ -37,14 +37,15 @@ Group Call::child(const Group& parent, std::shared_ptr<const Members> members, C
   return group;
 }
 
-void Call::abort(const Group& group, std::string_view reason, bool is_routine) {
+void Call::abort(const Group& group, std::string_view reason, bool is_routine, bool must_repeat) {
   const std::string target = group.key_ ? fmt::format("key {}", *group.key_) : "the group";
   const int rank = group.rank();
   const Error error = failure(
       ErrorCode::aborted,
       fmt::format("rank {} aborted {}{}{}", rank, target, reason.empty() ? "" : ": ", reason),
       {rank});
-  group.runtime_->post(message::Abort{group.members_, group.context_, error, is_routine});
+  group.runtime_->post(
+      message::Abort{group.members_, group.context_, error, is_routine, must_repeat});
 }
 
 void Call::end_early(Operation& operation, ErrorCode code, const char* what_happened) {

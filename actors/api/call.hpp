@@ -89,6 +89,8 @@ class Call {
     return group.runtime_;
   }
 
+  static const Members& members(const Group& group) noexcept { return *group.members_; }
+
   static Timeout timeout_for(const Group& group, const CallOptions& options) noexcept {
     return options.timeout.value_or(options.deadline ? no_timeout : group.timeout_);
   }
@@ -97,8 +99,10 @@ class Call {
   /// last handle and operation have gone.
   static Group child(const Group& parent, std::shared_ptr<const Members> members, Context context);
 
-  /// `Group::abort`. With `is_routine`, the ranks do not log it as a warning.
-  static void abort(const Group& group, std::string_view reason, bool is_routine);
+  /// `Group::abort`. With `is_routine`, the ranks do not log it as a warning. `must_repeat` is as
+  /// in `message::Abort`.
+  static void abort(const Group& group, std::string_view reason, bool is_routine,
+                    bool must_repeat = false);
 
  private:
   struct CancelOnStop {

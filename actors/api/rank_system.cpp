@@ -115,6 +115,8 @@ void RankSystem::start_actors(RankConfig config) {
                        .transports = {},
                        .transport_of_peer = {},
                        .world = config.world,
+                       .first_name = make_peer_name(config.job_id),
+                       .processors = config.processors,
                        .settings = config.settings,
                        .heap = config.heap,
                        .log = config.log,
@@ -129,9 +131,10 @@ void RankSystem::start_actors(RankConfig config) {
   for (std::size_t index = 0; index < config.transports.size(); ++index) {
     const auto& spawned = actors_->transports[index];
     std::unique_ptr<Transport>& transport = config.transports[index];
-    rank.transports.push_back(
-        {spawned.address, transport->shares_memory(), transport->connects_on_demand()});
-    spawned.actor().start(TransportActor::Config{std::move(transport), index, config.world->rank(),
+    rank.transports.push_back({spawned.address, transport->name(), transport->shares_memory(),
+                               transport->connects_on_demand(),
+                               transport->links_to_joined_peers()});
+    spawned.actor().start(TransportActor::Config{std::move(transport), config.world->rank(),
                                                  config.settings, config.heap, spawned.address,
                                                  rank_});
   }

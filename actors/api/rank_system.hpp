@@ -2,6 +2,7 @@
 
 #include <antiphon/executor.hpp>
 
+#include "actors/api/join_state.hpp"
 #include "actors/api/worker_pool.hpp"
 #include "actors/messages.hpp"
 #include "actors/rank/diagnostics/trace.hpp"
@@ -11,6 +12,7 @@
 #include "transport/transport.hpp"
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <memory>
@@ -24,7 +26,11 @@ namespace antiphon {
 /// What a rank has once the job's ranks have found each other.
 struct RankConfig {
   std::shared_ptr<const Members> world;
+  /// Random, and the same on all launched ranks. Their names count on from it.
+  std::uint64_t job_id = 0;
   Settings settings;
+  JoinState::Config joins;
+  int processors = max_ranks;  ///< How many this machine has.
   /// Each peer, and this rank itself, is served by the first of these that has a link to it.
   std::vector<std::unique_ptr<Transport>> transports;
   /// Says why a peer has the transport that it has.

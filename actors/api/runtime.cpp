@@ -1,7 +1,7 @@
 #include <antiphon/runtime.hpp>
 
 #include "actors/api/arguments.hpp"
-#include "actors/api/runtime_state.hpp"
+#include "actors/api/call.hpp"
 #include "runtime/futures/live_runtimes.hpp"
 #include "runtime/futures/unhandled.hpp"
 
@@ -62,6 +62,22 @@ std::shared_ptr<void> Runtime::allocate_bytes(std::size_t count, std::size_t siz
 std::string_view Runtime::transport_to(int rank) const {
   named("transport_to", [&] { check_rank("rank", rank, runtime_state()->world()->size()); });
   return runtime_state()->transport_to(rank);
+}
+
+std::string_view Runtime::transport_to(const Group& group, int rank) const {
+  named("transport_to", [&] {
+    check_rank("rank", rank, group.size());
+    if (detail::Call::runtime(group) != runtime_state()) {
+      refuse_argument("`group` is a group of another runtime");
+    }
+  });
+  const Members& members = detail::Call::members(group);
+  for (const auto& joined : members.joined_peers()) {
+    if (joined->id == members.peer(rank)) {
+      return joined->transport;
+    }
+  }
+  return runtime_state()->transport_to(members.peer(rank));
 }
 
 std::string Runtime::transport_reason(int rank) const {

@@ -29,6 +29,10 @@ RuntimeState::RuntimeState(RankConfig config)
       transport_reason_(config.transport_reason),
       completion_pool_(config.completion_pool),
       log_(config.log),
+      executor_(config.users_code),
+      job_id_(config.job_id),
+      joins_(config.joins, make_peer_name(job_id_ + static_cast<std::uint64_t>(world_->rank())),
+             world_->rank(), log_),
       heap_(config.heap),
       loop_(config.clock, settings_.use_mailboxes, config.is_oversubscribed, config.is_throttled),
       system_(loop_, std::move(config)) {}
@@ -156,6 +160,7 @@ void RuntimeState::stop_actors() noexcept {
   }
   remove_live_runtime(*this);
   last_diagnostics_ = system_.stop();
+  joins_.stop();
   const std::scoped_lock lock(resources_mutex_);
   heap_.reset();
 }

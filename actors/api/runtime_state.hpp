@@ -29,6 +29,10 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
   [[nodiscard]] const std::shared_ptr<const Members>& world() const noexcept { return world_; }
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
   [[nodiscard]] Loop& loop() noexcept { return loop_; }
+  [[nodiscard]] const RankAddress& rank_actor() const noexcept { return system_.rank(); }
+  [[nodiscard]] JoinState& joins() noexcept { return joins_; }
+  /// Where the library's own coroutines run. It is empty, except in the simulator.
+  [[nodiscard]] const Executor& executor() const noexcept { return executor_; }
   [[nodiscard]] WorkerPool& worker_pool() const noexcept { return system_.worker_pool(); }
   [[nodiscard]] std::string_view transport_to(PeerId peer) const noexcept {
     return system_.transport_to(peer);
@@ -52,10 +56,10 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
   /// Sends `Cancel`. If `operation` is `unowned`, the message has been handled on return.
   void cancel(const std::shared_ptr<Operation>& operation);
 
-  /// A number that no other call returns, on any rank of the job.
+  /// A number that no other call returns, in any process, except by a chance of 2^-64.
   [[nodiscard]] std::uint64_t unique_number() noexcept {
-    return (numbers_given_.fetch_add(1) << peer_id_bits) +
-           static_cast<std::uint64_t>(world_->rank());
+    return hash_combine(job_id_ + static_cast<std::uint64_t>(world_->rank()),
+                        numbers_given_.fetch_add(1));
   }
   /// Loads NCCL on first use. Null if it is turned off or missing. Throws `Error` if the program
   /// has named a file that cannot be used.
@@ -86,13 +90,14 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
   void warn(std::string text) override;
   void finish_at_exit() noexcept override;
 
- private:
   /// Throws in a forked child, which would otherwise take its parent's frames.
   void check_process() const {
     if (fork_guard_.is_forked_child()) {
       throw post_error();
     }
   }
+
+ private:
   void close_links(TimePoint deadline, ShutdownReason reason) noexcept;
   void stop_actors() noexcept;
 
@@ -101,7 +106,10 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
   const std::function<std::string(PeerId)> transport_reason_;
   const std::shared_ptr<CompletionPool> completion_pool_;
   const Log log_;
+  const Executor executor_;
+  const std::uint64_t job_id_;
   std::atomic<std::uint64_t> numbers_given_ = 0;
+  JoinState joins_;
 
   std::mutex resources_mutex_;
   std::shared_ptr<Heap> heap_;

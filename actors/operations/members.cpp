@@ -23,17 +23,18 @@ int blocks_used(const Schedule& steps, Space space) {
 }  // namespace
 
 Members::Members(PeerId own_peer, std::shared_ptr<const std::vector<int>> hosts,
-                 std::vector<PeerId> peers, std::vector<int> display_ranks)
-    : size_(static_cast<int>(peers.empty() ? hosts->size() : peers.size())),
+                 std::vector<PeerId> peers, JoinedPeers joined, std::vector<int> display_ranks)
+    : size_(static_cast<int>(hosts->size())),
       hosts_(std::move(hosts)),
       peers_(std::move(peers)),
+      joined_(std::move(joined)),
       display_ranks_(std::move(display_ranks)) {
   for (int rank = 0; const PeerId member : peers_) {
     ranks_by_peer_.emplace_back(member, rank++);
   }
   std::ranges::sort(ranks_by_peer_);
   rank_ = rank_of(own_peer);
-  const Hosts layout(hosts_by_rank());
+  const Hosts layout(*hosts_);
   host_count_ = static_cast<int>(layout.all().size());
   hosts_follow_the_tree_ = layout.are_subtrees();
 }
@@ -43,12 +44,20 @@ int Members::search(PeerId peer) const noexcept {
   return found != ranks_by_peer_.end() && found->first == peer ? found->second : no_rank;
 }
 
-std::vector<int> Members::hosts_by_rank() const {
-  std::vector<int> hosts(static_cast<std::size_t>(size_));
-  for (int rank = 0; int& host : hosts) {
-    host = (*hosts_)[static_cast<std::size_t>(peer(rank++))];
+std::shared_ptr<Members> Members::with_peers(std::vector<PeerId> peers,
+                                             std::vector<int> display_ranks) const {
+  std::shared_ptr<const std::vector<int>> hosts = hosts_;
+  if (!peers.empty()) {
+    std::vector<int> chosen(peers.size());
+    std::ranges::transform(peers, chosen.begin(),
+                           [this](PeerId id) { return host_of(rank_of(id)); });
+    hosts = std::make_shared<std::vector<int>>(std::move(chosen));
   }
-  return hosts;
+  auto members = std::make_shared<Members>(peer(rank_), std::move(hosts), std::move(peers), joined_,
+                                           std::move(display_ranks));
+  std::erase_if(members->joined_, [&](const auto& each) { return !members->contains(each->id); });
+  members->max_size_ = max_size_;
+  return members;
 }
 
 PeerId Members::peer_of_display_rank(int number) const noexcept {
@@ -59,8 +68,9 @@ PeerId Members::peer_of_display_rank(int number) const noexcept {
 
 std::string Members::describe(PeerId peer) const {
   const int rank = display_rank(rank_of(peer));
-  return rank == peer ? fmt::format("rank {}", rank)
-                      : fmt::format("rank {} (rank {} of the world)", rank, peer);
+  return rank == peer || !joined_.empty()
+             ? fmt::format("rank {}", rank)
+             : fmt::format("rank {} (rank {} of the world)", rank, peer);
 }
 
 Error Members::error_for_others(const Error& error) const {
@@ -82,7 +92,7 @@ Error Members::error_for_others(const Error& error) const {
 const CachedSchedule& Members::find_schedule(const ScheduleKey& key) const {
   auto found = schedules_.find(key);
   if (found == schedules_.end()) {
-    CachedSchedule made{make_schedule(key, rank_, hosts_by_rank())};
+    CachedSchedule made{make_schedule(key, rank_, *hosts_)};
     made.partial_blocks = blocks_used(made.steps, Space::partial);
     made.spare_blocks = blocks_used(made.steps, Space::scratch);
     found = schedules_.emplace(key, std::move(made)).first;

@@ -4,6 +4,7 @@
 #include <antiphon/error.hpp>
 
 #include "actors/algorithms/plan.hpp"
+#include "runtime/system/settings.hpp"
 #include "transport/peer_id.hpp"
 
 #include <cstddef>
@@ -12,6 +13,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -21,22 +23,29 @@ namespace antiphon {
 /// sends in a signature check, and they pass the news on.
 enum class Audience : std::uint8_t { nobody, neighbours, all };
 
+/// A peer that was not launched with this rank. Every group that has the peer shares this object.
+/// Once the peer has gone and no group has it, the rank forgets the peer and frees its link.
+struct JoinedPeer {
+  PeerId id = 0;
+  std::string_view transport;
+};
+
 namespace detail {
 
 /// The members of a group: the peer that has each rank.
 class Members : public std::enable_shared_from_this<Members> {
  public:
-  /// `hosts` has a number for each peer id, which is equal for the peers of one host. `peers`
-  /// includes `own_peer`. It is empty for the world, whose ranks are their peer ids.
-  Members(PeerId own_peer, std::shared_ptr<const std::vector<int>> hosts,
-          std::vector<PeerId> peers = {}, std::vector<int> display_ranks = {});
+  using JoinedPeers = std::vector<std::shared_ptr<const JoinedPeer>>;
 
-  /// Another group that this process belongs to.
-  [[nodiscard]] std::shared_ptr<const Members> with_peers(
-      std::vector<PeerId> peers, std::vector<int> display_ranks = {}) const {
-    return std::make_shared<Members>(peer(rank_), hosts_, std::move(peers),
-                                     std::move(display_ranks));
-  }
+  /// `hosts` has a number for each rank, which is equal for the ranks of one host. `peers` includes
+  /// `own_peer`. It is empty for the world, whose ranks are their peer ids.
+  Members(PeerId own_peer, std::shared_ptr<const std::vector<int>> hosts,
+          std::vector<PeerId> peers = {}, JoinedPeers joined = {},
+          std::vector<int> display_ranks = {});
+
+  /// A group of some of these members, which include this process.
+  [[nodiscard]] std::shared_ptr<Members> with_peers(std::vector<PeerId> peers,
+                                                    std::vector<int> display_ranks = {}) const;
 
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return size_; }
@@ -51,9 +60,14 @@ class Members : public std::enable_shared_from_this<Members> {
   /// Empty for the world.
   [[nodiscard]] std::span<const PeerId> peers() const noexcept { return peers_; }
 
-  [[nodiscard]] bool shares_host_with(PeerId other) const noexcept {
-    return (*hosts_)[static_cast<std::size_t>(other)] ==
-           (*hosts_)[static_cast<std::size_t>(peer(rank_))];
+  [[nodiscard]] const JoinedPeers& joined_peers() const noexcept { return joined_; }
+
+  /// The size up to which `agree` reports waiting newcomers: the `max_size` of the last `regroup`.
+  [[nodiscard]] int max_size() const noexcept { return max_size_; }
+  void set_max_size(int size) noexcept { max_size_ = size; }
+
+  [[nodiscard]] int host_of(int rank) const noexcept {
+    return (*hosts_)[static_cast<std::size_t>(rank)];
   }
   [[nodiscard]] int host_count() const noexcept { return host_count_; }
   [[nodiscard]] bool hosts_are_subtrees() const noexcept { return hosts_follow_the_tree_; }
@@ -68,7 +82,8 @@ class Members : public std::enable_shared_from_this<Members> {
   [[nodiscard]] int own_display_rank() const noexcept { return display_rank(rank_); }
   /// The inverse of `display_rank`, followed by `peer`.
   [[nodiscard]] PeerId peer_of_display_rank(int number) const noexcept;
-  /// "rank 1", or "rank 1 (rank 5 of the world)" if the two differ.
+  /// "rank 1", or "rank 1 (rank 5 of the world)" if the two differ and all members are in the
+  /// world.
   [[nodiscard]] std::string describe(PeerId peer) const;
   /// This rank's own `error`, as it is sent to the other members: it names this rank.
   [[nodiscard]] Error error_for_others(const Error& error) const;
@@ -106,7 +121,6 @@ class Members : public std::enable_shared_from_this<Members> {
 
  private:
   [[nodiscard]] int search(PeerId peer) const noexcept;
-  [[nodiscard]] std::vector<int> hosts_by_rank() const;
   [[nodiscard]] const CachedSchedule& find_schedule(const ScheduleKey& key) const;
 
   int rank_ = 0;
@@ -115,6 +129,8 @@ class Members : public std::enable_shared_from_this<Members> {
   int host_count_ = 1;
   bool hosts_follow_the_tree_ = true;
   std::vector<PeerId> peers_;
+  JoinedPeers joined_;
+  int max_size_ = max_grown_ranks;
   std::vector<int> display_ranks_;
   std::vector<std::pair<PeerId, int>> ranks_by_peer_;
 

@@ -40,7 +40,15 @@ struct TimeoutProbe;
 using ListHook =
     boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
-enum class OperationKind : std::uint8_t { collective, send, receive, shrink, next_lost_rank };
+enum class OperationKind : std::uint8_t {
+  collective,
+  send,
+  receive,
+  agree,
+  regroup,
+  join_job,
+  next_lost_rank,
+};
 
 /// The hook is for the `RequestTable`.
 struct Operation : ListHook {
@@ -231,26 +239,6 @@ struct CollectiveOperation final : Operation, detail::ListNode<CollectiveOperati
   // For the `CollectiveQueue`.
   std::uint64_t number = 0;  ///< From 1 in a group. It is 0 on a key, and for a `subgroup`.
   std::optional<Error> interruption;  ///< What ended it before it reached the front of its queue.
-};
-
-struct ShrinkOperation final : Operation {
-  static constexpr OperationKind own_kind = OperationKind::shrink;
-  ShrinkOperation() noexcept : Operation(own_kind) {}
-
-  /// Stores the new group in the future.
-  std::function<void(std::shared_ptr<const Members>, Context)> store_group;
-  Context consensus = 0;  ///< Names the consensus that it takes part in.
-};
-
-/// Its future holds a `LostRank`.
-struct LostRankOperation final : Operation {
-  static constexpr OperationKind own_kind = OperationKind::next_lost_rank;
-  LostRankOperation() noexcept : Operation(own_kind) {}
-
-  [[nodiscard]] bool expects(const Error& error) const noexcept override {
-    return error.code() == ErrorCode::cancelled || error.code() == ErrorCode::shutdown ||
-           error.code() == ErrorCode::peer_left;
-  }
 };
 
 /// Null unless `operation` is a `Kind`.

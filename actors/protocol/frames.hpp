@@ -24,7 +24,7 @@
 namespace antiphon {
 
 /// Ranks refuse to join unless they have the same version.
-inline constexpr int protocol_version = 9;
+inline constexpr int protocol_version = 10;
 
 /// The first byte of every header. Each comment names the header, and says what its fields mean.
 enum class FrameKind : std::uint8_t {
@@ -60,17 +60,20 @@ enum class FrameKind : std::uint8_t {
   goodbye,    ///< `ControlHeader`: the last frame on this link.
   heartbeat,  ///< `ControlHeader`
   connect_neighbours,  ///< `ControlHeader`: make the links over which `peer_down` spreads.
-  peer_down,           ///< `ControlHeader`: peer `subject` has the `PeerState` `value`, as the body
-                       ///< explains.
+  peer_down,           ///< `ControlHeader`: the peer with the name `subject` has the `PeerState`
+                       ///< `value`, as the body explains.
   abort,               ///< `ContextHeader`: a member has called `abort`.
 
   // Diagnostics.
   status_request,  ///< `StatusHeader`
   status_reply,    ///< `StatusHeader`. The body has the sender's last call, and any error.
 
-  // The consensus behind `shrink`, all with a `ConsensusHeader`.
-  prepare,    ///< From the leader: it waits for a promise, or for the decision.
-  promise,    ///< To the leader: the sender has called `shrink`, and has accepted this proposal.
+  vote,  ///< `VoteHeader`
+
+  // The consensus behind `regroup`, and behind `agree` after a failure. All have a
+  // `ConsensusHeader`.
+  prepare,    ///< The sender waits for the decision. The leader also waits for a promise.
+  promise,    ///< To the leader: the sender has made its call, and has accepted this proposal.
   propose,    ///< From the leader.
   accepted,   ///< To the leader.
   decided,    ///< From any member that knows the decision.
@@ -121,7 +124,7 @@ struct SignatureHeader {
   Signature signature;
 };
 
-/// Tells of a context's failure. The body lists the group's peers, unless the group is the world,
+/// Tells of a context's failure. The body lists the members' names, unless the group is the world,
 /// and then has the error.
 struct ContextHeader {
   FrameKind kind = FrameKind::collective_failed;
@@ -152,7 +155,7 @@ struct EnvelopeHeader {
 
 /// The stream of a message whose sender does not wait for clear-to-send. It differs from all
 /// streams that a receiver chooses.
-constexpr std::uint64_t speculative_stream(PeerId sender, std::uint32_t id) noexcept {
+constexpr std::uint64_t speculative_stream(PeerName sender, std::uint32_t id) noexcept {
   return (std::uint64_t{1} << 63U) | (static_cast<std::uint64_t>(sender) << 32U) | id;
 }
 
@@ -172,14 +175,27 @@ struct StatusHeader {
   std::uint64_t probe = 0;  ///< Ties the reply to its request.
   Context context = 0;
   Context base_context = 0;
-  std::uint64_t number = 0;  ///< The collective's, if it has one.
+  std::uint64_t number = 0;  ///< The collective's or the decision's, if it has one.
 };
 
-/// The body, if any, has a `MemberRecord` for each member of the group.
+/// One step of an `agree`. It has the combined votes of the sender's block of ranks.
+struct VoteHeader {
+  FrameKind kind = FrameKind::vote;
+  std::uint8_t votes = 0;
+  std::array<std::uint8_t, 6> reserved{};
+  Context sequence = 0;
+  std::uint64_t number = 0;
+};
+
+/// The body has `report_count` reports on the members, and then a proposed value of `value_bytes`.
+/// In a promise, the sender's input follows.
 struct ConsensusHeader {
   FrameKind kind = FrameKind::prepare;
-  std::array<std::uint8_t, 7> reserved{};
-  Context consensus = 0;
+  std::uint8_t reserved = 0;
+  std::uint16_t report_count = 0;
+  std::uint32_t value_bytes = 0;
+  Context sequence = 0;
+  std::uint64_t number = 0;  ///< Of the decision, in its sequence.
   std::uint64_t ballot = 0;  ///< Orders the proposals. 0 means none.
 };
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -20,7 +20,9 @@ inline void send_context_failure(RankState& state, PeerId peer, FrameKind kind,
                                  const Members& members, Context context, const Error& error,
                                  bool is_routine = false) {
   std::vector<std::byte> body;
-  append(body, std::as_bytes(members.peers()));
+  for (const PeerId member : members.peers()) {
+    append(body, object_bytes(state.directory.name_of(member)));
+  }
   append(body, members.error_for_others(error));
   const auto count = static_cast<std::uint32_t>(members.peers().size());
   state.peers.send_frame(peer,
@@ -33,20 +35,27 @@ inline void send_context_failure(RankState& state, PeerId peer, FrameKind kind,
 
 /// The contents of such a frame.
 struct ContextFailure {
-  [[gnu::cold, gnu::noinline]] static ContextFailure read(const RankState& state,
-                                                          const Frame& frame) {
+  /// Nothing if the frame names a peer that this rank does not know.
+  [[gnu::cold, gnu::noinline]] static std::optional<ContextFailure> read(const RankState& state,
+                                                                         const Frame& frame) {
     const auto header = header_of<ContextHeader>(frame);
     Bytes body = frame.body;
-    auto peers = take_array<PeerId>(body, header.member_count);
-    const auto is_known = [&](PeerId peer) { return state.peers.is_known(peer); };
-    expect(peers.empty() || (std::ranges::all_of(peers, is_known) &&
-                             std::ranges::count(peers, state.peers.own_id()) == 1),
+    const auto names = take_array<PeerName>(body, header.member_count);
+    ContextFailure news{header.context, {}, error_of(body), header.is_routine != 0};
+    expect(names.empty() || std::ranges::count(names, state.directory.own_name()) == 1,
            "it named an impossible group");
-    return {header.context, std::move(peers), error_of(body), header.is_routine != 0};
+    for (const PeerName name : names) {
+      const auto peer = state.directory.find(name);
+      if (!peer) {
+        return std::nullopt;
+      }
+      news.peers.push_back(*peer);
+    }
+    return news;
   }
 
-  [[nodiscard]] std::shared_ptr<const Members> members(const RankState& state) const {
-    return peers.empty() ? state.world : state.world->with_peers(peers);
+  [[nodiscard]] std::shared_ptr<const Members> members(RankState& state) const {
+    return peers.empty() ? state.world : state.directory.make_members(peers);
   }
 
   Context context;

@@ -40,7 +40,7 @@ Error Interruption::error(std::string reason, std::vector<int> ranks,
                             reply->status == OperationStatus::no_reply
                                 ? "does not answer, and may be frozen or cut off"
                                 : reply->last_call);
-    } else if (peer != rank) {
+    } else if (peer != rank && members.joined_peers().empty()) {
       reason += "; that is " + members.describe(peer);
     }
   }

@@ -15,7 +15,8 @@ RankActor::RankActor(RankActorConfig config)
       probes_(state_),
       detector_(state_, std::bind_front(&RankActor::on_lost, this)),
       lost_ranks_(state_),
-      shrinks_(state_, detector_) {}
+      regroups_(state_, detector_, std::bind_front(&RankActor::on_new_group, this)),
+      consensus_(state_, detector_, regroups_) {}
 
 [[gnu::hot, gnu::flatten]] void RankActor::on(const message::Post& request) {
   Operation& operation = *request.operation;
@@ -31,10 +32,8 @@ RankActor::RankActor(RankActorConfig config)
     sender_to(send->to).post(*send);
   } else if (auto* const receive = as<ReceiveOperation>(operation)) {
     receiver_.post(*receive);
-  } else if (auto* const shrink = as<ShrinkOperation>(operation)) {
-    shrinks_.post(share(*shrink));
   } else {
-    lost_ranks_.post(share(*as<LostRankOperation>(operation)));
+    post_membership_call(operation);
   }
 }
 
@@ -86,14 +85,9 @@ void RankActor::dispatch(Peer& peer, const Frame& frame) {
     case signature:
       return collectives_.queue(header_of<SignatureHeader>(frame).context)
           .on_signature(peer.id, frame);
-    case collective_failed: {
-      const auto news = ContextFailure::read(state_, frame);
-      return collectives_.queue(news.context).on_peer_failed(peer.id, news);
-    }
-    case member_exited: {
-      const auto news = ContextFailure::read(state_, frame);
-      return collectives_.queue(news.context).on_member_exited(news);
-    }
+    case collective_failed:
+    case member_exited:
+    case abort: return on_context_failure(peer.id, frame);
 
     case eager:
     case ready_to_send:
@@ -116,21 +110,17 @@ void RankActor::dispatch(Peer& peer, const Frame& frame) {
     case heartbeat: return;
     case connect_neighbours: return refusal_ ? void() : detector_.connect_neighbours();
     case peer_down: return detector_.on_peer_down(peer, frame);
-    case abort: {
-      const auto news = ContextFailure::read(state_, frame);
-      return this->abort({news.members(state_), news.context, news.error, news.is_routine},
-                         Audience::neighbours);
-    }
 
     case status_request: return on_status_request(peer.id, frame);
     case status_reply: return probes_.on_reply(peer.id, frame);
 
+    case vote:
     case prepare:
     case promise:
     case propose:
     case accepted:
     case decided:
-    case no_quorum: return shrinks_.on_frame(peer.id, frame);
+    case no_quorum: return consensus_.on_frame(peer.id, frame);
 
     case nccl_sequence:
     case nccl_id:
@@ -165,11 +155,14 @@ void RankActor::on(const message::Poll& poll) {
   if (is_halted_) {
     return;
   }
+  if (may_forget_peers_) [[unlikely]] {
+    forget_departed_peers();  // First, while no message is pending that could name such a peer.
+  }
   receiver_.on_poll();
   state_.requests.start_timers();
   collectives_.on_poll(poll);
   launches_.on_poll();
-  shrinks_.on_poll();
+  consensus_.on_poll();
   if (refusal_) {
     advance_shutdown();
   }
@@ -179,6 +172,7 @@ void RankActor::on(const message::GroupDropped& news) {
   receiver_.on_group_dropped(news.context);
   launches_.on_group_dropped(news.context);
   collectives_.on_group_dropped(news.context);
+  consensus_.on_group_dropped(news.context);
 }
 
 void RankActor::on(const message::ReadDiagnostics& request) {
@@ -189,6 +183,9 @@ void RankActor::on(const message::ReadDiagnostics& request) {
     std::ranges::move(state_.requests.pending_records(), std::back_inserter(result.records));
   }
   state_.peers.for_each_connected([&](const Peer& peer) {
+    if (peer.id >= state_.peers.launched_count()) {
+      return;  // These two facts are for MPI.
+    }
     const auto& departure = peer.departure;
     result.all_said_goodbye = result.all_said_goodbye && peer.has_said_goodbye;
     result.has_lost_a_peer =

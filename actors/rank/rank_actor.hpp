@@ -4,13 +4,14 @@
 #include "actors/rank/diagnostics/timeout_probes.hpp"
 #include "actors/rank/matching/receiver.hpp"
 #include "actors/rank/matching/sender.hpp"
+#include "actors/rank/membership/consensus_table.hpp"
 #include "actors/rank/membership/failure_detector.hpp"
 #include "actors/rank/membership/lost_ranks.hpp"
-#include "actors/rank/membership/shrinks.hpp"
 #include "actors/rank/nccl/launches.hpp"
 #include "actors/rank/rank_state.hpp"
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 namespace antiphon {
@@ -47,6 +48,9 @@ class RankActor {
   void on(const message::Alarm& alarm);
 
   // In rank_actor_membership.cpp: peers that come and go, and this rank's own shutdown.
+  void on(message::NewcomerArrived& news);
+  void on(const message::NewcomerLeft& news);
+  void on(const message::JoinAnswered& answer) { regroups_.on_answer(answer); }
   void on(const message::PeerConnected& news);
   void on(const message::LinkFailed& news);
   void on(const message::PeerQuiet& news);
@@ -70,6 +74,12 @@ class RankActor {
   /// `audience` is all members on the rank that has called `abort`, and otherwise the neighbours.
   [[gnu::cold, gnu::noinline]] void abort(const message::Abort& request, Audience audience);
 
+  [[gnu::cold, gnu::noinline]] void on_context_failure(PeerId peer, const Frame& frame);
+
+  [[gnu::noinline]] void post_membership_call(Operation& operation);
+  void on_new_group();
+  /// Forgets the joined peers that have gone, and that no group has.
+  [[gnu::cold, gnu::noinline]] void forget_departed_peers();
   [[gnu::cold, gnu::noinline]] void on_closing(Peer& peer, ShutdownReason reason);
   [[gnu::cold, gnu::noinline]] void on_goodbye(Peer& peer, ShutdownReason reason);
   void on_lost(Peer& peer);
@@ -85,16 +95,17 @@ class RankActor {
   TimeoutProbes probes_;
   FailureDetector detector_;
   LostRanks lost_ranks_;
-  Shrinks shrinks_;
+  Regroups regroups_;
+  ConsensusTable consensus_;
+
+  /// Failures of groups with members that this rank does not know. It may not have heard of their
+  /// `regroup` yet. Only the latest are kept.
+  std::vector<std::pair<PeerId, StoredFrame>> early_failures_;
+  bool may_forget_peers_ = false;  ///< The next poll looks for such peers.
 
   std::optional<Error> refusal_;         ///< Why new operations fail, once the shutdown has begun.
   Completion* close_waiters_ = nullptr;  ///< A list of those that `Close` has brought.
   bool is_halted_ = false;
 };
-
-/// `shrink` and `next_lost_rank` work on an aborted group, since they are how a program recovers.
-inline bool is_exempt_from_abort(const Operation& operation) noexcept {
-  return operation.kind == OperationKind::shrink || operation.kind == OperationKind::next_lost_rank;
-}
 
 }  // namespace antiphon

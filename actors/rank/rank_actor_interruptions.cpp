@@ -11,6 +11,12 @@
 // The rank actor's handling of what ends an operation from outside.
 
 namespace antiphon {
+namespace {
+
+/// More groups and keys than can fail while one rank is one `regroup` behind.
+constexpr std::size_t max_early_failures = 64;
+
+}  // namespace
 
 void RankActor::interrupt(Operation& operation, const Interruption& why) {
   if (operation.cannot_fail) {
@@ -21,8 +27,10 @@ void RankActor::interrupt(Operation& operation, const Interruption& why) {
     receiver_.interrupt(*receive, why);
   } else if (auto* const collective = as<CollectiveOperation>(operation)) {
     collectives_.queue(collective->context).interrupt(*collective, why);
-  } else if (auto* const shrink = as<ShrinkOperation>(operation)) {
-    shrinks_.interrupt(*shrink, why);
+  } else if (auto* const consensus = as_consensus(operation)) {
+    consensus_.interrupt(*consensus, why);
+  } else if (auto* const join = as<JoinOperation>(operation)) {
+    regroups_.interrupt(*join, why);
   } else {
     lost_ranks_.interrupt(*as<LostRankOperation>(operation), why);
   }
@@ -39,6 +47,10 @@ void RankActor::on(const message::Cancel& request) {
 void RankActor::on(const message::Alarm& /*alarm*/) {
   state_.recorder.flush_trace();
   detector_.on_alarm();
+  if (state_.directory.ids_given() > state_.peers.launched_count()) {
+    may_forget_peers_ = true;
+    request_poll(state_.self);
+  }
   launches_.on_alarm();
   receiver_.on_alarm();
   while (Operation* const operation = state_.requests.next_due()) {
@@ -65,7 +77,7 @@ void RankActor::time_out(Operation& operation) {
 void RankActor::on_status_request(PeerId peer, const Frame& frame) {
   const auto request = header_of<StatusHeader>(frame);
   const CollectiveQueue& queue = collectives_.queue(request.context);
-  StatusReply reply{.status = shrinks_.has_joined(request.context)
+  StatusReply reply{.status = consensus_.has_called(request.context, request.number)
                                   ? OperationStatus::pending
                                   : queue.status_of(request.number),
                     .last_call = state_.recorder.describe_last_call(request.base_context),
@@ -79,6 +91,29 @@ void RankActor::on_status_request(PeerId peer, const Frame& frame) {
   probes_.reply(peer, request, reply);
 }
 
+void RankActor::on_context_failure(PeerId peer, const Frame& frame) {
+  const auto news = ContextFailure::read(state_, frame);
+  const auto kind = header_of<FrameKind>(frame);
+  if (!news) {
+    const auto is_same = [&](const auto& early) {
+      return std::ranges::equal(early.second.frame().header, frame.header);
+    };
+    if (std::ranges::none_of(early_failures_, is_same)) {
+      early_failures_.emplace_back(peer, frame);
+    }
+    if (early_failures_.size() > max_early_failures) {
+      early_failures_.erase(early_failures_.begin());
+    }
+  } else if (kind == FrameKind::collective_failed) {
+    collectives_.queue(news->context).on_peer_failed(peer, *news);
+  } else if (kind == FrameKind::member_exited) {
+    collectives_.queue(news->context).on_member_exited(*news);
+  } else {
+    abort({news->members(state_), news->context, news->error, news->is_routine},
+          Audience::neighbours);
+  }
+}
+
 // Aborts. The member that calls `abort` tells all others. In case it dies meanwhile, each of them
 // tells its neighbours.
 
@@ -88,7 +123,7 @@ void RankActor::abort(const message::Abort& request, Audience audience) {
   const Members& members = *request.members;
   const Context context = request.context;
   const Error& error = request.error.value();
-  if (state_.aborted.contains(context)) {
+  if (state_.aborted.contains(context) && !request.must_repeat) {
     return;
   }
   state_.aborted.add(context, error);

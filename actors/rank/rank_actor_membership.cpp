@@ -16,6 +16,47 @@ Departure own_departure() { return {ErrorCode::shutdown, shutdown_error().reason
 
 }  // namespace
 
+void RankActor::post_membership_call(Operation& operation) {
+  if (auto* const agree = as<AgreeOperation>(operation)) {
+    const Members& members = *agree->members;
+    agree->vote.should_regroup =
+        state_.aborted.contains(agree->context) || state_.aborted.contains(agree->base_context) ||
+        collectives_.has_failed(agree->context) ||
+        (!regroups_.newcomers().empty() && members.size() < members.max_size());
+  }
+  if (auto* const consensus = as_consensus(operation)) {
+    consensus_.post(*consensus);
+  } else if (auto* const join = as<JoinOperation>(operation)) {
+    regroups_.post(share(*join));
+  } else {
+    lost_ranks_.post(share(*as<LostRankOperation>(operation)));
+  }
+}
+
+// A peer comes.
+
+void RankActor::on(message::NewcomerArrived& news) {
+  // A newcomer that has drawn a known name is disconnected, and comes again under another.
+  if (!refusal_ && !state_.directory.find(news.newcomer->contact().name)) {
+    regroups_.newcomers().add(std::move(news.newcomer));
+    consensus_.on_newcomers_changed();
+  }
+}
+
+void RankActor::on(const message::NewcomerLeft& news) {
+  if (regroups_.newcomers().remove(news.name)) {
+    consensus_.on_newcomers_changed();
+  }
+}
+
+void RankActor::on_new_group() {
+  for (const auto& [peer, stored] : std::exchange(early_failures_, {})) {
+    on_context_failure(peer, stored.frame());
+  }
+  may_forget_peers_ = true;
+  request_poll(state_.self);
+}
+
 void RankActor::on(const message::PeerConnected& news) {
   state_.peers.on_connected(news);
   if (is_halted_) {
@@ -46,7 +87,7 @@ void RankActor::on_closing(Peer& peer, ShutdownReason reason) {
   peer.departure = is_self ? own_departure() : Departure::from_shutdown(reason);
   sender_to(peer.id).fail_unmatched();
   collectives_.on_departure(peer.id);
-  shrinks_.note_departure();
+  consensus_.note_departure();
   if (!is_self) {
     lost_ranks_.on_departure(peer);
   }
@@ -71,11 +112,31 @@ void RankActor::on_lost(Peer& peer) {
   if (const Departure& departure = peer.departure.value(); departure.state != PeerState::left) {
     departure.code == ErrorCode::peer_left ? collectives_.on_departure(peer.id)
                                            : collectives_.on_loss(peer.id);
-    shrinks_.note_departure();
+    consensus_.note_departure();
     lost_ranks_.on_departure(peer);
   }
   sender_to(peer.id).fail_all();
   receiver_.on_peer_gone(peer);
+}
+
+void RankActor::forget_departed_peers() {
+  may_forget_peers_ = false;
+  if (state_.directory.ids_given() == state_.peers.launched_count()) {
+    return;
+  }
+  collectives_.remove_unused_queues();
+  for (const PeerId id : state_.directory.peers_without_group()) {
+    if (!state_.peers.find(id)->is_closed) {
+      continue;
+    }
+    senders_.extract(id);
+    receiver_.forget(id);
+    collectives_.forget(id);
+    detector_.forget(id);
+    lost_ranks_.forget(id);
+    state_.directory.remove(id);
+    state_.peers.remove_joined(id);
+  }
 }
 
 // This rank goes.
@@ -111,7 +172,8 @@ void RankActor::on(const message::Close& request) {
   }
   collectives_.fail_all(error);
   receiver_.close(error);
-  shrinks_.close(error);
+  consensus_.close(error);
+  regroups_.close(error);
   lost_ranks_.fail_all(error);
   request_poll(state_.self);
 }
@@ -147,6 +209,7 @@ void RankActor::on(const message::Halt& halt) {
   state_.requests.fail_all(error);
   complete_close_waiters();
   collectives_.halt();
+  regroups_.close(error);
 
   const bool is_failure = error.code() != ErrorCode::shutdown;
   state_.peers.set_shutdown_reason(is_failure ? ShutdownReason::runtime_failed

@@ -8,11 +8,13 @@ RankState::RankState(RankActorConfig config)
       worker_pool(config.worker_pool),
       nccl(config.nccl),
       world(std::move(config.world)),
+      processors(config.processors),
       settings(std::move(config.settings)),
       heap(std::move(config.heap)),
       log(std::move(config.log)),
       recorder(self.loop(), std::move(config.trace)),
       requests(self, worker_pool, recorder, counters),
+      directory(world, config.first_name),
       peers(world->rank(), std::move(config.transports), std::move(config.transport_of_peer)),
       aborted(settings.max_failed_contexts) {}
 
@@ -22,6 +24,16 @@ RankState::RankState(RankActorConfig config)
       expect_frame_sent(operation);
       send(peer.transport, message::NotifyWhenSent{peer.id, &operation});
     }
+  });
+  if (operation.unsent_links == 0) {
+    requests.succeed(operation);
+  }
+}
+
+void RankState::succeed_when_sent_to_neighbours(Operation& operation) {
+  operation.members->for_each_peer(Audience::neighbours, [&](PeerId peer) {
+    expect_frame_sent(operation);
+    send(peers.connect(peer).transport, message::NotifyWhenSent{peer, &operation});
   });
   if (operation.unsent_links == 0) {
     requests.succeed(operation);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/rank/failed_contexts.hpp"
+#include "actors/rank/membership/peer_directory.hpp"
 #include "actors/rank/membership/peer_table.hpp"
 #include "actors/rank/request_table.hpp"
 #include "actors/rank/transfer_table.hpp"
@@ -24,6 +25,8 @@ struct RankActorConfig {
   std::vector<PeerTable::TransportInfo> transports;
   std::vector<std::size_t> transport_of_peer;
   std::shared_ptr<const Members> world;
+  PeerName first_name{};  ///< Of the world's rank 0.
+  int processors = 0;     ///< How many this machine has.
   Settings settings;
   std::shared_ptr<Heap> heap;
   Log log;
@@ -62,6 +65,8 @@ struct RankState {
   }
   /// Lets `operation` succeed once all frames to the members of its group have left.
   void succeed_when_sent(Operation& operation);
+  /// The same, for an operation that has sent frames only to its neighbours.
+  void succeed_when_sent_to_neighbours(Operation& operation);
   void on(const message::FrameSent& sent);
 
   const RankAddress self;
@@ -69,13 +74,15 @@ struct RankState {
   const WorkerPoolAddress worker_pool;
   const NcclAddress nccl;
   const std::shared_ptr<const Members> world;
-  const Settings settings;
+  const int processors;
+  Settings settings;
   const std::shared_ptr<Heap> heap;  ///< Null where there is no shared memory.
   const Log log;
 
   Counters counters;
   FlightRecorder recorder;
   RequestTable requests;
+  PeerDirectory directory;
   PeerTable peers;
   TransferTable transfers;
   FailedContexts aborted;  ///< The groups and keys that a member has aborted.
@@ -83,9 +90,9 @@ struct RankState {
  private:
   static void expect_frame_sent(Operation& operation) noexcept {
     ++operation.unsent_links;
-    // To fail a receive or a `shrink` now would lose its message or its new group.
+    // To fail a receive or a consensus now would lose its message or its decision.
     operation.cannot_fail =
-        operation.kind == OperationKind::receive || operation.kind == OperationKind::shrink;
+        operation.kind == OperationKind::receive || as_consensus(operation) != nullptr;
   }
 };
 

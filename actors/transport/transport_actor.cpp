@@ -13,33 +13,70 @@ constexpr int max_frames_per_turn = 64;
 /// How often a link is polled while frames wait in the kernel, whose progress wakes nobody.
 constexpr std::chrono::milliseconds kernel_queue_poll{1};
 
+void add_traffic(Counters& counters, const Endpoint& endpoint) noexcept {
+  counters.frames_sent += endpoint.sent().frames;
+  counters.bytes_sent += endpoint.sent().bytes;
+  counters.frames_received += endpoint.received().frames;
+  counters.bytes_received += endpoint.received().bytes;
+}
+
 }  // namespace
 
 TransportActor::TransportActor(Config config)
     : transport_(std::move(config.transport)),
-      index_(config.index),
       own_peer_(config.own_peer),
       settings_(std::move(config.settings)),
       heap_(transport_->shares_memory() ? std::move(config.heap) : nullptr),
       self_(config.self),
       rank_(config.rank),
       loop_(self_.loop()),
-      serves_only_self_(transport_->name() == "self") {
+      is_passive_(transport_->is_passive()) {
   transport_->watch(loop_.poller());
   request_poll(self_);
 }
 
 TransportActor::Peer& TransportActor::connect(PeerId id) {
   Peer& added = peers_.add(id, id, transport_->link_to(id));
-  send(rank_, message::PeerConnected{{}, id, index_, &added.endpoint});
+  send(rank_, message::PeerConnected{{}, id, &added.endpoint});
   return added;
+}
+
+// Joined peers.
+
+void TransportActor::on(const message::OpenPorts& request) {
+  transport_->open(*request.ports);
+  is_passive_ = transport_->is_passive();
+  request_poll(self_);
+}
+
+void TransportActor::on(const message::RemovePeer& request) {
+  if (auto removed = peers_.extract(request.peer)) {
+    add_traffic(removed_traffic_, removed->endpoint);
+    removed_peers_.push_back(std::move(removed));
+  }
+  close_removed_links();
+}
+
+// Without its eviction notice, a frozen peer would take the closed link for this rank's exit.
+void TransportActor::close_removed_links() {
+  std::erase_if(removed_peers_, [this](const std::unique_ptr<Peer>& removed) {
+    Endpoint& endpoint = removed->endpoint;
+    endpoint.flush();
+    while (const Frame* const frame = endpoint.peek()) {  // A TCP link shows its end after these.
+      endpoint.pop(*frame);
+    }
+    const bool can_close = endpoint.is_flushed() || endpoint.link().failure() != nullptr;
+    if (can_close) {
+      transport_->remove_peer(endpoint.peer());
+    }
+    return can_close;
+  });
 }
 
 // Polling.
 
 [[gnu::hot, gnu::flatten]] void TransportActor::on(const message::Poll& poll) {
-  // On the link to this rank itself, nothing can arrive until this rank sends.
-  if (!serves_only_self_ || needs_polling()) {
+  if (!is_passive_ || needs_polling()) {
     request_poll(self_);
   }
   if (poll.is_before_sleep) {
@@ -254,6 +291,7 @@ void TransportActor::on(const message::ExpectLinkFailure& request) {
 }
 
 void TransportActor::on(const message::Heartbeat& /*request*/) {
+  close_removed_links();
   peers_.for_each([this](Peer& each) {
     Endpoint& endpoint = each.endpoint;
     if (endpoint.peer() == own_peer_ || !endpoint.is_receiving() || endpoint.is_disconnected()) {
@@ -378,12 +416,13 @@ void TransportActor::on(const message::CheckTransfer& request) {
 
 void TransportActor::on(const message::ReadDiagnostics& request) const {
   Counters& counters = request.result->counters;
+  counters.frames_sent += removed_traffic_.frames_sent;
+  counters.bytes_sent += removed_traffic_.bytes_sent;
+  counters.frames_received += removed_traffic_.frames_received;
+  counters.bytes_received += removed_traffic_.bytes_received;
   peers_.for_each([&](const Peer& each) {
-    if (const Endpoint& endpoint = each.endpoint; endpoint.peer() != own_peer_) {
-      counters.frames_sent += endpoint.sent().frames;
-      counters.bytes_sent += endpoint.sent().bytes;
-      counters.frames_received += endpoint.received().frames;
-      counters.bytes_received += endpoint.received().bytes;
+    if (each.endpoint.peer() != own_peer_) {
+      add_traffic(counters, each.endpoint);
     }
   });
 }

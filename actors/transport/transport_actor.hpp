@@ -22,7 +22,6 @@ class TransportActor {
  public:
   struct Config {
     std::unique_ptr<Transport> transport;
-    std::size_t index = 0;  ///< Among the rank's transport actors.
     PeerId own_peer = 0;
     Settings settings;
     std::shared_ptr<Heap> heap;  ///< Null where there is no shared memory.
@@ -36,6 +35,9 @@ class TransportActor {
 
   void on(const message::Poll& poll);
   void on(const message::Connect& request) { peer(request.peer); }
+  void on(const message::OpenPorts& request);
+  void on(const message::AddPeer& request) { transport_->add_peer(request.peer, request.contact); }
+  void on(const message::RemovePeer& request);
   void on(const message::SendFrame& request);
   void on(const message::NotifyWhenSent& request);
   void on(const message::ReleaseFrame& request);
@@ -98,6 +100,7 @@ class TransportActor {
   [[gnu::cold, gnu::noinline]] void poll_after_halt(Peer& peer);
   [[gnu::cold, gnu::noinline]] void prepare_to_sleep();
   [[nodiscard]] bool needs_polling() const;
+  [[gnu::cold, gnu::noinline]] void close_removed_links();
 
   template <class Make>
   void start_transfer(TransferId id, Endpoint* source, Make make);
@@ -105,16 +108,18 @@ class TransportActor {
   [[gnu::noinline]] void poll_transfers();
 
   std::unique_ptr<Transport> transport_;
-  std::size_t index_;
   PeerId own_peer_;
   Settings settings_;
   std::shared_ptr<Heap> heap_;
   TransportAddress self_;
   RankAddress rank_;
   Loop& loop_;
-  bool serves_only_self_;
+  bool is_passive_;
 
   PeerMap<Peer> peers_;
+  /// Removed peers that may be alive, and whose links have not taken their eviction notices yet.
+  std::vector<std::unique_ptr<Peer>> removed_peers_;
+  Counters removed_traffic_;
   std::unordered_map<TransferId, ActiveTransfer> transfers_;
   /// The transfers that have yielded, or that wait for a GPU, which wakes nobody.
   std::vector<TransferId> polled_transfers_;

@@ -91,7 +91,8 @@ bool ChunkedIo::can_read_all_peers_by_cma(const EndpointTable& endpoints) const 
   bool can_read = true;
   task_.members.for_each_peer(Audience::all, [&](PeerId peer) {
     Endpoint* const endpoint = endpoints[static_cast<std::size_t>(peer)];
-    can_read = can_read && endpoint != nullptr && endpoint->link().peer_heap()->can_use_cma();
+    PeerHeap* const heap = endpoint != nullptr ? endpoint->link().peer_heap() : nullptr;
+    can_read = can_read && heap != nullptr && heap->can_use_cma();
   });
   return can_read;
 }

@@ -25,7 +25,9 @@
 #include <antiphon/half.hpp>
 #include <antiphon/hooks.hpp>
 #include <antiphon/kernels.hpp>
+#include <antiphon/listener.hpp>
 #include <antiphon/lost_rank.hpp>
+#include <antiphon/membership.hpp>
 #include <antiphon/message.hpp>
 #include <antiphon/message_stream.hpp>
 #include <antiphon/options.hpp>
@@ -37,6 +39,7 @@
 #include <antiphon/scope.hpp>
 #include <antiphon/span_of.hpp>
 #include <antiphon/store.hpp>
+#include <antiphon/sync_state.hpp>
 #include <antiphon/timeout.hpp>
 #include <antiphon/when.hpp>
 // IWYU pragma: end_exports

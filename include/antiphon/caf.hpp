@@ -149,6 +149,8 @@ CAF_BEGIN_TYPE_ID_BLOCK(antiphon, ::antiphon::detail::first_public_type_id)
   CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<antiphon::Group>))
   CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<std::optional<antiphon::Group>>))
   CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<antiphon::LostRank>))
+  CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<antiphon::Decision>))
+  CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<antiphon::RegroupResult>))
 CAF_END_TYPE_ID_BLOCK(antiphon)
 // clang-format on
 #endif

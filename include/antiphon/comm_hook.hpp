@@ -34,6 +34,12 @@ class ANTIPHON_API CommHook {
   /// the step.
   virtual void on_overflow(const GradBucket& /*bucket*/) const {}
 
+  /// Called for each bucket at the end of `GradientReducer::regroup`, unless this rank's last step
+  /// has failed. `bucket` has a new state from `make_state`, and the hook may move into it what
+  /// still has a meaning of the state of `previous`, which has the old group. Other ranks, such as
+  /// newcomers, keep their new states. So move nothing that must be equal on all ranks.
+  virtual void carry_over(const GradBucket& /*bucket*/, const GradBucket& /*previous*/) const {}
+
   /// Identifies the hook. All ranks, and a state that is loaded, must have the same name.
   [[nodiscard]] virtual std::string name() const { return "custom"; }
   /// Returns a bucket's initial state, or null if the hook has no state.

@@ -30,7 +30,7 @@ enum class ErrorCode : std::uint8_t {
   exception = 12,          ///< A user's code threw an exception of another type.
   aborted = 13,            ///< A member has called `Group::abort`.
   excluded = 14,           ///< A rank that the operation needed has declared this rank lost.
-  no_quorum = 15,          ///< Too few members can be reached for `Group::shrink`.
+  no_quorum = 15,          ///< Too few members can be reached to agree or to regroup.
 };
 
 ANTIPHON_API std::string_view to_string(ErrorCode code) noexcept;

@@ -128,10 +128,11 @@ class ANTIPHON_API GradientReducer {
   /// weights. More steps may follow, as for another epoch.
   Future<void> join();
 
-  /// Moves the reducer to `group`, such as the result of a `shrink`, and clears any failure. It is
-  /// a collective on `group`. All ranks get the weights and `steps` of the lowest rank that had
-  /// come furthest. Post-local SGD first averages the ranks' weights. The hook's state is reset,
-  /// and the gradients are zeroed.
+  /// Moves the reducer to `group`, such as the result of `Group::regroup`, and clears any failure.
+  /// It is a collective on `group`, in which a newcomer calls either this or `create`. All ranks
+  /// get the weights, `steps` and `loss_scale` of the lowest rank that had come furthest.
+  /// Post-local SGD first averages the ranks' weights. The gradients are zeroed. A rank keeps its
+  /// hook's error feedback unless its last step has failed; see `CommHook::carry_over`.
   Future<void> regroup(const Group& group);
 
   /// How many steps have succeeded.

@@ -8,6 +8,7 @@
 #include <antiphon/export.hpp>
 #include <antiphon/future.hpp>
 #include <antiphon/lost_rank.hpp>
+#include <antiphon/membership.hpp>
 #include <antiphon/message.hpp>
 #include <antiphon/message_stream.hpp>
 #include <antiphon/options.hpp>
@@ -26,6 +27,8 @@
 #include <vector>
 
 namespace antiphon {
+
+struct RegroupResult;
 
 namespace detail {
 
@@ -108,7 +111,8 @@ class ANTIPHON_API Group {
   /// A collective. Gives a new group of the same ranks.
   Future<Group> duplicate(const CallOptions& options = {}) const;
 
-  // Failure. `shrink` and `next_lost_rank` work whatever has happened to the group.
+  // Failure, and changes of membership. `agree`, `regroup`, `shrink` and `next_lost_rank` work
+  // whatever has happened to the group, and are not ordered with its collectives.
 
   /// Fails the pending and later operations on every member with `ErrorCode::aborted` and `reason`.
   /// On a group, that includes all its keys. On a keyed view, it affects only that key. Returns at
@@ -120,14 +124,23 @@ class ANTIPHON_API Group {
   /// collective fails with `error` on every rank, and the group stays usable.
   Future<void> refuse(const Error& error) const;
 
-  /// Gives a new group of the surviving members, in their old order. Every survivor calls it, and
-  /// all whose call succeeds get the same group. It is not ordered with the collectives. A member
-  /// that is lost during the call may still be in the new group, which then fails and can be shrunk
-  /// again.
-  ///
-  /// It needs more than half of the members that are not known to have exited. Otherwise it fails
-  /// with `ErrorCode::no_quorum` or `excluded`. A failed call is not undone: the other ranks may
-  /// still include this rank, and calling again continues the same attempt.
+  // Every survivor makes each of the next three calls, and all whose call succeeds get the same
+  // result, even if members are lost meanwhile. A call needs more than half of the members that are
+  // not known to have exited. Otherwise it fails with `ErrorCode::no_quorum` or `excluded`. A
+  // failed call is not undone: the others may still count it, and calling again continues the same
+  // attempt.
+
+  /// Decides whether a step has succeeded on all survivors, and whether they should `regroup`.
+  /// Without a failure, it costs about two small all-reduces.
+  Future<Decision> agree(bool ok, const CallOptions& options = {}) const;
+
+  /// Gives a new group: the survivors in their old order, followed by the newcomers that are
+  /// waiting at any survivor's `Listener`. A member that is lost during the call may still be in
+  /// the new group, whose next `agree` then reports that.
+  Future<RegroupResult> regroup(const RegroupOptions& limits = {},
+                                const CallOptions& options = {}) const;
+
+  /// A `regroup` that admits nobody.
   Future<Group> shrink(const CallOptions& options = {}) const;
 
   /// Gives the first lost member that no earlier call on this group or key has reported. It has no
@@ -385,6 +398,15 @@ class ANTIPHON_API Group {
   std::optional<std::uint64_t> key_;
   Timeout timeout_;
   bool is_reproducible_ = false;
+};
+
+/// The result of `Group::regroup`.
+struct RegroupResult {
+  Group group;
+  std::vector<int> left;    ///< The members that were dropped, by their ranks in the old group.
+  std::vector<int> joined;  ///< The newcomers, by their ranks in the new group.
+  /// For each rank of the new group, its rank in the old group. It is empty for a newcomer.
+  std::vector<std::optional<int>> former_ranks;
 };
 
 }  // namespace antiphon

@@ -4,11 +4,13 @@
 #include <antiphon/diagnostics.hpp>
 #include <antiphon/export.hpp>
 #include <antiphon/group.hpp>
+#include <antiphon/listener.hpp>
 #include <antiphon/options.hpp>
 
 #include <cstddef>
 #include <exception>
 #include <functional>
+#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -25,6 +27,12 @@ class ANTIPHON_API Runtime {
   /// all ranks have called. Throws `Error`.
   [[nodiscard]] static Runtime launch(const RuntimeOptions& options = {});
 
+  /// Starts a runtime that waits for nobody, and whose world is only itself, whatever launcher
+  /// started this process. It can then call `join_job`, or found a job by `listen` and
+  /// `Group::regroup`. The options that say how ranks find each other at launch are ignored. Throws
+  /// `Error`.
+  [[nodiscard]] static Runtime standalone(const RuntimeOptions& options = {});
+
   /// For the library; programs call `launch`.
   explicit Runtime(std::shared_ptr<detail::RuntimeState> runtime_state) noexcept;
   Runtime(const Runtime&) = delete;
@@ -34,8 +42,33 @@ class ANTIPHON_API Runtime {
   /// Shuts down.
   ~Runtime();
 
-  /// The group of all ranks of the job.
+  /// The group of all ranks that were launched together. It never changes.
   [[nodiscard]] Group world() const;
+
+  // Elastic jobs. Members and newcomers need the same `RuntimeOptions::secret` and `job_name`.
+
+  /// Opens a port for newcomers, at an address such as "0.0.0.0:7000", "[::1]:7000" or ":7000".
+  /// With port 0, the system chooses the port. Any rank may listen. Throws `Error`.
+  [[nodiscard]] Listener listen(std::string_view address) const;
+
+  /// Asks to join a running job, and gives the group into which its next `Group::regroup` admits
+  /// this process. `addresses` are those of any members' listeners, as "host:port". They are tried
+  /// in turn until the timeout, also if the member at which this process waits is lost.
+  ///
+  /// It fails at once if the job has another secret, name, release or settings. A runtime can join
+  /// only once, and only if it has no peers. To join again, make a new `standalone` runtime.
+  Future<Group> join_job(const std::vector<std::string>& addresses,
+                         const CallOptions& options = {}) const;
+  /// The same, with the addresses that `Listener::publish` has put in `store`, newest first. The
+  /// store is read on a thread of the library. If it throws, the call fails. `shutdown` waits for a
+  /// read that is in progress.
+  Future<Group> join_job(const std::shared_ptr<Store>& store,
+                         const CallOptions& options = {}) const;
+  /// For a list in braces.
+  Future<Group> join_job(std::initializer_list<std::string> addresses,
+                         const CallOptions& options = {}) const {
+    return join_job(std::vector(addresses), options);
+  }
 
   /// Allocates `count` zeroed elements of shared memory. When an operation uses them or a part of
   /// them, ranks on this host read them without a copy. An allocation takes whole pages and system
@@ -48,7 +81,9 @@ class ANTIPHON_API Runtime {
 
   /// The transport between this rank and `rank`: "shm", "tcp", "mpi" or "self".
   [[nodiscard]] std::string_view transport_to(int rank) const;
-  /// Why that transport was chosen, in words.
+  /// The same for `rank` of `group`, which may have joined after the launch.
+  [[nodiscard]] std::string_view transport_to(const Group& group, int rank) const;
+  /// Why the transport to `rank` of the world was chosen, in words.
   [[nodiscard]] std::string transport_reason(int rank) const;
 
   // These two work from any thread, while operations hang, and after shutdown.

@@ -11,9 +11,11 @@ namespace antiphon {
 /// reach it. Pass it in `RuntimeOptions::store`. Rank 0 generates a secret and writes it to the
 /// store. If others can read the store, set `RuntimeOptions::secret` too, which is never written.
 ///
-/// The store is called only during `launch`, on the calling thread. If it throws, `launch` fails.
-/// The service behind it must run until every rank's `launch` has returned. Keys are text that
-/// begins with "antiphon/" and the job's name. Values are arbitrary bytes.
+/// `launch` calls the store on the calling thread, and never afterwards. If it throws, `launch`
+/// fails. The service behind it must run until every rank's `launch` has returned. Keys are text
+/// that begins with "antiphon/" and the job's name. Values are arbitrary bytes.
+///
+/// `Listener::publish` and `Runtime::join_job` can use a store too, and need nothing more of it.
 class ANTIPHON_API Store {
  public:
   virtual ~Store() = default;

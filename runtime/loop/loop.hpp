@@ -43,6 +43,7 @@ class Loop {
 
   [[nodiscard]] const Clock& clock() const noexcept { return *clock_; }
   [[nodiscard]] bool is_oversubscribed() const noexcept { return spin_policy_.is_oversubscribed(); }
+  void set_oversubscribed(bool is_so) noexcept { spin_policy_.set_oversubscribed(is_so); }
   [[nodiscard]] Poller& poller() noexcept { return poller_; }
   [[nodiscard]] WaiterActivity& waiters() noexcept { return waiters_; }
 

@@ -6,12 +6,12 @@
 #include <asio/post.hpp>
 
 #include <algorithm>
-#include <list>
 #include <utility>
 
 namespace antiphon {
 
-struct Poller::Watch {
+/// The handler of its pending wait owns it.
+struct Poller::Watch : std::enable_shared_from_this<Watch> {
   Watch(asio::io_context& io, int handle, std::function<bool()> function)
       : descriptor(io, handle), on_readable(std::move(function)) {}
   Watch(const Watch&) = delete;
@@ -20,9 +20,9 @@ struct Poller::Watch {
 
   void arm() {
     descriptor.async_wait(asio::posix::stream_descriptor::wait_read,
-                          [this](const asio::error_code& error) {
-                            if (!error && on_readable()) {
-                              arm();
+                          [self = shared_from_this()](const asio::error_code& error) {
+                            if (!error && self->on_readable()) {
+                              self->arm();
                             }
                           });
   }
@@ -36,7 +36,6 @@ struct Poller::Context {
   asio::executor_work_guard<asio::io_context::executor_type> work{io.get_executor()};
   // It makes Asio open its descriptors now, where a failure can be reported.
   asio::posix::stream_descriptor placeholder{io};
-  std::list<Watch> watches;
 };
 
 Poller::Poller() : context_(std::make_unique<Context>()) {}
@@ -44,7 +43,9 @@ Poller::Poller() : context_(std::make_unique<Context>()) {}
 Poller::~Poller() = default;
 
 void Poller::watch(int descriptor, std::function<bool()> on_readable) {
-  context_->watches.emplace_back(context_->io, descriptor, std::move(on_readable)).arm();
+  post([descriptor, function = std::move(on_readable)](asio::io_context& io) {
+    std::make_shared<Watch>(io, descriptor, function)->arm();
+  });
 }
 
 void Poller::wait(Duration limit) {

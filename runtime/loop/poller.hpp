@@ -21,7 +21,7 @@ class Poller {
   ~Poller();
 
   /// Calls `on_readable` from `wait` whenever `descriptor` is readable, until it returns false.
-  /// The descriptor stays the caller's, and open until `close`.
+  /// The descriptor must stay open for as long as `on_readable` exists. For any thread.
   void watch(int descriptor, std::function<bool()> on_readable);
 
   /// Calls `start` from `wait`. The operations that it starts run there too, and are destroyed by

@@ -29,7 +29,7 @@ bool Spinner::after_idle_turns() noexcept {
       ((is_contended || policy_.is_throttled_) && idle >= short_spin)) {
     return false;
   }
-  if (idle > spin_before_yielding && !is_contended && !policy_.is_oversubscribed_) {
+  if (idle > spin_before_yielding && !is_contended && !policy_.is_oversubscribed()) {
     if (const Duration lost = timed_yield(); lost > slow_yield) {
       policy_.contended_until_.store(
           now + lost + std::min<Duration>(contention_factor * lost, max_contention),

@@ -24,12 +24,17 @@ class SpinPolicy {
   SpinPolicy(bool is_oversubscribed, bool is_throttled) noexcept
       : is_oversubscribed_(is_oversubscribed), is_throttled_(is_throttled) {}
 
-  [[nodiscard]] bool is_oversubscribed() const noexcept { return is_oversubscribed_; }
+  [[nodiscard]] bool is_oversubscribed() const noexcept {
+    return is_oversubscribed_.load(std::memory_order_relaxed);
+  }
+  void set_oversubscribed(bool is_oversubscribed) noexcept {
+    is_oversubscribed_.store(is_oversubscribed, std::memory_order_relaxed);
+  }
 
  private:
   friend class Spinner;
 
-  const bool is_oversubscribed_;
+  std::atomic<bool> is_oversubscribed_;
   const bool is_throttled_;
   /// Until then a busy thread is taken to share the core, and a yield would lose a time slice.
   std::atomic<TimePoint> contended_until_ = TimePoint::min();
@@ -58,7 +63,7 @@ class Spinner {
       idle_turns_ = 0;
       return deadline_ == TimePoint::max() || TimePoint::clock::now() < deadline_;
     }
-    policy_.is_oversubscribed_ ? std::this_thread::yield() : cpu_relax();
+    policy_.is_oversubscribed() ? std::this_thread::yield() : cpu_relax();
     // Reading the clock costs as much as a turn, and most waits end before the time matters.
     return ++idle_turns_ % turns_per_clock_reading != 0 || after_idle_turns();
   }

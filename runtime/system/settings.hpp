@@ -21,6 +21,8 @@ inline constexpr std::size_t max_body_bytes = 128 * kibibyte;
 inline constexpr std::size_t max_inline_bytes = max_body_bytes / 2;
 /// The list of a group's members must fit in a frame.
 inline constexpr int max_ranks = 16'384;
+/// The largest group that `regroup` can grow to. The members' contacts must fit in a frame twice.
+inline constexpr int max_grown_ranks = 512;
 
 /// Which TCP links are encrypted.
 enum class TlsMode : std::uint8_t {
@@ -43,6 +45,13 @@ struct Settings {
     return std::min(inline_bytes, least_max_message_bytes);
   }
 
+  /// How long to retry a connection. That gives up just before the heartbeats do, because its error
+  /// is more specific.
+  [[nodiscard]] std::chrono::nanoseconds connect_retry_time() const noexcept {
+    return std::min<std::chrono::nanoseconds>(heartbeat_timeout.length() / 10 * 9,
+                                              std::chrono::hours(1));
+  }
+
   TransportKind transport = TransportKind::automatic;
   Timeout timeout = std::chrono::minutes(10);
   Timeout shutdown_timeout = std::chrono::seconds(10);
@@ -62,7 +71,7 @@ struct Settings {
   /// slower and twice this size is no faster. Only tests change it.
   std::size_t chunk_bytes = max_body_bytes / 2;
   /// The chunk size on network links, where each frame costs system calls. `join` raises it for
-  /// TCP.
+  /// TCP. A newcomer adopts the job's.
   std::size_t network_chunk_bytes = max_body_bytes;
   /// Up to this multiple of `inline_bytes`, some collectives are faster with the algorithm that has
   /// the fewest rounds (`antiphon-bench --ops all_reduce,all_gather`, at 2, 4 and 8 ranks). Only
@@ -74,8 +83,6 @@ struct Settings {
 
   /// How many failed or aborted contexts a rank remembers. Only tests change it.
   std::size_t max_failed_contexts = 65'536;
-  /// How many finished `shrink`s a rank can still tell a late member of. Only tests change it.
-  std::size_t max_decided_shrinks = 1024;
 };
 
 /// The settings that a rank needs to reach the rendezvous. An error in these settings cannot be

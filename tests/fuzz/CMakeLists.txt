@@ -14,6 +14,6 @@ endfunction()
 if(ANTIPHON_BUILD_FUZZERS)
   # Coverage, without the tracing of comparisons, which would slow the other tests.
   target_compile_options(antiphon_objects PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
-  add_fuzzer(bytes 100000 -max_len=256)
+  add_fuzzer(bytes 100000 -max_len=512)
   add_fuzzer(frames 1000 -max_len=33)
 endif()

@@ -4,10 +4,13 @@
 
 #include "actors/protocol/frames.hpp"
 #include "actors/protocol/mismatch_report.hpp"
+#include "actors/rank/membership/regroup_plan.hpp"
 #include "transport/bootstrap/fields.hpp"
+#include "transport/bootstrap/join_protocol.hpp"
 #include "transport/bootstrap/rank_claim.hpp"
 #include "transport/shm/channel.hpp"
 #include "transport/stored_frame.hpp"
+#include "transport/tcp/address.hpp"
 #include "transport/tcp/frame_reader.hpp"
 
 #include <cstdlib>
@@ -83,8 +86,28 @@ void read_shared_cells(Bytes input) {
   }
 }
 
+/// Anybody who has the secret can send any contents, so the input gets a valid proof.
+void read_join_message(const std::string& contents) {
+  const JoinMessages messages(Secret("secret"), "token", JoinMessages::Sender::newcomer);
+  must_hold(messages.decode(messages.encode(contents)).body == contents);
+  const Secret key(Secret("secret").prove("newcomer token"));
+  static_cast<void>(messages.decode(key.prove(contents) + contents));
+}
+
+/// The input is two members' requests.
+void plan_regroup(Bytes input) {
+  const Bytes first = input.first(input.size() / 2);
+  const std::vector<std::byte> one(first.begin(), first.end());
+  const Bytes second = input.subspan(first.size());
+  const std::vector<std::byte> other(second.begin(), second.end());
+  const std::array<const std::vector<std::byte>*, 3> requests{&one, nullptr, &other};
+  if (const auto plan = RegroupPlan::choose(requests)) {
+    must_hold(RegroupPlan::decode(*plan).stays == std::vector<std::uint8_t>{1, 0, 1});
+  }
+}
+
 void parse(std::uint8_t parser, Bytes input) {
-  switch (parser % 8) {
+  switch (parser % 14) {
     case 0: return read_tcp_frames(input);
     case 1: return read_shared_cells(input);
     case 2: {
@@ -99,6 +122,12 @@ void parse(std::uint8_t parser, Bytes input) {
       report.merge(MismatchReport::decode(input));
       return static_cast<void>(report.error(std::identity()));
     }
+    case 7: return read_join_message(text_of(input));
+    case 8: return static_cast<void>(JoinTerms{1, "a", "b"}.check(text_of(input)));
+    case 9: return static_cast<void>(why_cannot_link(decode_contact(text_of(input)), {}));
+    case 10: return plan_regroup(input);
+    case 11: return must_hold(Welcome::decode(input).encode().size() <= input.size());
+    case 12: return static_cast<void>(split_host_and_port(text_of(input)));
     default: return must_hold(std::ranges::equal(ReduceOp::unbox(input).box(), input));
   }
 }

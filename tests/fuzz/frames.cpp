@@ -66,7 +66,8 @@ void start_everything(Simulation& simulation, int rank, States& states) {
   track(world.recv_message(previous, Tag{1}));
   track(world.recv(ints(40), previous, Tag{3}));
   track(world.discard(previous, any_tag));
-  track(world.shrink());
+  track(world.agree(rank > 0));
+  track(world.regroup());
   if (rank == 0) {
     world.keyed(7).abort("enough");
   }

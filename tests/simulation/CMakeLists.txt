@@ -5,11 +5,11 @@ add_library(simulated_suites OBJECT collectives_test.cpp costs_test.cpp failures
                                     messages_test.cpp property.cpp)
 target_link_libraries(simulated_suites PUBLIC simulator test_support)
 
-add_executable(simulated_tests chaos_test.cpp deadlines_test.cpp frozen_sender_test.cpp recovery_test.cpp
-                               retention_test.cpp recovering_rank.cpp)
+add_executable(simulated_tests chaos_test.cpp deadlines_test.cpp elastic_job.cpp elastic_test.cpp
+                               frozen_sender_test.cpp recovery_test.cpp retention_test.cpp recovering_rank.cpp)
 precompile_check_header(simulated_tests)
 target_link_libraries(simulated_tests PRIVATE simulated_suites simulator antiphon_objects test_support)
-foreach(suite IN ITEMS chaos collectives costs deadlines failures frozen_sender messages recovery retention)
+foreach(suite IN ITEMS chaos collectives costs deadlines elastic failures frozen_sender messages recovery retention)
   add_test(NAME simulated.${suite} COMMAND simulated_tests --run_test=simulated_${suite})
 endforeach()
 set_tests_properties(simulated.retention PROPERTIES ENVIRONMENT ${exact_heap})

@@ -33,7 +33,8 @@ class SimulatedLink final : public Link {
       // Later than the call that lent it, which is all that matters.
       copy_unsent();
     }
-    return network_.in_lockstep || outgoing_.frames.size() < outgoing_.capacity;
+    return !network_.unconnected.contains({rank_, peer_}) &&
+           (network_.in_lockstep || outgoing_.frames.size() < outgoing_.capacity);
   }
 
   void send(const Frame& frame) override {
@@ -116,11 +117,16 @@ class SimulatedLink final : public Link {
   }
 
   [[nodiscard]] const LinkFailure* failure() const override {
-    return incoming_.frames.empty() && network_.dead.contains(peer_) &&
-                   !network_.is_cut(rank_, peer_)
-               ? &death_
-               : nullptr;
+    if (!incoming_.frames.empty() || network_.is_cut(rank_, peer_)) {
+      return nullptr;
+    }
+    if (network_.dead.contains(peer_)) {
+      return &death_;
+    }
+    // Only TCP can tell a closed link from an exit, by probing the peer's port.
+    return !network_.closed.contains({peer_, rank_}) ? nullptr : peer_heap_ ? &death_ : &closed_;
   }
+  [[nodiscard]] bool is_shared_memory() const noexcept override { return peer_heap_.has_value(); }
 
   PeerHeap* peer_heap() override { return peer_heap_ ? &*peer_heap_ : nullptr; }
 
@@ -137,6 +143,7 @@ class SimulatedLink final : public Link {
   Network::Pipe& outgoing_;
   Network::Pipe& incoming_;
   LinkFailure death_;
+  LinkFailure closed_{"the connection to it was closed"};
   std::optional<PeerHeap> peer_heap_;
   Frame shown_;
   bool is_shown_ = false;
@@ -147,19 +154,37 @@ class SimulatedLink final : public Link {
 
 class SimulatedTransport final : public Transport {
  public:
-  SimulatedTransport(Network& network, int rank)
-      : network_(network), rank_(rank), incoming_peers_(network.incoming_peers[rank]) {}
+  SimulatedTransport(Network& network, int rank, int first_launched, int launched)
+      : network_(network),
+        rank_(rank),
+        first_launched_(first_launched),
+        launched_(launched),
+        incoming_peers_(network.incoming_peers[rank]) {}
 
   [[nodiscard]] std::string_view name() const noexcept override { return "simulated"; }
   [[nodiscard]] bool serves(int /*rank*/) const noexcept override { return true; }
   [[nodiscard]] bool shares_memory() const noexcept override { return !network_.heaps.empty(); }
   [[nodiscard]] bool connects_on_demand() const noexcept override { return !shares_memory(); }
 
-  Link& link_to(int rank) override {
-    if (!network_.pipes.contains({rank_, rank}) && connects_on_demand()) {
+  [[nodiscard]] bool links_to_joined_peers() const noexcept override { return true; }
+
+  void add_peer(PeerId peer, const Contact& contact) override {
+    joined_[peer] = contact.process_id;
+    if (network_.unconnected.erase({contact.process_id, rank_}) == 0) {
+      network_.unconnected.insert({rank_, contact.process_id});
+    }
+  }
+  void remove_peer(PeerId peer) noexcept override {
+    network_.closed.insert({rank_, joined_.extract(peer).mapped()});
+    links_.erase(peer);
+  }
+
+  Link& link_to(PeerId peer) override {
+    const int rank = peer < launched_ ? first_launched_ + peer : joined_.at(peer);
+    if (peer < launched_ && !network_.pipes.contains({rank_, rank}) && connects_on_demand()) {
       network_.incoming_peers[rank].push_back(rank_);
     }
-    return links_.try_emplace(rank, network_, rank_, rank).first->second;
+    return links_.try_emplace(peer, network_, rank_, rank).first->second;
   }
 
   std::optional<int> next_incoming_peer() override {
@@ -170,12 +195,15 @@ class SimulatedTransport final : public Transport {
     }
     const int caller = *found;
     incoming_peers_.erase(found);
-    return caller;
+    return caller - first_launched_;
   }
 
  private:
   Network& network_;
   int rank_;
+  int first_launched_;
+  int launched_;
+  std::map<PeerId, int> joined_;
   std::vector<int>& incoming_peers_;
   std::map<int, SimulatedLink> links_;
 };
@@ -204,8 +232,8 @@ std::optional<TimePoint> Network::next_arrival() const {
   return next;
 }
 
-std::unique_ptr<Transport> Network::transport_for(int rank) {
-  return std::make_unique<SimulatedTransport>(*this, rank);
+std::unique_ptr<Transport> Network::transport_for(int rank, int first_launched, int launched) {
+  return std::make_unique<SimulatedTransport>(*this, rank, first_launched, launched);
 }
 
 }  // namespace test

@@ -50,7 +50,11 @@ struct Network final : antiphon::Clock {
   /// If `heaps` is not empty, the transport behaves like shared memory. Otherwise it behaves like
   /// TCP: links connect on demand, a body is read late from the sender's buffer, and it arrives
   /// after its header, in two parts.
-  std::unique_ptr<antiphon::Transport> transport_for(int rank);
+  ///
+  /// The network numbers processes from 0, and calls those numbers ranks. The process `rank` was
+  /// launched with `launched` processes, of which the first is `first_launched`. A contact's
+  /// `process_id` is its process's number.
+  std::unique_ptr<antiphon::Transport> transport_for(int rank, int first_launched, int launched);
 
   std::mt19937_64 random;
   antiphon::TimePoint time;
@@ -59,6 +63,10 @@ struct Network final : antiphon::Clock {
   std::map<std::pair<int, int>, Pipe> pipes;
   std::map<int, std::vector<int>> incoming_peers;
   std::set<int> dead;
+  /// The pipes between joined peers whose receivers have not added their senders yet. They have no
+  /// room, like a link that has not connected.
+  std::set<std::pair<int, int>> unconnected;
+  std::set<std::pair<int, int>> closed;  ///< The pipes whose senders have removed their links.
   /// The ranks on one side of a partition. No frame crosses it, and no closed link is noticed
   /// across it, but the frames arrive once it heals.
   std::set<int> cut_off;
@@ -68,7 +76,7 @@ struct Network final : antiphon::Clock {
   /// Every frame takes the same time, and links hold any number.
   bool in_lockstep = false;
 
-  std::vector<NetworkUsage> usage;
+  std::deque<NetworkUsage> usage;
   std::size_t bytes_between_hosts = 0;
   std::uint64_t trace = 0;  ///< A hash of when, and between whom, each frame was sent.
 };

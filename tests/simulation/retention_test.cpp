@@ -16,7 +16,6 @@ constexpr std::size_t kept_failures = 64;
 Cluster short_history() {
   Cluster cluster;
   cluster.settings.max_failed_contexts = kept_failures;
-  cluster.settings.max_decided_shrinks = 16;
   cluster.settings.log_level = LogLevel::off;
   return cluster;
 }

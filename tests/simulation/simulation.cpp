@@ -9,6 +9,28 @@ namespace test {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
+namespace {
+
+class SimulatedPortOpener final : public PortOpener {
+ public:
+  SimulatedPortOpener(const Simulation& simulation, int rank)
+      : PortOpener({}), simulation_(simulation), rank_(rank) {}
+
+  [[nodiscard]] std::string choose_address(const std::string& /*suggested*/) const override {
+    return {};
+  }
+  [[nodiscard]] std::shared_ptr<Ports> open(PeerName name, int /*world_rank*/,
+                                            const std::string& /*address*/) const override {
+    return simulation_.open_ports(rank_, name);
+  }
+
+ private:
+  const Simulation& simulation_;
+  int rank_;
+};
+
+}  // namespace
+
 Settings tiny_settings() {
   Settings settings;
   settings.inline_bytes = 32;
@@ -37,7 +59,8 @@ Cluster Cluster::from_seed(std::uint64_t seed, int size) {
   return cluster;
 }
 
-Simulation::Simulation(std::uint64_t seed, int size, const Cluster& cluster) : random_(seed) {
+Simulation::Simulation(std::uint64_t seed, int size, const Cluster& cluster)
+    : settings_(cluster.settings), random_(seed) {
   const auto ranks = static_cast<std::size_t>(size);
   const auto hosts = std::make_shared<std::vector<int>>(cluster.hosts);
   hosts->resize(ranks);
@@ -45,20 +68,56 @@ Simulation::Simulation(std::uint64_t seed, int size, const Cluster& cluster) : r
   network_->heaps.resize(cluster.hosts.empty() ? ranks : 0);
   std::ranges::generate(network_->heaps, [] { return std::make_shared<Heap>(); });
   for (int rank = 0; rank < size; ++rank) {
-    RankConfig config;
-    config.world = std::make_shared<Members>(rank, hosts);
-    config.settings = cluster.settings;
-    config.transports.push_back(network_->transport_for(rank));
-    config.heap = cluster.hosts.empty() ? network_->heaps[runtimes_.size()] : nullptr;
-    config.users_code = [this](Executor::Task task) { user_tasks_.push_back(std::move(task)); };
-    config.clock = network_;
-    runtimes_.push_back(std::make_shared<detail::RuntimeState>(std::move(config)));
+    add_runtime(std::make_shared<Members>(rank, hosts));
   }
+}
+
+void Simulation::add_runtime(std::shared_ptr<const Members> world) {
+  const int rank = size();
+  const int first_launched = rank - world->rank();
+  RankConfig config;
+  config.transports.push_back(network_->transport_for(rank, first_launched, world->size()));
+  config.world = std::move(world);
+  // Names differ from peer ids, so that a test fails if the library confuses the two.
+  config.job_id = 100'000 + static_cast<std::uint64_t>(first_launched);
+  config.settings = settings_;
+  config.joins.opener = std::make_shared<SimulatedPortOpener>(*this, rank);
+  config.heap = network_->heaps.empty() ? nullptr : network_->heaps[runtimes_.size()];
+  config.users_code = [this, rank](Executor::Task task) {
+    user_tasks_.emplace_back(rank, std::move(task));
+  };
+  config.clock = network_;
+  runtimes_.push_back(std::make_shared<detail::RuntimeState>(std::move(config)));
+}
+
+int Simulation::add_standalone(int host) {
+  network_->hosts.push_back(network_->heaps.empty() ? host : 0);
+  network_->usage.emplace_back();
+  if (!network_->heaps.empty()) {
+    network_->heaps.push_back(std::make_shared<Heap>());
+  }
+  add_runtime(std::make_shared<Members>(0, std::make_shared<std::vector<int>>(1)));
+  return size() - 1;
+}
+
+std::shared_ptr<Ports> Simulation::open_ports(int rank, PeerName name) const {
+  auto ports = std::make_shared<Ports>();
+  ports->contact = {
+      .name = name,
+      .port = 1,
+      .process_id = rank,
+      .host = static_cast<std::uint64_t>(network_->hosts[static_cast<std::size_t>(rank)]),
+      .local_socket = network_->heaps.empty() ? 0U : 1U};
+  return ports;
 }
 
 Simulation::~Simulation() {
   for (const auto& engine : runtimes_) {
     engine->shutdown(std::chrono::seconds(0));
+  }
+  // A coroutine whose task is dropped goes on, and may add another task.
+  while (!user_tasks_.empty()) {
+    std::exchange(user_tasks_, {});
   }
 }
 
@@ -78,11 +137,13 @@ std::span<std::byte> Simulation::memory(int rank, std::size_t bytes, bool shared
 
 Duration Simulation::elapsed() const noexcept { return network_->time.time_since_epoch(); }
 bool Simulation::run_user_task() {
-  if (user_tasks_.empty()) {
+  const auto next = std::ranges::find_if(
+      user_tasks_, [this](const auto& each) { return !frozen_.contains(each.first); });
+  if (next == user_tasks_.end()) {
     return false;
   }
-  const auto task = std::move(user_tasks_.front());
-  user_tasks_.pop_front();
+  const auto task = std::move(next->second);
+  user_tasks_.erase(next);
   task();
   return true;
 }

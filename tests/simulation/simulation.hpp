@@ -40,6 +40,15 @@ class Simulation {
 
   [[nodiscard]] int size() const noexcept { return static_cast<int>(runtimes_.size()); }
   [[nodiscard]] antiphon::Group world(int rank) const;
+  [[nodiscard]] antiphon::detail::RuntimeState& runtime(int rank) const {
+    return *runtimes_.at(static_cast<std::size_t>(rank));
+  }
+  /// Starts a process whose world is only itself, and returns its number. This class calls all
+  /// processes' numbers ranks. `host` counts only if the cluster has hosts.
+  int add_standalone(int host);
+  /// Ports for `rank`, under `name`.
+  [[nodiscard]] std::shared_ptr<antiphon::Ports> open_ports(int rank,
+                                                            antiphon::PeerName name) const;
   [[nodiscard]] antiphon::Counters counters(int rank) const;
   /// Zeroed memory of `rank`, which lasts as long as the simulation. Peers can read it if `shared`.
   std::span<std::byte> memory(int rank, std::size_t bytes, bool shared);
@@ -80,17 +89,20 @@ class Simulation {
   [[nodiscard]] Network& network() const noexcept { return *network_; }
 
  private:
+  /// Starts the next process, as the rank that `world` says.
+  void add_runtime(std::shared_ptr<const antiphon::detail::Members> world);
   bool step(int rank);
   bool run_user_task();
   /// Gives the ranks turns until one makes progress. Returns false if no rank can.
   bool make_progress();
   [[nodiscard]] antiphon::TimePoint next_alarm() const;
 
+  antiphon::Settings settings_;
   std::mt19937_64 random_;
   std::shared_ptr<Network> network_;
   std::set<int> frozen_;
   std::vector<std::shared_ptr<void>> memory_;
-  std::deque<std::function<void()>> user_tasks_;
+  std::deque<std::pair<int, std::function<void()>>> user_tasks_;  ///< With their ranks.
   std::vector<std::shared_ptr<antiphon::detail::RuntimeState>> runtimes_;
 };
 

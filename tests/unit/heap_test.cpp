@@ -83,13 +83,13 @@ BOOST_AUTO_TEST_CASE(freed_pages_go_back_to_the_kernel_and_their_place_is_reused
 
 BOOST_AUTO_TEST_CASE(memory_is_accepted_only_with_the_secret) {
   const auto heap = std::make_shared<Heap>();
-  const LocalListener listener;
+  LocalListener listener;
   const Secret secret("sesame");
   const Descriptor stranger =
       send_memory(listener.address(), Secret("barley"), 1, heap->file(), heap->file());
   const Descriptor member = send_memory(listener.address(), secret, 2, heap->file(), heap->file());
   const auto memory = listener.accept(secret);
-  CHECK(memory && memory->rank == 2 &&
+  CHECK(memory && memory->sender == 2 &&
         status_of(memory->heap).st_ino == status_of(heap->file()).st_ino);
   CHECK(!listener.accept(secret));
 }

@@ -18,7 +18,7 @@ class Job {
 
   explicit Job(std::mt19937& random) {
     for (int rank = 0; rank < ranks; ++rank) {
-      orders_.emplace(rank, Order(rank));
+      orders_.emplace(rank, Order());
     }
     for (int launch = 1; launch <= launches; ++launch) {
       for (int rank = 0; rank < ranks; ++rank) {
@@ -44,7 +44,8 @@ class Job {
   bool take_step(int launch, int rank) {
     Order& order = orders_.at(rank);
     if (!proposals[launch].contains(rank)) {
-      proposals[launch][rank] = order.propose(launch);
+      proposals[launch][rank] =
+          order.propose(launch, antiphon::make_peer_name(static_cast<std::uint64_t>(rank)));
       return false;
     }
     if (std::ssize(proposals[launch]) < members_[launch]) {
@@ -87,8 +88,8 @@ BOOST_AUTO_TEST_CASE(every_rank_launches_all_of_its_own_by_rising_stamps) {
 
 BOOST_AUTO_TEST_CASE(a_proposal_holds_up_later_launches_until_it_is_withdrawn) {
   Order order(0);
-  const auto first = order.propose(1);
-  const auto second = order.propose(2);
+  const auto first = order.propose(1, {});
+  const auto second = order.propose(2, {});
   CHECK(!order.decide(second, first) && !order.decide(first, second));
   CHECK(order.decide(second, second) && order.next() == 0);
   order.remove(first);

@@ -2,6 +2,8 @@
 
 #include <antiphon/error.hpp>
 
+#include "transport/secret.hpp"
+
 #include <fmt/core.h>
 
 #include <fcntl.h>
@@ -12,17 +14,11 @@
 #include <cerrno>
 #include <iterator>
 #include <numeric>
-#include <random>
 
 namespace antiphon {
 namespace {
 
 constexpr std::size_t max_extent = std::size_t{1} << 62U;
-
-std::uint64_t random_number() {
-  std::random_device source;
-  return std::uniform_int_distribution<std::uint64_t>()(source);
-}
 
 std::size_t heap_header_bytes() noexcept { return round_up(sizeof(HeapHeader), page_bytes()); }
 

@@ -1,6 +1,8 @@
 #include "transport/shm/local_socket.hpp"
 
-#include <fmt/format.h>
+#include "runtime/system/fork.hpp"
+
+#include <fmt/core.h>
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -17,7 +19,7 @@ namespace {
 
 struct Hello {
   std::array<char, token_bytes> proof{};
-  std::int32_t rank = 0;
+  std::int32_t sender = 0;
 };
 
 using Handles = std::array<int, 2>;
@@ -40,20 +42,16 @@ struct HelloMessage {
   msghdr header{};
 };
 
-std::string random_name() {
-  const std::string token = random_token();
-  const std::vector<unsigned char> bytes(token.begin(), token.begin() + 16);
-  return fmt::format("antiphon-{:02x}", fmt::join(bytes, ""));
-}
-
-/// Opens a socket, and calls `attach` on it, which is `bind` or `connect`.
-Descriptor open_socket(std::string_view address, int (*attach)(int, const sockaddr*, socklen_t),
-                       std::string_view action) {
+/// Opens a socket, and calls `attach` on it, which is `bind` or `connect`. After a failure, the
+/// result is empty and `errno` is set.
+Descriptor open_socket(std::string_view address, int (*attach)(int, const sockaddr*, socklen_t)) {
   sockaddr_un name{.sun_family = AF_UNIX, .sun_path = {}};
   address.copy(&name.sun_path[1], sizeof name.sun_path - 1);
   Descriptor result(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!result || attach(result.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0) {
-    throw_system_error(action);
+  if (result && attach(result.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0) {
+    const int error = errno;
+    result = {};
+    errno = error;
   }
   return result;
 }
@@ -67,34 +65,44 @@ bool same_user(const Descriptor& connection) noexcept {
 
 }  // namespace
 
-LocalListener::LocalListener()
-    : address_(random_name()), socket_(open_socket(address_, bind, "open a local socket")) {
-  if (listen(socket_.get(), SOMAXCONN) != 0) {
-    throw_system_error("listen on a local socket");
+LocalListener::LocalListener(std::uint64_t number)
+    : address_(address_for(number)), socket_(open_socket(address_, bind)) {
+  if (!socket_ || listen(socket_.get(), SOMAXCONN) != 0) {
+    throw_system_error("open a local socket");
   }
+  close_on_fork(socket_.get());
 }
 
-std::optional<PeerMemory> LocalListener::accept(const Secret& secret) const {
-  while (true) {
-    Descriptor connection(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (!connection && errno == EAGAIN) {
-      return std::nullopt;
+std::string LocalListener::address_for(std::uint64_t number) {
+  return fmt::format("antiphon-{:016x}", number);
+}
+
+std::optional<PeerMemory> LocalListener::accept(const Secret& secret) {
+  while (Descriptor connection{
+      accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
+    if (same_user(connection)) {
+      close_on_fork(connection.get());
+      connections_.push_back(std::move(connection));
     }
-    if (!connection) {
-      throw_system_error("accept a connection from a rank on this host");
-    }
+  }
+  if (errno != EAGAIN) {
+    throw_system_error("accept a connection from a rank on this host");
+  }
+  for (auto next = connections_.begin(); next != connections_.end();) {
     HelloMessage message;
-    if (!same_user(connection)) {
+    const ssize_t received = recvmsg(next->get(), &message.header, MSG_CMSG_CLOEXEC);
+    if (received < 0 && errno == EAGAIN) {
+      ++next;
       continue;
     }
-    const ssize_t received = recvmsg(connection.get(), &message.header, MSG_CMSG_CLOEXEC);
     Handles handles{-1, -1};
     if (const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
         received > 0 && rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
       std::memcpy(handles.data(), CMSG_DATA(rights), rights->cmsg_len - CMSG_LEN(0));
     }
-    PeerMemory memory{std::move(connection), message.hello.rank, Descriptor(handles[0]),
+    PeerMemory memory{std::move(*next), message.hello.sender, Descriptor(handles[0]),
                       Descriptor(handles[1])};
+    next = connections_.erase(next);
     if (received != sizeof(Hello) ||
         !secret.verifies(address_, {message.hello.proof.data(), token_bytes})) {
       continue;
@@ -105,26 +113,38 @@ std::optional<PeerMemory> LocalListener::accept(const Secret& secret) const {
     }
     return memory;
   }
+  return std::nullopt;
 }
 
-Descriptor send_memory(const std::string& address, const Secret& secret, PeerId rank,
-                       const Descriptor& inbox, const Descriptor& heap) {
-  constexpr std::string_view action = "connect to a rank on this host";
-  Descriptor connection = open_socket(address, connect, action);
-  if (!same_user(connection)) {
-    throw_system_error(action, EACCES);
-  }
+int try_send_memory(const std::string& address, const Secret& secret, std::int32_t sender,
+                    const Descriptor& inbox, const Descriptor& heap, Descriptor& connection) {
   HelloMessage message;
   secret.prove(address).copy(message.hello.proof.data(), token_bytes);
-  message.hello.rank = rank;
+  message.hello.sender = sender;
   const Handles handles{inbox.get(), heap.get()};
   auto* rights = reinterpret_cast<cmsghdr*>(message.control.data());
   rights->cmsg_len = CMSG_LEN(sizeof handles);
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
   std::memcpy(CMSG_DATA(rights), handles.data(), sizeof handles);
-  if (sendmsg(connection.get(), &message.header, MSG_NOSIGNAL) != sizeof(Hello)) {
-    throw_system_error("pass shared memory to a rank on this host");
+
+  Descriptor opened = open_socket(address, connect);
+  if (opened && !same_user(opened)) {
+    return EACCES;
+  }
+  if (!opened || sendmsg(opened.get(), &message.header, MSG_NOSIGNAL) < 0) {
+    return errno;
+  }
+  close_on_fork(opened.get());
+  connection = std::move(opened);
+  return 0;
+}
+
+Descriptor send_memory(const std::string& address, const Secret& secret, std::int32_t sender,
+                       const Descriptor& inbox, const Descriptor& heap) {
+  Descriptor connection;
+  if (const int error = try_send_memory(address, secret, sender, inbox, heap, connection)) {
+    throw_system_error("pass shared memory to a rank on this host", error);
   }
   return connection;
 }

@@ -1,19 +1,19 @@
 #pragma once
 
 #include "runtime/system/posix.hpp"
-#include "transport/peer_id.hpp"
 #include "transport/secret.hpp"
 
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace antiphon {
 
 /// The descriptors that a peer has passed to this rank, and the connection that carried them.
 struct PeerMemory {
   Descriptor socket;
-  PeerId rank = 0;
+  std::int32_t sender = 0;  ///< Its world rank during a launch, and otherwise its `PeerName`.
   Descriptor inbox;
   Descriptor heap;
 };
@@ -23,20 +23,32 @@ struct PeerMemory {
 /// as the challenge. No method blocks.
 class LocalListener {
  public:
-  LocalListener();
+  /// `number` is random. Throws `Error`.
+  explicit LocalListener(std::uint64_t number = random_number());
 
+  /// The address of the listener that was made with `number`.
+  [[nodiscard]] static std::string address_for(std::uint64_t number);
   [[nodiscard]] const std::string& address() const noexcept { return address_; }
+  [[nodiscard]] const Descriptor& socket() const noexcept { return socket_; }
 
-  /// The next waiting message, if any. Connections that fail the checks are dropped.
-  [[nodiscard]] std::optional<PeerMemory> accept(const Secret& secret) const;
+  /// The next message that has arrived, if any. Connections that fail the checks are dropped.
+  [[nodiscard]] std::optional<PeerMemory> accept(const Secret& secret);
+  /// Whether the last `accept` found a connection whose message had not arrived yet.
+  [[nodiscard]] bool awaits_message() const noexcept { return !connections_.empty(); }
 
  private:
   std::string address_;
   Descriptor socket_;
+  std::vector<Descriptor> connections_;  ///< Accepted, but not read.
 };
 
-/// Connects to a `LocalListener`, and passes it this rank's inbox and heap. Returns the connection.
-Descriptor send_memory(const std::string& address, const Secret& secret, PeerId rank,
+/// Connects to a `LocalListener`, and passes it this rank's inbox and heap. Returns 0 and sets
+/// `connection`, or else returns an `errno` value.
+[[nodiscard]] int try_send_memory(const std::string& address, const Secret& secret,
+                                  std::int32_t sender, const Descriptor& inbox,
+                                  const Descriptor& heap, Descriptor& connection);
+/// The same, but it returns the connection, or throws `Error`.
+Descriptor send_memory(const std::string& address, const Secret& secret, std::int32_t sender,
                        const Descriptor& inbox, const Descriptor& heap);
 
 }  // namespace antiphon

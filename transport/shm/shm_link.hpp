@@ -36,6 +36,15 @@ class Inbox {
   Mapping mapping_;
 };
 
+/// Reads all wake-up bytes from `socket`. Returns whether the socket is open.
+inline bool drain_socket(const Descriptor& socket) noexcept {
+  std::array<char, 64> wakeups{};
+  ssize_t received = 0;
+  while ((received = recv(socket.get(), wakeups.data(), wakeups.size(), MSG_DONTWAIT)) > 0) {
+  }
+  return received < 0 && (errno == EAGAIN || errno == EINTR);
+}
+
 /// A link over a `Channel` and a Unix socket. A byte on the socket wakes a sleeping peer, and the
 /// socket closes when the peer's process ends.
 class ShmLink final : public Link {
@@ -51,11 +60,7 @@ class ShmLink final : public Link {
   /// Reads all wake-up bytes. Returns whether the socket is open. The caller need not hold the
   /// loop.
   bool drain_wakeups() noexcept {
-    std::array<char, 64> wakeups{};
-    ssize_t received = 0;
-    while ((received = recv(socket_.get(), wakeups.data(), wakeups.size(), MSG_DONTWAIT)) > 0) {
-    }
-    const bool open = received < 0 && (errno == EAGAIN || errno == EINTR);
+    const bool open = drain_socket(socket_);
     hung_up_.store(!open);
     return open;
   }
@@ -80,6 +85,7 @@ class ShmLink final : public Link {
   [[nodiscard]] const LinkFailure* failure() const override {
     return hung_up_.load() ? &hang_up_ : nullptr;
   }
+  [[nodiscard]] bool is_shared_memory() const noexcept override { return true; }
   PeerHeap* peer_heap() override { return &peer_heap_; }
 
  private:

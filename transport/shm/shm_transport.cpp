@@ -3,7 +3,6 @@
 #include <antiphon/error.hpp>
 
 #include "runtime/loop/poller.hpp"
-#include "runtime/system/fork.hpp"
 #include "transport/bootstrap/rendezvous.hpp"
 #include "transport/shm/local_socket.hpp"
 #include "transport/shm/shm_link.hpp"
@@ -42,9 +41,9 @@ class ShmTransport final : public Transport {
   }
 
   void add_peer(PeerMemory peer) {
-    links_.try_emplace(peer.rank, inbox_.ring(index_of(peer.rank)),
+    links_.try_emplace(peer.sender, inbox_.ring(index_of(peer.sender)),
                        Inbox(peer.inbox, members_.size()), index_of(rank_), peer.heap);
-    keep_socket(peer.rank, peer.rank, std::move(peer.socket));
+    keep_socket(peer.sender, peer.sender, std::move(peer.socket));
   }
 
   /// One character for each member: '1' if that member's memory has been mapped, else '0'.
@@ -104,7 +103,6 @@ class ShmTransport final : public Transport {
   /// Each pair of ranks has two connections. Keeps the connection that the lower rank opened.
   void keep_socket(PeerId peer, PeerId opener, Descriptor socket) {
     if (opener == std::min(peer, rank_)) {
-      close_on_fork(socket.get());
       sockets_[peer] = std::move(socket);
     }
   }

@@ -2,6 +2,7 @@
 
 #include "runtime/system/posix.hpp"
 #include "runtime/system/settings.hpp"
+#include "runtime/system/text.hpp"
 
 #include <asio/ip/tcp.hpp>
 #include <fmt/core.h>
@@ -89,6 +90,18 @@ std::string to_string(const SocketAddress& endpoint) {
       endpoint.address.find(':') != std::string::npos && !endpoint.address.starts_with('[');
   return fmt::format("{}{}{}:{}", has_colons ? "[" : "", endpoint.address, has_colons ? "]" : "",
                      endpoint.port);
+}
+
+std::optional<SocketAddress> split_host_and_port(std::string_view text) {
+  text = trimmed(text);
+  const std::size_t colon = text.rfind(':');
+  const std::string_view host = text.substr(0, colon);
+  const auto port = parse_number<std::uint16_t>(text.substr(colon + 1));
+  const bool is_bare_ipv6 = host.find(':') != std::string_view::npos && !host.starts_with('[');
+  if (colon == std::string_view::npos || !port || is_bare_ipv6) {
+    return std::nullopt;
+  }
+  return SocketAddress{std::string(host), *port};
 }
 
 std::optional<std::string> parse_address(const std::string& text) {

@@ -17,6 +17,9 @@ struct SocketAddress {
 /// "10.0.0.1:80", or "[::1]:80"
 [[nodiscard]] std::string to_string(const SocketAddress& endpoint);
 
+/// Splits "host:port" or "[IPv6 address]:port". The host may be empty, and is not checked. Nothing
+/// if `text` has another form.
+[[nodiscard]] std::optional<SocketAddress> split_host_and_port(std::string_view text);
 /// The canonical form of an IP address, which may be in brackets. Nothing if `text` is no address.
 [[nodiscard]] std::optional<std::string> parse_address(const std::string& text);
 /// The addresses of a host name or of a literal address. Empty if the name does not resolve.

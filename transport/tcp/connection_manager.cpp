@@ -39,10 +39,13 @@ void halt_if_out_of_memory(const std::exception_ptr& thrown) {
 
 }  // namespace
 
-TcpListener::TcpListener(const std::string& address) try : endpoint{address} {
+TcpListener::TcpListener(const SocketAddress& wanted) try : endpoint(wanted) {
   asio::io_context io;
   tcp::Acceptor acceptor = tcp::listen_at(io.get_executor(), endpoint);
   endpoint.port = acceptor.local_endpoint().port();
+  if (endpoint.address.empty()) {
+    endpoint.address = acceptor.local_endpoint().address().to_string();
+  }
   socket = Descriptor(acceptor.release());
   copy = Descriptor(fcntl(socket.get(), F_DUPFD_CLOEXEC, 0));
   if (!copy) {
@@ -50,7 +53,8 @@ TcpListener::TcpListener(const std::string& address) try : endpoint{address} {
   }
   close_on_fork(copy.get());
 } catch (const std::system_error& error) {
-  throw_system_error(fmt::format("listen on {}", address), error.code().value());
+  throw_system_error("listen on " + (wanted.port == 0 ? wanted.address : to_string(wanted)),
+                     error.code().value());
 }
 
 /// The coroutines that run on the poller. Each keeps the manager alive, and is destroyed with the
@@ -95,13 +99,13 @@ struct ConnectionManager::Tasks {
                                                 : "does not know the job's secret"));
       co_return;
     }
-    PeerId peer = 0;
+    TcpName peer = 0;
     const std::string id = co_await tcp::read_exactly(socket, sizeof peer);
     std::memcpy(&peer, id.data(), sizeof peer);
     self->report({peer, Event::Kind::incoming, Descriptor(socket.release()), std::nullopt});
   }
 
-  static tcp::Task<void> connect(Self self, PeerId peer, SocketAddress endpoint,
+  static tcp::Task<void> connect(Self self, TcpName peer, SocketAddress endpoint,
                                  asio::any_io_executor executor) {
     const std::string address = to_string(endpoint);
     Event event{peer, Event::Kind::outgoing, {}, LinkFailure{"the call to it was given up"}};
@@ -138,7 +142,7 @@ struct ConnectionManager::Tasks {
   }
 
   /// Returns whether the listener belongs to the job.
-  static tcp::Task<bool> try_connect(const TcpConfig& config, tcp::Socket& socket, PeerId peer,
+  static tcp::Task<bool> try_connect(const TcpConfig& config, tcp::Socket& socket, TcpName peer,
                                      const SocketAddress& endpoint) {
     {
       // The handshake has no time limit, because a peer that answers slowly is still alive.
@@ -179,7 +183,7 @@ struct ConnectionManager::Tasks {
             retry_time};
   }
 
-  static tcp::Task<void> probe(Self self, PeerId peer, SocketAddress endpoint,
+  static tcp::Task<void> probe(Self self, TcpName peer, SocketAddress endpoint,
                                asio::any_io_executor executor) {
     const TimePoint deadline = TimePoint::clock::now() + short_wait_limit;
     bool has_gone = false;
@@ -208,10 +212,9 @@ struct ConnectionManager::Tasks {
 
 void ConnectionManager::listen(Poller& poller) {
   poller.post([self = shared_from_this()](asio::io_context& io) {
-    const bool is_v6 = asio::ip::make_address(self->listener_.endpoint.address).is_v6();
-    tcp::Acceptor acceptor(io, is_v6 ? asio::ip::tcp::v6() : asio::ip::tcp::v4(),
-                           self->listener_.copy.release());
-    tcp::spawn(io.get_executor(), Tasks::accept_loop(self, std::move(acceptor)),
+    tcp::spawn(io.get_executor(),
+               Tasks::accept_loop(self, tcp::adopt_acceptor(io, self->listener_.endpoint,
+                                                            self->listener_.copy.release())),
                halt_if_out_of_memory);
   });
 }
@@ -223,7 +226,7 @@ void ConnectionManager::close() noexcept {
   events_.clear();
 }
 
-void ConnectionManager::connect(Poller& poller, PeerId peer, const SocketAddress& endpoint) {
+void ConnectionManager::connect(Poller& poller, TcpName peer, const SocketAddress& endpoint) {
   {
     const std::scoped_lock lock(mutex_);
     connecting_.insert(peer);
@@ -234,19 +237,19 @@ void ConnectionManager::connect(Poller& poller, PeerId peer, const SocketAddress
   });
 }
 
-void ConnectionManager::probe(Poller& poller, PeerId peer, const SocketAddress& endpoint) {
+void ConnectionManager::probe(Poller& poller, TcpName peer, const SocketAddress& endpoint) {
   poller.post([self = shared_from_this(), peer, endpoint](asio::io_context& io) {
     tcp::spawn(io.get_executor(), Tasks::probe(self, peer, endpoint, io.get_executor()),
                halt_if_out_of_memory);
   });
 }
 
-void ConnectionManager::stop_connecting(PeerId peer) {
+void ConnectionManager::stop_connecting(TcpName peer) {
   const std::scoped_lock lock(mutex_);
   connecting_.erase(peer);
 }
 
-bool ConnectionManager::is_connecting(PeerId peer) {
+bool ConnectionManager::is_connecting(TcpName peer) {
   const std::scoped_lock lock(mutex_);
   return connecting_.contains(peer);
 }

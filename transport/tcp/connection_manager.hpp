@@ -3,7 +3,6 @@
 #include "runtime/system/log.hpp"
 #include "runtime/system/posix.hpp"
 #include "transport/link.hpp"
-#include "transport/peer_id.hpp"
 #include "transport/secret.hpp"
 #include "transport/tcp/address.hpp"
 
@@ -18,18 +17,22 @@ namespace antiphon {
 
 class Poller;
 
-/// A listening socket, on a port that the kernel chooses.
+/// A listening socket.
 struct TcpListener {
-  /// Throws `Error`.
-  explicit TcpListener(const std::string& address);
+  /// With port 0, the kernel chooses the port. An empty address means all. Throws `Error`.
+  explicit TcpListener(const SocketAddress& wanted);
 
   Descriptor socket;
   Descriptor copy;  ///< A duplicate of `socket`, which Asio will own.
   SocketAddress endpoint;
 };
 
+/// How a process is called in the handshake: by its world rank on the links of a launch, and by its
+/// `PeerName` on the links to joined peers.
+using TcpName = int;
+
 struct TcpConfig {
-  PeerId self = 0;
+  TcpName self = 0;
   Credentials credentials;
   /// How long to retry a connection that fails because of the network.
   std::chrono::nanoseconds retry_time{};
@@ -39,7 +42,7 @@ struct TcpConfig {
 /// Opens and accepts a rank's connections on the poller's thread, and queues the results as events
 /// for the transport.
 ///
-/// After the handshake, the client sends its id. The server's transport answers with
+/// After the handshake, the client sends its name. The server's transport answers with
 /// `accepted_byte`. If the two ranks are connecting to each other, the lower rank closes the
 /// connection instead, and the client retries.
 class ConnectionManager : public std::enable_shared_from_this<ConnectionManager> {
@@ -50,7 +53,7 @@ class ConnectionManager : public std::enable_shared_from_this<ConnectionManager>
   struct Event {
     enum class Kind : std::uint8_t { incoming, outgoing, probe };
 
-    PeerId peer = 0;
+    TcpName peer = 0;
     Kind kind = Kind::incoming;
     Descriptor socket;
     std::optional<LinkFailure> failure;
@@ -63,11 +66,11 @@ class ConnectionManager : public std::enable_shared_from_this<ConnectionManager>
   /// Refuses connections from now on.
   void close() noexcept;
   /// Produces an `outgoing` event. The attempts end early after `stop_connecting`.
-  void connect(Poller& poller, PeerId peer, const SocketAddress& endpoint);
-  void stop_connecting(PeerId peer);
+  void connect(Poller& poller, TcpName peer, const SocketAddress& endpoint);
+  void stop_connecting(TcpName peer);
   /// Produces a `probe` event, which says whether the peer's listener has gone. A closed or reset
   /// connection does not prove that the peer has ended, because a firewall can cause both.
-  void probe(Poller& poller, PeerId peer, const SocketAddress& endpoint);
+  void probe(Poller& poller, TcpName peer, const SocketAddress& endpoint);
 
   [[nodiscard]] bool has_events() const noexcept { return has_events_.load(); }
   [[nodiscard]] std::vector<Event> take_events();
@@ -76,14 +79,14 @@ class ConnectionManager : public std::enable_shared_from_this<ConnectionManager>
   struct Tasks;
 
   void report(Event event);
-  [[nodiscard]] bool is_connecting(PeerId peer);
+  [[nodiscard]] bool is_connecting(TcpName peer);
 
   TcpListener listener_;
   const TcpConfig config_;
 
   std::mutex mutex_;
   bool closed_ = false;
-  std::set<PeerId> connecting_;
+  std::set<TcpName> connecting_;
   std::vector<Event> events_;
   std::atomic<bool> has_events_ = false;
 };

@@ -16,8 +16,6 @@
 namespace antiphon::tcp {
 namespace {
 
-constexpr std::uint32_t max_message_bytes = 1U << 28U;
-
 /// A child process of a rank must not keep the rank's connections open.
 void keep_to_this_process(int socket) {
   fcntl(socket, F_SETFD, FD_CLOEXEC);
@@ -55,6 +53,10 @@ Acceptor listen_at(const asio::any_io_executor& executor, const SocketAddress& e
   acceptor.bind(native(own));
   acceptor.listen();
   return acceptor;
+}
+
+Acceptor adopt_acceptor(asio::io_context& io, const SocketAddress& endpoint, int descriptor) {
+  return {io, native(endpoint).protocol(), descriptor};
 }
 
 bool is_out_of_descriptors(std::error_code error) noexcept {
@@ -97,11 +99,11 @@ Task<void> write_all(Socket& socket, std::string bytes) {
       [&](auto handler) { asio::async_write(socket, asio::buffer(bytes), handler); }));
 }
 
-Task<std::string> read_message(Socket& socket) {
+Task<std::string> read_message(Socket& socket, std::uint32_t max_bytes) {
   std::uint32_t bytes = 0;
   const std::string prefix = co_await read_exactly(socket, sizeof bytes);
   std::memcpy(&bytes, prefix.data(), sizeof bytes);
-  if (bytes > max_message_bytes) {
+  if (bytes > max_bytes) {
     throw std::system_error(asio::error::message_size);
   }
   co_return co_await read_exactly(socket, bytes);

@@ -9,6 +9,7 @@
 #include <asio/steady_timer.hpp>
 
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -22,6 +23,8 @@ using Acceptor = asio::ip::tcp::acceptor;
 
 /// An empty address means all addresses, IPv4 and IPv6.
 Acceptor listen_at(const asio::any_io_executor& executor, const SocketAddress& endpoint);
+/// Takes over the descriptor of a socket that is listening at `endpoint`.
+Acceptor adopt_acceptor(asio::io_context& io, const SocketAddress& endpoint, int descriptor);
 /// Sets TCP_NODELAY, and keeps the socket from child processes.
 void configure(Socket& socket);
 [[nodiscard]] bool is_out_of_descriptors(std::error_code error) noexcept;
@@ -31,8 +34,8 @@ Task<void> connect_to(Socket& socket, SocketAddress endpoint);
 
 Task<std::string> read_exactly(Socket& socket, std::size_t bytes);
 Task<void> write_all(Socket& socket, std::string bytes);
-/// A message is a 32-bit size, at most 256 MiB, followed by that many bytes.
-Task<std::string> read_message(Socket& socket);
+/// A message is a 32-bit size, followed by that many bytes.
+Task<std::string> read_message(Socket& socket, std::uint32_t max_bytes = 1U << 28U);
 /// `message` must stay valid until the write has ended.
 Task<void> write_message(Socket& socket, std::string_view message);
 

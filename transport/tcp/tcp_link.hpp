@@ -27,6 +27,8 @@ class TcpLink final : public Link {
     establish();
   }
   void fail(LinkFailure failure) noexcept { failure_ = std::move(failure); }
+  /// -1 unless the link has connected.
+  [[nodiscard]] int socket() const noexcept { return stream_ ? stream_->socket() : -1; }
   [[nodiscard]] bool is_connecting() const noexcept { return !stream_ && !failure_; }
 
   /// Takes the socket's edge-triggered `epoll` events.

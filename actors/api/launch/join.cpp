@@ -4,12 +4,16 @@
 #include "actors/api/launch/launch_table.hpp"
 #include "actors/api/runtime_state.hpp"
 #include "transport/self_transport.hpp"
+#include "transport/shm/joined_shm_transport.hpp"
 #include "transport/shm/shm_transport.hpp"
 #include "transport/tcp/tcp_transport.hpp"
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cstring>
 #include <map>
+#include <thread>
 
 namespace antiphon {
 namespace {
@@ -116,6 +120,45 @@ void connect_transports(Rendezvous& rendezvous, const LaunchTable& table, RankCo
   config.transport_reason = [all = std::move(reasons)](PeerId peer) { return all.at(peer); };
 }
 
+/// If the user has set a secret, adds the transports for peers that join later. They have no socket
+/// until the first `regroup` or `join_job`.
+void prepare_for_newcomers(const LaunchTable& table, PeerId self, RankConfig& config) {
+  if (table.bootstrap.secret.empty()) {
+    return;
+  }
+  const Settings& settings = table.settings;
+  const Secret secret(table.bootstrap.secret);
+  const Secret link_secret(secret.prove("links of the job " + table.bootstrap.job_name));
+  const bool spans_hosts = std::ranges::any_of(table.entries, [&](const LaunchTable::Entry& entry) {
+    return !entry.host.shares_loopback_with(table[self].host);
+  });
+  PortOpener::Config ports{.uses_shared_memory = config.heap != nullptr,
+                           .uses_tcp = settings.transport != TransportKind::shm,
+                           .network_interface = table.bootstrap.network_interface,
+                           .launch_address = spans_hosts ? choose_listen_address(table, self) : ""};
+  if (ports.uses_shared_memory) {
+    config.transports.push_back(make_joined_shm_transport(link_secret, config.heap));
+  }
+  if (ports.uses_tcp) {
+    config.transports.push_back(make_joined_tcp_transport(
+        {0, {link_secret}, settings.connect_retry_time(), config.log}, settings.tls));
+  }
+
+  // A newcomer has no MPI links, so to it `mpi` and `auto` are the same choice.
+  Settings shared = settings;
+  if (shared.transport == TransportKind::mpi) {
+    shared.transport = TransportKind::automatic;
+  }
+  std::string described = shared.describe_shared();
+  if (settings.eager_limit() < settings.inline_bytes) {
+    described += fmt::format(" max_message_bytes={}", settings.eager_limit());
+  }
+  config.joins = {{secret,
+                   {protocol_version, table.bootstrap.job_name, std::move(described)},
+                   settings.heartbeat_timeout.length()},
+                  std::make_shared<PortOpener>(std::move(ports))};
+}
+
 }  // namespace
 
 std::shared_ptr<detail::RuntimeState> join(Rendezvous& rendezvous, const RuntimeOptions& options) {
@@ -124,7 +167,9 @@ std::shared_ptr<detail::RuntimeState> join(Rendezvous& rendezvous, const Runtime
   RankConfig config;
   config.world =
       std::make_shared<Members>(rank, std::make_shared<std::vector<int>>(table.host_numbers));
+  std::memcpy(&config.job_id, table.secret.prove("job id").data(), sizeof config.job_id);
   config.settings = table.settings;
+  config.processors = static_cast<int>(std::thread::hardware_concurrency());
   config.is_oversubscribed = table.is_oversubscribed;
   config.is_throttled = table.is_throttled;
   config.after_loss = rendezvous.peer_loss_handler();
@@ -137,6 +182,7 @@ std::shared_ptr<detail::RuntimeState> join(Rendezvous& rendezvous, const Runtime
 
   std::shared_ptr<detail::RuntimeState> state;
   rendezvous.run_on_all([&] {
+    prepare_for_newcomers(table, rank, config);
     if (const std::string& directory = table.settings.trace_directory; !directory.empty()) {
       config.trace.emplace(directory, rank, table.bootstrap.job_name, log, config.completion_pool);
     }

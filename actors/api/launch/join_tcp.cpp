@@ -9,9 +9,7 @@
 #include <optional>
 
 namespace antiphon {
-namespace {
 
-/// The address on which this rank listens for its TCP peers.
 std::string choose_listen_address(const LaunchTable& table, PeerId self) {
   if (!table.bootstrap.network_interface.empty()) {
     return address_of_interface(table.bootstrap.network_interface);
@@ -35,6 +33,8 @@ std::string choose_listen_address(const LaunchTable& table, PeerId self) {
   }
   return first != table.entries.end() ? first->local_address : default_address();
 }
+
+namespace {
 
 void check_may_listen_on(const std::string& address, const Rendezvous& rendezvous,
                          const LaunchTable& table) {
@@ -115,7 +115,8 @@ TcpLinks connect_tcp(Rendezvous& rendezvous, const LaunchTable& table,
     if (!peers.empty()) {
       address = choose_listen_address(table, self);
       check_may_listen_on(address, rendezvous, table);
-      own_endpoint = pack(Fields{address, std::to_string(listener.emplace(address).endpoint.port)});
+      own_endpoint = pack(
+          Fields{address, std::to_string(listener.emplace(SocketAddress{address}).endpoint.port)});
     }
     return own_endpoint;
   });
@@ -137,11 +138,9 @@ TcpLinks connect_tcp(Rendezvous& rendezvous, const LaunchTable& table,
     const Credentials credentials{
         Secret(table.secret.prove(pack(endpoints))),
         table.uses_user_store && table.bootstrap.same_user_only() && is_loopback(address)};
-    // Connecting gives up just before the heartbeats do, because its error is more specific.
-    const auto retry_time = std::min<Duration>(table.settings.heartbeat_timeout.length() / 10 * 9,
-                                               std::chrono::hours(1));
-    links.transport =
-        make_tcp_transport(std::move(*listener), {self, credentials, retry_time, log}, links.peers);
+    links.transport = make_tcp_transport(
+        std::move(*listener), {self, credentials, table.settings.connect_retry_time(), log},
+        links.peers);
   });
   return links;
 }

@@ -10,6 +10,9 @@ struct TcpLinks {
   TcpPeers peers;
 };
 
+/// The address on which this rank listens for its TCP peers.
+[[nodiscard]] std::string choose_listen_address(const LaunchTable& table, PeerId self);
+
 /// Opens this rank's listener, exchanges addresses with `peers`, and decides which links to
 /// encrypt. Every rank must call it, also with no peers.
 TcpLinks connect_tcp(Rendezvous& rendezvous, const LaunchTable& table,

@@ -38,6 +38,12 @@ std::unique_ptr<Rendezvous> open_rendezvous(const Placement& placement,
                               placement.other_hosts});
 }
 
+Runtime launch_alone(const RuntimeOptions& options) {
+  ThreadRendezvous::Shared shared(1);
+  ThreadRendezvous alone(shared, 0);
+  return Runtime(join(alone, options));
+}
+
 Runtime launch_as(const Placement& placement, const RuntimeOptions& options) {
   const bool has_rendezvous_option = options.store || options.master_address || options.master_port;
   if (has_rendezvous_option && placement.launcher == Placement::Launcher::none) {
@@ -64,27 +70,39 @@ Runtime launch_as(const Placement& placement, const RuntimeOptions& options) {
 #endif
   if (placement.size == 1) {
     check_is_alone(placement, /*has_mpi=*/false);
-    ThreadRendezvous::Shared shared(1);
-    ThreadRendezvous alone(shared, 0);
-    return Runtime(join(alone, options));
+    return launch_alone(options);
   }
   return Runtime(join(*open_rendezvous(placement, options), options));
 }
 
+/// Throws the current exception as a failure of `operation`.
+[[noreturn]] void throw_launch_error(const char* operation) {
+  const Error error = Error::from(std::current_exception());
+  // A mistyped variable may be the cause, and a failed launch has no log to warn in.
+  std::string reason = error.reason();
+  for (const std::string& warning : describe_unknown_variables()) {
+    reason += "; " + warning;
+  }
+  throw Error(error.code(), operation, reason, error.ranks());
+}
+
 }  // namespace
 
-Runtime Runtime::launch(const RuntimeOptions& options) {
-  try {
-    return launch_as(find_placement(options), options);
-  } catch (...) {
-    const Error error = Error::from(std::current_exception());
-    // A mistyped variable may be the cause, and a failed launch has no log to warn in.
-    std::string reason = error.reason();
-    for (const std::string& warning : describe_unknown_variables()) {
-      reason += "; " + warning;
-    }
-    throw Error(error.code(), "launch", reason, error.ranks());
+Runtime Runtime::launch(const RuntimeOptions& options) try {
+  return launch_as(find_placement(options), options);
+} catch (...) {
+  throw_launch_error("launch");
+}
+
+Runtime Runtime::standalone(const RuntimeOptions& options) try {
+  RuntimeOptions own = options;
+  // A newcomer may share the environment of a job that uses MPI links, but cannot have any.
+  if (Settings::resolve(options).transport == TransportKind::mpi) {
+    own.transport = TransportKind::automatic;
   }
+  return launch_alone(own);
+} catch (...) {
+  throw_launch_error("standalone");
 }
 
 }  // namespace antiphon

@@ -72,6 +72,8 @@ class CollectiveQueue {
   void halt() { drop_task(); }
 
   void on_group_dropped() noexcept { belongs_to_live_group_ = false; }
+  /// Drops the signatures of calls that this rank has not made, if a member has gone.
+  void drop_unusable_signatures() noexcept;
   /// Whether it can be destroyed. A group's own queue stays for as long as the group.
   [[nodiscard]] bool empty() const noexcept { return is_idle() && !belongs_to_live_group_; }
   [[nodiscard]] OperationStatus status_of(std::uint64_t number) const noexcept;

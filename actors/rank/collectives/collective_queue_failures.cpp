@@ -125,6 +125,14 @@ std::optional<Error> CollectiveQueue::first_departure() {
   return std::nullopt;
 }
 
+void CollectiveQueue::drop_unusable_signatures() noexcept {
+  const auto is_member = [this](PeerId peer) { return members_->contains(peer); };
+  if (members_ && queue_.empty() && !is_task_lent_ &&
+      std::ranges::any_of(shared_.departed, is_member)) {
+    inbox_.signatures.clear();
+  }
+}
+
 void CollectiveQueue::abandon(const Error& error) {
   for (const Detached& each : detached_) {
     each.backend->interrupt(*each.collective, error);
@@ -135,7 +143,9 @@ void CollectiveQueue::abandon(const Error& error) {
     backend_->interrupt(*task_->collective, error);
     pending_failure_ = pending_failure_.value_or(error);
   } else if (!failure_) {
-    fail(error, is_orderly ? Audience::neighbours : Audience::nobody);
+    fail(error, !is_orderly         ? Audience::nobody
+                : task_->is_chunked ? Audience::all
+                                    : Audience::neighbours);
   }
 }
 

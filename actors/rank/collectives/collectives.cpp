@@ -77,6 +77,13 @@ void Collectives::on_loss(PeerId peer) {
   }
 }
 
+void Collectives::remove_unused_queues() noexcept {
+  for (auto& [context, each] : queues_) {
+    each.drop_unusable_signatures();
+  }
+  queues_.remove_empty();
+}
+
 void Collectives::fail_all(const Error& error) {
   for (auto& [context, each] : queues_) {
     each.abandon(error);

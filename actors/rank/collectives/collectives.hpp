@@ -34,6 +34,12 @@ class Collectives {
   void on_departure(PeerId peer);
   /// Fails the collectives of every group that `peer` belongs to, now and later.
   void on_loss(PeerId peer);
+  /// Destroys the queues that no group needs, since they keep their members from being forgotten.
+  void remove_unused_queues() noexcept;
+  void forget(PeerId peer) noexcept { std::erase(shared_.departed, peer); }
+  [[nodiscard]] bool has_failed(Context context) const noexcept {
+    return shared_.failed.contains(context);
+  }
   void fail_all(const Error& error);
   void halt();
 

@@ -100,7 +100,7 @@ CollectiveBackend::Next NcclBackend::after_check(CollectiveTask& task) {
     if (handshake.info) {
       return after_sequences(collective, handshake);
     }
-    handshake.info = Launches::agree(communicator_key_of(collective), handshake.gpus);
+    handshake.info = launches_.agree(communicator_key_of(collective), handshake.gpus);
   }
   if (task.check.mixes_host_and_gpu() || !handshake.info) {
     abandon(collective, nullptr);

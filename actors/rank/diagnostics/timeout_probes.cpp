@@ -51,11 +51,15 @@ std::vector<StatusReply> TimeoutProbes::peers_to_ask(Operation& operation) const
 
 void TimeoutProbes::start(Operation& operation) {
   const auto* const collective = as<CollectiveOperation>(operation);
-  const auto* const shrink = as<ShrinkOperation>(operation);
-  const StatusHeader request{.probe = ++started_,
-                             .context = shrink != nullptr ? shrink->consensus : operation.context,
-                             .base_context = operation.base_context,
-                             .number = collective != nullptr ? collective->number : 0};
+  const auto* const consensus = as_consensus(operation);
+  StatusHeader request{.probe = ++started_,
+                       .context = operation.context,
+                       .base_context = operation.base_context,
+                       .number = collective != nullptr ? collective->number : 0};
+  if (consensus != nullptr) {
+    request.context = consensus_sequence(operation.context, consensus->topic);
+    request.number = consensus->number;
+  }
   const TimePoint now = state_.now();
   const auto topic = topic_of(operation);
   if (const auto shared = topic ? by_topic_.find(*topic) : by_topic_.end();

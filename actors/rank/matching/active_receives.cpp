@@ -43,7 +43,7 @@ void ActiveReceives::start_transfer(MessageId id, const std::shared_ptr<ActiveRe
       active->was_preposted &&
       header_of<EnvelopeHeader>(active->envelope.frame()).flag == EnvelopeHeader::speculative;
   if (is_speculative) {
-    request.id = speculative_stream(id.first, id.second);
+    request.id = speculative_stream(state_.directory.name_of(id.first), id.second);
   }
   if (Bytes body = active->envelope.frame().body; is_eager) {
     request.eager_data = take_bytes(body, parts.front().size_bytes());
@@ -73,7 +73,7 @@ bool ActiveReceives::start_launch(MessageId id, ActiveReceive& active) {
   const CommunicatorKey& key = launches_.key_for_message(id.first, own_id);
   const std::array infos{GpuInfo{.gpu = take<std::uint64_t>(body)},
                          launches_.gpu_info(receive, key)};
-  const auto info = Launches::agree(key, infos);
+  const auto info = launches_.agree(key, infos);
   if (!info) {
     return false;
   }
@@ -198,6 +198,7 @@ void ActiveReceives::on_withdraw(MessageId id) {
 }
 
 void ActiveReceives::on_peer_gone(PeerId source) {
+  preemptions_.erase(source);
   std::vector<MessageId> ids;
   for (const auto& [id, active] : entries_from(active_, source)) {
     active->is_sender_gone = true;

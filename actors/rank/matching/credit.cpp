@@ -15,7 +15,9 @@ void Credit::grant(PeerId source) {
   own.announced = own.refunded;
   own.needed = 0;
   out_of_credit_.erase(source);
-  peers_.send_control(source, FrameKind::credit, 0, own.refunded + budget_);
+  if (peers_.find(source) != nullptr) {  // A message may outlast the memory of its sender.
+    peers_.send_control(source, FrameKind::credit, 0, own.refunded + budget_);
+  }
 }
 
 void Credit::on_out_of_credit(PeerId source, std::uint64_t needed) {

@@ -44,6 +44,11 @@ class Credit {
   /// An offer uses up the want that prompted it. This repeats the wants that still hold.
   [[gnu::noinline]] void on_offer_answered(PeerId source, Context context, Tag tag);
 
+  void forget(PeerId source) noexcept {
+    accounts_.extract(source);
+    out_of_credit_.erase(source);
+  }
+
  private:
   struct Account {
     std::uint64_t spent = 0;

@@ -272,11 +272,12 @@ void Receiver::remove(Entry& entry) {
 // The sender of a message in an aborted context hears of the abort itself.
 void Receiver::discard(const MatchKey& key, const Frame& frame) {
   if (!is_eager(frame) && dropped_groups_.contains(key.base_context)) {
-    active_.reject({key.source, header_of<EnvelopeHeader>(frame).id},
-                   failure(ErrorCode::cancelled,
-                           fmt::format("the message with tag {} cannot be received: rank {} of the "
-                                       "world no longer has this group",
-                                       key.tag.value, state_.peers.own_id())));
+    active_.reject(
+        {key.source, header_of<EnvelopeHeader>(frame).id},
+        failure(
+            ErrorCode::cancelled,
+            fmt::format("the message with tag {} cannot be received: {} no longer has this group",
+                        key.tag.value, state_.directory.describe(state_.peers.own_id()))));
   }
 }
 

@@ -37,6 +37,8 @@ class Receiver {
   /// `sender` will send nothing more. Its eager messages can still be received.
   void on_peer_gone(Peer& sender);
 
+  void forget(PeerId sender) noexcept { credit_.forget(sender); }
+
   /// Drops the messages of a context that has been aborted, and if that is a group's, of its keys.
   void on_aborted(Context context);
   /// Drops the messages of a group that the program no longer has, now and when they arrive.

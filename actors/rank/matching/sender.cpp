@@ -81,7 +81,7 @@ void Sender::start_rendezvous(PendingSend& pending) {
                         is_speculative ? EnvelopeHeader::speculative : 0);
   });
   if (is_speculative) {
-    start_transfer(pending, speculative_stream(state_.peers.own_id(), send.id));
+    start_transfer(pending, speculative_stream(state_.directory.own_name(), send.id));
     pending.is_cleared = true;
   }
 }
@@ -242,7 +242,7 @@ void Sender::start_transfer(PendingSend& pending, std::uint64_t stream) {
 void Sender::start_launch(PendingSend& pending, const NcclReply& reply) {
   const std::array infos{GpuInfo{.gpu = nccl_gpu_of(*pending.send)}, reply.info};
   const auto info =
-      Launches::agree(launches_.key_for_message(state_.peers.own_id(), peer_.id), infos);
+      launches_.agree(launches_.key_for_message(state_.peers.own_id(), peer_.id), infos);
   expect(info.has_value(), "it asked for NCCL, which cannot carry the message");
   // Unless the launch has failed here, the receiver decides the outcome, and may ask again.
   const auto on_done = [this, send = pending.send](const std::optional<Error>& error) {

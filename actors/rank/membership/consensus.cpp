@@ -9,34 +9,33 @@
 #include <span>
 
 namespace antiphon {
-namespace {
 
-/// A peer that has shut down or never connected is not reported, since the others see that too.
-MemberRecord::Report report_of(const Departure* departure, FrameKind kind) noexcept {
+// A peer that has shut down or never connected is not reported, since the others see that too.
+Consensus::Report Consensus::report_of(const Departure* departure, FrameKind kind) noexcept {
   // A promise does not report a member that has evicted its sender. Otherwise an evicted rank could
   // make a leader that has not heard of the eviction disconnect from all the others.
   if (departure == nullptr ||
       (departure->code == ErrorCode::excluded && kind == FrameKind::promise)) {
-    return MemberRecord::Report::nothing;
+    return Report::nothing;
   }
-  return departure->state == PeerState::exited ? MemberRecord::Report::exited
-         : departure->may_be_alive()           ? MemberRecord::Report::unreachable
-                                               : MemberRecord::Report::nothing;
+  return departure->state == PeerState::exited ? Report::exited
+         : departure->may_be_alive()           ? Report::unreachable
+                                               : Report::nothing;
 }
 
-}  // namespace
-
-void MembershipConsensus::join(std::shared_ptr<const Members> members) {
+void Consensus::join(std::shared_ptr<const Members> members, Choose choose, ConsensusValue input) {
+  choose_ = choose;
+  input_ = std::move(input);
   must_promise_ = true;
   failure_.reset();
   if (!std::exchange(members_, std::move(members))) {
     for (const auto& [peer, promise] : promises_) {
-      accept_reports(peer, promise);
+      accept_reports(peer, promise.reports);
     }
   }
 }
 
-void MembershipConsensus::on_frame(PeerId peer, const Frame& frame) {
+void Consensus::on_frame(PeerId peer, const Frame& frame) {
   const auto header = header_of<ConsensusHeader>(frame);
   Bytes body = frame.body;
   const bool is_from_leader = leader_ >= 0 && members_->peer(leader_) == peer;
@@ -46,31 +45,30 @@ void MembershipConsensus::on_frame(PeerId peer, const Frame& frame) {
     }
     return;
   }
-  Proposal proposal{header.ballot,
-                    take_array<MemberRecord>(body, body.size() / sizeof(MemberRecord))};
+  Contents contents{take_array<Report>(body, header.report_count),
+                    {header.ballot, take_array<std::byte>(body, header.value_bytes)},
+                    {body.begin(), body.end()}};
   if (header.kind == FrameKind::prepare || header.kind == FrameKind::promise) {
     waiting_peers_.insert(peer);
   }
-  if (decision_) {
-    return;
-  }
   if (members_) {
-    accept_reports(peer, proposal);
+    accept_reports(peer, contents.reports);
   }
   if (header.kind == FrameKind::promise) {
-    promises_[peer] = std::move(proposal);
+    promises_[peer] = std::move(contents);
   } else if (header.kind == FrameKind::accepted && header.ballot == accepted_.ballot) {
     accepted_by_.insert(peer);
   } else if (header.kind == FrameKind::propose && is_from_leader) {
-    accepted_ = std::move(proposal);
+    accepted_ = std::move(contents.proposal);
     send_to(peer, FrameKind::accepted);
   } else if (header.kind == FrameKind::decided && members_) {
-    decide(proposal);
+    accepted_ = std::move(contents.proposal);
+    decide();
   }
 }
 
 // A leader that has been evicted speaks only for itself, so the next survivor takes over.
-void MembershipConsensus::on_no_quorum(PeerId leader, const Error& reason) {
+void Consensus::on_no_quorum(PeerId leader, const Error& reason) {
   failure_ = lack_of_quorum();
   if (!failure_ && reason.code() == ErrorCode::excluded) {
     detector_.accept_report(leader, /*has_exited=*/false, "was lost: others have given up on it");
@@ -80,32 +78,32 @@ void MembershipConsensus::on_no_quorum(PeerId leader, const Error& reason) {
 }
 
 // So a member that accepts a proposal has disconnected from every live rank that it leaves out.
-void MembershipConsensus::accept_reports(PeerId from, const Proposal& proposal) {
-  const int count = std::min(members_->size(), static_cast<int>(proposal.records.size()));
+void Consensus::accept_reports(PeerId from, std::span<const Report> reports) {
+  const int count = std::min(members_->size(), static_cast<int>(reports.size()));
   for (int rank = 0; rank < count; ++rank) {
-    const auto report = proposal.records[static_cast<std::size_t>(rank)].report;
-    if (report != MemberRecord::Report::nothing && rank != members_->rank() &&
-        members_->peer(rank) != from) {
-      const bool has_exited = report == MemberRecord::Report::exited;
+    const Report report = reports[static_cast<std::size_t>(rank)];
+    if (report != Report::nothing && rank != members_->rank() && members_->peer(rank) != from) {
+      const bool has_exited = report == Report::exited;
       detector_.accept_report(
           members_->peer(rank), has_exited,
-          fmt::format("was lost: rank {} of the world {}", from,
+          fmt::format("was lost: {} {}", state_.directory.describe(from),
                       has_exited ? "knows that its process ended" : "cannot reach it"));
     }
   }
 }
 
-void MembershipConsensus::advance() {
-  if (auto error = members_ && !decision_ ? lack_of_resources() : std::nullopt) {
+void Consensus::advance() {
+  if (auto error = members_ && !is_decided_ ? lack_of_resources() : std::nullopt) {
     failure_ = std::move(error);
-  } else if (members_ && !decision_) {
+  } else if (members_ && !is_decided_) {
     const int earlier_leader = leader_;
     for (leader_ = 0; departure_of(leader_) != nullptr;) {
       ++leader_;
     }
     const bool is_new_leader = leader_ != earlier_leader;
     if (earlier_leader >= 0 && is_new_leader) {
-      peers_.connect_all(*members_);  // Otherwise each further leader would take its own timeout.
+      state_.peers.connect_all(
+          *members_);  // Otherwise each further leader would take its own timeout.
     }
     if (leader_ == members_->rank()) {
       for (const PeerId peer : is_new_leader ? other_survivors() : std::vector<PeerId>()) {
@@ -116,20 +114,17 @@ void MembershipConsensus::advance() {
       send_to(members_->peer(leader_), FrameKind::promise);
     }
   }
-  if (decision_) {
-    for (const PeerId peer : std::exchange(waiting_peers_, {})) {
-      send_to(peer, FrameKind::decided);
-    }
-  }
 }
 
-void MembershipConsensus::lead() {
+void Consensus::lead() {
   if (auto error = lack_of_quorum()) {
     std::vector<std::byte> body;
     append(body, *error);
     for (const PeerId peer : std::exchange(waiting_peers_, {})) {
-      peers_.send_frame(peer, ConsensusHeader{.kind = FrameKind::no_quorum, .consensus = id_},
-                        body);
+      state_.peers.send_frame(
+          peer,
+          ConsensusHeader{.kind = FrameKind::no_quorum, .sequence = sequence_, .number = number_},
+          body);
     }
     failure_ = std::move(error);
     return;
@@ -138,26 +133,33 @@ void MembershipConsensus::lead() {
   if (!std::ranges::all_of(others, [this](PeerId peer) { return promises_.contains(peer); })) {
     return;
   }
-  if (proposals_made_ == 0 || others != proposed_to_) {
-    propose(others);
+  if ((proposals_made_ == 0 || others != proposed_to_) && !propose(others)) {
+    return;
   }
   if (std::ranges::all_of(others, [this](PeerId peer) { return accepted_by_.contains(peer); })) {
-    decide(accepted_);
+    decide();
   }
 }
 
-void MembershipConsensus::propose(const std::vector<PeerId>& others) {
+bool Consensus::propose(const std::vector<PeerId>& others) {
   if (proposals_made_ == 0) {
     for (const auto& [peer, promise] : promises_) {
-      accepted_ = promise.ballot > accepted_.ballot ? promise : accepted_;
+      accepted_ = promise.proposal.ballot > accepted_.ballot ? promise.proposal : accepted_;
     }
-    must_keep_members_ = accepted_.ballot != 0;
+    must_keep_value_ = accepted_.ballot != 0;
   }
   // Only this leader can decide its own proposals, so it may change them.
-  accepted_.records.resize(static_cast<std::size_t>(members_->size()));
-  for (int rank = 0; !must_keep_members_ && rank < members_->size(); ++rank) {
-    accepted_.records[static_cast<std::size_t>(rank)].is_chosen =
-        departure_of(rank) == nullptr ? 1 : 0;
+  if (!must_keep_value_) {
+    std::vector<const ConsensusValue*> inputs(static_cast<std::size_t>(members_->size()));
+    inputs[static_cast<std::size_t>(leader_)] = &input_;
+    for (const PeerId peer : others) {
+      inputs[static_cast<std::size_t>(members_->rank_of(peer))] = &promises_.at(peer).input;
+    }
+    auto value = choose_(inputs);
+    if (!value) {
+      return false;
+    }
+    accepted_.value = std::move(*value);
   }
   accepted_.ballot = (static_cast<std::uint64_t>(leader_) << 32U) + ++proposals_made_;
   proposed_to_ = others;
@@ -165,41 +167,38 @@ void MembershipConsensus::propose(const std::vector<PeerId>& others) {
   for (const PeerId peer : others) {
     send_to(peer, FrameKind::propose);
   }
+  return true;
 }
 
-void MembershipConsensus::decide(const Proposal& proposal) {
-  accepted_ = proposal;
-  accepted_.records.resize(static_cast<std::size_t>(members_->size()));
-  std::vector<PeerId> chosen;
-  for (int rank = 0; const MemberRecord record : accepted_.records) {
-    if (record.is_chosen != 0) {
-      chosen.push_back(members_->peer(rank));
-    }
-    ++rank;
-  }
-  decision_ = std::move(chosen);
-  for (const auto& [peer, promise] : std::exchange(promises_, {})) {
+void Consensus::decide() {
+  is_decided_ = true;
+  for (const auto& [peer, promise] : promises_) {
     waiting_peers_.insert(peer);
   }
-  proposed_to_ = {};
-  accepted_by_ = {};
+  for (const PeerId peer : waiting_peers_) {
+    send_to(peer, FrameKind::decided);
+  }
 }
 
-void MembershipConsensus::send_to(PeerId peer, FrameKind kind) {
-  std::vector<MemberRecord> records;
+void Consensus::send_to(PeerId peer, FrameKind kind) {
+  ConsensusHeader header{
+      .kind = kind, .sequence = sequence_, .number = number_, .ballot = accepted_.ballot};
+  std::vector<std::byte> body;
   if (kind != FrameKind::prepare && kind != FrameKind::accepted) {
-    records = accepted_.records;
-    records.resize(static_cast<std::size_t>(members_->size()));
+    header.report_count = static_cast<std::uint16_t>(members_->size());
+    header.value_bytes = static_cast<std::uint32_t>(accepted_.value.size());
+    for (int rank = 0; rank < members_->size(); ++rank) {
+      body.push_back(static_cast<std::byte>(report_of(departure_of(rank), kind)));
+    }
+    append(body, accepted_.value);
   }
-  for (int rank = 0; MemberRecord & record : records) {
-    record.report = report_of(departure_of(rank++), kind);
+  if (kind == FrameKind::promise) {
+    append(body, input_);
   }
-  peers_.send_frame(peer,
-                    ConsensusHeader{.kind = kind, .consensus = id_, .ballot = accepted_.ballot},
-                    std::as_bytes(std::span(records)));
+  state_.peers.send_frame(peer, header, body);
 }
 
-std::vector<PeerId> MembershipConsensus::other_survivors() const {
+std::vector<PeerId> Consensus::other_survivors() const {
   std::vector<PeerId> survivors;
   for (int rank = 0; rank < members_->size(); ++rank) {
     if (rank != members_->rank() && departure_of(rank) == nullptr) {
@@ -210,7 +209,7 @@ std::vector<PeerId> MembershipConsensus::other_survivors() const {
 }
 
 // A member that this rank had no descriptor for is not at fault, and must not be left out.
-std::optional<Error> MembershipConsensus::lack_of_resources() const {
+std::optional<Error> Consensus::lack_of_resources() const {
   for (int rank = 0; rank < members_->size(); ++rank) {
     if (const Departure* departure = departure_of(rank);
         departure != nullptr && departure->code == ErrorCode::resource_exhausted) {
@@ -220,7 +219,11 @@ std::optional<Error> MembershipConsensus::lack_of_resources() const {
   return std::nullopt;
 }
 
-std::optional<Error> MembershipConsensus::lack_of_quorum() const {
+std::optional<Error> Consensus::lack_of_quorum() const {
+  if (detector_.has_missed_the_job()) {
+    return failure(ErrorCode::no_quorum,
+                   "the members that admitted this rank had all gone before it could link to them");
+  }
   int present = 0;
   std::vector<int> unreachable;
   std::vector<int> never_connected;

@@ -15,10 +15,10 @@ namespace {
 /// How long the last frames of a dead peer get to arrive, on a link that does not show its end.
 constexpr std::chrono::milliseconds last_frames_grace{20};
 
-/// Sent to peer `id` itself, this is its eviction notice.
-ControlHeader peer_down_header(PeerId id, PeerState state) noexcept {
+/// Sent to the peer `name` itself, this is its eviction notice.
+ControlHeader peer_down_header(PeerName name, PeerState state) noexcept {
   return {.kind = FrameKind::peer_down,
-          .subject = static_cast<std::uint64_t>(id),
+          .subject = static_cast<std::uint64_t>(name),
           .value = static_cast<std::uint64_t>(state)};
 }
 
@@ -31,16 +31,31 @@ void FailureDetector::tell_neighbours_to_connect() {
   });
 }
 
+void FailureDetector::on_peer_added(PeerId id) {
+  heartbeats_.start();
+  state_.peers.send_control(id, FrameKind::heartbeat);  // For the peer's `has_missed_the_job`.
+}
+
+bool FailureDetector::has_missed_the_job() const {
+  return !older_members_.empty() && std::ranges::all_of(older_members_, [this](PeerId id) {
+    const Peer* const peer = state_.peers.find(id);
+    return peer != nullptr && peer->departure && peer->frames_heard == 0;
+  });
+}
+
 // If this rank has been paused, a peer may have evicted it and gone on with others before exiting,
 // and the eviction notice may have found no room on the link. So that peer does not count as
 // exited.
-Departure FailureDetector::departure_for(const LinkFailure& failure) const {
-  const bool has_third_rank = state_.peers.known_count() > 2;
+Departure FailureDetector::departure_for(const Peer& peer, const LinkFailure& failure) const {
+  const bool has_third_rank = state_.directory.ids_given() > 2;
   switch (failure.code) {
     case ErrorCode::peer_left: {  // The peer had gone before the first connection.
-      const PeerState state = has_third_rank && heartbeats_.was_ever_paused()
-                                  ? PeerState::partitioned
-                                  : PeerState::never_connected;
+      // A joined peer has only just been added, so an earlier pause does not matter.
+      const bool was_paused = peer.id < state_.peers.launched_count()
+                                  ? heartbeats_.was_ever_paused()
+                                  : heartbeats_.was_just_paused();
+      const PeerState state =
+          has_third_rank && was_paused ? PeerState::partitioned : PeerState::never_connected;
       return state_.peers.announces_shutdown_to_all()
                  ? Departure{ErrorCode::peer_lost, "was lost: " + failure.reason, state}
                  : Departure{ErrorCode::peer_left, "has shut down: " + failure.reason, state};
@@ -57,7 +72,7 @@ Departure FailureDetector::departure_for(const LinkFailure& failure) const {
 void FailureDetector::give_up_for(Peer& peer, const LinkFailure& failure) {
   const auto reported = pending_reports_.find(peer.id);
   disconnect(peer, reported != pending_reports_.end() ? reported->second.departure
-                                                      : departure_for(failure));
+                                                      : departure_for(peer, failure));
 }
 
 void FailureDetector::on_link_failed(Peer& peer, const LinkFailure& failure) {
@@ -68,7 +83,7 @@ void FailureDetector::on_link_failed(Peer& peer, const LinkFailure& failure) {
   // An evicted peer on another host may have gone on with others before its link ended, and a
   // partition may have swallowed its own eviction notice.
   if (peer.departure.value().state == PeerState::timed_out &&
-      state_.world->shares_host_with(peer.id) && !departure_for(failure).may_be_alive()) {
+      state_.directory.shares_host_with(peer.id) && !departure_for(peer, failure).may_be_alive()) {
     note_exit(peer, {ErrorCode::peer_lost, "was lost: " + failure.reason, PeerState::exited});
   }
 }
@@ -80,32 +95,37 @@ void FailureDetector::on_protocol_violation(Peer& peer, const char* violation) {
 void FailureDetector::on_quiet(Peer& peer, int heartbeats) {
   peer.quiet_heartbeats = heartbeats;
   if (heartbeats > HeartbeatTimer::heartbeats_per_timeout) {
-    give_up_for(peer, {fmt::format("rank {} of the world heard nothing from it for {}",
-                                   state_.peers.own_id(),
+    give_up_for(peer, {fmt::format("{} heard nothing from it for {}",
+                                   state_.directory.describe(state_.peers.own_id()),
                                    seconds_text(state_.settings.heartbeat_timeout.length()))});
   }
 }
 
 void FailureDetector::on_peer_down(Peer& reporter, const Frame& frame) {
   const auto header = header_of<ControlHeader>(frame);
-  const auto id = static_cast<PeerId>(header.subject);
-  expect(state_.peers.is_known(static_cast<std::int64_t>(header.subject)) && id != reporter.id,
-         "it reported the loss of an impossible rank");
+  const auto known = state_.directory.find(make_peer_name(header.subject));
+  if (!known) {
+    return;  // If this rank gets to know that peer later, its link will show the loss.
+  }
+  const PeerId id = *known;
+  expect(id != reporter.id, "it reported its own loss");
   if (id != state_.peers.own_id()) {
     accept_report(id, header.value == static_cast<std::uint64_t>(PeerState::exited),
                   text_of(frame.body));
     return;
   }
-  was_rightly_evicted_ = was_rightly_evicted_ || heartbeats_.was_just_paused();
+  const bool has_come_too_late =
+      reporter.frames_heard == 1 && std::ranges::count(older_members_, reporter.id) > 0;
+  was_rightly_evicted_ = was_rightly_evicted_ || heartbeats_.was_just_paused() || has_come_too_late;
   disconnect(reporter, {ErrorCode::excluded,
-                        fmt::format("has given up on rank {} of the world, which {}", id,
+                        fmt::format("has given up on {}, which {}", state_.directory.describe(id),
                                     text_of(frame.body)),
                         PeerState::partitioned});
 }
 
 // If two ranks have evicted each other, neither may count the other's disconnection as an exit.
 void FailureDetector::on_late_frame(Peer& peer, const Frame& frame) const {
-  const ControlHeader notice = peer_down_header(state_.peers.own_id(), PeerState::timed_out);
+  const ControlHeader notice = peer_down_header(state_.directory.own_name(), PeerState::timed_out);
   if (PeerState& state = peer.departure.value().state;
       state == PeerState::timed_out && std::ranges::equal(frame.header, object_bytes(notice))) {
     state = PeerState::partitioned;
@@ -138,7 +158,8 @@ void FailureDetector::disconnect(Peer& peer, Departure departure) {
   const bool is_news = pending_reports_.erase(peer.id) == 0;
   message::Disconnect request{peer.id, nullptr};
   if (departure.state == PeerState::timed_out) {
-    const ControlHeader notice = peer_down_header(peer.id, departure.state);
+    const ControlHeader notice =
+        peer_down_header(state_.directory.name_of(peer.id), departure.state);
     request.last_frame = std::make_shared<StoredFrame>(
         Frame{object_bytes(notice), text_bytes(departure.what_happened)});
   }
@@ -173,7 +194,8 @@ void FailureDetector::report(PeerId id, const Departure& departure) {
         peer.frames_heard > 0 && peer.quiet_heartbeats < HeartbeatTimer::heartbeats_per_timeout / 2;
     if (peer.id != id && peer.id != state_.peers.own_id() &&
         (departure.state == PeerState::exited || is_heard)) {
-      state_.peers.send_frame(peer.id, peer_down_header(id, departure.state),
+      state_.peers.send_frame(peer.id,
+                              peer_down_header(state_.directory.name_of(id), departure.state),
                               text_bytes(departure.what_happened));
     }
   });

@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace antiphon {
 
@@ -38,9 +39,16 @@ class FailureDetector {
   /// Accepts another rank's report that peer `id` has exited, or else that it is silent.
   void accept_report(PeerId id, bool has_exited, const std::string& what_happened);
   void on_alarm();
+  void on_peer_added(PeerId id);
+  /// This rank is a newcomer, and `older` are the members that admitted it.
+  void on_admitted(std::vector<PeerId> older) noexcept { older_members_ = std::move(older); }
+  void forget(PeerId id) noexcept { pending_reports_.erase(id); }
 
   /// Whether a peer has evicted this rank when it had really been paused, and not just cut off.
   [[nodiscard]] bool was_rightly_evicted() const noexcept { return was_rightly_evicted_; }
+  /// Whether this rank is a newcomer, and all older members have gone before any sent it a frame.
+  /// They may have evicted it and gone on with others, long before it learned of its admission.
+  [[nodiscard]] bool has_missed_the_job() const;
 
  private:
   /// A reported exit that this rank's own link has yet to show, after the peer's last frames.
@@ -50,7 +58,7 @@ class FailureDetector {
   };
 
   void tell_neighbours_to_connect();
-  [[nodiscard]] Departure departure_for(const LinkFailure& failure) const;
+  [[nodiscard]] Departure departure_for(const Peer& peer, const LinkFailure& failure) const;
   void give_up_for(Peer& peer, const LinkFailure& failure);
   void disconnect(Peer& peer, Departure departure);
   void note_exit(Peer& peer, const Departure& departure);
@@ -60,6 +68,7 @@ class FailureDetector {
   OnLost on_lost_;
   HeartbeatTimer heartbeats_;
   std::map<PeerId, PendingReport> pending_reports_;
+  std::vector<PeerId> older_members_;
   bool has_connected_neighbours_ = false;
   bool was_rightly_evicted_ = false;
 };

@@ -15,11 +15,18 @@ class HeartbeatTimer {
 
   explicit HeartbeatTimer(RankState& state)
       : state_(state),
-        interval_(state.settings.heartbeat_timeout.length() / heartbeats_per_timeout),
-        next_(state.settings.heartbeat_timeout == no_timeout || state.peers.known_count() == 1
-                  ? TimePoint::max()
-                  : state.now() + interval_) {
-    state.set_alarm(next_);
+        interval_(state.settings.heartbeat_timeout.length() / heartbeats_per_timeout) {
+    if (state.peers.launched_count() > 1) {
+      start();
+    }
+  }
+
+  /// Does nothing if the timer is running.
+  void start() {
+    if (next_ == TimePoint::max() && state_.settings.heartbeat_timeout != no_timeout) {
+      next_ = state_.now() + interval_;
+      state_.set_alarm(next_);
+    }
   }
 
   void on_alarm() {
@@ -51,7 +58,7 @@ class HeartbeatTimer {
 
   RankState& state_;
   Duration interval_;
-  TimePoint next_;
+  TimePoint next_ = TimePoint::max();
   TimePoint pause_matters_until_ = TimePoint::min();
 };
 

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -25,12 +26,14 @@ void LostRanks::interrupt(LostRankOperation& call, const Interruption& why) {
 
 void LostRanks::on_departure(const Peer& peer) {
   const Departure& departure = peer.departure.value();
-  const std::string news = fmt::format("rank {} {}", peer.id, departure.what_happened);
+  const std::string news =
+      (peer.id < state_.peers.launched_count() ? fmt::format("rank {}", peer.id)
+                                               : state_.directory.describe(peer.id)) +
+      " " + departure.what_happened;
   if (departure.code == ErrorCode::peer_left) {
     state_.log.info(news);
-  } else if (std::ranges::find(lost_, peer.id) == lost_.end()) {
-    lost_.push_back(peer.id);
-    ++state_.counters.ranks_lost;
+  } else if (std::ranges::find(lost_, peer.id, &Loss::peer) == lost_.end()) {
+    lost_.push_back({++state_.counters.ranks_lost, peer.id});
     state_.log.warning(news);
   }
   std::erase_if(waiting_, [this](const auto& call) { return try_complete(*call); });
@@ -44,10 +47,12 @@ void LostRanks::fail_all(const Error& error) {
 
 bool LostRanks::try_complete(LostRankOperation& call) {
   const Members& members = *call.members;
-  for (std::size_t index = reported_.value_or(call.context, 0); index < lost_.size(); ++index) {
-    if (const PeerId peer = lost_[index]; members.contains(peer)) {
+  const auto first_new =
+      std::ranges::upper_bound(lost_, reported_.value_or(call.context, 0), {}, &Loss::number);
+  for (const auto [number, peer] : std::span(first_new, lost_.end())) {
+    if (members.contains(peer)) {
       const Departure& departure = *state_.peers.departure_of(peer);
-      reported_.set(call.context, index + 1);
+      reported_.set(call.context, number);
       store_value(call, LostRank{members.rank_of(peer), !departure.may_be_alive(),
                                  departure.error_in(members, peer).reason()});
       state_.requests.succeed(call);

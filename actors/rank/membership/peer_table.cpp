@@ -1,6 +1,8 @@
 #include "actors/rank/membership/peer_table.hpp"
 
+#include <algorithm>
 #include <memory>
+#include <stdexcept>
 
 namespace antiphon {
 
@@ -12,36 +14,67 @@ PeerTable::PeerTable(PeerId own_id, std::vector<TransportInfo> transports,
       endpoints_(transport_of_peer_.size()) {
   for (PeerId id = 0; const std::size_t transport : transport_of_peer_) {
     if (id == own_id_ || !transports_[transport].connects_on_demand) {
-      add(id);
+      add_launched(id);
     }
     ++id;
   }
 }
 
-Peer& PeerTable::add(PeerId id) {
+Peer& PeerTable::add(PeerId id, const TransportInfo& transport) {
   Peer& peer = peers_.add(id);
   peer.id = id;
-  peer.transport = transports_[transport_of_peer_[static_cast<std::size_t>(id)]].address;
+  peer.transport = transport.address;
+  peer.shares_memory = transport.shares_memory;
   peer.shutdown_reason = shutdown_reason_;
   send(peer.transport, message::Connect{{}, id});
   return peer;
 }
 
+Peer& PeerTable::add_launched(PeerId id) {
+  if (id >= launched_count()) {
+    throw std::logic_error("a peer that has been forgotten is still in use");
+  }
+  Peer& peer = add(id, launch_transport(id));
+  ++launched_and_connected_;
+  return peer;
+}
+
 void PeerTable::connect_all(const Members& members) {
-  for (int rank = 0; rank < members.size() && !is_connected_to_all(); ++rank) {
+  for (int rank = 0; rank < members.size() && launched_and_connected_ < launched_count(); ++rank) {
     connect(members.peer(rank));
   }
 }
 
 void PeerTable::on_connected(const message::PeerConnected& news) {
-  const auto index = static_cast<std::size_t>(news.peer);
-  if (index >= endpoints_.size()) {
-    endpoints_.resize(index + 1);
-    transport_of_peer_.resize(index + 1, news.transport);
-  }
-  endpoints_[index] = news.endpoint;
-  transport_of_peer_[index] = news.transport;
+  endpoints_[static_cast<std::size_t>(news.peer)] = news.endpoint;
   connect(news.peer);
+}
+
+void PeerTable::open_ports(const std::shared_ptr<Ports>& ports) const {
+  for (const TransportInfo& transport : transports_) {
+    if (transport.links_to_joined_peers) {
+      send(transport.address, message::OpenPorts{ports});
+    }
+  }
+}
+
+const PeerTable::TransportInfo* PeerTable::transport_for_joined(bool shares_memory) const noexcept {
+  const auto found = std::ranges::find_if(transports_, [&](const TransportInfo& each) {
+    return each.links_to_joined_peers && each.shares_memory == shares_memory;
+  });
+  return found != transports_.end() ? &*found : nullptr;
+}
+
+void PeerTable::add_joined(PeerId id, const Contact& contact, const TransportInfo& transport) {
+  endpoints_.resize(static_cast<std::size_t>(id) + 1);
+  send(transport.address, message::AddPeer{id, contact});
+  add(id, transport);
+}
+
+void PeerTable::remove_joined(PeerId id) {
+  send(find(id)->transport, message::RemovePeer{id});
+  endpoints_[static_cast<std::size_t>(id)] = nullptr;
+  peers_.extract(id);
 }
 
 message::SendFrame PeerTable::frame_with_copy(PeerId to, const AnyHeader& header, Bytes body) {

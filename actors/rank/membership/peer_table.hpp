@@ -6,7 +6,9 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -19,6 +21,7 @@ struct Peer {
 
   PeerId id = 0;
   TransportAddress transport;
+  bool shares_memory = false;
   std::optional<Departure> departure;  ///< Set once it will post nothing more.
   std::uint64_t frames_heard = 0;      ///< Other than chunks.
   int quiet_heartbeats = 0;
@@ -34,34 +37,33 @@ struct Peer {
   bool is_closed = false;  ///< This process could exit without the peer missing a frame.
 };
 
-/// The rank's peers, by id, and the way to send them frames. It grows when a transport actor
-/// reports a peer that it did not know.
+/// The rank's peers, by id, and the way to send them frames. The launched peers are
+/// connected on demand. A joined peer is connected from the moment it is added.
 ///
 /// Nothing is heard of a peer, not even that it has gone, until one of the two has connected.
 class PeerTable {
  public:
   struct TransportInfo {
     TransportAddress address;
+    std::string_view name;
     bool shares_memory = false;
     bool connects_on_demand = false;
+    bool links_to_joined_peers = false;
   };
 
-  /// `transport_of_peer` has an index into `transports` for each peer that is known at the launch.
+  /// `transport_of_peer` has an index into `transports` for each launched peer.
   PeerTable(PeerId own_id, std::vector<TransportInfo> transports,
             std::vector<std::size_t> transport_of_peer);
 
   [[nodiscard]] PeerId own_id() const noexcept { return own_id_; }
-  [[nodiscard]] int known_count() const noexcept {
+  [[nodiscard]] int launched_count() const noexcept {
     return static_cast<int>(transport_of_peer_.size());
-  }
-  [[nodiscard]] bool is_known(std::int64_t id) const noexcept {
-    return id >= 0 && id < known_count();
   }
   [[nodiscard]] const std::vector<TransportInfo>& transports() const noexcept {
     return transports_;
   }
   [[nodiscard]] bool shares_memory_with(PeerId id) const noexcept {
-    return transports_[transport_of_peer_[static_cast<std::size_t>(id)]].shares_memory;
+    return id < launched_count() ? launch_transport(id).shares_memory : find(id)->shares_memory;
   }
 
   /// Null unless the peer is connected, or connecting.
@@ -69,13 +71,19 @@ class PeerTable {
   /// Starts to connect if that has not been done.
   Peer& connect(PeerId id) {
     Peer* const found = find(id);
-    return found != nullptr ? *found : add(id);
+    return found != nullptr ? *found : add_launched(id);
   }
   void connect_all(const Members& members);
-  [[nodiscard]] bool is_connected_to_all() const noexcept {
-    return peers_.size() == transport_of_peer_.size();
-  }
   void on_connected(const message::PeerConnected& news);
+
+  /// Lets the transports accept links from joined peers.
+  void open_ports(const std::shared_ptr<Ports>& ports) const;
+  /// The transport for joined peers that does or does not share memory. Null if there is none.
+  [[nodiscard]] const TransportInfo* transport_for_joined(bool shares_memory) const noexcept;
+  void add_joined(PeerId id, const Contact& contact, const TransportInfo& transport);
+  /// Forgets a joined peer that has gone, and frees its link.
+  void remove_joined(PeerId id);
+
   /// `visit` may connect more.
   template <class Visit>
   void for_each_connected(Visit visit) const {
@@ -139,20 +147,26 @@ class PeerTable {
   /// collective of all ranks has connected each to its neighbours, which would report a death.
   [[nodiscard]] bool announces_shutdown_to_all() const noexcept {
     constexpr int max_small_job = 128;
-    return known_count() <= max_small_job || !has_completed_world_collective_;
+    return launched_count() <= max_small_job || !has_completed_world_collective_;
   }
   void note_completed_collective(const Members& members) noexcept {
-    has_completed_world_collective_ |= members.size() == known_count();
+    has_completed_world_collective_ |=
+        members.size() == launched_count() && members.joined_peers().empty();
   }
 
  private:
-  Peer& add(PeerId id);
+  [[nodiscard]] const TransportInfo& launch_transport(PeerId id) const noexcept {
+    return transports_[transport_of_peer_[static_cast<std::size_t>(id)]];
+  }
+  Peer& add_launched(PeerId id);
+  Peer& add(PeerId id, const TransportInfo& transport);
 
   PeerId own_id_;
   std::vector<TransportInfo> transports_;
   std::vector<std::size_t> transport_of_peer_;
   EndpointTable endpoints_;
   PeerMap<Peer> peers_;
+  int launched_and_connected_ = 0;
   std::int64_t own_frames_in_flight_ = 0;
   ShutdownReason shutdown_reason_ = ShutdownReason::normal;
   bool has_completed_world_collective_ = false;

@@ -25,7 +25,7 @@ Launch::Launch(Launches& launches, message::NcclLaunch request, TransferTable::O
       request_(std::move(request)),
       members_(*request_.info.key.members),
       on_done_(std::move(on_done)),
-      sequence_(launches.order_.propose(this)) {}
+      sequence_(launches.order_.propose(this, state_.directory.own_name())) {}
 
 void Launch::decide(std::uint64_t sequence) {
   if (on_done_) {

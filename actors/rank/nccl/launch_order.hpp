@@ -21,10 +21,8 @@ class LaunchOrder {
   /// No two ranks propose the same number.
   using Sequence = std::uint64_t;
 
-  explicit LaunchOrder(PeerId own_peer) noexcept : own_peer_(static_cast<Sequence>(own_peer)) {}
-
-  [[nodiscard]] Sequence propose(Launch launch) {
-    const Sequence sequence = (++clock_ << peer_id_bits) + own_peer_;
+  [[nodiscard]] Sequence propose(Launch launch, PeerName own_name) {
+    const Sequence sequence = (++clock_ << short_name_bits) + short_name(own_name);
     entries_.try_emplace(sequence, Entry{launch, false});
     return sequence;
   }
@@ -38,7 +36,7 @@ class LaunchOrder {
     node.key() = agreed;
     node.mapped().is_decided = true;
     entries_.insert(std::move(node));
-    clock_ = std::max(clock_, agreed >> peer_id_bits);
+    clock_ = std::max(clock_, agreed >> short_name_bits);
     return true;
   }
 
@@ -58,7 +56,6 @@ class LaunchOrder {
     bool is_decided;
   };
 
-  Sequence own_peer_;
   std::uint64_t clock_ = 0;
   std::map<Sequence, Entry> entries_;
 };

@@ -18,10 +18,12 @@ Launches::~Launches() {
 const CommunicatorKey& Launches::key_for_message(PeerId sender, PeerId receiver) {
   CommunicatorKey& key = message_keys_[{sender, receiver}];
   if (!key.members) {
+    const auto name_of = [this](PeerId id) {
+      return static_cast<std::uint64_t>(state_.directory.name_of(id));
+    };
     key = {
-        hash_combine(hash_combine(hash_combine(0, "messages"), static_cast<std::uint64_t>(sender)),
-                     static_cast<std::uint64_t>(receiver)),
-        state_.world->with_peers({sender, receiver})};
+        hash_combine(hash_combine(hash_combine(0, "messages"), name_of(sender)), name_of(receiver)),
+        state_.directory.make_members({sender, receiver})};
   }
   return key;
 }
@@ -45,9 +47,10 @@ GpuInfo Launches::gpu_info(const Operation& operation, const CommunicatorKey& ke
 }
 
 std::optional<LaunchInfo> Launches::agree(const CommunicatorKey& key,
-                                          std::span<const GpuInfo> infos) {
-  // The last member's peer id and number name the launch.
-  const auto last_peer = static_cast<std::uint64_t>(key.members->peer(key.members->size() - 1));
+                                          std::span<const GpuInfo> infos) const {
+  // The last member's name and number identify the launch.
+  const auto last_peer = static_cast<std::uint64_t>(
+      state_.directory.name_of(key.members->peer(key.members->size() - 1)));
   LaunchInfo agreed{.key = key, .id = (last_peer << 32U) | infos.back().number};
   std::vector<std::uint64_t> gpus;
   gpus.reserve(infos.size());
@@ -153,6 +156,8 @@ void Launches::on_peer_gone(PeerId peer) {
     launch->on_peer_gone(peer);
   }
   send(state_.nccl, message::NcclAbort{peer});
+  message_keys_.erase({peer, state_.peers.own_id()});
+  message_keys_.erase({state_.peers.own_id(), peer});
 }
 
 void Launches::on_group_dropped(Context context) {

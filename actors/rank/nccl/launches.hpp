@@ -20,9 +20,7 @@ namespace antiphon {
 class Launches {
  public:
   explicit Launches(RankState& state)
-      : state_(state),
-        order_(state.peers.own_id()),
-        generations_(state.settings.max_failed_contexts) {}
+      : state_(state), generations_(state.settings.max_failed_contexts) {}
   Launches(const Launches&) = delete;
   Launches& operator=(const Launches&) = delete;
   ~Launches();
@@ -35,8 +33,8 @@ class Launches {
   [[nodiscard]] std::uint64_t gpu_identity(const Operation& operation);
   [[nodiscard]] GpuInfo gpu_info(const Operation& operation, const CommunicatorKey& key);
   /// What follows from all members' `infos`, or nothing if NCCL cannot join their GPUs.
-  [[nodiscard]] static std::optional<LaunchInfo> agree(const CommunicatorKey& key,
-                                                       std::span<const GpuInfo> infos);
+  [[nodiscard]] std::optional<LaunchInfo> agree(const CommunicatorKey& key,
+                                                std::span<const GpuInfo> infos) const;
   /// Whether the launch's communicator has not been aborted meanwhile.
   [[nodiscard]] bool is_current(const LaunchInfo& info) const noexcept {
     return info.generation >= generations_.value_or(info.key.id, 0);

@@ -77,6 +77,21 @@ class ErrorFeedback {
     }
   }
 
+  /// Takes the residual of `previous`. Its excess is dropped, since that must be equal on all
+  /// ranks.
+  void take_residual(ErrorFeedback& previous) noexcept {
+    residual_ = std::move(previous.residual_);
+    loss_scale_ = previous.loss_scale_;
+  }
+
+  /// Changes the residual's padding. The counts include the elements of `bucket`.
+  void resize_residual(const Buffer& bucket, std::size_t old_count, std::size_t count) {
+    DeviceArray resized;
+    kernels::cast(slice(resized.like(bucket, DataType::f32, count), 0, bucket.count()),
+                  slice(residual_.like(bucket, DataType::f32, old_count), 0, bucket.count()));
+    residual_ = std::move(resized);
+  }
+
   /// Discards the residual, which an overflow has made infinite or NaN.
   void reset() {
     residual_.zero();

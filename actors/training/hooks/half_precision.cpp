@@ -66,6 +66,13 @@ class HalfPrecisionHook final : public CommHook {
     }
   }
 
+  void carry_over(const GradBucket& bucket, const GradBucket& previous) const override {
+    state(bucket).feedback.take_residual(state(previous).feedback);
+    if (inner_) {
+      (*inner_)->carry_over(inner_view(bucket), inner_view(previous));
+    }
+  }
+
   std::string name() const override {
     return inner_ ? fmt::format("{}({})", to_string(type_), (*inner_)->name())
                   : std::string(to_string(type_));

@@ -20,6 +20,11 @@ struct Int8State {
   DeviceArray received;
 };
 
+std::size_t padded_count(const GradBucket& bucket) noexcept {
+  return round_up(bucket.buffer().count(),
+                  static_cast<std::size_t>(bucket.group().size()) * QuantisedBlock::size);
+}
+
 /// A reduce-scatter and an all-gather, both of quantised blocks. One all-gather of every rank's
 /// blocks would round only once, but from eight ranks on it would send as much as the plain
 /// all-reduce.
@@ -31,7 +36,7 @@ class Int8Hook final : public CppCommHook<Int8State> {
     const auto ranks = static_cast<std::size_t>(group.size());
     const Buffer& buffer = bucket.buffer();
     const HookKernels& device_kernels = kernels_for(buffer);
-    const std::size_t padded = round_up(buffer.count(), ranks * QuantisedBlock::size);
+    const std::size_t padded = padded_count(bucket);
     const std::size_t share = padded / ranks / QuantisedBlock::size;
     const auto share_of = [share](const Buffer& blocks, int rank) {
       return slice(blocks, static_cast<std::size_t>(rank) * share, share);
@@ -63,6 +68,13 @@ class Int8Hook final : public CppCommHook<Int8State> {
   void on_overflow(const GradBucket& bucket) const override {
     state(bucket).feedback.reset();
     state(bucket).share_error.zero();
+  }
+
+  // The padding and the shares depend on the group's size, so only the first residual moves.
+  void carry_over(const GradBucket& bucket, const GradBucket& previous) const override {
+    ErrorFeedback& feedback = state(bucket).feedback;
+    feedback.take_residual(state(previous).feedback);
+    feedback.resize_residual(bucket.buffer(), padded_count(previous), padded_count(bucket));
   }
 
   std::string name() const override { return "int8"; }

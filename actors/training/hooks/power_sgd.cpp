@@ -63,6 +63,10 @@ class PowerSgdHook final : public CppCommHook<PowerSgdState> {
 
   void on_overflow(const GradBucket& bucket) const override { state(bucket).feedback.reset(); }
 
+  void carry_over(const GradBucket& bucket, const GradBucket& previous) const override {
+    state(bucket).feedback.take_residual(state(previous).feedback);
+  }
+
   std::string name() const override {
     return fmt::format("powersgd(rank={}, start={}, seed={})", options_.rank, options_.start,
                        options_.seed);

@@ -78,6 +78,10 @@ class TopKHook final : public CppCommHook<TopKState> {
 
   void on_overflow(const GradBucket& bucket) const override { state(bucket).feedback.reset(); }
 
+  void carry_over(const GradBucket& bucket, const GradBucket& previous) const override {
+    state(bucket).feedback.take_residual(state(previous).feedback);
+  }
+
   std::string name() const override { return fmt::format("topk(fraction={})", fraction_); }
 
  private:

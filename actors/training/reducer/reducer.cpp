@@ -11,6 +11,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -133,24 +134,46 @@ Future<void> Reducer::synchronise() {
     state.push_back(extra);
     description += fmt::format("extra state of {}[{}]\n", to_string(extra.type()), extra.count());
   }
-  const Future<StateSource> chosen = choose_state_source(groups_.current(), description, progress_);
-  const StateSource source = co_await chosen;
+  // After a failed attempt, older weights will do, but not a newcomer's untrained ones.
+  weights_.newest_seen = std::min<std::uint64_t>(weights_.newest_seen, 1);
+  int source = 0;
+  try {
+    source = co_await choose_state_source(groups_.current(), description, weights_);
+  } catch (const Error& error) {
+    throw error.operation().empty()
+        ? Error(error.code(), "GradientReducer", error.reason(), error.ranks())
+        : error;
+  }
+  // A rank that has called `join` may have counted more steps than the source.
+  std::array<std::uint64_t, 2> progress{
+      steps_, groups_.current().rank() == source ? std::bit_cast<std::uint64_t>(loss_scale_) : 0};
+  co_await groups_.current().all_reduce(progress, ReduceOp::MAX);
   try {
     co_await call_for_each_bucket(&CommHook::before_broadcast);
   } catch (...) {
     fail(current_failure("GradientReducer"));  // In `create`, nothing else tells the other ranks.
     throw;
   }
-  const Future<void> broadcast = broadcast_state(groups_.current(), state, source.rank);
-  co_await broadcast;
+  const Future<void> copied = copy_state(groups_.current(), state, source, weights_);
+  co_await copied;
+  if (!Call::members(groups_.current()).joined_peers().empty()) {
+    Call::runtime(groups_.current())->joins().note_state_received();
+  }
   const std::scoped_lock lock(mutex_);
-  progress_ = {source.steps, source.steps};
+  steps_ = progress[0];
+  weights_ = {.step = steps_};
+  loss_scale_ = std::bit_cast<double>(progress[1]);
   awaits_update_ = false;
   groups_.end_step();
 }
 
 Future<void> Reducer::run_regroup(Group group) {
-  locked([this] { is_regrouping_ = true; });
+  const bool are_states_intact = locked([this] {
+    is_regrouping_ = true;
+    return !failure_ && !groups_.is_in_step();
+  });
+  const std::vector<GradBucket> previous =
+      are_states_intact ? bucket_views() : std::vector<GradBucket>();
   abort("it is regrouping");  // Other ranks may be in a step.
   // The duplicate starts before the first wait, to keep its place among the calls on `group`.
   const Future<Group> duplicate = group.duplicate();
@@ -167,8 +190,20 @@ Future<void> Reducer::run_regroup(Group group) {
   locked([&] { groups_ = StepGroups(own); });
   has_data_ = true;
   clear_gradients();
+  const bool is_world = Call::members(group).peers().empty();
+  weights_.is_placeholder =
+      !is_world && weights_.step == 0 && Call::runtime(group)->joins().awaits_state();
   co_await set_up_groups();
-  install(make_hook_states());  // Last, since the hook's `before_broadcast` needs the old states.
+  renew_hook_states(previous);  // Last, since `before_broadcast` needs the old states.
+}
+
+void Reducer::renew_hook_states(std::span<const GradBucket> previous) {
+  HookStates states = make_hook_states();
+  for (const GradBucket& old : previous) {
+    const GradBucket view = view_of(buckets_[old.index()], steps_);
+    options_.hook->carry_over(view.with(view.buffer(), states[old.index()].get()), old);
+  }
+  install(std::move(states));
 }
 
 // The calls between steps.
@@ -204,7 +239,7 @@ double Reducer::loss_scale() const {
 }
 
 std::uint64_t Reducer::steps() const {
-  return locked([this] { return progress_.steps; });
+  return locked([this] { return steps_; });
 }
 
 void Reducer::begin_no_sync() {
@@ -222,8 +257,7 @@ std::vector<std::byte> Reducer::save_state() const {
   if (failure_) {
     throw misuse(operation, "a step has failed, which leaves the hook's state unspecified");
   }
-  return save_checkpoint(checkpoint_owner(), {progress_.steps, loss_scale_}, *options_.hook,
-                         bucket_views());
+  return save_checkpoint(checkpoint_owner(), {steps_, loss_scale_}, *options_.hook, bucket_views());
 }
 
 void Reducer::load_state(std::span<const std::byte> saved) {
@@ -235,8 +269,9 @@ void Reducer::load_state(std::span<const std::byte> saved) {
     view = view.with(view.buffer(), states[view.index()].get());
   }
   const TrainingProgress loaded =
-      load_checkpoint(operation, saved, checkpoint_owner(), {progress_.steps, loss_scale_}, views);
-  progress_ = {loaded.steps, loaded.steps};
+      load_checkpoint(operation, saved, checkpoint_owner(), {steps_, loss_scale_}, views);
+  steps_ = loaded.steps;
+  weights_ = {.step = steps_};
   loss_scale_ = loaded.loss_scale;
   awaits_update_ = false;
   install(std::move(states));
@@ -255,7 +290,7 @@ std::vector<GradBucket> Reducer::bucket_views() const {
   std::vector<GradBucket> views;
   views.reserve(buckets_.size());
   for (const Bucket& bucket : buckets_) {
-    views.push_back(view_of(bucket, progress_.steps));
+    views.push_back(view_of(bucket, steps_));
   }
   return views;
 }

@@ -6,8 +6,8 @@
 #include "actors/training/reducer/bucket.hpp"
 #include "actors/training/reducer/layout.hpp"
 #include "actors/training/reducer/ready_tracker.hpp"
-#include "actors/training/reducer/state_sync.hpp"
 #include "actors/training/reducer/step_groups.hpp"
+#include "actors/training/state/copy_state.hpp"
 
 #include <array>
 #include <cstdint>
@@ -90,7 +90,7 @@ class Reducer {
   /// Fails the step when a peer aborts that group, even if the hooks are waiting for something
   /// else.
   void listen_for_abort(std::size_t group_index);
-  /// Compares the ranks' models, and makes their weights and step counts equal.
+  /// Compares the ranks' models, and makes their weights, step counts and loss scales equal.
   Future<void> synchronise();
 
   /// Starts the step header. The caller holds `mutex_`.
@@ -127,6 +127,8 @@ class Reducer {
   void clear_gradients();
   [[nodiscard]] HookStates make_hook_states() const;
   void install(HookStates states) noexcept;
+  /// Gives the hook new states. It may carry parts over from the buckets in `previous`.
+  void renew_hook_states(std::span<const GradBucket> previous);
   /// The `owner` of a checkpoint.
   [[nodiscard]] std::string checkpoint_owner() const;
 
@@ -141,7 +143,10 @@ class Reducer {
   int no_sync_depth_ = 0;
   std::exception_ptr failure_;
   bool is_regrouping_ = false;
-  StepCounts progress_;
+  std::uint64_t steps_ = 0;
+  /// Its step is `steps_` as of the last step in which this rank had data, and so updated its
+  /// weights.
+  StateVersion weights_;
   ReadyTracker ready_{layout_};
   bool has_data_ = true;
   bool awaits_update_ = false;  ///< From the end of a step until `after_update`.

@@ -78,7 +78,7 @@ void Reducer::begin_step(bool has_data) {
   groups_.begin_step();
   has_data_ = has_data;
   const std::uint64_t scale = has_data ? std::bit_cast<std::uint64_t>(loss_scale_) : 0;
-  step_header_ = {has_data ? 1U : 0U, progress_.steps, scale >> 32U, scale & 0xFFFF'FFFFU};
+  step_header_ = {has_data ? 1U : 0U, steps_, scale >> 32U, scale & 0xFFFF'FFFFU};
   step_header_summed_ = step_->track(groups_.current().all_reduce(step_header_));
 }
 
@@ -86,11 +86,11 @@ Future<int> Reducer::check_step_header() {
   co_await step_header_summed_;
   const auto [ranks, steps, upper_bits, lower_bits] = step_header_;
   const int rank = groups_.current().rank();
-  if (steps != progress_.steps * static_cast<std::uint64_t>(groups_.current().size())) {
+  if (steps != steps_ * static_cast<std::uint64_t>(groups_.current().size())) {
     throw Error(ErrorCode::mismatch, "GradientReducer",
                 fmt::format("rank {} has made {} steps, but another has not; "
                             "all must load states of the same step",
-                            rank, progress_.steps),
+                            rank, steps_),
                 {rank});
   }
   if (ranks > 0) {
@@ -126,7 +126,7 @@ void Reducer::record_mark(std::size_t parameter) {
 Future<void> Reducer::reduce_bucket(std::size_t index) try {
   const Bucket& bucket = buckets_[index];
   bucket.copy_in(ready_.flags());
-  const GradBucket view = view_of(bucket, progress_.steps);
+  const GradBucket view = view_of(bucket, steps_);
   const Future<void> averaged = call_hook(*options_.hook, &CommHook::run, view);
   co_await averaged;
   bucket.copy_out(ready_.flags());
@@ -166,16 +166,16 @@ Future<StepSummary> Reducer::close_step(int ranks_with_data) {
   }
   const std::scoped_lock lock(mutex_);
   groups_.end_step();
-  ++progress_.steps;
+  ++steps_;
   awaits_update_ = true;
-  progress_.trained = has_data_ ? progress_.steps : progress_.trained;
+  weights_.step = has_data_ ? steps_ : weights_.step;
   co_return summary;
 }
 
 Future<void> Reducer::run_after_update() {
   throw_if_failed();
   awaits_update_ = false;
-  if (progress_.steps > 0) {
+  if (steps_ > 0) {
     locked([this] { groups_.begin_update(); });
     co_await call_for_each_bucket(&CommHook::after_update);
     locked([this] { groups_.end_update(); });
@@ -183,7 +183,7 @@ Future<void> Reducer::run_after_update() {
 }
 
 Future<void> Reducer::call_for_each_bucket(Future<void> (CommHook::*member)(GradBucket) const) {
-  const std::uint64_t last_step = progress_.steps > 0 ? progress_.steps - 1 : 0;
+  const std::uint64_t last_step = steps_ > 0 ? steps_ - 1 : 0;
   for (const Bucket& bucket : buckets_) {
     const GradBucket view = view_of(bucket, last_step);
     Future<void> called = step_->track(call_hook(*options_.hook, member, view));

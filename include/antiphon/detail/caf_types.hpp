@@ -17,7 +17,7 @@
 namespace antiphon::detail {
 
 inline constexpr int first_public_type_id = ANTIPHON_CAF_FIRST_TYPE_ID;
-inline constexpr int first_private_type_id = first_public_type_id + 16;
+inline constexpr int first_private_type_id = first_public_type_id + 12;
 
 #if CAF_MAJOR_VERSION == 0
 using ActorContext = caf::execution_unit;

@@ -1,0 +1,125 @@
+#include <antiphon/listener.hpp>
+#include <antiphon/runtime.hpp>
+
+#include "actors/api/membership_calls.hpp"
+#include "runtime/system/text.hpp"
+#include "transport/bootstrap/join_server.hpp"
+#include "transport/bootstrap/listener_list.hpp"
+
+#include <utility>
+
+// The calls with which a newcomer finds a running job.
+
+namespace antiphon {
+namespace {
+
+SocketAddress checked_address(const char* name, std::string_view text) {
+  const auto address = split_host_and_port(text);
+  if (!address || !(address->address.empty() || is_host_name(address->address) ||
+                    parse_address(address->address))) {
+    refuse_argument(R"({} is "{}"; expected a host and a port, as in node1:7000 or [::1]:7000)",
+                    name, escaped(text));
+  }
+  return {parse_address(address->address).value_or(address->address), address->port};
+}
+
+/// `make_list(job_name)` checks the arguments, and returns a `JoinClient::ListAddresses`.
+template <class MakeList>
+Future<Group> join_through(const Group& world, const CallOptions& options, MakeList make_list) {
+  return start_join(world, options, [&](JoinOperation& call) {
+    detail::RuntimeState& runtime = detail::runtime_of(call);
+    runtime.joins().require_secret();
+    const auto client = runtime.joins().make_client(make_list(runtime.joins().job_name()));
+    call.start = [client, &call, &runtime] {
+      runtime.joins().start_joining(client, call.serial, runtime.rank_actor());
+    };
+    call.stop = [client] { return client->stop(); };
+  });
+}
+
+}  // namespace
+
+Future<Group> start_join(const Group& world, const CallOptions& options,
+                         const std::function<void(JoinOperation&)>& fill) {
+  return detail::Call::start<JoinOperation, Group>(
+      world, "join_job", options, [&](JoinOperation& call) {
+        fill(call);
+        call.store_group = [&call, world](std::shared_ptr<const Members> members, Context context,
+                                          const OwnPorts& ports) {
+          detail::runtime_of(call).joins().set_own_ports(ports);
+          store_value(call, detail::Call::child(world, std::move(members), context));
+        };
+      });
+}
+
+Future<Group> Runtime::join_job(const std::vector<std::string>& addresses,
+                                const CallOptions& options) const {
+  return join_through(world(), options, [&](const std::string& /*job_name*/) {
+    if (addresses.empty()) {
+      refuse_argument("`addresses` is empty");
+    }
+    std::vector<SocketAddress> members;
+    for (const std::string& text : addresses) {
+      if (const SocketAddress& added = members.emplace_back(checked_address("an address", text));
+          added.address.empty() || added.port == 0) {
+        refuse_argument(R"(the address "{}" needs a host, and a port above 0)", escaped(text));
+      }
+    }
+    return [members] { return members; };
+  });
+}
+
+Future<Group> Runtime::join_job(const std::shared_ptr<Store>& store,
+                                const CallOptions& options) const {
+  return join_through(world(), options, [&](const std::string& job_name) {
+    if (!store) {
+      refuse_argument("`store` is null");
+    }
+    return [store, job_name] { return read_listeners(*store, job_name); };
+  });
+}
+
+Listener Runtime::listen(std::string_view address) const {
+  return named("listen", [&] {
+    const auto& runtime = runtime_state();
+    runtime->check_process();
+    runtime->joins().require_secret();
+    SocketAddress own = checked_address("`address`", address);
+    if (!own.address.empty()) {
+      const std::vector<std::string> found = resolve_name(own.address);
+      if (found.empty()) {
+        refuse_argument("the host name {} does not resolve", own.address);
+      }
+      own.address = found.front();
+    }
+    return runtime->joins().listen(own, runtime->rank_actor(),
+                                   std::shared_ptr<Poller>(runtime, &runtime->loop().poller()));
+  });
+}
+
+Listener::Listener(std::shared_ptr<JoinServer> server, std::string address) noexcept
+    : server_(std::move(server)), address_(std::move(address)) {}
+Listener::Listener(Listener&&) noexcept = default;
+Listener::~Listener() { close(); }
+
+Listener& Listener::operator=(Listener&& other) noexcept {
+  Listener taken = std::move(other);
+  std::swap(server_, taken.server_);
+  std::swap(address_, taken.address_);
+  return *this;
+}
+
+void Listener::publish(Store& store) const {
+  if (!server_) {
+    detail::throw_misuse("Listener::publish", "the listener is closed");
+  }
+  publish_listener(store, server_->job_name(), address_);
+}
+
+void Listener::close() noexcept {
+  if (const auto server = std::exchange(server_, nullptr)) {
+    server->close();
+  }
+}
+
+}  // namespace antiphon
