@@ -163,6 +163,7 @@ endif()
 
 add_test(NAME scripts.check_includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_includes.sh)
 
+add_subdirectory(elastic)
 add_subdirectory(examples)
 add_subdirectory(gpu)
 add_subdirectory(integration)

@@ -50,6 +50,27 @@ BOOST_AUTO_TEST_CASE(survives_a_kill) {
   std::printf("%d survivors\n", rest.all_reduce(1).get());
 }
 
+// The outsider is a second runtime of rank 0's process, which MPI knows nothing of.
+BOOST_AUTO_TEST_CASE(admits_an_outsider) {
+  const antiphon::RuntimeOptions options{.network_interface = "lo", .secret = "for a test"};
+  const Runtime runtime = Runtime::launch(options);
+  const Runtime outsider = Runtime::standalone(options);
+  const antiphon::Listener listener = runtime.listen("127.0.0.1:0");
+  const auto sum_at_every_size = [](antiphon::Group group) -> antiphon::Future<void> {
+    for (std::size_t count = 1; count < 2'000'000; count *= 3) {
+      std::vector<int> data(count, 1);
+      co_await group.all_reduce(data);
+      CHECK(data == std::vector(count, group.size()));
+    }
+  };
+  antiphon::Future<void> joined =
+      runtime.world().rank() == 0 ? outsider.join_job({listener.address()}).then(sum_at_every_size)
+                                  : antiphon::make_ready_future();
+  sum_at_every_size(runtime.world().regroup({.min_size = runtime.world().size() + 1}).get().group)
+      .get();
+  joined.get();
+}
+
 // Also runs with recovery. The victim dies inside a hook, after one bucket has been sent.
 BOOST_AUTO_TEST_CASE(trains_through_a_kill) {
   const Runtime runtime = Runtime::launch({.heartbeat_timeout = 3s});

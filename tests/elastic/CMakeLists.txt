@@ -1,0 +1,21 @@
+add_executable(elastic_tests churn_test.cpp growing_test.cpp members.cpp refusals_test.cpp state_test.cpp)
+target_link_libraries(elastic_tests PRIVATE antiphon_objects test_support)
+precompile_check_header(elastic_tests)
+foreach(suite IN ITEMS growing refusals state)
+  add_test(NAME elastic.${suite} COMMAND elastic_tests --run_test=elastic_${suite})
+endforeach()
+add_test(NAME elastic.growing.mailboxes COMMAND elastic_tests --run_test=elastic_growing)
+set_tests_properties(elastic.growing.mailboxes PROPERTIES ENVIRONMENT ANTIPHON_TEST_MAILBOXES=1)
+
+if(NOT ANTIPHON_SANITIZE)
+  add_test(NAME elastic.churn COMMAND elastic_tests --run_test=elastic_churn)
+  set_tests_properties(elastic.churn PROPERTIES ENVIRONMENT ${exact_heap})
+
+  # Kills, stops and restarts real processes.
+  add_executable(antiphon-restarts restarts.cpp)
+  target_link_libraries(antiphon-restarts PRIVATE antiphon::antiphon fmt::fmt)
+  foreach(transport IN ITEMS shm tcp)
+    add_test(NAME elastic.restarts.${transport} COMMAND antiphon-restarts 100)
+    set_tests_properties(elastic.restarts.${transport} PROPERTIES ENVIRONMENT ANTIPHON_TRANSPORT=${transport})
+  endforeach()
+endif()
