@@ -13,8 +13,14 @@ check_source_runs(CXX [[int main() { return !(__builtin_cpu_supports("avx2") && 
                   ANTIPHON_HOST_HAS_AVX2)
 target_compile_options(fashion_mnist PUBLIC "$<$<BOOL:${ANTIPHON_HOST_HAS_AVX2}>:-mavx2;-mfma>")
 
+add_library(data_parallel STATIC fashion_mnist/data_parallel.cpp)
+target_link_libraries(data_parallel PUBLIC antiphon::antiphon fashion_mnist)
+
 add_executable(train train.cpp)
-target_link_libraries(train PRIVATE antiphon::antiphon CLI11::CLI11 fashion_mnist fmt::fmt)
+add_executable(train_elastic elastic/main.cpp)
+foreach(name IN ITEMS train train_elastic)
+  target_link_libraries(${name} PRIVATE CLI11::CLI11 data_parallel fmt::fmt)
+endforeach()
 
 add_executable(parameter_server parameter_server/main.cpp)
 target_link_libraries(parameter_server PRIVATE antiphon::antiphon CLI11::CLI11 fashion_mnist fmt::fmt)
@@ -30,6 +36,6 @@ add_executable(service_client service/client.cpp)
 target_link_libraries(service_client PRIVATE Asio::asio Threads::Threads)
 
 # Only the network's arithmetic gains from -O3, and the rest takes half as long again to compile.
-foreach(name IN ITEMS halo parameter_server pipeline service service_client train)
+foreach(name IN ITEMS data_parallel halo parameter_server pipeline service service_client train train_elastic)
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()

@@ -5,8 +5,7 @@
 
 #include <antiphon/antiphon.hpp>
 
-#include "fashion_mnist/dataset.hpp"
-#include "fashion_mnist/network.hpp"
+#include "fashion_mnist/data_parallel.hpp"
 #include "startup.hpp"
 
 #include <CLI/CLI.hpp>
@@ -15,8 +14,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <cstring>
-#include <numeric>
 #include <random>
 
 namespace {
@@ -50,60 +47,16 @@ void report(const Group& world, fmt::format_string<Arguments...> format, Argumen
   }
 }
 
-std::vector<std::size_t> indices_of(const Dataset& data) {
-  std::vector<std::size_t> indices(data.size());
-  std::iota(indices.begin(), indices.end(), 0);
-  return indices;
-}
-
-/// This rank's part of `all`.
-std::span<const std::size_t> share_of(std::span<const std::size_t> all, const Group& world) {
-  const auto edge = [&](int rank) {
-    return all.size() * static_cast<std::size_t>(rank) / static_cast<std::size_t>(world.size());
-  };
-  return all.first(edge(world.rank() + 1)).subspan(edge(world.rank()));
-}
-
-GradientReducer reducer_for(Network& network, const Options& options, const Group& world) {
-  const Network::Tensors tensors = Network::tensors_of(network.parameters());
-  std::vector<antiphon::Parameter> parameters;
-  parameters.reserve(tensors.size());
-  for (const auto& [name, rows, columns] : Network::shapes) {
-    parameters.push_back({name, tensors[parameters.size()], {rows, columns}});
-  }
-  const std::size_t output_layer_bytes = tensors[2].size_bytes() + tensors[3].size_bytes();
-  return GradientReducer::create(world, parameters,
-                                 {.hook = options.hook, .first_bucket_bytes = output_layer_bytes})
-      .get();
-}
-
 /// Returns the summed loss of `batch`, this rank's share. Its gradient is multiplied by `factor`.
 float train_on(const fashion_mnist::Batch& batch, Network& network, GradientReducer& reducer,
                float learning_rate, float factor) {
-  Network::Tensors gradient;  // In the reducer's buckets.
-  for (std::size_t index = 0; index < gradient.size(); ++index) {
-    gradient[index] = reducer.gradient<float>(index);
-  }
+  const Network::Tensors gradient = fashion_mnist::gradients_in(reducer);
   const float loss = network.backward(batch, factor, gradient,
                                       [&](std::size_t index) { reducer.mark_ready(index); });
   reducer.finish_step().get();
   network.descend(gradient, learning_rate);
   reducer.after_update().get();
   return loss;
-}
-
-double accuracy_on(const Dataset& data, const Network& network, const Group& world) {
-  const std::vector<std::size_t> all = indices_of(data);
-  const int correct =
-      world.all_reduce(network.count_correct(data.batch(share_of(all, world)))).get();
-  return 100.0 * correct / static_cast<double>(data.size());
-}
-
-bool weights_are_identical(Network& network, const Group& world) {
-  const std::span own = network.parameters();
-  const auto first = world.broadcast(std::vector(own.begin(), own.end()), /*root=*/0).get();
-  const bool same = std::ranges::equal(std::as_bytes(own), std::as_bytes(std::span(first)));
-  return world.all_reduce(bool{same}, ReduceOp::BAND).get();
 }
 
 /// Reads `data`, and returns the settings that all ranks must share.
@@ -120,7 +73,7 @@ bool train(const Options& options, const Data& data, const antiphon::Runtime& ru
   const auto& [training, test] = data;
 
   Network network(options.seed + static_cast<unsigned>(world.rank()));
-  GradientReducer reducer = reducer_for(network, options, world);
+  GradientReducer reducer = reducer_for(network, options.hook, world);
   report(world, "training {} parameters on {} images, across {} rank(s), with the hook {}\n",
          Network::parameter_count, training.size(), world.size(), options.hook);
 
@@ -142,7 +95,7 @@ bool train(const Options& options, const Data& data, const antiphon::Runtime& ru
       const double done =
           (epoch + (static_cast<double>(step) / static_cast<double>(steps))) / options.epochs;
       const auto batch = std::span(order).subspan(step * batch_size, batch_size);
-      loss += train_on(training.batch(share_of(batch, world)), network, reducer,
+      loss += train_on(training.batch(fashion_mnist::share_of(batch, world)), network, reducer,
                        static_cast<float>(0.04 * (1 - done)), factor);
     }
     elapsed += std::chrono::steady_clock::now() - start;

@@ -31,6 +31,7 @@ class Network {
   explicit Network(unsigned seed);
 
   [[nodiscard]] std::span<float> parameters() noexcept { return parameters_; }
+  [[nodiscard]] std::span<float> velocity() noexcept { return velocity_; }
 
   /// Writes the gradient of `factor` times the batch's summed cross-entropy, and returns that sum.
   /// Calls `on_gradient` for each tensor as soon as its gradient is complete.
