@@ -20,11 +20,20 @@ from ._errors import (
     TimeoutError,
 )
 from ._future import Future
-from ._group import Group, LostRank
+from ._group import Decision, Group, LostRank, RegroupResult, sync_state
 from ._messages import ANY_SOURCE, ANY_TAG, Batch, Envelope, Message, MessageStream, Status
 from ._reduce_op import RedOpType, ReduceOp
 from ._reducer import GradBucket, GradientReducer, StepSummary
-from ._runtime import Counters, OperationRecord, Runtime, Store, build_info, launch
+from ._runtime import (
+    Counters,
+    Listener,
+    OperationRecord,
+    Runtime,
+    Store,
+    build_info,
+    launch,
+    standalone,
+)
 
 __version__ = build_info()["version"]
 
@@ -36,6 +45,7 @@ __all__ = [
     "Batch",
     "CancelledError",
     "Counters",
+    "Decision",
     "Envelope",
     "Error",
     "Future",
@@ -43,6 +53,7 @@ __all__ = [
     "GradientReducer",
     "Group",
     "InvalidArgumentError",
+    "Listener",
     "LostRank",
     "Message",
     "MessageStream",
@@ -53,6 +64,7 @@ __all__ = [
     "PeerLostError",
     "RedOpType",
     "ReduceOp",
+    "RegroupResult",
     "Runtime",
     "ShutdownError",
     "Status",
@@ -62,4 +74,6 @@ __all__ = [
     "build_info",
     "cuda_device_count",
     "launch",
+    "standalone",
+    "sync_state",
 ]

@@ -49,7 +49,7 @@ class ShutdownError(Error):
 
 
 class PeerError(Error):
-    """A rank that the operation needed has gone. `Group.shrink` goes on without it."""
+    """A rank that the operation needed has gone. `Group.regroup` goes on without it."""
 
 
 class PeerLeftError(PeerError):

@@ -32,6 +32,29 @@ class LostRank:
     reason: str
 
 
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """The result of `Group.agree`, which is the same on every member that gets one."""
+
+    ok: bool
+    """Every surviving member passed True."""
+    should_regroup: bool
+    """A member has gone, the group has failed, or a newcomer waits and the group has room."""
+
+
+@dataclass(frozen=True, slots=True)
+class RegroupResult:
+    """The result of `Group.regroup`."""
+
+    group: Group
+    left: list[int]
+    """The members that were dropped, by their ranks in the old group."""
+    joined: list[int]
+    """The newcomers, by their ranks in the new group."""
+    former_ranks: list[int | None]
+    """For each rank of the new group, its rank in the old group, or None for a newcomer."""
+
+
 class Group:
     """A set of ranks that communicate. Any thread may use it.
 
@@ -106,8 +129,21 @@ class Group:
         """A collective. The same ranks, as a new group."""
         return Future(self._native.duplicate(timeout))
 
+    def agree(self, ok: bool, *, timeout: Seconds = None) -> Future[Decision]:
+        """Every surviving member calls it, and all learn whether all passed True."""
+        return Future(self._native.agree(bool(ok), timeout))
+
+    def regroup(
+        self, *, min_size: int = 1, max_size: int | None = None, timeout: Seconds = None
+    ) -> Future[RegroupResult]:
+        """Every surviving member calls it, and gets a group of the survivors and the newcomers.
+
+        It waits until that would have `min_size` members, and admits newcomers up to `max_size`.
+        """
+        return Future(self._native.regroup(min_size, max_size, timeout))
+
     def shrink(self, *, timeout: Seconds = None) -> Future[Group]:
-        """Every surviving member calls it, and gets a new group of the survivors."""
+        """A `regroup` that admits nobody."""
         return Future(self._native.shrink(timeout))
 
     def next_lost_rank(self, *, timeout: Seconds = None) -> Future[LostRank]:
@@ -312,3 +348,14 @@ class Group:
         If the batch times out or is cancelled, its receives consume nothing.
         """
         return Future(self._native.batch_send_recv(batch._sends, batch._receives, timeout))
+
+
+def sync_state(
+    group: Group, state: Sequence[Array], step: int, *, timeout: Seconds = None
+) -> Future[int]:
+    """Gives every member the `state` of the lowest rank with the highest `step`, and that step.
+
+    Every surviving member calls it, with contiguous arrays of the same types and sizes. Only arrays
+    that differ are sent. `timeout` applies to each of its operations.
+    """
+    return Future(group._native.sync_state(state, step, timeout))

@@ -15,7 +15,7 @@ def checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: check(name, keywords[name])
         for name, check in _CHECKS.items()
-        if keywords[name] is not None
+        if keywords.get(name) is not None
     }
 
 
@@ -98,3 +98,4 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "nccl_library": _text,
     "trace_directory": _text,
 }
+NAMES = _CHECKS.keys()

@@ -152,7 +152,7 @@ class GradientReducer:
         return Future(self._native.join())
 
     def regroup(self, group: Group) -> Future[None]:
-        """Moves the reducer to `group`, such as the result of a `shrink`. It is a collective."""
+        """Moves the reducer to `group`, such as the result of `Group.regroup`. A collective."""
         return Future(self._native.regroup(group._native))
 
     def abort(self, reason: str = "") -> None:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from . import _core, _future, _mpi4py, _options, _threads
-from ._errors import Error, invalid_argument
+from ._errors import Error, describe, invalid_argument
+from ._future import Future
 from ._group import Group
 
 if TYPE_CHECKING:
@@ -67,13 +68,40 @@ class OperationRecord:
         return self._line
 
 
+class Listener:
+    """A port at which newcomers ask to join. It closes at `close`, or when it is collected."""
+
+    def __init__(self, native: _core.Listener) -> None:
+        self._native = native
+
+    @property
+    def address(self) -> str:
+        """What to pass to `Runtime.join_job`, such as "10.0.0.1:7000"."""
+        return self._native.address
+
+    def publish(self, store: Store) -> None:
+        """Adds `address` to the job's list in `store`, where `Runtime.join_job` can find it."""
+        self._native.publish(store)
+
+    def close(self) -> None:
+        """Closes the port. The newcomers that are waiting try their other addresses."""
+        self._native.close()
+
+    def __enter__(self) -> Listener:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
 class Runtime:
     """One rank's links and threads. It runs until `shutdown`, the end of a `with`, or the exit."""
 
     def __init__(self, native: _core.Runtime) -> None:
         self._native = native
         self.world: Group = native.world()
-        """All ranks of the job."""
+        """All ranks that were launched together."""
+        self._stores: list[Store] = []  # A thread of the library may read them until the shutdown.
         _running.append(self)
         # In its children, `multiprocessing` catches an exception before the exit handlers run.
         if (util := sys.modules.get("multiprocessing.util")) is not None:
@@ -93,9 +121,32 @@ class Runtime:
         memory: NDArray[Any] = self._native.allocate(model.nbytes)
         return memory.view(model.dtype).reshape(model.shape)
 
-    def transport_to(self, rank: int) -> str:
-        """The transport to `rank`: "shm", "tcp", "mpi" or "self"."""
-        return self._native.transport_to(rank)
+    def listen(self, address: str) -> Listener:
+        """Opens a port for newcomers, such as "0.0.0.0:7000". Port 0 lets the system choose."""
+        if not isinstance(address, str):
+            raise invalid_argument("listen", f"`address` is {describe(address)}; expected a str")
+        return Listener(self._native.listen(address))
+
+    def join_job(
+        self, members: str | Sequence[str] | Store, *, timeout: float | None = None
+    ) -> Future[Group]:
+        """Asks to join a running job, and gives the group into which its next `regroup` admits it.
+
+        `members` is the address of a listener, several addresses, or the store to which the members
+        have published theirs. Only a runtime from `standalone` can join, and only once.
+        """
+        given: Any = [members] if isinstance(members, str) else members
+        if isinstance(given, Sequence) and all(isinstance(each, str) for each in given):
+            return Future(self._native.join_job(list(given), timeout))
+        if not hasattr(given, "insert") or not hasattr(given, "get"):
+            reason = f"`members` is {describe(given)}; expected addresses as str, or a store"
+            raise invalid_argument("join_job", reason)
+        self._stores.append(given)
+        return Future(self._native.join_job_at_store(given, timeout))
+
+    def transport_to(self, rank: int, group: Group | None = None) -> str:
+        """The transport to `rank` of `group`, or of the world: "shm", "tcp", "mpi" or "self"."""
+        return self._native.transport_to((group or self.world)._native, rank)
 
     def transport_reason(self, rank: int) -> str:
         """Why the transport to `rank` was chosen, in words."""
@@ -173,6 +224,18 @@ def launch(
     else:
         native = _core.launch(options)
     return Runtime(native)
+
+
+def standalone(**options: Any) -> Runtime:
+    """Starts a runtime that waits for nobody, and whose world is only itself.
+
+    It can call `join_job`, or found a job by `listen` and `Group.regroup`. The options are those of
+    `launch`, except `store` and `comm`.
+    """
+    if unknown := options.keys() - _options.NAMES:
+        raise TypeError(f"standalone() got an unexpected keyword argument {min(unknown)!r}")
+    _threads.pool()
+    return Runtime(_core.standalone(_options.checked(options)))
 
 
 def build_info() -> dict[str, str]:

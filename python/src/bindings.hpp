@@ -24,6 +24,7 @@ using GroupClass = nb::class_<QueuedGroup>;
 void bind_operation(nb::module_& module);
 void bind_dispatcher(nb::module_& module);
 void bind_runtime(nb::module_& module);
+void bind_joining(nb::module_& module, nb::class_<Runtime>& runtime);
 void bind_reducer(nb::module_& module);
 void bind_groups(GroupClass& type);
 void bind_collectives(nb::module_& module, GroupClass& type);

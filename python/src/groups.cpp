@@ -47,6 +47,31 @@ void bind_groups(GroupClass& type) {
   define_operation(type, "subgroup", [](const Arguments&, handle ranks) {
     return Call{ANTIPHON_GROUP_METHOD(subgroup), integers_of(ranks, "ranks")};
   });
+  define_operation(type, "agree", [](const Arguments&, handle ok) {
+    return Call{ANTIPHON_GROUP_METHOD(agree), nb::cast<bool>(ok)};
+  });
+  define_operation(type, "regroup", [](const Arguments&, handle min_size, handle max_size) {
+    RegroupOptions limits{.min_size = integer_of(min_size, "min_size")};
+    if (!max_size.is_none()) {
+      limits.max_size = integer_of(max_size, "max_size");
+    }
+    return Call{ANTIPHON_GROUP_METHOD(regroup), limits};
+  });
+  define_operation(type, "sync_state", [](const Arguments& in, handle arrays, handle step) {
+    if (!is_list(arrays)) {
+      reject("`state` is {}; expected a list of arrays", describe(arrays));
+    }
+    std::vector<Buffer> state;
+    for (const handle array : arrays) {
+      state.push_back(in.operation.arrays.add_without_copy(array, "state").first);
+    }
+    const auto start = [](const Group& group, const CallOptions& options,
+                          const std::vector<Buffer>& buffers, std::uint64_t own_step) {
+      return sync_state(options.timeout ? group.with_timeout(*options.timeout) : group, buffers,
+                        own_step);
+    };
+    return Call{start, std::move(state), integer_of<std::uint64_t>(step, "step")};
+  });
   define_operation(type, "shrink",
                    [](const Arguments&) { return Call{ANTIPHON_GROUP_METHOD(shrink)}; });
   define_operation(type, "next_lost_rank",

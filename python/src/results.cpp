@@ -20,6 +20,15 @@ nb::object to_python(const LostRank& lost) {
   return call_python("antiphon._group", "LostRank", lost.rank, lost.exited, lost.reason);
 }
 
+nb::object to_python(const Decision& decision) {
+  return call_python("antiphon._group", "Decision", decision.ok, decision.should_regroup);
+}
+
+nb::object to_python(const RegroupResult& result) {
+  return call_python("antiphon._group", "RegroupResult", to_python(result.group), result.left,
+                     result.joined, result.former_ranks);
+}
+
 nb::object to_python(const Status& status) {
   return call_python("antiphon._messages", "Status", status.source, status.tag.value, status.count);
 }

@@ -11,6 +11,9 @@ namespace antiphon::python {
 nb::object to_python(const Error& error);
 nb::object to_python(const Group& group);
 nb::object to_python(const LostRank& lost);
+nb::object to_python(const Decision& decision);
+nb::object to_python(const RegroupResult& result);
+inline nb::object to_python(std::uint64_t number) { return nb::int_(number); }
 nb::object to_python(const Status& status);
 nb::object to_python(const Envelope& envelope);
 nb::object to_python(Message received);

@@ -1,4 +1,5 @@
 #include "python/src/define.hpp"
+#include "python/src/store.hpp"
 
 #if ANTIPHON_WITH_MPI
 #include <antiphon/mpi.hpp>
@@ -9,60 +10,6 @@
 
 namespace antiphon::python {
 namespace {
-
-/// Adapts a store written in Python. The library calls it only on the launching Python thread.
-class PythonStore final : public Store {
- public:
-  explicit PythonStore(nb::handle store) : store_(store) {}
-
-  bool insert(const std::string& key, const std::string& value) override {
-    return call([&] {
-      return nb::cast<bool>(store_.attr("insert")(key, nb::bytes(value.data(), value.size())));
-    });
-  }
-
-  std::optional<std::string> get(const std::string& key) override {
-    return call([&] {
-      const auto value = nb::cast<std::optional<nb::bytes>>(store_.attr("get")(key));
-      return value ? std::optional<std::string>(std::in_place, value->c_str(), value->size())
-                   : std::nullopt;
-    });
-  }
-
-  std::string local_address() override {
-    return call([&] {
-      return nb::hasattr(store_, "local_address")
-                 ? nb::cast<std::string>(store_.attr("local_address")())
-                 : "";
-    });
-  }
-
-  /// The first exception that the store raised, such as a KeyboardInterrupt.
-  std::exception_ptr raised;
-
- private:
-  template <class Function>
-  std::invoke_result_t<Function> call(Function function) {
-    const PyGILState_STATE before = hang_if_finalizing(PyGILState_Ensure);
-    const auto restore = [](const PyGILState_STATE* state) { PyGILState_Release(*state); };
-    const std::unique_ptr<const PyGILState_STATE, decltype(restore)> acquired(&before);
-    try {
-      if (PyErr_CheckSignals() != 0) {
-        throw nb::python_error();
-      }
-      return hang_if_finalizing(function);
-    } catch (const nb::python_error&) {
-      raised = raised ? raised : std::current_exception();
-      throw Error(ErrorCode::exception, "launch", "the store has raised an exception");
-    } catch (const nb::cast_error&) {
-      reject(
-          "`store` has returned a wrong type: `insert` gives a bool, `get` bytes or None, and "
-          "`local_address` a str");
-    }
-  }
-
-  nb::handle store_;
-};
 
 /// `antiphon._options` has checked `given`, and has turned choices into numbers and text into
 /// bytes.
@@ -109,14 +56,15 @@ RuntimeOptions options_of(const nb::dict& given) {
 
 Runtime launch_at_store(const nb::dict& given, nb::handle store) {
   RuntimeOptions options = options_of(given);
-  const auto adapter = std::make_shared<PythonStore>(store);
+  const auto adapter = std::make_shared<PythonStore>(store, /*is_on_this_thread=*/true);
   options.store = adapter;
-  try {
-    const WithoutGil released;
-    return Runtime::launch(options);
-  } catch (const Error&) {
-    std::rethrow_exception(adapter->raised ? adapter->raised : std::current_exception());
-  }
+  return adapter->use_in([&] { return Runtime::launch(options); });
+}
+
+Runtime start_standalone(const nb::dict& given) {
+  const RuntimeOptions options = options_of(given);
+  const WithoutGil released;
+  return Runtime::standalone(options);
 }
 
 /// The MPI library that this build was compiled for. It calls no MPI function, since another
@@ -194,6 +142,7 @@ void bind_runtime(nb::module_& module) {
   module.def("launch", launch_interruptibly);
   module.def("launch_at_store", launch_at_store);
   module.def("launch_by_mpi", launch_by_mpi, nb::arg(), nb::arg().none());
+  module.def("standalone", start_standalone);
   module.def("mpi_library", mpi_library);
   module.def("is_mpi_running", is_mpi_running);
   nb::class_<Runtime> runtime(module, "Runtime");
@@ -201,9 +150,10 @@ void bind_runtime(nb::module_& module) {
       .def("world", [](const Runtime& self) { return to_python(self.world()); })
       .def("counters", [](const Runtime& self) { return to_python(self.counters()); })
       .def("flight_record", [](const Runtime& self) { return to_python(self.flight_record()); });
+  bind_joining(module, runtime);
   define(runtime, "shutdown", shut_down);
-  define(runtime, "transport_to", [](const Runtime& self, handle rank) {
-    return self.transport_to(integer_of(rank, "rank"));
+  define(runtime, "transport_to", [](const Runtime& self, const QueuedGroup& group, handle rank) {
+    return self.transport_to(group, integer_of(rank, "rank"));
   });
   define(runtime, "transport_reason", [](const Runtime& self, handle rank) {
     return self.transport_reason(integer_of(rank, "rank"));
