@@ -13,9 +13,9 @@ target_link_libraries(bench_objects PUBLIC antiphon_unsealed CLI11::CLI11 fmt::f
 if(ANTIPHON_WITH_MPI)
   find_package(nlohmann_json REQUIRED)
   add_library(
-    bench_on_host OBJECT background.cpp bare_loop.cpp compare_with_mpi.cpp conversion.cpp mass_failure.cpp
-                         measure.cpp messages.cpp data_movement.cpp operations.cpp reductions.cpp report.cpp
-                         scenarios.cpp serving.cpp)
+    bench_on_host OBJECT agreement.cpp background.cpp bare_loop.cpp compare_with_mpi.cpp conversion.cpp
+                         mass_failure.cpp measure.cpp messages.cpp data_movement.cpp operations.cpp
+                         reductions.cpp report.cpp scenarios.cpp serving.cpp)
   set_target_properties(bench_on_host PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   # Nothing in this file is timed.
   set_source_files_properties(report.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O0>)

@@ -14,6 +14,7 @@ std::span<const Scenario> scenarios() {
                                                        {"latency_under_load", latency_under_load},
                                                        {"busy_core", busy_core},
                                                        {"mass_failure", mass_failure},
+                                                       {"agreement", agreement},
                                                        {"bare_loop", bare_loop},
                                                        {"conversion", conversion}});
   return all;

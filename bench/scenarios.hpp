@@ -37,6 +37,8 @@ std::vector<Metric> busy_core(const antiphon::Group& world, const MeasureOptions
 // In mass_failure.cpp.
 std::vector<Metric> mass_failure(const antiphon::Group& world,
                                  const MeasureOptions& measure_options);
+// In agreement.cpp.
+std::vector<Metric> agreement(const antiphon::Group& world, const MeasureOptions& measure_options);
 // In bare_loop.cpp.
 std::vector<Metric> bare_loop(const antiphon::Group& world, const MeasureOptions& measure_options);
 // In conversion.cpp.

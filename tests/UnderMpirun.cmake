@@ -45,6 +45,8 @@ add_kill_test(survives_a_kill shm)
 add_kill_test(survives_a_kill mpi)
 add_kill_test(trains_through_a_kill shm)
 add_kill_test(trains_through_a_kill tcp)
+add_mpirun_test(host_program.admits_an_outsider ANTIPHON_TRANSPORT=mpi ${mpirun} -n 2 ${mpi_tests}
+                --run_test=host_program/admits_an_outsider)
 set(live_exit ${mpirun} -n 4 ${mpi_tests} --run_test=host_program/exit_with_a_live_runtime)
 add_mpirun_test(host_program.exit_with_a_live_runtime.mpi ANTIPHON_TRANSPORT=mpi ${live_exit})
 add_mpirun_test(host_program.exit_with_a_live_runtime.tls ANTIPHON_TRANSPORT=tcp ANTIPHON_TLS=1 ${live_exit})
@@ -71,6 +73,10 @@ if(TARGET hello)
     set_tests_properties(examples.train.${hook} PROPERTIES PASS_REGULAR_EXPRESSION "identical on all 3"
                                                            FAIL_REGULAR_EXPRESSION "below the required")
   endforeach()
+  if(NOT ANTIPHON_SANITIZE)
+    add_mpirun_test(examples.train_elastic OMPI_MCA_btl=self,vader ${PROJECT_SOURCE_DIR}/examples/elastic/demo.sh
+                    $<TARGET_FILE:train_elastic> 3)
+  endif()
   add_mpirun_test(examples.halo ${mpirun} -n 6 $<TARGET_FILE:halo>)
   add_mpirun_test(examples.pipeline ${mpirun} -n 3 $<TARGET_FILE:pipeline>)
   add_test(NAME examples.service
@@ -91,5 +97,5 @@ if(TARGET antiphon-bench)
                   --json bench.json)
   add_mpirun_test(bench.scenarios ${mpirun} -n 3 $<TARGET_FILE:antiphon-bench> --seconds 0 --sizes 100K
                   --json scenarios.json --scenarios
-                  server_rate,match_cost,overlap,latency_under_load,busy_core,mass_failure,bare_loop,conversion)
+                  server_rate,match_cost,overlap,latency_under_load,busy_core,mass_failure,agreement,bare_loop,conversion)
 endif()

@@ -11,11 +11,12 @@ function(add_python_test name)
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()
 
-add_python_test(alone ${Python_EXECUTABLE} ${pytest} job test_continuations.py test_giving_up.py test_process.py
-                test_reduce_op.py)
+add_python_test(alone ${Python_EXECUTABLE} ${pytest} job test_continuations.py test_elastic.py test_giving_up.py
+                test_process.py test_reduce_op.py)
 add_python_test(tcp.3 ANTIPHON_TRANSPORT=tcp ${PROJECT_SOURCE_DIR}/tests/gpu/ranks.sh 3 ${Python_EXECUTABLE} ${pytest} job)
 add_python_test(example ${PROJECT_SOURCE_DIR}/tests/gpu/ranks.sh 2 ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/examples/hello.py)
 add_python_test(docs ${PROJECT_SOURCE_DIR}/tests/gpu/ranks.sh 2 ${Python_EXECUTABLE} run_docs.py ${PROJECT_SOURCE_DIR}/docs/python.md)
+add_python_test(bench.elastic ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/bench/elastic.py --quick)
 if(ANTIPHON_WITH_MPI)
   foreach(transport IN ITEMS shm mpi)
     add_python_test(${transport}.2 ANTIPHON_TRANSPORT=${transport} ${mpirun} -n 2 ${Python_EXECUTABLE} ${pytest} job)
