@@ -31,6 +31,7 @@ void JoinState::set_own_ports(const OwnPorts& ports) {
   const std::scoped_lock lock(mutex_);
   own_ports_ = ports;
   is_outsider_.store(false);
+  was_admitted_.store(true);
   awaits_state_.store(true);
 }
 
@@ -59,11 +60,18 @@ Listener JoinState::listen(const SocketAddress& address, const RankAddress& rank
                             [rank](PeerName name) { post(rank, message::NewcomerLeft{name}); }};
   auto server =
       std::make_shared<JoinServer>(std::move(socket), std::move(config), std::move(poller));
-  std::erase_if(servers_, [](const auto& each) { return each.expired(); });
-  servers_.push_back(server);
+  std::string reachable =
+      to_string(SocketAddress{is_wildcard ? own_address : bound.address, bound.port});
+  std::erase_if(servers_, [](const auto& each) { return each.second.expired(); });
+  servers_[reachable] = server;
   server->start();
-  return {std::move(server),
-          to_string(SocketAddress{is_wildcard ? own_address : bound.address, bound.port})};
+  return {std::move(server), std::move(reachable)};
+}
+
+bool JoinState::listens_at(const SocketAddress& address) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = servers_.find(to_string(address));
+  return found != servers_.end() && !found->second.expired();
 }
 
 std::shared_ptr<JoinClient> JoinState::make_client(JoinClient::ListAddresses addresses) const {
@@ -102,7 +110,7 @@ void JoinState::stop() noexcept {
   std::unique_lock lock(mutex_);
   is_stopped_ = true;
   own_ports_.reset();
-  for (const std::weak_ptr<JoinServer>& each : servers_) {
+  for (const auto& [address, each] : servers_) {
     if (const auto server = each.lock()) {
       server->close_port();
     }

@@ -8,12 +8,12 @@
 
 #include <atomic>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
-#include <vector>
 
 namespace antiphon {
 
@@ -40,6 +40,7 @@ class JoinState {
   [[nodiscard]] std::optional<OwnPorts> own_ports();
   /// For a newcomer that has been admitted with these ports.
   void set_own_ports(const OwnPorts& ports);
+  [[nodiscard]] bool was_admitted() const noexcept { return was_admitted_.load(); }
   /// Whether this process has been admitted, but has not been given the job's training state yet.
   [[nodiscard]] bool awaits_state() const noexcept { return awaits_state_.load(); }
   void note_state_received() noexcept { awaits_state_.store(false); }
@@ -47,6 +48,9 @@ class JoinState {
   /// `poller` is that of the loop of `rank`. Throws `Error`.
   [[nodiscard]] Listener listen(const SocketAddress& address, const RankAddress& rank,
                                 std::weak_ptr<Poller> poller);
+
+  /// Whether an open listener of this runtime has `address`.
+  [[nodiscard]] bool listens_at(const SocketAddress& address);
 
   [[nodiscard]] std::shared_ptr<JoinClient> make_client(JoinClient::ListAddresses addresses) const;
   /// Runs `client` on a new thread, which sends `JoinAnswered` with `serial` to `rank`.
@@ -68,14 +72,15 @@ class JoinState {
   const Log log_;
   /// From a `join_job` until this process is admitted, or founds a job itself.
   std::atomic<bool> is_outsider_ = false;
+  std::atomic<bool> was_admitted_ = false;
   std::atomic<bool> awaits_state_ = false;
 
   std::mutex mutex_;
   bool is_stopped_ = false;
   std::optional<OwnPorts> own_ports_;
-  std::string
-      listen_address_;  ///< The IP address of the first listener, unless that is a wildcard.
-  std::vector<std::weak_ptr<JoinServer>> servers_;
+  /// The IP address of the first listener, unless that is a wildcard.
+  std::string listen_address_;
+  std::map<std::string, std::weak_ptr<JoinServer>> servers_;  ///< By `Listener::address`.
   std::list<JoinThread> threads_;
 };
 

@@ -86,7 +86,11 @@ Group train(Group group, const antiphon::Runtime& runtime, const Options& option
   for (bool is_new_group = true; step < steps;) {
     if (is_new_group) {
       step = sync_state(group, {network.parameters(), network.velocity(), applied}, step).get();
-      static_cast<void>(reducer.regroup(group).result());  // If it fails, so does the step.
+      // After any other failure, the step fails too, and is repeated in a new group.
+      if (const auto moved = reducer.regroup(group).result();
+          !moved && moved.error().code() == antiphon::ErrorCode::mismatch) {
+        throw moved.error();
+      }
       say("process {} is rank {} of {}", getpid(), group.rank(), group.size());
     }
     // With this factor, the mean over the ranks is the mean over the whole batch.

@@ -20,6 +20,10 @@ namespace antiphon {
 /// If members are lost meanwhile, the survivors start again, and all get the same state. The next
 /// `Group::agree` reports the loss. The call fails with `ErrorCode::peer_lost` if no survivor has
 /// the newest state. After any failure, a buffer that differed from that state is unspecified.
+///
+/// Buffers of other types or counts fail the call on all ranks, with `ErrorCode::mismatch`. But if
+/// the job is past step 0 and only a newcomer differs, only the newcomer fails. It must then shut
+/// down or exit, since the others wait for that.
 ANTIPHON_API Future<std::uint64_t> sync_state(const Group& group, const BufferList& state,
                                               std::uint64_t step);
 

@@ -135,6 +135,20 @@ BOOST_AUTO_TEST_CASE(states_that_do_not_fit_fail_on_every_rank_and_leave_the_gro
            std::vector<std::uint64_t>(3, 3));
 }
 
+BOOST_AUTO_TEST_CASE(a_newcomer_whose_state_does_not_fit_fails_alone) {
+  TestJob job(3);
+  std::array<std::vector<int>, 3> states{{{1, 2}, {0, 0}, {0, 0, 0}}};
+  auto synced = job.start([&](const Member& member) {
+    const int rank = member.group.rank();
+    return sync_state(member.group, {states.at(static_cast<std::size_t>(rank))}, rank == 0 ? 5 : 0);
+  });
+  CHECK_FAILS(synced[2], mismatch, "rank 0 has i32[2] as buffer 0", "rank 2 has i32[3]");
+  job.remove(2);
+  CHECK(synced[0].get() == 5 && synced[1].get() == 5);
+  CHECK_EQ(states[1], states[0]);
+  CHECK_EQ(job.regroup().left, std::vector{2});
+}
+
 BOOST_AUTO_TEST_CASE(a_strided_state_is_copied_and_its_gaps_are_not) {
   TestJob job(3);
   std::array<std::vector<int>, 3> states{{{1, 2}, {1, 2}, {0, 8, 0, 9}}};

@@ -30,9 +30,18 @@ struct StateSummary {
   std::uint64_t step;
   std::uint64_t is_intact;
   std::uint64_t newest_seen;
-  std::uint64_t length;  ///< The description's length and hash.
+  std::uint64_t is_newcomer;  ///< It has joined the running job, and is at step 0.
+  std::uint64_t length;       ///< The description's length and hash.
   std::uint64_t digest;
 };
+
+Error state_mismatch(int source, const std::string& expected, int rank, const std::string& actual) {
+  const auto lines = first_difference(expected, actual);
+  return failure(
+      ErrorCode::mismatch,
+      fmt::format("rank {} has {}, but rank {} has {}", source, lines.first, rank, lines.second),
+      {std::min(source, rank), std::max(source, rank)});
+}
 
 /// For each buffer, the fingerprint that each rank has given.
 class Fingerprints {
@@ -149,31 +158,39 @@ class Copies {
 }  // namespace
 
 Future<int> choose_state_source(Group group, std::string description, StateVersion& version) {
-  std::vector<StateSummary> all(
-      static_cast<std::size_t>(group.size()),
-      {version.step, version.is_intact && !version.is_placeholder ? 1U : 0U, version.newest_seen,
-       description.size(), hash_combine(0, description)});
+  const bool is_newcomer =
+      version.step == 0 && detail::Call::runtime(group)->joins().was_admitted();
+  const StateSummary own{.step = version.step,
+                         .is_intact = version.is_intact && !version.is_placeholder ? 1U : 0U,
+                         .newest_seen = version.newest_seen,
+                         .is_newcomer = is_newcomer ? 1U : 0U,
+                         .length = description.size(),
+                         .digest = hash_combine(0, description)};
+  std::vector<StateSummary> all(static_cast<std::size_t>(group.size()), own);
   co_await on_runtime(group, group.all_gather(all));
   const auto rank_of = [&](auto entry) { return static_cast<int>(entry - all.begin()); };
-
-  const auto different = std::ranges::find_if(
-      all, [&](const StateSummary& each) { return each.digest != all.front().digest; });
-  if (different != all.end()) {
-    std::string first = description;
-    std::string other = description;
-    first.resize(all.front().length);
-    other.resize(different->length);
-    co_await group.broadcast(first, 0);
-    co_await group.broadcast(other, rank_of(different));
-    const auto lines = first_difference(first, other);
-    throw failure(ErrorCode::mismatch,
-                  fmt::format("rank 0 has {}, but rank {} has {}", lines.first, rank_of(different),
-                              lines.second),
-                  {0, rank_of(different)});
-  }
-
   const auto source = std::ranges::max_element(
       all, {}, [](const StateSummary& each) { return std::pair(each.is_intact, each.step); });
+
+  const auto differs = [&](const StateSummary& each) { return each.digest != source->digest; };
+  if (std::ranges::any_of(all, differs)) {
+    std::string expected = description;
+    expected.resize(source->length);
+    co_await group.broadcast(expected, rank_of(source));
+    const auto member = std::ranges::find_if(all, [&](const StateSummary& each) {
+      return differs(each) && (each.is_newcomer == 0 || source->step == 0);
+    });
+    if (member != all.end()) {
+      description.resize(member->length);
+      co_await group.broadcast(description, rank_of(member));
+      throw state_mismatch(rank_of(source), expected, rank_of(member), description);
+    }
+    if (differs(own)) {
+      version.is_rejected = true;
+      throw state_mismatch(rank_of(source), expected, group.rank(), description);
+    }
+  }
+
   version.newest_seen =
       std::max(source->step, std::ranges::max(all, {}, &StateSummary::newest_seen).newest_seen);
   if (source->is_intact == 0 || source->step < version.newest_seen) {

@@ -49,6 +49,9 @@ Future<std::uint64_t> run_sync_state(Group group, std::vector<Buffer> state,
       const int source = co_await choose_state_source(group, describe_state(state), version);
       co_await copy_state(group, state, source, version);
     } catch (...) {
+      if (version.is_rejected) {
+        throw;
+      }
       error = Error::from(std::current_exception());
     }
     // All ranks find a mismatch or a loss by themselves, and an abort would hide that from them.
