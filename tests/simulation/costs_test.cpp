@@ -133,8 +133,10 @@ BOOST_AUTO_TEST_CASE(allocated_buffers_are_read_in_place) {
   for (const std::string_view operation : measurable_operations().subspan(1)) {
     BOOST_TEST_INFO_SCOPE(operation);
     Simulation& ranks = operation == "all_reduce" ? of_three : simulation;
-    CHECK(measure_network_cost(ranks, operation, 90, /*shared=*/false).bytes_sent >= 360);
-    CHECK_EQ(measure_network_cost(ranks, operation, 90, /*shared=*/true).bytes_sent, 0U);
+    // A larger all-to-all would read heap buffers in place too, by `process_vm_readv`.
+    const std::size_t count = operation == "all_to_all" ? 90 : 1000;
+    CHECK(measure_network_cost(ranks, operation, count, /*shared=*/false).bytes_sent >= 4 * count);
+    CHECK_EQ(measure_network_cost(ranks, operation, count, /*shared=*/true).bytes_sent, 0U);
   }
   auto sent = simulation.world(0).send(simulation.memory(0, 4000, true), 1);
   auto received = simulation.world(1).recv_message(0);
