@@ -26,9 +26,9 @@ void Contact::set_address(std::string_view text) {
 }
 
 std::string Contact::describe() const {
-  return world_rank != no_world_rank
-             ? fmt::format("rank {} of the world", world_rank)
-             : fmt::format("the newcomer with pid {} at {}", process_id, escaped(address()));
+  const std::string process = fmt::format("process {} at {}", process_id, escaped(address()));
+  return world_rank == no_world_rank ? process
+                                     : fmt::format("{} (launched as rank {})", process, world_rank);
 }
 
 std::string why_cannot_link(const Contact& first, const Contact& second) {

@@ -18,7 +18,7 @@ struct Contact {
   [[nodiscard]] std::string address() const;
   /// Throws `Error` if `text` is too long.
   void set_address(std::string_view text);
-  /// For errors: "rank 3 of the world", or "the newcomer with pid 4711 at 10.0.0.2".
+  /// For errors: "process 4711 at 10.0.0.2", with the rank that it was launched as, if any.
   [[nodiscard]] std::string describe() const;
 
   [[nodiscard]] bool can_share_memory_with(const Contact& other) const noexcept {

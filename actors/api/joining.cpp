@@ -23,13 +23,13 @@ SocketAddress checked_address(const char* name, std::string_view text) {
   return {parse_address(address->address).value_or(address->address), address->port};
 }
 
-/// `make_list(job_name)` checks the arguments, and returns a `JoinClient::ListAddresses`.
+/// `make_list(joins)` checks the arguments, and returns a `JoinClient::ListAddresses`.
 template <class MakeList>
 Future<Group> join_through(const Group& world, const CallOptions& options, MakeList make_list) {
   return start_join(world, options, [&](JoinOperation& call) {
     detail::RuntimeState& runtime = detail::runtime_of(call);
     runtime.joins().require_secret();
-    const auto client = runtime.joins().make_client(make_list(runtime.joins().job_name()));
+    const auto client = runtime.joins().make_client(make_list(runtime.joins()));
     call.start = [client, &call, &runtime] {
       runtime.joins().start_joining(client, call.serial, runtime.rank_actor());
     };
@@ -54,13 +54,13 @@ Future<Group> start_join(const Group& world, const CallOptions& options,
 
 Future<Group> Runtime::join_job(const std::vector<std::string>& addresses,
                                 const CallOptions& options) const {
-  return join_through(world(), options, [&](const std::string& /*job_name*/) {
+  return join_through(world(), options, [&](JoinState& /*joins*/) {
     if (addresses.empty()) {
       refuse_argument("`addresses` is empty");
     }
     std::vector<SocketAddress> members;
     for (const std::string& text : addresses) {
-      if (const SocketAddress& added = members.emplace_back(checked_address("an address", text));
+      if (const SocketAddress& added = members.emplace_back(checked_address("the address", text));
           added.address.empty() || added.port == 0) {
         refuse_argument(R"(the address "{}" needs a host, and a port above 0)", escaped(text));
       }
@@ -71,11 +71,15 @@ Future<Group> Runtime::join_job(const std::vector<std::string>& addresses,
 
 Future<Group> Runtime::join_job(const std::shared_ptr<Store>& store,
                                 const CallOptions& options) const {
-  return join_through(world(), options, [&](const std::string& job_name) {
+  return join_through(world(), options, [&](JoinState& joins) {
     if (!store) {
       refuse_argument("`store` is null");
     }
-    return [store, job_name] { return read_listeners(*store, job_name); };
+    return [store, &joins] {
+      std::vector<SocketAddress> members = read_listeners(*store, joins.job_name());
+      std::erase_if(members, [&](const SocketAddress& each) { return joins.listens_at(each); });
+      return members;
+    };
   });
 }
 

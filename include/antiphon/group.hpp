@@ -127,8 +127,8 @@ class ANTIPHON_API Group {
   // Every survivor makes each of the next three calls, and all whose call succeeds get the same
   // result, even if members are lost meanwhile. A call needs more than half of the members that are
   // not known to have exited. Otherwise it fails with `ErrorCode::no_quorum` or `excluded`. A
-  // failed call is not undone: the others may still count it, and calling again continues the same
-  // attempt.
+  // failed call is not withdrawn, and the other ranks may complete with it. Calling again continues
+  // the same attempt, in which `agree` keeps its first vote.
 
   /// Decides whether a step has succeeded on all survivors, and whether they should `regroup`.
   /// Without a failure, it costs about two small all-reduces.

@@ -9,8 +9,8 @@ namespace antiphon {
 
 /// The result of `Group::agree`. It is the same on every member that gets one.
 struct Decision {
-  /// Whether every surviving member passed `true`. A member that was lost during the call may have
-  /// been counted too.
+  /// Whether every surviving member passed `true`. The vote of a member that was lost during the
+  /// call may be included.
   bool ok = false;
   /// Whether a member has gone, the group has failed or been aborted, or a newcomer is waiting and
   /// the group has room for it.

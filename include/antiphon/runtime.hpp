@@ -27,10 +27,9 @@ class ANTIPHON_API Runtime {
   /// all ranks have called. Throws `Error`.
   [[nodiscard]] static Runtime launch(const RuntimeOptions& options = {});
 
-  /// Starts a runtime that waits for nobody, and whose world is only itself, whatever launcher
-  /// started this process. It can then call `join_job`, or found a job by `listen` and
-  /// `Group::regroup`. The options that say how ranks find each other at launch are ignored. Throws
-  /// `Error`.
+  /// Starts a runtime whose world has one rank, and ignores any launcher and the options for the
+  /// rendezvous. The runtime can then call `join_job`, or start a new job by `listen` and
+  /// `Group::regroup`. Throws `Error`.
   [[nodiscard]] static Runtime standalone(const RuntimeOptions& options = {});
 
   /// For the library; programs call `launch`.
@@ -51,12 +50,13 @@ class ANTIPHON_API Runtime {
   /// With port 0, the system chooses the port. Any rank may listen. Throws `Error`.
   [[nodiscard]] Listener listen(std::string_view address) const;
 
-  /// Asks to join a running job, and gives the group into which its next `Group::regroup` admits
-  /// this process. `addresses` are those of any members' listeners, as "host:port". They are tried
-  /// in turn until the timeout, also if the member at which this process waits is lost.
+  /// Asks to join a running job, and gives the group into which the job's next `Group::regroup`
+  /// admits this process. `addresses` are those of any members' listeners, as "host:port". They are
+  /// tried in turn until the timeout. If the contacted member dies, the next address is tried.
   ///
   /// It fails at once if the job has another secret, name, release or settings. A runtime can join
-  /// only once, and only if it has no peers. To join again, make a new `standalone` runtime.
+  /// only once, and only if its world has one rank and it has admitted nobody. To join again, make
+  /// a new `standalone` runtime.
   Future<Group> join_job(const std::vector<std::string>& addresses,
                          const CallOptions& options = {}) const;
   /// The same, with the addresses that `Listener::publish` has put in `store`, newest first. The
@@ -64,7 +64,7 @@ class ANTIPHON_API Runtime {
   /// read that is in progress.
   Future<Group> join_job(const std::shared_ptr<Store>& store,
                          const CallOptions& options = {}) const;
-  /// For a list in braces.
+  /// The overload for `{"node1:7000", "node2:7000"}`.
   Future<Group> join_job(std::initializer_list<std::string> addresses,
                          const CallOptions& options = {}) const {
     return join_job(std::vector(addresses), options);

@@ -227,9 +227,9 @@ def launch(
 
 
 def standalone(**options: Any) -> Runtime:
-    """Starts a runtime that waits for nobody, and whose world is only itself.
+    """Starts a runtime whose world has one rank, and ignores any launcher.
 
-    It can call `join_job`, or found a job by `listen` and `Group.regroup`. The options are those of
+    It can call `join_job`, or start a job by `listen` and `Group.regroup`. The options are those of
     `launch`, except `store` and `comm`.
     """
     if unknown := options.keys() - _options.NAMES:

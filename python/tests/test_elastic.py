@@ -1,6 +1,7 @@
 """Ranks that come and go. Several runtimes share this process."""
 
 import contextlib
+import os
 
 import numpy
 import pytest
@@ -123,3 +124,12 @@ def test_bad_arguments_are_named(standalone):
             call()
     with pytest.raises(TypeError, match="secrets"):
         antiphon.standalone(secrets="x")
+
+
+def test_the_log_names_a_standalone_process_by_its_id(standalone, capfd):
+    founder = standalone(log_level="warning")
+    founder.world.abort("on purpose")
+    with pytest.raises(antiphon.AbortedError):
+        founder.world.barrier().wait()
+    founder.shutdown()
+    assert f"antiphon: process {os.getpid()}: warning: " in capfd.readouterr().err

@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <new>
 #include <ostream>
@@ -15,19 +17,27 @@ namespace {
 
 constexpr std::size_t max_waiting_entries = 1024;
 
-std::string line_of(const LogEntry& entry) {
-  return fmt::format("antiphon: rank {}: {}{}", entry.rank,
+std::string line_of(std::string_view source, int number, const LogEntry& entry) {
+  return fmt::format("antiphon: {} {}: {}{}", source, number,
                      entry.level == LogLevel::warning ? "warning: " : "", entry.text);
 }
 
 // Uses a single write, so that the lines of ranks that share a terminal stay whole.
-void print_to_stderr(const LogEntry& entry) {
-  static_cast<void>(std::fputs((line_of(entry) + '\n').c_str(), stderr));
+void print_line(const std::string& line) {
+  static_cast<void>(std::fputs((line + '\n').c_str(), stderr));
 }
+
+void print_to_stderr(const LogEntry& entry) { print_line(line_of("rank", entry.rank, entry)); }
 
 }  // namespace
 
-std::ostream& operator<<(std::ostream& out, const LogEntry& entry) { return out << line_of(entry); }
+void print_with_process_id(const LogEntry& entry) {
+  print_line(line_of("process", getpid(), entry));
+}
+
+std::ostream& operator<<(std::ostream& out, const LogEntry& entry) {
+  return out << line_of("rank", entry.rank, entry);
+}
 
 Log::Log(int rank, LogLevel level, std::function<void(const LogEntry&)> function,
          std::shared_ptr<CompletionPool> pool)

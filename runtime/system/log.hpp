@@ -34,6 +34,9 @@ class Log {
   std::shared_ptr<BackgroundQueue<LogEntry>> queue_;
 };
 
+/// A log function like the default one, which names this process by its id instead of its rank.
+void print_with_process_id(const LogEntry& entry);
+
 /// Prints a warning on the calling thread. For use when no runtime's log is left.
 void warn_on_stderr(int rank, std::string_view text);
 

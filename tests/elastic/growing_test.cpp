@@ -1,33 +1,16 @@
 // Newcomers that are admitted, and the groups that they get.
 
 #include "tests/elastic/members.hpp"
+#include "tests/support/memory_store.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/sockets.hpp"
 
 #include <array>
-#include <map>
-#include <mutex>
 
 namespace test {
 namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
-
-class MemoryStore final : public Store {
- public:
-  bool insert(const std::string& key, const std::string& value) override {
-    const std::scoped_lock lock(mutex_);
-    return values_.try_emplace(key, value).second;
-  }
-  std::optional<std::string> get(const std::string& key) override {
-    const std::scoped_lock lock(mutex_);
-    return values_.contains(key) ? std::optional(values_[key]) : std::nullopt;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::string, std::string> values_;
-};
 
 /// Small and large collectives and messages, and a new group, as one rank of `group`.
 Future<void> use_group(Group group) {
@@ -41,7 +24,7 @@ Future<void> use_group(Group group) {
     for (int repeat = 0; repeat < 5; ++repeat) {  // The later ones may be speculative.
       const Future<Status> received = group.recv(data, any_source);
       co_await group.barrier();
-      co_await group.send(ConstBuffer(own.data(), count / 4 + 1, DataType::i32),
+      co_await group.send(ConstBuffer(own.data(), (count / 4) + 1, DataType::i32),
                           (group.rank() + 1) % size);
       const Status status = co_await received;
       CHECK(status.source == previous && data.front() == numbers(1, previous).front());

@@ -2,6 +2,7 @@
 
 #include "actors/protocol/frames.hpp"
 #include "tests/elastic/members.hpp"
+#include "tests/support/memory_store.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/sockets.hpp"
 #include "transport/bootstrap/join_client.hpp"
@@ -137,21 +138,27 @@ BOOST_AUTO_TEST_CASE(a_hundred_newcomers_at_once_are_admitted_up_to_the_limit) {
 }
 
 BOOST_AUTO_TEST_CASE(a_join_that_times_out_says_what_it_was_waiting_for) {
-  const LoopbackSocket port = LoopbackSocket::reserve();
-  const Member idle(elastic_options());
-  const Runtime newcomer = Runtime::standalone(elastic_options());
-  for (const auto& [address, words] :
-       {std::pair("127.0.0.1:" + std::to_string(port.port()), "Connection refused"),
-        std::pair(idle.listener.address(), "for a `regroup`")}) {
+  const Member newcomer(elastic_options());
+  const auto check_timeout = [&](const auto& members, const std::string& words) {
     std::optional<Error> error;
     // On a busy machine, a short timeout may pass before the first answer.
-    for (Duration timeout = 10ms;
-         timeout < 1min && !(error && error->reason().find(words) != std::string::npos);
-         timeout *= 4) {
-      error = error_of(newcomer.join_job({address}, {.timeout = timeout}));
+    for (Duration timeout = 10ms; timeout < 1min; timeout *= 4) {
+      error = error_of(newcomer.runtime.join_job(members, {.timeout = timeout}));
+      if (error && error->reason().find(words) != std::string::npos) {
+        break;
+      }
     }
-    CHECK_ERROR(error, timeout, address, words);
-  }
+    CHECK_ERROR(error, timeout, words);
+  };
+  const LoopbackSocket port = LoopbackSocket::reserve();
+  const std::string closed = "127.0.0.1:" + std::to_string(port.port());
+  check_timeout(std::vector{closed}, closed + ": Connection refused");
+  const Member idle(elastic_options());
+  check_timeout(std::vector{idle.listener.address()}, idle.listener.address() + " for a `regroup`");
+  // As with a mistyped job name, the store has only the newcomer's own address.
+  const std::shared_ptr<Store> store = std::make_shared<MemoryStore>();
+  newcomer.listener.publish(*store);
+  check_timeout(store, "to publish its address in the store, under antiphon//listeners/");
 }
 
 BOOST_AUTO_TEST_CASE(bad_arguments_are_named) {

@@ -203,7 +203,7 @@ void ElasticJob::enter(Process& process, const Group& group, std::size_t generat
       sync_state(group, {state.counters, state.weights, state.constants}, process.step);
 }
 
-void ElasticJob::check_regroup(const Process& process, const RegroupResult& result) {
+void ElasticJob::check_regroup(const Process& process, const RegroupResult& result) const {
   const Group& old = process.group.value();
   const int survivors = old.size() - static_cast<int>(result.left.size());
   CHECK_EQ(survivors + std::ssize(result.joined), result.group.size());
@@ -224,7 +224,7 @@ void ElasticJob::on_synced(Process& process, std::uint64_t step) {
   begin_step(process);
 }
 
-void ElasticJob::begin_step(Process& process) {
+void ElasticJob::begin_step(Process& process) const {
   const Group& group = process.group.value();
   process.phase = process.step < last_step ? Phase::reducing : Phase::ended;
   if (process.phase == Phase::reducing) {

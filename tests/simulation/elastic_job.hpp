@@ -96,9 +96,9 @@ class ElasticJob {
   /// Returns whether the connection has ended.
   bool advance(Connection& connection);
   void enter(Process& process, const antiphon::Group& group, std::size_t generation);
-  void check_regroup(const Process& process, const antiphon::RegroupResult& result);
+  void check_regroup(const Process& process, const antiphon::RegroupResult& result) const;
   void on_synced(Process& process, std::uint64_t step);
-  void begin_step(Process& process);
+  void begin_step(Process& process) const;
   void on_reduced(Process& process, bool has_succeeded);
   void on_agreed(Process& process, antiphon::Decision decision);
 

@@ -1,4 +1,5 @@
 #include "tests/support/check.hpp"
+#include "tests/support/memory_store.hpp"
 #include "tests/support/sockets.hpp"
 #include "transport/bootstrap/host_id.hpp"
 #include "transport/bootstrap/store_rendezvous.hpp"
@@ -11,29 +12,11 @@
 #include <array>
 #include <csignal>
 #include <future>
-#include <map>
-#include <mutex>
 
 namespace test {
 namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
-
-class MemoryStore final : public Store {
- public:
-  bool insert(const std::string& key, const std::string& value) override {
-    const std::scoped_lock lock(mutex_);
-    return values_.try_emplace(key, value).second;
-  }
-  std::optional<std::string> get(const std::string& key) override {
-    const std::scoped_lock lock(mutex_);
-    return values_.contains(key) ? std::optional(values_.at(key)) : std::nullopt;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::string, std::string> values_;
-};
 
 /// A store whose `get` replaces `from` by `to` in every value, as a faulty network might.
 class AlteringStore final : public Store {

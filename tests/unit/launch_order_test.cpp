@@ -87,7 +87,7 @@ BOOST_AUTO_TEST_CASE(every_rank_launches_all_of_its_own_by_rising_stamps) {
 }
 
 BOOST_AUTO_TEST_CASE(a_proposal_holds_up_later_launches_until_it_is_withdrawn) {
-  Order order(0);
+  Order order;
   const auto first = order.propose(1, {});
   const auto second = order.propose(2, {});
   CHECK(!order.decide(second, first) && !order.decide(first, second));

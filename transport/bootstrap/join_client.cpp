@@ -2,6 +2,7 @@
 
 #include "runtime/system/text.hpp"
 #include "transport/bootstrap/join_connection.hpp"
+#include "transport/bootstrap/listener_list.hpp"
 #include "transport/tcp/handshake.hpp"
 
 #include <fmt/core.h>
@@ -31,6 +32,17 @@ void throw_if_refused(const JoinMessages::Decoded& message, const SocketAddress&
   if (const auto& error = message.refusal) {
     throw Refusal(member, error->code(), "has refused this process: " + error->reason());
   }
+}
+
+bool is_hang_up(const std::error_code& code) {
+  return code == asio::error::eof || code == asio::error::connection_reset;
+}
+
+std::string describe_failure(const std::error_code& code) {
+  if (code == asio::error::operation_aborted) {
+    return "no answer";
+  }
+  return code == asio::error::eof ? "the connection was closed" : code.message();
 }
 
 /// An address of this host that the job's ranks can probably reach. `local` is this end of the
@@ -68,7 +80,8 @@ struct JoinClient::Tasks {
     bool has_hung_up = false;
     const std::vector<SocketAddress> members = self.list_addresses_();
     if (members.empty()) {
-      self.set_activity("waiting for a member to publish its address in the store");
+      self.set_activity("waiting for a member to publish its address in the store, under " +
+                        escaped(listeners_prefix(self.config_.terms.job_name)));
     }
     for (const SocketAddress& member : members) {
       const auto note_failure = [&](std::string_view reason) {
@@ -88,11 +101,8 @@ struct JoinClient::Tasks {
         } catch (const Refusal&) {
           refusal = refusal ? refusal : std::current_exception();
         } catch (const std::system_error& error) {
-          has_hung_up = has_hung_up || error.code() == asio::error::eof ||
-                        error.code() == asio::error::connection_reset;
-          note_failure(error.code() == asio::error::operation_aborted ? "no answer"
-                       : error.code() == asio::error::eof             ? "the connection was closed"
-                                                                      : error.code().message());
+          has_hung_up = has_hung_up || is_hang_up(error.code());
+          note_failure(describe_failure(error.code()));
         }
         connection->close();
         if (result) {

@@ -8,7 +8,7 @@ namespace antiphon {
 namespace {
 
 std::string listener_key(const std::string& job_name, int index) {
-  return StoreKeys(job_name).prefix + "listeners/" + std::to_string(index);
+  return listeners_prefix(job_name) + std::to_string(index);
 }
 
 /// The first index without a value, by doubling and then bisecting.
@@ -26,6 +26,10 @@ int count_listeners(Store& store, const std::string& job_name) {
 }
 
 }  // namespace
+
+std::string listeners_prefix(const std::string& job_name) {
+  return StoreKeys(job_name).prefix + "listeners/";
+}
 
 void publish_listener(Store& store, const std::string& job_name, const std::string& address) {
   for (int index = count_listeners(store, job_name);

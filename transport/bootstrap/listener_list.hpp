@@ -12,6 +12,9 @@
 
 namespace antiphon {
 
+/// What the keys of the job's addresses begin with.
+[[nodiscard]] std::string listeners_prefix(const std::string& job_name);
+
 void publish_listener(Store& store, const std::string& job_name, const std::string& address);
 
 /// The addresses, newest first, without repeats.

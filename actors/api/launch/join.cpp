@@ -173,7 +173,11 @@ std::shared_ptr<detail::RuntimeState> join(Rendezvous& rendezvous, const Runtime
   config.is_oversubscribed = table.is_oversubscribed;
   config.is_throttled = table.is_throttled;
   config.after_loss = rendezvous.peer_loss_handler();
-  config.log = Log(rank, table.settings.log_level, options.log, config.completion_pool);
+  // Every process that may become a newcomer is rank 0 of its own world.
+  const bool may_join = table.entries.size() == 1 && !table.bootstrap.secret.empty();
+  config.log =
+      Log(rank, table.settings.log_level,
+          !options.log && may_join ? print_with_process_id : options.log, config.completion_pool);
   const Log log = config.log;
   for (const std::string& warning : describe_unknown_variables()) {
     log.warning(warning);

@@ -254,8 +254,8 @@ std::optional<Error> Consensus::lack_of_quorum() const {
   return eviction.value_or(failure(
       ErrorCode::no_quorum,
       fmt::format(
-          "rank {} is in touch with {} of the {} members that are not known to have exited, "
-          "and needs more than half: {} may be going on elsewhere",
+          "no quorum: rank {} can reach only {} of the {} members that may be alive, itself "
+          "included, and needs more than half; it cannot reach {}",
           members_->rank(), present, present + std::ssize(unreachable), ranks_text(unreachable)),
       unreachable));
 }

@@ -1,5 +1,7 @@
 #include "actors/rank/membership/peer_directory.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <utility>
@@ -42,7 +44,8 @@ std::string PeerDirectory::describe(PeerId id) const {
   if (id == world_->rank() && own_contact_) {
     return own_contact_->describe();
   }
-  return is_launched(id) ? Contact{.world_rank = id}.describe() : joined_.at(id).contact.describe();
+  return is_launched(id) ? fmt::format("rank {} of the world", id)
+                         : joined_.at(id).contact.describe();
 }
 
 bool PeerDirectory::shares_host_with(PeerId id) const {

@@ -23,7 +23,7 @@ class PeerDirectory {
   [[nodiscard]] PeerName name_of(PeerId id) const;
   /// Nothing if this rank has not heard of `name`, or has forgotten it.
   [[nodiscard]] std::optional<PeerId> find(PeerName name) const;
-  /// For errors: "rank 3 of the world", or a newcomer's pid and address.
+  /// For errors: "rank 3 of the world", or as in `Contact::describe` for a joined peer.
   [[nodiscard]] std::string describe(PeerId id) const;
   [[nodiscard]] bool shares_host_with(PeerId id) const;
   /// How many processes this rank has ever known, itself included.

@@ -91,8 +91,9 @@ std::shared_ptr<Members> Regroups::link_to(std::span<const Contact> contacts) {
       const Contact& own = directory.own_contact().value();
       const auto* const transport =
           state_.peers.transport_for_joined(own.can_share_memory_with(contact));
-      expect(transport != nullptr && why_cannot_link(own, contact).empty(),
-             "the new group has a member that this rank cannot link to");
+      if (transport == nullptr || !why_cannot_link(own, contact).empty()) {
+        throw ProtocolViolation("the new group has a member that this rank cannot link to");
+      }
       id = directory.add(contact, transport->name);
       state_.peers.add_joined(*id, contact, *transport);
       detector_.on_peer_added(*id);
