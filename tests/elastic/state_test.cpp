@@ -187,6 +187,26 @@ BOOST_AUTO_TEST_CASE(the_mean_is_over_the_new_group_and_a_newcomer_gets_the_prog
   CHECK_EQ(newcomer.reducer.gradient<float>(0)[0], (0.001F + 0.002F) / 3);
 }
 
+BOOST_AUTO_TEST_CASE(the_members_go_on_without_a_newcomer_that_has_another_hook) {
+  TestJob job(2);
+  ElasticModels models(job, "allreduce");
+  models.step();
+  models.all.emplace_back(job.admit().runtime.world(), "f16", 0.0F);
+  auto moved = job.start(
+      [&](const Member& member) { return models.of(member).reducer.regroup(member.group); });
+  CHECK_FAILS(moved[2], mismatch, "rank 2 has the hook f16");
+  models.all.pop_back();
+  job.remove(2);
+  for (Future<void>& each : std::span(moved).first(2)) {
+    const auto error = error_of(each);
+    CHECK(error && error->code() != ErrorCode::mismatch);
+  }
+  job.regroup();
+  models.regroup();
+  models.step();
+  CHECK_EQ(models.all.front().reducer.steps(), 2U);
+}
+
 BOOST_AUTO_TEST_CASE(every_hook_keeps_the_ranks_weights_equal_as_the_group_grows) {
   for (const char* hook : {"f16", "int8", "topk(fraction=0.1)", "powersgd", "bf16(powersgd)",
                            "postlocalsgd(period=2)"}) {

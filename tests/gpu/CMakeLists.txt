@@ -29,7 +29,7 @@ add_test_objects(
 # The same semantics with which nvcc compiles the kernels.
 target_compile_options(emulator PRIVATE -ffp-contract=off -fno-strict-aliasing)
 add_test_objects(gpu_suite collectives_test.cpp failures_test.cpp hooks_test.cpp on_gpu.cpp streams_test.cpp)
-add_test_objects(emulated_suite faults_test.cpp emulator_test.cpp)
+add_test_objects(emulated_suite elastic_test.cpp emulator_test.cpp faults_test.cpp ../elastic/members.cpp)
 add_test_objects(relabel relabel.cpp)
 # These targets only wait for the library, and so gain nothing from being optimised.
 
@@ -48,6 +48,8 @@ add_gpu_program(emulated_gpu_tests gpu_suite emulated_suite emulator)
 set(suite $<TARGET_FILE:emulated_gpu_tests>)
 add_emulated_test(itself ${suite} --run_test=emulation)
 add_emulated_test(faults ANTIPHON_TEST_RANKS=4 ${suite} --run_test=injected_faults)
+add_emulated_test(newcomers.nccl ANTIPHON_TEST_GPUS=4 ${suite} --run_test=newcomers)
+add_emulated_test(newcomers.staged ANTIPHON_TEST_GPUS=1 ${suite} --run_test=newcomers)
 # With three ranks on two GPUs, some operations go by NCCL and the others are staged.
 add_emulated_test(nccl.2 ANTIPHON_TEST_RANKS=2 ${suite} --run_test=gpu_*)
 add_emulated_test(mixed.3 ANTIPHON_TEST_GPUS=2 ${suite} --run_test=gpu_*)

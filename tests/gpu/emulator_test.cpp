@@ -23,7 +23,7 @@ using nccl::Result;
 using nccl::Type;
 
 /// One rank of a communicator, with some memory.
-struct Member {
+struct NcclRank {
   [[nodiscard]] Result state() const {
     Result result{};
     FAKE_NCCL(ncclCommGetAsyncError, get_async_error)(handle, &result);
@@ -51,7 +51,7 @@ class Pair {
     nccl::UniqueId id{};
     nccl::Config config;
     FAKE_NCCL(ncclGetUniqueId, get_unique_id)(&id);
-    for (Member* const member : {&a, &b}) {
+    for (NcclRank* const member : {&a, &b}) {
       member->stream = stream_for(member == &a ? 0 : second_gpu);
       member->memory = device_api::allocate(64);
       FAKE_NCCL(ncclCommInitRankConfig, init_rank)(&member->handle, 2, id, member == &a ? 0 : 1,
@@ -66,7 +66,7 @@ class Pair {
 
   /// Aborts on two threads, since each abort waits for all kernels of its device.
   std::array<std::jthread, 2> abort() {
-    const auto start = [](Member& member) {
+    const auto start = [](NcclRank& member) {
       return std::jthread([handle = std::exchange(member.handle, nullptr)] {
         device_api::use_gpu(0);
         handle != nullptr ? FAKE_NCCL(ncclCommAbort, abort)(handle) : Result::success;
@@ -85,8 +85,8 @@ class Pair {
     }
   }
 
-  Member a;
-  Member b;
+  NcclRank a;
+  NcclRank b;
 };
 
 void check_violation(const char* words, const std::function<void(Pair&)>& body,
@@ -160,7 +160,7 @@ BOOST_AUTO_TEST_CASE(fails_ranks_that_differ_or_share_a_gpu) {
 BOOST_AUTO_TEST_CASE(fails_launches_in_different_orders_on_two_communicators) {
   check_violation("different orders", [](Pair& first) {
     Pair second;
-    for (const Member* const member : {&first.a, &second.a, &second.b, &first.b}) {
+    for (const NcclRank* const member : {&first.a, &second.a, &second.b, &first.b}) {
       member->sum();
     }
     while (!first.has_failed() && !second.has_failed()) {
@@ -193,7 +193,7 @@ BOOST_AUTO_TEST_CASE(fails_a_second_thread_and_a_use_after_the_abort) {
   });
   check_violation("had not started it", [](Pair&) { FAKE_NCCL(ncclGroupEnd, group_end)(); });
   check_violation("after its abort", [](Pair& pair) {
-    const Member stale = pair.a;
+    const NcclRank stale = pair.a;
     pair.abort();
     stale.start_sum();
   });
