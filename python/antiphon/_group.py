@@ -355,7 +355,7 @@ def sync_state(
 ) -> Future[int]:
     """Gives every member the `state` of the lowest rank with the highest `step`, and that step.
 
-    Every surviving member calls it, with contiguous arrays of the same types and sizes. Only arrays
+    Every surviving member calls it, with arrays of the same types and sizes. Only arrays
     that differ are sent. `timeout` applies to each of its operations.
     """
     return Future(group._native.sync_state(state, step, timeout))

@@ -42,7 +42,7 @@ def test_a_job_grows_and_outlives_its_founder(standalone, transport):
         groups = [grown.group, joined.result()]
         assert second.transport_to(0, groups[1]) == transport
 
-        states = [numpy.arange(100_000.0), numpy.zeros(100_000), numpy.ones(100_000)]
+        states = [numpy.arange(100_000.0), numpy.zeros(100_000), numpy.ones(200_000)[::2]]
         steps = [7, 0]
         synced = (antiphon.sync_state(g, [states[g.rank]], steps[g.rank]) for g in groups)
         assert results(synced) == [7, 7]
@@ -109,7 +109,7 @@ def test_a_join_can_be_cancelled(standalone):
 def test_bad_arguments_are_named(standalone):
     runtime = standalone()
     world = runtime.world
-    strided = numpy.zeros((4, 4))[:, 0]
+    transposed = numpy.zeros((4, 3)).T
     for call, words in [
         (lambda: runtime.listen(7000), "`address`"),
         (lambda: runtime.listen("7000"), "a host and a port"),
@@ -117,7 +117,7 @@ def test_bad_arguments_are_named(standalone):
         (lambda: runtime.join_job([]).result(), "empty"),
         (lambda: world.regroup(min_size=2.5).result(), "`min_size`"),
         (lambda: antiphon.sync_state(world, numpy.zeros(3), 0).result(), "a list of arrays"),
-        (lambda: antiphon.sync_state(world, [strided], 0).result(), "contiguous"),
+        (lambda: antiphon.sync_state(world, [transposed], 0).result(), "contiguous"),
         (lambda: antiphon.sync_state(world, [], -1).result(), "`step`"),
     ]:
         with pytest.raises(antiphon.InvalidArgumentError, match=words):
