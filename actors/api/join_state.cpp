@@ -89,7 +89,7 @@ void JoinState::start_joining(const std::shared_ptr<JoinClient>& client, std::ui
   });
   is_outsider_.store(true);
   JoinThread& added = threads_.emplace_back();
-  added.thread = start_thread("antiphon-join", [=, this, &added] {
+  added.thread = start_thread("antiphon-join", [=, &added] {
     message::JoinAnswered answer{.serial = serial, .error = {}, .ports = {}, .welcome = {}};
     try {
       if (const auto admission = client->run()) {

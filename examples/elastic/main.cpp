@@ -89,7 +89,7 @@ Group train(Group group, const antiphon::Runtime& runtime, const Options& option
       // After any other failure, the step fails too, and is repeated in a new group.
       if (const auto moved = reducer.regroup(group).result();
           !moved && moved.error().code() == antiphon::ErrorCode::mismatch) {
-        throw moved.error();
+        throw antiphon::Error(moved.error());
       }
       say("process {} is rank {} of {}", getpid(), group.rank(), group.size());
     }

@@ -20,7 +20,8 @@ tcp::Task<void> JoinConnection::write_heartbeats(std::shared_ptr<JoinConnection>
     co_await tcp::write_message(self->socket_, {});
     if (self->socket_.is_open() && !self->last_message_) {
       self->timer_.expires_after(self->heartbeat_timeout_ / 10);
-      co_await tcp::AsyncOperation([&](auto handler) { self->timer_.async_wait(handler); });
+      [[maybe_unused]] const std::error_code cancelled =
+          co_await tcp::AsyncOperation([&](auto handler) { self->timer_.async_wait(handler); });
     }
   }
   if (self->last_message_) {

@@ -40,7 +40,7 @@ class ShmTransport final : public Transport {
     keep_socket(peer, rank_, send_memory(address, secret, rank_, file_, heap.file()));
   }
 
-  void add_peer(PeerMemory peer) {
+  void add_launched_peer(PeerMemory peer) {
     links_.try_emplace(peer.sender, inbox_.ring(index_of(peer.sender)),
                        Inbox(peer.inbox, members_.size()), index_of(rank_), peer.heap);
     keep_socket(peer.sender, peer.sender, std::move(peer.socket));
@@ -156,7 +156,7 @@ void exchange_memory(Rendezvous& rendezvous, ShmTransport* transport, const Heap
   };
   const auto receive_all = [&] {
     while (auto peer = listener ? listener->accept(secret) : std::nullopt) {
-      failures.attempt([&] { transport->add_peer(std::move(*peer)); });
+      failures.attempt([&] { transport->add_launched_peer(std::move(*peer)); });
     }
   };
   const std::size_t stride = std::max<std::size_t>(1, transfers_per_round / largest_host);
