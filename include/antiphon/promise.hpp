@@ -8,6 +8,7 @@
 #include <concepts>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <type_traits>
 #include <utility>
 
@@ -15,11 +16,31 @@ namespace antiphon {
 
 namespace detail {
 
+/// Queues `task` for a completion thread.
+ANTIPHON_API void run_on_completion_thread(std::shared_ptr<PoolTask> task) noexcept;
+
 template <class T>
 class PromiseState final : public ValueState<T> {
  public:
   /// Returns true to the first caller only, who must then settle the state.
-  [[nodiscard]] bool claim() noexcept { return !claimed_.exchange(true); }
+  [[nodiscard]] bool claim() noexcept {
+    const bool is_first = !claimed_.exchange(true);
+    if (is_first && has_on_cancel_.load()) {
+      exchange_on_cancel(nullptr);
+    }
+    return is_first;
+  }
+
+  /// Replaces the task that a cancellation runs.
+  void set_on_cancel(std::shared_ptr<PoolTask> task) noexcept {
+    exchange_on_cancel(std::move(task));
+    has_on_cancel_.store(true);
+    if (is_cancelled_.load()) {
+      run_on_cancel();
+    } else if (claimed_.load()) {
+      exchange_on_cancel(nullptr);
+    }
+  }
 
   void fail_unless_claimed(ErrorCode code, const char* reason) {
     if (claim()) {
@@ -37,10 +58,47 @@ class PromiseState final : public ValueState<T> {
 
  private:
   void interrupt(const std::shared_ptr<State>& /*self*/) override {
-    fail_unless_claimed(ErrorCode::cancelled, "cancelled");
+    is_cancelled_.store(true);
+    has_on_cancel_.load() ? run_on_cancel()
+                          : fail_unless_claimed(ErrorCode::cancelled, "cancelled");
+  }
+
+  std::shared_ptr<PoolTask> exchange_on_cancel(std::shared_ptr<PoolTask> task) noexcept {
+    const std::scoped_lock lock(on_cancel_mutex_);
+    return std::exchange(on_cancel_, std::move(task));
+  }
+
+  void run_on_cancel() noexcept {
+    if (auto task = exchange_on_cancel(nullptr)) {
+      run_on_completion_thread(std::move(task));
+    }
   }
 
   std::atomic<bool> claimed_ = false;
+  std::atomic<bool> is_cancelled_ = false;
+  std::atomic<bool> has_on_cancel_ = false;
+  std::mutex on_cancel_mutex_;
+  std::shared_ptr<PoolTask> on_cancel_;
+};
+
+/// Runs a promise's cancellation callback. If the callback throws, the promise fails.
+template <class T, class Function>
+struct CancelTask final : PoolTask {
+  CancelTask(std::weak_ptr<PromiseState<T>> state, Function function)
+      : promise(std::move(state)), callback(std::move(function)) {}
+
+  void run() noexcept override {
+    try {
+      callback();
+    } catch (...) {
+      if (const auto state = promise.lock(); state && state->claim()) {
+        state->settle(std::current_exception());
+      }
+    }
+  }
+
+  std::weak_ptr<PromiseState<T>> promise;
+  Function callback;
 };
 
 }  // namespace detail
@@ -110,6 +168,17 @@ class Promise {
   }
 
   bool set_error(const Error& error) { return set_exception(std::make_exception_ptr(error)); }
+
+  /// Sets what happens when the future is cancelled. The future then does not fail at once:
+  /// `callback()` runs once on a completion thread, and should stop the work and complete the
+  /// promise. So the work can keep using the caller's buffers until it has stopped. Call this
+  /// before you hand out the future. Completing the promise destroys a callback that is not due.
+  template <std::invocable Function>
+  void on_cancel(Function callback) {
+    const auto shared = state();
+    shared->set_on_cancel(
+        std::make_shared<detail::CancelTask<T, Function>>(shared, std::move(callback)));
+  }
 
  private:
   [[nodiscard]] std::shared_ptr<detail::PromiseState<T>> state() const {

@@ -25,6 +25,9 @@ namespace detail {
 /// receives.
 ANTIPHON_API void throw_first_failure(const Continuation::Inputs& inputs);
 
+/// Cancels all of `inputs` as soon as one has failed.
+ANTIPHON_API void cancel_at_first_failure(const Continuation::Inputs& inputs);
+
 template <class T>
 Continuation::Inputs inputs_of(const std::vector<Future<T>>& futures) {
   Continuation::Inputs inputs;
@@ -83,6 +86,20 @@ auto when_all(Future<Ts>... futures) {
                            return std::tuple<detail::Stored<Ts>...>{states->take()...};
                          }
                        });
+}
+
+/// Like `when_all`, but the first failure cancels the other futures. It still waits for all of
+/// them, so no buffer is in use when it fails.
+template <class T>
+auto when_all_or_cancel(std::vector<Future<T>> futures) {
+  detail::cancel_at_first_failure(detail::inputs_of(futures));
+  return when_all(std::move(futures));
+}
+
+template <class... Ts>
+auto when_all_or_cancel(Future<Ts>... futures) {
+  detail::cancel_at_first_failure({detail::Access::state(futures)...});
+  return when_all(std::move(futures)...);
 }
 
 /// Completes when any of `futures` has succeeded or failed, and returns them all. The other futures

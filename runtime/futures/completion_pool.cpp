@@ -1,6 +1,7 @@
 #include "runtime/futures/completion_pool.hpp"
 
 #include <antiphon/error.hpp>
+#include <antiphon/promise.hpp>
 
 #include "runtime/futures/host.hpp"
 #include "runtime/futures/unhandled.hpp"
@@ -118,6 +119,10 @@ void CompletionPool::stop(TimePoint deadline) noexcept {
     lock.unlock();
     std::ranges::for_each(threads, &std::thread::join);
   }
+}
+
+void detail::run_on_completion_thread(std::shared_ptr<PoolTask> task) noexcept {
+  CompletionPool::of(nullptr).submit(std::move(task));
 }
 
 // Starting threads.
