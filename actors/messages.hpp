@@ -11,6 +11,7 @@
 #include "transport/frame.hpp"
 #include "transport/newcomer.hpp"
 #include "transport/peer_id.hpp"
+#include "transport/service_connection.hpp"
 #include "transport/stored_frame.hpp"
 
 #include <cstddef>
@@ -30,6 +31,7 @@
 namespace antiphon {
 
 class Endpoint;
+struct ServedCall;
 
 namespace nccl {
 class LaunchStatus;
@@ -126,6 +128,21 @@ struct JoinAnswered {
   std::vector<std::byte> welcome;
 };
 
+// To the rank actor, from a service's listener, a channel's attempt to connect, or a server's
+// dispatcher.
+
+/// A client has connected, or an attempt to connect to a server has ended.
+struct ServiceConnected {
+  std::shared_ptr<Operation> owner;  ///< The server or the channel. Null if it has been destroyed.
+  std::shared_ptr<const ServiceConnection> connection;  ///< Null after an `error`.
+  std::optional<Error> error;
+};
+
+/// The call has its reply or its error, or its request has been dropped.
+struct HandlerDone {
+  std::shared_ptr<ServedCall> call;
+};
+
 // To the rank actor, from a transport actor.
 
 /// Answers `Connect`, or tells that a peer has connected by itself.
@@ -212,12 +229,12 @@ struct CustomReduced {
 using RankAddress =
     Address<message::Post, message::Cancel, message::Requeue, message::Abort, message::GroupDropped,
             message::Close, message::ReadDiagnostics, message::NewcomerArrived,
-            message::NewcomerLeft, message::JoinAnswered, message::PeerConnected,
-            message::FrameArrived, message::ChunkArrived, message::RoomAvailable,
-            message::FrameSent, message::LinkFailed, message::PeerQuiet, message::EndpointClosed,
-            message::TransferDone, message::TransferStalled, message::NcclProgress,
-            message::CollectiveAdvanced, message::CustomReduced, message::Poll, message::Alarm,
-            message::Halt>;
+            message::NewcomerLeft, message::JoinAnswered, message::ServiceConnected,
+            message::HandlerDone, message::PeerConnected, message::FrameArrived,
+            message::ChunkArrived, message::RoomAvailable, message::FrameSent, message::LinkFailed,
+            message::PeerQuiet, message::EndpointClosed, message::TransferDone,
+            message::TransferStalled, message::NcclProgress, message::CollectiveAdvanced,
+            message::CustomReduced, message::Poll, message::Alarm, message::Halt>;
 
 namespace message {
 
@@ -232,13 +249,15 @@ struct OpenPorts {
   std::shared_ptr<Ports> ports;
 };
 
-/// Makes the transport serve a joined peer. `Connect` follows.
+/// Makes the transport serve a joined peer at `contact`, or a service peer over `link`. `Connect`
+/// follows.
 struct AddPeer {
   PeerId peer = 0;
-  Contact contact;
+  std::shared_ptr<const Contact> contact;
+  std::shared_ptr<ServiceLink> link;
 };
 
-/// Frees the link to a joined peer that has gone. Neither actor mentions that peer again.
+/// Frees the link to such a peer, which has gone. Neither actor mentions that peer again.
 struct RemovePeer {
   PeerId peer = 0;
 };

@@ -84,6 +84,7 @@ class Endpoint {
   }
   /// Queues `waiter` for `next_with_room`, unless it is queued.
   void wait_for_room(WaiterId waiter, std::size_t body_bytes);
+  [[nodiscard]] bool has_room_waiters() const noexcept { return !room_waiters_.empty(); }
   /// Takes the first waiter off that queue, if its chunk fits now.
   [[nodiscard]] std::optional<WaiterId> next_with_room() {
     return room_waiters_.empty() ? std::nullopt : take_waiter();

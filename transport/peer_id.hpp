@@ -9,9 +9,10 @@
 
 namespace antiphon {
 
-/// This rank's number for another process of the job, or for itself. An id is never reused. The
-/// ranks that were launched with this rank have their world ranks as ids. Peers that join later get
-/// the next ids, which differ from rank to rank.
+/// This rank's number for another process of the job, or for itself. A rank's id is never reused.
+/// The ranks that were launched with this rank have their world ranks as ids. Peers that join later
+/// get the next ids, which differ from rank to rank. A service's clients and servers get ids too,
+/// and only those are reused.
 using PeerId = int;
 
 /// A process's number in frames, which is the same on all ranks. It has 31 bits. Launched ranks

@@ -1,6 +1,5 @@
 #include "transport/ports.hpp"
 
-#include "runtime/system/hash.hpp"
 #include "transport/bootstrap/host_id.hpp"
 
 #include <unistd.h>
@@ -29,8 +28,8 @@ std::shared_ptr<Ports> PortOpener::open(PeerName name, int world_rank,
   contact.name = name;
   contact.world_rank = world_rank;
   contact.process_id = getpid();
-  contact.network = hash_combine(hash_combine(0, id.machine), id.network);
-  contact.host = hash_combine(hash_combine(contact.network, id.user + '/'), id.label);
+  contact.network = id.network_number();
+  contact.host = id.host_number();
   contact.set_address(address);
   contact.is_loopback = is_loopback(address) ? 1 : 0;
   if (config_.uses_shared_memory) {

@@ -5,6 +5,7 @@
 #include "transport/link.hpp"
 #include "transport/peer_id.hpp"
 
+#include <memory>
 #include <optional>
 #include <string_view>
 
@@ -12,6 +13,7 @@ namespace antiphon {
 
 class Poller;
 struct Ports;
+class ServiceLink;
 
 /// One way of moving bytes (shared memory, TCP or MPI), with a link to each peer that it serves.
 class Transport {
@@ -30,7 +32,7 @@ class Transport {
   /// The link to a peer that this transport serves. The link never moves, and can be used at once,
   /// but may have no room until it has connected.
   [[nodiscard]] virtual Link& link_to(PeerId peer) = 0;
-  /// A peer that has connected to this rank. Each such peer is returned once.
+  /// A peer that has connected to this rank, or whose parked link needs polling again.
   [[nodiscard]] virtual std::optional<PeerId> next_incoming_peer() { return std::nullopt; }
 
   /// Whether nothing can arrive unless this rank sends, so that the transport need not be polled.
@@ -44,6 +46,14 @@ class Transport {
   virtual void add_peer(PeerId /*peer*/, const Contact& /*contact*/) {}
   /// Closes the link to such a peer, and destroys it.
   virtual void remove_peer(PeerId /*peer*/) noexcept {}
+
+  /// Whether the transport links to a service's clients and servers. The next two calls and
+  /// `remove_peer` are for such a one.
+  [[nodiscard]] virtual bool links_to_service_peers() const noexcept { return false; }
+  virtual void add_service_peer(PeerId /*peer*/, const std::shared_ptr<ServiceLink>& /*link*/) {}
+  /// A *parked* link is not polled. If anything happens on it after this call, `next_incoming_peer`
+  /// returns its peer.
+  virtual void set_parked(PeerId /*peer*/, bool /*is_parked*/) {}
 
   /// Registers the descriptors by which peers wake this rank.
   virtual void watch(Poller& /*poller*/) {}

@@ -125,10 +125,12 @@ class Call {
     }
 
     [[nodiscard]] GpuCall* gpu_call() noexcept override { return operation.gpu.get(); }
-    [[nodiscard]] bool is_receive() const noexcept override { return ReceivedValue<T>; }
+    static constexpr bool takes_message =
+        std::is_same_v<Kind, ReceiveOperation> && ReceivedValue<T>;
+    [[nodiscard]] bool is_receive() const noexcept override { return takes_message; }
 
     bool requeue_message([[maybe_unused]] const Buffer* moved) noexcept override {
-      if constexpr (ReceivedValue<T>) {
+      if constexpr (takes_message) {
         // An owned buffer moves only once its status has been taken.
         return this->value() != nullptr && (moved != nullptr || !this->is_taken()) &&
                !std::exchange(operation.is_requeued, true) &&
@@ -144,7 +146,8 @@ class Call {
   /// These send data. An overdue receive may still take a message that is waiting.
   template <class Kind>
   static constexpr bool fails_if_overdue =
-      std::is_same_v<Kind, SendOperation> || std::is_same_v<Kind, CollectiveOperation>;
+      Kind::own_kind == OperationKind::send || Kind::own_kind == OperationKind::collective ||
+      Kind::own_kind == OperationKind::call;
 
   static bool is_overdue(const Group& group, const CallOptions& options) noexcept {
     return timeout_for(group, options).length() <= Duration::zero() ||

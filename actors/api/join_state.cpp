@@ -35,8 +35,8 @@ void JoinState::set_own_ports(const OwnPorts& ports) {
   awaits_state_.store(true);
 }
 
-Listener JoinState::listen(const SocketAddress& address, const RankAddress& rank,
-                           std::weak_ptr<Poller> poller) {
+std::pair<std::shared_ptr<JoinServer>, std::string> JoinState::listen(
+    const SocketAddress& address, const RankAddress& rank, std::weak_ptr<Poller> poller) {
   const std::scoped_lock lock(mutex_);
   if (is_stopped_) {
     throw shutdown_error();
@@ -47,17 +47,25 @@ Listener JoinState::listen(const SocketAddress& address, const RankAddress& rank
   if (listen_address_.empty() && !is_wildcard) {
     listen_address_ = bound.address;
   }
+  const PortOpener without_secret(
+      {.network_interface = config_.bootstrap.network_interface, .launch_address = ""});
   const std::string own_address =
-      own_ports_ ? own_ports_->contact.address() : config_.opener->choose_address(listen_address_);
+      own_ports_
+          ? own_ports_->contact.address()
+          : (config_.opener ? *config_.opener : without_secret).choose_address(listen_address_);
 
   JoinServer::Config config{config_.join,
                             own_address,
                             log_,
+                            config_.opener != nullptr,
                             [this] { return !is_outsider_.load(); },
                             [rank](std::shared_ptr<Newcomer> newcomer) {
                               post(rank, message::NewcomerArrived{std::move(newcomer)});
                             },
                             [rank](PeerName name) { post(rank, message::NewcomerLeft{name}); }};
+  if (!config.has_secret) {
+    config.secret = Secret(random_token());
+  }
   auto server =
       std::make_shared<JoinServer>(std::move(socket), std::move(config), std::move(poller));
   std::string reachable =

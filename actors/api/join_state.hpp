@@ -24,6 +24,7 @@ class JoinState {
   struct Config {
     JoinConfig join;
     std::shared_ptr<const PortOpener> opener;  ///< Null if the user has set no secret.
+    BootstrapSettings bootstrap{};             // NOLINT(readability-redundant-member-init)
   };
 
   JoinState(Config config, PeerName own_name, int world_rank, Log log) noexcept
@@ -32,6 +33,7 @@ class JoinState {
         world_rank_(world_rank),
         log_(std::move(log)) {}
 
+  [[nodiscard]] const BootstrapSettings& bootstrap() const noexcept { return config_.bootstrap; }
   /// Throws `Error` if the user has set no secret.
   void require_secret() const;
   [[nodiscard]] const std::string& job_name() const noexcept { return config_.join.terms.job_name; }
@@ -45,9 +47,10 @@ class JoinState {
   [[nodiscard]] bool awaits_state() const noexcept { return awaits_state_.load(); }
   void note_state_received() noexcept { awaits_state_.store(false); }
 
-  /// `poller` is that of the loop of `rank`. Throws `Error`.
-  [[nodiscard]] Listener listen(const SocketAddress& address, const RankAddress& rank,
-                                std::weak_ptr<Poller> poller);
+  /// Returns the listener's server, and the address at which others reach it. `poller` is that of
+  /// the loop of `rank`. Throws `Error`.
+  [[nodiscard]] std::pair<std::shared_ptr<JoinServer>, std::string> listen(
+      const SocketAddress& address, const RankAddress& rank, std::weak_ptr<Poller> poller);
 
   /// Whether an open listener of this runtime has `address`.
   [[nodiscard]] bool listens_at(const SocketAddress& address);

@@ -1,8 +1,8 @@
 #include <antiphon/listener.hpp>
 #include <antiphon/runtime.hpp>
 
+#include "actors/api/addresses.hpp"
 #include "actors/api/membership_calls.hpp"
-#include "runtime/system/text.hpp"
 #include "transport/bootstrap/join_server.hpp"
 #include "transport/bootstrap/listener_list.hpp"
 
@@ -12,16 +12,6 @@
 
 namespace antiphon {
 namespace {
-
-SocketAddress checked_address(const char* name, std::string_view text) {
-  const auto address = split_host_and_port(text);
-  if (!address || !(address->address.empty() || is_host_name(address->address) ||
-                    parse_address(address->address))) {
-    refuse_argument(R"({} is "{}"; expected a host and a port, as in node1:7000 or [::1]:7000)",
-                    name, escaped(text));
-  }
-  return {parse_address(address->address).value_or(address->address), address->port};
-}
 
 /// `make_list(joins)` checks the arguments, and returns a `JoinClient::ListAddresses`.
 template <class MakeList>
@@ -60,10 +50,7 @@ Future<Group> Runtime::join_job(const std::vector<std::string>& addresses,
     }
     std::vector<SocketAddress> members;
     for (const std::string& text : addresses) {
-      if (const SocketAddress& added = members.emplace_back(checked_address("the address", text));
-          added.address.empty() || added.port == 0) {
-        refuse_argument(R"(the address "{}" needs a host, and a port above 0)", escaped(text));
-      }
+      members.push_back(checked_remote_address("the address", text));
     }
     return [members] { return members; };
   });
@@ -87,7 +74,6 @@ Listener Runtime::listen(std::string_view address) const {
   return named("listen", [&] {
     const auto& runtime = runtime_state();
     runtime->check_process();
-    runtime->joins().require_secret();
     SocketAddress own = checked_address("`address`", address);
     if (!own.address.empty()) {
       const std::vector<std::string> found = resolve_name(own.address);
@@ -96,18 +82,23 @@ Listener Runtime::listen(std::string_view address) const {
       }
       own.address = found.front();
     }
-    return runtime->joins().listen(own, runtime->rank_actor(),
-                                   std::shared_ptr<Poller>(runtime, &runtime->loop().poller()));
+    auto [server, reachable] = runtime->joins().listen(
+        own, runtime->rank_actor(), std::shared_ptr<Poller>(runtime, &runtime->loop().poller()));
+    return Listener(runtime, std::move(server), std::move(reachable));
   });
 }
 
-Listener::Listener(std::shared_ptr<JoinServer> server, std::string address) noexcept
-    : server_(std::move(server)), address_(std::move(address)) {}
+Listener::Listener(std::shared_ptr<detail::RuntimeState> runtime_state,
+                   std::shared_ptr<JoinServer> server, std::string address) noexcept
+    : runtime_(std::move(runtime_state)),
+      server_(std::move(server)),
+      address_(std::move(address)) {}
 Listener::Listener(Listener&&) noexcept = default;
 Listener::~Listener() { close(); }
 
 Listener& Listener::operator=(Listener&& other) noexcept {
   Listener taken = std::move(other);
+  std::swap(runtime_, taken.runtime_);
   std::swap(server_, taken.server_);
   std::swap(address_, taken.address_);
   return *this;
@@ -117,6 +108,7 @@ void Listener::publish(Store& store) const {
   if (!server_) {
     detail::throw_misuse("Listener::publish", "the listener is closed");
   }
+  named("Listener::publish", [&] { runtime_->joins().require_secret(); });
   publish_listener(store, server_->job_name(), address_);
 }
 

@@ -132,8 +132,8 @@ void RankSystem::start_actors(RankConfig config) {
     const auto& spawned = actors_->transports[index];
     std::unique_ptr<Transport>& transport = config.transports[index];
     rank.transports.push_back({spawned.address, transport->name(), transport->shares_memory(),
-                               transport->connects_on_demand(),
-                               transport->links_to_joined_peers()});
+                               transport->connects_on_demand(), transport->links_to_joined_peers(),
+                               transport->links_to_service_peers()});
     spawned.actor().start(TransportActor::Config{std::move(transport), config.world->rank(),
                                                  config.settings, config.heap, spawned.address,
                                                  rank_});

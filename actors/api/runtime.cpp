@@ -71,13 +71,7 @@ std::string_view Runtime::transport_to(const Group& group, int rank) const {
       refuse_argument("`group` is a group of another runtime");
     }
   });
-  const Members& members = detail::Call::members(group);
-  for (const auto& joined : members.joined_peers()) {
-    if (joined->id == members.peer(rank)) {
-      return joined->transport;
-    }
-  }
-  return runtime_state()->transport_to(members.peer(rank));
+  return runtime_state()->transport_to(detail::Call::members(group), rank);
 }
 
 std::string Runtime::transport_reason(int rank) const {

@@ -39,6 +39,15 @@ RuntimeState::RuntimeState(RankConfig config)
 
 RuntimeState::~RuntimeState() { stop_actors(); }
 
+std::string_view RuntimeState::transport_to(const Members& members, int rank) const noexcept {
+  for (const auto& joined : members.joined_peers()) {
+    if (joined->id == members.peer(rank)) {
+      return joined->transport;
+    }
+  }
+  return transport_to(members.peer(rank));
+}
+
 Error RuntimeState::post_error() const {
   if (fork_guard_.is_forked_child()) {
     return failure(ErrorCode::unsupported,

@@ -28,6 +28,7 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
 
   [[nodiscard]] const std::shared_ptr<const Members>& world() const noexcept { return world_; }
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
+  [[nodiscard]] const Log& log() const noexcept { return log_; }
   [[nodiscard]] Loop& loop() noexcept { return loop_; }
   [[nodiscard]] const RankAddress& rank_actor() const noexcept { return system_.rank(); }
   [[nodiscard]] JoinState& joins() noexcept { return joins_; }
@@ -37,6 +38,7 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
   [[nodiscard]] std::string_view transport_to(PeerId peer) const noexcept {
     return system_.transport_to(peer);
   }
+  [[nodiscard]] std::string_view transport_to(const Members& members, int rank) const noexcept;
   [[nodiscard]] std::string transport_reason(PeerId peer) const { return transport_reason_(peer); }
 
   /// Sends a message to the rank actor. If it returns false, `post_error` says why it could not.
@@ -90,6 +92,7 @@ class RuntimeState final : public Host, public std::enable_shared_from_this<Runt
   void warn(std::string text) override;
   void finish_at_exit() noexcept override;
 
+  [[nodiscard]] bool is_forked_child() const noexcept { return fork_guard_.is_forked_child(); }
   /// Throws in a forked child, which would otherwise take its parent's frames.
   void check_process() const {
     if (fork_guard_.is_forked_child()) {

@@ -46,7 +46,7 @@ Staging::~Staging() { close(); }
 
 // The GPU may still be writing the buffer of a receive whose earlier message was broken off.
 bool Staging::can_begin() const noexcept {
-  return operation_.gpu->are_inputs_ready() && operation_.completion.holds == 1;
+  return operation_.gpu->are_inputs_ready() && operation_.future_completion().holds == 1;
 }
 
 bool Staging::update() {
@@ -118,7 +118,7 @@ void Staging::close() noexcept {
     buffers_.reset();
     return;
   }
-  buffers_->guard.emplace(operation_.completion);
+  buffers_->guard.emplace(operation_.future_completion());
   CompletionPool::of(operation_.state->host()).submit(std::move(buffers_));
 }
 

@@ -33,6 +33,10 @@ std::string call_text(const char* name, const ReceiveDetails& receive) {
       tag ? fmt::format("tag {}", tag->value) : "any tag");
 }
 
+std::string call_text(const char* name, const MethodDetails& call) {
+  return fmt::format("{}(method {}, {} bytes)", name, call.method, call.request_bytes);
+}
+
 }  // namespace
 
 std::string CallRecord::call() const {

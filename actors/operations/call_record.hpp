@@ -32,9 +32,14 @@ struct ReceiveDetails {
   TagFilter tag;
 };
 
+struct MethodDetails {
+  std::uint32_t method = 0;
+  std::size_t request_bytes = 0;
+};
+
 /// An operation's arguments, without its buffers. Ranks are those of its group.
 using OperationDetails =
-    std::variant<std::monostate, CollectiveDetails, SendDetails, ReceiveDetails>;
+    std::variant<std::monostate, CollectiveDetails, SendDetails, ReceiveDetails, MethodDetails>;
 
 /// What the flight recorder keeps of an operation. It is turned into text only on demand.
 struct CallRecord {

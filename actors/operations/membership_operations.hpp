@@ -88,7 +88,7 @@ inline ConsensusOperation* as_consensus(Operation& operation) noexcept {
              : nullptr;
 }
 
-/// Whether `operation` is one of those above, which a program needs in order to recover.
+/// Whether `operation` is a sleep or one of those above, which a program needs in order to recover.
 inline bool is_exempt_from_abort(const Operation& operation) noexcept {
   return operation.kind >= OperationKind::agree;
 }

@@ -17,7 +17,7 @@ bool is_harmless(const Operation& operation, const Error& error) noexcept {
 
 std::exception_ptr Operation::failure_for(const Error& error) const noexcept try {
   const std::string place = label ? "in \"" + *label + "\": " : "";
-  const Error named(error.code(), name, place + error.reason(), error.ranks());
+  const Error named(error.code(), name, place + error.reason(), error.ranks(), outcome_of(error));
   return is_harmless(*this, error) ? std::make_exception_ptr(ExpectedError(named))
                                    : std::make_exception_ptr(named);
 } catch (const std::bad_alloc&) {

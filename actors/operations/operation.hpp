@@ -9,6 +9,7 @@
 #include "actors/operations/members.hpp"
 #include "runtime/loop/completion.hpp"
 
+#include <boost/intrusive/list.hpp>
 #include <boost/intrusive/list_hook.hpp>
 
 #include <algorithm>
@@ -17,6 +18,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -40,14 +42,30 @@ struct TimeoutProbe;
 using ListHook =
     boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
+/// The same for a second list of one object.
+using MemberHook =
+    boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+template <class Node, MemberHook Node::* Member>
+using MemberList =
+    boost::intrusive::list<Node, boost::intrusive::member_hook<Node, MemberHook, Member>,
+                           boost::intrusive::constant_time_size<false>>;
+
 enum class OperationKind : std::uint8_t {
   collective,
   send,
   receive,
+  // Requests and replies.
+  call,
+  channel,
+  serve,
+  served_call,
+  drain,
+  // The rest go on after their group has been aborted.
   agree,
   regroup,
   join_job,
   next_lost_rank,
+  sleep,
 };
 
 /// The hook is for the `RequestTable`.
@@ -63,6 +81,16 @@ struct Operation : ListHook {
   /// Whether a healthy program can get `error`. If so, it is not counted as a failure, nor logged.
   [[nodiscard]] virtual bool expects(const Error& error) const noexcept {
     return error.code() == ErrorCode::cancelled;
+  }
+
+  /// For the `Error::outcome` of a failure.
+  [[nodiscard]] virtual std::optional<CallOutcome> outcome_of(const Error& error) const noexcept {
+    return error.outcome();
+  }
+
+  /// The completion of the future that waits for this operation's buffers.
+  [[nodiscard]] Completion& future_completion() noexcept {
+    return parent != nullptr ? parent->completion : completion;
   }
 
   /// Writes the call's arguments and its start into `record`.
@@ -96,6 +124,9 @@ struct Operation : ListHook {
 
   detail::State* state = nullptr;  ///< The future's.
   Completion completion;
+  /// Set for a *child*: a send or a receive that the rank actor has started as a part of `parent`.
+  /// A child has no future, deadline or record of its own.
+  Operation* parent = nullptr;
   bool is_finished = false;
 
   /// How many links have yet to report that its last frames have left the process.
@@ -141,7 +172,8 @@ struct SendOperation final : Operation {
   ConstBuffer only_part;
   std::vector<ConstBuffer> several_parts;
   std::size_t bytes = 0;
-  std::uint32_t id = 0;  ///< For `EnvelopeHeader::id`.
+  std::uint32_t id = 0;     ///< For `EnvelopeHeader::id`.
+  bool may_arrive = false;  ///< Its data has been sent, and the receiver has not turned it down.
 };
 
 /// The part of a receive's buffer that a message of `count` elements fills.
@@ -165,7 +197,7 @@ inline bool is_end_of_stream(const Error& error, const std::stop_token& stop) no
          (error.code() == ErrorCode::cancelled && stop.stop_requested());
 }
 
-struct ReceiveOperation final : Operation {
+struct ReceiveOperation : Operation {
   static constexpr OperationKind own_kind = OperationKind::receive;
   ReceiveOperation() noexcept : Operation(own_kind) {}
 
@@ -191,6 +223,8 @@ struct ReceiveOperation final : Operation {
   TagFilter tag;
   std::optional<Buffer> buffer;
   ReceiveMode mode = ReceiveMode::take;
+  /// The most that it allocates for a message, if that is less than `max_message_bytes`.
+  std::size_t max_bytes = std::numeric_limits<std::size_t>::max();
   std::stop_token stream_stop;
   std::shared_ptr<const void>
       stream;  ///< Kept alive, since it passes on its caller's stop request.
@@ -241,6 +275,21 @@ struct CollectiveOperation final : Operation, detail::ListNode<CollectiveOperati
   std::optional<Error> interruption;  ///< What ended it before it reached the front of its queue.
 };
 
+/// It succeeds at its deadline.
+struct SleepOperation final : Operation {
+  static constexpr OperationKind own_kind = OperationKind::sleep;
+  SleepOperation() noexcept : Operation(own_kind) {}
+
+  bool succeeds_on(const Error& error) noexcept override {
+    return error.code() == ErrorCode::timeout;
+  }
+  [[nodiscard]] bool expects(const Error& /*error*/) const noexcept override { return true; }
+};
+
+inline bool is_service_operation(const Operation& operation) noexcept {
+  return operation.kind >= OperationKind::call && operation.kind <= OperationKind::drain;
+}
+
 /// Null unless `operation` is a `Kind`.
 template <class Kind>
 Kind* as(Operation& operation) noexcept {
@@ -258,6 +307,12 @@ template <class T>
 void store_value(Operation& operation, T&& value) {
   using State = detail::ValueState<std::remove_cvref_t<T>>;
   static_cast<State*>(operation.state)->store(std::forward<T>(value));
+}
+
+/// The value that `store_value` has stored.
+template <class T>
+T& stored_value(Operation& operation) {
+  return static_cast<detail::ValueState<T>*>(operation.state)->stored();
 }
 
 }  // namespace antiphon

@@ -6,11 +6,8 @@ namespace antiphon {
 
 std::vector<std::byte> envelope_body(std::span<const ConstBuffer> parts, bool with_data) {
   const auto data = parts.first(with_data ? parts.size() : 0);
-  std::size_t bytes = 0;
-  for (const ConstBuffer& part : data) {
-    bytes += part.size_bytes();
-  }
-  std::vector<std::byte> body(envelope_body_bytes(parts.size(), bytes));
+
+  std::vector<std::byte> body(envelope_body_bytes(parts.size(), total_bytes(data)));
   MutableBytes rest = body;
   const auto put = [&rest](const ConstBuffer& part) {
     Region(part).read(0, rest.first(part.size_bytes()));

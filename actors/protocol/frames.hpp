@@ -24,7 +24,7 @@
 namespace antiphon {
 
 /// Ranks refuse to join unless they have the same version.
-inline constexpr int protocol_version = 10;
+inline constexpr int protocol_version = 11;
 
 /// The first byte of every header. Each comment names the header, and says what its fields mean.
 enum class FrameKind : std::uint8_t {
@@ -85,6 +85,11 @@ enum class FrameKind : std::uint8_t {
   nccl_id,        ///< `ControlHeader`: the body is the unique id for launch `subject`.
   nccl_done,      ///< `ControlHeader`: launch `subject` has completed on a block of ranks.
   nccl_abort,     ///< `NcclAbortHeader`
+
+  // Requests and replies. In these `ControlHeader`s, `subject` is the context of the server's
+  // group, and `value` is the call's id.
+  call_cancelled,  ///< From the client: it no longer waits for the reply.
+  call_ended,  ///< From the server. The body is the call's failure, or nothing for an empty reply.
 };
 
 struct ControlHeader {

@@ -16,7 +16,11 @@ RankActor::RankActor(RankActorConfig config)
       detector_(state_, std::bind_front(&RankActor::on_lost, this)),
       lost_ranks_(state_),
       regroups_(state_, detector_, std::bind_front(&RankActor::on_new_group, this)),
-      consensus_(state_, detector_, regroups_) {}
+      consensus_(state_, detector_, regroups_),
+      messaging_(state_, receiver_, std::bind_front(&RankActor::sender_to, this)),
+      service_peers_(state_),
+      calls_(state_, messaging_, service_peers_),
+      servers_(state_, messaging_, service_peers_) {}
 
 [[gnu::hot, gnu::flatten]] void RankActor::on(const message::Post& request) {
   Operation& operation = *request.operation;
@@ -32,7 +36,9 @@ RankActor::RankActor(RankActorConfig config)
     sender_to(send->to).post(*send);
   } else if (auto* const receive = as<ReceiveOperation>(operation)) {
     receiver_.post(*receive);
-  } else {
+  } else if (is_service_operation(operation)) {
+    post_service_operation(operation);
+  } else if (operation.kind != OperationKind::sleep) {  // A sleep needs only its deadline.
     post_membership_call(operation);
   }
 }
@@ -70,10 +76,13 @@ bool RankActor::refuses(Operation& operation) {
     receiver_.on_resumed(peer);
   }
   try {
-    peer.is_disconnected ? detector_.on_late_frame(peer, *arrival.frame)
-                         : dispatch(peer, *arrival.frame);
+    if (peer.is_disconnected) {
+      detector_.on_late_frame(peer, *arrival.frame);
+    } else if (!peer.service || admit_service_frame(peer, *peer.service, *arrival.frame)) {
+      dispatch(peer, *arrival.frame);
+    }
   } catch (const ProtocolViolation& violation) {
-    detector_.on_protocol_violation(peer, violation.what());
+    on_protocol_violation(peer, violation.what());
   }
   send(peer.transport, message::ReleaseFrame{peer.id, arrival.number, peer.has_said_goodbye});
 }
@@ -127,6 +136,8 @@ void RankActor::dispatch(Peer& peer, const Frame& frame) {
     case nccl_done:
     case nccl_abort: return launches_.on_frame(peer.id, frame);
 
+    case call_cancelled: return servers_.on_call_cancelled(peer.id, control());
+    case call_ended: return calls_.on_call_ended(peer.id, frame);
     case chunk: break;
   }
   throw ProtocolViolation("it sent a frame of no known kind");
@@ -134,7 +145,7 @@ void RankActor::dispatch(Peer& peer, const Frame& frame) {
 
 void RankActor::on(const message::ChunkArrived& arrival) {
   CollectiveQueue* const queue = collectives_.find(arrival.context);
-  if (queue == nullptr || !queue->on_chunk(arrival)) {
+  if (queue == nullptr || state_.peers.connect(arrival.peer).service || !queue->on_chunk(arrival)) {
     // Its collective has failed, or a worker has taken the chunk meanwhile.
     send(state_.peers.connect(arrival.peer).transport,
          message::ReleaseFrame{arrival.peer, arrival.number});
@@ -158,7 +169,13 @@ void RankActor::on(const message::Poll& poll) {
   if (may_forget_peers_) [[unlikely]] {
     forget_departed_peers();  // First, while no message is pending that could name such a peer.
   }
+  if (service_peers_.has_departures()) [[unlikely]] {
+    handle_service_departures();
+  }
   receiver_.on_poll();
+  if (state_.requests.has_ended_children()) {
+    handle_ended_children();
+  }
   state_.requests.start_timers();
   collectives_.on_poll(poll);
   launches_.on_poll();

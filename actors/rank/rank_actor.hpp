@@ -9,6 +9,8 @@
 #include "actors/rank/membership/lost_ranks.hpp"
 #include "actors/rank/nccl/launches.hpp"
 #include "actors/rank/rank_state.hpp"
+#include "actors/rank/rpc/calls.hpp"
+#include "actors/rank/rpc/servers.hpp"
 
 #include <optional>
 #include <utility>
@@ -58,6 +60,10 @@ class RankActor {
   void on(const message::Close& request);
   void on(const message::Halt& halt);
 
+  // In rank_actor_services.cpp: requests and replies.
+  void on(const message::ServiceConnected& news);
+  void on(const message::HandlerDone& news) { servers_.on_handler_done(*news.call); }
+
  private:
   void start_collective(CollectiveOperation& collective);
   /// Fails `operation` and returns true if the rank is shutting down, or its context is aborted.
@@ -76,6 +82,15 @@ class RankActor {
 
   [[gnu::cold, gnu::noinline]] void on_context_failure(PeerId peer, const Frame& frame);
 
+  [[gnu::noinline]] void post_service_operation(Operation& operation);
+  void interrupt_service_operation(Operation& operation, const Interruption& why);
+  [[gnu::noinline]] void handle_ended_children();
+  /// Returns whether `frame` is one to `dispatch`. Throws `ProtocolViolation`.
+  [[gnu::noinline]] bool admit_service_frame(Peer& peer, const ServicePeer& service,
+                                             const Frame& frame);
+  [[gnu::cold, gnu::noinline]] void on_protocol_violation(Peer& peer, const char* violation);
+  [[gnu::cold, gnu::noinline]] void handle_service_departures();
+
   [[gnu::noinline]] void post_membership_call(Operation& operation);
   void on_new_group();
   /// Forgets the joined peers that have gone, and that no group has.
@@ -83,6 +98,7 @@ class RankActor {
   [[gnu::cold, gnu::noinline]] void on_closing(Peer& peer, ShutdownReason reason);
   [[gnu::cold, gnu::noinline]] void on_goodbye(Peer& peer, ShutdownReason reason);
   void on_lost(Peer& peer);
+  void close_services_and_sleeps(const Error& error);
   [[gnu::cold, gnu::noinline]] void advance_shutdown();
   void complete_close_waiters() noexcept;
   [[nodiscard]] bool has_pending_sends(PeerId peer) const noexcept;
@@ -97,6 +113,10 @@ class RankActor {
   LostRanks lost_ranks_;
   Regroups regroups_;
   ConsensusTable consensus_;
+  Messaging messaging_;
+  ServicePeers service_peers_;
+  Calls calls_;
+  Servers servers_;
 
   /// Failures of groups with members that this rank does not know. It may not have heard of their
   /// `regroup` yet. Only the latest are kept.

@@ -31,8 +31,12 @@ void RankActor::interrupt(Operation& operation, const Interruption& why) {
     consensus_.interrupt(*consensus, why);
   } else if (auto* const join = as<JoinOperation>(operation)) {
     regroups_.interrupt(*join, why);
+  } else if (auto* const lost = as<LostRankOperation>(operation)) {
+    lost_ranks_.interrupt(*lost, why);
+  } else if (is_service_operation(operation)) {
+    interrupt_service_operation(operation, why);
   } else {
-    lost_ranks_.interrupt(*as<LostRankOperation>(operation), why);
+    state_.requests.fail(operation, why.fixed_error.value_or(failure(why.code, why.what_happened)));
   }
 }
 
@@ -53,6 +57,7 @@ void RankActor::on(const message::Alarm& /*alarm*/) {
   }
   launches_.on_alarm();
   receiver_.on_alarm();
+  service_peers_.on_alarm();
   while (Operation* const operation = state_.requests.next_due()) {
     operation->timer == TimePoint::max() ? time_out(*operation) : probes_.start(*operation);
   }

@@ -69,11 +69,29 @@ void RankActor::on(const message::PeerConnected& news) {
 }
 
 void RankActor::on(const message::LinkFailed& news) {
-  detector_.on_link_failed(state_.peers.connect(news.peer), news.failure);
+  Peer& peer = state_.peers.connect(news.peer);
+  if (!peer.service) {
+    return detector_.on_link_failed(peer, news.failure);
+  }
+  const LinkFailure& failure = news.failure;
+  service_peers_.disconnect(
+      peer, {ErrorCode::peer_lost,
+             "was lost: " + (failure.hung_up ? "the connection was closed" : failure.reason)});
+}
+
+void RankActor::on_protocol_violation(Peer& peer, const char* violation) {
+  if (!peer.service) {
+    return detector_.on_protocol_violation(peer, violation);
+  }
+  state_.log.warning(fmt::format("disconnected a service's {}, because {}",
+                                 peer.service->is_client ? "client" : "server", violation));
+  service_peers_.disconnect(peer, {ErrorCode::peer_lost, std::string("was lost: ") + violation});
 }
 
 void RankActor::on(const message::PeerQuiet& news) {
-  detector_.on_quiet(state_.peers.connect(news.peer), news.heartbeats);
+  Peer& peer = state_.peers.connect(news.peer);
+  peer.service ? service_peers_.on_quiet(peer, *peer.service, news.heartbeats)
+               : detector_.on_quiet(peer, news.heartbeats);
 }
 
 void RankActor::on(const message::EndpointClosed& news) {
@@ -105,6 +123,7 @@ void RankActor::on_goodbye(Peer& peer, ShutdownReason reason) {
   launches_.on_peer_gone(peer.id);
   sender_to(peer.id).fail_all();
   receiver_.on_peer_gone(peer);
+  servers_.on_peer_gone(peer.id);
 }
 
 void RankActor::on_lost(Peer& peer) {
@@ -117,6 +136,7 @@ void RankActor::on_lost(Peer& peer) {
   }
   sender_to(peer.id).fail_all();
   receiver_.on_peer_gone(peer);
+  servers_.on_peer_gone(peer.id);
 }
 
 void RankActor::forget_departed_peers() {
@@ -170,12 +190,29 @@ void RankActor::on(const message::Close& request) {
   if (reason != ShutdownReason::normal || state_.peers.announces_shutdown_to_all()) {
     state_.peers.connect_all(*state_.world);
   }
+  close_services_and_sleeps(error);
   collectives_.fail_all(error);
   receiver_.close(error);
   consensus_.close(error);
   regroups_.close(error);
   lost_ranks_.fail_all(error);
   request_poll(state_.self);
+}
+
+// Replies that are being sent are delivered, like other messages.
+void RankActor::close_services_and_sleeps(const Error& error) {
+  std::vector<Operation*> operations;
+  state_.requests.for_each_pending([&](Operation& operation) {
+    if (operation.kind == OperationKind::sleep ||
+        (is_service_operation(operation) && operation.kind != OperationKind::served_call)) {
+      operations.push_back(&operation);
+    }
+  });
+  for (Operation* const operation : operations) {
+    if (!operation->is_finished) {
+      interrupt(*operation, {.code = error.code(), .what_happened = {}, .fixed_error = error});
+    }
+  }
 }
 
 void RankActor::advance_shutdown() {
@@ -206,6 +243,8 @@ void RankActor::on(const message::Halt& halt) {
   const Error error = Error::from(halt.cause);
   refusal_ = refusal_.value_or(error);
   receiver_.halt();
+  calls_.halt();
+  servers_.halt();
   state_.requests.fail_all(error);
   complete_close_waiters();
   collectives_.halt();

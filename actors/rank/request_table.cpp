@@ -32,6 +32,32 @@ void RequestTable::add(Operation& operation) noexcept {
   }
 }
 
+void RequestTable::add_child(Operation& child, Operation& parent,
+                             std::shared_ptr<detail::State> owner) noexcept {
+  child.parent = &parent;
+  child.completion.state = std::move(owner);
+  child.is_finished = child.cannot_fail = false;
+  child.unsent_links = 0;
+  child.serial = ++added_;
+  children_.push_back(child);
+}
+
+// The parent hears of it at the next poll, since the matching may be in the middle of a change.
+void RequestTable::end_child(Operation& child) noexcept {
+  child.unlink();
+  ended_children_.push_back(child);
+  request_poll(self_);
+}
+
+Operation* RequestTable::next_ended_child() noexcept {
+  if (ended_children_.empty()) {
+    return nullptr;
+  }
+  Operation& child = ended_children_.front();
+  child.unlink();
+  return &child;
+}
+
 [[gnu::hot, gnu::flatten, gnu::noinline]] void RequestTable::finish(Operation& operation,
                                                                     const Error* error) noexcept {
   if (std::exchange(operation.is_finished, true)) {
@@ -42,6 +68,9 @@ void RequestTable::add(Operation& operation) noexcept {
   }
   if (error != nullptr) {
     operation.completion.failure = operation.failure_for(*error);
+  }
+  if (operation.parent != nullptr) {
+    return end_child(operation);
   }
   const bool has_failed = error != nullptr && !operation.expects(*error);
   ++(has_failed ? counters_.operations_failed : counters_.operations_succeeded);
@@ -77,6 +106,11 @@ void RequestTable::fail_all(const Error& error) noexcept {
     while (!list->empty()) {
       fail(list->front(), error);
     }
+  }
+  ended_children_.splice(ended_children_.end(), children_);
+  while (Operation* const child = next_ended_child()) {
+    child->is_finished = true;
+    const auto owner = std::move(child->completion.state);
   }
 }
 

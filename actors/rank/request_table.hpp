@@ -34,6 +34,9 @@ class RequestTable {
       : self_(self), worker_pool_(worker_pool), recorder_(recorder), counters_(counters) {}
 
   void add(Operation& operation) noexcept;
+  /// Starts `child`, or starts it again after it has ended. `owner` keeps it alive.
+  void add_child(Operation& child, Operation& parent,
+                 std::shared_ptr<detail::State> owner) noexcept;
 
   /// Completes the future at the end of this turn. Only an operation's first outcome counts.
   void succeed(Operation& operation) noexcept { finish(operation, nullptr); }
@@ -42,9 +45,23 @@ class RequestTable {
   }
   void fail_all(const Error& error) noexcept;
 
+  [[nodiscard]] bool has_ended_children() const noexcept { return !ended_children_.empty(); }
+  /// A child that has ended, or null. The caller must take `completion.state` and
+  /// `completion.failure` out of it.
+  [[nodiscard]] Operation* next_ended_child() noexcept;
+
+  /// Visits the pending operations other than children, oldest first. `visit` must not end any.
+  template <class Visit>
+  void for_each_pending(Visit visit) {
+    for (IntrusiveList<Operation>* const list : {&indexed_, &timed_, &untimed_}) {
+      std::ranges::for_each(*list, visit);
+    }
+  }
+
   /// For the end of the process. Futures stay pending from now on, since the program's threads and
   /// continuations would wake up after its static objects have been destroyed.
   void stop_completing() noexcept { is_completing_ = false; }
+  [[nodiscard]] bool is_completing() const noexcept { return is_completing_; }
 
   /// Times the operations that were posted in this turn.
   void start_timers() noexcept {
@@ -73,6 +90,7 @@ class RequestTable {
   void finish(Operation& operation, const Error* error) noexcept;
   [[gnu::cold, gnu::noinline]] void release_custom_reduction(
       CollectiveOperation& collective) noexcept;
+  [[gnu::noinline]] void end_child(Operation& child) noexcept;
   void start_timer(Operation& operation) noexcept;
   void set_timer(Operation& operation, TimePoint time);
   void index_all();
@@ -89,6 +107,9 @@ class RequestTable {
   IntrusiveList<Operation> timed_;
   IntrusiveList<Operation> indexed_;
   IntrusiveList<Operation> never_completed_;  ///< Those that ended after `stop_completing`.
+
+  IntrusiveList<Operation> children_;
+  IntrusiveList<Operation> ended_children_;
 
   Index<TimePoint> by_timer_;
   Index<Context> by_context_;      ///< Under both its context and its base context.

@@ -1,5 +1,7 @@
 #include "actors/transport/transport_actor.hpp"
 
+#include "transport/tcp/frame_reader.hpp"
+
 #include <chrono>
 #include <optional>
 #include <utility>
@@ -12,6 +14,11 @@ constexpr int max_frames_per_turn = 64;
 
 /// How often a link is polled while frames wait in the kernel, whose progress wakes nobody.
 constexpr std::chrono::milliseconds kernel_queue_poll{1};
+
+/// A link is parked after one or two such times without traffic. Waking it takes a system call at
+/// each end, which is a small part of that.
+constexpr std::chrono::milliseconds idle_check_interval{1};
+constexpr unsigned polls_per_clock_reading = 256;
 
 void add_traffic(Counters& counters, const Endpoint& endpoint) noexcept {
   counters.frames_sent += endpoint.sent().frames;
@@ -30,18 +37,53 @@ TransportActor::TransportActor(Config config)
       self_(config.self),
       rank_(config.rank),
       loop_(self_.loop()),
-      is_passive_(transport_->is_passive()) {
+      is_passive_(transport_->is_passive()),
+      parks_links_(transport_->links_to_service_peers()) {
+  if (transport_->links_to_service_peers()) {
+    settings_.network_chunk_bytes = max_tcp_body_bytes;
+  }
   transport_->watch(loop_.poller());
   request_poll(self_);
 }
 
-TransportActor::Peer& TransportActor::connect(PeerId id) {
-  Peer& added = peers_.add(id, id, transport_->link_to(id));
-  send(rank_, message::PeerConnected{{}, id, &added.endpoint});
-  return added;
+TransportActor::Peer& TransportActor::start_polling(PeerId id) {
+  Peer* found = peers_.find(id);
+  if (found == nullptr) {
+    found = &peers_.add(id, id, transport_->link_to(id));
+    send(rank_, message::PeerConnected{{}, id, &found->endpoint});
+  } else {
+    transport_->set_parked(id, false);
+    found->traffic_at_last_check.reset();
+  }
+  polled_peers_.push_back(found);
+  found->is_parked = false;
+  return *found;
 }
 
-// Joined peers.
+void TransportActor::park_idle_links() {
+  if (const TimePoint now = loop_.clock().now(); now >= next_idle_check_) {
+    next_idle_check_ = now + idle_check_interval;
+    std::erase_if(polled_peers_, [this](Peer* each) { return try_to_park(*each); });
+  }
+}
+
+bool TransportActor::try_to_park(Peer& peer) {
+  Endpoint& endpoint = peer.endpoint;
+  const std::uint64_t traffic = endpoint.frames_posted() + endpoint.receive_activity();
+  if (std::exchange(peer.traffic_at_last_check, traffic) != traffic || !endpoint.is_flushed() ||
+      endpoint.has_room_waiters() || !peer.send_waits.empty()) {
+    return false;
+  }
+  transport_->set_parked(endpoint.peer(), true);
+  // The link does not report what has happened before that call.
+  peer.is_parked = endpoint.peek() == nullptr && endpoint.link().failure() == nullptr;
+  if (!peer.is_parked) {
+    transport_->set_parked(endpoint.peer(), false);
+  }
+  return peer.is_parked;
+}
+
+// Joined peers and service peers.
 
 void TransportActor::on(const message::OpenPorts& request) {
   transport_->open(*request.ports);
@@ -49,10 +91,23 @@ void TransportActor::on(const message::OpenPorts& request) {
   request_poll(self_);
 }
 
+void TransportActor::on(const message::AddPeer& request) {
+  request.link ? transport_->add_service_peer(request.peer, request.link)
+               : transport_->add_peer(request.peer, *request.contact);
+  is_passive_ = transport_->is_passive();
+  request_poll(self_);
+}
+
 void TransportActor::on(const message::RemovePeer& request) {
   if (auto removed = peers_.extract(request.peer)) {
+    std::erase(polled_peers_, removed.get());
     add_traffic(removed_traffic_, removed->endpoint);
-    removed_peers_.push_back(std::move(removed));
+    if (transport_->links_to_service_peers()) {
+      transport_->remove_peer(request.peer);
+      is_passive_ = transport_->is_passive();
+    } else {
+      removed_peers_.push_back(std::move(removed));
+    }
   }
   close_removed_links();
 }
@@ -97,13 +152,17 @@ void TransportActor::close_removed_links() {
     loop_.note_busy();
     poll_transfers();
   }
-  peers_.for_each([this](Peer& each) {
+  if (parks_links_ && ++polls_ % polls_per_clock_reading == 0) [[unlikely]] {
+    park_idle_links();
+  }
+  for (Peer* const polled : polled_peers_) {
+    Peer& each = *polled;
     poll_outgoing(each);
     // Looking for a second frame costs a cache miss, so it is done only if frames are queueing up.
     each.frames_left_in_turn = each.has_had_frame ? max_frames_per_turn : 1;
     each.has_had_frame = false;
     poll_incoming(each);
-  });
+  }
 }
 
 bool TransportActor::needs_polling() const {
@@ -120,11 +179,11 @@ void TransportActor::prepare_to_sleep() {
   if (!polled_transfers_.empty()) {
     loop_.limit_sleep(gpu_backoff_.sleep_time());
   }
-  peers_.for_each([this](const Peer& each) {
-    if (!each.send_waits.empty() && (each.endpoint.is_flushed() || each.endpoint.is_closed())) {
+  for (const Peer* const each : polled_peers_) {
+    if (!each->send_waits.empty() && (each->endpoint.is_flushed() || each->endpoint.is_closed())) {
       loop_.limit_sleep(kernel_queue_poll);
     }
-  });
+  }
 }
 
 void TransportActor::poll_outgoing(Peer& peer) {
@@ -330,7 +389,8 @@ void TransportActor::start_transfer(TransferId id, Endpoint* source, Make make) 
 void TransportActor::on(message::StartSend& request) {
   const SendOperation& operation = *request.send;
   Endpoint& endpoint = peer(operation.to).endpoint;
-  const bool is_local = transport_->shares_memory() || operation.to == own_peer_;
+  const bool is_local =
+      endpoint.is_shared_memory() || transport_->shares_memory() || operation.to == own_peer_;
   const std::size_t most = is_local ? settings_.chunk_bytes : settings_.network_chunk_bytes;
   // On a network link, the receiver reads the start of a frame while the sender writes the rest. So
   // small chunks gain nothing there.

@@ -36,7 +36,7 @@ class TransportActor {
   void on(const message::Poll& poll);
   void on(const message::Connect& request) { peer(request.peer); }
   void on(const message::OpenPorts& request);
-  void on(const message::AddPeer& request) { transport_->add_peer(request.peer, request.contact); }
+  void on(const message::AddPeer& request);
   void on(const message::RemovePeer& request);
   void on(const message::SendFrame& request);
   void on(const message::NotifyWhenSent& request);
@@ -65,6 +65,8 @@ class TransportActor {
 
     Endpoint endpoint;
     std::deque<SendWait> send_waits;
+    bool is_parked = false;
+    std::optional<std::uint64_t> traffic_at_last_check;  ///< For `park_idle_links`.
     int frames_left_in_turn = 0;
     bool has_had_frame = false;  ///< In the last turn.
     bool expects_failure = false;
@@ -84,12 +86,16 @@ class TransportActor {
     bool has_yielded = false;
   };
 
-  /// Connects to the peer if that has not been done.
+  /// Connects to the peer if that has not been done, and makes sure that its link is polled.
   Peer& peer(PeerId id) {
     Peer* const found = peers_.find(id);
-    return found != nullptr ? *found : connect(id);
+    return found != nullptr && !found->is_parked ? *found : start_polling(id);
   }
-  [[gnu::cold, gnu::noinline]] Peer& connect(PeerId id);
+  [[gnu::cold, gnu::noinline]] Peer& start_polling(PeerId id);
+  /// Stops polling the links that have been idle for a while. So idle clients cost a server no
+  /// time.
+  [[gnu::cold, gnu::noinline]] void park_idle_links();
+  [[nodiscard]] bool try_to_park(Peer& peer);
 
   void poll_outgoing(Peer& peer);
   void poll_incoming(Peer& peer);
@@ -115,8 +121,12 @@ class TransportActor {
   RankAddress rank_;
   Loop& loop_;
   bool is_passive_;
+  bool parks_links_;
+  unsigned polls_ = 0;
+  TimePoint next_idle_check_;
 
   PeerMap<Peer> peers_;
+  std::vector<Peer*> polled_peers_;  ///< All but those that are parked.
   /// Removed peers that may be alive, and whose links have not taken their eviction notices yet.
   std::vector<std::unique_ptr<Peer>> removed_peers_;
   Counters removed_traffic_;

@@ -1,7 +1,7 @@
 #pragma once
 
 // The whole public API, except the opt-in headers: antiphon/asio.hpp, antiphon/caf.hpp,
-// antiphon/cuda.hpp and antiphon/mpi.hpp.
+// antiphon/cuda.hpp, antiphon/mpi.hpp, antiphon/parameter_server.hpp and antiphon/rpc.hpp.
 
 // IWYU pragma: begin_exports
 #include <antiphon/allocation.hpp>
@@ -41,5 +41,6 @@
 #include <antiphon/store.hpp>
 #include <antiphon/sync_state.hpp>
 #include <antiphon/timeout.hpp>
+#include <antiphon/timer.hpp>
 #include <antiphon/when.hpp>
 // IWYU pragma: end_exports

@@ -6,6 +6,7 @@
 #include <exception>
 #include <iosfwd>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -36,10 +37,21 @@ enum class ErrorCode : std::uint8_t {
 ANTIPHON_API std::string_view to_string(ErrorCode code) noexcept;
 ANTIPHON_API std::ostream& operator<<(std::ostream& out, ErrorCode code);
 
+/// What became of a failed `rpc::Channel::call`. The numbers are part of the protocol.
+enum class CallOutcome : std::uint8_t {
+  not_executed = 0,    ///< No handler has seen the request, and none will. It is safe to repeat.
+  unknown = 1,         ///< The handler may have run, in whole or in part.
+  handler_failed = 2,  ///< The handler has failed. The code and the reason are the handler's.
+};
+
+ANTIPHON_API std::string_view to_string(CallOutcome outcome) noexcept;
+ANTIPHON_API std::ostream& operator<<(std::ostream& out, CallOutcome outcome);
+
 /// Every failure that the library reports. `what()` reads "operation: reason".
 class ANTIPHON_API Error : public std::runtime_error {
  public:
-  Error(ErrorCode code, std::string operation, std::string reason, std::vector<int> ranks = {});
+  Error(ErrorCode code, std::string operation, std::string reason, std::vector<int> ranks = {},
+        std::optional<CallOutcome> outcome = {});
 
   /// The `Error` that `exception` holds. `std::bad_alloc` becomes `ErrorCode::resource_exhausted`,
   /// and any other type becomes `ErrorCode::exception`.
@@ -51,6 +63,8 @@ class ANTIPHON_API Error : public std::runtime_error {
   [[nodiscard]] const std::string& reason() const noexcept;
   /// The ranks that the reason names, in the group that was called. They need not be at fault.
   [[nodiscard]] const std::vector<int>& ranks() const noexcept;
+  /// Empty unless this is the failure of a call on an `rpc::Channel`.
+  [[nodiscard]] std::optional<CallOutcome> outcome() const noexcept;
 
   // Copying cannot throw and leaves the source valid, so there is no need for a move.
   Error(const Error&) noexcept = default;

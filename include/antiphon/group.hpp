@@ -4,6 +4,7 @@
 #include <antiphon/blocks.hpp>
 #include <antiphon/buffer.hpp>
 #include <antiphon/detail/owning.hpp>
+#include <antiphon/detail/rpc_types.hpp>
 #include <antiphon/envelope.hpp>
 #include <antiphon/export.hpp>
 #include <antiphon/future.hpp>
@@ -14,6 +15,7 @@
 #include <antiphon/options.hpp>
 #include <antiphon/parts.hpp>
 #include <antiphon/reduce_op.hpp>
+#include <antiphon/timer.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -377,6 +379,19 @@ class ANTIPHON_API Group {
   /// default, even a receive from several ranks.
   Future<std::vector<Status>> batch_send_recv(const Batch& batch,
                                               const CallOptions& options = {}) const;
+
+  // Requests and replies. These need antiphon/rpc.hpp. None of them is a collective.
+
+  /// Starts a server for the members of this group. A rank can have one server on each group, and
+  /// one on each key. Throws `Error`.
+  [[nodiscard]] rpc::Server serve(const rpc::ServerOptions& options) const;
+  [[nodiscard]] rpc::Server serve() const;
+  /// A channel to the server of `rank`, on this group or key. While that rank has no server, calls
+  /// wait for one. They have the group's timeout by default. Throws `Error`.
+  [[nodiscard]] rpc::Channel channel(int rank) const;
+
+  /// The timer of this group's runtime.
+  [[nodiscard]] Timer timer() const noexcept;
 
  private:
   friend detail::Call;

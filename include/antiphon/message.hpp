@@ -15,7 +15,8 @@ class Message;
 
 namespace detail {
 inline void set_source_and_tag(Message& message, int source, Tag tag) noexcept;
-}
+inline void drop_last_part(Message& message) noexcept;
+}  // namespace detail
 
 /// A received message that owns its parts. It may outlive its runtime.
 ///
@@ -64,6 +65,7 @@ class ANTIPHON_API Message {
 
  private:
   friend void detail::set_source_and_tag(Message& message, int source, Tag tag) noexcept;
+  friend void detail::drop_last_part(Message& message) noexcept;
 
   template <class T>
   [[nodiscard]] std::span<T> typed(std::size_t index) const {
@@ -88,5 +90,7 @@ inline void detail::set_source_and_tag(Message& message, int source, Tag tag) no
   message.source_ = source;
   message.tag_ = tag;
 }
+
+inline void detail::drop_last_part(Message& message) noexcept { --message.part_count_; }
 
 }  // namespace antiphon

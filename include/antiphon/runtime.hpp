@@ -46,8 +46,9 @@ class ANTIPHON_API Runtime {
 
   // Elastic jobs. Members and newcomers need the same `RuntimeOptions::secret` and `job_name`.
 
-  /// Opens a port for newcomers, at an address such as "0.0.0.0:7000", "[::1]:7000" or ":7000".
-  /// With port 0, the system chooses the port. Any rank may listen. Throws `Error`.
+  /// Opens a port for newcomers and for a service's clients, at an address such as "0.0.0.0:7000",
+  /// "[::1]:7000" or ":7000". With port 0, the system chooses the port. Any rank may listen. A job
+  /// without a secret admits no newcomer. Throws `Error`.
   [[nodiscard]] Listener listen(std::string_view address) const;
 
   /// Asks to join a running job, and gives the group into which the job's next `Group::regroup`
@@ -69,6 +70,14 @@ class ANTIPHON_API Runtime {
                          const CallOptions& options = {}) const {
     return join_job(std::vector(addresses), options);
   }
+
+  /// A channel to the server that listens at `address`, as "host:port". It returns at once, and
+  /// connects in the background. Needs antiphon/rpc.hpp. Throws `Error` for a bad argument.
+  [[nodiscard]] rpc::Channel connect(std::string_view address,
+                                     const rpc::ChannelOptions& options) const;
+  [[nodiscard]] rpc::Channel connect(std::string_view address) const;
+
+  [[nodiscard]] Timer timer() const;
 
   /// Allocates `count` zeroed elements of shared memory. When an operation uses them or a part of
   /// them, ranks on this host read them without a copy. An allocation takes whole pages and system

@@ -39,6 +39,11 @@ bool State::wait_until(TimePoint deadline) {
   return ready();
 }
 
+bool State::run_until(TimePoint deadline) {
+  ready() ? note_wait_on_ready_future() : block(/*runs_user_code=*/true, deadline);
+  return ready();
+}
+
 // A wait inside a continuation does not count, since its thread may not come back to the loop.
 void State::note_wait_on_ready_future() const noexcept {
   if (host_ && !is_in_continuation()) {
@@ -46,12 +51,12 @@ void State::note_wait_on_ready_future() const noexcept {
   }
 }
 
-void State::block(bool runs_user_code) {
+void State::block(bool runs_user_code, TimePoint deadline) {
   try {
     if (!is_operation()) {
-      Waiter::wait_for_chain(*this, runs_user_code);
+      Waiter::wait_for_chain(*this, runs_user_code, deadline);
     }
-    sleep_until(TimePoint::max(), runs_user_code);
+    sleep_until(deadline, runs_user_code);
   } catch (const Error&) {
     // The caller is about to unwind, and may free the operations' buffers.
     Waiter::cancel_operations_and_wait(*this);

@@ -80,7 +80,7 @@ class Waiter::BlockedContinuation {
   bool blocks_executor_ = is_on_executor;
 };
 
-void Waiter::wait_for_chain(State& state, bool runs_continuations) try {
+void Waiter::wait_for_chain(State& state, bool runs_continuations, TimePoint deadline) try {
   const BlockedContinuation blocked(state);
   const auto waiter = std::make_shared<Waiter>(
       state.host(), runs_continuations && blocked.depth() < max_nesting, blocked.blocks_executor());
@@ -89,7 +89,7 @@ void Waiter::wait_for_chain(State& state, bool runs_continuations) try {
   }
   waiter->attach_upstream(unowned(state));
   try {
-    waiter->run_until_ready(state);
+    waiter->run_until_ready(state, deadline);
   } catch (...) {
     waiter->detach(state);
     throw;
@@ -192,8 +192,9 @@ void Waiter::attach(const std::shared_ptr<State>& state, Continuation::Inputs& u
   }
 }
 
-void Waiter::run_until_ready(const State& state) {
-  while (true) {
+void Waiter::run_until_ready(const State& state, TimePoint deadline) {
+  const bool is_timed = deadline != TimePoint::max();
+  while (!is_timed || TimePoint::clock::now() < deadline) {
     std::unique_lock lock(mutex_);
     signalled_.store(false, std::memory_order_relaxed);
     if (state.ready()) {
@@ -215,11 +216,11 @@ void Waiter::run_until_ready(const State& state) {
     const auto awaited = is_free ? operation_ : nullptr;
     lock.unlock();
     if (host) {
-      host->drive(signalled_, TimePoint::max(), awaited.get());
+      host->drive(signalled_, deadline, awaited.get());
     }
     if (!signalled_.load(std::memory_order_acquire)) {
-      const CompletionPool::Blocked blocked(/*indefinitely=*/true);
-      sleep_until_signalled(TimePoint::max());
+      const CompletionPool::Blocked blocked(/*indefinitely=*/!is_timed);
+      sleep_until_signalled(deadline);
     }
   }
 }

@@ -18,9 +18,10 @@ namespace antiphon::detail {
 /// continuation may block on the next, which must then be free to run on another thread.
 class Waiter final : public Listener, public std::enable_shared_from_this<Waiter> {
  public:
-  /// Waits for a promise or a continuation. Throws `ErrorCode::deadlock` if the wait might never
-  /// end. Returns early if memory runs out, and the caller then falls back on `sleep`.
-  static void wait_for_chain(State& state, bool runs_continuations);
+  /// Waits for a promise or a continuation, until `deadline`. Throws `ErrorCode::deadlock` if the
+  /// wait might never end. Returns early if memory runs out, and the caller then falls back on
+  /// `sleep`.
+  static void wait_for_chain(State& state, bool runs_continuations, TimePoint deadline);
   /// Sleeps until `state` is ready, or until `deadline`. Allocates nothing.
   static void sleep(State& state, TimePoint deadline);
   /// Cancels the operations that `state` depends on now, and waits for them.
@@ -44,7 +45,7 @@ class Waiter final : public Listener, public std::enable_shared_from_this<Waiter
 
   static States pending_upstream(State& target, bool for_deadlock_check);
   void attach(const std::shared_ptr<State>& state, Continuation::Inputs& upstream);
-  void run_until_ready(const State& state);
+  void run_until_ready(const State& state, TimePoint deadline);
   bool sleep_until_signalled(TimePoint deadline);
   void detach(State& state) noexcept;
   void notify() noexcept override;

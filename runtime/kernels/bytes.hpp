@@ -28,6 +28,15 @@ inline MutableBytes bytes_of(const Buffer& buffer) noexcept {
   return {static_cast<std::byte*>(buffer.data()), buffer.size_bytes()};
 }
 
+template <class Part>
+std::size_t total_bytes(std::span<const Part> parts) noexcept {
+  std::size_t bytes = 0;
+  for (const Part& part : parts) {
+    bytes += part.size_bytes();
+  }
+  return bytes;
+}
+
 /// The bytes of a struct without padding, which can therefore be sent or saved.
 template <class T>
   requires std::has_unique_object_representations_v<T>

@@ -13,6 +13,7 @@ struct Error::Details {
   std::string operation;
   std::string reason;
   std::vector<int> ranks;
+  std::optional<CallOutcome> outcome;
 };
 
 namespace {
@@ -27,10 +28,11 @@ std::string without_nul(std::string text) {
 
 }  // namespace
 
-Error::Error(ErrorCode code, std::string operation, std::string reason, std::vector<int> ranks)
+Error::Error(ErrorCode code, std::string operation, std::string reason, std::vector<int> ranks,
+             std::optional<CallOutcome> outcome)
     : std::runtime_error(without_nul(operation.empty() ? reason : operation + ": " + reason)),
       details_(std::make_shared<const Details>(
-          Details{code, std::move(operation), std::move(reason), std::move(ranks)})) {}
+          Details{code, std::move(operation), std::move(reason), std::move(ranks), outcome})) {}
 
 Error::~Error() = default;
 
@@ -57,6 +59,7 @@ ErrorCode Error::code() const noexcept { return details_->code; }
 const std::string& Error::operation() const noexcept { return details_->operation; }
 const std::string& Error::reason() const noexcept { return details_->reason; }
 const std::vector<int>& Error::ranks() const noexcept { return details_->ranks; }
+std::optional<CallOutcome> Error::outcome() const noexcept { return details_->outcome; }
 
 std::string_view to_string(ErrorCode code) noexcept {
   switch (code) {
@@ -81,5 +84,18 @@ std::string_view to_string(ErrorCode code) noexcept {
 }
 
 std::ostream& operator<<(std::ostream& out, ErrorCode code) { return out << to_string(code); }
+
+std::string_view to_string(CallOutcome outcome) noexcept {
+  switch (outcome) {
+    case CallOutcome::not_executed: return "not_executed";
+    case CallOutcome::handler_failed: return "handler_failed";
+    case CallOutcome::unknown: break;
+  }
+  return "unknown";
+}
+
+std::ostream& operator<<(std::ostream& out, CallOutcome outcome) {
+  return out << to_string(outcome);
+}
 
 }  // namespace antiphon

@@ -37,6 +37,7 @@ constexpr auto known_variables = std::to_array<std::string_view>({"BACKLOG_BYTES
                                                                   "NCCL",
                                                                   "NCCL_LIBRARY",
                                                                   "SECRET",
+                                                                  "SERVICE_SECRET",
                                                                   "SHUTDOWN_TIMEOUT",
                                                                   "TIMEOUT",
                                                                   "TLS",

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/system/hash.hpp"
+
 #include <compare>
 #include <string>
 
@@ -16,6 +18,15 @@ struct HostId {
   /// Whether the two processes can reach each other on loopback.
   [[nodiscard]] bool shares_loopback_with(const HostId& other) const noexcept {
     return machine == other.machine && network == other.network;
+  }
+
+  /// Equal for processes that reach each other on loopback.
+  [[nodiscard]] std::uint64_t network_number() const {
+    return hash_combine(hash_combine(0, machine), network);
+  }
+  /// Equal for processes that have the same `HostId`.
+  [[nodiscard]] std::uint64_t host_number() const {
+    return hash_combine(hash_combine(network_number(), user + '/'), label);
   }
 
   friend auto operator<=>(const HostId&, const HostId&) = default;

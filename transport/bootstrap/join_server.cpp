@@ -2,6 +2,7 @@
 
 #include "runtime/loop/poller.hpp"
 #include "transport/bootstrap/join_connection.hpp"
+#include "transport/service/service_protocol.hpp"
 #include "transport/tcp/pending_accepts.hpp"
 
 #include <fmt/core.h>
@@ -94,12 +95,23 @@ struct JoinServer::Tasks {
     tcp::Socket& socket = connection->socket();
     std::optional<tcp::TimeLimit> limit(std::in_place, socket, introduction_limit);
     const std::string client = socket.remote_endpoint().address().to_string();
+    const tcp::ClientProof proof = co_await pending.read_proof(socket);
+    if (proof.is_for_service) {
+      if (const auto service = self->service()) {  // Otherwise the client tries again later.
+        co_await accept_service_client(socket, proof, service);
+      }
+      co_return;
+    }
     const Credentials credentials{config.secret};
     const tcp::Handshake outcome =
-        co_await pending.authenticate(socket, credentials, join_listener);
+        co_await tcp::answer_proof(socket, proof, credentials, join_listener);
     if (outcome != tcp::Handshake::trusted) {
       config.log.warning(
-          fmt::format("turned away {}, which does not know the job's secret", client));
+          config.has_secret
+              ? fmt::format("turned away {}, which does not know the job's secret", client)
+              : fmt::format("turned away {}, since a job admits newcomers only if it has a secret "
+                            "(ANTIPHON_SECRET or `secret`)",
+                            client));
       co_return;
     }
 
@@ -147,6 +159,20 @@ void JoinServer::start() {
                                   tcp::adopt_acceptor(io, self->listener_.endpoint,
                                                       self->listener_.copy.release())));
   });
+}
+
+bool JoinServer::try_set_service(std::shared_ptr<const ServiceAcceptor> service) {
+  const std::scoped_lock lock(service_mutex_);
+  if (service_ && service_->is_accepting()) {
+    return false;
+  }
+  service_ = std::move(service);
+  return true;
+}
+
+std::shared_ptr<const ServiceAcceptor> JoinServer::service() {
+  const std::scoped_lock lock(service_mutex_);
+  return service_ && service_->is_accepting() ? service_ : nullptr;
 }
 
 void JoinServer::close_port() noexcept {

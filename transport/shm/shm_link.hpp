@@ -11,6 +11,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstddef>
+#include <optional>
 
 namespace antiphon {
 
@@ -49,11 +50,15 @@ inline bool drain_socket(const Descriptor& socket) noexcept {
 /// socket closes when the peer's process ends.
 class ShmLink final : public Link {
  public:
-  /// `own_index` is this rank's index among the ranks of the host.
+  /// `own_index` is this rank's index among the ranks of the host. `peer_heap` may be empty.
   ShmLink(Ring& incoming, Inbox peer_inbox, std::size_t own_index, const Descriptor& peer_heap)
       : peer_inbox_(std::move(peer_inbox)),
-        peer_heap_(peer_heap),
-        channel_(peer_inbox_.ring(own_index), incoming) {}
+
+        channel_(peer_inbox_.ring(own_index), incoming) {
+    if (peer_heap) {
+      peer_heap_.emplace(peer_heap);
+    }
+  }
 
   void connect(Descriptor socket) noexcept { socket_ = std::move(socket); }
   [[nodiscard]] int socket() const noexcept { return socket_.get(); }
@@ -86,7 +91,7 @@ class ShmLink final : public Link {
     return hung_up_.load() ? &hang_up_ : nullptr;
   }
   [[nodiscard]] bool is_shared_memory() const noexcept override { return true; }
-  PeerHeap* peer_heap() override { return &peer_heap_; }
+  PeerHeap* peer_heap() override { return peer_heap_ ? &*peer_heap_ : nullptr; }
 
  private:
   void wake_peer() noexcept {
@@ -100,7 +105,7 @@ class ShmLink final : public Link {
 
   Descriptor socket_;
   Inbox peer_inbox_;
-  PeerHeap peer_heap_;
+  std::optional<PeerHeap> peer_heap_;
   Channel channel_;
   std::atomic<bool> hung_up_ = false;
   LinkFailure hang_up_ = LinkFailure::hang_up();

@@ -58,10 +58,15 @@ std::shared_ptr<void> PendingAccepts::add(Socket& socket) {
   return {&socket, [sockets = sockets_](Socket* finished) { sockets->remove(finished); }};
 }
 
+Task<ClientProof> PendingAccepts::read_proof(Socket& socket) {
+  const std::shared_ptr<void> entry = add(socket);
+  co_return co_await tcp::read_proof(socket);
+}
+
 Task<Handshake> PendingAccepts::authenticate(Socket& socket, const Credentials& credentials,
                                              int listener) {
-  const std::shared_ptr<void> entry = add(socket);
-  co_return co_await server_handshake(socket, credentials, listener);
+  const ClientProof client = co_await read_proof(socket);
+  co_return co_await answer_proof(socket, client, credentials, listener);
 }
 
 }  // namespace antiphon::tcp

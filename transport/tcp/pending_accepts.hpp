@@ -16,7 +16,9 @@ class PendingAccepts {
  public:
   /// Throws when the acceptor is closed or shut down, or when no descriptor can be freed.
   Task<Socket> accept(Acceptor& acceptor);
-  /// Runs `server_handshake`, during which the connection counts as pending.
+  /// Runs `tcp::read_proof`, during which the connection counts as pending.
+  Task<ClientProof> read_proof(Socket& socket);
+  /// That, and then `answer_proof`.
   Task<Handshake> authenticate(Socket& socket, const Credentials& credentials, int listener);
 
  private:

@@ -4,6 +4,7 @@
 #include "actors/api/launch/launch_table.hpp"
 #include "actors/api/runtime_state.hpp"
 #include "transport/self_transport.hpp"
+#include "transport/service/service_transport.hpp"
 #include "transport/shm/joined_shm_transport.hpp"
 #include "transport/shm/shm_transport.hpp"
 #include "transport/tcp/tcp_transport.hpp"
@@ -187,6 +188,8 @@ std::shared_ptr<detail::RuntimeState> join(Rendezvous& rendezvous, const Runtime
   std::shared_ptr<detail::RuntimeState> state;
   rendezvous.run_on_all([&] {
     prepare_for_newcomers(table, rank, config);
+    config.joins.bootstrap = table.bootstrap;
+    config.transports.push_back(make_service_transport());
     if (const std::string& directory = table.settings.trace_directory; !directory.empty()) {
       config.trace.emplace(directory, rank, table.bootstrap.job_name, log, config.completion_pool);
     }

@@ -42,7 +42,8 @@ std::vector<StatusReply> TimeoutProbes::peers_to_ask(Operation& operation) const
     ask(send->to);
   } else if (const auto* receive = as<ReceiveOperation>(operation)) {
     std::ranges::for_each(receive->from.ranks(), ask);
-  } else if (operation.kind != OperationKind::next_lost_rank) {
+  } else if (operation.kind == OperationKind::collective ||
+             operation.kind == OperationKind::join_job || as_consensus(operation) != nullptr) {
     operation.members->for_each_peer(Audience::all, ask);
   }
   std::ranges::sort(asked, {}, &StatusReply::peer);

@@ -43,7 +43,9 @@ void ActiveReceives::start_transfer(MessageId id, const std::shared_ptr<ActiveRe
       active->was_preposted &&
       header_of<EnvelopeHeader>(active->envelope.frame()).flag == EnvelopeHeader::speculative;
   if (is_speculative) {
-    request.id = speculative_stream(state_.directory.name_of(id.first), id.second);
+    const std::optional<ServicePeer>& service = state_.peers.connect(id.first).service;
+    request.id =
+        speculative_stream(service ? service->name : state_.directory.name_of(id.first), id.second);
   }
   if (Bytes body = active->envelope.frame().body; is_eager) {
     request.eager_data = take_bytes(body, parts.front().size_bytes());
@@ -66,8 +68,8 @@ bool ActiveReceives::start_launch(MessageId id, ActiveReceive& active) {
   const PeerId own_id = state_.peers.own_id();
   // After an earlier message that was broken off, the GPU may still write the buffer. Only staging
   // can wait for that.
-  if (!receive.gpu || body.empty() || id.first == own_id || receive.has_lent_buffer ||
-      receive.completion.is_guarded()) {
+  if (!receive.gpu || body.empty() || id.first == own_id || receive.parent != nullptr ||
+      receive.has_lent_buffer || receive.completion.is_guarded()) {
     return false;
   }
   const CommunicatorKey& key = launches_.key_for_message(id.first, own_id);

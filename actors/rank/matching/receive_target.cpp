@@ -18,7 +18,9 @@ ReceiveTarget::ReceiveTarget(const ReceiveOperation& receive, PeerId source,
         header.first_part.count > buffer->count()) {
       refuse(receive, header, ErrorCode::mismatch,
              fmt::format("received it into {}{}", shape_text(*buffer),
-                         header.part_count != 1 ? "; use recv_message" : ""));
+                         header.part_count == 1      ? ""
+                         : receive.parent != nullptr ? "; use call"
+                                                     : "; use recv_message"));
     }
     buffer_ = &*buffer;
     return;
@@ -63,6 +65,9 @@ void ReceiveTarget::refuse(const ReceiveOperation& receive, const EnvelopeHeader
                            ErrorCode code, std::string_view problem) const {
   const std::string sent = header.part_count == 1 ? to_string(header.first_part)
                                                   : fmt::format("{} parts", header.part_count);
+  if (receive.parent != nullptr) {
+    throw failure(code, fmt::format("{} was sent, but its receiver {}", sent, problem));
+  }
   throw failure(code,
                 fmt::format("rank {} sent {} with tag {}, but rank {} {}", status_.source, sent,
                             header.tag.value, receive.members->rank(), problem),

@@ -4,6 +4,7 @@
 
 #include "actors/operations/message_batch.hpp"
 #include "actors/protocol/envelope.hpp"
+#include "actors/protocol/rpc.hpp"
 #include "actors/rank/matching/receive_errors.hpp"
 
 #include <fmt/format.h>
@@ -118,7 +119,7 @@ void Receiver::match_or_store(const MatchKey& key, const Frame& frame, std::uint
     state_.peers.send_control(key.source, FrameKind::rewind, header.id);
   }
   if (state_.aborted.contains(key.context) || state_.aborted.contains(key.base_context) ||
-      dropped_groups_.contains(key.base_context)) {
+      is_abandoned(key)) {
     discard(key, frame);
     credit_.refund(key.source, cost);
   } else if (!is_closed_) {
@@ -191,7 +192,8 @@ Receiver::Outcome Receiver::deliver_data(ReceiveOperation& receive, const MatchK
                                          const Frame& frame) {
   const auto header = header_of<EnvelopeHeader>(frame);
   Bytes body = frame.body;
-  ReceiveTarget target(receive, key.source, header, body, state_.settings.max_message_bytes);
+  ReceiveTarget target(receive, key.source, header, body,
+                       std::min(receive.max_bytes, state_.settings.max_message_bytes));
   // If a transport actor has had the buffer, it may write it until it has handled the cancellation.
   // So a transport actor makes this copy too, and the copy follows the cancellation.
   const bool can_copy_here =
@@ -269,9 +271,20 @@ void Receiver::remove(Entry& entry) {
   credit_.refund(source, cost);
 }
 
+bool Receiver::is_abandoned(const MatchKey& key) const noexcept {
+  return key.base_context == reply_base_context || dropped_groups_.contains(key.base_context);
+}
+
+void Receiver::drop_unexpected(Context context, PeerId source, Tag tag) {
+  if (Entry* const entry = unexpected_.find(context, source, tag);
+      entry != nullptr && is_eager(entry->item.envelope.frame())) {
+    remove(*entry);
+  }
+}
+
 // The sender of a message in an aborted context hears of the abort itself.
 void Receiver::discard(const MatchKey& key, const Frame& frame) {
-  if (!is_eager(frame) && dropped_groups_.contains(key.base_context)) {
+  if (!is_eager(frame) && is_abandoned(key)) {
     active_.reject(
         {key.source, header_of<EnvelopeHeader>(frame).id},
         failure(
@@ -313,6 +326,16 @@ void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {
                           receive.members->rank_of(other->key.source));
   }
   end(receive, why.error(std::move(reason), named_senders(receive), *receive.members));
+}
+
+ReceiveOperation* Receiver::unpost_reply(Context context, PeerId source, Tag tag) {
+  ReceiveOperation* const receive = posted_.first_match(context, source, tag);
+  if (receive == nullptr || receive->parent == nullptr ||
+      receive->parent->kind != OperationKind::call) {
+    return nullptr;
+  }
+  posted_.remove(*receive);
+  return receive;
 }
 
 void Receiver::requeue(const message::Requeue& request) {
@@ -400,6 +423,13 @@ void Receiver::on_peer_gone(Peer& sender) {
   }
   active_.on_peer_gone(sender.id);
   fail_unmatchable();
+}
+
+void Receiver::on_service_peer_gone(PeerId sender) {
+  while (Entry* const entry = unexpected_.find(request_context(service_context), sender, any_tag)) {
+    remove(*entry);
+  }
+  active_.on_peer_gone(sender);
 }
 
 void Receiver::fail_unmatchable() {

@@ -37,7 +37,16 @@ class Receiver {
   /// `sender` will send nothing more. Its eager messages can still be received.
   void on_peer_gone(Peer& sender);
 
+  /// The same for a service peer, whose waiting requests are dropped.
+  void on_service_peer_gone(PeerId sender);
   void forget(PeerId sender) noexcept { credit_.forget(sender); }
+
+  /// Takes the posted receive of a call's reply out of the matching, and returns it, or else null.
+  /// The caller must end it.
+  [[nodiscard]] ReceiveOperation* unpost_reply(Context context, PeerId source, Tag tag);
+  /// Drops such an unexpected message, if there is one and it is eager. A sender withdraws a large
+  /// message itself.
+  void drop_unexpected(Context context, PeerId source, Tag tag);
 
   /// Drops the messages of a context that has been aborted, and if that is a group's, of its keys.
   void on_aborted(Context context);
@@ -91,6 +100,8 @@ class Receiver {
   void match_or_store(const MatchKey& key, const Frame& frame, std::uint64_t cost);
   void store(const MatchKey& key, const Frame& frame, std::uint64_t cost);
   void remove(Entry& entry);
+  /// Whether no receive can ever take such a message.
+  [[nodiscard]] bool is_abandoned(const MatchKey& key) const noexcept;
   [[gnu::cold, gnu::noinline]] void discard(const MatchKey& key, const Frame& frame);
   /// Matches all posted receives again, after a sender has stalled or resumed.
   void repost_all();

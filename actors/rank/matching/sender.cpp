@@ -25,10 +25,17 @@ Sender::Sender(RankState& state, Launches& launches, PeerId peer)
       launches_(launches),
       peer_(state.peers.connect(peer)),
       staged_(state, std::bind_front(&Sender::start, this)),
-      credit_limit_(state.settings.backlog_bytes) {}
+      eager_limit_(state.settings.eager_limit()),
+      credit_limit_(state.settings.backlog_bytes) {
+  if (peer_.service) {
+    eager_limit_ = std::min<std::size_t>(eager_limit_, peer_.service->terms.eager_limit);
+    credit_limit_ = peer_.service->terms.backlog_bytes;
+  }
+}
 
 std::uint64_t Sender::nccl_gpu_of(const SendOperation& send) const {
-  return send.reads_gpu() && send.parts.size() == 1 && peer_.id != state_.peers.own_id()
+  return send.reads_gpu() && send.parts.size() == 1 && peer_.id != state_.peers.own_id() &&
+                 send.parent == nullptr
              ? launches_.gpu_identity(send)
              : 0;
 }
@@ -66,6 +73,7 @@ void Sender::start(SendOperation& send) {
 void Sender::send_with_credit(SendOperation& send) {
   credit_spent_ += cost_of(send);
   if (is_eager(send)) {
+    send.may_arrive = true;
     state_.send_and_succeed(send, peer_.id, [&] { return envelope_for(send, FrameKind::eager); });
   } else {
     start_rendezvous(pending_.at(send.id));
@@ -81,7 +89,9 @@ void Sender::start_rendezvous(PendingSend& pending) {
                         is_speculative ? EnvelopeHeader::speculative : 0);
   });
   if (is_speculative) {
-    start_transfer(pending, speculative_stream(state_.directory.own_name(), send.id));
+    const PeerName name =
+        peer_.service ? peer_.service->terms.sender_name : state_.directory.own_name();
+    start_transfer(pending, speculative_stream(name, send.id));
     pending.is_cleared = true;
   }
 }
@@ -207,7 +217,8 @@ void Sender::on_reply(const ControlHeader& header, Bytes body) {
   }
 
   PendingSend& pending = found->second;
-  const SendOperation& send = *pending.send;
+  SendOperation& send = *pending.send;
+  send.may_arrive = kind == FrameKind::received;
   const int rank = send.members->rank_of(peer_.id);
   stop_transfer(pending);
   const bool starts_again = kind == FrameKind::clear_to_send || kind == FrameKind::rewind;
@@ -232,6 +243,7 @@ void Sender::on_reply(const ControlHeader& header, Bytes body) {
 }
 
 void Sender::start_transfer(PendingSend& pending, std::uint64_t stream) {
+  pending.send->may_arrive = true;
   pending.transfer =
       state_.transfers.start(peer_.transport, message::StartSend{0, stream, pending.send},
                              [this, id = pending.send->id](const std::optional<Error>& error) {

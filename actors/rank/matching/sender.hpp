@@ -57,7 +57,7 @@ class Sender {
   };
 
   [[nodiscard]] bool is_eager(const SendOperation& send) const noexcept {
-    return send.bytes <= state_.settings.eager_limit();
+    return send.bytes <= eager_limit_;
   }
   /// The identity of the send's GPU if NCCL could carry it, and otherwise 0.
   [[nodiscard]] std::uint64_t nccl_gpu_of(const SendOperation& send) const;
@@ -90,6 +90,8 @@ class Sender {
   Launches& launches_;
   const Peer& peer_;
   StagedSendQueue staged_;
+  std::size_t eager_limit_;
+
   std::uint64_t started_ = 0;
   std::unordered_map<std::uint32_t, PendingSend> pending_;
   /// How many large messages in a row have found their receives posted.

@@ -1,8 +1,7 @@
 #pragma once
 
+#include "actors/operations/operation.hpp"
 #include "actors/rank/matching/pattern.hpp"
-
-#include <boost/intrusive/list.hpp>
 
 #include <algorithm>
 #include <array>
@@ -18,19 +17,13 @@ namespace antiphon {
 /// queues for one tag take turns in a round robin, which makes an any-source receive fair.
 template <class T>
 class UnexpectedQueue {
-  using Hook = boost::intrusive::list_member_hook<
-      boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
-  template <class Node, Hook Node::* Member>
-  using List = boost::intrusive::list<Node, boost::intrusive::member_hook<Node, Hook, Member>,
-                                      boost::intrusive::constant_time_size<false>>;
-
  public:
   struct Entry {
     MatchKey key;
     T item{};
-    Hook by_tag{};     // NOLINT(readability-redundant-member-init)
-    Hook by_source{};  // NOLINT(readability-redundant-member-init)
-    Hook by_group{};   // NOLINT(readability-redundant-member-init)
+    MemberHook by_tag{};     // NOLINT(readability-redundant-member-init)
+    MemberHook by_source{};  // NOLINT(readability-redundant-member-init)
+    MemberHook by_group{};   // NOLINT(readability-redundant-member-init)
   };
 
   UnexpectedQueue() = default;
@@ -93,7 +86,7 @@ class UnexpectedQueue {
 
  private:
   /// The queues of all senders for one kind of tag filter, and their round robins.
-  template <Hook Entry::* Member>
+  template <MemberHook Entry::* Member>
   class Index {
    public:
     void add(Entry& entry, TagFilter tag) {
@@ -147,10 +140,10 @@ class UnexpectedQueue {
       [[nodiscard]] bool empty() const noexcept { return entries.empty(); }
 
       PeerId source;
-      List<Entry, Member> entries;
-      Hook turn;  ///< Linked while it has entries.
+      MemberList<Entry, Member> entries;
+      MemberHook turn;  ///< Linked while it has entries.
     };
-    using RoundRobin = List<SenderQueue, &SenderQueue::turn>;
+    using RoundRobin = MemberList<SenderQueue, &SenderQueue::turn>;
 
     PatternMap<SenderQueue> queues_;
     PatternMap<RoundRobin> round_robins_;
@@ -158,7 +151,7 @@ class UnexpectedQueue {
 
   Index<&Entry::by_tag> by_tag_;
   Index<&Entry::by_source> by_source_;
-  QueueMap<Context, List<Entry, &Entry::by_group>> groups_;  ///< These lists own the entries.
+  QueueMap<Context, MemberList<Entry, &Entry::by_group>> groups_;  ///< These lists own the entries.
   std::size_t size_ = 0;
   /// Removed entries, for reuse. One poll reads up to 64 messages from a link, and malloc caches
   /// only 7 blocks of a size (`antiphon-bench --ops server_recv`).

@@ -192,7 +192,7 @@ void FailureDetector::report(PeerId id, const Departure& departure) {
     // A rank that hears nobody must not make the others evict everybody.
     const bool is_heard =
         peer.frames_heard > 0 && peer.quiet_heartbeats < HeartbeatTimer::heartbeats_per_timeout / 2;
-    if (peer.id != id && peer.id != state_.peers.own_id() &&
+    if (peer.id != id && peer.id != state_.peers.own_id() && !peer.service &&
         (departure.state == PeerState::exited || is_heard)) {
       state_.peers.send_frame(peer.id,
                               peer_down_header(state_.directory.name_of(id), departure.state),

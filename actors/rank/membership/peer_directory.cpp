@@ -59,6 +59,16 @@ PeerId PeerDirectory::add(const Contact& contact, std::string_view transport) {
   return next_id_++;
 }
 
+PeerId PeerDirectory::add_service_peer() {
+  if (free_service_ids_.empty()) {
+    ++service_ids_;
+    return next_id_++;
+  }
+  const PeerId id = free_service_ids_.back();
+  free_service_ids_.pop_back();
+  return id;
+}
+
 std::vector<PeerId> PeerDirectory::peers_without_group() const {
   std::vector<PeerId> peers;
   for (const auto& [id, entry] : joined_) {

@@ -26,8 +26,8 @@ class PeerDirectory {
   /// For errors: "rank 3 of the world", or as in `Contact::describe` for a joined peer.
   [[nodiscard]] std::string describe(PeerId id) const;
   [[nodiscard]] bool shares_host_with(PeerId id) const;
-  /// How many processes this rank has ever known, itself included.
-  [[nodiscard]] int ids_given() const noexcept { return next_id_; }
+  /// How many ranks this rank has ever known, itself included.
+  [[nodiscard]] int ids_given() const noexcept { return next_id_ - service_ids_; }
 
   /// Empty until this rank has opened its ports.
   [[nodiscard]] const std::optional<Contact>& own_contact() const noexcept { return own_contact_; }
@@ -42,6 +42,10 @@ class PeerDirectory {
   /// The joined peers that are in no group any more.
   [[nodiscard]] std::vector<PeerId> peers_without_group() const;
   void remove(PeerId id);
+
+  /// Gives a service peer its id. Clients come and go without end, so their ids are reused.
+  [[nodiscard]] PeerId add_service_peer();
+  void remove_service_peer(PeerId id) { free_service_ids_.push_back(id); }
 
   /// A group of `peers`, which include this rank. `hosts` is as for `Members`; if it is empty, all
   /// count as being on one host.
@@ -62,6 +66,8 @@ class PeerDirectory {
   PeerName own_name_;
   std::optional<Contact> own_contact_;
   PeerId next_id_;
+  int service_ids_ = 0;
+  std::vector<PeerId> free_service_ids_;
   std::unordered_map<PeerId, Entry> joined_;
   std::unordered_map<PeerName, PeerId> joined_ids_;
 };

@@ -21,6 +21,7 @@ PeerTable::PeerTable(PeerId own_id, std::vector<TransportInfo> transports,
 }
 
 Peer& PeerTable::add(PeerId id, const TransportInfo& transport) {
+  endpoints_.resize(std::max(endpoints_.size(), static_cast<std::size_t>(id) + 1));
   Peer& peer = peers_.add(id);
   peer.id = id;
   peer.transport = transport.address;
@@ -66,9 +67,18 @@ const PeerTable::TransportInfo* PeerTable::transport_for_joined(bool shares_memo
 }
 
 void PeerTable::add_joined(PeerId id, const Contact& contact, const TransportInfo& transport) {
-  endpoints_.resize(static_cast<std::size_t>(id) + 1);
-  send(transport.address, message::AddPeer{id, contact});
+  send(transport.address, message::AddPeer{id, std::make_shared<Contact>(contact), nullptr});
   add(id, transport);
+}
+
+Peer& PeerTable::add_service(PeerId id, const ServiceConnection& connection) {
+  const TransportInfo& transport =
+      *std::ranges::find_if(transports_, &TransportInfo::links_to_service_peers);
+  send(transport.address, message::AddPeer{id, nullptr, connection.link});
+  Peer& peer = add(id, transport);
+  peer.service = {connection.is_to_client, connection.peer_terms, connection.own_terms.sender_name};
+  peer.has_sent_closing = true;  // Only ranks announce a shutdown.
+  return peer;
 }
 
 void PeerTable::remove_joined(PeerId id) {

@@ -14,6 +14,13 @@
 
 namespace antiphon {
 
+/// What is particular to a service's client or server.
+struct ServicePeer {
+  bool is_client = false;
+  ServiceTerms terms;  ///< The peer's.
+  PeerName name{};     ///< What the peer calls itself in `speculative_stream`.
+};
+
 /// What the rank actor knows of a peer that it is connected to, or is connecting to.
 struct Peer {
   /// Whether nothing more is accepted from it.
@@ -22,6 +29,7 @@ struct Peer {
   PeerId id = 0;
   TransportAddress transport;
   bool shares_memory = false;
+  std::optional<ServicePeer> service;  ///< Empty for a rank.
   std::optional<Departure> departure;  ///< Set once it will post nothing more.
   std::uint64_t frames_heard = 0;      ///< Other than chunks.
   int quiet_heartbeats = 0;
@@ -49,6 +57,7 @@ class PeerTable {
     bool shares_memory = false;
     bool connects_on_demand = false;
     bool links_to_joined_peers = false;
+    bool links_to_service_peers = false;
   };
 
   /// `transport_of_peer` has an index into `transports` for each launched peer.
@@ -81,7 +90,8 @@ class PeerTable {
   /// The transport for joined peers that does or does not share memory. Null if there is none.
   [[nodiscard]] const TransportInfo* transport_for_joined(bool shares_memory) const noexcept;
   void add_joined(PeerId id, const Contact& contact, const TransportInfo& transport);
-  /// Forgets a joined peer that has gone, and frees its link.
+  Peer& add_service(PeerId id, const ServiceConnection& connection);
+  /// Forgets a joined peer or a service peer that has gone, and frees its link.
   void remove_joined(PeerId id);
 
   /// `visit` may connect more.

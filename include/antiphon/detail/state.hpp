@@ -66,6 +66,9 @@ class ANTIPHON_API State {
   void wait() { ready() ? note_wait_on_ready_future() : block(/*runs_user_code=*/true); }
   /// Like `wait`, but runs no code of the user's, which could outlast the deadline.
   bool wait_until(TimePoint deadline);
+  /// Like `wait`, but returns at `deadline`, or once the user's code that it is running has
+  /// returned. It is for a binding that waits in slices, in order to see signals.
+  bool run_until(TimePoint deadline);
   /// Interrupts the operations and promises that `state` depends on, now or later.
   static void cancel(const std::shared_ptr<State>& state);
   /// Like `cancel`, for a caller that may never see the value. If a continuation has not started
@@ -125,7 +128,7 @@ class ANTIPHON_API State {
 
   [[nodiscard]] bool is_operation() const noexcept { return host_ && producer_ == nullptr; }
   void note_wait_on_ready_future() const noexcept;
-  void block(bool runs_user_code);
+  void block(bool runs_user_code, TimePoint deadline = TimePoint::max());
   void sleep_until(TimePoint deadline, bool runs_user_code);
 
   std::atomic<bool> ready_ = false;
@@ -172,6 +175,9 @@ class ValueState : public State {
       return std::move(*value_);
     }
   }
+
+  /// For the producer: the value that `store` has constructed.
+  [[nodiscard]] Stored<T>& stored() { return value_.value(); }
 
  protected:
   [[nodiscard]] bool is_taken() const noexcept { return taken_.load(std::memory_order_relaxed); }
