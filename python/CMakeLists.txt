@@ -8,6 +8,8 @@ file(GLOB module_sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${module_sources})
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF COMPILE_WARNING_AS_ERROR OFF)
 target_compile_options(nanobind-static PRIVATE -w)
+# nanobind needs its own copy of robin_map, which is newer than the one that the library uses.
+target_include_directories(nanobind-static BEFORE PRIVATE ${NB_DIR}/ext/robin_map/include)
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 INSTALL_RPATH $ORIGIN)
 # With a RUNPATH, the module would load the system's libstdc++, and not the newer one that conda's torch needs.
 target_link_options(_core PRIVATE LINKER:--disable-new-dtags)

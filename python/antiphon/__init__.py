@@ -6,6 +6,7 @@
 For a backend of torch.distributed, import `antiphon.torch`.
 """
 
+from . import ps, rpc
 from ._core import NO_RANK, cuda_device_count
 from ._errors import (
     AbortedError,
@@ -74,6 +75,8 @@ __all__ = [
     "build_info",
     "cuda_device_count",
     "launch",
+    "ps",
+    "rpc",
     "standalone",
     "sync_state",
 ]

@@ -2,8 +2,11 @@
 
 import builtins
 import reprlib
+import traceback
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal, TypeAlias
+
+CallOutcome: TypeAlias = Literal["not_executed", "unknown", "handler_failed"]
 
 
 class Error(Exception):
@@ -15,13 +18,23 @@ class Error(Exception):
     reason: str
     ranks: tuple[int, ...]
     """The ranks that the reason names, in the group that was called. They need not be at fault."""
+    outcome: CallOutcome | None
+    """What became of a failed call on a channel. It is None for all other failures."""
 
-    def __init__(self, code: str, operation: str, reason: str, ranks: Iterable[int] = ()) -> None:
+    def __init__(
+        self,
+        code: str,
+        operation: str,
+        reason: str,
+        ranks: Iterable[int] = (),
+        outcome: CallOutcome | None = None,
+    ) -> None:
         super().__init__(f"{operation}: {reason}" if operation else reason)
         self.code, self.operation, self.reason, self.ranks = code, operation, reason, tuple(ranks)
+        self.outcome = outcome
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.code, self.operation, self.reason, self.ranks)
+        return type(self), (self.code, self.operation, self.reason, self.ranks, self.outcome)
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -72,11 +85,22 @@ _CLASSES: dict[str, type[Error]] = {
 }
 
 
-def error_for(code: str, operation: str, reason: str, ranks: Iterable[int]) -> Error:
+def error_for(
+    code: str, operation: str, reason: str, ranks: Iterable[int], outcome: CallOutcome | None
+) -> Error:
     """The exception for an error of the library, with Python's names in place of C++'s."""
     reason = reason.replace("; see ReduceOp::custom", "")
     reason = reason.replace("ReduceOp::premul_sum", "ReduceOp.PREMUL_SUM")
-    return _CLASSES.get(code, Error)(code, operation.replace("::", "."), reason, ranks)
+    if operation in ("pull", "lookup", "push_pull"):
+        reason = reason.replace("`values`", "`output`")
+    return _CLASSES.get(code, Error)(code, operation.replace("::", "."), reason, ranks, outcome)
+
+
+def failure_of(error: BaseException) -> tuple[str, str, tuple[int, ...]]:
+    """The code, reason and ranks by which the library reports what a user's function has raised."""
+    if isinstance(error, Error):
+        return error.code, str(error), error.ranks
+    return "exception", "".join(traceback.format_exception_only(error)).rstrip("\n"), ()
 
 
 _short = reprlib.Repr()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar, overload
+from typing import TypeAlias, TypeVar, Unpack, overload
 
 from . import _core
 from ._arrays import Array
@@ -13,6 +13,7 @@ from ._future import Future
 from ._messages import Batch, Envelope, Message, MessageStream, Source, Status, ranks_of
 from ._options import checked_seconds
 from ._reduce_op import Op
+from .rpc import Channel, Server, ServerOptions
 
 A = TypeVar("A")
 Blocks: TypeAlias = Array
@@ -348,6 +349,16 @@ class Group:
         If the batch times out or is cancelled, its receives consume nothing.
         """
         return Future(self._native.batch_send_recv(batch._sends, batch._receives, timeout))
+
+    # Requests and replies. Neither is a collective.
+
+    def serve(self, **options: Unpack[ServerOptions]) -> Server:
+        """Starts a server for this group's members. A rank can have one on each group or key."""
+        return Server(self._native, **options)
+
+    def channel(self, rank: int) -> Channel:
+        """A channel to the server of `rank`. While that rank has no server, calls wait for one."""
+        return Channel(_core.Channel.to_rank(self._native, rank))
 
 
 def sync_state(

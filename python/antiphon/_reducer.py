@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import traceback
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from . import _core, _threads
 from ._arrays import Array
-from ._errors import Error, invalid_argument
+from ._errors import failure_of, invalid_argument
 from ._future import Future
 from ._group import Group
 
@@ -177,17 +175,11 @@ class GradientReducer:
     def _wrap_hook(self, hook: Callable[[GradBucket], Future[Any] | None]) -> Callable[..., None]:
         """The function that the dispatcher calls for each bucket."""
         self._hook = hook
-        # A weak reference, since the garbage collector cannot see a cycle through `_native`.
-        owner = weakref.ref(self)
+        return _threads.weakly(self._on_bucket)
 
-        def on_bucket(promise: _core.Promise, *fields: Any) -> None:
-            if reducer := owner():
-                bucket = GradBucket(*fields)
-                _threads.pool().submit(
-                    lambda: _settle(promise, bucket, lambda: reducer._hook(bucket))
-                )
-
-        return on_bucket
+    def _on_bucket(self, promise: _core.Promise, *fields: Any) -> None:
+        bucket = GradBucket(*fields)
+        _threads.pool().submit(lambda: _settle(promise, bucket, lambda: self._hook(bucket)))
 
 
 def _store_result(bucket: GradBucket, result: object) -> None:
@@ -207,11 +199,8 @@ def _settle(promise: _core.Promise, bucket: GradBucket, call: Callable[[], objec
     try:
         outcome = call()
         _store_result(bucket, outcome)
-    except Error as error:
-        promise.fail(error.code, str(error), error.ranks)
-        return
     except BaseException as error:
-        promise.fail("exception", "".join(traceback.format_exception_only(error)).rstrip("\n"), ())
+        promise.fail(*failure_of(error))
         return
     if isinstance(outcome, Future):
         outcome.then_result(lambda done: _settle(promise, bucket, done.result))

@@ -7,12 +7,13 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack
 
 from . import _core, _future, _mpi4py, _options, _threads
 from ._errors import Error, describe, invalid_argument
 from ._future import Future
 from ._group import Group
+from .rpc import Channel, ChannelOptions, Server, ServerOptions
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -69,10 +70,10 @@ class OperationRecord:
 
 
 class Listener:
-    """A port at which newcomers ask to join. It closes at `close`, or when it is collected."""
+    """A port for newcomers and for clients. It closes at `close`, or when it is collected."""
 
-    def __init__(self, native: _core.Listener) -> None:
-        self._native = native
+    def __init__(self, native: _core.Listener, runtime: _core.Runtime) -> None:
+        self._native, self._runtime = native, runtime
 
     @property
     def address(self) -> str:
@@ -82,6 +83,10 @@ class Listener:
     def publish(self, store: Store) -> None:
         """Adds `address` to the job's list in `store`, where `Runtime.join_job` can find it."""
         self._native.publish(store)
+
+    def serve(self, **options: Unpack[ServerOptions]) -> Server:
+        """Starts a server for the clients of this port. A listener has one server at a time."""
+        return Server(self._native, **options)
 
     def close(self) -> None:
         """Closes the port. The newcomers that are waiting try their other addresses."""
@@ -122,10 +127,10 @@ class Runtime:
         return memory.view(model.dtype).reshape(model.shape)
 
     def listen(self, address: str) -> Listener:
-        """Opens a port for newcomers, such as "0.0.0.0:7000". Port 0 lets the system choose."""
+        """Opens a port for newcomers and clients, such as "0.0.0.0:7000". Port 0 is any port."""
         if not isinstance(address, str):
             raise invalid_argument("listen", f"`address` is {describe(address)}; expected a str")
-        return Listener(self._native.listen(address))
+        return Listener(self._native.listen(address), self._native)
 
     def join_job(
         self, members: str | Sequence[str] | Store, *, timeout: float | None = None
@@ -143,6 +148,18 @@ class Runtime:
             raise invalid_argument("join_job", reason)
         self._stores.append(given)
         return Future(self._native.join_job_at_store(given, timeout))
+
+    def connect(self, address: str, **options: Unpack[ChannelOptions]) -> Channel:
+        """A channel to the server that listens at "host:port". It connects in the background."""
+        if not isinstance(address, str):
+            raise _options.bad_option("address", address, "a str", "connect")
+        checked = _options.checked(options, "connect", _options.CHANNEL)
+        return Channel(_core.Channel.connect(self._native, address, checked))
+
+    def sleep(self, seconds: float) -> Future[None]:
+        """A future that completes after `seconds`, and blocks no thread. It can be cancelled."""
+        seconds = _options.checked_seconds("seconds", seconds, "sleep", allow_zero=True)
+        return Future(self._native.sleep(seconds))
 
     def transport_to(self, rank: int, group: Group | None = None) -> str:
         """The transport to `rank` of `group`, or of the world: "shm", "tcp", "mpi" or "self"."""
@@ -210,7 +227,8 @@ def launch(
     An option that is None comes from the environment, else from its default. Times are in seconds.
     `comm` is a communicator of mpi4py, whose members are then the world.
     """
-    options = _options.checked(locals())
+    keywords = {name: value for name, value in locals().items() if name in _options.RUNTIME}
+    options = _options.checked(keywords, "launch", _options.RUNTIME)
     if store is not None and comm is not None:
         raise invalid_argument("launch", "the ranks meet at a `store` or by a `comm`, not both")
     _threads.pool()
@@ -232,10 +250,8 @@ def standalone(**options: Any) -> Runtime:
     It can call `join_job`, or start a job by `listen` and `Group.regroup`. The options are those of
     `launch`, except `store` and `comm`.
     """
-    if unknown := options.keys() - _options.NAMES:
-        raise TypeError(f"standalone() got an unexpected keyword argument {min(unknown)!r}")
     _threads.pool()
-    return Runtime(_core.standalone(_options.checked(options)))
+    return Runtime(_core.standalone(_options.checked(options, "standalone", _options.RUNTIME)))
 
 
 def build_info() -> dict[str, str]:

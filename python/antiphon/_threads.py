@@ -1,11 +1,13 @@
 """The package's threads: a dispatcher that takes completions from the library, and workers."""
 
+import collections
 import contextlib
 import os
 import queue
 import threading
 import time
 import traceback
+import weakref
 from collections.abc import Callable, Iterator
 
 from . import _core
@@ -100,8 +102,55 @@ class WorkerPool:
                     return
 
 
+class SerialQueue:
+    """Runs tasks on the workers, one at a time and in order."""
+
+    def __init__(self) -> None:
+        self._tasks: collections.deque[Callable[[], object]] = collections.deque()
+        self._lock = threading.Lock()
+        self._is_running = False
+
+    def submit(self, task: Callable[[], object]) -> None:
+        """`task` must not raise."""
+        with self._lock:
+            self._tasks.append(task)
+            was_running, self._is_running = self._is_running, True
+        if not was_running:
+            pool().submit(self._run)
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                if not self._tasks:
+                    self._is_running = False
+                    return
+            self._tasks.popleft()()
+
+
 def _wait_error(code: str, reason: str) -> Error:
     return Error(code, "Future.wait", f"{reason}; return the future instead of waiting")
+
+
+def weakly(method: Callable[..., object]) -> Callable[..., None]:
+    """A callback for the compiled module, which calls `method` while its object lives.
+
+    The garbage collector cannot see a cycle that passes through the compiled module.
+    """
+    reference = weakref.WeakMethod(method)
+
+    def call(*arguments: object) -> None:
+        if (alive := reference()) is not None:
+            alive(*arguments)
+
+    return call
+
+
+def call_and_print_errors(function: Callable[..., object], *arguments: object) -> None:
+    """Calls a user's function whose outcome nobody waits for."""
+    try:
+        function(*arguments)
+    except BaseException:
+        traceback.print_exc()
 
 
 def _dispatch() -> None:

@@ -26,6 +26,8 @@ void bind_dispatcher(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_joining(nb::module_& module, nb::class_<Runtime>& runtime);
 void bind_reducer(nb::module_& module);
+void bind_rpc(nb::module_& module);
+void bind_parameter_server(nb::module_& module);
 void bind_groups(GroupClass& type);
 void bind_collectives(nb::module_& module, GroupClass& type);
 void bind_messages(nb::module_& module, GroupClass& type);
@@ -78,6 +80,39 @@ inline std::optional<Timeout> timeout_of(nb::handle given) {
     reject("`timeout` is {}; expected a number of seconds", describe(given));
   }
   return seconds ? std::optional<Timeout>(std::chrono::duration<double>(*seconds)) : std::nullopt;
+}
+
+/// Sets `field` if `given` has the option `name`. `antiphon._options` has checked `given`, and has
+/// turned choices into numbers and text into bytes.
+template <class T>
+void read_option(const nb::dict& given, const char* name, T& field) {
+  if (!given.contains(name)) {
+    return;
+  }
+  if constexpr (std::same_as<T, std::optional<Timeout>>) {
+    field = timeout_of(given[name]);
+  } else if constexpr (std::same_as<T, Timeout>) {
+    field = *timeout_of(given[name]);
+  } else if constexpr (requires { field.emplace(); }) {
+    read_option(given, name, field.emplace());
+  } else if constexpr (std::same_as<T, std::string>) {
+    const auto bytes = nb::cast<nb::bytes>(given[name]);
+    field.assign(bytes.c_str(), bytes.size());
+  } else if constexpr (std::is_enum_v<T>) {
+    field = static_cast<T>(nb::cast<int>(given[name]));
+  } else {
+    field = nb::cast<T>(given[name]);
+  }
+}
+
+/// The code that `to_string` calls `name`, or else `ErrorCode::exception`.
+inline ErrorCode code_named(std::string_view name) {
+  for (std::uint8_t number = 0; ErrorCode{number} <= ErrorCode::no_quorum; ++number) {
+    if (to_string(ErrorCode{number}) == name) {
+      return ErrorCode{number};
+    }
+  }
+  return ErrorCode::exception;
 }
 
 }  // namespace antiphon::python

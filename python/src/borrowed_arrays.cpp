@@ -61,17 +61,44 @@ void BorrowedArrays::Release::operator()(Py_buffer* view) const noexcept {
 
 Buffer BorrowedArrays::add(nb::handle array, Access access, std::string_view name) {
   Layout layout = borrow(array, access, name);
-  std::optional<Buffer> buffer = layout.as_buffer();
+  const std::optional<Buffer> buffer = layout.as_buffer();
+  if (!buffer && layout.device != Device()) {
+    reject("`{}` is on a GPU, and neither contiguous nor made of evenly spaced rows", name);
+  }
+  return add_or_copy(std::move(layout), buffer, access);
+}
+
+Buffer BorrowedArrays::add_contiguous_on_host(nb::handle array, Access access,
+                                              std::string_view name) {
+  Layout layout = borrow(array, access, name);
+  if (layout.device != Device()) {
+    reject("`{}` is on a GPU; expected an array in host memory", name);
+  }
+  const std::optional<Buffer> buffer = layout.as_buffer();
+  return add_or_copy(std::move(layout), buffer && buffer->contiguous() ? buffer : std::nullopt,
+                     access);
+}
+
+Buffer BorrowedArrays::add_or_copy(Layout layout, std::optional<Buffer> buffer, Access access) {
   std::unique_ptr<std::byte[]> copy;
   if (!buffer) {
-    if (layout.device != Device()) {
-      reject("`{}` is on a GPU, and neither contiguous nor made of evenly spaced rows", name);
-    }
     copy = std::make_unique_for_overwrite<std::byte[]>(layout.count() * layout.type.size());
     buffer.emplace(copy.get(), layout.count(), layout.type);
   }
   arrays_.push_back({std::move(layout), std::move(copy), access});
   return *buffer;
+}
+
+Parts BorrowedArrays::add_parts(nb::handle arrays, std::string_view name) {
+  Parts parts;
+  if (!is_list(arrays)) {
+    parts.add(add(arrays, Access::read, name));
+    return parts;
+  }
+  for (const nb::handle array : arrays) {
+    parts.add(add(array, Access::read, name));
+  }
+  return parts;
 }
 
 std::pair<Buffer, std::vector<std::size_t>> BorrowedArrays::add_without_copy(

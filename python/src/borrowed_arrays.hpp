@@ -17,6 +17,10 @@ class BorrowedArrays {
   /// can describe the array, returns the buffer of a copy. Throws `Error`, or what the array
   /// raises.
   Buffer add(nb::handle array, Access access, std::string_view name);
+  /// Like `add`, but it copies every array that is not contiguous, and refuses one on a GPU.
+  Buffer add_contiguous_on_host(nb::handle array, Access access, std::string_view name);
+  /// Borrows the parts of a message for reading: one array, or a list or tuple of arrays.
+  Parts add_parts(nb::handle arrays, std::string_view name);
   /// Borrows an array for long-term use, which rules out a copy. Also returns its shape.
   std::pair<Buffer, std::vector<std::size_t>> add_without_copy(nb::handle array,
                                                                std::string_view name);
@@ -45,6 +49,8 @@ class BorrowedArrays {
     Access access;
   };
 
+  /// Adds `buffer`, or without one, a copy of the array.
+  Buffer add_or_copy(Layout layout, std::optional<Buffer> buffer, Access access);
   Layout borrow(nb::handle array, Access access, std::string_view name);
   Layout borrow_by_buffer_protocol(nb::handle array, std::string_view name);
   Layout borrow_by_dlpack(nb::handle array, std::string_view name);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "python/src/bindings.hpp"
+#include "python/src/results.hpp"
 
 #include <functional>
 
@@ -22,6 +22,26 @@ void post_after(detail::State& state, DispatcherTask task = nullptr);
 /// A task that has the dispatcher call `callback()`. Any thread may copy or destroy the task.
 inline DispatcherTask task_calling(nb::object callback) {
   return [owned = callback.release()] { return nb::make_tuple(nb::steal(owned)); };
+}
+
+/// Moves `value`, which holds Python objects, behind a pointer that any thread may release. The
+/// dispatcher destroys the value.
+template <class T>
+std::shared_ptr<T> share_with_library(T value) {
+  return {new T(std::move(value)), [](T* released) {
+            post([released] {
+              delete released;
+              return nb::tuple();
+            });
+          }};
+}
+
+/// A function for any thread, which has the dispatcher call `callback(to_python(value))`.
+template <class T>
+auto posting(nb::object callback) {
+  return [shared = share_with_library(std::move(callback))](const T& value) {
+    post([shared, value] { return nb::make_tuple(*shared, to_python(value)); });
+  };
 }
 
 }  // namespace antiphon::python

@@ -23,11 +23,7 @@ Call convert_send(const Arguments& in, handle data, handle given_to, handle give
   if (!is_list(data)) {
     return Call{ANTIPHON_GROUP_METHOD(send), in.array(data, Access::read, "data"), to, tag};
   }
-  Parts parts;
-  for (const handle part : data) {
-    parts.add(in.array(part, Access::read, "data"));
-  }
-  return Call{ANTIPHON_GROUP_METHOD(send), std::move(parts), to, tag};
+  return Call{ANTIPHON_GROUP_METHOD(send), in.operation.arrays.add_parts(data, "data"), to, tag};
 }
 
 Call convert_receive(const Arguments& in, handle data, handle source, handle tag) {

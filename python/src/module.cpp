@@ -31,6 +31,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_messages(module, group);
   bind_reducer(module);
   bind_runtime(module);
+  bind_rpc(module);
+  bind_parameter_server(module);
 }
 
 }  // namespace antiphon::python

@@ -24,6 +24,23 @@ Registry& registry() {
 
 }  // namespace
 
+Error current_failure(const char* operation) {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return {error.code(), operation, error.reason()};
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) {
+      throw;
+    }
+    return {ErrorCode::invalid_argument, operation, describe(error.value())};
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::resource_exhausted, operation, "there is no memory to copy its arguments"};
+  } catch (const std::exception& error) {
+    return {ErrorCode::invalid_argument, operation, error.what()};
+  }
+}
+
 AnyFuture AnyFuture::failed(const Error& error, const detail::State* other) {
   auto result = std::make_shared<detail::ValueState<void>>(other ? other->host() : nullptr);
   result->settle(std::make_exception_ptr(error));
@@ -153,9 +170,11 @@ bool OperationHandle::wait(nb::handle timeout) {
   if (state.ready()) {
     state.wait();  // It returns at once, but tells the runtime that this thread drives the loop.
   } else {
+    const bool runs_continuations = operation_->has_short_continuations;
     was_wait_abandoned_ = true;  // It has an effect only if the program never sees the completion.
-    wait_interruptibly(limit.after(TimePoint::clock::now()),
-                       [&](TimePoint until) { return state.wait_until(until); });
+    wait_interruptibly(limit.after(TimePoint::clock::now()), [&](TimePoint until) {
+      return runs_continuations ? state.run_until(until) : state.wait_until(until);
+    });
   }
   return poll();
 }
@@ -231,6 +250,25 @@ std::optional<OperationHandle> OperationHandle::order(std::uintptr_t stream) con
   OperationHandle ordered(detail::order_after({std::bit_cast<void*>(stream)}, operation_->state));
   ordered.dismiss_failure();  // The operation itself warns.
   return ordered;
+}
+
+OperationHandle start_operation(const char* name, std::optional<CallOutcome> outcome,
+                                const std::function<AnyFuture(BorrowedArrays&)>& start) {
+  auto operation = std::make_shared<Operation>();
+  operation->has_short_continuations = true;
+  operation->attach(hang_if_finalizing([&] {
+    try {
+      return start(operation->arrays);
+    } catch (const std::exception&) {
+      const Error error = current_failure(name);
+      operation->arrays.release();
+      return AnyFuture::failed(Error(error.code(), name, error.reason(), {}, outcome), nullptr);
+    }
+  }));
+  if (operation->arrays.has_copies()) {
+    operation->watch();
+  }
+  return {std::move(operation), nullptr};
 }
 
 void bind_operation(nb::module_& module) {

@@ -9,6 +9,9 @@ namespace antiphon::python {
 
 using StatePointer = std::shared_ptr<detail::State>;
 
+/// The current exception, as a failure of `operation`. Rethrows one such as KeyboardInterrupt.
+Error current_failure(const char* operation);
+
 /// A library future of any type.
 struct AnyFuture {
   AnyFuture() = default;
@@ -65,6 +68,9 @@ struct Operation : AnyFuture, std::enable_shared_from_this<Operation> {
   /// Set if the operation was deferred. `state` is null until the start, and this becomes ready in
   /// `finish`.
   StatePointer deferred_completion;
+  /// A thread that waits runs such continuations itself, which saves waking another thread. Long
+  /// ones would delay Ctrl-C.
+  bool has_short_continuations = false;
   bool is_collective = false;
   bool is_batch_with_receives = false;
   bool is_finished = false;
@@ -126,5 +132,10 @@ class OperationHandle {
   bool is_seen_ = false;             ///< The program knows that the operation has completed.
   bool was_wait_abandoned_ = false;  ///< A wait has timed out, or was interrupted.
 };
+
+/// Starts an operation that belongs to no group. `start` converts the arguments, calls `copy_in`,
+/// and then calls the library. If `start` throws, the operation fails with `outcome`.
+OperationHandle start_operation(const char* name, std::optional<CallOutcome> outcome,
+                                const std::function<AnyFuture(BorrowedArrays&)>& start);
 
 }  // namespace antiphon::python

@@ -19,24 +19,6 @@ StatePointer state_in_runtime_of(const Group& group) {
   return AnyFuture(group.send(ConstBuffer(), no_rank)).state;
 }
 
-/// The current exception, as a failure of `operation`. Rethrows one such as KeyboardInterrupt.
-Error current_failure(const char* operation) {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return {error.code(), operation, error.reason()};
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_Exception)) {
-      throw;
-    }
-    return {ErrorCode::invalid_argument, operation, describe(error.value())};
-  } catch (const std::bad_alloc&) {
-    return {ErrorCode::resource_exhausted, operation, "there is no memory to copy its arguments"};
-  } catch (const std::exception& error) {
-    return {ErrorCode::invalid_argument, operation, error.what()};
-  }
-}
-
 Call failing_call(const Error& error, CallKind kind) {
   return Call([error, kind](const Group& group, const CallOptions& /*options*/) {
     if (kind == CallKind::collective) {

@@ -113,15 +113,6 @@ class Reducer {
   std::vector<std::unique_ptr<GradientReducer::NoSync>> no_sync_scopes_;
 };
 
-ErrorCode code_named(std::string_view name) {
-  for (std::uint8_t number = 0; ErrorCode{number} <= ErrorCode::no_quorum; ++number) {
-    if (to_string(ErrorCode{number}) == name) {
-      return ErrorCode{number};
-    }
-  }
-  return ErrorCode::exception;
-}
-
 }  // namespace
 
 void bind_reducer(nb::module_& module) {

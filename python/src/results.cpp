@@ -8,8 +8,10 @@
 namespace antiphon::python {
 
 nb::object to_python(const Error& error) {
+  const std::optional<CallOutcome> outcome = error.outcome();
   return call_python("antiphon._errors", "error_for", to_string(error.code()), error.operation(),
-                     error.reason(), error.ranks());
+                     error.reason(), error.ranks(),
+                     outcome ? std::optional(to_string(*outcome)) : std::nullopt);
 }
 
 nb::object to_python(const Group& group) {

@@ -6,6 +6,17 @@
 
 // Conversions of the library's values to the package's Python classes.
 
+namespace antiphon::rpc {
+struct Peer;
+struct CallStatistics;
+struct Statistics;
+}  // namespace antiphon::rpc
+
+namespace antiphon::ps {
+class Worker;
+struct ShardStatistics;
+}  // namespace antiphon::ps
+
 namespace antiphon::python {
 
 nb::object to_python(const Error& error);
@@ -20,6 +31,13 @@ nb::object to_python(Message received);
 nb::object to_python(const StepSummary& summary);
 nb::object to_python(const Counters& counters);
 nb::object to_python(const OperationRecord& record);
+// In rpc.cpp.
+nb::object to_python(const rpc::Peer& peer);
+nb::object to_python(const rpc::CallStatistics& calls);
+nb::object to_python(const rpc::Statistics& statistics);
+// In parameter_server.cpp.
+nb::object to_python(const ps::Worker& worker);
+nb::object to_python(const ps::ShardStatistics& shard);
 
 template <class T>
 nb::object to_python(std::optional<T> value) {

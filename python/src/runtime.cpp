@@ -11,24 +11,8 @@
 namespace antiphon::python {
 namespace {
 
-/// `antiphon._options` has checked `given`, and has turned choices into numbers and text into
-/// bytes.
 RuntimeOptions options_of(const nb::dict& given) {
-  const auto get = [&]<class T>(const char* name, std::optional<T>& field) {
-    if (!given.contains(name)) {
-      return;
-    }
-    if constexpr (std::same_as<T, Timeout>) {
-      field = timeout_of(given[name]);
-    } else if constexpr (std::same_as<T, std::string>) {
-      const auto bytes = nb::cast<nb::bytes>(given[name]);
-      field.emplace(bytes.c_str(), bytes.size());
-    } else if constexpr (std::is_enum_v<T>) {
-      field = static_cast<T>(nb::cast<int>(given[name]));
-    } else {
-      field = nb::cast<T>(given[name]);
-    }
-  };
+  const auto get = [&](const char* name, auto& field) { read_option(given, name, field); };
   RuntimeOptions options;
   get("timeout", options.timeout);
   get("launch_timeout", options.launch_timeout);
@@ -152,6 +136,9 @@ void bind_runtime(nb::module_& module) {
       .def("flight_record", [](const Runtime& self) { return to_python(self.flight_record()); });
   bind_joining(module, runtime);
   define(runtime, "shutdown", shut_down);
+  runtime.def("sleep", [](const Runtime& self, double seconds) {
+    return OperationHandle(self.timer().sleep_for(std::chrono::duration<double>(seconds)));
+  });
   define(runtime, "transport_to", [](const Runtime& self, const QueuedGroup& group, handle rank) {
     return self.transport_to(group, integer_of(rank, "rank"));
   });

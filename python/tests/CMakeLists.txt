@@ -13,6 +13,8 @@ endfunction()
 
 add_python_test(alone ${Python_EXECUTABLE} ${pytest} job test_continuations.py test_elastic.py test_giving_up.py
                 test_process.py test_reduce_op.py)
+add_python_test(rpc ${Python_EXECUTABLE} ${pytest} test_rpc.py)
+add_python_test(parameter_server ${Python_EXECUTABLE} ${pytest} test_parameter_server.py)
 add_python_test(tcp.3 ANTIPHON_TRANSPORT=tcp ${PROJECT_SOURCE_DIR}/tests/gpu/ranks.sh 3 ${Python_EXECUTABLE} ${pytest} job)
 add_python_test(example ${PROJECT_SOURCE_DIR}/tests/gpu/ranks.sh 2 ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/examples/hello.py)
 add_python_test(docs ${PROJECT_SOURCE_DIR}/tests/gpu/ranks.sh 2 ${Python_EXECUTABLE} run_docs.py ${PROJECT_SOURCE_DIR}/docs/python.md)
@@ -30,6 +32,7 @@ if(TARGET torch_backend)
   add_python_test(torch.spawn ${Python_EXECUTABLE} torch_launchers.py spawn)
   add_subdirectory(torch_process)
   add_python_test(torch.docs ${PROJECT_SOURCE_DIR}/tests/gpu/ranks.sh 2 ${Python_EXECUTABLE} run_docs.py ${PROJECT_SOURCE_DIR}/docs/torch.md)
+  add_python_test(bench.parameter_server ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/bench/parameter_server.py --quick)
   if(ANTIPHON_WITH_MPI)
     add_python_test(torch.mpirun ${mpirun} -n 2 ${Python_EXECUTABLE} torch_launchers.py)
     # The benchmark fails if a result is wrong. Its timings are ignored.

@@ -1,5 +1,6 @@
 """Every process of a job runs the same tests. ctest starts such jobs, on each transport."""
 
+import contextlib
 import gc
 import socket
 import subprocess
@@ -24,6 +25,14 @@ def world(runtime):
     yield runtime.world.duplicate().result()
     gc.collect(0)
     runtime.world.barrier().wait()
+
+
+@pytest.fixture
+def standalone():
+    """Starts a runtime of one rank, and ends it with the test."""
+    with contextlib.ExitStack() as runtimes:
+        defaults = {"secret": "for tests", "network_interface": "lo", "log_level": "off"}
+        yield lambda **own: runtimes.enter_context(antiphon.standalone(**(defaults | own)))
 
 
 @pytest.fixture

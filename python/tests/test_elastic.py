@@ -1,6 +1,5 @@
 """Ranks that come and go. Several runtimes share this process."""
 
-import contextlib
 import os
 
 import numpy
@@ -18,13 +17,6 @@ class DictStore:
 
     def get(self, key):
         return self.values.get(key)
-
-
-@pytest.fixture
-def standalone():
-    with contextlib.ExitStack() as runtimes:
-        defaults = {"secret": "for tests", "network_interface": "lo", "log_level": "off"}
-        yield lambda **own: runtimes.enter_context(antiphon.standalone(**(defaults | own)))
 
 
 def results(futures):

@@ -223,3 +223,14 @@ def test_a_stream_is_an_iterator_of_both_kinds(world):
         return seen
 
     assert asyncio.run(rest()) == [1, 2, 3]
+
+
+def test_ranks_call_each_others_servers(world):
+    def handle(request):
+        return np.array([world.rank, request.peer.rank, request.data[0]])
+
+    with world.serve().on(1, handle):
+        calls = [world.channel(rank).call(1, np.array([7])) for rank in range(world.size)]
+        replies = [list(call.result().data) for call in calls]
+        assert replies == [[rank, world.rank, 7] for rank in range(world.size)]
+        world.barrier().wait()
