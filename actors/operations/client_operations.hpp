@@ -64,6 +64,10 @@ struct ChannelOperation final : Operation {
     const std::scoped_lock lock(status_mutex_);
     status_ = status;
   }
+  void set_connected(bool is_connected) {
+    const std::scoped_lock lock(status_mutex_);
+    status_.is_connected = is_connected;
+  }
 
   /// Makes one attempt to connect after `delay`, which ends with `ServiceConnected`. Empty for a
   /// channel on a group.

@@ -243,7 +243,7 @@ void RankActor::on(const message::Halt& halt) {
   const Error error = Error::from(halt.cause);
   refusal_ = refusal_.value_or(error);
   receiver_.halt();
-  calls_.halt();
+  calls_.halt(error);
   servers_.halt();
   state_.requests.fail_all(error);
   complete_close_waiters();

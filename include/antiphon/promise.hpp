@@ -63,6 +63,8 @@ class PromiseState final : public ValueState<T> {
                           : fail_unless_claimed(ErrorCode::cancelled, "cancelled");
   }
 
+  [[nodiscard]] bool is_stopping() const noexcept override { return is_cancelled_.load(); }
+
   std::shared_ptr<PoolTask> exchange_on_cancel(std::shared_ptr<PoolTask> task) noexcept {
     const std::scoped_lock lock(on_cancel_mutex_);
     return std::exchange(on_cancel_, std::move(task));

@@ -153,7 +153,8 @@ void Waiter::attach_upstream(const std::shared_ptr<State>& target) noexcept {
 }
 
 void Waiter::attach(const std::shared_ptr<State>& state, Continuation::Inputs& upstream) {
-  bool may_need_executor = !state->host();  // A promise may be set by any task.
+  // A promise may be set by any task, unless its cancellation callback is to do that.
+  bool may_need_executor = !state->host() && !state->is_stopping();
   if (state->is_operation()) {
     auto host = state->host();
     auto operation = state;

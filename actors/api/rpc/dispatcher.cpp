@@ -83,6 +83,10 @@ void Dispatcher::run() noexcept {
   const CompletionPool::Blocked blocked(/*indefinitely=*/false);
   Lock lock(mutex_);
   while (std::optional<Item> item = next_item(lock)) {
+    if (must_defer(*item)) {
+      defer(std::get<Call>(std::move(*item)), lock);
+      continue;
+    }
     {
       const Executor executor = executor_;
       lock.unlock();
@@ -145,8 +149,12 @@ void Dispatcher::handle(Item item) noexcept {
   const auto found = call != nullptr ? handlers_.find((*call)->counted.method) : handlers_.end();
   auto handler = found != handlers_.end() ? found->second : nullptr;
   if (call != nullptr && !handler) {
-    defer_or_refuse(std::move(*call), std::move(lock));
-    return;
+    const bool is_closed = is_closed_;
+    lock.unlock();
+    return is_closed ? refuse(*call, ErrorCode::peer_left, "the server has stopped")
+                     : refuse(*call, ErrorCode::unsupported,
+                              fmt::format("the server has no handler for method {}",
+                                          (*call)->counted.method.value));
   }
   ++running_handlers_;
   lock.unlock();
@@ -243,26 +251,24 @@ void Dispatcher::end_setup() {
   requeue_deferred(std::move(lock));
 }
 
-void Dispatcher::defer_or_refuse(Call call, Lock lock) {
-  const TimePoint end = setup_end_.value_or(TimePoint::min());
-  if (end <= now()) {
-    const bool is_closed = is_closed_;
-    lock.unlock();
-    const rpc::Method method = call->counted.method;
-    is_closed ? refuse(std::move(call), ErrorCode::peer_left, "the server has stopped")
-              : refuse(std::move(call), ErrorCode::unsupported,
-                       fmt::format("the server has no handler for method {}", method.value));
+bool Dispatcher::must_defer(const Item& item) const {
+  const Call* const call = std::get_if<Call>(&item);
+  return setup_end_ && call != nullptr && !handlers_.contains((*call)->counted.method) &&
+         now() < *setup_end_;
+}
+
+void Dispatcher::defer(Call call, Lock& lock) {
+  deferred_.push_back(std::move(call));
+  if (deferred_.size() > 1) {
     return;
   }
-  deferred_.push_back(std::move(call));
-  if (deferred_.size() == 1) {
-    lock.unlock();
-    static_cast<void>(
-        Timer(runtime_)
-            .sleep_until(end)
-            .via(runtime_->executor())
-            .then([self = shared_from_this()] { self->requeue_deferred(Lock(self->mutex_)); }));
-  }
+  const TimePoint end = setup_end_.value_or(TimePoint::min());
+  lock.unlock();
+  static_cast<void>(
+      Timer(runtime_).sleep_until(end).via(runtime_->executor()).then([self = shared_from_this()] {
+        self->requeue_deferred(Lock(self->mutex_));
+      }));
+  lock.lock();
 }
 
 void Dispatcher::requeue_deferred(Lock lock) {

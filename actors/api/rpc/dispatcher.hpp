@@ -50,8 +50,9 @@ class Dispatcher final : public ServerQueue, public std::enable_shared_from_this
   void drop(Item& item) noexcept;
   void handle(Item item) noexcept;
   void run_handler(const Call& call, const detail::RequestHandler& handler);
-  /// For a call without a handler. During the setup, it waits for one.
-  void defer_or_refuse(Call call, Lock lock);
+  /// Whether `item` is a call that must wait for its handler to be set.
+  [[nodiscard]] bool must_defer(const Item& item) const;
+  void defer(Call call, Lock& lock);
   void requeue_deferred(Lock lock);
 
   void reply(Call call, rpc::Reply reply) noexcept;

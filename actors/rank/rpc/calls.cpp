@@ -48,9 +48,7 @@ void Calls::close(ChannelOperation& channel) {
     service_peers_.disconnect(state_.peers.connect(*channel.server),
                               {ErrorCode::cancelled, "is no longer needed"});
   }
-  rpc::ChannelStatus status = channel.status();
-  status.is_connected = false;
-  channel.set_status(status);
+  channel.set_connected(false);
   channels_.erase(&channel);
   state_.requests.succeed(channel);
 }
@@ -109,9 +107,7 @@ void Calls::on_peer_gone(const Peer& server) {
   }
   ChannelOperation& channel = *entry.mapped();
   channel.server.reset();
-  rpc::ChannelStatus status = channel.status();
-  status.is_connected = false;
-  channel.set_status(status);
+  channel.set_connected(false);
 
   const Departure& departure = server.departure.value();
   const Error error = failure(departure.code, channel.server_name + " " + departure.what_happened);
@@ -298,9 +294,13 @@ void Calls::finish(CallOperation& call, const Error* error) {
   }
 }
 
-void Calls::halt() noexcept {
+void Calls::halt(const Error& cause) noexcept {
   for (ChannelOperation* const channel : channels_) {
+    for (const CallOperation& call : channel->calls) {
+      channel->counters.end(call.counted, call.outcome_of(cause), 0, state_.now());
+    }
     channel->calls.clear();
+    channel->set_connected(false);
   }
   channels_.clear();
 }

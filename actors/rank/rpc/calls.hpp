@@ -30,7 +30,7 @@ class Calls {
   void on_child_ended(CallOperation& call, Operation& child);
   void on_call_ended(PeerId server, const Frame& frame);
 
-  void halt() noexcept;
+  void halt(const Error& cause) noexcept;
 
  private:
   void connect(ChannelOperation& channel);

@@ -185,7 +185,11 @@ void Servers::halt() noexcept {
       return;
     }
     call->in_session.unlink();
-    if (call->error || call->claim()) {
+    const bool is_unanswered = !call->error && !call->claim();
+    const CallOutcome outcome = is_unanswered ? CallOutcome::unknown : CallOutcome::not_executed;
+    call->session->server().counters.end(
+        call->counted, call->error ? call->error->outcome() : outcome, 0, state_.now());
+    if (!is_unanswered) {
       return;
     }
     if (Peer* const client = state_.peers.find(call->answer.to)) {

@@ -121,6 +121,8 @@ class ANTIPHON_API State {
   /// Asks an operation or a promise to end with `ErrorCode::cancelled`. `self` points to this
   /// state. It is `unowned` if a wait for this very state has been refused.
   virtual void interrupt(const std::shared_ptr<State>& /*self*/) {}
+  /// Whether this is a cancelled promise, whose cancellation callback has yet to complete it.
+  [[nodiscard]] virtual bool is_stopping() const noexcept { return false; }
 
  private:
   friend Continuation;
