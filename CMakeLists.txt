@@ -40,6 +40,7 @@ find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto SSL)
+find_package(tsl-robin-map REQUIRED)
 find_package(xxHash REQUIRED)
 set(dependencies CAF::core fmt::fmt hwy::hwy OpenSSL::Crypto OpenSSL::SSL Threads::Threads ${CMAKE_DL_LIBS})
 if(ANTIPHON_WITH_CUDA)
@@ -66,8 +67,13 @@ target_compile_options(
   antiphon_objects
   PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off;-fno-semantic-interposition>"
           "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--ftz=false;--prec-div=true;--expt-relaxed-constexpr>")
-target_link_libraries(antiphon_objects PUBLIC ${dependencies} PRIVATE Asio::asio Boost::headers Eigen3::Eigen
-                                                                     nlohmann_json::nlohmann_json xxHash::header)
+target_link_libraries(
+  antiphon_objects
+  PUBLIC ${dependencies}
+  PRIVATE Asio::asio Boost::headers Eigen3::Eigen nlohmann_json::nlohmann_json tsl::robin_map xxHash::header)
+# Square roots that may set errno are not vectorised.
+set_source_files_properties(actors/training/parameter_server/optimizers.cpp
+                            PROPERTIES COMPILE_OPTIONS -fno-math-errno SKIP_PRECOMPILE_HEADERS ON)
 set_target_properties(
   antiphon_objects
   PROPERTIES POSITION_INDEPENDENT_CODE ON
