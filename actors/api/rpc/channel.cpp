@@ -40,18 +40,28 @@ class detail::ChannelState {
   template <class T>
   Future<T> call(const char* name, const Buffer* reply, rpc::Method method, Parts& request,
                  const CallOptions& options) const {
-    return Call::start<CallOperation, T>(group_, name, options, [&](CallOperation& call) {
-      call.channel = channel_;
-      call.context = channel_->context;
-      call.base_context = channel_->base_context;
-      call.header.method = method;
-      call.request.state = call.reply.state = call.state;
-      if (reply != nullptr) {
-        add_buffer(call.reply, "reply", *reply);
-        call.reply.buffer.emplace(*reply);
-      }
-      set_request(call, std::move(request));
-    });
+    const CallOperation* started = nullptr;
+    Future<T> future =
+        Call::start<CallOperation, T>(group_, name, options, [&](CallOperation& call) {
+          started = &call;
+          call.channel = channel_;
+          call.context = channel_->context;
+          call.base_context = channel_->base_context;
+          call.header.method = method;
+          call.request.state = call.reply.state = call.state;
+          if (reply != nullptr) {
+            add_buffer(call.reply, "reply", *reply);
+            call.reply.buffer.emplace(*reply);
+          }
+          set_request(call, std::move(request));
+        });
+    // The rank actor counts only the calls that it has accepted.
+    if (Access::state(future)->ready() && started->counted.of_method == nullptr) {
+      CallCounters& counters = channel_->counters;
+      counters.end(counters.start(method, channel_->server_entry, 0, {}), CallOutcome::not_executed,
+                   0, {});
+    }
+    return future;
   }
 
  private:

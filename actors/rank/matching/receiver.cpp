@@ -275,9 +275,8 @@ bool Receiver::is_abandoned(const MatchKey& key) const noexcept {
   return key.base_context == reply_base_context || dropped_groups_.contains(key.base_context);
 }
 
-void Receiver::drop_unexpected(Context context, PeerId source, Tag tag) {
-  if (Entry* const entry = unexpected_.find(context, source, tag);
-      entry != nullptr && is_eager(entry->item.envelope.frame())) {
+void Receiver::drop_unexpected(Context context, PeerId source, TagFilter tag) {
+  while (Entry* const entry = unexpected_.find(context, source, tag)) {
     remove(*entry);
   }
 }
@@ -426,9 +425,7 @@ void Receiver::on_peer_gone(Peer& sender) {
 }
 
 void Receiver::on_service_peer_gone(PeerId sender) {
-  while (Entry* const entry = unexpected_.find(request_context(service_context), sender, any_tag)) {
-    remove(*entry);
-  }
+  drop_unexpected(request_context(service_context), sender, any_tag);
   active_.on_peer_gone(sender);
 }
 

@@ -44,9 +44,8 @@ class Receiver {
   /// Takes the posted receive of a call's reply out of the matching, and returns it, or else null.
   /// The caller must end it.
   [[nodiscard]] ReceiveOperation* unpost_reply(Context context, PeerId source, Tag tag);
-  /// Drops such an unexpected message, if there is one and it is eager. A sender withdraws a large
-  /// message itself.
-  void drop_unexpected(Context context, PeerId source, Tag tag);
+  /// Drops the unexpected messages of that pattern. Their sender must have given them up.
+  void drop_unexpected(Context context, PeerId source, TagFilter tag);
 
   /// Drops the messages of a context that has been aborted, and if that is a group's, of its keys.
   void on_aborted(Context context);

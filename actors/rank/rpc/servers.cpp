@@ -24,7 +24,9 @@ void Servers::start(ServeOperation& serve) {
   Server& server = servers_.try_emplace(serve.serial, Server{share(serve), {}, {}}).first->second;
   for (int rank = 0; is_on_group && rank < serve.members->size(); ++rank) {
     const PeerId id = serve.members->peer(rank);
-    if (!state_.peers.connect(id).is_silent()) {
+    if (state_.peers.connect(id).is_silent()) {
+      messaging_.receiver().drop_unexpected(request_context(serve.context), id, any_tag);
+    } else {
       const bool shares_clock = state_.directory.shares_host_with(id);
       add_session(server, {id,
                            serve.members,

@@ -55,9 +55,10 @@ void Session::receive_next() {
 // If the receive has failed, the request was withdrawn or refused, and its sender knows that.
 void Session::on_receive_ended() {
   is_receiving_ = false;
+  const bool is_cancelled = std::exchange(is_received_call_cancelled_, false);
   if (!take_failure(receive_)) {
-    Message request = std::move(stored_value<Message>(receive_));
-    if (!is_client_gone_) {
+    Message request = std::move(received_.stored());
+    if (!is_client_gone_ && !is_cancelled) {
       take(std::move(request));
     }
   }
@@ -191,6 +192,12 @@ void Session::request_stop(RankState& state, ServedCall& call) {
 }
 
 bool Session::cancel(Tag id) {
+  const bool has_received = is_receiving_ && !receive_.completion.failure &&
+                            (receive_.is_finished || receive_.cannot_fail);
+  if (has_received && received_.stored().tag() == id) {
+    is_received_call_cancelled_ = true;
+    return true;
+  }
   const auto found =
       std::ranges::find(calls_, id, [](const ServedCall& call) { return call.answer.tag; });
   if (found != calls_.end()) {
@@ -219,6 +226,7 @@ void Session::on_client_gone() {
     return;
   }
   stop_receiving();
+  messaging_.receiver().drop_unexpected(receive_.context, client_, any_tag);
   for (ServedCall& call : calls_) {
     interrupt(call, ErrorCode::cancelled, "the client has gone");
   }

@@ -77,6 +77,7 @@ class Session : public std::enable_shared_from_this<Session> {
   RequestReceive receive_;
   detail::ValueState<Message> received_;
   bool is_receiving_ = false;
+  bool is_received_call_cancelled_ = false;  ///< Between `cancel` and `on_receive_ended`.
   bool is_client_gone_ = false;
   MemberList<ServedCall, &ServedCall::in_session> calls_;
   std::size_t call_count_ = 0;
