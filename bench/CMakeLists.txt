@@ -31,3 +31,5 @@ endif()
 
 add_executable(antiphon-bench)
 target_link_libraries(antiphon-bench PRIVATE bench_objects)
+
+add_subdirectory(rpc)
