@@ -23,7 +23,7 @@ foreach(name IN ITEMS train train_elastic)
 endforeach()
 
 add_executable(parameter_server parameter_server/main.cpp)
-target_link_libraries(parameter_server PRIVATE antiphon::antiphon CLI11::CLI11 fashion_mnist fmt::fmt)
+target_link_libraries(parameter_server PRIVATE antiphon::antiphon CLI11::CLI11 Eigen3::Eigen fmt::fmt)
 
 foreach(name IN ITEMS halo pipeline)
   add_executable(${name} ${name}.cpp)
@@ -31,9 +31,9 @@ foreach(name IN ITEMS halo pipeline)
 endforeach()
 
 add_executable(service service/server.cpp)
-target_link_libraries(service PRIVATE antiphon::antiphon Asio::asio Threads::Threads)
+target_link_libraries(service PRIVATE antiphon::antiphon)
 add_executable(service_client service/client.cpp)
-target_link_libraries(service_client PRIVATE Asio::asio Threads::Threads)
+target_link_libraries(service_client PRIVATE antiphon::antiphon)
 
 # Only the network's arithmetic gains from -O3, and the rest takes half as long again to compile.
 foreach(name IN ITEMS data_parallel halo parameter_server pipeline service service_client train train_elastic)

@@ -82,13 +82,14 @@ if(TARGET hello)
   add_test(NAME examples.service
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/service.sh $<TARGET_FILE:service_client> env ${mpirun} -n 3
                    $<TARGET_FILE:service>)
-  # With --enable-recovery, mpirun's exit status is always 0.
-  add_mpirun_test(examples.parameter_server ${mpirun} --enable-recovery -n 5
-                  $<TARGET_FILE:parameter_server> --servers 2 --kill 4)
+  # With --enable-recovery, mpirun's exit status is always 0. The other shard must have
+  # every push: 500, 500 and 251 steps on two tables, less the few by which one worker may lag.
+  add_mpirun_test(examples.parameter_server ${mpirun} --enable-recovery -n 6
+                  $<TARGET_FILE:parameter_server> --kill 5 --kill-server)
   set_tests_properties(
     examples.parameter_server
-    PROPERTIES PASS_REGULAR_EXPRESSION "has finished.*has finished.*has finished.*has finished"
-               FAIL_REGULAR_EXPRESSION "FAILED|worker 4|parameter_server: ")
+    PROPERTIES PASS_REGULAR_EXPRESSION "accuracy: 7[0-9].*shard 0: [^\n]* [1-9][0-9]* lost.*shard 1: [^\n]* 2(49[6-9]|50[0-2]) updates, 0 lost"
+               FAIL_REGULAR_EXPRESSION "parameter_server: ")
 endif()
 
 if(TARGET antiphon-bench)
@@ -98,4 +99,7 @@ if(TARGET antiphon-bench)
   add_mpirun_test(bench.scenarios ${mpirun} -n 3 $<TARGET_FILE:antiphon-bench> --seconds 0 --sizes 100K
                   --json scenarios.json --scenarios
                   server_rate,match_cost,overlap,latency_under_load,busy_core,mass_failure,agreement,bare_loop,conversion)
+endif()
+if(TARGET antiphon-bench-rpc)
+  add_test(NAME bench.rpc COMMAND antiphon-bench-rpc --rounds 1 --seconds 0 --idle-clients 20 --rows 1000)
 endif()

@@ -11,6 +11,6 @@ service=$!
 trap 'kill "$service" 2>/dev/null || true' EXIT
 
 read -r greeting <&3
-"$client" "${greeting##* }"
+"$client" "${greeting##*:}"
 cat <&3
 wait "$service"

@@ -1,170 +1,164 @@
-// Trains on Fashion-MNIST with sharded parameter servers and bounded staleness:
+// Learns to predict the category of a WordNet gloss from its words, on a parameter server:
 //
-//     mpirun --enable-recovery -n 5 build/release/bin/parameter_server --servers 2 --kill 4
+//     mpirun --enable-recovery -n 6 build/release/bin/parameter_server --kill 5 --kill-server
 //
-// The first ranks are servers, and the others workers. No worker gets more than `--staleness` steps
-// ahead of the slowest. With `--kill`, one dies halfway, and the rest go on.
+// The first ranks are servers, the next is a spare, and the others are workers. Here a worker and
+// server 0 die halfway. The spare then takes over that server's shard, from its checkpoint.
 
-#include "../fashion_mnist/network.hpp"
+#include <antiphon/parameter_server.hpp>
+
 #include "../startup.hpp"
-#include "server.hpp"
-
-#include <CLI/CLI.hpp>
-#include <fmt/core.h>
+#include "model.hpp"
 
 #include <csignal>
-#include <cstdio>
 #include <numeric>
 #include <random>
 
-namespace parameter_server {
 namespace {
 
-using antiphon::Future;
+namespace ps = antiphon::ps;
 using antiphon::Group;
-using fashion_mnist::Network;
-
-constexpr std::size_t batch_size = 100;
-constexpr float learning_rate = 0.08F;
-constexpr double required_accuracy = 84;
 
 struct Options {
-  std::filesystem::path data = "/usr/share/datasets/fashion-mnist";
+  std::filesystem::path data = "/usr/share/wordnet";
+  std::filesystem::path checkpoints = "/tmp";
   int servers = 2;
   int steps = 500;
   int staleness = 2;
   int victim = -1;
+  bool kills_server = false;
+
+  [[nodiscard]] int spare() const { return servers; }
+  [[nodiscard]] int first_worker() const { return servers + 1; }
 };
 
-/// A worker's data sets. They stay empty on a server.
-struct Data {
-  fashion_mnist::Dataset training;
-  fashion_mnist::Dataset test;
-};
-
-std::span<float> shard_of(std::span<float> all, int server, int servers) {
-  const auto edge = [&](int index) {
-    return all.size() * static_cast<std::size_t>(index) / static_cast<std::size_t>(servers);
-  };
-  return all.first(edge(server + 1)).subspan(edge(server));
+std::vector<int> ranks_between(int first, int end) {
+  std::vector<int> ranks(static_cast<std::size_t>(end - first));
+  std::iota(ranks.begin(), ranks.end(), first);
+  return ranks;
 }
 
-/// Fetches weights that include at least `steps` pushes of every living worker. Returns the lowest
-/// number of pushes that they include.
-Future<int> pull(Network& network, int steps, const Group& world, int servers) {
-  std::vector<Future<int>> shards;
-  for (int server = 0; server < servers; ++server) {
-    const std::span shard = shard_of(network.parameters(), server, servers);
-    shards.push_back(world.send(int{steps}, server, pull_tag)
-                         .then([=] { return world.recv_message(server, pull_tag); })
-                         .then([=](const antiphon::Message& reply) {
-                           std::ranges::copy(reply.part<float>(1), shard.begin());
-                           return reply.value<int>(0);
-                         }));
+antiphon::Future<int> next_lost_shard(Group world, int servers) {
+  antiphon::LostRank lost;
+  do {
+    lost = co_await world.next_lost_rank();
+  } while (lost.rank >= servers);
+  co_return lost.rank;
+}
+
+/// Serves until all workers have gone. A message from a worker kills the process.
+void serve(int shard, const Options& options, const Group& world) {
+  const std::vector<int> workers = ranks_between(options.first_worker(), world.size());
+  const ps::TableOptions words{.name = "words",
+                               .width = model::width,
+                               .optimizer = ps::adagrad(0.2F),
+                               .initializer = ps::normal(0, 0.01F)};
+  const ps::TableOptions classifier{.name = "classifier",
+                                    .size = model::classifier_size,
+                                    .optimizer = ps::adagrad(0.2F),
+                                    .initializer = ps::normal(0, 0.1F)};
+  const ps::Server server(world, {.tables = {words, classifier},
+                                  .shard = shard,
+                                  .shards = options.servers,
+                                  .consistency = ps::Consistency::bounded_staleness,
+                                  .staleness = options.staleness,
+                                  .workers = static_cast<int>(workers.size()),
+                                  .checkpoint_directory = options.checkpoints,
+                                  .failover_timeout = std::chrono::seconds(1)});
+  if (world.recv(0, workers, antiphon::any_tag, {.timeout = antiphon::no_timeout}).result()) {
+    std::raise(SIGKILL);
   }
-  return when_all(std::move(shards)).then([](const std::vector<int>& counts) {
-    return std::ranges::min(counts);
-  });
 }
 
-Future<void> push(std::span<float> change, const Group& world, int servers) {
-  std::vector<Future<void>> shards(static_cast<std::size_t>(servers));
-  for (int server = 0; Future<void> & sent : shards) {
-    sent = world.send(shard_of(change, server, servers), server, push_tag);
-    ++server;
-  }
-  return when_all(std::move(shards));
-}
+/// The first worker also asks for checkpoints, kills the server, and prints the result.
+void work(const wordnet::Glosses& glosses, const Options& options, const Group& world) {
+  const ps::Worker worker = ps::connect(world, ranks_between(0, options.servers)).get();
+  const ps::SparseTable words = worker.sparse("words");
+  const ps::DenseTable classifier = worker.dense("classifier");
+  antiphon::Scope scope;
+  scope.spawn(next_lost_shard(world, options.servers).then([&](int shard) {
+    worker.redirect(shard, world.channel(options.spare()));
+  }));
 
-double accuracy_of(const Network& network, const fashion_mnist::Dataset& test) {
-  std::vector<std::size_t> all(test.size());
-  std::iota(all.begin(), all.end(), 0);
-  return 100.0 * network.count_correct(test.batch(all)) / static_cast<double>(test.size());
-}
-
-/// Returns the largest number of steps by which this worker was ahead of the weights that it used.
-int train(Network& network, const fashion_mnist::Dataset& training, const Group& world,
-          const Options& options) {
+  const bool is_first = world.rank() == options.first_worker();
   std::mt19937 random(static_cast<unsigned>(world.rank()));
-  std::vector<std::size_t> batch(batch_size);
-  std::vector<float> change(Network::parameter_count);
-  int lead = 0;
   for (int step = 0; step < options.steps; ++step) {
-    if (world.rank() == options.victim && step == options.steps / 2) {
-      std::raise(SIGKILL);
+    model::Batch batch(wordnet::sample(glosses.training, 256, random));
+    when_all(words.pull(batch.words, batch.embeddings), classifier.pull(batch.classifier)).get();
+    batch.run();
+    when_all(words.push(batch.words, batch.embedding_gradients),
+             classifier.push(batch.classifier_gradients))
+        .get();
+    if (is_first && step % 100 == 0) {
+      worker.checkpoint().get();
     }
-    const int slowest = pull(network, step - options.staleness, world, options.servers).get();
-    lead = std::max(lead, step - slowest);
-
-    std::ranges::generate(batch, [&] { return random() % training.size(); });
-    const float left = 1 - (static_cast<float>(step) / static_cast<float>(options.steps));
-    network.backward(training.batch(batch), -learning_rate * left / batch_size,
-                     Network::tensors_of(change), [](std::size_t) {});
-    push(change, world, options.servers).get();
+    if (step == options.steps / 2 && world.rank() == options.victim) {
+      std::raise(SIGKILL);
+    } else if (step == options.steps / 2 && is_first && options.kills_server) {
+      world.send(0, /*to=*/0).get();
+      fmt::print("{}\n", world.recv(0, /*from=*/0).result().error().reason());
+    }
   }
-  return lead;
+  if (is_first) {
+    model::Batch batch(glosses.held_out);
+    when_all(words.lookup(batch.words, batch.embeddings), classifier.pull(batch.classifier)).get();
+    fmt::print("held-out accuracy: {:.1f}%\n", batch.run());
+    for (int shard = 0; const ps::ShardStatistics& each : worker.statistics().get()) {
+      fmt::print("shard {}: {} rows, {} updates, {} lost\n", shard++, each.rows, each.updates,
+                 each.lost_updates);
+    }
+    std::filesystem::remove_all(options.checkpoints);
+  }
 }
 
-bool work(Network& network, const Data& data, const Group& world, const Options& options) {
-  const int lead = train(network, data.training, world, options);
-  pull(network, options.steps, world, options.servers).get();
-  const double accuracy = accuracy_of(network, data.test);
-  const bool is_good = accuracy >= required_accuracy && lead <= options.staleness;
-  fmt::print("worker {} {}: test accuracy {:.1f}%, never more than {} steps ahead\n", world.rank(),
-             is_good ? "has finished" : "has FAILED", accuracy, lead);
-  return is_good;
-}
-
-/// Reads `data`, and returns the settings that all ranks must share.
-std::string prepare(const Options& options, Data& data, const Group& world) {
-  if (world.size() <= options.servers) {
+/// Reads a worker's glosses, and returns the settings that all ranks must share.
+std::string prepare(wordnet::Glosses& glosses, const Options& options, const Group& world) {
+  if (world.size() <= options.first_worker()) {
+    throw std::runtime_error(fmt::format("{} servers, a spare and a worker need more than {} ranks",
+                                         options.servers, world.size()));
+  }
+  if (options.victim != -1 &&
+      (options.victim <= options.first_worker() || options.victim >= world.size())) {
     throw std::runtime_error(
-        fmt::format("{} servers need more than {} ranks", options.servers, world.size()));
+        fmt::format("--kill is {}; expected a rank after the first worker, which is rank {}",
+                    options.victim, options.first_worker()));
   }
-  if (options.victim != -1 && (options.victim < options.servers || options.victim >= world.size() ||
-                               world.size() - options.servers < 2)) {
-    throw std::runtime_error(fmt::format(
-        "--kill is {}; expected one of at least two workers, and those are ranks {} to {}",
-        options.victim, options.servers, world.size() - 1));
-  }
-  if (world.rank() >= options.servers) {
-    data = {{options.data, "train"}, {options.data, "t10k"}};
+  if (world.rank() >= options.first_worker()) {
+    glosses = wordnet::read(options.data);
   }
   return fmt::format("--servers {} --steps {}", options.servers, options.steps);
 }
 
-bool run(const Options& options, const Data& data, const Group& world) {
-  Network network(/*seed=*/1);
-  if (world.rank() >= options.servers) {
-    return work(network, data, world, options);
+bool run(const wordnet::Glosses& glosses, Options options, const Group& world) {
+  const unsigned run_id = world.broadcast(std::random_device()(), /*root=*/0).get();
+  options.checkpoints /= fmt::format("checkpoints-{:x}", run_id);
+  if (world.rank() < options.servers) {
+    serve(world.rank(), options, world);
+  } else if (world.rank() > options.spare()) {
+    work(glosses, options, world);
+  } else if (const auto shard = next_lost_shard(world, options.servers).result()) {
+    serve(shard.value(), options, world);
   }
-  std::vector<int> workers(static_cast<std::size_t>(world.size() - options.servers));
-  std::iota(workers.begin(), workers.end(), options.servers);
-  Server(world, workers, shard_of(network.parameters(), world.rank(), options.servers))
-      .serve()
-      .get();
-  fmt::print("server {} has finished\n", world.rank());
   return true;
 }
 
 }  // namespace
-}  // namespace parameter_server
 
 int main(int argc, char** argv) try {
-  parameter_server::Options options;
-  CLI::App app("Trains a small network on Fashion-MNIST, with parameter servers.",
-               "parameter_server");
+  Options options;
+  CLI::App app("Trains on WordNet, with a parameter server.", "parameter_server");
   app.option_defaults()->always_capture_default();
-  app.add_option("--data", options.data, "The folder with the four IDX files, gzipped or not");
+  app.add_option("--data", options.data, "The folder with WordNet's data.noun and so on");
+  app.add_option("--checkpoints", options.checkpoints, "A folder that all ranks share");
   app.add_option("--servers", options.servers)->check(CLI::Range(1, 1000).description(""));
-  app.add_option("--steps", options.steps, "Of each worker")
-      ->check(CLI::PositiveNumber.description(""));
+  app.add_option("--steps", options.steps)->check(CLI::PositiveNumber.description(""));
   app.add_option("--staleness", options.staleness)->check(CLI::Range(0, 1000).description(""));
   app.add_option("--kill", options.victim, "The rank of a worker that dies halfway");
-  parameter_server::Data data;
+  app.add_flag("--kill-server", options.kills_server, "Server 0 dies halfway");
+  wordnet::Glosses glosses;
   return startup::run_job(
-      app, argc, argv, [&](const antiphon::Group& world) { return prepare(options, data, world); },
-      [&](const antiphon::Runtime& runtime) { return run(options, data, runtime.world()); });
+      app, argc, argv, [&](const Group& world) { return prepare(glosses, options, world); },
+      [&](const antiphon::Runtime& runtime) { return run(glosses, options, runtime.world()); });
 } catch (const std::exception& error) {
   std::fprintf(stderr, "parameter_server: %s\n", error.what());
   return 1;

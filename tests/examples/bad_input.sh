@@ -100,10 +100,18 @@ refused 'rank 1: .*"zip" is no hook' "$train plain" "$train plain --hook zip"
 refused 'rank 1: .*--seed 2.*rank 0 .*--seed 1' "$train plain" "$train plain --seed 2"
 refused 'rank 1: .* 1 training .*rank 0 .* 100 training' "$train plain" "$train single"
 
+mkdir words
+for part in noun verb adj adv; do
+  echo '00001740 03 n 01 entity 0 000 | that which is perceived' >words/data.$part
+done
+cp -r words torn
+echo '00001930 45 n 01 thing 0 000 | a category that does not exist' >>torn/data.verb
 server='parameter_server --servers 1 --data'
-refused '^parameter_server: rank 2: missing: ' "$server plain" "$server plain" "$server missing"
-refused 'rank 2: .*--steps 9,' "$server plain" "$server plain" "$server plain --steps 9"
-refused 'rank 0: --kill is 0' "$server plain --kill 0" "$server plain" "$server plain"
-refused 'need more than 1 ranks' "$server plain"
+two=("$server words" "$server words")
+refused '^parameter_server: rank 2: missing/data.noun: ' "${two[@]}" "$server missing"
+refused 'rank 2: torn/data.verb: line 2 ' "${two[@]}" "$server torn"
+refused 'rank 2: .*--steps 9,' "${two[@]}" "$server words --steps 9"
+refused 'rank 0: --kill is 0' "$server words --kill 0" "${two[@]}"
+refused 'need more than 2 ranks' "${two[@]}"
 
 refused '^hello: .*ANTIPHON_TRANSPORT' 'env ANTIPHON_TRANSPORT=pigeon hello'

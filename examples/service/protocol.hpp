@@ -1,0 +1,17 @@
+#pragma once
+
+#include <antiphon/rpc.hpp>
+
+namespace service {
+
+/// Takes a `Job`, and replies with the number of primes below its limit, as an `int`.
+constexpr antiphon::rpc::Method count_primes{1};
+/// Ends the service, once the calls in hand have been answered.
+constexpr antiphon::rpc::Method stop{2};
+
+struct Job {
+  int limit = 0;
+  int delay_ms = 0;  ///< How long the last rank waits first, to imitate a slow rank.
+};
+
+}  // namespace service
