@@ -2,6 +2,9 @@
 
 #include "python/src/define.hpp"
 
+#include <unistd.h>
+
+#include <memory>
 #include <stop_token>
 
 // What the bindings of `rpc::Server` and `ps::Server` share.
@@ -31,8 +34,17 @@ class Closable {
   }
 
   void close() {
+    if (getpid() != process_) {
+      // A forked child leaks the server, whose locks may belong to threads that the child lacks.
+      std::construct_at(&server_);
+      return;
+    }
     std::shared_ptr<Server> closing = std::move(server_);
     const WithoutGil released;
+    if (closing) {
+      // The server stops first, or a caller would take the interruption for its handler's failure.
+      closing->ended().cancel();
+    }
     closed_.request_stop();
     closing.reset();
   }
@@ -44,6 +56,7 @@ class Closable {
   [[nodiscard]] std::stop_token closed() const noexcept { return closed_.get_token(); }
 
  private:
+  pid_t process_ = getpid();
   std::stop_source closed_;
   std::shared_ptr<Server> server_;
 };

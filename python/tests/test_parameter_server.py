@@ -163,18 +163,19 @@ def test_an_initializer_that_raises_creates_no_row(cluster):
     assert server.statistics().rows == 0
 
 
-def test_closing_does_not_wait_for_an_optimizer_in_python(cluster):
+def test_closing_abandons_an_optimizer_in_python_and_the_push_is_repeated(cluster):
     started, released = threading.Event(), threading.Event()
     rule = ps.Optimizer("stuck", lambda _: started.set() or released.wait())
     (server,) = cluster.serve([ps.Table("rows", width=4, optimizer=rule)], shards=1)
     ended = server.ended()
-    push = cluster.connect().sparse("rows").push(KEYS, ONES)
+    push = cluster.connect().sparse("rows").push_pull(KEYS, ONES)
     assert started.wait(TIMEOUT)
     server.close()
     released.set()
     assert ended.wait()
-    push.cancel()
-    assert ps.failed_shards(failure(push)) == (0,)
+    replacement = ps.Optimizer("stuck", lambda rows: rows.values.fill(7))
+    cluster.start(0, [ps.Table("rows", width=4, optimizer=replacement)])
+    assert_array_equal(push.result(), 7 * ONES)
     with pytest.raises(antiphon.InvalidArgumentError, match="closed"):
         server.statistics()
 
@@ -283,6 +284,30 @@ def test_a_replacement_for_a_killed_server_reports_the_lost_updates(
     assert_array_equal(pulled.result(), -ONES)
     assert worker.lost_updates().result() == server.statistics().lost_updates == 2
     assert lost.get(timeout=TIMEOUT) == 2
+
+
+FORKING_SERVER = """
+    import os, threading, antiphon
+    from antiphon import ps
+    started = threading.Event()
+    rule = ps.Optimizer("stuck", lambda _: started.set() or threading.Event().wait())
+    listener = antiphon.standalone(shutdown_timeout=0).listen("127.0.0.1:0")
+    server = ps.Server(listener, [ps.Table("rows", width=4, optimizer=rule)])
+    print(listener.address)
+    started.wait()
+    if os.fork():
+        print(os.wait()[1])
+"""
+
+
+def test_a_program_and_its_forked_child_exit_while_an_optimizer_runs(cluster, start):
+    process = start(FORKING_SERVER)
+    worker = ps.connect(cluster.client, process.stdout.readline().strip()).result()
+    push = worker.sparse("rows").push(KEYS, ONES)
+    assert process.communicate(timeout=TIMEOUT)[0] == "0\n"
+    assert process.returncode == 0
+    push.cancel()
+    assert ps.failed_shards(failure(push)) == (0,)
 
 
 def test_a_backup_has_every_acknowledged_push(cluster):

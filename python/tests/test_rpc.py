@@ -172,21 +172,26 @@ def test_a_client_needs_the_secret_and_keeps_the_size_limit(listener, client):
         assert failure(refused.call(1)).outcome == "not_executed"
 
 
-def test_plain_handlers_run_in_order_and_skip_cancelled_calls(server, channel):
+def test_plain_handlers_run_in_order_and_skip_expired_calls(server, channel):
     gate = Gate()
     server.on(1, gate)
-    calls = [channel.call(1, bytes([index]), timeout=TIMEOUT) for index in range(4)]
+    first = channel.call(1, b"0", timeout=TIMEOUT)
     running = gate.next_request()
     assert 0 < running.time_remaining() <= TIMEOUT
     assert not running.cancelled
-    eventually(lambda: server.statistics().total.pending == 4)
-    for index in (2, 0):
-        calls[index].cancel()
-        assert isinstance(failure(calls[index]), antiphon.CancelledError)
+    first.cancel()
+    assert isinstance(failure(first), antiphon.CancelledError)
     eventually(lambda: running.cancelled)
+
+    server.on(2, gate).on(3, gate)
+    before, expiring = channel.call(1, b"1"), channel.call(2, b"2", timeout=0.05)
+    after = channel.call(3, b"3")
+    eventually(lambda: server.statistics().by_method[3].pending == 1)
+    time.sleep(0.05)  # The server has taken `expiring` earlier, so that call has now expired there.
     gate.opened.set()
-    assert [calls[index].result().data[0] for index in (1, 3)] == [1, 3]
-    assert [gate.next_request().data[0] for _ in range(2)] == [1, 3]
+    assert isinstance(failure(expiring), antiphon.TimeoutError)
+    assert [bytes(call.result().data) for call in (before, after)] == [b"1", b"3"]
+    assert [bytes(gate.next_request().data) for _ in range(2)] == [b"1", b"3"]
 
 
 def test_an_executor_runs_handlers_side_by_side(listener, channel):
