@@ -63,7 +63,7 @@ void ShardServer::check_partner(TimePoint now) {
       return;
     }
   }
-  if (!is_calling_partner_) {
+  if (!is_calling_partner_ && (primary_ || !is_draining_)) {
     next_probe_ = silence().after(now);
     probe(/*is_repeat=*/false);
   }
@@ -148,7 +148,7 @@ void ShardServer::fetch(const std::shared_ptr<Session>& session) {
             [this, session](const Result<Message>& batch) {
               is_calling_partner_ = false;
               is_following_ = false;
-              if (batch) {
+              if (batch && !is_draining_) {
                 apply_batch(*session, batch.value());
                 ++session->request.batch;
                 fetch(session);

@@ -144,29 +144,42 @@ void Primary::update_next_step(std::size_t table, WorkerId worker, std::uint64_t
 
 Future<rpc::Reply> Primary::answer_in_step(std::size_t table, rpc::Request request,
                                            const Push& push) {
-  const Progress& progress = push.progress;
-  TableState& state = tables_[table];
   const std::uint64_t peer = request.peer().id;
-  const std::uint64_t serial = ++calls_;
-  update_next_step(table, progress.worker, 0);
-  // This is the push that the worker's other calls may be waiting for, so it is never refused.
-  const bool is_next_push =
-      method::is_push(request.method()) && progress.step == state.steps.next_step(progress.worker);
-  Future<rpc::Reply> future =
-      state.waiting.emplace_back(WaitingCall{serial, std::move(request), push, {}})
-          .promise.get_future();
+  update_next_step(table, push.progress.worker, 0);
+  WaitingCall& call =
+      tables_[table].waiting.emplace_back(WaitingCall{std::move(request), push, {}});
+  Future<rpc::Reply> future = call.promise.get_future();
   advance(table);
-
-  const auto is_of_peer = [&](const WaitingCall& call) { return call.request.peer().id == peer; };
-  // Calls keep their order, so if this call still waits then it is the last.
-  if (!is_next_push &&
-      std::cmp_greater(std::ranges::count_if(state.waiting, is_of_peer), max_waiting_calls) &&
-      state.waiting.back().serial == serial) {
-    state.waiting.back().promise.set_error(
-        Error(too_many_waiting, "ps::Server", "too many calls are waiting for other workers"));
-    state.waiting.pop_back();
-  }
+  refuse_excess_call(table, peer);
   return future;
+}
+
+// Refuses the call that is furthest ahead. A worker's next push is never refused, since the other
+// calls may be waiting for that push.
+void Primary::refuse_excess_call(std::size_t table, std::uint64_t peer) {
+  auto& [steps, waiting, next_sweep] = tables_[table];
+  std::size_t count = 0;
+  auto furthest = waiting.end();
+  for (auto call = waiting.begin(); call != waiting.end(); ++call) {
+    if (call->request.peer().id != peer) {
+      continue;
+    }
+    const Progress& progress = call->push.progress;
+    const auto next = steps.next_steps().find(progress.worker);
+    if (is_unapplied_push(table, *call) && next != steps.next_steps().end() &&
+        next->second == progress.step) {
+      continue;
+    }
+    ++count;
+    if (furthest == waiting.end() || progress.step >= furthest->push.progress.step) {
+      furthest = call;
+    }
+  }
+  if (count > max_waiting_calls) {
+    furthest->promise.set_error(
+        Error(too_many_waiting, "ps::Server", "too many calls are waiting for other workers"));
+    waiting.erase(furthest);
+  }
 }
 
 void Primary::advance(std::size_t table) {
@@ -178,7 +191,7 @@ void Primary::advance(std::size_t table) {
     }
     return is_cancelled;
   });
-  while (apply_next_step(table)) {
+  while (apply_next_update(table)) {
   }
 
   const std::uint64_t lowest = state.steps.lowest_step();
@@ -205,9 +218,10 @@ void Primary::advance(std::size_t table) {
   });
 }
 
-// Applies one waiting push, or if updates are synchronous, all pushes of the lowest step.
-bool Primary::apply_next_step(std::size_t table) {
-  TableState& state = tables_[table];
+// One waiting push, or if updates are synchronous, all pushes of the lowest step once they are
+// there.
+std::vector<Push> Primary::next_update(std::size_t table) const {
+  const TableState& state = tables_[table];
   const bool is_synchronous = options().consistency == Consistency::synchronous;
   std::vector<Push> pushes;
   std::set<WorkerId> pushers;
@@ -225,16 +239,29 @@ bool Primary::apply_next_step(std::size_t table) {
       pushes.push_back(call.push);
     }
   }
-  if (pushes.empty()) {
-    return false;
+  if (pushes.empty() || !is_synchronous) {
+    return pushes;
   }
   const std::uint64_t step = pushes.front().progress.step;
   const auto is_missing = [&](const auto& worker) {
     return worker.second <= step && !pushers.contains(worker.first);
   };
-  if (is_synchronous &&
-      (state.steps.is_gathering() || std::ranges::any_of(state.steps.next_steps(), is_missing))) {
+  if (state.steps.is_gathering() || std::ranges::any_of(state.steps.next_steps(), is_missing)) {
+    pushes.clear();
+  }
+  return pushes;
+}
+
+bool Primary::apply_next_update(std::size_t table) {
+  const std::vector<Push> pushes = next_update(table);
+  if (pushes.empty()) {
     return false;
+  }
+  TableState& state = tables_[table];
+  const std::uint64_t step = pushes.front().progress.step;
+  std::set<WorkerId> pushers;
+  for (const Push& push : pushes) {
+    pushers.insert(push.progress.worker);
   }
 
   std::exception_ptr failure;

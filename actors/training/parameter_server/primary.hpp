@@ -49,7 +49,6 @@ class Primary {
  private:
   /// A call that waits for other workers. `push` refers into `request`.
   struct WaitingCall {
-    std::uint64_t serial;
     rpc::Request request;
     Push push;
     Promise<rpc::Reply> promise;
@@ -66,15 +65,17 @@ class Primary {
   [[nodiscard]] rpc::Reply make_reply(std::size_t table, rpc::Method method,
                                       std::span<const Key> keys);
   Future<rpc::Reply> answer_in_step(std::size_t table, rpc::Request request, const Push& push);
+  void refuse_excess_call(std::size_t table, std::uint64_t peer);
   void update_next_step(std::size_t table, WorkerId worker, std::uint64_t at_least);
   void advance(std::size_t table);
-  bool apply_next_step(std::size_t table);
+  [[nodiscard]] std::vector<Push> next_update(std::size_t table) const;
+  bool apply_next_update(std::size_t table);
   void stop_waiting_for_slowest(std::size_t table);
   bool evict(std::size_t table, TimePoint now, std::uint64_t& evicted);
 
   std::shared_ptr<Shard> shard_;
   ReplicationLog log_;
-  std::uint64_t calls_ = 0;
+
   std::vector<TableState> tables_;
   std::map<WorkerId, std::uint64_t> peers_;  ///< Each worker's latest connection.
 };

@@ -2,6 +2,7 @@
 
 #include <antiphon/error.hpp>
 
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -59,9 +60,9 @@ class RecordReader {
 
   template <class T>
   [[nodiscard]] T read() {
-    T value{};
-    std::memcpy(&value, take(1, sizeof value).data(), sizeof value);
-    return value;
+    std::array<std::byte, sizeof(T)> bytes{};
+    std::memcpy(bytes.data(), take(1, sizeof(T)).data(), sizeof(T));
+    return std::bit_cast<T>(bytes);
   }
   template <class T>
   [[nodiscard]] std::vector<T> read_list() {

@@ -13,12 +13,12 @@ namespace {
 // With these, an entry costs 14 to 28 bytes, and a rehash among 10 million rows moves 28,000
 // entries. A snapshot's reader holds the server's lock while it copies one block.
 constexpr unsigned index_bits = 8;
+constexpr std::size_t index_count = std::size_t{1} << index_bits;
 constexpr float max_load_factor = 0.85F;
 constexpr std::size_t slab_floats = std::size_t{1} << 19U;
 constexpr std::size_t block_floats = std::size_t{1} << 16U;
-
-constexpr std::size_t cache_line_floats = 16;
-constexpr std::size_t max_prefetch_floats = 8 * cache_line_floats;
+/// With the rows that are skipped because they have been copied already.
+constexpr std::size_t max_rows_per_block = std::size_t{1} << 16U;
 
 /// Where the index keeps a key. This is independent of `shard_of`.
 struct Slot {
@@ -37,9 +37,10 @@ struct Slot {
 RowStore::RowStore(std::size_t row_floats)
     : stride_(key_floats + row_floats),
       slab_shift_(static_cast<unsigned>(std::bit_width((slab_floats / stride_) | 1U)) - 1),
-      indexes_(std::size_t{1} << index_bits) {
-  for (Index& index : indexes_) {
-    index.max_load_factor(max_load_factor);
+      buckets_(std::make_unique<Buckets[]>(index_count)) {
+  indexes_.reserve(index_count);
+  for (std::size_t i = 0; i < index_count; ++i) {
+    indexes_.emplace_back(BucketAllocator<Entry>(&buckets_[i])).max_load_factor(max_load_factor);
   }
 }
 
@@ -55,23 +56,16 @@ RowNumber RowStore::find(Key key) const {
   return entry == nullptr ? no_row : entry->row;
 }
 
-std::vector<RowNumber> RowStore::find(std::span<const Key> keys) const {
-  std::vector<RowNumber> rows(keys.size(), no_row);
-  const std::size_t prefetch_floats = std::min(stride_, max_prefetch_floats);
+std::vector<RowNumber> RowStore::find_by_hash(std::span<const Key> keys) const {
+  std::vector<RowNumber> rows(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (const Entry* entry = find_entry(keys[i], /*compares_keys=*/false)) {
-      rows[i] = entry->row;
-      const float* row = stored(entry->row);
-      for (std::size_t offset = 0; offset < prefetch_floats; offset += cache_line_floats) {
-        __builtin_prefetch(row + offset);
-      }
-      __builtin_prefetch(row + prefetch_floats - 1);
+    if (i + prefetch_distance < keys.size()) {
+      const Slot slot(keys[i + prefetch_distance]);
+      const Buckets& buckets = buckets_[slot.index];
+      __builtin_prefetch(buckets.first + ((slot.hash & (buckets.count - 1)) * buckets.bytes_each));
     }
-  }
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (rows[i] != no_row && key(rows[i]) != keys[i]) {
-      rows[i] = find(keys[i]);
-    }
+    const Entry* entry = find_entry(keys[i], /*compares_keys=*/false);
+    rows[i] = entry == nullptr ? no_row : entry->row;
   }
   return rows;
 }
@@ -139,14 +133,16 @@ void RowStore::copy_into(Snapshot& snapshot, RowNumber row) const {
   snapshot.is_copied_[row] = true;
 }
 
-std::vector<float> RowStore::next_block(Snapshot& snapshot) const {
+std::optional<std::vector<float>> RowStore::next_block(Snapshot& snapshot) const {
   auto& blocks = snapshot.blocks_;
-  while (blocks.size() < 2 && snapshot.next_ < snapshot.is_copied_.size()) {
+  const std::size_t rows = snapshot.is_copied_.size();
+  const std::size_t end = std::min(rows, snapshot.next_ + max_rows_per_block);
+  while (blocks.size() < 2 && snapshot.next_ < end) {
     copy_into(snapshot, snapshot.next_);
     ++snapshot.next_;
   }
   if (blocks.empty()) {
-    return {};
+    return end == rows ? std::nullopt : std::optional(std::vector<float>());
   }
   std::vector<float> block = std::move(blocks.front());
   blocks.pop_front();

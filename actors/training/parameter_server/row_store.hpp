@@ -4,11 +4,13 @@
 
 #include <tsl/robin_set.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -54,8 +56,21 @@ class RowStore {
 
   /// The row of `key`, or `no_row`.
   [[nodiscard]] RowNumber find(Key key) const;
-  /// The same for many keys, whose cache misses overlap.
-  [[nodiscard]] std::vector<RowNumber> find(std::span<const Key> keys) const;
+  /// Calls `visit(i, find(keys[i]))` for each key, while later rows are being prefetched. `visit`
+  /// may insert rows.
+  void find_each(std::span<const Key> keys, auto visit) const {
+    const std::vector<RowNumber> guesses = find_by_hash(keys);
+    for (std::size_t i = 0; i < std::min(prefetch_distance, keys.size()); ++i) {
+      prefetch(guesses[i]);
+    }
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (i + prefetch_distance < keys.size()) {
+        prefetch(guesses[i + prefetch_distance]);
+      }
+      const RowNumber row = guesses[i];
+      visit(i, row != no_row && key(row) == keys[i] ? row : find(keys[i]));
+    }
+  }
   /// Adds a row for a new key. The row's floats are uninitialised.
   RowNumber insert(Key key);
   /// Removes `row`, and gives its number to the last row.
@@ -65,10 +80,13 @@ class RowStore {
   [[nodiscard]] std::shared_ptr<Snapshot> snapshot();
   /// Must be called before `rows` are changed.
   void before_write(std::span<const RowNumber> rows);
-  /// Some more stored rows of `snapshot`, in no particular order. Empty after the last.
-  [[nodiscard]] std::vector<float> next_block(Snapshot& snapshot) const;
+  /// Zero or more stored rows of `snapshot`, in no particular order. Nothing after the last.
+  [[nodiscard]] std::optional<std::vector<float>> next_block(Snapshot& snapshot) const;
 
  private:
+  /// In keys (bench/parameter_server.py).
+  static constexpr std::size_t prefetch_distance = 16;
+
   struct Slab {
     std::unique_ptr<float[]> rows;
     std::unique_ptr<std::uint8_t[]> ages;
@@ -94,19 +112,59 @@ class RowStore {
              (query.store == nullptr || query.store->key(entry.row) == query.key);
     }
   };
-  using Index = tsl::robin_set<Entry, Hash, Equal>;
+  /// Where a hash set keeps its buckets. The set does not tell, and this is only for prefetching.
+  struct Buckets {
+    const std::byte* first = nullptr;
+    std::size_t count = 1;
+    std::size_t bytes_each = 0;
+  };
+  template <class T>
+  struct BucketAllocator {
+    using value_type = T;
+
+    explicit BucketAllocator(Buckets* record) noexcept : buckets(record) {}
+    template <class U>
+    BucketAllocator(const BucketAllocator<U>& other) noexcept : buckets(other.buckets) {}
+    T* allocate(std::size_t count) {
+      T* first = std::allocator<T>().allocate(count);
+      *buckets = {reinterpret_cast<const std::byte*>(first), count, sizeof(T)};
+      return first;
+    }
+    void deallocate(T* first, std::size_t count) noexcept {
+      std::allocator<T>().deallocate(first, count);
+    }
+    friend bool operator==(BucketAllocator, BucketAllocator) = default;
+
+    Buckets* buckets;
+  };
+  using Index = tsl::robin_set<Entry, Hash, Equal, BucketAllocator<Entry>>;
 
   [[nodiscard]] RowNumber slab_mask() const noexcept { return (RowNumber{1} << slab_shift_) - 1; }
   [[nodiscard]] float* stored(RowNumber row) const noexcept {
     return &slabs_[row >> slab_shift_].rows[(row & slab_mask()) * stride_];
   }
   [[nodiscard]] const Entry* find_entry(Key key, bool compares_keys) const;
+  /// For each key, a row whose key has the same hash, or `no_row`. It reads no row.
+  [[nodiscard]] std::vector<RowNumber> find_by_hash(std::span<const Key> keys) const;
+  // GCC drops the call of a function that only prefetches, unless that function is inlined first.
+  [[gnu::always_inline]] void prefetch(RowNumber row) const noexcept {
+    constexpr std::size_t line_floats = 16;
+    if (row != no_row) {
+      const float* first = stored(row);
+      const std::size_t floats = std::min(stride_, 8 * line_floats);
+      for (std::size_t offset = 0; offset < floats; offset += line_floats) {
+        __builtin_prefetch(first + offset);
+      }
+      __builtin_prefetch(first + floats - 1);
+    }
+  }
   void copy_into(Snapshot& snapshot, RowNumber row) const;
 
   std::size_t stride_;
   unsigned slab_shift_;  ///< A slab has two to the power of this many rows.
   std::size_t size_ = 0;
   std::vector<Slab> slabs_;
+  std::unique_ptr<Buckets[]> buckets_;  ///< One for each of `indexes_`.
   std::vector<Index> indexes_;
   std::vector<std::weak_ptr<Snapshot>> snapshots_;
 };

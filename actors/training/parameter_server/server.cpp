@@ -137,8 +137,8 @@ internal::ShardServer& Server::state() const {
 Future<void> Server::checkpoint() const { return state().checkpoint(); }
 Future<void> Server::ready() const { return state().ready(); }
 // NOLINTNEXTLINE(readability-make-member-function-const): as in `rpc::Server`
-Future<void> Server::drain(Timeout timeout) { return state().rpc_server().drain(timeout); }
-Future<void> Server::ended() const { return state().rpc_server().ended(); }
+Future<void> Server::drain(Timeout timeout) { return state().drain(timeout); }
+Future<void> Server::ended() const { return state().ended(); }
 ShardStatistics Server::statistics() const { return state().statistics(); }
 
 }  // namespace antiphon::ps

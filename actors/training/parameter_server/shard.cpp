@@ -106,9 +106,8 @@ std::optional<Record> ShardSnapshot::next() {
   }
   RecordWriter writer;
   for (; table_ < tables_.size(); ++table_) {
-    const std::vector<float> block = shard_->tables[table_].rows().next_block(*tables_[table_]);
-    if (!block.empty()) {
-      writer.add(RecordKind::rows).add(std::uint64_t{table_}).add_list(std::span(block));
+    if (const auto block = shard_->tables[table_].rows().next_block(*tables_[table_])) {
+      writer.add(RecordKind::rows).add(std::uint64_t{table_}).add_list(std::span(*block));
       return writer.take();
     }
     tables_[table_].reset();

@@ -275,6 +275,14 @@ ShardStatistics ShardServer::statistics() {
   return read_statistics();
 }
 
+Future<void> ShardServer::drain(Timeout timeout) {
+  {
+    const std::scoped_lock lock(mutex_);
+    is_draining_ = true;
+  }
+  return server_->drain(timeout);
+}
+
 Future<void> ShardServer::ready() {
   const std::scoped_lock lock(mutex_);
   return is_ready_ ? make_ready_future() : ready_promises_.emplace_back().get_future();

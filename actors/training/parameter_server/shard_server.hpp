@@ -32,7 +32,8 @@ class ShardServer : public std::enable_shared_from_this<ShardServer> {
   /// Once this has returned, none of the user's functions is called any more.
   void stop() noexcept;
 
-  [[nodiscard]] rpc::Server& rpc_server() { return *server_; }
+  Future<void> drain(Timeout timeout);
+  Future<void> ended() const { return server_->ended(); }
   Future<void> checkpoint();
   Future<void> ready();
   [[nodiscard]] ShardStatistics statistics();
@@ -116,7 +117,8 @@ class ShardServer : public std::enable_shared_from_this<ShardServer> {
   std::uint64_t evicted_rows_ = 0;
   Future<void> next_tick_;
 
-  std::uint64_t epoch_ = 0;  ///< Grows whenever a replica becomes the primary.
+  std::uint64_t epoch_ = 0;   ///< Grows whenever a replica becomes the primary.
+  bool is_draining_ = false;  ///< The server must then neither become the primary nor be a backup.
   bool is_calling_partner_ = false;
   bool is_following_ = false;  ///< The primary is sending its changes to this up-to-date backup.
   bool has_reported_partner_ = false;

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <exception>
-#include <numeric>
+#include <functional>
 
 namespace antiphon::ps::internal {
 namespace {
@@ -92,51 +92,46 @@ void Table::initialize(Key key, std::span<float> values) const {
   }
 }
 
-std::vector<RowNumber> Table::find_or_create(std::span<const Key> keys) {
+RowNumber Table::create(Key key) {
+  // If the initialiser throws, there must be no row.
+  new_row_.resize(width_ + state_floats_);
+  initialize(key, std::span(new_row_).first(width_));
+  const RowNumber row = rows_.insert(key);
+  std::ranges::copy(new_row_, rows_.data(row));
+  return row;
+}
+
+void Table::use_rows(std::span<const Key> keys, auto use) {
   if (is_dense()) {
-    std::vector<RowNumber> all(dense_.rows);
-    std::iota(all.begin(), all.end(), RowNumber{0});
-    return all;
-  }
-  std::vector<RowNumber> found = rows_.find(keys);
-  std::vector<float> initial;
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (found[i] == RowStore::no_row) {
-      found[i] = rows_.find(keys[i]);  // The key may occur twice.
+    for (RowNumber row = 0; row < dense_.rows; ++row) {
+      use(row, row * width_, std::min(width_, dense_.count - (row * width_)));
     }
-    if (found[i] == RowStore::no_row) {
-      initial.resize(width_ + state_floats_);
-      initialize(keys[i], std::span(initial).first(width_));
-      found[i] = rows_.insert(keys[i]);
-      std::ranges::copy(initial, rows_.data(found[i]));
-    }
+    return;
   }
-  if (options_->max_age != no_timeout) {
-    for (const RowNumber row : found) {
+  const bool has_ages = options_->max_age != no_timeout;
+  rows_.find_each(keys, [&](std::size_t i, RowNumber found) {
+    const RowNumber row = found == RowStore::no_row ? create(keys[i]) : found;
+    if (has_ages) {
       rows_.age(row) = 0;
     }
-  }
-  return found;
+    use(row, i * width_, width_);
+  });
 }
 
 void Table::pull(std::span<const Key> keys, std::span<float> values) {
-  for (const RowNumber row : find_or_create(keys)) {
-    const std::size_t count = std::min(width_, values.size());
-    std::copy_n(rows_.data(row), count, values.data());
-    values = values.subspan(count);
-  }
+  use_rows(keys, [&](RowNumber row, std::size_t offset, std::size_t count) {
+    std::copy_n(rows_.data(row), count, &values[offset]);
+  });
 }
 
 void Table::lookup(std::span<const Key> keys, std::span<float> values) const {
-  const std::vector<RowNumber> found = rows_.find(keys);
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    const auto row = values.subspan(i * width_, width_);
-    if (found[i] == RowStore::no_row) {
-      initialize(keys[i], row);
+  rows_.find_each(keys, [&](std::size_t i, RowNumber row) {
+    if (row == RowStore::no_row) {
+      initialize(keys[i], values.subspan(i * width_, width_));
     } else {
-      std::copy_n(rows_.data(found[i]), width_, row.data());
+      std::copy_n(rows_.data(row), width_, &values[i * width_]);
     }
-  }
+  });
 }
 
 Table::Gradients Table::merge(std::span<const Push> pushes) {
@@ -146,23 +141,21 @@ Table::Gradients Table::merge(std::span<const Push> pushes) {
   merged.sources.reserve(expected);
   tsl::robin_map<RowNumber, RowNumber, RowHash> positions(4 * expected);
   for (const Push& push : pushes) {
-    std::span<const float> rest = push.gradients;
-    for (const RowNumber row : find_or_create(push.keys)) {
-      const std::size_t count = std::min(width_, rest.size());
+    use_rows(push.keys, [&](RowNumber row, std::size_t offset, std::size_t count) {
+      const float* gradient = &push.gradients[offset];
       const auto [position, is_first] =
           positions.try_emplace(row, static_cast<RowNumber>(merged.rows.size()));
       if (is_first) {
         merged.rows.push_back(row);
-        merged.sources.push_back({rest.data(), 0});
+        merged.sources.push_back({gradient, 0});
         if (count < width_ || pushes.size() > 1) {
           merged.own(position->second, count, width_);
         }
       } else {
         float* sum = merged.own(position->second, count, width_);
-        std::transform(sum, sum + count, rest.begin(), sum, std::plus());
+        std::transform(sum, sum + count, gradient, sum, std::plus());
       }
-      rest = rest.subspan(count);
-    }
+    });
   }
   if (pushes.size() > 1) {
     const auto divisor = static_cast<float>(pushes.size());

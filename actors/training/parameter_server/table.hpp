@@ -54,7 +54,10 @@ class Table {
 
   [[nodiscard]] bool holds(Key key) const noexcept;
   void initialize(Key key, std::span<float> values) const;
-  [[nodiscard]] std::vector<RowNumber> find_or_create(std::span<const Key> keys);
+  RowNumber create(Key key);
+  /// Calls `use(row, offset, count)` for each row of a pull or a push, which it creates if need be.
+  /// `offset` and `count` give the row's floats in that call's values or gradients.
+  void use_rows(std::span<const Key> keys, auto use);
   [[nodiscard]] Gradients merge(std::span<const Push> pushes);
   void update_in_place(const Gradients& gradients);
   void update_copies(const Gradients& gradients);
@@ -67,6 +70,7 @@ class Table {
   std::size_t state_floats_;
   RowStore rows_;
   PushHistory history_;
+  std::vector<float> new_row_;
   std::size_t unswept_ = 0;  ///< The current sweep goes downwards, and has this many rows left.
 };
 
