@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <thread>
+#include <utility>
 
 namespace antiphon {
 
@@ -38,6 +39,9 @@ class SpinPolicy {
   const bool is_throttled_;
   /// Until then a busy thread is taken to share the core, and a yield would lose a time slice.
   std::atomic<TimePoint> contended_until_ = TimePoint::min();
+  /// The last yield let another thread run, which may be the awaited peer. So the next comes early.
+  std::atomic<bool> shares_core_ = false;
+  std::atomic<unsigned> futile_spins_ = 0;
 };
 
 /// A yield that takes longer has given a time slice to a busy thread.
@@ -60,7 +64,9 @@ class Spinner {
   /// Returns whether to go on.
   bool after_turn(bool made_progress) noexcept {
     if (made_progress) {
-      idle_turns_ = 0;
+      if (std::exchange(idle_turns_, 0) >= turns_per_clock_reading) {
+        policy_.futile_spins_.store(0, std::memory_order_relaxed);
+      }
       return deadline_ == TimePoint::max() || TimePoint::clock::now() < deadline_;
     }
     policy_.is_oversubscribed() ? std::this_thread::yield() : cpu_relax();
