@@ -96,6 +96,11 @@ void ShardServer::start(const std::function<rpc::Server(const rpc::ServerOptions
 }
 
 void ShardServer::stop() noexcept {
+  // A forked child has none of the threads that may hold the lock, or that would have to be joined.
+  if (::getpid() != process_) {
+    leaked_ = shared_from_this();
+    return;
+  }
   std::unique_ptr<CheckpointThread> checkpoint_thread;
   {
     const std::scoped_lock lock(report_mutex_, mutex_);

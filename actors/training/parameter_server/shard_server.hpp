@@ -9,6 +9,8 @@
 #include "actors/training/parameter_server/primary.hpp"
 #include "actors/training/parameter_server/shard.hpp"
 
+#include <unistd.h>
+
 #include <array>
 #include <cstdint>
 #include <exception>
@@ -103,6 +105,8 @@ class ShardServer : public std::enable_shared_from_this<ShardServer> {
   void fetch(const std::shared_ptr<Session>& session);
   void apply_batch(Session& session, const Message& batch);
 
+  const pid_t process_ = ::getpid();
+  std::shared_ptr<ShardServer> leaked_;  ///< Set in a forked child.
   const ServerOptions options_;
   const std::uint64_t layout_;
   const Timer timer_;
