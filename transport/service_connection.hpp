@@ -13,7 +13,7 @@ class ServiceLink;
 
 /// The settings of one end of a service's connection that the other end must respect. Unlike the
 /// ranks of a job, a client and its server need not have the same settings.
-struct ServiceTerms {
+struct ServiceLimits {
   std::uint64_t backlog_bytes = 0;
   std::uint64_t eager_limit = 0;
   Duration heartbeat_timeout{};
@@ -27,8 +27,8 @@ struct ServiceConnection {
   bool is_to_client = false;
   bool shares_memory = false;
   std::shared_ptr<ServiceLink> link;
-  ServiceTerms own_terms;
-  ServiceTerms peer_terms;
+  ServiceLimits own_limits;
+  ServiceLimits peer_limits;
   std::string client_name;
   std::uint64_t server_id = 0;  ///< Random, and new for each server.
   /// At least this process's clock minus the peer's.

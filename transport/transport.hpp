@@ -48,7 +48,7 @@ class Transport {
   virtual void remove_peer(PeerId /*peer*/) noexcept {}
 
   /// Whether the transport links to a service's clients and servers. The next two calls and
-  /// `remove_peer` are for such a one.
+  /// `remove_peer` are only for a transport that does.
   [[nodiscard]] virtual bool links_to_service_peers() const noexcept { return false; }
   virtual void add_service_peer(PeerId /*peer*/, const std::shared_ptr<ServiceLink>& /*link*/) {}
   /// A *parked* link is not polled. If anything happens on it after this call, `next_incoming_peer`

@@ -47,7 +47,7 @@ struct CallOperation final : Operation {
   int pending_children = 0;  ///< 0 while the call waits for a connection.
   bool has_reply = false;
   bool is_interrupted = false;
-  bool has_lost_link = false;  ///< The id of its peer may have been given to another.
+  bool has_lost_link = false;  ///< If so, `request.to` may now be the id of another service peer.
   std::optional<Error> error;  ///< The first failure.
 };
 
@@ -78,8 +78,8 @@ struct ChannelOperation final : Operation {
   CallCounters::PeerEntry server_entry;
 
   // For `Calls`.
-  std::optional<PeerId> server;                 ///< Empty while there is no connection.
-  std::shared_ptr<const Members> link_members;  ///< They include `server`.
+  std::optional<PeerId> server;  ///< Empty while there is no connection.
+
   MemberList<CallOperation, &CallOperation::in_channel> calls;  ///< Oldest first.
   bool is_connecting = false;
   bool is_closing = false;

@@ -27,16 +27,16 @@ constexpr Context reply_context(Context group) noexcept { return child_context(g
 /// reply that finds no receive is late, and is dropped.
 inline constexpr Context reply_base_context = reply_context(service_context) + 1;
 
-/// The last part of a request, as bytes. Times are in nanoseconds, on the client's clock.
+/// The last part of a request, as bytes. Its times are on the client's clock.
 struct RequestHeader {
   /// Stands for "no deadline". Sums of two times up to this cannot overflow.
-  static constexpr std::uint64_t max_time = std::uint64_t{1} << 61U;
+  static constexpr std::uint64_t max_time_ns = std::uint64_t{1} << 61U;
 
   rpc::Method method;
   /// Changes when the client finds that a server's estimate of the client's clock is wrong.
   std::uint32_t clock_epoch = 0;
-  std::uint64_t sent = 0;
-  std::uint64_t timeout = max_time;  ///< From `sent` to the deadline.
+  std::uint64_t sent_ns = 0;
+  std::uint64_t timeout_ns = max_time_ns;  ///< From `sent_ns` to the deadline.
 };
 
 /// Removes the header from `request`. Returns nothing if the request has no valid header.
@@ -47,8 +47,9 @@ inline std::optional<RequestHeader> take_request_header(Message& request) {
   }
   detail::drop_last_part(request);
   const auto header = take<RequestHeader>(bytes);
-  return std::max(header.sent, header.timeout) <= RequestHeader::max_time ? std::optional(header)
-                                                                          : std::nullopt;
+  return std::max(header.sent_ns, header.timeout_ns) <= RequestHeader::max_time_ns
+             ? std::optional(header)
+             : std::nullopt;
 }
 
 /// The failure of a call, with what became of the call.

@@ -42,7 +42,7 @@ void RequestTable::add_child(Operation& child, Operation& parent,
   children_.push_back(child);
 }
 
-// The parent hears of it at the next poll, since the matching may be in the middle of a change.
+// The parent's code runs at the next poll, since the caller may be in the middle of a match.
 void RequestTable::end_child(Operation& child) noexcept {
   child.unlink();
   ended_children_.push_back(child);

@@ -15,8 +15,8 @@ constexpr int max_frames_per_turn = 64;
 /// How often a link is polled while frames wait in the kernel, whose progress wakes nobody.
 constexpr std::chrono::milliseconds kernel_queue_poll{1};
 
-/// A link is parked after one or two such times without traffic. Waking it takes a system call at
-/// each end, which is a small part of that.
+/// A link is parked after one to two intervals without traffic (`antiphon-bench-rpc --tables
+/// idle`). Its next frame then costs a system call at each end.
 constexpr std::chrono::milliseconds idle_check_interval{1};
 constexpr unsigned polls_per_clock_reading = 256;
 

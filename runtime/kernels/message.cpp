@@ -9,6 +9,18 @@
 #include <utility>
 
 namespace antiphon {
+namespace {
+
+// A listener's clients and servers have no ranks.
+std::string describe_source(int source) {
+  return source == no_rank ? "the peer" : fmt::format("rank {}", source);
+}
+
+std::vector<int> ranks_of_source(int source) {
+  return source == no_rank ? std::vector<int>() : std::vector{source};
+}
+
+}  // namespace
 
 Message::Message(int source, Tag tag, std::span<const Buffer> shapes)
     : source_(source), part_count_(static_cast<std::uint32_t>(shapes.size())), tag_(tag) {
@@ -38,22 +50,23 @@ Message::Message(int source, Tag tag, std::span<const Buffer> shapes)
 void Message::throw_bad_part(std::size_t index, ElementType type) const {
   if (index >= parts().size()) {
     throw Error(ErrorCode::invalid_argument, "Message::part",
-                fmt::format("`index` is {}, but the message from rank {} has {} part(s)", index,
-                            source_, parts().size()),
-                {source_});
+                fmt::format("`index` is {}, but the message from {} has {} part(s)", index,
+                            describe_source(source_), parts().size()),
+                ranks_of_source(source_));
   }
   const Buffer& part = parts()[index];
-  throw Error(ErrorCode::mismatch, "Message::part",
-              fmt::format("rank {} sent part {} as {}[{}], but it is read as {}", source_, index,
-                          to_string(part.type()), part.count(), to_string(type)),
-              {source_});
+  throw Error(
+      ErrorCode::mismatch, "Message::part",
+      fmt::format("{} sent part {} as {}[{}], but it is read as {}", describe_source(source_),
+                  index, to_string(part.type()), part.count(), to_string(type)),
+      ranks_of_source(source_));
 }
 
 void Message::throw_not_one_element(std::size_t index) const {
   throw Error(ErrorCode::mismatch, "Message::value",
-              fmt::format("rank {} sent {} elements in part {}, not one", source_,
+              fmt::format("{} sent {} elements in part {}, not one", describe_source(source_),
                           parts()[index].count(), index),
-              {source_});
+              ranks_of_source(source_));
 }
 
 std::ostream& operator<<(std::ostream& out, Tag tag) { return out << tag.value; }

@@ -30,7 +30,10 @@ std::string without_nul(std::string text) {
 
 Error::Error(ErrorCode code, std::string operation, std::string reason, std::vector<int> ranks,
              std::optional<CallOutcome> outcome)
-    : std::runtime_error(without_nul(operation.empty() ? reason : operation + ": " + reason)),
+    : std::runtime_error(without_nul(
+          (operation.empty() ? "" : operation + ": ") +
+          (outcome == CallOutcome::handler_failed ? "the server's handler failed: " : "") +
+          reason)),
       details_(std::make_shared<const Details>(
           Details{code, std::move(operation), std::move(reason), std::move(ranks), outcome})) {}
 

@@ -8,13 +8,13 @@
 namespace antiphon {
 namespace {
 
-struct ClientIntroduction {
+struct ClientHello {
   ServiceHello hello;
   std::string name;
 };
 
 /// Throws `Error` if the client must be refused.
-ClientIntroduction read_introduction(const ServiceAcceptor& acceptor, std::string_view message) {
+ClientHello read_client_hello(const ServiceAcceptor& acceptor, std::string_view message) {
   if (const int theirs = to_int(unpack(message, 1)[0]); theirs != acceptor.protocol) {
     throw Error(ErrorCode::mismatch, "",
                 fmt::format("the server runs another release of Antiphon: it has protocol version "
@@ -66,12 +66,12 @@ tcp::Task<void> accept_service_client(tcp::Socket& socket, tcp::ClientProof proo
 
   ServiceHello own = ServiceHello::of(*acceptor);
   own.server_id = acceptor->server_id;
-  ClientIntroduction client;
+  ClientHello client;
   std::optional<LocalListener> local;
   std::string reply;
   bool is_refused = false;
   try {
-    client = read_introduction(*acceptor, keys.incoming.decode(first).body);
+    client = read_client_hello(*acceptor, keys.incoming.decode(first).body);
     own.tls = decide_on_tls(*acceptor, client.hello) ? 1 : 0;
   } catch (const Error& refusal) {
     acceptor->log.warning(fmt::format("turned away a client at {}: {}", address, refusal.reason()));
@@ -104,8 +104,8 @@ tcp::Task<void> accept_service_client(tcp::Socket& socket, tcp::ClientProof proo
     connection->link = link_over(socket, keys, /*is_server=*/true, own.tls != 0);
   }
   connection->is_to_client = true;
-  connection->own_terms = own.terms;
-  connection->peer_terms = client.hello.terms;
+  connection->own_limits = own.limits;
+  connection->peer_limits = client.hello.limits;
   connection->client_name = client.name.empty()
                                 ? fmt::format("process {} at {}", client.hello.process_id, address)
                                 : client.name;

@@ -27,7 +27,7 @@ struct ServiceConfig {
   bool has_secret = false;
   bool uses_shared_memory = false;
   TlsMode tls = TlsMode::automatic;
-  ServiceTerms terms;
+  ServiceLimits limits;
   HostId host;
 };
 

@@ -28,9 +28,10 @@ void throw_unless_trusted(tcp::Handshake outcome) {
                            "it is a process of another user or host, so both ends need the same "
                            "ANTIPHON_SERVICE_SECRET or `secret`");
     case tcp::Handshake::other_secret:
-      throw ServiceRefusal(ErrorCode::mismatch,
-                           "it has another secret (ANTIPHON_SERVICE_SECRET or `secret`), or the "
-                           "port is not one that `listen` has opened");
+      throw ServiceRefusal(
+          ErrorCode::mismatch,
+          "the client's and the server's secrets (ANTIPHON_SERVICE_SECRET or `secret`) differ, or "
+          "only one has a secret, or the port is not a listener's");
   }
 }
 
@@ -65,11 +66,11 @@ tcp::Task<std::shared_ptr<ServiceConnection>> connect_at(asio::any_io_executor e
       pack(Fields{std::to_string(connector.protocol), own.encode(), connector.client_name}));
   co_await tcp::write_message(socket, first);
   const std::string reply = co_await tcp::read_message(socket, max_join_message_bytes);
-  const JoinMessages::Decoded greeting = keys.incoming.decode(reply);
-  if (greeting.refusal) {
-    throw ServiceRefusal(greeting.refusal->code(), greeting.refusal->reason());
+  const JoinMessages::Decoded decoded = keys.incoming.decode(reply);
+  if (decoded.refusal) {
+    throw ServiceRefusal(decoded.refusal->code(), decoded.refusal->reason());
   }
-  const ServiceHello server = ServiceHello::decode(greeting.body);
+  const ServiceHello server = ServiceHello::decode(decoded.body);
 
   auto connection = std::make_shared<ServiceConnection>();
   if (server.local_socket != 0) {
@@ -82,8 +83,8 @@ tcp::Task<std::shared_ptr<ServiceConnection>> connect_at(asio::any_io_executor e
   if (!connection->shares_memory) {
     connection->link = link_over(socket, keys, /*is_server=*/false, server.tls != 0);
   }
-  connection->own_terms = own.terms;
-  connection->peer_terms = server.terms;
+  connection->own_limits = own.limits;
+  connection->peer_limits = server.limits;
   connection->server_id = server.server_id;
   co_return connection;
 }

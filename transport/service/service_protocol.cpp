@@ -13,13 +13,13 @@ namespace antiphon {
 ServiceHello ServiceHello::of(const ServiceConfig& config) {
   // The names must differ from each other, and from those of the job's ranks, which are random.
   static std::atomic<std::uint64_t> next_name = random_number();
-  ServiceHello hello{.terms = config.terms,
+  ServiceHello hello{.limits = config.limits,
                      .network = config.host.network_number(),
                      .host = config.uses_shared_memory ? config.host.host_number() : 0,
                      .process_id = getpid(),
                      .clock = TimePoint::clock::now().time_since_epoch(),
                      .tls = static_cast<std::uint64_t>(config.tls)};
-  hello.terms.sender_name = make_peer_name(next_name++);
+  hello.limits.sender_name = make_peer_name(next_name++);
   return hello;
 }
 

@@ -27,7 +27,7 @@ struct ServiceHello {
   /// Throws `Error`.
   [[nodiscard]] static ServiceHello decode(std::string_view encoded);
 
-  ServiceTerms terms;
+  ServiceLimits limits;
   std::uint64_t network = 0;  ///< As in `Contact`.
   std::uint64_t host = 0;     ///< As in `Contact`, or 0 if this end does not use shared memory.
   std::int64_t process_id = 0;

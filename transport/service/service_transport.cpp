@@ -85,6 +85,7 @@ class ServiceTransport final : public Transport {
 
  private:
   /// The poller's thread may be busy with the loop, so the set is also read every so many turns.
+  /// The number is not tuned.
   static constexpr unsigned turns_per_check = 2048;
 
   struct Peer {

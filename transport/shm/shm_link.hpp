@@ -52,9 +52,7 @@ class ShmLink final : public Link {
  public:
   /// `own_index` is this rank's index among the ranks of the host. `peer_heap` may be empty.
   ShmLink(Ring& incoming, Inbox peer_inbox, std::size_t own_index, const Descriptor& peer_heap)
-      : peer_inbox_(std::move(peer_inbox)),
-
-        channel_(peer_inbox_.ring(own_index), incoming) {
+      : peer_inbox_(std::move(peer_inbox)), channel_(peer_inbox_.ring(own_index), incoming) {
     if (peer_heap) {
       peer_heap_.emplace(peer_heap);
     }

@@ -18,7 +18,7 @@ class PendingAccepts {
   Task<Socket> accept(Acceptor& acceptor);
   /// Runs `tcp::read_proof`, during which the connection counts as pending.
   Task<ClientProof> read_proof(Socket& socket);
-  /// That, and then `answer_proof`.
+  /// Runs the whole handshake: `read_proof`, and then `answer_proof`.
   Task<Handshake> authenticate(Socket& socket, const Credentials& credentials, int listener);
 
  private:

@@ -79,7 +79,7 @@ class detail::ChannelState {
     call.request.bytes = call.request_bytes + sizeof call.header;
   }
 
-  Group group_;  ///< It has the calls' timeout.
+  Group group_;  ///< Its timeout is the default of the calls.
   std::shared_ptr<State> closed_;
   std::shared_ptr<ChannelOperation> channel_;
 };
@@ -91,7 +91,7 @@ rpc::Channel Group::channel(int rank) const {
       *this, "channel", server, [&](ChannelOperation& channel) {
         channel.server_name = server.name;
         channel.server = members_->peer(rank);
-        channel.link_members = members_;
+
         channel.set_status({true, 0, runtime_->transport_to(*members_, rank)});
       }));
 }

@@ -1,6 +1,7 @@
 #include "actors/api/rpc/dispatcher.hpp"
 
 #include <antiphon/parts.hpp>
+#include <antiphon/scope.hpp>
 #include <antiphon/timer.hpp>
 
 #include "actors/api/arguments.hpp"
@@ -13,7 +14,7 @@ namespace {
 /// How long after `serve` or `on` the program may be about to set another handler.
 constexpr std::chrono::seconds setup_time{1};
 /// The longest that a thread runs the loop for the next request. It stops earlier if the loop is
-/// idle.
+/// idle. This is not tuned.
 constexpr std::chrono::milliseconds max_wait_for_request{1};
 
 /// The dispatcher whose handler this thread is running, if any.
@@ -97,7 +98,7 @@ void Dispatcher::run() noexcept {
 }
 
 std::optional<Dispatcher::Item> Dispatcher::next_item(Lock& lock) {
-  // A runtime with an executor of its own has no thread to spare for waiting.
+  // In the simulator, which has one thread, nothing could arrive during a wait.
   if (queue_.empty() && !is_closed_ && !runtime_->executor()) {
     has_items_.store(false, std::memory_order_relaxed);
     lock.unlock();
@@ -301,8 +302,12 @@ void Dispatcher::close() noexcept {
   const auto futures = std::exchange(pending_futures_, {});
   const auto deferred = std::exchange(deferred_, {});
   lock.unlock();
-  std::ranges::for_each(futures, &detail::State::cancel);
-  std::ranges::for_each(futures, &detail::State::cancel_and_wait);
+  {
+    Scope scope;  // Its destructor cancels the futures, and waits for them.
+    for (const auto& future : futures) {
+      static_cast<void>(scope.track(detail::Access::make(future)));
+    }
+  }
   for (const Call& call : deferred) {
     refuse(call, ErrorCode::peer_left, "the server has stopped");
   }

@@ -19,7 +19,8 @@ namespace antiphon {
 ///
 /// One thread at a time empties the queue. That thread then runs the loop for a moment, so in
 /// steady traffic a request is received, handled and answered without a change of thread. The queue
-/// has at most `max_in_flight_per_client` calls of each client.
+/// has at most `max_in_flight_per_client` calls of each client, and an item for each client that
+/// has disconnected.
 class Dispatcher final : public ServerQueue, public std::enable_shared_from_this<Dispatcher> {
  public:
   Dispatcher(std::shared_ptr<detail::RuntimeState> runtime, const rpc::ServerOptions& options);
@@ -43,7 +44,7 @@ class Dispatcher final : public ServerQueue, public std::enable_shared_from_this
   /// For the holder of the loop.
   void start_run();
   void run() noexcept;
-  /// Nothing once the queue has stayed empty. The next `push` then starts a new run.
+  /// Waits briefly for an item. If none comes, the run ends, and the next `push` starts another.
   [[nodiscard]] std::optional<Item> next_item(Lock& lock);
   void submit(const Executor& executor, Item item) noexcept;
   /// Answers a call that the executor has not run.
@@ -78,7 +79,7 @@ class Dispatcher final : public ServerQueue, public std::enable_shared_from_this
   bool is_closed_ = false;
   int running_handlers_ = 0;
   std::condition_variable handler_returned_;
-  std::unordered_set<std::shared_ptr<detail::State>> pending_futures_;
+  std::unordered_set<std::shared_ptr<detail::ValueState<rpc::Reply>>> pending_futures_;
 };
 
 }  // namespace antiphon

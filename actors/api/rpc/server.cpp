@@ -95,8 +95,8 @@ rpc::Server Listener::serve(const rpc::ServerOptions& options) const& {
       refuse_argument(
           "other hosts can reach {}, and the service has no secret: give the server and its "
           "clients the same ANTIPHON_SERVICE_SECRET or `secret`, or listen on 127.0.0.1, or, to "
-          "let anybody call it, set ANTIPHON_INSECURE=1 or `insecure`",
-          address_);
+          "let anybody call it, set ANTIPHON_INSECURE=1 or the runtime's `insecure`",
+          to_string(port));
     }
     auto state =
         std::make_shared<detail::ServerState>(Group(runtime_), /*is_on_listener=*/true, options);

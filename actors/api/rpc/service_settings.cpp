@@ -23,8 +23,8 @@ ServiceConfig make_service_config(detail::RuntimeState& runtime,
           .has_secret = !key.empty(),
           .uses_shared_memory = settings.transport != TransportKind::tcp,
           .tls = settings.tls,
-          .terms = {settings.backlog_bytes, settings.eager_limit(),
-                    settings.heartbeat_timeout.length()},
+          .limits = {settings.backlog_bytes, settings.eager_limit(),
+                     settings.heartbeat_timeout.length()},
           .host = HostId::of_this_process()};
 }
 

@@ -1,5 +1,7 @@
 #include "actors/rank/matching/credit.hpp"
 
+#include "actors/protocol/rpc.hpp"
+
 #include <algorithm>
 
 namespace antiphon {
@@ -27,18 +29,31 @@ void Credit::on_out_of_credit(PeerId source, std::uint64_t needed) {
   }
   out_of_credit_.insert(source);
   account(source).needed = needed;
-  for (const Pattern& pattern : posted_.patterns()) {
-    if (pattern.source == source || pattern.source == Pattern::any_peer) {
-      send_want(source, pattern.context, pattern.tag);
-    }
+  for (const Pattern& pattern : patterns_for(source)) {
+    send_want(source, pattern.context, pattern.tag);
   }
   account(source).wants = 0;
+}
+
+// A server has a pattern for each of its clients, so a client's is looked up and not searched for.
+std::vector<Pattern> Credit::patterns_for(PeerId source) const {
+  const std::optional<ServicePeer>& service = peers_.connect(source).service;
+  if (service && service->is_client) {
+    const Pattern requests{request_context(service_context), source, any_tag};
+    return std::vector(posted_.waits_for(requests.context, source, any_tag) ? 1 : 0, requests);
+  }
+  std::vector<Pattern> patterns = posted_.patterns();
+  std::erase_if(patterns, [&](const Pattern& pattern) {
+    return pattern.source != source && (pattern.source != Pattern::any_peer || service);
+  });
+  return patterns;
 }
 
 void Credit::send_wants(const ReceiveOperation& receive) {
   for (auto next = out_of_credit_.begin(); next != out_of_credit_.end();) {
     const PeerId source = *next++;
-    if (!receive.from.any() && !std::ranges::binary_search(receive.from.ranks(), source)) {
+    if (receive.from.any() ? !receive.members->contains(source)
+                           : !std::ranges::binary_search(receive.from.ranks(), source)) {
       continue;
     }
     // A credit frame, even with the same limit, makes the sender forget its wants and ask again.

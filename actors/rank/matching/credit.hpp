@@ -64,6 +64,8 @@ class Credit {
   }
   [[gnu::noinline]] void grant(PeerId source);
   [[gnu::noinline]] void send_wants(const ReceiveOperation& receive);
+  /// The patterns of the posted receives that could take a message of `source`.
+  [[nodiscard]] std::vector<Pattern> patterns_for(PeerId source) const;
   void send_want(PeerId source, Context context, TagFilter tag);
 
   PeerTable& peers_;

@@ -16,11 +16,11 @@ ReceiveTarget::ReceiveTarget(const ReceiveOperation& receive, PeerId source,
   if (const auto& buffer = receive.buffer) {
     if (header.part_count != 1 || header.first_part.type != buffer->type() ||
         header.first_part.count > buffer->count()) {
+      const bool is_reply = receive.parent != nullptr;
+      const char* const advice = is_reply ? "; use call" : "; use recv_message";
       refuse(receive, header, ErrorCode::mismatch,
-             fmt::format("received it into {}{}", shape_text(*buffer),
-                         header.part_count == 1      ? ""
-                         : receive.parent != nullptr ? "; use call"
-                                                     : "; use recv_message"));
+             fmt::format("{} {}{}", is_reply ? "has a buffer of" : "received it into",
+                         shape_text(*buffer), header.part_count != 1 ? advice : ""));
     }
     buffer_ = &*buffer;
     return;
@@ -66,7 +66,7 @@ void ReceiveTarget::refuse(const ReceiveOperation& receive, const EnvelopeHeader
   const std::string sent = header.part_count == 1 ? to_string(header.first_part)
                                                   : fmt::format("{} parts", header.part_count);
   if (receive.parent != nullptr) {
-    throw failure(code, fmt::format("{} was sent, but its receiver {}", sent, problem));
+    throw failure(code, fmt::format("the message is {}, but its receiver {}", sent, problem));
   }
   throw failure(code,
                 fmt::format("rank {} sent {} with tag {}, but rank {} {}", status_.source, sent,

@@ -28,8 +28,8 @@ Sender::Sender(RankState& state, Launches& launches, PeerId peer)
       eager_limit_(state.settings.eager_limit()),
       credit_limit_(state.settings.backlog_bytes) {
   if (peer_.service) {
-    eager_limit_ = std::min<std::size_t>(eager_limit_, peer_.service->terms.eager_limit);
-    credit_limit_ = peer_.service->terms.backlog_bytes;
+    eager_limit_ = std::min<std::size_t>(eager_limit_, peer_.service->limits.eager_limit);
+    credit_limit_ = peer_.service->limits.backlog_bytes;
   }
 }
 
@@ -90,7 +90,7 @@ void Sender::start_rendezvous(PendingSend& pending) {
   });
   if (is_speculative) {
     const PeerName name =
-        peer_.service ? peer_.service->terms.sender_name : state_.directory.own_name();
+        peer_.service ? peer_.service->limits.sender_name : state_.directory.own_name();
     start_transfer(pending, speculative_stream(name, send.id));
     pending.is_cleared = true;
   }

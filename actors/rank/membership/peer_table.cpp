@@ -76,7 +76,8 @@ Peer& PeerTable::add_service(PeerId id, const ServiceConnection& connection) {
       *std::ranges::find_if(transports_, &TransportInfo::links_to_service_peers);
   send(transport.address, message::AddPeer{id, nullptr, connection.link});
   Peer& peer = add(id, transport);
-  peer.service = {connection.is_to_client, connection.peer_terms, connection.own_terms.sender_name};
+  peer.service = {connection.is_to_client, connection.peer_limits,
+                  connection.own_limits.sender_name};
   peer.has_sent_closing = true;  // Only ranks announce a shutdown.
   return peer;
 }

@@ -17,8 +17,8 @@ namespace antiphon {
 /// What is particular to a service's client or server.
 struct ServicePeer {
   bool is_client = false;
-  ServiceTerms terms;  ///< The peer's.
-  PeerName name{};     ///< What the peer calls itself in `speculative_stream`.
+  ServiceLimits limits;  ///< The peer's.
+  PeerName name{};       ///< What the peer calls itself in `speculative_stream`.
 };
 
 /// What the rank actor knows of a peer that it is connected to, or is connecting to.

@@ -66,7 +66,7 @@ void Calls::on_connected(ChannelOperation& channel, Peer& server,
   channel.is_connecting = false;
   channel.connect_failure.clear();
   channel.server = server.id;
-  channel.link_members = service_peers_.members_with(server.id);
+
   by_service_peer_.try_emplace(server.id, &channel);
 
   const bool has_restarted = channel.server_id && channel.server_id != connection.server_id;
@@ -135,25 +135,25 @@ void Calls::post(CallOperation& call) {
 void Calls::send_request(CallOperation& call, PeerId server) {
   const auto nanoseconds = [](Duration time) {
     return std::min(static_cast<std::uint64_t>(std::max(time, Duration()).count()),
-                    RequestHeader::max_time);
+                    RequestHeader::max_time_ns);
   };
   const TimePoint now = call.is_timed ? state_.now() : call.counted.start;
   call.header.clock_epoch = clock_epoch_;
-  call.header.sent = nanoseconds(now.time_since_epoch());
-  call.header.timeout = nanoseconds(call.deadline - now);
+  call.header.sent_ns = nanoseconds(now.time_since_epoch());
+  call.header.timeout_ns = nanoseconds(call.deadline - now);
   call.has_lost_link = false;
   call.pending_children = 2;
 
   const Tag id{++calls_sent_};
   ReceiveOperation& reply = call.reply;
-  reply.members = call.channel->link_members;
+  reply.members = call.members;
   reply.context = reply_context(call.context);
   reply.from = server;
   reply.tag = id;
   messaging_.post(reply, call, call.completion.state);
 
   SendOperation& request = call.request;
-  request.members = call.channel->link_members;
+  request.members = call.members;
   request.context = request_context(call.context);
   request.base_context = call.base_context;
   request.to = server;
@@ -236,7 +236,7 @@ void Calls::on_child_ended(CallOperation& call, Operation& child) {
     call.has_reply = true;
   }
   if (--call.pending_children == 0) {
-    finish_or_repeat(call);
+    finish_or_retry(call);
   }
 }
 
@@ -262,17 +262,17 @@ Error Calls::error_of_child(const CallOperation& call, const Operation& child,
                  ranks_of_server(channel));
 }
 
-void Calls::finish_or_repeat(CallOperation& call) {
+void Calls::finish_or_retry(CallOperation& call) {
   ChannelOperation& channel = *call.channel;
   if (call.has_reply) {
     channel.retry_delay = {};
     return finish(call, nullptr);
   }
   const Error error = std::exchange(call.error, std::nullopt).value();
-  const bool is_repeated = call.has_lost_link && !call.is_interrupted && !error.outcome() &&
-                           channel.waits_for_server &&
-                           call.outcome_of(error) == CallOutcome::not_executed;
-  if (!is_repeated) {
+  const bool is_retried = call.has_lost_link && !call.is_interrupted && !error.outcome() &&
+                          channel.waits_for_server &&
+                          call.outcome_of(error) == CallOutcome::not_executed;
+  if (!is_retried) {
     return finish(call, &error);
   }
   call.request.may_arrive = false;

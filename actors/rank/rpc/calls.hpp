@@ -22,7 +22,7 @@ class Calls {
   void close(ChannelOperation& channel);
   void on_connected(ChannelOperation& channel, Peer& server, const ServiceConnection& connection);
   void on_connect_failed(ChannelOperation& channel, const Error& error);
-  /// For a service peer. The receives of a call on a group fail by themselves.
+  /// `server` is a service peer. When a rank has gone, the `Receiver` fails the calls to that rank.
   void on_peer_gone(const Peer& server);
 
   void post(CallOperation& call);
@@ -40,7 +40,7 @@ class Calls {
   [[nodiscard]] Error error_of_child(const CallOperation& call, const Operation& child,
                                      const Error& error) const;
   /// For a call that has no pending child.
-  void finish_or_repeat(CallOperation& call);
+  void finish_or_retry(CallOperation& call);
   void finish(CallOperation& call, const Error* error);
 
   RankState& state_;

@@ -24,14 +24,15 @@ class ClientClock {
     }
     epoch_ = request.clock_epoch;
 
-    const TimePoint sent{Duration(request.sent)};
+    const TimePoint sent{Duration(request.sent_ns)};
     Duration offset = offset_ ? *offset_ + ((now - measured_) / max_drift_inverse) : now - sent;
     if (now - sent <= offset) {
       offset_ = offset = now - sent;
       measured_ = now;
     }
-    return request.timeout == RequestHeader::max_time ? TimePoint::max()
-                                                      : sent + offset + Duration(request.timeout);
+    return request.timeout_ns == RequestHeader::max_time_ns
+               ? TimePoint::max()
+               : sent + offset + Duration(request.timeout_ns);
   }
 
  private:

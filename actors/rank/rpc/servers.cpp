@@ -21,7 +21,8 @@ void Servers::start(ServeOperation& serve) {
                                         "methods to that server, or serve on a key"));
     return;
   }
-  Server& server = servers_.try_emplace(serve.serial, Server{share(serve), {}, {}}).first->second;
+  Server& server =
+      servers_.try_emplace(serve.serial, Server{share(serve), {}, 0, {}}).first->second;
   for (int rank = 0; is_on_group && rank < serve.members->size(); ++rank) {
     const PeerId id = serve.members->peer(rank);
     if (state_.peers.connect(id).is_silent()) {
@@ -29,7 +30,6 @@ void Servers::start(ServeOperation& serve) {
     } else {
       const bool shares_clock = state_.directory.shares_host_with(id);
       add_session(server, {id,
-                           serve.members,
                            {++sessions_started_, fmt::format("rank {}", rank), rank},
                            shares_clock ? std::optional(Duration()) : std::nullopt});
     }
@@ -65,7 +65,7 @@ void Servers::interrupt(DrainOperation& drain, const Interruption& why) {
   ServeOperation& serve = *drain.server;
   std::string reason = why.what_happened;
   if (why.code == ErrorCode::timeout) {
-    reason += fmt::format(", and has cancelled the {} call(s) that were still in hand",
+    reason += fmt::format(", and has cancelled the calls that were still in flight: {}",
                           serve.counters.read().total.pending);
   }
   state_.requests.fail(drain, why.fixed_error.value_or(failure(why.code, std::move(reason))));
@@ -74,9 +74,9 @@ void Servers::interrupt(DrainOperation& drain, const Interruption& why) {
   }
 }
 
-void Servers::remove_if_done(const ServeOperation& serve) {
+void Servers::remove_server_if_ended(const ServeOperation& serve) {
   const auto found = servers_.find(serve.serial);
-  if (found == servers_.end() || !found->second.sessions.empty() ||
+  if (found == servers_.end() || found->second.session_count > 0 ||
       (found->second.drains.empty() && !serve.is_finished)) {
     return;
   }
@@ -93,7 +93,7 @@ void Servers::on_client_connected(ServeOperation& serve, PeerId client,
                                   const ServiceConnection& connection) {
   add_session(servers_.at(serve.serial),
               {client,
-               service_peers_.members_with(client),
+
                {++sessions_started_, connection.client_name, std::nullopt},
                connection.clock_offset});
 }
@@ -102,6 +102,7 @@ void Servers::add_session(Server& server, Session::Client client) {
   const auto session =
       std::make_shared<Session>(state_, messaging_, server.serve, std::move(client));
   server.sessions.try_emplace(session->client(), session);
+  ++server.session_count;
   session->receive_next();
 }
 
@@ -111,9 +112,9 @@ void Servers::visit_sessions(const Server& server, void (Session::*visit)()) {
   const auto sessions = server.sessions;
   for (const auto& session : sessions | std::views::values) {
     std::invoke(visit, *session);
-    remove_if_over(*session);
+    update_session(*session);
   }
-  remove_if_done(*serve);
+  remove_server_if_ended(*serve);
 }
 
 std::vector<std::shared_ptr<Session>> Servers::sessions_of(PeerId client) const {
@@ -126,23 +127,30 @@ std::vector<std::shared_ptr<Session>> Servers::sessions_of(PeerId client) const 
   return sessions;
 }
 
-void Servers::remove_if_over(const Session& session) {
-  if (!session.is_over()) {
+void Servers::update_session(const Session& session) {
+  if (session.needs_client()) {
     return;
   }
   ServeOperation& serve = session.server();
-  serve.counters.remove_peer(session.counters());
-  if (serve.context == service_context && !session.is_client_gone()) {
-    service_peers_.say_goodbye(state_.peers.connect(session.client()));
+  Server& server = servers_.at(serve.serial);
+  if (const auto entry = server.sessions.find(session.client());
+      entry != server.sessions.end() && entry->second.get() == &session) {
+    if (serve.context == service_context && !session.is_client_gone()) {
+      service_peers_.say_goodbye(state_.peers.connect(session.client()));
+    }
+    server.sessions.erase(entry);
   }
-  servers_.at(serve.serial).sessions.erase(session.client());
-  remove_if_done(serve);
+  if (session.is_over()) {
+    serve.counters.remove_peer(session.counters());
+    --server.session_count;
+    remove_server_if_ended(serve);
+  }
 }
 
 void Servers::on_peer_gone(PeerId client) {
   for (const auto& session : sessions_of(client)) {
     session->on_client_gone();
-    remove_if_over(*session);
+    update_session(*session);
   }
 }
 
@@ -166,14 +174,14 @@ void Servers::interrupt(ServedCall& call, const Interruption& why) {
 
 void Servers::on_handler_done(ServedCall& call) {
   call.session->on_handler_done(call);
-  remove_if_over(*call.session);
+  update_session(*call.session);
 }
 
 void Servers::on_child_ended(Operation& child) {
   auto* const call = as<ServedCall>(*child.parent);
   Session& session = call != nullptr ? *call->session : Session::of(child);
   call != nullptr ? session.on_answer_ended(*call) : session.on_receive_ended();
-  remove_if_over(session);
+  update_session(session);
 }
 
 // A client must not take this rank's goodbye for proof that its calls were not executed.

@@ -36,7 +36,8 @@ class Servers {
  private:
   struct Server {
     std::shared_ptr<ServeOperation> serve;
-    std::map<PeerId, std::shared_ptr<Session>> sessions;
+    std::map<PeerId, std::shared_ptr<Session>> sessions;  ///< Those that need their clients.
+    std::size_t session_count = 0;  ///< With those that only wait for a handler.
     std::vector<std::shared_ptr<DrainOperation>> drains;
   };
 
@@ -45,9 +46,10 @@ class Servers {
   void visit_sessions(const Server& server, void (Session::*visit)());
   /// The sessions of `client`, at all servers.
   [[nodiscard]] std::vector<std::shared_ptr<Session>> sessions_of(PeerId client) const;
-  void remove_if_over(const Session& session);
+  /// Lets the client go once the session no longer needs it, and removes a session that is over.
+  void update_session(const Session& session);
   /// Ends a server that has no session left and is being drained, or forgets one that has stopped.
-  void remove_if_done(const ServeOperation& serve);
+  void remove_server_if_ended(const ServeOperation& serve);
 
   RankState& state_;
   Messaging& messaging_;

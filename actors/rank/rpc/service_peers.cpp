@@ -17,12 +17,6 @@ Peer& ServicePeers::add(const ServiceConnection& connection) {
   return state_.peers.add_service(state_.directory.add_service_peer(), connection);
 }
 
-std::shared_ptr<const Members> ServicePeers::members_with(PeerId peer) const {
-  const PeerId own_id = state_.peers.own_id();
-  return std::make_shared<Members>(own_id, std::make_shared<std::vector<int>>(2),
-                                   std::vector{peer, own_id});
-}
-
 void ServicePeers::check(const ServicePeer& sender, const Frame& frame) {
   bool is_allowed = false;
   using enum FrameKind;
@@ -60,7 +54,7 @@ void ServicePeers::check(const ServicePeer& sender, const Frame& frame) {
 void ServicePeers::on_quiet(Peer& peer, const ServicePeer& service, int heartbeats) {
   constexpr int per_timeout = HeartbeatTimer::heartbeats_per_timeout;
   const Duration own = state_.settings.heartbeat_timeout.length();
-  const Duration limit = std::max(own, service.terms.heartbeat_timeout / per_timeout * 3);
+  const Duration limit = std::max(own, service.limits.heartbeat_timeout / per_timeout * 3);
   if (heartbeats > limit / (own / per_timeout)) {
     disconnect(peer, {ErrorCode::peer_lost, "has been silent for " + seconds_text(limit)});
   }

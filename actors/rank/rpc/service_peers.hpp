@@ -18,8 +18,6 @@ class ServicePeers {
   explicit ServicePeers(RankState& state) noexcept : state_(state) {}
 
   Peer& add(const ServiceConnection& connection);
-  /// The members for the sends and receives between this rank and `peer`.
-  [[nodiscard]] std::shared_ptr<const Members> members_with(PeerId peer) const;
 
   /// Throws `ProtocolViolation` if `frame` is none of the frames that calls need.
   static void check(const ServicePeer& sender, const Frame& frame);

@@ -28,7 +28,7 @@ Session::Session(RankState& state, Messaging& messaging, std::shared_ptr<ServeOp
       clock_(client.clock_offset, state.now()) {
   receive_.session = this;
   receive_.state = &received_;
-  receive_.members = std::move(client.members);
+  receive_.members = server_->members;
   receive_.context = request_context(server_->context);
   receive_.from = client_;
   receive_.tag = any_tag;
@@ -41,6 +41,14 @@ Session::Session(RankState& state, Messaging& messaging, std::shared_ptr<ServeOp
 
 Session& Session::of(Operation& receive) noexcept {
   return *static_cast<RequestReceive&>(receive).session;
+}
+
+bool Session::needs_client() const noexcept {
+  const auto is_unanswered = [](const ServedCall& call) {
+    return !call.error || call.is_answering;
+  };
+  return !is_client_gone_ &&
+         (takes_requests() || is_receiving_ || std::ranges::any_of(calls_, is_unanswered));
 }
 
 // Taking requests.
@@ -139,8 +147,10 @@ void Session::send_call_ended(ServedCall& call) {
 void Session::on_answer_ended(ServedCall& call) {
   call.is_answering = false;
   if (const auto error = take_failure(call.answer); error && !call.error) {
-    call.error = call_failure(error->code(), "the reply could not be sent: " + error->reason(),
-                              CallOutcome::unknown);
+    call.error = call_failure(
+        error->code(),
+        is_client_gone_ ? "the client has gone" : "the reply could not be sent: " + error->reason(),
+        CallOutcome::unknown);
     send_call_ended(call);
   } else {
     finish_if_done(call);

@@ -15,7 +15,7 @@ class Session : public std::enable_shared_from_this<Session> {
  public:
   struct Client {
     PeerId id = 0;
-    std::shared_ptr<const Members> members;  ///< They include the client.
+
     rpc::Peer identity;
     std::optional<Duration> clock_offset;  ///< As for `ClientClock`.
   };
@@ -29,6 +29,9 @@ class Session : public std::enable_shared_from_this<Session> {
   [[nodiscard]] PeerId client() const noexcept { return client_; }
   [[nodiscard]] CallCounters::PeerEntry counters() const noexcept { return counters_; }
   [[nodiscard]] bool is_client_gone() const noexcept { return is_client_gone_; }
+  /// False once nothing more will be sent to the client, or received from it. A service peer's id
+  /// may then be given to another client.
+  [[nodiscard]] bool needs_client() const noexcept;
   /// Whether it has no call, and will take no other.
   [[nodiscard]] bool is_over() const noexcept {
     return call_count_ == 0 && !is_receiving_ && !takes_requests();
