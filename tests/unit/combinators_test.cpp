@@ -63,6 +63,46 @@ BOOST_AUTO_TEST_CASE(a_cancellation_does_not_hide_another_failure) {
   CHECK_FAILS(all, mismatch);
 }
 
+BOOST_AUTO_TEST_CASE(when_all_or_cancel_gives_the_values_if_none_fails) {
+  std::array<Promise<int>, 2> promises;
+  auto all = when_all_or_cancel(futures_of(promises));
+  CHECK(promises[1].set_value(1) && promises[0].set_value(0));
+  CHECK_EQ(all.get(), std::vector{0, 1});
+  CHECK(when_all_or_cancel(std::vector<Future<int>>()).get().empty());
+  CHECK(when_all_or_cancel(make_ready_future(1), make_ready_future('x')).get() ==
+        std::tuple(1, 'x'));
+  CHECK_FAILS([] { return when_all_or_cancel(Future<int>()); }, invalid_argument, "empty");
+}
+
+BOOST_AUTO_TEST_CASE(when_all_or_cancel_cancels_the_rest_and_waits_for_them) {
+  std::array<Promise<void>, 3> promises;
+  Promise<void> asked_to_stop;
+  promises[0].on_cancel([&] { asked_to_stop.set_value(); });
+  auto stop_request = asked_to_stop.get_future();
+  auto all = when_all_or_cancel(futures_of(promises));
+  promises[2].set_error(error_with(ErrorCode::timeout));
+  stop_request.get();
+  CHECK(!promises[1].set_value() && !all.wait_for(5ms));
+  promises[0].set_error(error_with(ErrorCode::cancelled));
+  CHECK_FAILS(all, timeout);
+}
+
+BOOST_AUTO_TEST_CASE(when_all_or_cancel_sees_an_earlier_failure_and_cancels_whole_chains) {
+  Promise<int> promise;
+  auto all = when_all_or_cancel(promise.get_future().then([](int value) { return value; }),
+                                make_failed_future(error_with(ErrorCode::mismatch)));
+  CHECK_FAILS(all, mismatch);
+  CHECK(!promise.set_value(1));
+}
+
+BOOST_AUTO_TEST_CASE(cancelling_when_all_or_cancel_cancels_its_inputs) {
+  std::array<Promise<void>, 2> promises;
+  auto all = when_all_or_cancel(futures_of(promises));
+  all.cancel();
+  CHECK_FAILS(all, cancelled);
+  CHECK(!promises[0].set_value() && !promises[1].set_value());
+}
+
 BOOST_AUTO_TEST_CASE(when_any_returns_the_pending_futures_too) {
   std::array<Promise<int>, 3> promises;
   auto any = when_any(futures_of(promises));

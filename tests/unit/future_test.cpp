@@ -1,8 +1,10 @@
 #include "tests/support/check.hpp"
 #include "tests/support/process.hpp"
 
+#include <atomic>
 #include <memory>
 #include <stdexcept>
+#include <thread>
 
 namespace test {
 namespace {
@@ -212,6 +214,68 @@ BOOST_AUTO_TEST_CASE(cancel_leaves_a_finished_future_alone) {
   auto future = make_ready_future(1).then([](int value) { return value + 1; });
   future.cancel();
   CHECK_EQ(future.get(), 2);
+}
+
+BOOST_AUTO_TEST_CASE(with_on_cancel_the_promise_decides_how_a_cancellation_ends) {
+  for (const bool cancels_twice : {false, true}) {
+    Promise<int> promise;
+    std::atomic<int> calls = 0;
+    Promise<std::thread::id> called;
+    auto thread = called.get_future();
+    auto future = promise.get_future().then([](int value) { return value + 1; });
+    promise.on_cancel([] { CHECK(false); });
+    promise.on_cancel([&] {
+      ++calls;
+      called.set_value(std::this_thread::get_id());
+    });
+    future.cancel();
+    if (cancels_twice) {
+      future.cancel();
+    }
+    CHECK(thread.get() != std::this_thread::get_id());
+    CHECK(!future.wait_for(1ms) && promise.set_value(1));
+    CHECK(future.get() == 2 && calls == 1);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(an_on_cancel_that_throws_fails_the_future) {
+  Promise<void> promise;
+  promise.on_cancel([] { throw timeout_error(); });
+  auto future = promise.get_future();
+  future.cancel();
+  CHECK_FAILS(future, timeout, "too slow");
+}
+
+BOOST_AUTO_TEST_CASE(completing_a_promise_destroys_its_on_cancel) {
+  const auto captured = std::make_shared<int>();
+  const auto callback = [&] { return [captured] { CHECK(false); }; };
+  Promise<void> promise;
+  promise.on_cancel(callback());
+  auto future = promise.get_future();
+  promise.set_value();
+  CHECK_EQ(captured.use_count(), 1);
+  promise.on_cancel(callback());
+  CHECK_EQ(captured.use_count(), 1);
+  future.cancel();
+  future.get();
+
+  promise = Promise<void>();
+  promise.on_cancel(callback());
+  future = promise.get_future();
+  promise = Promise<void>();
+  CHECK_FAILS(future, broken_promise);
+  CHECK_EQ(captured.use_count(), 1);
+}
+
+BOOST_AUTO_TEST_CASE(on_cancel_may_race_with_the_result) {
+  for (int round = 0; round < 500; ++round) {
+    const auto promise = std::make_shared<Promise<int>>();
+    promise->on_cancel([promise] { promise->set_value(1); });
+    auto future = promise->get_future();
+    const std::jthread canceller([&] { future.cancel(); });
+    const bool has_won = promise->set_value(2);
+    CHECK_EQ(future.get(), has_won ? 2 : 1);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_long_chain_runs_without_recursion) {

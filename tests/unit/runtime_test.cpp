@@ -257,6 +257,35 @@ BOOST_AUTO_TEST_CASE(a_bad_setting_is_named_with_its_value) {
               "`inline_bytes`");
 }
 
+BOOST_AUTO_TEST_CASE(a_sleep_is_never_early_and_needs_no_waiter) {
+  const Runtime runtime = Runtime::standalone({.timeout = 1ms});
+  const Timer timer = runtime.timer();
+  for (const auto length : {-1000us, 0us, 300us, 20'000us}) {
+    const TimePoint start = timer.now();
+    std::promise<TimePoint> woken;
+    auto sleep = timer.sleep_for(length).then([&] { woken.set_value(TimePoint::clock::now()); });
+    CHECK(woken.get_future().get() >= start + length);
+    sleep.get();
+  }
+  runtime.world().timer().sleep_until(TimePoint::min()).get();
+  CHECK_EQ(runtime.counters().operations_failed, 0U);
+}
+
+BOOST_AUTO_TEST_CASE(a_sleep_ends_with_a_cancellation_or_the_shutdown_but_not_with_an_abort) {
+  Runtime runtime = Runtime::standalone({.log_level = LogLevel::off});
+  const Timer timer = runtime.world().timer();
+  auto cancelled = timer.sleep_for(1h);
+  auto endless = timer.sleep_for(no_timeout);
+  runtime.world().abort("enough");
+  cancelled.cancel();
+  CHECK_FAILS(cancelled, cancelled);
+  timer.sleep_for(1ms).get();
+  CHECK(!endless.ready());
+  runtime.shutdown();
+  CHECK_FAILS(endless, shutdown);
+  CHECK_FAILS(timer.sleep_for(1h), shutdown);
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace
