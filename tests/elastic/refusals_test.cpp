@@ -53,6 +53,14 @@ BOOST_AUTO_TEST_CASE(a_newcomer_is_told_how_it_differs) {
   check_undisturbed(job);
 }
 
+BOOST_AUTO_TEST_CASE(a_job_without_a_secret_admits_no_newcomer) {
+  RuntimeOptions options = elastic_options();
+  options.secret.reset();
+  TestJob job(1, options);
+  CHECK_ERROR(join_error(job, [](RuntimeOptions&) {}), mismatch, "secret");
+  check_undisturbed(job);
+}
+
 BOOST_AUTO_TEST_CASE(a_newcomer_that_cannot_be_linked_to_is_told_why) {
   RuntimeOptions options = elastic_options();
   options.transport = TransportKind::shm;
@@ -163,8 +171,6 @@ BOOST_AUTO_TEST_CASE(a_join_that_times_out_says_what_it_was_waiting_for) {
 
 BOOST_AUTO_TEST_CASE(bad_arguments_are_named) {
   const Runtime without_secret = Runtime::standalone();
-  CHECK_FAILS([&] { return without_secret.listen("127.0.0.1:0"); }, invalid_argument, "listen",
-              "ANTIPHON_SECRET");
   CHECK_FAILS(without_secret.join_job({"127.0.0.1:1"}), invalid_argument, "ANTIPHON_SECRET");
   CHECK_EQ(without_secret.world().regroup().get().group.size(), 1);
 
