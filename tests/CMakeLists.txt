@@ -25,6 +25,11 @@ target_compile_options(test_support PUBLIC $<$<CONFIG:Release>:-O$<NOT:$<BOOL:$<
 if(ANTIPHON_SANITIZE)
   target_compile_options(test_support INTERFACE -O0)
 endif()
+if(ANTIPHON_SANITIZE MATCHES thread)
+  target_sources(test_support PRIVATE support/exception_ordering.cpp)
+  target_link_options(test_support INTERFACE LINKER:--wrap=__cxa_end_catch
+                      LINKER:--wrap=_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv)
+endif()
 
 # Precompiles check.hpp, whose parsing takes about 40% of a suite's compilation unless a unity build
 # shares it. Use this only if all sources of the target include check.hpp, or it could hide a
@@ -167,6 +172,8 @@ add_subdirectory(elastic)
 add_subdirectory(examples)
 add_subdirectory(gpu)
 add_subdirectory(integration)
+add_subdirectory(parameter_server)
+add_subdirectory(rpc)
 add_subdirectory(starting)
 
 add_executable(program_tests programs/exit_test.cpp programs/slow_link_test.cpp programs/warnings_test.cpp)
