@@ -28,7 +28,8 @@ add_test_objects(
   nccl/call_group.cpp)
 # The same semantics with which nvcc compiles the kernels.
 target_compile_options(emulator PRIVATE -ffp-contract=off -fno-strict-aliasing)
-add_test_objects(gpu_suite collectives_test.cpp failures_test.cpp hooks_test.cpp on_gpu.cpp streams_test.cpp)
+add_test_objects(gpu_suite collectives_test.cpp failures_test.cpp hooks_test.cpp on_gpu.cpp rpc_test.cpp
+                 streams_test.cpp)
 add_test_objects(emulated_suite elastic_test.cpp emulator_test.cpp faults_test.cpp ../elastic/members.cpp)
 add_test_objects(relabel relabel.cpp)
 # These targets only wait for the library, and so gain nothing from being optimised.

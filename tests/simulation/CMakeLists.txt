@@ -6,13 +6,16 @@ add_library(simulated_suites OBJECT collectives_test.cpp costs_test.cpp failures
 target_link_libraries(simulated_suites PUBLIC simulator test_support)
 
 add_executable(simulated_tests chaos_test.cpp deadlines_test.cpp elastic_job.cpp elastic_test.cpp
-                               frozen_sender_test.cpp recovery_test.cpp retention_test.cpp recovering_rank.cpp)
+                               frozen_sender_test.cpp recovery_test.cpp retention_test.cpp recovering_rank.cpp
+                               parameter_server_test.cpp rpc_test.cpp)
 precompile_check_header(simulated_tests)
 target_link_libraries(simulated_tests PRIVATE simulated_suites simulator antiphon_objects test_support)
-foreach(suite IN ITEMS chaos collectives costs deadlines elastic failures frozen_sender messages recovery retention)
+foreach(suite IN ITEMS chaos collectives costs deadlines elastic failures frozen_sender messages recovery retention
+                       rpc)
   add_test(NAME simulated.${suite} COMMAND simulated_tests --run_test=simulated_${suite})
 endforeach()
 set_tests_properties(simulated.retention PROPERTIES ENVIRONMENT ${exact_heap})
+add_test(NAME simulated.parameter_server COMMAND simulated_tests --run_test=simulated_parameter_server)
 
 # The sanitizers need their own allocator.
 if(NOT ANTIPHON_SANITIZE)
