@@ -4,10 +4,12 @@
 
 #include "actors/protocol/frames.hpp"
 #include "actors/protocol/mismatch_report.hpp"
+#include "actors/protocol/rpc.hpp"
 #include "actors/rank/membership/regroup_plan.hpp"
 #include "transport/bootstrap/fields.hpp"
 #include "transport/bootstrap/join_protocol.hpp"
 #include "transport/bootstrap/rank_claim.hpp"
+#include "transport/service/service_protocol.hpp"
 #include "transport/shm/channel.hpp"
 #include "transport/stored_frame.hpp"
 #include "transport/tcp/address.hpp"
@@ -106,8 +108,20 @@ void plan_regroup(Bytes input) {
   }
 }
 
+/// The input is the last part of a request.
+void read_request_header(Bytes input) {
+  const std::array shapes{Buffer(nullptr, 1, DataType::i32),
+                          Buffer(nullptr, input.size(), DataType::u8)};
+  Message request(0, Tag{}, shapes);
+  copy_bytes(static_cast<std::byte*>(request.parts().back().data()), input);
+  if (const auto header = take_request_header(request)) {
+    must_hold(request.parts().size() == 1 &&
+              static_cast<std::int64_t>(header->sent_ns + header->timeout_ns) >= 0);
+  }
+}
+
 void parse(std::uint8_t parser, Bytes input) {
-  switch (parser % 14) {
+  switch (parser % 17) {
     case 0: return read_tcp_frames(input);
     case 1: return read_shared_cells(input);
     case 2: {
@@ -128,6 +142,10 @@ void parse(std::uint8_t parser, Bytes input) {
     case 10: return plan_regroup(input);
     case 11: return must_hold(Welcome::decode(input).encode().size() <= input.size());
     case 12: return static_cast<void>(split_host_and_port(text_of(input)));
+    case 13: return read_request_header(input);
+    case 14:
+      return must_hold(encode_call_failure(decode_call_failure(input)).size() <= input.size());
+    case 15: return static_cast<void>(ServiceHello::decode(text_of(input)));
     default: return must_hold(std::ranges::equal(ReduceOp::unbox(input).box(), input));
   }
 }
