@@ -228,6 +228,7 @@ if(NOT ANTIPHON_SANITIZE)
   add_two_hosts_test(programs.slow_link 4 "a b" $<TARGET_FILE:program_tests> --run_test=slow_link)
   set_tests_properties(programs.slow_link PROPERTIES ENVIRONMENT CABLE_RATE=2mbit)
 endif()
+add_two_hosts_test(rpc.namespaces 4 "a b" $<TARGET_FILE:rpc_tests> --run_test=rpc_hosts)
 add_two_hosts_test(info.namespaces name "a a b b" $<TARGET_FILE:antiphon-info>)
 set_tests_properties(
   info.namespaces

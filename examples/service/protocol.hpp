@@ -6,7 +6,7 @@ namespace service {
 
 /// Takes a `Job`, and replies with the number of primes below its limit, as an `int`.
 constexpr antiphon::rpc::Method count_primes{1};
-/// Ends the service, once the calls in hand have been answered.
+/// Ends the service, once the calls in flight have been answered.
 constexpr antiphon::rpc::Method stop{2};
 
 struct Job {

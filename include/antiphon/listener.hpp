@@ -37,7 +37,8 @@ class ANTIPHON_API Listener {
   void publish(Store& store) const;
 
   /// Starts a server for the clients that connect to this port. A listener has one server at a
-  /// time. Needs antiphon/rpc.hpp. Throws `Error`.
+  /// time, and must stay open for as long as clients are to connect. Needs antiphon/rpc.hpp. Throws
+  /// `Error`.
   [[nodiscard]] rpc::Server serve(const rpc::ServerOptions& options) const&;
   [[nodiscard]] rpc::Server serve() const&;
   /// A temporary listener would close its port at once. Name the listener first.

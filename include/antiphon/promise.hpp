@@ -173,8 +173,9 @@ class Promise {
 
   /// Sets what happens when the future is cancelled. The future then does not fail at once:
   /// `callback()` runs once on a completion thread, and should stop the work and complete the
-  /// promise. So the work can keep using the caller's buffers until it has stopped. Call this
-  /// before you hand out the future. Completing the promise destroys a callback that is not due.
+  /// promise. So the work can keep using the caller's buffers until it has stopped, and a `Scope`
+  /// waits for that. Call this before you hand out the future. If the promise completes before any
+  /// cancellation, the callback is destroyed without running.
   template <std::invocable Function>
   void on_cancel(Function callback) {
     const auto shared = state();

@@ -263,7 +263,7 @@ class Server:
         return self
 
     def drain(self, timeout: float | None = None) -> Future[None]:
-        """Takes no more requests, and completes once the calls in hand have been answered.
+        """Takes no more requests, and completes once the calls in flight have been answered.
 
         After `timeout` seconds, it cancels the remaining calls and fails.
         """
@@ -277,7 +277,7 @@ class Server:
         return self._native.statistics()
 
     def close(self) -> None:
-        """Stops at once, and cancels the calls in hand. It does not wait for their handlers."""
+        """Stops at once, and cancels the calls in flight. It does not wait for their handlers."""
         self._native.close()
 
     def __enter__(self) -> Self:

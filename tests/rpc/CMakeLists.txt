@@ -5,6 +5,7 @@ add_executable(
   clients_test.cpp
   connections_test.cpp
   failures_test.cpp
+  hosts_test.cpp
   service.cpp
   settings_test.cpp
   statistics_test.cpp

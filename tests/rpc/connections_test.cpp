@@ -120,11 +120,11 @@ BOOST_FIXTURE_TEST_CASE(a_channel_finds_the_successor_of_a_killed_server, Client
     CHECK(echoes(channel, many));
     CHECK_EQ(channel.status().restarts, round);
 
-    Future<Message> in_hand = channel.call(hold);
+    Future<Message> in_flight = channel.call(hold);
     // A count of 2 would mean that the previous round's call was repeated.
     CHECK_EQ(channel.call(custom).get().value<std::size_t>(), 1U);
     child.kill();
-    CHECK_CALL_FAILS(in_hand, peer_lost, unknown, address);
+    CHECK_CALL_FAILS(in_flight, peer_lost, unknown, address);
     AWAIT(!channel.status().is_connected);
   }
   CHECK_EQ(client.counters().ranks_lost, 0U);

@@ -1,4 +1,4 @@
-// Draining and destroying a server, and shutting runtimes down, with calls in hand.
+// Draining and destroying a server, and shutting runtimes down, with calls in flight.
 
 #include "tests/rpc/service.hpp"
 
@@ -11,7 +11,7 @@ namespace {
 
 BOOST_AUTO_TEST_SUITE(rpc_stopping)
 
-ON_LISTENER_AND_GROUP(drain_waits_for_the_calls_in_hand) {
+ON_LISTENER_AND_GROUP(drain_waits_for_the_calls_in_flight) {
   HeldCalls held;
   rpc::Server server = service.serve();
   held.attach(server);
@@ -50,7 +50,7 @@ ON_LISTENER_AND_GROUP(waiting_requests_go_to_the_next_server_in_order) {
   rpc::Server server = service.serve({.max_in_flight_per_client = 1});
   held.attach(server);
   const rpc::Channel channel = service.connect();
-  Future<Message> in_hand = channel.call(hold);
+  Future<Message> in_flight = channel.call(hold);
   HeldCall taken = held.take();
   std::vector<Future<Message>> waiting;
   const auto add_calls = [&] {
@@ -64,7 +64,7 @@ ON_LISTENER_AND_GROUP(waiting_requests_go_to_the_next_server_in_order) {
   add_calls();
   CHECK(!drained.wait_for(10ms));
   taken.reply.set_value();
-  when_all(std::move(in_hand), std::move(drained)).get();
+  when_all(std::move(in_flight), std::move(drained)).get();
   add_calls();
   CHECK_EQ(held.size(), 0U);
 
@@ -170,7 +170,7 @@ ON_LISTENER_AND_GROUP(the_destructor_waits_for_the_future_of_a_handler) {
     promise.set_error({ErrorCode::cancelled, "work", "stopped"});
   });
   const rpc::Channel channel = service.connect();
-  Future<Message> in_hand;
+  Future<Message> in_flight;
   Future<Message> waiting;
   {
     rpc::Server server = service.serve({.max_in_flight_per_client = 1});
@@ -178,12 +178,12 @@ ON_LISTENER_AND_GROUP(the_destructor_waits_for_the_future_of_a_handler) {
       stage = 1;
       return promise.get_future();
     });
-    in_hand = channel.call(custom);
+    in_flight = channel.call(custom);
     waiting = channel.call(echo, parts(5));
     AWAIT(stage == 1);
   }
   CHECK_EQ(stage.load(), 2);
-  CHECK_OUTCOME(in_hand, unknown);
+  CHECK_OUTCOME(in_flight, unknown);
   const rpc::Server next = service.serve();
   CHECK_EQ(waiting.get().value<int>(), 5);
 }
@@ -198,7 +198,7 @@ ON_LISTENER_AND_GROUP(a_server_releases_its_handlers) {
   AWAIT(captured.use_count() == 1);
 }
 
-ON_LISTENER_AND_GROUP(the_servers_runtime_shuts_down_with_a_call_in_hand) {
+ON_LISTENER_AND_GROUP(the_servers_runtime_shuts_down_with_a_call_in_flight) {
   HeldCalls held;
   rpc::Server server = service.serve();
   held.attach(server);
@@ -215,7 +215,7 @@ ON_LISTENER_AND_GROUP(the_servers_runtime_shuts_down_with_a_call_in_hand) {
   CHECK_FAILS([&] { return service.serve(); }, shutdown);
 }
 
-ON_LISTENER_AND_GROUP(the_clients_runtime_shuts_down_with_a_call_in_hand) {
+ON_LISTENER_AND_GROUP(the_clients_runtime_shuts_down_with_a_call_in_flight) {
   HeldCalls held;
   SharedList<std::string> gone;
   rpc::Server server =
@@ -246,6 +246,73 @@ BOOST_AUTO_TEST_CASE(a_server_and_a_channel_may_outlive_their_runtimes) {
     CHECK_FAILS(server.ended(), shutdown);
     CHECK_CALL_FAILS(channel.call(echo), shutdown, not_executed);
   }
+}
+
+BOOST_AUTO_TEST_CASE(a_new_client_is_served_while_a_handler_of_a_departed_client_runs) {
+  Service service(Where::listener);
+  HeldCalls held;
+  Promise<rpc::Reply> stubborn;
+  stubborn.on_cancel([] {});
+  std::atomic<bool> has_started = false;
+  std::atomic<int> disconnects = 0;
+  rpc::Server server = service.serve({.on_disconnect = [&](const rpc::Peer&) { ++disconnects; }});
+  held.attach(server);
+  server.on(custom, [&](const rpc::Request& /*request*/) {
+    has_started = true;
+    return stubborn.get_future();
+  });
+  Future<Message> abandoned = service.connect(0).call(custom);
+  AWAIT(has_started.load());
+  abandoned.cancel();
+  CHECK_CALL_FAILS(std::move(abandoned), cancelled, unknown);
+  AWAIT(disconnects == 1);
+
+  // The server gives this client the departed client's peer id.
+  const rpc::Channel channel = service.connect(1);
+  Future<Message> call = channel.call(hold);
+  const HeldCall taken = held.take();
+  call.cancel();
+  AWAIT(taken.is_stopped());
+  stubborn.set_value();
+  server.drain().get();
+  const rpc::Server next = service.serve();
+  CHECK(echoes(channel));
+  CHECK_EQ(channel.status().restarts, 1U);
+}
+
+BOOST_AUTO_TEST_CASE(a_stopped_server_releases_a_client_whose_call_is_on_a_stalled_executor) {
+  Service service(Where::listener);
+  SharedList<Executor::Task> tasks;
+  const Executor stalled([&](Executor::Task task) { tasks.add(std::move(task)); });
+  std::optional<rpc::Server> server = service.serve({.executor = stalled});
+  const rpc::Channel channel = service.connect();
+  Future<Message> call = channel.call(echo);
+  AWAIT(tasks.get().size() == 1);
+  server.reset();
+  CHECK_CALL_FAILS(std::move(call), peer_left, not_executed, "the server has stopped");
+  const rpc::Server next = service.serve();
+  CHECK(echoes(channel));
+}
+
+ON_LISTENER_AND_GROUP(the_destructor_waits_for_a_continuation_on_an_executor) {
+  SharedList<Executor::Task> tasks;
+  const Executor stalled([&](Executor::Task task) { tasks.add(std::move(task)); });
+  std::atomic<bool> has_run = false;
+  std::optional<rpc::Server> server = service.serve();
+  server->on(custom, [&](const rpc::Request& /*request*/) {
+    return make_ready_future().via(stalled).then([&] {
+      has_run = true;
+      return rpc::Reply();
+    });
+  });
+  Future<Message> call = service.connect().call(custom);
+  AWAIT(tasks.get().size() == 1);
+  const std::jthread executor_thread([&] {
+    call.wait();  // It fails when the destructor has begun.
+    tasks.get().front()();
+  });
+  server.reset();
+  CHECK(has_run.load());
 }
 
 BOOST_AUTO_TEST_SUITE_END()

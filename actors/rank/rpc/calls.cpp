@@ -249,6 +249,12 @@ Error Calls::error_of_child(const CallOperation& call, const Operation& child,
   if (departure != nullptr && departure->code == error.code()) {
     return departure->error_in(*call.members, call.request.to);
   }
+  // The server may have given up its reply at the deadline, just before this rank's timer expired.
+  if (state_.now() >= call.deadline && error.code() == ErrorCode::cancelled) {
+    return failure(ErrorCode::timeout,
+                   describe_call(call) + " timed out while its reply was arriving",
+                   ranks_of_server(channel));
+  }
   std::string reason = error.reason();
   if (&child == &call.request && error.code() == ErrorCode::resource_exhausted) {
     reason = fmt::format(

@@ -30,7 +30,7 @@ struct ChannelOptions {
   /// What the server calls this client, in `Request::peer` and in its statistics. At most 256
   /// bytes.
   std::string name{};
-  /// The server's `ServerOptions::secret`. ANTIPHON_SERVICE_SECRET.
+  /// The server's `ServerOptions::secret`. By default, ANTIPHON_SERVICE_SECRET.
   std::optional<std::string> secret{};
   /// The timeout of a call that gives none. By default, `RuntimeOptions::timeout`.
   std::optional<Timeout> timeout{};
@@ -43,7 +43,7 @@ struct ChannelOptions {
 struct ChannelStatus {
   /// A channel on a group counts as connected from the start.
   bool is_connected = false;
-  /// How often the channel has reconnected and found another `Server` than before.
+  /// How many times a reconnection has found a new server.
   std::uint64_t restarts = 0;
   /// "shm", "tcp", "mpi" or "self". Empty before the first connection.
   std::string_view transport;
@@ -55,7 +55,7 @@ struct ChannelStatus {
 ///
 /// A call has one deadline, which covers connecting, waiting at the server, the handler and the
 /// reply. Each failure has an `Error::outcome`. A call is never executed twice: the channel sends
-/// it again only if it is certain that no handler has seen it. A server takes the requests of one
+/// it again only if it is certain that no handler has seen it. A server accepts the requests of one
 /// channel in the order of the calls.
 class ANTIPHON_API Channel {
  public:
@@ -66,8 +66,9 @@ class ANTIPHON_API Channel {
   Channel& operator=(const Channel&) = default;
   ~Channel() = default;
 
-  /// Calls `method`, and gives the reply's parts in host memory. `request` has up to 255 parts, in
-  /// host or GPU memory. Those that it borrows stay in use until the future completes.
+  /// Calls `method`, and gives the reply's parts in host memory. Their source is the server's rank,
+  /// or `no_rank` for a listener's server. `request` has up to 255 parts, in host or GPU memory;
+  /// the library adds one more. Those that it borrows stay in use until the future completes.
   Future<Message> call(Method method, Parts request = {}, const CallOptions& options = {}) const;
 
   /// The same, but the reply goes straight into `reply`, in host or GPU memory. The handler must

@@ -11,7 +11,7 @@
 
 namespace antiphon::rpc {
 
-/// What a handler returns: up to 256 parts, or none. Unlike `Parts`, a reply borrows nothing, since
+/// What a handler returns: up to 256 parts, or none. Unlike `Parts`, a reply owns its data, since
 /// it may wait for a slow client long after the handler has returned. The data is destroyed on a
 /// thread of the library, so its destructor must not block.
 class ANTIPHON_API Reply {

@@ -47,7 +47,7 @@ struct CallStatistics {
   std::uint64_t request_bytes = 0;
   std::uint64_t reply_bytes = 0;
   /// Of the calls that have ended. A channel measures the whole call. A server measures from when
-  /// it takes the request until it has sent the reply.
+  /// it accepts the request until it has sent the reply.
   LatencyHistogram latency;
 };
 
@@ -61,7 +61,8 @@ struct Statistics {
   CallStatistics total;
   /// A server lists the methods that have a handler, and a channel those that it has called.
   std::map<Method, CallStatistics> by_method;
-  /// A server lists the clients that are connected now, and a channel its server.
+  /// A server lists the clients that are connected now, or all members of its group. A channel
+  /// lists its server.
   std::vector<PeerStatistics> by_peer;
 };
 
