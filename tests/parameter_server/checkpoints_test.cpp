@@ -175,7 +175,9 @@ BOOST_AUTO_TEST_CASE(a_checkpoint_that_does_not_fit_is_refused) {
               "shard-0-of-2.checkpoint", "words", "width 3", "width 4");
   CHECK_ERROR(load([](auto& options) { options.tables[1].optimizer = ps::adam(1); }), mismatch,
               "sgd", "adam");
-  CHECK_ERROR(load([](auto& options) { options.tables.pop_back(); }), mismatch, "weights");
+  CHECK_ERROR(load([](auto& options) { options.tables.pop_back(); }), mismatch,
+              "\"weights\" that is not in the server's `tables`");
+  CHECK(!load([](auto& options) { options.tables[1].optimizer = ps::sgd(0.125F); }));
   CHECK(!load([](auto& options) {
     options.tables.insert(options.tables.begin(), counter_options().tables[0]);
   }));
@@ -184,6 +186,34 @@ BOOST_AUTO_TEST_CASE(a_checkpoint_that_does_not_fit_is_refused) {
   CHECK_ERROR(load([](auto&) {}), mismatch, "shard-0-of-2.checkpoint", "holds shard 1 of 2");
   fs::rename(path / "shard-0-of-2.checkpoint", path / "shard-1-of-2.checkpoint");
   CHECK_ERROR(load([](auto&) {}, 3), mismatch, "shard-0-of-2.checkpoint is missing");
+}
+
+BOOST_AUTO_TEST_CASE(a_lost_file_is_refused_but_a_shard_that_never_saved_starts) {
+  LocalServers servers(model_options(path), 2);
+  train_model(servers.connect(), 0, 1);
+  servers.servers[0]->checkpoint().get();
+  servers.start(1);
+  CHECK_EQ(servers.servers[1]->statistics().updates, 0U);
+
+  const fs::path file = path / "shard-1-of-2.checkpoint";
+  CHECK(fs::remove(file));
+  servers.start(0);
+  CHECK_ERROR(error_of([&] { servers.start(1); }), mismatch, file.string() + " is missing");
+  CHECK(!fs::exists(file));
+}
+
+BOOST_AUTO_TEST_CASE(a_run_that_saved_nothing_does_not_affect_the_next) {
+  ps::ServerOptions options = counter_options();
+  options.checkpoint_directory = path;
+  for (const int shards : {3, 1}) {
+    count_up(LocalServers(options, shards).connect().sparse("counters"), {1}).get();
+  }
+  fs::remove(path / "shard-2-of-3.checkpoint");
+  CHECK_EQ(train_model(LocalServers(model_options(path), 1).connect(), 0, 1),
+           train_without_a_restart(1));
+  fs::copy(ANTIPHON_TEST_DATA "/parameter-server-1", path);
+  CHECK_EQ(train_model(LocalServers(model_options(path), 1).connect(), 3, 3),
+           train_without_a_restart(3));
 }
 
 BOOST_AUTO_TEST_CASE(a_full_disk_leaves_the_last_good_checkpoint) {

@@ -138,15 +138,37 @@ BOOST_AUTO_TEST_CASE(a_push_that_was_given_up_is_not_waited_for) {
   CHECK_EQ(values, Floats{1});
 }
 
+BOOST_AUTO_TEST_CASE(a_timeout_names_the_table_and_the_likely_cause) {
+  const LocalServers servers(stepped_options(ps::Consistency::synchronous, 2));
+  const ps::SparseTable table = servers.connect().sparse("counters");
+  std::optional<antiphon::Error> error;
+  // On a slow machine, a push can time out before it is sent.
+  wait_until([&] {
+    error = error_of([&] { table.push(Keys{1}, Floats{1}, {.timeout = 50ms}).get(); });
+    return !error || error->outcome() != antiphon::CallOutcome::not_executed;
+  });
+  CHECK_ERROR(error, timeout, "table \"counters\", shard 0", "waiting for other workers");
+  CHECK(error && error->reason().find("method") == std::string::npos);
+}
+
 BOOST_AUTO_TEST_CASE(steps_go_on_without_a_worker_that_is_stuck_or_absent) {
   ps::ServerOptions options = stepped_options(ps::Consistency::synchronous, 3);
   options.worker_timeout = 50ms;
+  std::array<antiphon::Promise<antiphon::Error>, 2> reported;
+  std::array reports{reported[0].get_future(), reported[1].get_future()};
+  options.on_error = [&, count = std::size_t{0}](const antiphon::Error& error) mutable {
+    if (count < reported.size()) {
+      reported.at(count++).set_value(error);
+    }
+  };
   const LocalServers servers(options);
   const ps::Worker stuck = servers.connect();
   const ps::SparseTable table = servers.connect().sparse("counters");
   for (int step = 0; step < 3; ++step) {
     count_up(table, {1}).get();
   }
+  CHECK_ERROR(std::optional(reports[0].get()), timeout, "counters", "only 2 of 3 `workers`");
+  CHECK_ERROR(std::optional(reports[1].get()), timeout, "counters", "no push from 1 of 2 workers");
   count_up(stuck.sparse("counters"), {1}).get();
   CHECK_EQ(pulled(table, {1}), Floats{4});
 }

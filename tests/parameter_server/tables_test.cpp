@@ -1,5 +1,7 @@
 // Pulls and pushes, optimisers, eviction, and bad input.
 
+#include <antiphon/rpc.hpp>
+
 #include "tests/parameter_server/cluster.hpp"
 
 #include <cmath>
@@ -296,10 +298,44 @@ BOOST_AUTO_TEST_CASE(bad_calls_are_refused) {
   const antiphon::Runtime& runtime = servers.worker_runtime;
   const auto& addresses = servers.addresses;
   CHECK_FAILS(ps::connect(runtime, {}), invalid_argument, "0 servers");
-  CHECK_FAILS(ps::connect(runtime, {addresses[1], addresses[0]}), mismatch, "has shard 1 of 2");
-  CHECK_FAILS(ps::connect(runtime, {addresses[0]}), mismatch, "expects shard 0 of 1");
+  CHECK_FAILS(ps::connect(runtime, {addresses[1], addresses[0]}), mismatch,
+              "this server holds shard ", "but is listed as shard ", "shard order");
+  CHECK_FAILS(ps::connect(runtime, {addresses[0]}), mismatch,
+              "holds shard 0 of 2, but is listed as shard 0 of 1");
+  CHECK_FAILS(ps::connect(runtime, addresses, {.replicas = 2}), mismatch,
+              "the worker has `replicas` = 2");
   const LocalServers wider(counter_options(3), 2);
-  CHECK_FAILS(ps::connect(runtime, {addresses[0], wider.addresses[1]}), mismatch, "other tables");
+  CHECK_FAILS(ps::connect(runtime, {addresses[0], wider.addresses[1]}), mismatch, "other tables",
+              "table \"counters\" with width 2", "table \"counters\" with width 3");
+
+  const antiphon::Listener listener = servers.runtime.listen("127.0.0.1:0");
+  antiphon::rpc::Server plain = listener.serve();
+  plain.on(antiphon::rpc::Method{1}, [](const antiphon::rpc::Request&) {});
+  CHECK_FAILS(ps::connect(runtime, {listener.address()}), unsupported, "not a parameter server");
+}
+
+BOOST_AUTO_TEST_CASE(shards_and_replicas_need_the_same_learning_rate) {
+  ps::ServerOptions options = counter_options();
+  const LocalServers servers(options, 2);
+  options.tables[1].optimizer = ps::sgd(0.25F);
+  const LocalServers slower(options, 2);
+  CHECK_FAILS(ps::connect(servers.worker_runtime, {servers.addresses[0], slower.addresses[1]}),
+              mismatch, "totals", "sgd(learning_rate = 1)", "sgd(learning_rate = 0.25)");
+
+  const antiphon::Listener first = servers.runtime.listen("127.0.0.1:0");
+  const antiphon::Listener second = slower.runtime.listen("127.0.0.1:0");
+  antiphon::Promise<antiphon::Error> reported;
+  antiphon::Future<antiphon::Error> report = reported.get_future();
+  options.replicas = 2;
+  options.partner_address = second.address();
+  options.on_error = [&](const antiphon::Error& error) { reported.set_value(error); };
+  const ps::Server one(servers.runtime, first, options);
+  options.tables = counter_options().tables;
+  options.replica = 1;
+  options.partner_address = first.address();
+  options.on_error = [](const antiphon::Error&) {};
+  const ps::Server other(slower.runtime, second, options);
+  CHECK_ERROR(std::optional(report.get()), mismatch, "replicas", "totals", "learning_rate = 0.25");
 }
 
 BOOST_AUTO_TEST_CASE(bad_options_are_refused) {

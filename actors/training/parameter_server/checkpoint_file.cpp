@@ -13,6 +13,8 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <memory>
+#include <set>
 #include <string_view>
 #include <system_error>
 
@@ -137,26 +139,35 @@ void read_file(const fs::path& path, const std::function<void(std::istream&)>& r
   }
 }
 
-std::uint64_t generation_of(const ServerOptions& options, int shard, int shards) {
+struct CheckpointSummary {
   SnapshotHeader header;
+  bool has_tables = false;
+};
+
+CheckpointSummary summary_of(const ServerOptions& options, int shard, int shards) {
+  SnapshotHeader header;
+  bool has_tables = false;
   read_file(checkpoint_path(options, shard, shards), [&](std::istream& input) {
     const Record manifest = FrameReader(input).next();
     RecordReader reader(manifest);
     header = SnapshotHeader::read(reader);
+    has_tables = !reader.at_end();
     if (header.shard != shard || header.shards != shards) {
       fail(ErrorCode::mismatch,
            fmt::format("it holds shard {} of {}", header.shard, header.shards));
     }
   });
-  return header.generation;
+  return {header, has_tables};
 }
 
 /// For each number of shards, the generation of each shard's file.
 using Generations = std::map<int, std::map<int, std::uint64_t>>;
 
-/// Lists the checkpoints in the directory, except those of this server's fellow shards.
+/// Lists the checkpoints in the directory, except those of this server's fellow shards. It leaves
+/// out each number of shards whose files are all empty checkpoints.
 Generations list_checkpoints(const ServerOptions& options) {
   Generations found;
+  std::set<int> with_tables;
   std::error_code error;
   for (fs::directory_iterator entry(options.checkpoint_directory, error);
        !error && entry != fs::directory_iterator(); entry.increment(error)) {
@@ -173,12 +184,17 @@ Generations list_checkpoints(const ServerOptions& options) {
     const int shards = number_after(name.rfind('-'));
     if (checkpoint_path(options, shard, shards).filename() == name &&
         (shards != options.shards || shard == options.shard)) {
-      found[shards][shard] = generation_of(options, shard, shards);
+      const CheckpointSummary summary = summary_of(options, shard, shards);
+      found[shards][shard] = summary.header.generation;
+      if (summary.has_tables) {
+        with_tables.insert(shards);
+      }
     }
   }
   if (error) {
     fail_on_file("list", options.checkpoint_directory, error.value());
   }
+  std::erase_if(found, [&](const auto& files) { return !with_tables.contains(files.first); });
   return found;
 }
 
@@ -194,6 +210,30 @@ int first_missing_shard(const std::map<int, std::uint64_t>& files, int shards) {
     ++shard;
   }
   return shard;
+}
+
+/// Makes sure that a shard with nothing to load has a file. No worker can push before all shards
+/// serve, so once any shard has saved an update, every shard has had a file.
+void start_without_checkpoint(const ServerOptions& options) {
+  const auto has_file = [&](int shard) {
+    return ::access(checkpoint_path(options, shard, options.shards).c_str(), F_OK) == 0;
+  };
+  if (has_file(options.shard)) {
+    return;
+  }
+  for (int fellow = 0; fellow < options.shards; ++fellow) {
+    if (has_file(fellow) && summary_of(options, fellow, options.shards).header.updates > 0) {
+      fail(ErrorCode::mismatch,
+           fmt::format("{} is missing, although shard {} has saved updates in that directory; "
+                       "restore the file, or use another `checkpoint_directory` to start again",
+                       checkpoint_path(options, options.shard, options.shards).string(), fellow));
+    }
+  }
+  ServerOptions without_tables;
+  without_tables.shard = options.shard;
+  without_tables.shards = options.shards;
+  ShardSnapshot empty(std::make_shared<Shard>(without_tables));
+  write_checkpoint(options, [&] { return empty.next(); });
 }
 
 }  // namespace
@@ -247,6 +287,7 @@ void load_checkpoint(Shard& shard) {
   }
   const Generations found = list_checkpoints(options);
   if (found.empty()) {
+    start_without_checkpoint(options);
     return;
   }
 

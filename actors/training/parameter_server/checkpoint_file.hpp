@@ -14,6 +14,8 @@
 //             rows: a u64 key in the space of two floats, the values, the optimiser's state.
 //   end       u8 3, u64 rows in the whole file
 //
+// An empty checkpoint has no tables. It only shows that the shard has started in this directory.
+//
 // `shard_of` and `DensePart` decide which rows a shard has, and so they belong to the format.
 
 #include "actors/training/parameter_server/record.hpp"
@@ -37,8 +39,9 @@ void decode_checkpoint(std::istream& input, Shard& shard);
 
 /// Replaces the shard's file atomically and durably. If it throws, no partial file is left.
 void write_checkpoint(const ServerOptions& options, const RecordSource& next);
-/// Creates the checkpoint directory, and loads the newest checkpoint there into a new shard. Its
-/// errors name the file.
+/// Creates the checkpoint directory, and loads the newest checkpoint there into a new shard. If
+/// there is none, it writes an empty checkpoint, unless the shard's file has been lost. Its errors
+/// name the file.
 void load_checkpoint(Shard& shard);
 
 }  // namespace antiphon::ps::internal

@@ -13,6 +13,7 @@
 // cannot tell a partition from a death: if workers reach both sides of one, both accept pushes, and
 // those of the replica that steps down afterwards are counted as lost.
 
+#include "actors/training/parameter_server/layout.hpp"
 #include "actors/training/parameter_server/shard_server.hpp"
 
 #include <fmt/format.h>
@@ -41,8 +42,10 @@ rpc::Reply ShardServer::on_probe(const rpc::Request& request) {
          fmt::format("the partner of replica {} of shard {} is replica {} of shard {}",
                      partner.replica, partner.shard, options_.replica, options_.shard));
   }
-  if (partner.layout != layout_) {
-    fail(ErrorCode::mismatch, "the two replicas have different tables or settings");
+  if (const std::string layout = RecordReader(request.part<std::byte>(1)).read_text();
+      layout != layout_text_) {
+    fail(ErrorCode::mismatch, "the two replicas have different tables or settings: " +
+                                  describe_difference(layout, layout_text_));
   }
   return rpc::Reply(replica_status());
 }
@@ -71,11 +74,12 @@ void ShardServer::check_partner(TimePoint now) {
 
 void ShardServer::probe(bool is_repeat) {
   const auto request =
-      std::make_shared<ProbeRequest>(ProbeRequest{layout_, options_.shard, options_.replica});
+      std::make_shared<ProbeRequest>(ProbeRequest{options_.shard, options_.replica});
+  const auto layout = std::make_shared<Record>(RecordWriter().add_text(layout_text_).take());
   const auto status = std::make_shared<ReplicaStatus>();
   const CallOptions limits{.timeout = silence(), .stop_token = stop_.get_token()};
-  when_done(partner_->call_into(*status, method::probe, parts(*request), limits),
-            [this, request, status, is_repeat](const Result<Status>& result) {
+  when_done(partner_->call_into(*status, method::probe, parts(*request, *layout), limits),
+            [this, request, layout, status, is_repeat](const Result<Status>& result) {
               is_calling_partner_ = false;
               if (result) {
                 has_reported_partner_ = false;

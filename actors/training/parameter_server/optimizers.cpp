@@ -3,6 +3,8 @@
 #include <antiphon/error.hpp>
 #include <antiphon/parameter_server/optimizer.hpp>
 
+#include <fmt/format.h>
+
 #include <cmath>
 
 namespace antiphon::ps {
@@ -36,7 +38,10 @@ Optimizer sgd(float learning_rate) {
       values[i] -= rate * gradients[i];
     }
   };
-  return {.name = "sgd", .update = update, .in_place = true};
+  return {.name = "sgd",
+          .update = update,
+          .in_place = true,
+          .settings = fmt::format("learning_rate = {}", learning_rate)};
 }
 
 // The state is the sum of each value's squared gradients.
@@ -56,7 +61,11 @@ Optimizer adagrad(float learning_rate, float epsilon) {
       values[i] -= rate * gradient / (std::sqrt(sum) + floor);
     }
   };
-  return {.name = "adagrad", .state_per_value = 1, .update = update, .in_place = true};
+  return {.name = "adagrad",
+          .state_per_value = 1,
+          .update = update,
+          .in_place = true,
+          .settings = fmt::format("learning_rate = {}, epsilon = {}", learning_rate, epsilon)};
 }
 
 // A row's state is its first moments, its second moments, and its number of steps.
@@ -89,8 +98,13 @@ Optimizer adam(float learning_rate, float beta1, float beta2, float epsilon) {
       }
     }
   };
-  return {
-      .name = "adam", .state_per_value = 2, .state_per_row = 1, .update = update, .in_place = true};
+  return {.name = "adam",
+          .state_per_value = 2,
+          .state_per_row = 1,
+          .update = update,
+          .in_place = true,
+          .settings = fmt::format("learning_rate = {}, beta1 = {}, beta2 = {}, epsilon = {}",
+                                  learning_rate, beta1, beta2, epsilon)};
 }
 
 }  // namespace antiphon::ps

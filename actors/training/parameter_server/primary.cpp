@@ -286,11 +286,14 @@ bool Primary::apply_next_update(std::size_t table) {
   return true;
 }
 
-void Primary::stop_waiting_for_slowest(std::size_t table) {
+std::string Primary::stop_waiting_for_slowest(std::size_t table) {
   TableState& state = tables_[table];
   if (state.steps.is_gathering()) {
+    const std::size_t connected = state.steps.gathered();
     state.steps.stop_gathering();
-    return;
+    return fmt::format(
+        "only {} of {} `workers` have connected, so the steps go on without the others", connected,
+        options().workers);
   }
   const std::uint64_t lowest = state.steps.lowest_step();
   auto slowest = state.steps.next_steps();
@@ -300,9 +303,15 @@ void Primary::stop_waiting_for_slowest(std::size_t table) {
       slowest.erase(call.push.progress.worker);
     }
   }
+  const std::size_t workers = state.steps.next_steps().size();
   for (const auto& worker : slowest) {
     state.steps.remove(worker.first);
   }
+  return slowest.empty() ? std::string()
+                         : fmt::format(
+                               "step {} has no push from {} of {} workers, so the steps go on "
+                               "without each of those until its next call",
+                               lowest, slowest.size(), workers);
 }
 
 bool Primary::evict(std::size_t table, TimePoint now, std::uint64_t& evicted) {
@@ -327,12 +336,17 @@ bool Primary::evict(std::size_t table, TimePoint now, std::uint64_t& evicted) {
   return !is_complete;
 }
 
-bool Primary::tick(TimePoint now, std::uint64_t& evicted) {
+bool Primary::tick(TimePoint now, std::uint64_t& evicted, std::vector<Error>& timeouts) {
   bool has_more = false;
   for (std::size_t table = 0; table < tables_.size(); ++table) {
     TableState& state = tables_[table];
     if (state.steps.has_timed_out(now, !state.waiting.empty())) {
-      stop_waiting_for_slowest(table);
+      const std::string missing = stop_waiting_for_slowest(table);
+      if (!missing.empty() && state.steps.is_past_worker_timeout(now)) {
+        timeouts.emplace_back(ErrorCode::timeout, "ps::Server",
+                              fmt::format("`worker_timeout` has passed on table \"{}\": {}",
+                                          options().tables[table].name, missing));
+      }
     }
     advance(table);
     has_more = has_more || evict(table, now, evicted);

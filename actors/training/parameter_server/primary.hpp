@@ -12,6 +12,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -41,8 +42,8 @@ class Primary {
   Answer answer(const CallHeader& header, rpc::Request request);
 
   /// Handles timeouts, and evicts some rows. Adds those to `evicted`, and returns whether more of a
-  /// sweep is due at once.
-  bool tick(TimePoint now, std::uint64_t& evicted);
+  /// sweep is due at once. Adds an error to `timeouts` for each `worker_timeout` that has passed.
+  bool tick(TimePoint now, std::uint64_t& evicted, std::vector<Error>& timeouts);
   /// Fails every call that is waiting.
   void fail_all(const Error& error);
 
@@ -70,7 +71,8 @@ class Primary {
   void advance(std::size_t table);
   [[nodiscard]] std::vector<Push> next_update(std::size_t table) const;
   bool apply_next_update(std::size_t table);
-  void stop_waiting_for_slowest(std::size_t table);
+  /// Says which workers the steps no longer wait for. Empty if there are none.
+  std::string stop_waiting_for_slowest(std::size_t table);
   bool evict(std::size_t table, TimePoint now, std::uint64_t& evicted);
 
   std::shared_ptr<Shard> shard_;

@@ -18,7 +18,7 @@ inline constexpr rpc::Method pull{0x7073'0001};       ///< Gives the values.
 inline constexpr rpc::Method lookup{0x7073'0002};     ///< Gives the values.
 inline constexpr rpc::Method push{0x7073'0003};       ///< Gives nothing.
 inline constexpr rpc::Method push_pull{0x7073'0004};  ///< Gives the values.
-/// These two give a record: the layout and the `Consistency`, and then
+/// These two give a record: the layout's hash, the layout, the `Consistency`, and then
 /// each table's name, width, size, and the worker's first step.
 inline constexpr rpc::Method join{0x7073'0005};
 inline constexpr rpc::Method join_read_only{0x7073'0006};
@@ -32,6 +32,9 @@ inline constexpr rpc::Method probe{0x7073'000B};
 inline constexpr rpc::Method fetch{0x7073'000C};
 
 constexpr bool is_push(rpc::Method call) noexcept { return call == push || call == push_pull; }
+constexpr bool is_on_table(rpc::Method call) noexcept {
+  return is_push(call) || call == pull || call == lookup;
+}
 }  // namespace method
 
 // A server refuses a call with one of these two codes, and the worker repeats the call later.
@@ -60,7 +63,7 @@ struct Progress {
 
 struct CallHeader {
   Progress progress;
-  std::uint64_t layout = 0;  ///< A hash of the settings that all servers share. Unused in a join.
+  std::uint64_t layout = 0;  ///< The hash of the layout; see layout.hpp. Unused in a join.
   std::int32_t shard = 0;
   std::int32_t shards = 0;
   std::int32_t replicas = 0;

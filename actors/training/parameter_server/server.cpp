@@ -54,7 +54,7 @@ void check_server_options(const ServerOptions& options, bool is_on_group) {
   require_option(options.consistency <= Consistency::synchronous, "`consistency` is not valid");
   require_option(options.staleness >= 0, "`staleness` is negative");
   require_option(options.staleness == 0 || options.consistency == Consistency::bounded_staleness,
-                 "`staleness` needs Consistency::bounded_staleness");
+                 "`staleness` needs `consistency` = bounded_staleness");
   require_option(options.workers >= 1, "`workers` must be at least 1");
   require_option(is_positive(options.worker_timeout) && is_positive(options.failover_timeout) &&
                      is_positive(options.checkpoint_interval),
@@ -69,10 +69,13 @@ void check_server_options(const ServerOptions& options, bool is_on_group) {
   if (options.replicas == 1) {
     require_option(!has_address && !has_rank, "a partner needs `replicas` = 2");
   } else if (is_on_group) {
-    require_option(has_rank && !has_address, "a replica on a group needs only a `partner_rank`");
+    require_option(has_rank && !has_address,
+                   "with `replicas` = 2, a server on a group needs a `partner_rank`, and no "
+                   "`partner_address`");
   } else {
     require_option(has_address && !has_rank,
-                   "a replica on a listener needs only a `partner_address`");
+                   "with `replicas` = 2, a server on a listener needs a `partner_address`, and no "
+                   "`partner_rank`");
   }
 }
 

@@ -150,7 +150,8 @@ void ShardLoader::load_manifest(RecordReader& reader) {
     const auto table = std::ranges::find(shard_->tables, name,
                                          [](const Table& each) { return each.options().name; });
     if (table == shard_->tables.end()) {
-      fail(ErrorCode::mismatch, fmt::format("it has a table \"{}\", and the server has not", name));
+      fail(ErrorCode::mismatch,
+           fmt::format("it has a table \"{}\" that is not in the server's `tables`", name));
     }
     const TableOptions& options = table->options();
     if (width != options.width || size != options.size || optimizer != options.optimizer.name ||

@@ -5,6 +5,7 @@
 #include <antiphon/when.hpp>
 
 #include "actors/training/parameter_server/continue_with.hpp"
+#include "actors/training/parameter_server/layout.hpp"
 #include "actors/training/parameter_server/record.hpp"
 
 #include <fmt/format.h>
@@ -26,6 +27,15 @@ constexpr std::chrono::nanoseconds first_attempt_timeout = std::chrono::seconds(
 WorkerId random_worker_id() {
   std::random_device random;
   return (WorkerId{random()} << 32U) | random();
+}
+
+/// The user has never seen the numbers of the parameter server's methods.
+std::string without_method_number(std::string reason, rpc::Method called) {
+  const std::string words = fmt::format(" of method {}", called.value);
+  if (const std::size_t position = reason.find(words); position != std::string::npos) {
+    reason.erase(position, words.size());
+  }
+  return reason;
 }
 
 /// Throws one error for all of `calls` that have failed. All have completed.
@@ -153,6 +163,10 @@ class ShardClient::Attempts : public std::enable_shared_from_this<Attempts> {
     const ErrorCode code = error.code();
     const int replicas = client_->options_.replicas;
     has_failed_ = true;
+    if (code == ErrorCode::unsupported &&
+        error.reason().ends_with(fmt::format("no handler for method {}", call_.method.value))) {
+      give_up(code, "the server answers calls, but it is not a parameter server", error.outcome());
+    }
     if (!is_transient(code)) {
       give_up(code, error.reason(), error.outcome());
     }
@@ -175,7 +189,10 @@ class ShardClient::Attempts : public std::enable_shared_from_this<Attempts> {
     }
     const TimePoint now = client_->timer_.now();
     if (now >= call_.deadline) {
-      give_up(ErrorCode::timeout, "no answer before the deadline: " + last_reason_,
+      const char* hint = may_have_run_ && may_wait_for_workers()
+                             ? "; the step may be waiting for other workers"
+                             : "";
+      give_up(ErrorCode::timeout, "no answer before the deadline: " + last_reason_ + hint,
               CallOutcome::not_executed);
     }
     if (code == ErrorCode::timeout) {
@@ -197,13 +214,27 @@ class ShardClient::Attempts : public std::enable_shared_from_this<Attempts> {
                          });
   }
 
+  [[nodiscard]] bool may_wait_for_workers() const noexcept {
+    if (call_.method == method::push) {
+      return client_->consistency_ == Consistency::synchronous;
+    }
+    return (call_.method == method::pull || call_.method == method::push_pull) &&
+           client_->counts_steps();
+  }
+
   [[noreturn]] void give_up(ErrorCode code, const std::string& reason,
                             std::optional<CallOutcome> outcome) {
     finish(/*is_acknowledged=*/false);
     if (may_have_run_ && outcome != CallOutcome::handler_failed) {
       outcome = CallOutcome::unknown;
     }
-    throw Error(code, call_.operation, fmt::format("shard {}: {}", call_.shard, reason),
+    const std::string table =
+        method::is_on_table(call_.method)
+            ? fmt::format("table \"{}\", ", client_->tables_[call_.table].name)
+            : std::string();
+    throw Error(code, call_.operation,
+                fmt::format("{}shard {}: {}", table, call_.shard,
+                            without_method_number(reason, call_.method)),
                 {call_.shard}, outcome);
   }
 
@@ -280,12 +311,15 @@ void ShardClient::on_joined(const Message& reply) {
   const std::scoped_lock lock(mutex_);
   RecordReader reader(reply.part<std::byte>());
   const auto layout = reader.read<std::uint64_t>();
+  std::string layout_text = reader.read_text();
   const bool is_first = tables_.empty();
   if (!is_first && layout != layout_) {
-    fail(ErrorCode::mismatch, "the server has other tables or settings than another shard's");
+    fail(ErrorCode::mismatch, "the server has other tables or settings than another shard's: " +
+                                  describe_difference(layout_text, layout_text_));
   }
   layout_ = layout;
-  counts_steps_ = reader.read<Consistency>() != Consistency::asynchronous;
+  layout_text_ = std::move(layout_text);
+  consistency_ = reader.read<Consistency>();
   for (std::size_t table = 0; !reader.at_end(); ++table) {
     TableShape shape{reader.read_text(), reader.read<std::uint64_t>(),
                      reader.read<std::uint64_t>()};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <antiphon/parameter_server/server.hpp>
 #include <antiphon/parameter_server/worker.hpp>
 #include <antiphon/rpc/channel.hpp>
 #include <antiphon/timer.hpp>
@@ -62,7 +63,9 @@ class ShardClient : public std::enable_shared_from_this<ShardClient> {
   [[nodiscard]] const WorkerOptions& options() const noexcept { return options_; }
   [[nodiscard]] const std::vector<TableShape>& tables() const noexcept { return tables_; }
   /// Whether a shard must hear of a push even if the push has no rows for that shard.
-  [[nodiscard]] bool counts_steps() const noexcept { return counts_steps_; }
+  [[nodiscard]] bool counts_steps() const noexcept {
+    return consistency_ != Consistency::asynchronous;
+  }
 
   /// A call with the given limits, whose other fields are still to be filled in.
   [[nodiscard]] ShardCall make_call(const char* operation, rpc::Method method,
@@ -94,10 +97,11 @@ class ShardClient : public std::enable_shared_from_this<ShardClient> {
   const WorkerOptions options_;
   const bool is_on_group_;
 
-  // These three are constant once the worker has joined.
+  // These four are constant once the worker has joined.
   std::vector<TableShape> tables_;
   std::uint64_t layout_ = 0;
-  bool counts_steps_ = false;
+  std::string layout_text_;
+  Consistency consistency_ = Consistency::asynchronous;
 
   std::mutex mutex_;
   std::vector<rpc::Channel> channels_;

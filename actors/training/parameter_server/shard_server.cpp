@@ -1,6 +1,7 @@
 #include "actors/training/parameter_server/shard_server.hpp"
 
 #include "actors/training/parameter_server/checkpoint_file.hpp"
+#include "actors/training/parameter_server/layout.hpp"
 
 #include <fmt/format.h>
 #include <xxhash.h>
@@ -12,18 +13,6 @@
 
 namespace antiphon::ps::internal {
 namespace {
-
-/// A hash of the settings that all servers must share.
-std::uint64_t layout_of(const ServerOptions& options) {
-  RecordWriter writer;
-  writer.add(options.shards).add(options.replicas).add(options.consistency).add(options.staleness);
-  for (const TableOptions& table : options.tables) {
-    writer.add_text(table.name).add(table.width).add(table.size).add_text(table.optimizer.name);
-    writer.add(table.optimizer.state_per_value).add(table.optimizer.state_per_row);
-  }
-  const Record record = writer.take();
-  return XXH3_64bits(record.data(), record.size());
-}
 
 /// How often the server looks at its timeouts. `no_timeout` if it has none.
 Timeout tick_period(const ServerOptions& options) {
@@ -62,7 +51,8 @@ std::uint64_t lost_updates_of(Shard& shard) noexcept {
 ShardServer::ShardServer(ServerOptions options, const Timer& timer,
                          std::optional<rpc::Channel> partner)
     : options_(std::move(options)),
-      layout_(layout_of(options_)),
+      layout_text_(describe_layout(options_)),
+      layout_(XXH3_64bits(layout_text_.data(), layout_text_.size())),
       timer_(timer),
       partner_(std::move(partner)),
       shard_(std::make_shared<Shard>(options_)) {
@@ -179,13 +169,16 @@ void ShardServer::set_handlers() {
 
 CallHeader ShardServer::accept(const rpc::Request& request) const {
   const auto header = request.value<CallHeader>();
-  if (header.shard != options_.shard || header.shards != options_.shards ||
-      header.replicas != options_.replicas) {
+  if (header.replicas != options_.replicas) {
     fail(ErrorCode::mismatch,
-         fmt::format("the worker expects shard {} of {} with `replicas` = {} at this server, which "
-                     "has shard {} of {} with `replicas` = {}",
-                     header.shard, header.shards, header.replicas, options_.shard, options_.shards,
-                     options_.replicas));
+         fmt::format("this server has `replicas` = {}, but the worker has `replicas` = {}",
+                     options_.replicas, header.replicas));
+  }
+  if (header.shard != options_.shard || header.shards != options_.shards) {
+    fail(ErrorCode::mismatch,
+         fmt::format("this server holds shard {} of {}, but is listed as shard {} of {}; list all "
+                     "servers in shard order",
+                     options_.shard, options_.shards, header.shard, header.shards));
   }
   const bool is_join =
       request.method() == method::join || request.method() == method::join_read_only;
@@ -242,7 +235,7 @@ rpc::Reply ShardServer::on_join(const rpc::Request& request) {
       request.method() == method::join ? primary_->join(header.progress.worker, request.peer().id)
                                        : std::vector<std::uint64_t>(options_.tables.size());
   RecordWriter writer;
-  writer.add(layout_).add(options_.consistency);
+  writer.add(layout_).add_text(layout_text_).add(options_.consistency);
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const TableOptions& table = options_.tables[i];
     writer.add_text(table.name).add(std::uint64_t{table.width}).add(std::uint64_t{table.size});
@@ -300,12 +293,16 @@ void ShardServer::schedule_tick(Timeout delay) {
                    .via(options_.executor)
                    .then_result([weak = weak_from_this()](const Result<void>& slept) {
                      if (const auto self = weak.lock(); self && slept) {
-                       self->run_locked([&] { self->tick(); });
+                       std::vector<Error> timeouts;
+                       self->run_locked([&] { self->tick(timeouts); });
+                       for (const Error& timeout : timeouts) {
+                         self->report(timeout);
+                       }
                      }
                    });
 }
 
-void ShardServer::tick() {
+void ShardServer::tick(std::vector<Error>& timeouts) {
   const TimePoint now = timer_.now();
   Timeout delay = tick_period(options_);
   std::exception_ptr failure;
@@ -313,7 +310,7 @@ void ShardServer::tick() {
     if (partner_) {
       check_partner(now);
     }
-    if (primary_ && primary_->tick(now, evicted_rows_)) {
+    if (primary_ && primary_->tick(now, evicted_rows_, timeouts)) {
       delay = std::chrono::milliseconds(1);
     }
     checkpoint_if_due(now);

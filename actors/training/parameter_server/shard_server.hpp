@@ -19,6 +19,7 @@
 #include <mutex>
 #include <optional>
 #include <stop_token>
+#include <string>
 #include <vector>
 
 namespace antiphon::ps::internal {
@@ -48,8 +49,8 @@ class ShardServer : public std::enable_shared_from_this<ShardServer> {
     std::array<std::uint64_t, 3> priority{};
     std::uint64_t epoch = 0;
   };
+  /// The first part of a probe. The second is the layout.
   struct ProbeRequest {
-    std::uint64_t layout = 0;
     std::int32_t shard = 0;
     std::int32_t replica = 0;
   };
@@ -86,7 +87,7 @@ class ShardServer : public std::enable_shared_from_this<ShardServer> {
   [[nodiscard]] ShardStatistics read_statistics();
 
   void schedule_tick(Timeout delay);
-  void tick();
+  void tick(std::vector<Error>& timeouts);
   void request_checkpoint(CheckpointThread::Callback callback);
   void checkpoint_if_due(TimePoint now);
   void save(const std::stop_token& stop);
@@ -108,7 +109,8 @@ class ShardServer : public std::enable_shared_from_this<ShardServer> {
   const pid_t process_ = ::getpid();
   std::shared_ptr<ShardServer> leaked_;  ///< Set in a forked child.
   const ServerOptions options_;
-  const std::uint64_t layout_;
+  const std::string layout_text_;
+  const std::uint64_t layout_;  ///< The hash of `layout_text_`.
   const Timer timer_;
   const std::optional<rpc::Channel> partner_;
 

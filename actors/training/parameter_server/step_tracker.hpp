@@ -29,6 +29,8 @@ class StepTracker {
   }
   /// Whether the first step still waits for workers to connect.
   [[nodiscard]] bool is_gathering() const noexcept { return is_gathering_; }
+  /// How many workers have connected, while `is_gathering`.
+  [[nodiscard]] std::size_t gathered() const noexcept { return gathered_.size(); }
   /// The lowest of `next_steps`, or `no_step`.
   [[nodiscard]] std::uint64_t lowest_step() const noexcept {
     std::uint64_t lowest = no_step;
@@ -63,9 +65,12 @@ class StepTracker {
       stalled_since_ = has_waiting_calls ? std::optional(now) : std::nullopt;
       return false;
     }
-    return now >= options_->worker_timeout.after(*stalled_since_) ||
+    return is_past_worker_timeout(now) ||
            (is_gathering_ && is_takeover_ &&
             now >= options_->failover_timeout.after(*stalled_since_));
+  }
+  [[nodiscard]] bool is_past_worker_timeout(TimePoint now) const {
+    return stalled_since_ && now >= options_->worker_timeout.after(*stalled_since_);
   }
 
  private:

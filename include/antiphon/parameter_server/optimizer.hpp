@@ -35,9 +35,13 @@ struct Optimizer {
   /// Changes `values` and `state`. It runs in the server's handlers, one call at a time, and must
   /// not call the server. Each replica calls it, so the same input must give the same result.
   std::function<void(const Rows&)> update{};
-  /// If false, `update` gets a copy of all the rows of a push. If it throws, the push fails and
-  /// changes no value. If true, `update` gets the table's own rows one by one, and must not throw.
+  /// Saves copying the rows of each push: `update` gets the table's own rows one by one, and must
+  /// not throw. If false, `update` gets a copy of all the rows of a push, and if it throws, the
+  /// push fails and changes no value.
   bool in_place = false;
+  /// Any text, such as "learning_rate = 0.1", that must be equal on all shards and replicas. It is
+  /// not stored in checkpoints, so training may resume with other settings.
+  std::string settings{};
 };
 // NOLINTEND(readability-redundant-member-init)
 

@@ -49,11 +49,12 @@ struct ServerOptions {
   /// worker that disconnects or dies is no longer waited for.
   int workers = 1;
   /// How long a step waits for a worker that is stuck or has never connected. The steps then go on
-  /// without that worker, until its next call.
+  /// without that worker, until its next call, and `on_error` is told.
   Timeout worker_timeout = std::chrono::seconds(60);
 
   /// Where checkpoints are written. A new server loads its shard from there, if there is a
-  /// checkpoint. To change the number of shards, each server needs the files of all old shards.
+  /// checkpoint, and else writes an empty one. To change the number of shards, each server needs
+  /// the files of all old shards.
   std::string checkpoint_directory{};
   /// The time between automatic checkpoints. A shard that has not changed is not written again.
   Timeout checkpoint_interval = no_timeout;
@@ -75,8 +76,9 @@ struct ServerOptions {
   /// Is called in a handler when a worker's call shows that `count` more of its acknowledged pushes
   /// are missing from this shard.
   std::function<void(std::uint64_t count)> on_lost_updates{};
-  /// Is called on a thread of the library when an automatic checkpoint or the replication fails.
-  /// The server tries again later. By default, the error goes to stderr.
+  /// Is called on a thread of the library when an automatic checkpoint or the replication fails,
+  /// which the server tries again later, and when steps go on without a worker after
+  /// `worker_timeout`. By default, the error goes to stderr.
   std::function<void(const Error&)> on_error{};
 };
 // NOLINTEND(readability-redundant-member-init)
@@ -86,10 +88,12 @@ struct ServerOptions {
 class ANTIPHON_API Server {
  public:
   /// Loads the shard's checkpoint, if there is one, and starts to serve. Throws `Error` for bad
-  /// options, and for a checkpoint that is damaged or does not fit the tables.
+  /// options, and for a checkpoint that is damaged, does not fit the tables, or is missing although
+  /// another shard has saved updates in the directory.
   Server(const Runtime& runtime, const Listener& listener, ServerOptions options);
   Server(const Runtime& runtime, const Listener&& listener, ServerOptions options) = delete;
-  /// The same, for the members of `group`. It takes this rank's one `rpc::Server` on that group.
+  /// The same, for the members of `group`. A rank can have only one server on a group, so it
+  /// cannot also call `group.serve()`.
   Server(const Group& group, ServerOptions options);
   Server(Server&&) noexcept;
   Server& operator=(Server&& other) noexcept;
@@ -100,10 +104,9 @@ class ANTIPHON_API Server {
   /// has every push that completed before this call. A failure leaves the previous file in place.
   Future<void> checkpoint() const;
 
-  /// Completes once the server is a primary or an up-to-date backup. With one replica, at once.
+  /// Completes once the server is a primary or an up-to-date backup. Without a backup, at once.
   Future<void> ready() const;
-  /// As in `rpc::Server`. Neither writes a checkpoint. A thread that waits for `ended` runs the
-  /// handlers, which is the fastest way to serve.
+  /// As in `rpc::Server`. Neither writes a checkpoint.
   Future<void> drain(Timeout timeout = no_timeout);
   Future<void> ended() const;
 

@@ -41,7 +41,7 @@ struct TableOptions {
 /// The counters of one shard.
 struct ShardStatistics {
   std::uint64_t rows = 0;     ///< Of all sparse tables.
-  std::uint64_t updates = 0;  ///< The pushes that the tables contain, also from a checkpoint.
+  std::uint64_t updates = 0;  ///< The pushes applied, including those in the loaded checkpoint.
   /// The acknowledged pushes that are missing, because they were later than the checkpoint from
   /// which a server took over. A worker's missing pushes are counted at its next call on the table.
   std::uint64_t lost_updates = 0;

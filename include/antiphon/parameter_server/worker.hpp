@@ -52,8 +52,12 @@ struct WorkerOptions {
 }
 
 // The tables and the worker are cheap, thread-safe handles. A call borrows its spans, which are in
-// host memory, until its future completes. A bad argument fails the future. Cancelling a push does
-// not undo it. A pull sees every push of this worker that completed before the pull was called.
+// host memory, until its future completes. A bad argument fails the future. A pull sees every push
+// of this worker that completed before the pull was called.
+//
+// Cancelling a push does not undo it on a shard that has applied it. A synchronous push that times
+// out or is cancelled while it waits for its step is dropped. The other workers keep waiting, until
+// this worker's next pull or push on that table, until it leaves, or for `worker_timeout`.
 
 /// A table of rows with 64-bit keys. `values` and `gradients` have one row for each key.
 class ANTIPHON_API SparseTable {
@@ -137,8 +141,8 @@ class ANTIPHON_API Worker {
   /// The counters of each shard's primary.
   Future<std::vector<ShardStatistics>> statistics(const CallOptions& options = {}) const;
 
-  /// Sends the calls of `shard` to a replacement at another address or rank. It needs one replica.
-  /// Throws `ErrorCode::invalid_argument`.
+  /// Sends the calls of `shard` to a replacement at another address or rank. Only with
+  /// `replicas` = 1. Throws `ErrorCode::invalid_argument`.
   void redirect(int shard, const rpc::Channel& channel) const;
 
   /// Tells the servers that no step is to wait for this worker any more, until its next pull or
