@@ -8,6 +8,7 @@ from typing import Final, Self, TypeAlias
 
 from . import _core
 from ._arrays import Array
+from ._errors import invalid_argument
 from ._future import Future
 
 ANY_SOURCE: Final = None
@@ -55,6 +56,8 @@ class Message:
     @property
     def data(self) -> Array:
         """The first part."""
+        if not self.parts:
+            raise invalid_argument("Message.data", "the message has no parts")
         return self.parts[0]
 
 

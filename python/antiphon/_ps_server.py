@@ -15,6 +15,7 @@ from ._group import Group
 from ._ps_tables import (
     BuiltInInitializer,
     BuiltInOptimizer,
+    Initializer,
     Optimizer,
     Rows,
     ShardStatistics,
@@ -55,7 +56,9 @@ class ServerOptions(TypedDict, total=False):
     on_lost_updates: Callable[[int], object] | None
     """Is called on another thread with the number of pushes that a worker has found missing."""
     on_error: Callable[[Error], object] | None
-    """Is called on another thread when an automatic checkpoint or the replication fails."""
+    """Is called on another thread when an automatic checkpoint or the replication fails, and when
+    steps go on without a worker after `worker_timeout`. By default, the error goes to stderr.
+    """
 
 
 class Server:
@@ -133,8 +136,7 @@ class Server:
             fields["initializer"] = (fill.name, *fill.settings, fill.seed)
         elif fill is not None:
             _options.function("initializer", fill, _OPERATION)
-            initialize = partial(_settle, lambda key, values: fill(int(key[0]), values))
-            fields["initializer"] = self._on_worker(initialize)
+            fields["initializer"] = self._on_worker(partial(_settle, partial(_initialize, fill)))
         return fields
 
     def _on_worker(self, function: Callable[..., object]) -> Callable[..., None]:
@@ -148,7 +150,21 @@ class Server:
 
 def _update(optimizer: Optimizer, keys: Array, *arrays: Array) -> None:
     if count := len(keys):
-        optimizer.update(Rows(keys, *(each.reshape(count, each.size // count) for each in arrays)))
+        rows = Rows(keys, *(each.reshape(count, each.size // count) for each in arrays))
+        _check_result(optimizer.update(rows), "rows.values", rows, rows.values)
+
+
+def _initialize(initializer: Initializer, key: Array, values: Array) -> None:
+    _check_result(initializer(int(key[0]), values), "values", values)
+
+
+def _check_result(result: object, name: str, *arguments: object) -> None:
+    """Refuses a result that the user may have meant as the new values."""
+    if result is not None and not any(result is each for each in arguments):
+        raise TypeError(
+            f"it returned an object of the type {type(result).__name__}; "
+            f"write to `{name}[:]` in place, and return None"
+        )
 
 
 def _settle(function: Callable[..., object], promise: _core.Promise, arrays: list[Array]) -> None:

@@ -32,8 +32,8 @@ class Optimizer:
     update: Callable[[Rows], object]
     """Changes `values` and `state` in place. If it raises, the push fails and changes nothing.
 
-    It runs on another thread, one call at a time, and must not call the server. Each replica calls
-    it, so the same input must give the same result.
+    It returns None, runs on another thread, one call at a time, and must not call the server. Each
+    replica calls it, so the same input must give the same result.
     """
     state_per_value: int = 0
     state_per_row: int = 0
@@ -82,7 +82,7 @@ def normal(mean: float, deviation: float, seed: int = 0) -> BuiltInInitializer:
 Initializer: TypeAlias = Callable[[int, Array], object]
 """`initializer(key, values)` fills a new, zeroed row in place, and the same way for the same key.
 
-For a dense table, each server calls it with key 0 and the whole table.
+It returns None. For a dense table, each server calls it with key 0 and the whole table.
 """
 
 
@@ -117,7 +117,7 @@ class ShardStatistics:
     rows: int
     """Of all sparse tables."""
     updates: int
-    """The pushes that the tables contain, also from a checkpoint."""
+    """The pushes applied, including those in the loaded checkpoint."""
     lost_updates: int
     """The acknowledged pushes that were later than the checkpoint from which a server took over."""
     evicted_rows: int

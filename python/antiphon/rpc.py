@@ -178,6 +178,8 @@ class Request:
     @property
     def data(self) -> Array:
         """The first part."""
+        if not self.parts:
+            raise invalid_argument("Request.data", "the request has no parts")
         return self.parts[0]
 
     @property

@@ -95,8 +95,8 @@ Parts BorrowedArrays::add_parts(nb::handle arrays, std::string_view name) {
     parts.add(add(arrays, Access::read, name));
     return parts;
   }
-  for (const nb::handle array : arrays) {
-    parts.add(add(array, Access::read, name));
+  for (std::size_t index = 0; const nb::handle array : arrays) {
+    parts.add(add(array, Access::read, fmt::format("{}[{}]", name, index++)));
   }
   return parts;
 }

@@ -166,10 +166,19 @@ struct TableArguments {
     if (buffer.type() != DataType::f32) {
       reject("`{}` has the type {}; expected float32", name, to_string(buffer.type()));
     }
+    if (width > 0) {
+      const nb::object shape = nb::getattr(given, "shape", nb::tuple());
+      if (const std::size_t rank = nb::len(shape);
+          rank > 1 && nb::cast<std::size_t>(shape[rank - 1]) != width) {
+        reject("`{}` has the shape {}; expected one row of {} floats for each key", name,
+               nb::str(nb::handle(nb::tuple(shape))).c_str(), width);
+      }
+    }
     return {static_cast<float*>(buffer.data()), buffer.count()};
   }
 
   BorrowedArrays& arrays;
+  std::size_t width = 0;  ///< Of a sparse table.
 };
 
 template <auto>
@@ -181,7 +190,10 @@ template <auto... Convert, class Self, class Method>
 void define_call(nb::class_<Self>& type, const char* name, Method operation) {
   const auto method = [=](const Self& self, HandleFor<Convert>... handles, handle timeout) {
     const auto start = [&](BorrowedArrays& arrays) {
-      [[maybe_unused]] const TableArguments in{arrays};
+      [[maybe_unused]] TableArguments in{arrays};
+      if constexpr (std::is_same_v<Self, ps::SparseTable>) {
+        in.width = self.width();
+      }
       const std::tuple arguments{std::cref(self), (in.*Convert)(handles)...,
                                  CallOptions{.timeout = timeout_of(timeout)}};
       arrays.copy_in();

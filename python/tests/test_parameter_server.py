@@ -163,6 +163,16 @@ def test_an_initializer_that_raises_creates_no_row(cluster):
     assert server.statistics().rows == 0
 
 
+def test_a_function_that_returns_new_values_is_refused(cluster):
+    rule = ps.Optimizer("returns", lambda rows: rows.values - rows.gradients)
+    fills = {"new": lambda _, row: row + 1, "same": lambda _, row: np.add(row, 1, out=row)}
+    cluster.serve([ps.Table(n, width=4, optimizer=rule, initializer=f) for n, f in fills.items()])
+    worker = cluster.connect()
+    assert "write to `values[:]`" in str(failure(worker.sparse("new").pull(KEYS)))
+    assert "write to `rows.values[:]`" in str(failure(worker.sparse("same").push(KEYS, ONES)))
+    assert_array_equal(worker.sparse("same").pull(KEYS).result(), ONES)
+
+
 def test_closing_abandons_an_optimizer_in_python_and_the_push_is_repeated(cluster):
     started, released = threading.Event(), threading.Event()
     rule = ps.Optimizer("stuck", lambda _: started.set() or released.wait())
@@ -189,6 +199,7 @@ def test_bad_arguments_are_named(cluster):
         (table.pull(KEYS.astype(np.int32)), "`keys` has the type i32"),
         (table.push(KEYS, ONES.astype(float)), "`gradients` has the type f64"),
         (table.push(KEYS, ONES[:3]), "`gradients` has 12 floats"),
+        (table.push(KEYS[:2], ONES[:2].reshape(4, 2)), "`gradients` has the shape (4, 2)"),
         (table.pull(KEYS, output=ONES[:3]), "`output` has 12 floats"),
         (table.pull(KEYS, output=bytes(1600)), "`output` is read-only"),
         (cluster.connect(read_only=True).sparse("rows").push(KEYS, ONES), "read-only"),

@@ -125,6 +125,7 @@ def test_a_failure_has_an_outcome(server, channel, client, free_port):
         raise antiphon.Error("resource_exhausted", "lookup", "the table is full")
 
     server.on(1, lambda _: 1 / 0).on(2, refuse).on(3, lambda _: "text")
+    server.on(5, lambda request: request.data).on(6, lambda _: None)
     server.ended()
     unreachable = client.connect(f"127.0.0.1:{free_port}", wait_for_server=False)
     for future, code, outcome, text in [
@@ -133,12 +134,15 @@ def test_a_failure_has_an_outcome(server, channel, client, free_port):
         (channel.call(3), "invalid_argument", "handler_failed", "`reply` is of the type str"),
         (channel.call(4), "unsupported", "not_executed", "4"),
         (channel.call(-1), "invalid_argument", "not_executed", "call: `method` is -1"),
-        (channel.call(1, [object()]), "invalid_argument", "not_executed", "`data`"),
+        (channel.call(1, [b"", 2]), "invalid_argument", "not_executed", "`data[1]` is of the type"),
+        (channel.call(5), "invalid_argument", "handler_failed", "the request has no parts"),
         (channel.call_into(b"", 1), "invalid_argument", "not_executed", "`reply` is read-only"),
     ]:
         error = pickle.loads(pickle.dumps(failure(future)))
         assert (error.code, error.outcome) == (code, outcome)
         assert text in str(error)
+    with pytest.raises(antiphon.InvalidArgumentError, match="the message has no parts"):
+        _ = channel.call(6).result().data
     assert failure(unreachable.call(1)).outcome == "not_executed"
     assert failure(client.world.send(b"", to=5)).outcome is None
 
