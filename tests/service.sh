@@ -6,6 +6,8 @@ set -euo pipefail
 
 client=$1
 shift
+[[ $("$client" --help 2>&1) == "usage: service_client PORT" ]]
+
 exec 3< <(exec "$@")
 service=$!
 trap 'kill "$service" 2>/dev/null || true' EXIT

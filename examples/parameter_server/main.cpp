@@ -65,6 +65,8 @@ void serve(int shard, const Options& options, const Group& world) {
                                   .workers = static_cast<int>(workers.size()),
                                   .checkpoint_directory = options.checkpoints,
                                   .failover_timeout = std::chrono::seconds(1)});
+  // Serves until a worker tells this server to die, or until the receive fails because all workers
+  // have gone. The 0 is a dummy value to receive into.
   if (world.recv(0, workers, antiphon::any_tag, {.timeout = antiphon::no_timeout}).result()) {
     std::raise(SIGKILL);
   }

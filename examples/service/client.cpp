@@ -16,9 +16,16 @@ int main(int argc, char** argv) try {
   constexpr std::size_t cancelled = 42;
   constexpr std::array primes_below{0, 4, 25, 168, 1229};  // each power of ten
 
-  const std::string port = argc == 2 ? argv[1] : throw std::runtime_error("give it the port");
+  const std::string port = argc == 2 ? argv[1] : "";
+  if (!service::is_port(port)) {
+    std::cerr << "usage: service_client PORT\n";
+    return port == "--help" ? 0 : 2;
+  }
   const auto runtime = antiphon::Runtime::standalone();
-  const auto channel = runtime.connect("127.0.0.1:" + port, {.wait_for_server = false});
+  const auto channel = runtime.connect("127.0.0.1:" + port);
+  // The service may still be starting, and a call waits for it until the timeout.
+  channel.call(service::count_primes, antiphon::parts(service::Job{}), {.timeout = 10s}).get();
+
   std::vector<antiphon::Future<antiphon::Message>> calls(100);
   for (std::size_t i = 0; i < calls.size(); ++i) {
     const int limit = std::array{1, 10, 100, 1000, 10'000}.at(i % 5);

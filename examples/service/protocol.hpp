@@ -2,6 +2,8 @@
 
 #include <antiphon/rpc.hpp>
 
+#include <string_view>
+
 namespace service {
 
 /// Takes a `Job`, and replies with the number of primes below its limit, as an `int`.
@@ -13,5 +15,9 @@ struct Job {
   int limit = 0;
   int delay_ms = 0;  ///< How long the last rank waits first, to imitate a slow rank.
 };
+
+inline bool is_port(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
 
 }  // namespace service

@@ -71,6 +71,11 @@ void serve_clients(const antiphon::Runtime& runtime, const std::string& port) {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  const std::string port = argc > 1 ? argv[1] : "0";
+  if (argc > 2 || !service::is_port(port)) {
+    std::cerr << "usage: service [PORT]\n";
+    return port == "--help" ? 0 : 2;
+  }
   const auto runtime = antiphon::Runtime::launch();
   const antiphon::Group world = runtime.world();
   // Rank 0 is this server's only client, and makes the calls of all the service's clients.
@@ -79,7 +84,7 @@ int main(int argc, char** argv) try {
     return count_share(world, request.value<service::Job>());
   });
   if (world.rank() == 0) {
-    serve_clients(runtime, argc > 1 ? argv[1] : "0");
+    serve_clients(runtime, port);
   }
   world.barrier({.timeout = antiphon::no_timeout}).get();
   std::cout << "rank " + std::to_string(world.rank()) + " has stopped\n";
