@@ -117,7 +117,8 @@ void RequestTable::fail_all(const Error& error) noexcept {
 void RequestTable::start_timer(Operation& operation) noexcept {
   operation.is_timed = true;
   operation.started = recorder_.exact_time();
-  operation.deadline = std::min(operation.deadline, operation.timeout.after(operation.started));
+  operation.deadline = std::max(
+      operation.started, std::min(operation.deadline, operation.timeout.after(operation.started)));
   operation.timer = probe_time(operation.started, operation.deadline);
   operation.unlink();
   timed_.push_back(operation);

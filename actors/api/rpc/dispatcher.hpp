@@ -25,7 +25,7 @@ class Dispatcher final : public ServerQueue, public std::enable_shared_from_this
  public:
   Dispatcher(std::shared_ptr<detail::RuntimeState> runtime, const rpc::ServerOptions& options);
 
-  /// A thread that waits for `ended` runs the handlers itself.
+  /// A thread that runs the loop in a wait for `ended` also runs the handlers.
   void set_future(const detail::State& ended) noexcept { ended_ = &ended; }
   void push(Item item) override;
 

@@ -197,8 +197,11 @@ void Servers::halt() noexcept {
     call->in_session.unlink();
     const bool is_unanswered = !call->error && !call->claim();
     const CallOutcome outcome = is_unanswered ? CallOutcome::unknown : CallOutcome::not_executed;
-    call->session->server().counters.end(
-        call->counted, call->error ? call->error->outcome() : outcome, 0, state_.now());
+    // A session refers to its server's queue, which may still hold this call.
+    std::exchange(call->session, nullptr)
+        ->server()
+        .counters.end(call->counted, call->error ? call->error->outcome() : outcome, 0,
+                      state_.now());
     if (!is_unanswered) {
       return;
     }
