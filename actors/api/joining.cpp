@@ -49,6 +49,7 @@ Future<Group> Runtime::join_job(const std::vector<std::string>& addresses,
       refuse_argument("`addresses` is empty");
     }
     std::vector<SocketAddress> members;
+    members.reserve(addresses.size());
     for (const std::string& text : addresses) {
       members.push_back(checked_remote_address("the address", text));
     }

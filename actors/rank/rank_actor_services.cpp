@@ -25,7 +25,7 @@ void RankActor::interrupt_service_operation(Operation& operation, const Interrup
   } else if (auto* const drain = as<DrainOperation>(operation)) {
     servers_.interrupt(*drain, why);
   } else {
-    servers_.interrupt(*as<ServedCall>(operation), why);
+    Servers::interrupt(*as<ServedCall>(operation), why);
   }
 }
 

@@ -87,7 +87,8 @@ ReservedAddress::ReservedAddress() : socket_(socket(AF_INET, SOCK_STREAM | SOCK_
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t size = sizeof address;
   const int yes = 1;
-  BOOST_REQUIRE(bind(socket_, generic, size) == 0 && getsockname(socket_, generic, &size) == 0 &&
+  BOOST_REQUIRE(socket_ >= 0 && bind(socket_, generic, size) == 0 &&
+                getsockname(socket_, generic, &size) == 0 &&
                 setsockopt(socket_, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) == 0);
   text = "127.0.0.1:" + std::to_string(ntohs(address.sin_port));
 }

@@ -99,7 +99,7 @@ tcp::Task<std::vector<std::string>> resolve_service_host(asio::any_io_executor e
   }
   using Resolver = asio::ip::tcp::resolver;
   Resolver resolver(executor);
-  const auto start = [&](auto handler) {
+  const auto start = [&](const auto& handler) {
     resolver.async_resolve(
         host, "0", Resolver::numeric_service,
         [&addresses, handler](const std::error_code& error, const Resolver::results_type& results) {

@@ -12,9 +12,9 @@ namespace antiphon {
 class detail::ChannelState {
  public:
   /// `fill` is as for `Call::start`.
-  ChannelState(Group group, const char* name, const rpc::Peer& server,
+  ChannelState(const Group& group, const char* name, const rpc::Peer& server,
                const std::function<void(ChannelOperation&)>& fill)
-      : group_(std::move(group)) {
+      : group_(group) {
     ChannelOperation* started = nullptr;
     const Future<void> closed = Call::start<ChannelOperation, void>(
         group_, name, {.timeout = no_timeout}, [&](ChannelOperation& channel) {
@@ -23,8 +23,8 @@ class detail::ChannelState {
           started = &channel;
         });
     closed_ = Access::state(closed);
-    closed_
-        ->mark_observed();  // If the channel cannot be opened, its calls fail for the same cause.
+    // If the channel cannot be opened, its calls fail for the same cause.
+    closed_->mark_observed();
     if (started == nullptr) {
       std::rethrow_exception(closed_->exception());
     }
@@ -91,7 +91,6 @@ rpc::Channel Group::channel(int rank) const {
       *this, "channel", server, [&](ChannelOperation& channel) {
         channel.server_name = server.name;
         channel.server = members_->peer(rank);
-
         channel.set_status({true, 0, runtime_->transport_to(*members_, rank)});
       }));
 }

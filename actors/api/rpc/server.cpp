@@ -12,9 +12,8 @@ namespace antiphon {
 class detail::ServerState {
  public:
   /// Throws `Error`.
-  ServerState(Group group, bool is_on_listener, const rpc::ServerOptions& options)
-      : group_(std::move(group)),
-        dispatcher_(std::make_shared<Dispatcher>(Call::runtime(group_), options)) {
+  ServerState(const Group& group, bool is_on_listener, const rpc::ServerOptions& options)
+      : group_(group), dispatcher_(std::make_shared<Dispatcher>(Call::runtime(group_), options)) {
     ServeOperation* started = nullptr;
     ended_ = Access::state(Call::start<ServeOperation, void>(
         group_, "serve", {.timeout = no_timeout}, [&](ServeOperation& serve) {

@@ -66,7 +66,6 @@ void Calls::on_connected(ChannelOperation& channel, Peer& server,
   channel.is_connecting = false;
   channel.connect_failure.clear();
   channel.server = server.id;
-
   by_service_peer_.try_emplace(server.id, &channel);
 
   const bool has_restarted = channel.server_id && channel.server_id != connection.server_id;

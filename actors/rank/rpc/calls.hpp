@@ -33,7 +33,7 @@ class Calls {
   void halt(const Error& cause) noexcept;
 
  private:
-  void connect(ChannelOperation& channel);
+  static void connect(ChannelOperation& channel);
   void send_request(CallOperation& call, PeerId server);
   /// Gives `call` its first failure, and ends its children.
   void fail(CallOperation& call, const Error& error);

@@ -93,7 +93,6 @@ void Servers::on_client_connected(ServeOperation& serve, PeerId client,
                                   const ServiceConnection& connection) {
   add_session(servers_.at(serve.serial),
               {client,
-
                {++sessions_started_, connection.client_name, std::nullopt},
                connection.clock_offset});
 }
@@ -198,10 +197,9 @@ void Servers::halt() noexcept {
     const bool is_unanswered = !call->error && !call->claim();
     const CallOutcome outcome = is_unanswered ? CallOutcome::unknown : CallOutcome::not_executed;
     // A session refers to its server's queue, which may still hold this call.
-    std::exchange(call->session, nullptr)
-        ->server()
-        .counters.end(call->counted, call->error ? call->error->outcome() : outcome, 0,
-                      state_.now());
+    const auto session = std::exchange(call->session, nullptr);
+    session->server().counters.end(call->counted, call->error ? call->error->outcome() : outcome, 0,
+                                   state_.now());
     if (!is_unanswered) {
       return;
     }

@@ -21,7 +21,7 @@ class Servers {
   /// Stops the server. A cancellation is its regular end.
   void stop(ServeOperation& serve, const Error& cause);
   void interrupt(DrainOperation& drain, const Interruption& why);
-  void interrupt(ServedCall& call, const Interruption& why);
+  static void interrupt(ServedCall& call, const Interruption& why);
 
   void on_client_connected(ServeOperation& serve, PeerId client,
                            const ServiceConnection& connection);
