@@ -25,6 +25,9 @@ namespace fs = std::filesystem;
 
 constexpr std::array<char, 8> checkpoint_magic{'A', 'N', 'T', 'I', 'P', 'H', 'P', 'S'};
 constexpr std::uint32_t checkpoint_version = 1;
+/// A writer releases the file's page cache after this many bytes. The cache would otherwise take as
+/// much memory as the shard (`antiphon-bench-rpc --tables parameter_server`).
+constexpr std::size_t cache_release_bytes = std::size_t{4} << 20U;
 
 struct FrameHeader {
   std::uint64_t length = 0;
@@ -109,6 +112,8 @@ class OpenFile {
       }
     }
   }
+  /// Starts writing the file's dirty pages to the disk, and frees its clean pages.
+  void release_cache() const noexcept { ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED); }
   void sync() const {
     // Some file systems cannot sync a directory, and say so with EINVAL.
     if (::fsync(descriptor_) != 0 && errno != EINVAL) {
@@ -267,7 +272,15 @@ void write_checkpoint(const ServerOptions& options, const RecordSource& next) {
   ::unlink(temporary.c_str());
   try {
     const OpenFile file(temporary, O_WRONLY | O_CREAT | O_EXCL);
-    encode_checkpoint(next, [&](std::span<const std::byte> bytes) { file.write(bytes); });
+    std::size_t cached_bytes = 0;
+    encode_checkpoint(next, [&](std::span<const std::byte> bytes) {
+      file.write(bytes);
+      cached_bytes += bytes.size();
+      if (cached_bytes >= cache_release_bytes) {
+        file.release_cache();
+        cached_bytes = 0;
+      }
+    });
     file.sync();
     if (::rename(temporary.c_str(), path.c_str()) != 0) {
       fail_on_file("replace", path);
