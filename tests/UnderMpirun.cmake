@@ -55,7 +55,7 @@ add_mpirun_test(host_program.transport_by_host ${mpirun} ${hosts})
 
 if(NOT ANTIPHON_SANITIZE)
   foreach(transport IN ITEMS shm mpi tcp)
-    foreach(case IN ITEMS above_4_gib working_memory beyond_the_cache)
+    foreach(case IN ITEMS above_4_gib working_memory reply_without_a_copy beyond_the_cache)
       add_mpirun_test(memory.${case}.${transport} ANTIPHON_TRANSPORT=${transport} ${mpirun} -n 2
                       ${mpi_tests} --run_test=memory/${case})
       set_tests_properties(memory.${case}.${transport} PROPERTIES RESOURCE_LOCK memory

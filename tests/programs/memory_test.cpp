@@ -1,3 +1,5 @@
+#include <antiphon/rpc.hpp>
+
 #include "tests/support/check.hpp"
 #include "tests/support/process.hpp"
 
@@ -73,6 +75,34 @@ BOOST_AUTO_TEST_CASE(working_memory) {
   const std::size_t before = peak_after(std::span(data).first(2 * mebibyte));
   CHECK(peak_after(data) < before + (4 * mebibyte));
   CHECK(std::ranges::all_of(data, [](float value) { return value == 1; }));
+}
+
+BOOST_AUTO_TEST_CASE(reply_without_a_copy) {
+  const auto runtime = antiphon::Runtime::launch();
+  const antiphon::Group world = runtime.world();
+  if (skipped_for_lack_of(1024 * mebibyte, world)) {
+    return;
+  }
+  constexpr antiphon::rpc::Method read{1};
+  const auto table = std::make_shared<const std::vector<int>>(16 * mebibyte, world.rank());
+  antiphon::rpc::Server server = world.serve();
+  server.on(read, [table](const antiphon::rpc::Request& request) {
+    antiphon::rpc::Reply reply;
+    reply.add(std::span(*table).first(request.value<std::size_t>()), table);
+    return reply;
+  });
+
+  const int peer = (world.rank() + 1) % world.size();
+  const antiphon::rpc::Channel channel = world.channel(peer);
+  std::vector<int> values(table->size(), -1);
+  const auto peak_after = [&](std::size_t count) {
+    channel.call_into(values, read, antiphon::parts(count)).get();
+    world.barrier().get();
+    return proc_memory_bytes("/proc/self/status", "VmHWM");
+  };
+  const std::size_t before = peak_after(2 * mebibyte);
+  CHECK(peak_after(values.size()) < before + (8 * mebibyte));
+  CHECK(std::ranges::all_of(values, [&](int value) { return value == peer; }));
 }
 
 BOOST_AUTO_TEST_CASE(beyond_the_cache) {
