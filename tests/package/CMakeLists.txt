@@ -15,7 +15,8 @@ target_link_libraries(hello PRIVATE antiphon::antiphon)
 
 # Each header compiles alone.
 if(check_headers)
-  file(GLOB headers RELATIVE ${source}/include ${source}/include/antiphon/*.hpp)
+  file(GLOB_RECURSE headers RELATIVE ${source}/include ${source}/include/antiphon/*.hpp)
+  list(FILTER headers EXCLUDE REGEX /detail/)
   # The integration tests include these headers first, which checks them too.
   list(REMOVE_ITEM headers antiphon/asio.hpp antiphon/caf.hpp antiphon/mpi.hpp)
   foreach(header IN LISTS headers)
