@@ -158,11 +158,12 @@ foreach(transport IN ITEMS shm tcp)
                         ${conformance})
 endforeach()
 
-add_conformance_test(threads.tls.2 ANTIPHON_TRANSPORT=tcp ANTIPHON_TLS=1 ANTIPHON_TEST_RANKS=2 ${conformance})
 # No message is eager, and every collective with data takes the path of large ones.
 add_conformance_test(threads.shm.3.rendezvous ANTIPHON_TRANSPORT=shm ANTIPHON_INLINE_BYTES=0
                      ANTIPHON_TEST_RANKS=3 ${conformance})
+# Under a sanitizer, the run on two hosts covers TLS.
 if(NOT ANTIPHON_SANITIZE)
+  add_conformance_test(threads.tls.2 ANTIPHON_TRANSPORT=tcp ANTIPHON_TLS=1 ANTIPHON_TEST_RANKS=2 ${conformance})
   add_conformance_test(threads.shm.1.mailboxes ANTIPHON_TEST_MAILBOXES=1 ANTIPHON_TEST_RANKS=1 ${conformance})
 endif()
 

@@ -1,6 +1,6 @@
 # Each test is a job, all of whose processes run the same pytest.
 
-set(python PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/pycache)
+set(python PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 set(mpirun OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self,vader
            ${MPIEXEC_EXECUTABLE} --oversubscribe)
 set(torchrun ${Python_EXECUTABLE} -m torch.distributed.run --standalone --local-addr 127.0.0.1)
