@@ -73,6 +73,13 @@ build() {
   cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target} "$@"
 }
 
+# Installing Python is mostly a download, so it runs while the library compiles.
+build_library_and_install_python() {
+  install_python &
+  build release antiphon
+  wait $!
+}
+
 # Runs mpirun, with the options that it needs as root or for more ranks than cores.
 run_ranks() {
   local ranks=$1 crowded=()
