@@ -32,7 +32,8 @@ struct Poller::Watch : std::enable_shared_from_this<Watch> {
 };
 
 struct Poller::Context {
-  asio::io_context io{1};
+  // With a concurrency hint of 1, another thread's post could overtake an earlier one of a handler.
+  asio::io_context io;
   asio::executor_work_guard<asio::io_context::executor_type> work{io.get_executor()};
   // It makes Asio open its descriptors now, where a failure can be reported.
   asio::posix::stream_descriptor placeholder{io};
