@@ -185,7 +185,7 @@ Future<Group> Group::subgroup(const std::vector<int>& ranks, const CallOptions& 
   sorted_group.key_ = key_;
   sorted_group.base_context_ = base_context_;  // An abort of this group also ends the broadcast.
   return create_group<Group>(
-      sorted_group, CollectiveKind::broadcast, Signature::Variant::subgroup, {}, hash_of(0, peers),
+      sorted_group, CollectiveKind::broadcast, Signature::Variant::subgroup, {}, hash_of(0, ranks),
       options,
       [sorted_group, members = members_->with_peers(peers)](std::span<const GroupRequest> all) {
         return Call::child(sorted_group, members, context_from(all.front()));

@@ -6,13 +6,15 @@
 #include "tests/support/sockets.hpp"
 
 #include <array>
+#include <numeric>
+#include <thread>
 
 namespace test {
 namespace {
 
 using namespace antiphon;  // NOLINT(google-build-using-namespace)
 
-/// Small and large collectives and messages, and a new group, as one rank of `group`.
+/// Small and large collectives and messages, and new groups, as one rank of `group`.
 Future<void> use_group(Group group) {
   const int size = group.size();
   const int previous = (group.rank() + size - 1) % size;
@@ -33,6 +35,11 @@ Future<void> use_group(Group group) {
   const Group half = co_await group.split(group.rank() % 2);
   const int count = co_await half.all_reduce(1);
   CHECK_EQ(count, half.size());
+  std::vector<int> ranks(static_cast<std::size_t>(size));
+  std::iota(ranks.rbegin(), ranks.rend(), 0);
+  const Group reversed = co_await group.subgroup(ranks);
+  const int first = co_await reversed.broadcast(group.rank(), 0);
+  CHECK_EQ(first, size - 1);
 }
 
 void use_groups(TestJob& job) {
@@ -138,6 +145,20 @@ BOOST_AUTO_TEST_CASE(a_newcomer_moves_on_when_its_listener_closes) {
     joined = std::move(std::get<0>(first.futures));
   }
   CHECK(joined.get().rank() >= 2);
+}
+
+BOOST_AUTO_TEST_CASE(a_listener_that_closes_right_after_a_regroup_still_admits) {
+  for (int round = 0; round < 30; ++round) {
+    Member founder(elastic_options());
+    const Future<RegroupResult> regrouped = founder.group.regroup({.min_size = 2});
+    const Runtime newcomer = Runtime::standalone(elastic_options());
+    Future<Group> joined = newcomer.join_job({founder.listener.address()}, {.timeout = 60s});
+    while (!regrouped.ready()) {
+      std::this_thread::yield();  // Waiting would drive the loop, which hides the race.
+    }
+    founder.listener.close();
+    CHECK_EQ(joined.get().size(), 2);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_listener_whose_own_join_has_failed_holds_no_newcomer) {
