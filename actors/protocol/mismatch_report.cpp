@@ -99,8 +99,12 @@ Error MismatchReport::error(const std::function<int(int)>& display_rank) const {
   const auto give_counts = [](const Callers& callers) {
     return callers.signature.variant == Signature::Variant::negotiated;
   };
-  if (std::ranges::any_of(callers_, give_counts) && !std::ranges::all_of(callers_, give_counts)) {
-    reason += "; if one rank gives counts or a list, all must, if only as {{}, Counts()}";
+  const auto has_same_kind = [&](const Callers& callers) {
+    return callers.signature.kind == callers_.front().signature.kind;
+  };
+  if (std::ranges::all_of(callers_, has_same_kind) && std::ranges::any_of(callers_, give_counts) &&
+      !std::ranges::all_of(callers_, give_counts)) {
+    reason += "; if one rank gives counts or a list, all must, even where they are not read";
   }
   return failure(ErrorCode::mismatch, reason, ranks);
 }
