@@ -47,8 +47,8 @@ if(ANTIPHON_WITH_CUDA)
   list(APPEND dependencies CUDA::cudart_static)
 endif()
 if(ANTIPHON_WITH_MPI)
-  set(MPI_CXX_SKIP_MPICXX ON)
-  find_package(MPI REQUIRED COMPONENTS CXX)
+  include(Mpi)
+  # MPI is loaded at run time. This gives its header and its folder, and --as-needed drops the rest.
   list(APPEND dependencies MPI::MPI_CXX)
 endif()
 
@@ -61,7 +61,8 @@ target_compile_definitions(antiphon_objects PUBLIC ANTIPHON_WITH_MPI=$<BOOL:${AN
                                                    ANTIPHON_WITH_CUDA=$<BOOL:${ANTIPHON_WITH_CUDA}>)
 # These are only headers. Under their own names, they would mix with a host program's other versions.
 target_compile_definitions(antiphon_objects PUBLIC asio=antiphon_asio PRIVATE Eigen=antiphon_eigen)
-target_compile_definitions(antiphon_objects PRIVATE ANTIPHON_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(antiphon_objects PRIVATE ANTIPHON_VERSION="${PROJECT_VERSION}"
+                                                    ANTIPHON_MPI_SONAME="${mpi_soname}")
 # A result's bits may depend neither on fused multiply-add nor on a parent project's flags.
 target_compile_options(
   antiphon_objects
@@ -93,6 +94,7 @@ function(link_objects_as name)
   target_link_libraries(${name} PRIVATE ${dependencies})
   # Its exit handlers, and threads that a blocked continuation keeps alive, must outlast a dlclose.
   target_link_options(${name} PRIVATE LINKER:-z,nodelete)
+  target_link_options(${name} PRIVATE LINKER:--as-needed)
 endfunction()
 
 link_objects_as(antiphon)
@@ -106,8 +108,8 @@ if(NOT SKBUILD)
   set_target_properties(antiphon PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION
                                             ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   include(Install)
-  add_subdirectory(tools)
 endif()
+add_subdirectory(tools)
 if(ANTIPHON_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

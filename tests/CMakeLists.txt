@@ -73,7 +73,7 @@ add_executable(
 # These suites use next to no threads.
 if(NOT ANTIPHON_SANITIZE MATCHES thread)
   list(APPEND suites hook_kernels hook_names hook_states kernels launch_order launcher matching reduce_op
-                     region schedules types)
+                     region schedules shared_library types)
   target_sources(
     unit_tests
     PRIVATE unit/matching_test.cpp
@@ -85,6 +85,7 @@ if(NOT ANTIPHON_SANITIZE MATCHES thread)
             unit/reduce_op_test.cpp
             unit/region_test.cpp
             unit/schedules_test.cpp
+            unit/shared_library_test.cpp
             unit/types_test.cpp)
 endif()
 target_link_libraries(unit_tests PRIVATE antiphon_objects nlohmann_json::nlohmann_json test_support)

@@ -9,21 +9,15 @@
 #include <openssl/crypto.h>
 
 #if ANTIPHON_WITH_MPI
-#include <mpi.h>
+#include "transport/mpi/library.hpp"
 #endif
-
-#include <array>
 
 namespace antiphon {
 namespace {
 
 std::string mpi_version() {
 #if ANTIPHON_WITH_MPI
-  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
-  int length = 0;
-  MPI_Get_library_version(text.data(), &length);
-  const std::string version = text.data();
-  return version.substr(0, version.find_first_of(",\n"));
+  return mpi::library_name();
 #else
   return "not built in";
 #endif

@@ -3,10 +3,10 @@
     world = antiphon.launch().world
     world.all_reduce(array).wait()
 
-For a backend of torch.distributed, import `antiphon.torch`.
+The backend for torch.distributed is in `antiphon.torch`.
 """
 
-from . import ps, rpc
+from . import _cuda_libraries, ps, rpc
 from ._core import NO_RANK, cuda_device_count
 from ._errors import (
     AbortedError,
@@ -37,6 +37,7 @@ from ._runtime import (
 )
 
 __version__ = build_info()["version"]
+_cuda_libraries.add_folders_of_pip_packages()
 
 __all__ = [
     "ANY_SOURCE",

@@ -15,8 +15,9 @@ def is_imported() -> bool:
 def handle_of(comm: Any) -> int:
     """The Fortran handle of `comm`. MPI would end the process for a handle of another library."""
     mpi = sys.modules.get("mpi4py.MPI")
-    own = _core.mpi_library()
-    if own is None:
+    build = dict(_core.build_info())
+    own = build["MPI"]
+    if "mpi" not in build["transports"]:
         raise Error("unsupported", "launch", "`comm` needs MPI, and this build has none")
     if mpi is None or not hasattr(comm, "py2f"):
         raise _bad_communicator(comm)

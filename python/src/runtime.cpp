@@ -1,9 +1,7 @@
+#include <antiphon/detail/binding.hpp>
+
 #include "python/src/define.hpp"
 #include "python/src/store.hpp"
-
-#if ANTIPHON_WITH_MPI
-#include <antiphon/mpi.hpp>
-#endif
 
 #include <future>
 #include <thread>
@@ -51,44 +49,12 @@ Runtime start_standalone(const nb::dict& given) {
   return Runtime::standalone(options);
 }
 
-/// The MPI library that this build was compiled for. It calls no MPI function, since another
-/// MPI library may have been loaded.
-std::optional<std::string> mpi_library() {
-#if !ANTIPHON_WITH_MPI
-  return std::nullopt;
-#elif defined(OPEN_MPI)
-  return fmt::format("Open MPI {}.{}.{}", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
-                     OMPI_RELEASE_VERSION);
-#elif defined(MPICH_VERSION)
-  return "MPICH " MPICH_VERSION;
-#else
-  return "an MPI library of unknown name";
-#endif
-}
-
-/// Whether the MPI library that this module calls is between MPI_Init and MPI_Finalize.
-bool is_mpi_running() {
-  int is_initialised = 0;
-  int is_finalised = 0;
-#if ANTIPHON_WITH_MPI
-  MPI_Initialized(&is_initialised);
-  MPI_Finalized(&is_finalised);
-#endif
-  return is_initialised != 0 && is_finalised == 0;
-}
-
 /// Launches on the calling thread, which MPI may require. `communicator` is a Fortran handle.
 Runtime launch_by_mpi(const nb::dict& given, std::optional<int> communicator) {
   const RuntimeOptions options = options_of(given);
   const WithoutGil released;
-  if (!communicator) {
-    return Runtime::launch(options);
-  }
-#if ANTIPHON_WITH_MPI
-  return launch(MPI_Comm_f2c(*communicator), options);
-#else
-  throw Error(ErrorCode::unsupported, "launch", "`comm` needs MPI, and this build has none");
-#endif
+  return communicator ? detail::launch_on_fortran_communicator(*communicator, options)
+                      : Runtime::launch(options);
 }
 
 /// Launches on a new thread, so that Ctrl-C can end the wait. The thread then goes on by itself.
@@ -127,8 +93,9 @@ void bind_runtime(nb::module_& module) {
   module.def("launch_at_store", launch_at_store);
   module.def("launch_by_mpi", launch_by_mpi, nb::arg(), nb::arg().none());
   module.def("standalone", start_standalone);
-  module.def("mpi_library", mpi_library);
-  module.def("is_mpi_running", is_mpi_running);
+  module.def("is_mpi_running", detail::is_mpi_running);
+  module.def("own_address", detail::own_address);
+  module.def("add_library_folder", detail::add_library_folder);
   nb::class_<Runtime> runtime(module, "Runtime");
   runtime.def("allocate", allocate)
       .def("world", [](const Runtime& self) { return to_python(self.world()); })

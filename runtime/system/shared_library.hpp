@@ -12,11 +12,17 @@ class SharedLibrary {
   /// the process has already loaded.
   SharedLibrary(std::string title, const char* file);
 
+  /// Adds a folder in which to look for a `file` that the system's loader does not find.
+  static void add_folder(std::string folder);
+  /// Whether the process has already loaded the library with this soname.
+  [[nodiscard]] static bool is_loaded(const char* file) noexcept;
+
   [[nodiscard]] bool has(const char* symbol) const noexcept;
 
-  template <class Function>
-  void bind(Function*& pointer, const char* symbol) const {
-    pointer = reinterpret_cast<Function*>(address_of(symbol));
+  /// Sets `pointer` to the address of a function or a variable.
+  template <class T>
+  void bind(T*& pointer, const char* symbol) const {
+    pointer = reinterpret_cast<T*>(address_of(symbol));
   }
 
  private:

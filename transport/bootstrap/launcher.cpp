@@ -8,6 +8,8 @@
 
 #include <fmt/core.h>
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <initializer_list>
 #include <span>
@@ -145,17 +147,28 @@ LauncherVariables innermost_launcher(const RuntimeOptions& options) {
   return found;
 }
 
-std::string job_name_under(Placement::Launcher launcher) {
-  switch (launcher) {
+/// MPICH's `mpiexec` gives a job no name. But on each host, one process of the launcher has made
+/// all the sockets that PMI_FD names, so its id tells the jobs of a host apart.
+std::string hydra_job_name() {
+  ucred launcher{};
+  socklen_t size = sizeof launcher;
+  const int descriptor = parse_number<int>(value_of(first_set({"PMI_FD"}))).value_or(-1);
+  return getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &launcher, &size) == 0 && launcher.pid > 0
+             ? fmt::format("mpiexec.{}", launcher.pid)
+             : "";
+}
+
+std::string job_name_under(const Placement& placement) {
+  switch (placement.launcher) {
     case Placement::Launcher::variables: return value_of(first_set({"TORCHELASTIC_RUN_ID"}));
     case Placement::Launcher::open_mpi:
       return value_of(first_set({"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}));
     case Placement::Launcher::mpich:
     case Placement::Launcher::slurm:
-      return environment("SLURM_JOB_ID")
-                 ? *environment("SLURM_JOB_ID") + '.' +
-                       value_of(first_set({"SLURM_STEP_ID", "SLURM_STEPID"}))
-                 : "";
+      if (const auto job = environment("SLURM_JOB_ID")) {
+        return *job + '.' + value_of(first_set({"SLURM_STEP_ID", "SLURM_STEPID"}));
+      }
+      return placement.one_host == true ? hydra_job_name() : "";
     default: return "";
   }
 }
@@ -235,7 +248,7 @@ Placement find_placement(const RuntimeOptions& options) {
   placement.size = candidate.size->to_int_within(1, max_ranks);
   placement.rank = candidate.rank->to_int_within(0, placement.size - 1);
   placement.one_host = candidate.one_host;
-  placement.job_name = job_name_under(candidate.launcher);
+  placement.job_name = job_name_under(placement);
   placement.port = port_for(options, placement);
   const std::string given(trimmed(options.master_address.value_or("")));
   placement.address = given.empty() ? environment("MASTER_ADDR") : given;

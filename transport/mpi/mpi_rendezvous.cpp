@@ -13,7 +13,7 @@ namespace antiphon {
 
 /// The memory that requests use. MPI cannot cancel a collective, so this memory outlives a timeout.
 struct MpiRendezvous::Memory {
-  MPI_Comm duplicate = MPI_COMM_NULL;
+  MPI_Comm duplicate = mpi::library().comm_null;
   std::string own;
   int own_size = 0;
   std::vector<int> sizes;
@@ -27,12 +27,12 @@ template <class Start>
 void MpiRendezvous::complete(const char* call, Start start) {
   using namespace std::chrono_literals;
   std::unique_lock lock(mpi::call_mutex());
-  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Request request = mpi::library().request_null;
   mpi::check(start(&request), call);
   const TimePoint spin_until = TimePoint::clock::now() + 20ms;
   while (true) {
     int done = 0;
-    mpi::check(MPI_Test(&request, &done, MPI_STATUS_IGNORE), call);
+    mpi::check(mpi::library().test(&request, &done, MPI_STATUS_IGNORE), call);
     if (done != 0) {
       return;
     }
@@ -57,20 +57,20 @@ MpiRendezvous::MpiRendezvous(MPI_Comm communicator, Timeout timeout)
   {
     const std::scoped_lock lock(mpi::call_mutex());
     int is_inter = 0;
-    if (communicator == MPI_COMM_NULL ||
-        MPI_Comm_test_inter(communicator, &is_inter) != MPI_SUCCESS || is_inter != 0) {
+    if (communicator == mpi::library().comm_null ||
+        mpi::library().comm_test_inter(communicator, &is_inter) != MPI_SUCCESS || is_inter != 0) {
       throw Error(ErrorCode::invalid_argument, "launch",
                   "`communicator` is MPI_COMM_NULL or an inter-communicator");
     }
-    mpi::check(MPI_Comm_rank(communicator, &rank_), "MPI_Comm_rank");
-    mpi::check(MPI_Comm_size(communicator, &size_), "MPI_Comm_size");
+    mpi::check(mpi::library().comm_rank(communicator, &rank_), "MPI_Comm_rank");
+    mpi::check(mpi::library().comm_size(communicator, &size_), "MPI_Comm_size");
   }
   complete("MPI_Comm_idup", [&](MPI_Request* request) {
-    return MPI_Comm_idup(communicator, &memory_->duplicate, request);
+    return mpi::library().comm_idup(communicator, &memory_->duplicate, request);
   });
   communicator_ = std::make_shared<mpi::Communicator>(memory_->duplicate);
   const std::scoped_lock lock(mpi::call_mutex());
-  mpi::check(MPI_Comm_set_errhandler(communicator_->get(), MPI_ERRORS_RETURN),
+  mpi::check(mpi::library().comm_set_errhandler(communicator_->get(), mpi::library().errors_return),
              "MPI_Comm_set_errhandler");
 }
 
@@ -81,17 +81,18 @@ std::vector<std::string> MpiRendezvous::all_gather(const std::string& own) {
   memory.own_size = static_cast<int>(own.size());
   memory.sizes.resize(count);
   complete("MPI_Iallgather", [&](MPI_Request* request) {
-    return MPI_Iallgather(&memory.own_size, 1, MPI_INT, memory.sizes.data(), 1, MPI_INT,
-                          communicator_->get(), request);
+    return mpi::library().iallgather(&memory.own_size, 1, mpi::library().int_type,
+                                     memory.sizes.data(), 1, mpi::library().int_type,
+                                     communicator_->get(), request);
   });
 
   memory.offsets.assign(count + 1, 0);
   std::partial_sum(memory.sizes.begin(), memory.sizes.end(), memory.offsets.begin() + 1);
   memory.all.resize(static_cast<std::size_t>(memory.offsets.back()));
   complete("MPI_Iallgatherv", [&](MPI_Request* request) {
-    return MPI_Iallgatherv(memory.own.data(), memory.own_size, MPI_CHAR, memory.all.data(),
-                           memory.sizes.data(), memory.offsets.data(), MPI_CHAR,
-                           communicator_->get(), request);
+    return mpi::library().iallgatherv(memory.own.data(), memory.own_size, mpi::library().byte_type,
+                                      memory.all.data(), memory.sizes.data(), memory.offsets.data(),
+                                      mpi::library().byte_type, communicator_->get(), request);
   });
 
   std::vector<std::string> gathered;

@@ -27,7 +27,7 @@ constexpr int idle_time_per_sleep = 8;
 struct Packet {
   std::vector<std::byte> memory;
   std::size_t bytes = 0;
-  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Request request = mpi::library().request_null;
   Frame frame;
 };
 
@@ -78,8 +78,8 @@ struct SharedState {
 
   bool finished(Packet& packet) noexcept {
     int done = 0;
-    return packet.request == MPI_REQUEST_NULL ||
-           (succeeded(MPI_Test(&packet.request, &done, MPI_STATUS_IGNORE)) && done != 0);
+    return packet.request == mpi::library().request_null ||
+           (succeeded(mpi::library().test(&packet.request, &done, MPI_STATUS_IGNORE)) && done != 0);
   }
 };
 
@@ -98,9 +98,9 @@ class MpiLink final : public Link {
     copy_bytes(packet.memory.data() + offset, frame.body);
     sending_bytes_ += packet.bytes;
     const std::scoped_lock lock(mpi::call_mutex());
-    shared_.succeeded(MPI_Isend(packet.memory.data(), static_cast<int>(packet.bytes), MPI_BYTE,
-                                peer_, static_cast<int>(frame.header.size()),
-                                shared_.communicator->get(), &packet.request));
+    shared_.succeeded(mpi::library().isend(
+        packet.memory.data(), static_cast<int>(packet.bytes), mpi::library().byte_type, peer_,
+        static_cast<int>(frame.header.size()), shared_.communicator->get(), &packet.request));
   }
 
   [[nodiscard]] bool flushed() const override { return sending_.empty(); }
@@ -119,7 +119,7 @@ class MpiLink final : public Link {
 
   void start_receiving(MPI_Message& message, const MPI_Status& status) {
     int count = 0;
-    MPI_Get_count(&status, MPI_BYTE, &count);
+    mpi::library().get_count(&status, mpi::library().byte_type, &count);
     const auto bytes = static_cast<std::size_t>(count);
     const auto header_bytes = static_cast<std::size_t>(status.MPI_TAG);
     if (body_offset(header_bytes) > bytes || bytes > max_header_bytes + max_body_bytes) {
@@ -130,7 +130,8 @@ class MpiLink final : public Link {
     const Bytes all(packet.memory.data(), bytes);
     packet.frame = {all.first(header_bytes), all.subspan(body_offset(header_bytes))};
     ++shared_.receiving;
-    shared_.succeeded(MPI_Imrecv(packet.memory.data(), count, MPI_BYTE, &message, &packet.request));
+    shared_.succeeded(mpi::library().imrecv(packet.memory.data(), count, mpi::library().byte_type,
+                                            &message, &packet.request));
   }
 
   void test_requests() {
@@ -213,8 +214,8 @@ class MpiTransport final : public Transport {
     MPI_Message message{};
     MPI_Status status{};
     if (shared_.failed || shared_.receiving >= max_receiving_frames * links_.size() ||
-        !shared_.succeeded(MPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, shared_.communicator->get(),
-                                       &found, &message, &status)) ||
+        !shared_.succeeded(mpi::library().improbe(
+            MPI_ANY_SOURCE, MPI_ANY_TAG, shared_.communicator->get(), &found, &message, &status)) ||
         found == 0) {
       return false;
     }

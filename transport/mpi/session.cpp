@@ -49,7 +49,7 @@ void run_finalizers() {
 
 bool is_finalised() noexcept {
   int finalised = 0;
-  MPI_Finalized(&finalised);
+  library().finalized(&finalised);
   return finalised != 0;
 }
 
@@ -58,7 +58,7 @@ void finalize_at_exit(int status, void* /*argument*/) {
   if (status == 0 && getpid() == session().process && !is_finalised()) {
     run_finalizers();
     if (!session().has_lost_a_rank) {
-      MPI_Finalize();
+      library().finalize();
     }
   }
 }
@@ -71,17 +71,20 @@ void check(int result, const char* call) {
   if (result != MPI_SUCCESS) {
     std::array<char, MPI_MAX_ERROR_STRING> text{};
     int length = 0;
-    MPI_Error_string(result, text.data(), &length);
+    library().error_string(result, text.data(), &length);
     throw Error(ErrorCode::system, "launch", fmt::format("{} failed: {}", call, text.data()));
   }
 }
 
 bool is_running() {
+  if (!is_loaded()) {
+    return false;
+  }
   if (is_finalised()) {
     throw Error(ErrorCode::invalid_argument, "launch", "MPI has already been finalised");
   }
   int initialised = 0;
-  MPI_Initialized(&initialised);
+  library().initialized(&initialised);
   return initialised != 0;
 }
 
@@ -90,7 +93,8 @@ void ensure_running() {
   if (!is_running()) {
     int granted = 0;
     // The program may make its own MPI calls later, as mpi4py does if it is imported afterwards.
-    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &granted), "MPI_Init_thread");
+    check(library().init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &granted),
+          "MPI_Init_thread");
     on_exit(finalize_at_exit, nullptr);
   }
 }
@@ -98,7 +102,7 @@ void ensure_running() {
 bool is_alone() {
   const std::scoped_lock lock(call_mutex());
   int size = 0;
-  check(MPI_Comm_size(MPI_COMM_WORLD, &size), "MPI_Comm_size");
+  check(library().comm_size(library().comm_world, &size), "MPI_Comm_size");
   return size == 1;
 }
 
@@ -106,7 +110,7 @@ void skip_finalize() noexcept { session().has_lost_a_rank = true; }
 
 void require_thread_support() {
   int granted = 0;
-  check(MPI_Query_thread(&granted), "MPI_Query_thread");
+  check(library().query_thread(&granted), "MPI_Query_thread");
   if (granted < MPI_THREAD_MULTIPLE) {
     throw Error(ErrorCode::unsupported, "launch",
                 "links over MPI need MPI_THREAD_MULTIPLE beside the program's own MPI "
@@ -124,11 +128,15 @@ void before_finalize(std::weak_ptr<const void> owner, std::function<void()> acti
       run_finalizers();
       return MPI_SUCCESS;
     };
+    const auto on_copy = [](MPI_Comm, int, void*, void*, void*, int* is_copied) {
+      *is_copied = 0;
+      return MPI_SUCCESS;
+    };
     const std::scoped_lock calling(call_mutex());
     int key = 0;
-    check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, nullptr),
+    check(library().comm_create_keyval(on_copy, on_delete, &key, nullptr),
           "MPI_Comm_create_keyval");
-    check(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr), "MPI_Comm_set_attr");
+    check(library().comm_set_attr(library().comm_self, key, nullptr), "MPI_Comm_set_attr");
   }
 }
 
@@ -139,8 +147,8 @@ void keep_forever(std::shared_ptr<const void> memory) {
 
 Communicator::~Communicator() {
   const std::scoped_lock lock(call_mutex());
-  if (handle_ != MPI_COMM_NULL && !is_finalised()) {
-    MPI_Comm_free(&handle_);
+  if (handle_ != library().comm_null && !is_finalised()) {
+    library().comm_free(&handle_);
   }
 }
 

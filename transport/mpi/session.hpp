@@ -1,6 +1,6 @@
 #pragma once
 
-#include <mpi.h>
+#include "transport/mpi/library.hpp"
 
 #include <functional>
 #include <memory>
@@ -16,11 +16,13 @@ std::mutex& call_mutex() noexcept;
 /// Throws an `Error` unless `result` is MPI_SUCCESS.
 void check(int result, const char* call);
 
-/// Whether MPI has been initialised. Throws `Error` if MPI has been finalised.
+/// Whether MPI has been initialised. It does not load MPI. Throws `Error` if MPI has been
+/// finalised.
 bool is_running();
 
-/// Initialises MPI if nobody has, and in that case finalises MPI when the process exits. Finalising
-/// earlier would stop a later runtime from starting, since MPI cannot be initialised twice.
+/// Loads and initialises MPI if nobody has, and in that case finalises MPI when the process exits.
+/// Finalising earlier would stop a later runtime from starting, since MPI cannot be initialised
+/// twice.
 void ensure_running();
 
 /// Whether MPI_COMM_WORLD has only this process. MPI must be running.
@@ -49,7 +51,7 @@ class Communicator {
   [[nodiscard]] MPI_Comm get() const noexcept { return handle_; }
   /// Never frees the communicator. Messages still in transit could reach a new one with the same
   /// id.
-  void abandon() noexcept { handle_ = MPI_COMM_NULL; }
+  void abandon() noexcept { handle_ = library().comm_null; }
 
  private:
   MPI_Comm handle_;

@@ -57,14 +57,15 @@ Runtime launch_as(const Placement& placement, const RuntimeOptions& options) {
   const bool has_explicit_rank = placement.launcher == Placement::Launcher::options ||
                                  placement.launcher == Placement::Launcher::variables;
   if (!has_rendezvous_option && !has_explicit_rank &&
-      (placement.launcher == Placement::Launcher::open_mpi || mpi::is_running())) {
+      (mpi::is_running() ||
+       (placement.launcher == Placement::Launcher::open_mpi && mpi::can_load()))) {
     mpi::ensure_running();
     // An MPI that does not recognise the launcher starts each process as a job of one. The
     // launcher's variables may then be enough for a TCP rendezvous.
     const bool has_tcp_rendezvous = placement.launcher != Placement::Launcher::open_mpi &&
                                     placement.size > 1 && placement.address && placement.port;
     if (!mpi::is_alone() || !has_tcp_rendezvous) {
-      return launch(MPI_COMM_WORLD, options);
+      return launch(mpi::library().comm_world, options);
     }
   }
 #endif

@@ -11,7 +11,7 @@ Runtime launch(MPI_Comm communicator, const RuntimeOptions& options) {
     throw Error(ErrorCode::invalid_argument, "launch",
                 "`communicator` cannot be used before MPI has been initialised");
   }
-  if (communicator == MPI_COMM_WORLD && mpi::is_alone()) {
+  if (communicator == mpi::library().comm_world && mpi::is_alone()) {
     check_is_alone(find_placement({}), /*has_mpi=*/true);
   }
   Timeout timeout = Settings().timeout;
