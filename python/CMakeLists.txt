@@ -14,8 +14,7 @@ set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 I
 # With a RUNPATH, the module would load the system's libstdc++, and not the newer one that conda's torch needs.
 target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_definitions(_core PRIVATE ANTIPHON_WITH_MPI=$<BOOL:${ANTIPHON_WITH_MPI}>)
-target_link_libraries(_core PRIVATE antiphon::antiphon fmt::fmt $<$<BOOL:${ANTIPHON_WITH_MPI}>:MPI::MPI_CXX>)
+target_link_libraries(_core PRIVATE antiphon::antiphon fmt::fmt)
 
 # Mirrors the installed package with links, so that it can be imported from the build tree.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/antiphon)
@@ -32,20 +31,21 @@ add_custom_target(
   python_package ALL COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE:antiphon> ${package}/libantiphon.so)
 add_dependencies(python_package _core)
 
-# The backend fits only one version of torch. If torch is missing here, the first import builds it.
+# A backend fits only one version of torch. For any other, the first import builds it.
+set(ANTIPHON_TORCH_FOLDERS "" CACHE STRING "Unpacked torch packages to build for, instead of the installed one")
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; exit(u.find_spec('torch') is None)"
                 RESULT_VARIABLE lacks_torch)
-if(NOT lacks_torch)
+if(ANTIPHON_TORCH_FOLDERS OR NOT lacks_torch)
   add_custom_target(
     torch_backend COMMAND ${CMAKE_COMMAND} -E env CXX=${CMAKE_CXX_COMPILER} ${Python_EXECUTABLE} -P
-                          ${package}/torch/_build.py $<TARGET_FILE:antiphon>)
+                          ${package}/torch/_build.py $<TARGET_FILE:antiphon> ${ANTIPHON_TORCH_FOLDERS})
   add_dependencies(torch_backend antiphon)
   add_dependencies(python_package torch_backend)
 endif()
 
 # This target only tells clang-tidy how the backend's sources are compiled.
 if(NOT lacks_torch AND CMAKE_UNITY_BUILD)
-  execute_process(COMMAND ${Python_EXECUTABLE} -B -c "import _build; print(*_build.compiler_options(), sep=';', end='')"
+  execute_process(COMMAND ${Python_EXECUTABLE} -B -c "import _build; print(*_build.compiler_options(_build.installed_torch()), sep=';', end='')"
                   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/antiphon/torch OUTPUT_VARIABLE options)
   string(REPLACE "-isystem;" "-isystem" options "${options}")
   file(GLOB sources CONFIGURE_DEPENDS antiphon/torch/src/*.cpp)
@@ -55,7 +55,13 @@ if(NOT lacks_torch AND CMAKE_UNITY_BUILD)
 endif()
 
 if(SKBUILD)
+  # So that it still finds an MPI or a CAF that is not the system's.
+  set_target_properties(antiphon PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS _core antiphon LIBRARY DESTINATION antiphon)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION antiphon)
   install(DIRECTORY ${package}/torch DESTINATION antiphon FILES_MATCHING PATTERN "*.so")
+  set(ANTIPHON_LICENCES "" CACHE PATH "A folder with the licences of the libraries in the wheel")
+  if(ANTIPHON_LICENCES)
+    install(DIRECTORY ${ANTIPHON_LICENCES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
+  endif()
 endif()

@@ -41,21 +41,15 @@ install_packages() {
 python_environment=$PWD/build/python-env
 python=${ANTIPHON_PYTHON:-$python_environment/bin/python}
 
-# PyPI's torch comes with 4 GB of CUDA's libraries. So if micromamba is available, this installs
-# conda-forge's CPU build of torch, which is a little older.
+# PyPI's torch comes with CUDA's libraries, so this takes 6 GB.
 install_python() {
-  [[ -z ${ANTIPHON_PYTHON-} && ! -e $python_environment/complete ]] || return 0
+  [[ -z ${ANTIPHON_PYTHON-} ]] || return 0
+  ! cmp -s python/requirements.txt "$python_environment/requirements.txt" || return 0
   echo "Installing torch and the tools for Python in $python_environment"
-  rm -rf "$python_environment"
-  if command -v micromamba >/dev/null; then
-    micromamba create -q -y -p "$python_environment" -c conda-forge python=3.11 pip \
-      'pytorch=*=cpu_generic*'
-  else
-    install_packages python3-dev python3-venv
-    /usr/bin/python3 -m venv "$python_environment"
-  fi
-  PIP_ROOT_USER_ACTION=ignore "$python" -m pip install -q --no-compile -r python/requirements.txt
-  touch "$python_environment/complete"
+  install_packages python3-dev python3-venv
+  /usr/bin/python3 -m venv --clear "$python_environment"
+  "$python" -m pip install -q --no-compile -r python/requirements.txt
+  cp python/requirements.txt "$python_environment"
 }
 
 # Configures the release build to build the Python package too.

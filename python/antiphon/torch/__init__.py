@@ -2,16 +2,14 @@
 
 import atexit as _atexit
 
-from torch.distributed import Backend as _Backend
-
 from . import _callbacks, _compatibility, _groups, _native, _views
+from ._groups import get_runtime
 from ._hooks import RegisteredHook, register_comm_hook
 
-__all__ = ["RegisteredHook", "register_comm_hook"]
+__all__ = ["RegisteredHook", "get_runtime", "register_comm_hook"]
 
-_Backend.register_backend(
-    "antiphon", _groups.create_backend, extended_api=True, devices=["cpu", "cuda"]
-)
+_groups.register_backend()
+_compatibility.show_backend_name()
 _compatibility.allow_monitored_barrier()
 _compatibility.allow_set_timeout()
 _compatibility.allow_mpirun()

@@ -26,6 +26,7 @@ _torch_then = _Future.then
 _torch_add_done_callback = _Future.add_done_callback
 _torch_wait = _Future.wait
 _torch_get_future = dist.Work.get_future
+_torch_get_future_result = dist.Work.get_future_result
 _torch_register_comm_hook = dist._register_comm_hook
 
 
@@ -100,6 +101,13 @@ def get_future(work: Any) -> Any:
     return future
 
 
+def get_future_result(work: Any) -> Any:
+    """Without this, the future would complete only when the program looks at the work."""
+    if backend.is_own_work(work):
+        backend.complete_in_background(work)
+    return _torch_get_future_result(work)
+
+
 def then(future: Any, callback: Callable[[Any], Any]) -> Any:
     if chain := _chains.get(future):
         return chain.then(future, callback)
@@ -142,4 +150,5 @@ def install() -> None:
     _Future.add_done_callback = add_done_callback
     _Future.wait = wait
     dist.Work.get_future = get_future
+    dist.Work.get_future_result = get_future_result
     dist._register_comm_hook = register_comm_hook

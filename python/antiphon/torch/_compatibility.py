@@ -12,7 +12,24 @@ import torch.distributed as dist
 
 import antiphon
 
-from ._groups import own_backend
+from ._groups import own_backends
+
+_LOCAL_VARIABLES = {
+    "OMPI_COMM_WORLD": ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    "PMI": ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+}
+"""For the prefix of a launcher's rank and size, its variables for the rank and size on a host."""
+
+
+def show_backend_name() -> None:
+    """torch names a process group "custom" unless its backend is one of torch's own."""
+    original = dist.ProcessGroup.name
+
+    def name(group: Any) -> Any:
+        own = own_backends(group)
+        return "antiphon" if own and len(own) == len(group._device_types) else original(group)
+
+    dist.ProcessGroup.name = dist.ProcessGroup._get_backend_name = name
 
 
 def allow_monitored_barrier() -> None:
@@ -41,11 +58,10 @@ def allow_set_timeout() -> None:
 
     def set_timeout(timeout: datetime.timedelta, group: Any = None) -> None:
         chosen = dist.group.WORLD if group is None else group
-        devices = chosen._device_types if isinstance(chosen, dist.ProcessGroup) else []
-        own = [each for device in devices if (each := own_backend(chosen, device)) is not None]
+        own = own_backends(chosen) if isinstance(chosen, dist.ProcessGroup) else []
         for each in own:
             each.options._timeout = timeout
-        if not own or len(own) < len(devices):
+        if not own or len(own) < len(chosen._device_types):
             original(timeout, group)
 
     original = _redirect(function, set_timeout)
@@ -71,20 +87,22 @@ def _redirect(function: Any, replacement: Callable[..., Any]) -> Callable[..., A
 
 
 def allow_mpirun() -> None:
-    """Under mpirun, gives torch's default rendezvous the variables that torchrun would."""
-    if "OMPI_COMM_WORLD_SIZE" not in os.environ or "RANK" in os.environ:
+    """Under an MPI's launcher, gives torch's default rendezvous the variables of torchrun."""
+    prefix = next((each for each in _LOCAL_VARIABLES if f"{each}_SIZE" in os.environ), None)
+    if prefix is None or "RANK" in os.environ:
         return
-    os.environ.setdefault("LOCAL_RANK", os.environ["OMPI_COMM_WORLD_LOCAL_RANK"])
+    local_rank, local_size = (os.environ.get(name) for name in _LOCAL_VARIABLES[prefix])
+    if local_rank is not None:
+        os.environ.setdefault("LOCAL_RANK", local_rank)
     handlers = sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers
     original = handlers["env"]
 
     def rendezvous(url: str, **options: Any) -> Iterator[Any]:
-        variables = {
-            "RANK": os.environ["OMPI_COMM_WORLD_RANK"],
-            "WORLD_SIZE": os.environ["OMPI_COMM_WORLD_SIZE"],
-        }
+        size = os.environ[f"{prefix}_SIZE"]
+        variables = {"RANK": os.environ[f"{prefix}_RANK"], "WORLD_SIZE": size}
         if "MASTER_ADDR" not in os.environ or "MASTER_PORT" not in os.environ:
-            variables["MASTER_ADDR"], variables["MASTER_PORT"] = _address_of_rank_0()
+            address = _address_of_rank_0(has_one_host=local_size == size)
+            variables["MASTER_ADDR"], variables["MASTER_PORT"] = address
         # Set only for this call, since `antiphon.launch` would mistake them for another launcher's.
         missing = {name: value for name, value in variables.items() if name not in os.environ}
         os.environ.update(missing)
@@ -98,9 +116,8 @@ def allow_mpirun() -> None:
     handlers["env"] = rendezvous
 
 
-def _address_of_rank_0() -> list[str]:
-    """Rank 0's host and a free port, broadcast through MPI."""
-    has_one_host = os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"] == os.environ["OMPI_COMM_WORLD_SIZE"]
+def _address_of_rank_0(has_one_host: bool) -> list[str]:
+    """Rank 0's host and a free port, which a short-lived runtime broadcasts."""
     with antiphon.launch() as runtime, socket.socket() as probe:
         probe.bind(("127.0.0.1" if has_one_host else "", 0))
         host = "127.0.0.1" if has_one_host else socket.gethostname()

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.distributed.algorithms.join import JoinHook
+from torch.nn.parallel import DistributedDataParallel
 
+from . import _python_reducer
 from ._groups import unwrapped_backend
 from ._native import backend
 
@@ -25,9 +26,10 @@ class RegisteredHook:
             unwrapped_backend(self._group, torch.device(model.device_type)),
             name,
             [each for each, is_sparse in zip(parameters, are_sparse, strict=True) if not is_sparse],
-            getattr(model, "skip_all_reduce_unused_params", False),
+            _uses_python_reducer(model) or getattr(model, "skip_all_reduce_unused_params", False),
         )
-        self._last_index: int | None = None
+        self._parameters = parameters
+        self._indices: set[int] = set()  # Those of the current step's buckets.
         self._has_data = True
         self._awaits_update = False
 
@@ -67,14 +69,24 @@ class RegisteredHook:
         self._awaits_update = False
         return self._native.after_update()
 
-    def _note_bucket(self, index: int) -> None:
-        """DDP's buckets come in the order of their indices, so a lower index begins a new step."""
-        if self._last_index is None or index <= self._last_index:
-            if self._last_index is None or self._model._join_config.enable:
+    def _start(self, buffer: torch.Tensor, parameters: list[torch.Tensor], index: int) -> Any:
+        """Starts to average the bucket `index`."""
+        if self._begins_step(index):
+            if not self._indices or self._model._join_config.enable:
                 self._exchange_progress()
             self._native.begin_step(self._has_data)
             self._awaits_update = True
-        self._last_index = index
+            self._indices.clear()
+        self._indices.add(index)
+        if buffer.is_sparse:
+            return dist.all_reduce(buffer, dist.ReduceOp.AVG, self._group, async_op=True)
+        return self._native.run(buffer, parameters, index)
+
+    def _begins_step(self, index: int) -> bool:
+        """DDP's buckets come in the order of their indices. Single gradients come in any order."""
+        if _uses_python_reducer(self._model):
+            return not self._indices or index in self._indices
+        return index <= max(self._indices, default=index)
 
     def _exchange_progress(self) -> None:
         """Checks that the ranks have the same hook and step, and tells joined ranks the scale."""
@@ -103,22 +115,32 @@ class RegisteredHook:
 def register_comm_hook(model: Any, hook: str) -> RegisteredHook:
     """Makes a DistributedDataParallel average its gradients by a built-in hook, such as "int8".
 
-    Every rank calls it, before the first step, and for its models in the same order.
+    `model` may be wrapped, as by `torch.compile` or Fabric. Every rank calls this before the first
+    step, and for its models in the same order.
     """
-    if not hasattr(model, "register_comm_hook"):
-        raise TypeError(f"`model` is a {type(model).__name__}, not a DistributedDataParallel")
-    model = model.register_comm_hook.__self__  # The DDP itself, if torch.compile has wrapped it.
-    registered = RegisteredHook(model, hook)
-    model.register_comm_hook(registered, _run)
-    model.join_hook = _JoinHookFactory(model, registered)
+    modules = model.modules() if isinstance(model, torch.nn.Module) else []
+    found = [each for each in modules if isinstance(each, DistributedDataParallel)]
+    if len(found) != 1:
+        raise TypeError(
+            f"`model` is a {type(model).__name__}, not a DistributedDataParallel or a module that "
+            "wraps exactly one. Under Lightning, pass `trainer.model`"
+        )
+    ddp = found[0]
+    registered = RegisteredHook(ddp, hook)
+    if _uses_python_reducer(ddp):
+        _python_reducer.register(ddp, registered._parameters, registered._start)
+    else:
+        ddp.register_comm_hook(registered, _run)
+    ddp.join_hook = _JoinHookFactory(ddp, registered)
     return registered
 
 
+def _uses_python_reducer(model: Any) -> bool:
+    return bool(getattr(model, "_use_python_reducer", False))
+
+
 def _run(state: RegisteredHook, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-    state._note_bucket(bucket.index())
-    if bucket.buffer().is_sparse:
-        return allreduce_hook(state._group, bucket)
-    work = state._native.run(bucket.buffer(), bucket.parameters(), bucket.index())
+    work = state._start(bucket.buffer(), bucket.parameters(), bucket.index())
     return work.get_future().then(lambda done: done.value()[0])
 
 

@@ -12,17 +12,20 @@ from . import _build
 
 
 def _find() -> Path:
-    installed = Path(__file__).with_name(_build.file_name())
+    folder = Path(torch.__file__).parent
+    installed = Path(__file__).with_name(_build.file_name(folder))
     if installed.exists():
         return installed
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "antiphon"
     try:
-        return _build.build(cache)
+        return _build.build(cache, folder)
     except (OSError, subprocess.CalledProcessError) as error:
+        prebuilt = sorted(each.name.split("-")[1] for each in installed.parent.glob("_backend-*-*"))
+        alternative = f", or install torch {' or '.join(prebuilt)} from PyPI" if prebuilt else ""
         raise ImportError(
-            f"Antiphon's backend is not built for torch {torch.__version__}, and could not be "
-            f"compiled into {cache}. With a C++20 compiler, in Antiphon's source folder, run: "
-            "pip install scikit-build-core nanobind && pip install --no-build-isolation ."
+            f"Antiphon's backend is not prebuilt for torch {torch.__version__}, and could not be "
+            f"compiled into {cache}. Install a C++20 compiler (`c++`, or name it in CXX) and "
+            f"Python's headers{alternative}."
         ) from error
 
 

@@ -34,22 +34,25 @@ class TorchStore:
         return bytes(self._store.get(key)) if self._store.check([key]) else None
 
     def local_address(self) -> str:
-        """The local address of the route to the store, unless that is only loopback."""
-        store = self._store
-        while isinstance(store, dist.PrefixStore):
-            store = store.underlying_store
-        if not isinstance(store, dist.TCPStore):
-            return ""
-        try:
-            family, kind, _, _, target = socket.getaddrinfo(
-                store.host, store.port, type=socket.SOCK_DGRAM
-            )[0]
-            with socket.socket(family, kind) as probe:
-                probe.connect(target)  # This sends nothing.
-                address: str = probe.getsockname()[0]
-        except OSError:
-            return ""
-        return "" if ipaddress.ip_address(address).is_loopback else address
+        return local_address(self._store)
+
+
+def local_address(store: Any) -> str:
+    """The local address of the route to the store, unless that is only loopback."""
+    while isinstance(store, dist.PrefixStore):
+        store = store.underlying_store
+    if not isinstance(store, dist.TCPStore):
+        return ""
+    try:
+        family, kind, _, _, target = socket.getaddrinfo(
+            store.host, store.port, type=socket.SOCK_DGRAM
+        )[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(target)  # This sends nothing.
+            address: str = probe.getsockname()[0]
+    except OSError:
+        return ""
+    return "" if ipaddress.ip_address(address).is_loopback else address
 
 
 def agree_on_job(store: Any, rank: int, size: int, seconds: float) -> tuple[str, float]:

@@ -19,6 +19,12 @@ FORK = multiprocessing.get_context("fork")
 LIMIT_SECONDS = 120
 
 
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("torch_from"):
+        if torch.__version__ < marker.args[0]:
+            pytest.skip(f"torch has this from version {marker.args[0]}")
+
+
 class Rank:
     """What the body of a job is given."""
 
@@ -27,13 +33,18 @@ class Rank:
         self._store_path, self._barrier = store_path, barrier
         self._inits = itertools.count()
 
-    def init(self, seconds=1000, store=None):
+    def init(self, seconds=1000, store=None, **options):
         """By default the timeout is so long that a job which waits for it fails its test."""
         if store is None:
             store = dist.FileStore(f"{self._store_path}.{next(self._inits)}", self.size)
         timeout = datetime.timedelta(seconds=seconds)
         dist.init_process_group(
-            "antiphon", store=store, rank=self.index, world_size=self.size, timeout=timeout
+            "antiphon",
+            store=store,
+            rank=self.index,
+            world_size=self.size,
+            timeout=timeout,
+            **options,
         )
 
     def meet(self):
@@ -59,11 +70,12 @@ class Job:
         torch.set_num_threads(1)
         body(rank)
 
-    def join(self):
+    def join(self, killed=()):
+        """Checks that the ranks in `killed` die of SIGKILL, and that the others succeed."""
         try:
-            for process in self.processes:
+            for index, process in enumerate(self.processes):
                 process.join(LIMIT_SECONDS)
-                assert process.exitcode == 0
+                assert process.exitcode == (-signal.SIGKILL if index in killed else 0)
         finally:
             self.kill()
 
@@ -83,7 +95,7 @@ def start_job(tmp_path_factory):
 @pytest.fixture
 def run_job(start_job):
     """Runs `body(rank)` on each rank, and checks that all end with status 0."""
-    return lambda body, size=2: start_job(body, size).join()
+    return lambda body, size=2, killed=(): start_job(body, size).join(killed)
 
 
 @pytest.fixture(scope="session", autouse=True)

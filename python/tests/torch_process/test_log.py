@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from antiphon.torch import _groups
+from antiphon.torch._membership import Membership
 
 
 def bad_send():
@@ -74,7 +74,7 @@ def test_an_error_survives_a_nul_and_a_character_that_was_cut(run_job):
         rank.meet()
         if rank.index == 0:
             # A reason is cut at 4 KiB. Torch's own abort takes none.
-            _groups._default.runtime.world.abort("before\0after " + "\N{EURO SIGN}" * 2000)
+            Membership.default._group.abort("before\0after " + "\N{EURO SIGN}" * 2000)
         with pytest.raises(dist.DistBackendError, match=r"before.*after"):
             dist.barrier()
         rank.meet()

@@ -46,3 +46,20 @@ def test_the_heartbeat_timeout_follows_torchs(
 
 def test_a_stopped_rank_is_not_lost_before_torchs_timeout(job_with_a_stopped_rank):
     job_with_a_stopped_rank.join()
+
+
+@pytest.mark.torch_from("2.14")
+def test_an_ephemeral_timeout_lasts_until_its_first_collective_completes(run_job):
+    def body(rank):
+        rank.init(seconds=100)
+        dist.group.WORLD._add_ephemeral_timeout(datetime.timedelta(seconds=20))
+        works = [dist.barrier(async_op=True) for _ in range(2 if rank.index == 0 else 0)]
+        rank.meet()
+        works += [dist.barrier(async_op=True) for _ in range(2 - len(works))]
+        works[1].wait()
+        works.append(dist.barrier(async_op=True))
+        works[2].wait()
+        if rank.index == 0:
+            assert [each.timeout.total_seconds() for each in works] == [120, 120, 100]
+
+    run_job(body)

@@ -2,6 +2,8 @@
 
 #include <antiphon/group.hpp>
 
+#include "group_status.hpp"
+
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/utils/pybind.h>
 
@@ -16,6 +18,7 @@ struct HookGroup {
 
   Group group;
   c10::intrusive_ptr<c10d::Backend::Options> options;  ///< The program may change their timeout.
+  std::shared_ptr<GroupStatus> status;
 };
 
 void bind_backend(py::module_& module);

@@ -39,7 +39,7 @@ CollectiveCall CollectiveCall::in_parts(
 Future<void> CollectiveCall::start(const Operation& collective) const {
   const Group& group = collective.sequence->group;
   const auto refuse = [&](ErrorCode code, const std::string& reason) {
-    return group.refuse(Error(code, std::strchr(title, ':') + 1, reason));
+    return group.refuse(Error(code, std::strchr(collective.title, ':') + 1, reason));
   };
   try {
     if (failure) {

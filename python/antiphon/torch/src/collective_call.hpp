@@ -30,7 +30,6 @@ struct CollectiveCall {
   std::optional<std::size_t> part_count;  ///< Set by `in_parts`.
   std::exception_ptr failure;             ///< From converting or copying the arguments.
   CallOptions options;
-  const char* title = nullptr;  ///< Such as "antiphon:all_reduce".
 };
 
 }  // namespace antiphon::torch_backend

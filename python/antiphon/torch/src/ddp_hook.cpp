@@ -95,8 +95,9 @@ class DdpHook {
                                                                 .parameters = {},
                                                                 .index = index}))
                                          : run_on_hook_buckets(buffer, parameters);
-    return Work::of({key_.group.rank(), c10d::OpType::ALLREDUCE, "antiphon:hook", {buffer}}, done,
-                    std::move(arguments));
+    return Work::of(
+        {key_.group.rank(), c10d::OpType::ALLREDUCE, "antiphon:hook", {buffer}, key_.status}, done,
+        std::move(arguments));
   }
 
   WorkPointer after_update() {
@@ -260,7 +261,7 @@ class DdpHook {
     const auto keep_alive = [hook = hook_, buckets = buckets_](const Result<void>& result) {
       result.value();
     };
-    return Work::of({key_.group.rank(), c10d::OpType::ALLREDUCE, title, {}},
+    return Work::of({key_.group.rank(), c10d::OpType::ALLREDUCE, title, {}, key_.status},
                     when_all(std::move(futures)).then_result(keep_alive));
   }
 

@@ -34,6 +34,8 @@ void bind_callbacks(py::module_& module) {
         return std::exchange(CallbackScope::current(), scope);
       });
   module.def("is_own_work", [](c10d::Work& work) { return dynamic_cast<Work*>(&work) != nullptr; });
+  module.def("complete_in_background",
+             [](c10d::Work& work) { own_work(work).operation()->complete_in_background(); });
   module.def(
       "wait_for_operation",
       [](c10d::Work& work, bool completes_future) {

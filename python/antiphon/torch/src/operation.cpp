@@ -4,23 +4,40 @@
 
 namespace antiphon::torch_backend {
 
-// Escapes the text, since Python decodes it as UTF-8 and a peer's reason may hold any bytes.
-std::exception_ptr as_torch_error(std::string_view text) {
-  constexpr std::string_view digits = "0123456789abcdef";
-  std::string escaped = "antiphon: ";
-  for (const char character : text) {
-    const auto byte = static_cast<unsigned char>(character);
-    if (byte >= 0x80) {
-      escaped += {'\\', 'x', digits[byte / 16U], digits[byte % 16U]};
-    } else {
-      escaped += character;
-    }
+namespace {
+
+std::atomic<std::uint64_t> completion_keys = 0;
+
+c10::IValue work_result(bool has_failed, ErrorCode code) {
+  using enum c10d::WorkResult;
+  return static_cast<std::int64_t>(!has_failed                  ? SUCCESS
+                                   : code == ErrorCode::timeout ? TIMEOUT
+                                                                : COMM_ERROR);
+}
+
+}  // namespace
+
+Operation::Operation(c10d::OpType kind, const char* name, TensorList outputs,
+                     TensorArguments borrowed, std::shared_ptr<GroupStatus> group)
+    : type(kind),
+      title(name),
+      results(std::move(outputs)),
+      tensors(std::move(borrowed)),
+      group_(std::move(group)) {
+  if (group_->hooks->is_timing) {
+    issued_ = TimePoint::clock::now();
   }
-  return std::make_exception_ptr(c10::DistBackendError({__func__, __FILE__, __LINE__}, escaped));
+  if (!group_->hooks->on_success.empty()) {
+    completion_key_ = ++completion_keys;
+  }
 }
 
 Operation::~Operation() {
-  if (!state_ || !state_->ready() || is_failure_shown_) {
+  if (!state_ || !state_->ready()) {
+    return;
+  }
+  report();
+  if (is_failure_shown_) {
     return;
   }
   // The library logs the failure of a state that is destroyed unread. `state_` has been read, so
@@ -40,12 +57,15 @@ void Operation::attach(Future<Status> future) {
 
 void Operation::observe(StatePointer state) {
   state_ = std::move(state);
-  if (end_profile || tensors.has_copies_to_write_back()) {
+  if (end_profile || issued_ || tensors.has_copies_to_write_back()) {
     complete_in_background();
   }
 }
 
 void Operation::finish() {
+  if (is_finished_) {
+    return;
+  }
   const std::scoped_lock lock(mutex_);
   if (is_finished_) {
     return;
@@ -55,8 +75,13 @@ void Operation::finish() {
       std::rethrow_exception(state_->exception());
     }
     tensors.copy_back();
-  } catch (const std::exception& error) {
-    failure_ = as_torch_error(error.what());
+  } catch (const std::exception&) {
+    const Error error = Error::from(std::current_exception());
+    failure_ = as_torch_error(error);
+    failure_code_ = error.code();
+  }
+  if (issued_) {
+    ended_ = TimePoint::clock::now();
   }
   if (end_profile) {
     end_profile();
@@ -71,8 +96,77 @@ bool Operation::is_finished() const noexcept {
   return is_finished_ || !tensors.has_copies_to_write_back() || state_->exception();
 }
 
-std::exception_ptr Operation::complete() {
+std::exception_ptr Operation::as_torch_error(const Error& error) const {
+  const bool is_from_callback = sequence && sequence->main != sequence.get();
+  const char* const note = is_from_callback ? "; a future's callback made this call" : "";
+  return torch_backend::as_torch_error(group_->name, title,
+                                       Error(error.code(), "", error.reason() + note));
+}
+
+c10d::ErrorType Operation::group_error() const noexcept {
+  using enum c10d::ErrorType;
+  switch (failure_code_) {
+    case ErrorCode::aborted: return REMOTE_ERROR;  // An abort on this rank has set the error first.
+    case ErrorCode::peer_lost:
+    case ErrorCode::excluded: return COMM_ERROR;
+    case ErrorCode::invalid_argument:
+    case ErrorCode::shutdown: return SUCCESS;
+    case ErrorCode::timeout: return sequence ? TIMEOUT : SUCCESS;
+    default: return sequence ? COMM_ERROR : SUCCESS;
+  }
+}
+
+void Operation::report() {
+  if (is_reported_) {
+    return;
+  }
   finish();
+  std::unique_lock lock(mutex_);
+  if (is_reported_) {
+    return;
+  }
+  is_reported_.store(true, std::memory_order_release);
+  const auto future = result_future_;
+  lock.unlock();
+
+  GroupHooks& hooks = *group_->hooks;
+  if (failure_ && group_error() != c10d::ErrorType::SUCCESS) {
+    without_gil([this] { group_->set_error(group_error()); });
+  }
+  if (!failure_ && completion_key_ != 0) {
+    hooks.on_success.run(completion_key_);
+  }
+  if (!failure_ && issued_) {
+    hooks.on_timed_success.run({type, number, *issued_, ended_, ended_ - *issued_});
+  }
+  if (future) {
+    future->markCompleted(work_result(failure_ != nullptr, failure_code_));
+  }
+}
+
+void Operation::report_unless_in_background() {
+  if (state_->ready() && !is_in_background_) {
+    report();
+  }
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> Operation::result_future() {
+  const std::scoped_lock lock(mutex_);
+  if (!result_future_) {
+    result_future_ = c10::make_intrusive<c10::ivalue::Future>(c10::AnyEnumType::get());
+    if (is_reported_) {
+      result_future_->markCompleted(work_result(failure_ != nullptr, failure_code_));
+    }
+  }
+  return result_future_;
+}
+
+std::optional<TimePoint::duration> Operation::duration() const {
+  return issued_ && is_finished_ ? std::optional(ended_ - *issued_) : std::nullopt;
+}
+
+std::exception_ptr Operation::complete() {
+  report();
   for (const auto& each : earlier) {
     if (const auto other = each.lock(); other && other->state_->ready()) {
       other->finish();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "group_status.hpp"
 #include "sequence.hpp"
 #include "tensors.hpp"
 
@@ -20,17 +21,14 @@ auto when_ready(const std::vector<StatePointer>& states, auto function) {
   return detail::after(states, detail::Continuation::Trigger::all, {}, std::move(function));
 }
 
-/// A `DistBackendError` with `text`.
-std::exception_ptr as_torch_error(std::string_view text);
-
 /// A collective or a message, with its tensors. It outlives a `Work` that is dropped early.
 ///
 /// After the library's future is ready, `finish` copies the results back, and `complete` also
-/// completes torch's future. Any number of threads may call them.
+/// reports the outcome and completes torch's future. Any number of threads may call them.
 class Operation : public std::enable_shared_from_this<Operation> {
  public:
-  Operation(TensorList outputs, TensorArguments borrowed)
-      : results(std::move(outputs)), tensors(std::move(borrowed)) {}
+  Operation(c10d::OpType kind, const char* name, TensorList outputs, TensorArguments borrowed,
+            std::shared_ptr<GroupStatus> group);
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
   /// Logs a failure that the program has never seen.
@@ -51,6 +49,12 @@ class Operation : public std::enable_shared_from_this<Operation> {
   /// Whether it has finished, and torch's future, if there is one, has completed.
   [[nodiscard]] bool is_complete() const noexcept;
 
+  /// Tells the group's status, its hooks and the result future how the operation has ended. It does
+  /// nothing while the operation is pending, or if a completion thread will do it.
+  void report_unless_in_background();
+
+  /// `error` as a `DistBackendError` of this operation.
+  [[nodiscard]] std::exception_ptr as_torch_error(const Error& error) const;
   /// Like `complete`, for a caller that shows the failure to the program.
   std::exception_ptr take_failure();
   /// The sender, for a receive that has succeeded.
@@ -59,7 +63,16 @@ class Operation : public std::enable_shared_from_this<Operation> {
 
   c10::intrusive_ptr<c10::ivalue::Future> torch_future();
   [[nodiscard]] bool has_torch_future() const noexcept { return has_torch_future_; }
+  /// The future of a `c10d::WorkResult`. torch's flight recorder asks every operation for one, so
+  /// it involves no completion thread: it completes when the outcome is reported.
+  c10::intrusive_ptr<c10::ivalue::Future> result_future();
+  /// From the call until the end. Empty until then, and unless the group times its operations.
+  [[nodiscard]] std::optional<TimePoint::duration> duration() const;
+  /// A number that identifies the operation to `GroupHooks::on_success`, or 0 without such hooks.
+  [[nodiscard]] std::uint64_t completion_key() const noexcept { return completion_key_; }
 
+  const c10d::OpType type;
+  const char* const title;  ///< Such as "antiphon:all_reduce".
   const TensorList results;
   const TensorArguments tensors;
   std::function<void()> end_profile;
@@ -79,7 +92,14 @@ class Operation : public std::enable_shared_from_this<Operation> {
 
  private:
   void observe(StatePointer state);
+  void report();
+  /// What a failure means for the group: `SUCCESS` if the group is still usable.
+  [[nodiscard]] c10d::ErrorType group_error() const noexcept;
 
+  std::shared_ptr<GroupStatus> group_;
+  std::optional<TimePoint> issued_;  ///< Set if the group times its operations.
+  TimePoint ended_;
+  std::uint64_t completion_key_ = 0;
   StatePointer state_;
   Future<Status> status_;  ///< Valid for a receive.
 
@@ -87,10 +107,13 @@ class Operation : public std::enable_shared_from_this<Operation> {
   std::atomic<bool> is_finished_ = false;
   std::atomic<bool> has_torch_future_ = false;
   std::atomic<bool> is_failure_shown_ = false;
+  std::atomic<bool> is_reported_ = false;
   std::mutex mutex_;
   bool is_marked_ = false;  ///< Whether a thread has begun to complete torch's future.
   std::exception_ptr failure_;
+  ErrorCode failure_code_ = ErrorCode::exception;
   c10::intrusive_ptr<c10::ivalue::Future> torch_future_;
+  c10::intrusive_ptr<c10::ivalue::Future> result_future_;
 };
 
 using OperationPointer = std::shared_ptr<Operation>;

@@ -68,6 +68,21 @@ Future<T> start_after(const Gate& gate, Operation& operation, Scheduler::Start<T
   return when_ready({gate}, task);
 }
 
+/// Holds operations until the scheduler's mutex is unlocked. It then reports those that have ended,
+/// since the scheduler forgets them. Some may be null.
+struct HeldOperations : c10::SmallVector<OperationPointer, 4> {
+  HeldOperations() = default;
+  HeldOperations(const HeldOperations&) = delete;
+  HeldOperations& operator=(const HeldOperations&) = delete;
+  ~HeldOperations() {
+    for (const OperationPointer& each : *this) {
+      if (each) {
+        each->report_unless_in_background();
+      }
+    }
+  }
+};
+
 bool has_yet_to_start(const Operation& operation) {
   return operation.started && !operation.started->ready();
 }
@@ -215,15 +230,19 @@ StatePointer Scheduler::earlier_work() {
   return when_finished(std::move(collectives), std::move(messages));
 }
 
+void Scheduler::report_outcomes() {
+  std::ranges::for_each(pending_collectives(), &Operation::report_unless_in_background);
+}
+
 Scheduler::Operations Scheduler::pending_collectives() {
   Operations pending;
-  Operations completed;
+  HeldOperations completed;
   const std::scoped_lock lock(mutex_);
   std::erase_if(collectives_, [&](const std::weak_ptr<Operation>& each) {
     OperationPointer collective = each.lock();
     const bool is_complete = !collective || collective->is_complete();
     if (collective) {
-      (is_complete ? completed : pending).push_back(std::move(collective));
+      is_complete ? completed.push_back(collective) : pending.push_back(collective);
     }
     return is_complete;
   });
@@ -232,7 +251,7 @@ Scheduler::Operations Scheduler::pending_collectives() {
 
 // It looks only at the two ends of the queue, so that a long queue of collectives costs little.
 OperationPointer Scheduler::last_unfinished(const Sequence& sequence) {
-  c10::SmallVector<OperationPointer, 4> held;
+  HeldOperations held;
   const auto is_complete = [&](const std::weak_ptr<Operation>& each) {
     const OperationPointer& collective = held.emplace_back(each.lock());
     return !collective || collective->is_complete();

@@ -49,6 +49,9 @@ class Scheduler {
   /// started. Null if there is nothing to wait for.
   [[nodiscard]] StatePointer earlier_work();
 
+  /// Reports the outcomes of the collectives that have ended, but that nobody has waited for.
+  void report_outcomes();
+
  private:
   using Operations = std::vector<OperationPointer>;
 

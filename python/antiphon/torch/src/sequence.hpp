@@ -17,8 +17,7 @@ namespace antiphon::torch_backend {
 struct Sequence {
   /// The main sequence of a process group.
   explicit Sequence(const Group& whole_group) : group(whole_group), main(this) {}
-  Sequence(const Sequence& parent, const Group& key)
-      : group(key.with_name("a future's callback")), main(parent.main) {}
+  Sequence(const Sequence& parent, const Group& key) : group(key), main(parent.main) {}
 
   /// The key for the parts of the collective `number`, if it has several.
   [[nodiscard]] Group key_for_parts(std::uint64_t number) const;

@@ -134,6 +134,11 @@ std::vector<Buffer> TensorArguments::add(const TensorList& tensors, bool are_wri
 }
 
 ReduceOp TensorArguments::op(const c10d::ReduceOp& op) {
+  // A mean, converted back to bool, is true if any input is. Lightning relies on that.
+  const auto is_bool = [](const Argument& each) { return each.tensor.scalar_type() == c10::kBool; };
+  if (op.op_ == c10d::ReduceOp::AVG && std::ranges::all_of(arguments_, is_bool)) {
+    return ReduceOp::MAX;
+  }
   const auto* const supplement =
       dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
   if (op.op_ != c10d::ReduceOp::PREMUL_SUM || supplement == nullptr) {

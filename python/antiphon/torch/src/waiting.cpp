@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <optional>
 #include <thread>
 
 namespace antiphon::torch_backend {
@@ -61,6 +62,14 @@ bool wait_interruptibly(detail::State& state, TimePoint deadline) {
       return is_ready;
     }
   }
+}
+
+void without_gil(const std::function<void()>& function) {
+  std::optional<pybind11::gil_scoped_release> released;
+  if (Py_IsInitialized() != 0 && PyGILState_Check() != 0) {
+    released.emplace();
+  }
+  function();
 }
 
 void set_main_thread(unsigned long identifier) noexcept { main_thread = identifier; }

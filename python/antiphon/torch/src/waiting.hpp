@@ -2,6 +2,8 @@
 
 #include <antiphon/detail/state.hpp>
 
+#include <functional>
+
 // Blocking waits inside a Python process, which must answer Ctrl-C and survive the process's exit.
 
 namespace antiphon::torch_backend {
@@ -12,6 +14,9 @@ namespace antiphon::torch_backend {
 /// Once the interpreter is exiting, it never returns on a daemon thread: Python would end that
 /// thread when torch takes the GIL back, inside a destructor, which aborts the process.
 bool wait_interruptibly(detail::State& state, TimePoint deadline);
+
+/// Calls `function` with the GIL released, whether or not this thread holds it.
+void without_gil(const std::function<void()>& function);
 
 /// Records which thread handles Python's signals, so that its waits answer Ctrl-C.
 void set_main_thread(unsigned long identifier) noexcept;

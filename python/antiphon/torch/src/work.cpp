@@ -9,8 +9,10 @@ Work::Work(Description description, TensorArguments tensors)
     : c10d::Work(description.rank, description.type,
                  at::hasCallbacks() ? description.title : nullptr,
                  at::hasCallbacks() ? std::optional(description.results) : std::nullopt),
-      wait_timeout_(description.wait_timeout),
-      operation_(std::make_shared<Operation>(std::move(description.results), std::move(tensors))) {
+      timeout_(description.timeout),
+      operation_(std::make_shared<Operation>(description.type, description.title,
+                                             std::move(description.results), std::move(tensors),
+                                             std::move(description.group))) {
   operation_->end_profile = std::exchange(recordFunctionEndCallback_, nullptr);
 }
 
@@ -41,6 +43,11 @@ bool Work::wait_until(TimePoint deadline) const {
   return is_ready;
 }
 
+TimePoint Work::default_deadline() const {
+  return c10d::isP2POp(opType_) ? Timeout(timeout_).after(TimePoint::clock::now())
+                                : TimePoint::max();
+}
+
 void Work::wait_or_cancel(TimePoint deadline) const {
   if (wait_until(deadline)) {
     return;
@@ -48,11 +55,16 @@ void Work::wait_or_cancel(TimePoint deadline) const {
   detail::State& state = *operation_->state();
   detail::State::cancel(operation_->state());
   wait_until(TimePoint::max());
-  if (state.exception()) {
+  if (!state.failed()) {
+    return;
+  }
+  if (const Error cause = Error::from(state.exception()); cause.code() == ErrorCode::cancelled) {
     operation_->take_failure();
-    const std::chrono::duration<double> waited = wait_timeout_.length();
-    std::rethrow_exception(as_torch_error(c10::str("the wait has timed out after ", waited.count(),
-                                                   " s: ", Error::from(state.exception()).what())));
+    const std::chrono::duration<double> waited = timeout_;
+    std::rethrow_exception(
+        operation_->as_torch_error(Error(ErrorCode::timeout, "",
+                                         c10::str("the wait has timed out after ", waited.count(),
+                                                  " s, so the call ", cause.reason()))));
   }
 }
 
@@ -71,7 +83,8 @@ bool Work::isCompleted() {
   return is_ready;
 }
 
-bool Work::isSuccess() const { return !exception(); }
+// The flight recorder of torch 2.15 calls this, so it does not count as showing the failure.
+bool Work::isSuccess() const { return !operation_->state()->ready() || !operation_->complete(); }
 
 std::exception_ptr Work::exception() const {
   if (!operation_->state()->ready()) {
@@ -83,7 +96,7 @@ std::exception_ptr Work::exception() const {
 
 int Work::sourceRank() const {
   TORCH_CHECK(operation_->is_receive(), "antiphon: only a receive has a source");
-  wait_or_cancel(wait_timeout_.after(TimePoint::clock::now()));
+  wait_or_cancel(default_deadline());
   throw_failure();
   return operation_->source();
 }
@@ -101,8 +114,8 @@ TensorList Work::result() {
 bool Work::wait(std::chrono::milliseconds timeout) {
   const TensorArguments& tensors = operation_->tensors;
   const StatePointer& state = operation_->state();
-  const Timeout limit = timeout == kNoTimeout ? wait_timeout_ : Timeout(timeout);
-  const TimePoint deadline = limit.after(TimePoint::clock::now());
+  const TimePoint deadline =
+      timeout == kNoTimeout ? default_deadline() : Timeout(timeout).after(TimePoint::clock::now());
   if (timeout == kNoTimeout && tensors.device().is_cuda() && !tensors.has_copies_to_write_back()) {
     const auto ordered = detail::order_after({current_stream(tensors.device())}, state);
     detail::State& order = *detail::Access::state(ordered);
@@ -116,8 +129,9 @@ bool Work::wait(std::chrono::milliseconds timeout) {
     if (operation_->sequence) {
       note_abandoned_wait();
     }
-    std::rethrow_exception(as_torch_error(
-        c10::str("the wait has timed out after ", timeout.count(), " ms; the operation goes on")));
+    std::rethrow_exception(operation_->as_torch_error(Error(
+        ErrorCode::cancelled, "",
+        c10::str("the wait has timed out after ", timeout.count(), " ms; the operation goes on"))));
   }
   throw_failure();
   // Removes the work from the registry of torch's functional collectives.
@@ -134,5 +148,17 @@ void Work::synchronize() {
 void Work::abort() { detail::State::cancel(operation_->state()); }
 
 c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() { return operation_->torch_future(); }
+
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFutureResult() {
+  return operation_->result_future();
+}
+
+float Work::getDuration() const {
+  const std::optional<TimePoint::duration> duration = operation_->duration();
+  TORCH_CHECK(duration,
+              "antiphon: a work has a duration once it has completed, if "
+              "_enable_collectives_timing() was called before it");
+  return std::chrono::duration<float, std::milli>(*duration).count();
+}
 
 }  // namespace antiphon::torch_backend

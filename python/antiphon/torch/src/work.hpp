@@ -23,8 +23,9 @@ class Work final : public c10d::Work {
     c10d::OpType type;
     const char* title;  ///< For the profiler.
     TensorList results;
+    std::shared_ptr<GroupStatus> group;
     /// A message has no deadline of its own. A wait cancels it after this time.
-    Timeout wait_timeout = no_timeout;
+    std::chrono::milliseconds timeout = kNoTimeout;
   };
 
   /// The caller must attach a future to `operation()`.
@@ -55,14 +56,26 @@ class Work final : public c10d::Work {
   void synchronize() override;
   void abort() override;
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+  c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override;
+  /// In milliseconds.
+  float getDuration() const override;
+  std::uint64_t getSequencenumber() const override { return operation_->number; }
+  // NOLINTBEGIN(modernize-use-override, readability-identifier-naming): only some versions have
+  // them
+  bool hasFutureResult() const { return true; }
+  std::chrono::milliseconds getTimeout() const { return timeout_; }
+  std::uint64_t getCompletionKey() const { return operation_->completion_key(); }
+  // NOLINTEND(modernize-use-override, readability-identifier-naming)
 
  private:
   /// `wait_interruptibly` for the operation.
   bool wait_until(TimePoint deadline) const;
+  /// When a wait without a timeout of its own cancels the operation.
+  [[nodiscard]] TimePoint default_deadline() const;
   void wait_or_cancel(TimePoint deadline) const;
   void throw_failure() const;
 
-  Timeout wait_timeout_;
+  std::chrono::milliseconds timeout_;
   OperationPointer operation_;
   std::shared_ptr<Sequence> callback_sequence_;
   mutable std::atomic<bool> was_wait_abandoned_ = false;

@@ -1,0 +1,59 @@
+"""Runs a built-in hook under DDP's Python reducer, which compiled autograd uses.
+
+That reducer has no buckets. It calls a hook with each gradient, which the hook must average before
+it returns. The hook is a custom operator, so that it does not break the compiled graph.
+"""
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Start = Callable[[torch.Tensor, list[torch.Tensor], int], Any]
+"""Starts to average a flat gradient, given its parameter and that parameter's index."""
+
+_hooks: weakref.WeakValueDictionary[int, "_Hook"] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+class _Hook:
+    def __init__(self, parameters: list[torch.Tensor], start: Start) -> None:
+        self.parameters, self.start = parameters, start
+        self.indices = {id(parameter): index for index, parameter in enumerate(parameters)}
+        self.number = next(_numbers)
+        _hooks[self.number] = self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Empty, since a copy of the model has no hook."""
+        return {}
+
+
+def register(model: Any, parameters: list[torch.Tensor], start: Start) -> None:
+    model.register_comm_hook(_Hook(parameters, start), _run)
+
+
+def _run(state: _Hook, bucket):  # type: ignore[no-untyped-def]  # DDP allows only its own types.
+    gradient, parameter = bucket
+    torch.ops.antiphon.average_gradient(gradient, state.number, state.indices[id(parameter)])
+
+
+def _average_gradient(gradient: torch.Tensor, hook_number: int, index: int) -> None:
+    hook = _hooks[hook_number]
+    parameter = hook.parameters[index]
+    if gradient.is_sparse:
+        hook.start(gradient, [parameter], index).wait()
+        return
+    # As in DDP's buckets, the flat gradient has the order of its parameter's memory.
+    has_that_order = gradient.stride() == parameter.stride()
+    dense = gradient if has_that_order else torch.empty_like(parameter).copy_(gradient)
+    hook.start(dense.as_strided((dense.numel(),), (1,)), [parameter], index).wait()
+    if not has_that_order:
+        gradient.copy_(dense)
+
+
+_library = torch.library.Library("antiphon", "DEF")
+_library.define("average_gradient(Tensor(a!) gradient, int hook_number, int index) -> ()")
+_library.impl("average_gradient", _average_gradient, "CompositeExplicitAutograd")
+_library.impl("average_gradient", lambda *_arguments: None, "Meta")

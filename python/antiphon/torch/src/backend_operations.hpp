@@ -1,0 +1,514 @@
+#pragma once
+
+#include "../../common/group_method.hpp"
+#include "coalesced_work.hpp"
+#include "scheduler.hpp"
+#include "sparse.hpp"
+#include "timeout_extensions.hpp"
+#include "version.hpp"
+#include "work.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+namespace antiphon::torch_backend {
+
+using c10d::OpType;
+using TensorLists = std::vector<TensorList>;
+
+int root_of(const auto& options) {
+  if (!std::in_range<int>(options.rootRank)) {
+    reject("the root is ", options.rootRank, ", which is not a rank of the group");
+  }
+  return static_cast<int>(options.rootRank);
+}
+
+/// The single tensor, or list of tensors, that c10d passes inside a list.
+template <class T>
+T& only(std::vector<T>& list) {
+  if (list.size() != 1) {
+    reject("a rank has one tensor or list in an operation, not ", list.size());
+  }
+  return list.front();
+}
+
+inline TensorList flattened(const TensorLists& lists) {
+  TensorList all;
+  for (const TensorList& list : lists) {
+    all.insert(all.end(), list.begin(), list.end());
+  }
+  return all;
+}
+
+inline bool have_one_type(const TensorList& tensors) {
+  return std::ranges::adjacent_find(tensors, std::not_equal_to(), &Tensor::scalar_type) ==
+         tensors.end();
+}
+
+/// Converts torch's splits, which count rows, to counts of elements. No splits means equal splits.
+inline Counts counts_of(const Tensor& tensor, std::vector<std::int64_t> splits, int ranks) {
+  const std::int64_t rows = tensor.dim() > 0 ? tensor.size(0) : 1;
+  if (splits.empty() && rows % ranks != 0) {
+    reject("a tensor of ", rows, " rows cannot be split equally among ", ranks, " ranks");
+  }
+  splits.resize(splits.empty() ? static_cast<std::size_t>(ranks) : splits.size(), rows / ranks);
+  for (std::int64_t& split : splits) {
+    if (split < 0 || split > rows) {
+      reject("a split has ", split, " rows, but its tensor has ", rows);
+    }
+    split *= rows > 0 ? tensor.numel() / rows : 1;
+  }
+  return splits;
+}
+
+// An older torch lacks some of the methods that these classes override.
+// NOLINTBEGIN(modernize-use-override, readability-identifier-naming)
+
+struct BackendOptions : c10d::Backend::Options {
+  explicit BackendOptions(std::chrono::milliseconds limit) : Options("antiphon", limit) {}
+  c10::intrusive_ptr<Options> clone() const { return c10::make_intrusive<BackendOptions>(*this); }
+};
+
+/// The state of a process group that `reconfigure` replaces.
+struct Communicator {
+  std::shared_ptr<Sequence> main;
+  std::shared_ptr<GroupStatus> status;
+  Scheduler scheduler;
+  std::atomic<std::uint64_t> key_count = 0;
+  std::once_flag is_named;
+};
+
+/// The operations of a c10d backend, on a `Group`. Where torch has renamed a method, this class
+/// overrides the old name, to which the new name forwards.
+class BackendOperations : public c10d::Backend {
+ public:
+  BackendOperations(int rank, int size, std::chrono::milliseconds timeout)
+      : c10d::Backend(rank, size), options_(c10::make_intrusive<BackendOptions>(timeout)) {}
+
+  /// False for a group with `enable_reconfigure`, until it has been reconfigured.
+  [[nodiscard]] bool has_members() const noexcept { return communicator_ != nullptr; }
+
+  /// torch names a group after constructing its backend, so the first use reads the name.
+  Communicator& communicator() {
+    TORCH_CHECK_WITH(DistBackendError, has_members(),
+                     "antiphon: a process group that was made with `enable_reconfigure` has no "
+                     "members until it has been reconfigured");
+    std::call_once(communicator_->is_named, [this] {
+      const std::string& name = pg_desc_.empty() || pg_desc_ == "undefined" ? pg_uid_ : pg_desc_;
+      communicator_->status->name.description = name;
+      communicator_->main = std::make_shared<Sequence>(communicator_->main->group.with_name(name));
+    });
+    return *communicator_;
+  }
+
+  /// A keyed view that no other call returns. Ranks must ask for theirs in the same order.
+  [[nodiscard]] Group new_key() {
+    Communicator& own = communicator();
+    return own.main->key_for_program(++own.key_count).with_timeout(options_->timeout);
+  }
+
+  // NOLINTNEXTLINE(readability-const-return-type): c10d declares it so
+  const std::string getBackendName() const override { return "antiphon"; }
+  c10::intrusive_ptr<Options> getBackendOptions() { return options_; }
+  bool isInitialized() { return has_members(); }
+  void setTimeout(std::chrono::milliseconds timeout) { options_->timeout = timeout; }
+  void addEphemeralTimeout(const std::chrono::milliseconds& extra) { extensions_.add(extra); }
+  void setSequenceNumberForGroup() override {}
+  std::uint64_t getSequenceNumberForGroup() override {
+    return has_members() ? communicator().main->collective_count.load() : 0;
+  }
+
+  c10d::ErrorType getError() override {
+    if (!has_members()) {
+      return c10d::ErrorType::SUCCESS;
+    }
+    communicator().scheduler.report_outcomes();
+    return communicator().status->error;
+  }
+
+  void waitForPendingWorks() override {
+    while (const StatePointer pending =
+               has_members() ? communicator().scheduler.earlier_work() : nullptr) {
+      wait_interruptibly(*pending, TimePoint::max());
+    }
+  }
+
+  // Hooks.
+
+  void enableCollectivesTiming() override { hooks_->is_timing = true; }
+  bool collectivesTimingEnabled() const { return hooks_->is_timing; }
+
+  void registerOnCompletionHook(
+      std::function<void(std::shared_ptr<c10d::WorkInfo>)>&& hook) override {
+    TORCH_CHECK(hooks_->is_timing, "antiphon: call _enable_collectives_timing() first");
+    hooks_->on_timed_success.add(0, [hook = std::move(hook)](const c10d::WorkInfo& info) {
+      hook(std::make_shared<c10d::WorkInfo>(info));
+    });
+  }
+
+  /// If this is true, torch writes its flight record to a file at the first error, which delays the
+  /// error by seconds. So the program must ask for that.
+  bool supportsAbortHooks() const { return c10d::getCvarBool({"TORCH_FR_DUMP_ON_TIMEOUT"}, false); }
+  void registerAbortHook(std::int64_t id, std::function<void()> hook) {
+    hooks_->on_first_error.add(id, std::move(hook));
+  }
+  void unregisterAbortHook(std::int64_t id) { hooks_->on_first_error.remove(id); }
+
+#if ANTIPHON_TORCH_VERSION == 215  // Later flight recorders use `Work::getFutureResult`.
+  bool supportsCompletionHooks() const override { return true; }
+  void registerCompletionHook(std::int64_t id, c10d::CompletionHook hook) override {
+    hooks_->on_success.add(id, [hook = std::move(hook)](std::uint64_t key) { hook({key, {}}); });
+  }
+  void unregisterCompletionHook(std::int64_t id) override { hooks_->on_success.remove(id); }
+#endif
+
+  // Operations start at once, inside the coalescing manager too. `supportsCoalescing` stays false,
+  // since `batch_isend_irecv` would otherwise return one work, and not one for each message.
+
+  void startCoalescing() override { coalesced_works()[this].clear(); }
+
+  WorkPointer endCoalescing() override {
+    auto entry = coalesced_works().extract(this);
+    TORCH_CHECK(entry, "antiphon: this thread has not started coalescing");
+    return c10::make_intrusive<CoalescedWork>(rank_, std::move(entry.mapped()));
+  }
+
+  WorkPointer allreduce(TensorList& tensors, const c10d::AllreduceOptions& options) override {
+    if (tensors.size() == 1 && tensors.front().is_sparse()) {
+      return allreduce_sparse(tensors, options);
+    }
+    const auto convert = [&](TensorArguments& in) {
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(all_reduce), in.write(only(tensors)),
+                            in.op(options.reduceOp)};
+    };
+    return collective(OpType::ALLREDUCE, "antiphon:all_reduce", tensors, options, convert);
+  }
+
+  WorkPointer allreduce_sparse(TensorList& tensors,
+                               const c10d::AllreduceOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      const Tensor tensor = only(tensors);
+      const auto op = static_cast<RedOpType>(options.reduceOp.op_);
+      in.write_sparse(tensor);
+      return CollectiveCall::in_parts(
+          1, [=](const Group& key, std::size_t) { return all_reduce_sparse(key, tensor, op); });
+    };
+    return collective(OpType::_ALLREDUCE_SPARSE, "antiphon:sparse_all_reduce", tensors, options,
+                      convert);
+  }
+
+  WorkPointer allreduce_coalesced(TensorList& tensors,
+                                  const c10d::AllreduceCoalescedOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      const std::vector<Buffer> data = in.write(tensors);
+      const ReduceOp op = in.op(options.reduceOp);
+      if (have_one_type(tensors)) {
+        return CollectiveCall{ANTIPHON_GROUP_METHOD(all_reduce_coalesced), data, op};
+      }
+      return CollectiveCall::in_parts(data.size(), [=](const Group& key, std::size_t index) {
+        return key.all_reduce(data[index], op);
+      });
+    };
+    return collective(OpType::ALLREDUCE_COALESCED, "antiphon:all_reduce_coalesced", tensors,
+                      options, convert);
+  }
+
+  WorkPointer reduce(TensorList& tensors, const c10d::ReduceOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      const int root = root_of(options);
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(reduce), in.add(only(tensors), rank_ == root),
+                            root, in.op(options.reduceOp)};
+    };
+    return collective(OpType::REDUCE, "antiphon:reduce", tensors, options, convert);
+  }
+
+  WorkPointer reduce_scatter(TensorList& outputs, TensorLists& inputs,
+                             const c10d::ReduceScatterOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(reduce_scatter), in.write(only(outputs)),
+                            in.read(only(inputs)), in.op(options.reduceOp)};
+    };
+    return collective(OpType::REDUCE_SCATTER, "antiphon:reduce_scatter", outputs, options, convert);
+  }
+
+  WorkPointer _reduce_scatter_base(Tensor& output, Tensor& input,
+                                   const c10d::ReduceScatterOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(reduce_scatter), in.write(output), in.read(input),
+                            in.op(options.reduceOp)};
+    };
+    return collective(OpType::_REDUCE_SCATTER_BASE, "antiphon:reduce_scatter", {output}, options,
+                      convert);
+  }
+
+  WorkPointer reduce_scatter_tensor_coalesced(TensorList& outputs, TensorList& inputs,
+                                              const c10d::ReduceScatterOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      const std::vector<Buffer> to = in.write(outputs);
+      const std::vector<Buffer> from = in.read(inputs);
+      const ReduceOp op = in.op(options.reduceOp);
+      if (have_one_type(inputs) || to.size() != from.size()) {
+        return CollectiveCall{ANTIPHON_GROUP_METHOD(reduce_scatter_coalesced), to, from, op};
+      }
+      return CollectiveCall::in_parts(to.size(), [=](const Group& key, std::size_t index) {
+        return key.reduce_scatter(to[index], from[index], op);
+      });
+    };
+    return collective(OpType::REDUCE_SCATTER, "antiphon:reduce_scatter_coalesced", outputs, options,
+                      convert);
+  }
+
+  WorkPointer broadcast(TensorList& tensors, const c10d::BroadcastOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      const int root = root_of(options);
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(broadcast), in.add(only(tensors), rank_ != root),
+                            root};
+    };
+    return collective(OpType::BROADCAST, "antiphon:broadcast", tensors, options, convert);
+  }
+
+  WorkPointer allgather(TensorLists& outputs, TensorList& inputs,
+                        const c10d::AllgatherOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(all_gather), in.write(only(outputs)),
+                            in.read(only(inputs))};
+    };
+    return collective(OpType::ALLGATHER, "antiphon:all_gather", flattened(outputs), options,
+                      convert);
+  }
+
+  WorkPointer _allgather_base(Tensor& output, Tensor& input,
+                              const c10d::AllgatherOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(all_gather), in.write(output), in.read(input)};
+    };
+    return collective(OpType::_ALLGATHER_BASE, "antiphon:all_gather", {output}, options, convert);
+  }
+
+  /// `outputs` has a list for each rank, with a tensor for each input.
+  WorkPointer allgather_coalesced(TensorLists& outputs, TensorList& inputs,
+                                  const c10d::AllgatherOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      const std::vector<Buffer> from = in.read(inputs);
+      std::vector<std::vector<Buffer>> to(inputs.size());
+      for (const TensorList& list : outputs) {
+        if (list.size() != inputs.size()) {
+          reject("there are ", inputs.size(), " inputs, but a list of ", list.size(), " outputs");
+        }
+        for (std::size_t index = 0; index < list.size(); ++index) {
+          to[index].push_back(in.write(list[index]));
+        }
+      }
+      return CollectiveCall::in_parts(from.size(), [=](const Group& key, std::size_t index) {
+        return key.all_gather(to[index], from[index]);
+      });
+    };
+    return collective(OpType::ALLGATHER_COALESCED, "antiphon:all_gather_coalesced",
+                      flattened(outputs), options, convert);
+  }
+
+  WorkPointer allgather_into_tensor_coalesced(TensorList& outputs, TensorList& inputs,
+                                              const c10d::AllgatherOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(all_gather_coalesced), in.write(outputs),
+                            in.read(inputs)};
+    };
+    return collective(OpType::ALLGATHER_COALESCED, "antiphon:all_gather_coalesced", outputs,
+                      options, convert);
+  }
+
+  WorkPointer gather(TensorLists& outputs, TensorList& inputs,
+                     const c10d::GatherOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      const int root = root_of(options);
+      const Blocks to = rank_ == root ? Blocks(in.write(only(outputs))) : Blocks({}, Counts());
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(gather), to, in.read(only(inputs)), root};
+    };
+    return collective(OpType::GATHER, "antiphon:gather", flattened(outputs), options, convert);
+  }
+
+#if ANTIPHON_TORCH_VERSION >= 214
+  WorkPointer gather_single(Tensor& output, Tensor& input,
+                            const c10d::GatherOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      const int root = root_of(options);
+      const Blocks to = rank_ == root ? Blocks(in.write(output)) : Blocks();
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(gather), to, in.read(input), root};
+    };
+    return collective(OpType::GATHER, "antiphon:gather", {output}, options, convert);
+  }
+#endif
+
+  WorkPointer scatter(TensorList& outputs, TensorLists& inputs,
+                      const c10d::ScatterOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      const int root = root_of(options);
+      const Blocks from = rank_ == root ? Blocks(in.read(only(inputs))) : Blocks({}, Counts());
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(scatter), in.write(only(outputs)), from, root};
+    };
+    return collective(OpType::SCATTER, "antiphon:scatter", outputs, options, convert);
+  }
+
+  WorkPointer alltoall(TensorList& outputs, TensorList& inputs,
+                       const c10d::AllToAllOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(all_to_all), in.write(outputs), in.read(inputs)};
+    };
+    return collective(OpType::ALLTOALL, "antiphon:all_to_all", outputs, options, convert);
+  }
+
+  /// Always passes counts, since another rank may have given splits.
+  WorkPointer alltoall_base(Tensor& output, Tensor& input, std::vector<std::int64_t>& output_splits,
+                            std::vector<std::int64_t>& input_splits,
+                            const c10d::AllToAllOptions& options) override {
+    const auto convert = [&](TensorArguments& in) {
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(all_to_all),
+                            Blocks{in.write(output), counts_of(output, output_splits, size_)},
+                            ConstBlocks{in.read(input), counts_of(input, input_splits, size_)}};
+    };
+    return collective(OpType::ALLTOALL_BASE, "antiphon:all_to_all", {output}, options, convert);
+  }
+
+  WorkPointer barrier(const c10d::BarrierOptions& options) override {
+    return collective(OpType::BARRIER, "antiphon:barrier", {}, options, [](TensorArguments&) {
+      return CollectiveCall{ANTIPHON_GROUP_METHOD(barrier)};
+    });
+  }
+
+  /// Every timeout of the library names the missing ranks. The barrier runs on a key, so that the
+  /// group stays usable after a timeout.
+  void monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) override {
+    const CallOptions limit = call_options_for(options.timeout);
+    const StatePointer pending = communicator().scheduler.earlier_work();
+    const char* const title = "antiphon:monitored_barrier";
+    Work::of(describe(OpType::BARRIER, title, {}), new_key().barrier(limit))->wait(kNoTimeout);
+    if (pending && !wait_interruptibly(*pending, limit.timeout->after(TimePoint::clock::now()))) {
+      note_abandoned_wait();
+      std::rethrow_exception(as_torch_error(
+          communicator().status->name, title,
+          Error(ErrorCode::timeout, "",
+                "all ranks have come, but it has timed out waiting for an earlier collective")));
+    }
+  }
+
+  WorkPointer send(TensorList& tensors, int to, int tag) override {
+    TensorArguments in;
+    const Buffer data = in.read(only(tensors));
+    const auto work = make_work(describe(OpType::SEND, "antiphon:send", tensors), std::move(in));
+    Communicator& own = communicator();
+    own.scheduler.start_message<void>(work->operation(), {.is_send = true, .peer = to, .tag = tag},
+                                      [main = own.main, data, to, tag] {
+                                        return main->group.send(data, to, Tag{tag},
+                                                                {.timeout = no_timeout});
+                                      });
+    return work;
+  }
+
+  WorkPointer recv(TensorList& tensors, int from, int tag) override {
+    return receive(tensors, from, tag);
+  }
+
+  WorkPointer recvAnysource(TensorList& tensors, int tag) override {
+    return receive(tensors, std::nullopt, tag);
+  }
+
+ protected:
+  void set_members(const Group& group, std::vector<int> global_ranks) {
+    communicator_ = std::make_unique<Communicator>();
+    communicator_->main = std::make_shared<Sequence>(group);
+    communicator_->status = std::make_shared<GroupStatus>();
+    communicator_->status->hooks = hooks_;
+#if ANTIPHON_TORCH_VERSION >= 209
+    options_->global_ranks_in_group.assign(global_ranks.begin(), global_ranks.end());
+#endif
+    communicator_->status->name.global_ranks = std::move(global_ranks);
+  }
+
+  WorkPointer completed_work(const char* title) {
+    return Work::of(describe(OpType::UNKNOWN, title, {}),
+                    communicator().main->group.send(ConstBuffer(), no_rank));
+  }
+
+ private:
+  /// Issues a collective. `convert(arguments)` adds the tensors, and returns a `CollectiveCall`. If
+  /// it throws, the collective keeps its place in the order, and fails on every rank.
+  template <class Convert>
+  WorkPointer collective(OpType type, const char* title, TensorList results, const auto& options,
+                         Convert convert) {
+    TensorArguments arguments;
+    CollectiveCall call;
+    try {
+      call = convert(arguments);
+    } catch (const std::exception&) {
+      call.failure = std::current_exception();
+    }
+    call.options = call_options_for(options.timeout);
+    return schedule(describe(type, title, std::move(results)), std::move(arguments),
+                    std::move(call));
+  }
+
+  [[nodiscard]] CallOptions call_options_for(std::chrono::milliseconds timeout) {
+    const auto chosen = timeout == c10d::kUnsetTimeout ? options_->timeout : timeout;
+    return {.timeout = Timeout(chosen + extensions_.total())};
+  }
+
+  Work::Description describe(OpType type, const char* title, TensorList results) {
+    return {rank_, type, title, std::move(results), communicator().status, options_->timeout};
+  }
+
+  c10::intrusive_ptr<Work> make_work(Work::Description description, TensorArguments arguments) {
+    auto work = c10::make_intrusive<Work>(std::move(description), std::move(arguments));
+    if (const auto works = coalesced_works().find(this); works != coalesced_works().end()) {
+      works->second.emplace_back(work);
+    }
+    return work;
+  }
+
+  WorkPointer schedule(Work::Description description, TensorArguments arguments,
+                       CollectiveCall call) {
+    Communicator& own = *communicator_;
+    const bool is_barrier = description.type == OpType::BARRIER;
+    description.timeout =
+        std::chrono::ceil<std::chrono::milliseconds>(call.options.timeout->length());
+    auto work = make_work(std::move(description), std::move(arguments));
+    const OperationPointer& operation = work->operation();
+    operation->sequence = CallbackScope::current().sequence(own.main);
+    operation->number = ++operation->sequence->collective_count;
+    operation->is_staged = call.part_count.has_value() || operation->tensors.has_copies();
+    own.scheduler.start_collective(operation, std::move(call),
+                                   is_barrier && operation->sequence == own.main);
+    extensions_.note_issued(operation->state());
+    return work;
+  }
+
+  WorkPointer receive(TensorList& tensors, std::optional<int> from, int tag) {
+    TensorArguments in;
+    const Buffer data = in.write(only(tensors));
+    const OpType type = from ? OpType::RECV : OpType::RECVANYSOURCE;
+    const auto work = make_work(describe(type, "antiphon:recv", tensors), std::move(in));
+    Communicator& own = communicator();
+    own.scheduler.start_message<Status>(
+        work->operation(), {.is_send = false, .peer = from, .tag = tag},
+        [main = own.main, data, from, tag] {
+          return main->group.recv(data, from ? SourceFilter(*from) : SourceFilter(any_source),
+                                  Tag{tag}, {.timeout = no_timeout});
+        });
+    return work;
+  }
+
+  /// For each backend on which this thread is coalescing, the works that it has issued since.
+  static std::map<const BackendOperations*, std::vector<WorkPointer>>& coalesced_works() {
+    thread_local std::map<const BackendOperations*, std::vector<WorkPointer>> works;
+    return works;
+  }
+
+  c10::intrusive_ptr<BackendOptions> options_;
+  std::shared_ptr<GroupHooks> hooks_ = std::make_shared<GroupHooks>();
+  TimeoutExtensions extensions_;
+  std::unique_ptr<Communicator> communicator_;
+};
+
+// NOLINTEND(modernize-use-override, readability-identifier-naming)
+
+}  // namespace antiphon::torch_backend
