@@ -1,0 +1,28 @@
+"""Data-parallel training: torchrun --nproc-per-node 2 ddp.py [BACKEND]"""
+
+import sys
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+import antiphon.torch  # noqa: F401  Not needed from torch 2.14, once the package is installed.
+
+dist.init_process_group(sys.argv[1] if sys.argv[1:] else "antiphon")
+
+torch.manual_seed(0)
+model = DistributedDataParallel(nn.Sequential(nn.Linear(8, 64), nn.Tanh(), nn.Linear(64, 1)))
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+
+torch.manual_seed(1 + dist.get_rank())
+for _ in range(100):
+    inputs = torch.randn(32, 8)
+    loss = nn.functional.mse_loss(model(inputs), inputs.sum(1, keepdim=True))
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+if dist.get_rank() == 0:
+    print(f"result: loss {loss.item()}")
+dist.destroy_process_group()
