@@ -1,13 +1,15 @@
-"""Times the torch backend beside Gloo, and the package beside mpi4py. Run it under mpirun.
+"""Times the torch backend beside Gloo and the fake backend, and the package beside mpi4py.
 
-docs/performance.md has the method.
+Run it under mpirun. docs/performance.md has the method.
 """
 
 import argparse
+import os
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ import torch.distributed as dist
 from mpi4py import MPI
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.testing._internal.distributed import fake_pg  # noqa: F401
 
 import antiphon
 import antiphon.torch
@@ -47,7 +50,7 @@ def median_times(contenders: list[Step], prepare: Step, check: Step, seconds: fl
 def report(name: str, peer: str, times: list[float]) -> None:
     if WORLD.rank == 0:
         own, theirs = times
-        print(f"{name:<34}{own:>11.1f}{peer:>8}{theirs:>11.1f}{theirs / own:>8.2f}x", flush=True)
+        print(f"{name:<52}{own:>11.1f}{peer:>8}{theirs:>11.1f}{theirs / own:>8.2f}x", flush=True)
 
 
 def time_all_reduce(
@@ -65,18 +68,33 @@ def time_all_reduce(
         [lambda: dist.all_reduce(tensor), lambda: dist.all_reduce(tensor, group=gloo)]
     )
     report(f"dist.all_reduce, {size} B", "Gloo", by_torch)
-    direct = measure(
-        [lambda: world.all_reduce(data).wait(), lambda: WORLD.Allreduce(MPI.IN_PLACE, data)]
+    own, blocking, nonblocking = measure(
+        [
+            lambda: world.all_reduce(data).wait(),
+            lambda: WORLD.Allreduce(MPI.IN_PLACE, data),
+            lambda: WORLD.Iallreduce(MPI.IN_PLACE, data).Wait(),
+        ]
     )
-    report(f"Group.all_reduce, {size} B", "mpi4py", direct)
+    report(f"Group.all_reduce, {size} B", "mpi4py", [own, blocking])
+    report(f"Group.all_reduce, {size} B, against Iallreduce", "mpi4py", [own, nonblocking])
+
+
+def time_beside_fake(seconds: float) -> None:
+    """From version 2.15, torch's flight recorder watches every backend but the fake one."""
+    tensor, fake = torch.zeros(2), dist.new_group(backend="fake")
+    with patch.dict(os.environ, TORCH_FR_BUFFER_SIZE="0"):
+        unrecorded = dist.new_group()
+    for name, own in ("", None), (", no flight recorder", unrecorded):
+        calls = [partial(dist.all_reduce, tensor, group=each) for each in (own, fake)]
+        times = median_times(calls, lambda: None, lambda: None, seconds)
+        report(f"dist.all_reduce, 8 B{name}", "fake", times)
 
 
 def time_ddp(width: int, gloo: dist.ProcessGroup, seconds: float) -> None:
-    def stepper(group: dist.ProcessGroup | None) -> Step:
+    def stepper(group: dist.ProcessGroup | None, is_shared: bool = False, hook: str = "") -> Step:
         torch.manual_seed(0)
         layers = nn.Sequential(*(nn.Linear(width, width) for _ in range(6)))
-        model = DistributedDataParallel(layers, process_group=group, gradient_as_bucket_view=True)
-        optimiser = torch.optim.SGD(model.parameters(), lr=0.001)
+        optimiser = torch.optim.SGD(layers.parameters(), lr=0.001)
         batch = torch.randn(8, width)
 
         def step() -> None:
@@ -84,10 +102,25 @@ def time_ddp(width: int, gloo: dist.ProcessGroup, seconds: float) -> None:
             model(batch).square().mean().backward()
             optimiser.step()
 
+        with patch.dict(os.environ, DDP_DISABLE_COMM_MEM="0" if is_shared else "1"):
+            model = DistributedDataParallel(
+                layers, process_group=group, gradient_as_bucket_view=True
+            )
+            if hook:
+                antiphon.torch.register_comm_hook(model, hook)
+            step()
+            step()  # DDP has now allocated its final buckets.
         return step
 
-    times = median_times([stepper(None), stepper(gloo)], lambda: None, lambda: None, seconds)
-    report(f"DDP step, {6 * width * (width + 1) / 1e6:.1f} M parameters", "Gloo", times)
+    contenders = {
+        "": stepper(None),
+        ", shared buckets": stepper(None, is_shared=True),
+        ", the hook allreduce": stepper(None, hook="allreduce"),
+    }
+    steps = [*contenders.values(), stepper(gloo)]
+    *times, on_gloo = median_times(steps, lambda: None, lambda: None, seconds)
+    for name, own in zip(contenders, times, strict=True):
+        report(f"DDP step{name}", "Gloo", [own, on_gloo])
 
 
 def main() -> None:
@@ -106,6 +139,7 @@ def main() -> None:
         [8] if quick else [8, 1 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 128 << 20]
     ):
         time_all_reduce(size, world, gloo, seconds=0 if quick else 0.4)
+    time_beside_fake(seconds=0 if quick else 0.4)
     time_ddp(16 if quick else 2048, gloo, seconds=0 if quick else 4)
     dist.destroy_process_group()
 

@@ -75,11 +75,14 @@ std::vector<T> integers_of(nb::handle given, std::string_view name) {
 
 /// Converts a number of seconds, or None. A negative timeout has already expired.
 inline std::optional<Timeout> timeout_of(nb::handle given) {
-  std::optional<double> seconds;
-  if (!nb::try_cast(given, seconds) || std::isnan(seconds.value_or(0))) {
+  if (given.is_none()) {
+    return std::nullopt;
+  }
+  double seconds = 0;
+  if (!nb::try_cast(given, seconds) || std::isnan(seconds)) {
     reject("`timeout` is {}; expected a number of seconds", describe(given));
   }
-  return seconds ? std::optional<Timeout>(std::chrono::duration<double>(*seconds)) : std::nullopt;
+  return Timeout(std::chrono::duration<double>(seconds));
 }
 
 /// Sets `field` if `given` has the option `name`. `antiphon._options` has checked `given`, and has
