@@ -10,6 +10,14 @@ from pathlib import Path
 from antiphon import _core, _cuda_libraries
 
 HELLO = Path(__file__).parents[2] / "examples/hello.py"
+OUTPUTS = ["2 ranks, whose numbers add up to 1\n", ""]
+
+
+def start_hello(variables, **options):
+    command = [sys.executable, HELLO]
+    return subprocess.Popen(
+        command, env=os.environ | variables, stdout=subprocess.PIPE, text=True, **options
+    )
 
 
 def test_a_job_without_mpirun_loads_neither_mpi_nor_cuda(start):
@@ -34,6 +42,13 @@ def test_the_library_is_told_the_folders_of_pips_nvidia_packages(tmp_path, monke
     assert added[:2] == [str(folder) for folder in expected]
 
 
+def test_ranks_of_a_newer_open_mpis_launcher_meet_without_mpi():
+    variables = {"OMPI_VERSION": "99.0.0", "PMIX_NAMESPACE": f"test-{os.getpid()}"}
+    variables |= {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}
+    ranks = [start_hello(variables | {"OMPI_COMM_WORLD_RANK": rank}) for rank in "01"]
+    assert [each.communicate()[0] for each in ranks] == OUTPUTS
+
+
 def test_ranks_of_mpichs_launcher_on_one_host_need_no_address():
     """Like that launcher, this gives each rank a socket. scripts/test-wheel runs the real one."""
     ranks = []
@@ -41,12 +56,6 @@ def test_ranks_of_mpichs_launcher_on_one_host_need_no_address():
         own, theirs = socket.socketpair()
         variables = {"PMI_RANK": str(rank), "PMI_SIZE": "2", "MPI_LOCALNRANKS": "2"}
         with own, theirs:
-            process = subprocess.Popen(
-                [sys.executable, HELLO],
-                env=os.environ | variables | {"PMI_FD": str(theirs.fileno())},
-                pass_fds=[theirs.fileno()],
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-        ranks.append(process)
-    assert [each.communicate()[0] for each in ranks] == ["2 ranks, whose numbers add up to 1\n", ""]
+            variables["PMI_FD"] = str(theirs.fileno())
+            ranks.append(start_hello(variables, pass_fds=[theirs.fileno()]))
+    assert [each.communicate()[0] for each in ranks] == OUTPUTS

@@ -2,9 +2,15 @@
 
 #include <antiphon/error.hpp>
 
+#include "runtime/system/settings.hpp"
 #include "runtime/system/shared_library.hpp"
+#include "runtime/system/text.hpp"
 
 #include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <string_view>
 
 namespace antiphon::mpi {
 namespace {
@@ -18,6 +24,12 @@ SharedLibrary open_library() {
   return {"MPI", ANTIPHON_MPI_SONAME};
 }
 
+/// The first number in `text`, or 0.
+int major_version(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_of("0123456789"), text.size()));
+  return parse_number<int>(text.substr(0, text.find('.'))).value_or(0);
+}
+
 }  // namespace
 
 Library::Library() {
@@ -27,6 +39,7 @@ Library::Library() {
   loaded.bind(query_thread, "MPI_Query_thread");
   loaded.bind(finalize, "MPI_Finalize");
   loaded.bind(finalized, "MPI_Finalized");
+  loaded.bind(get_library_version, "MPI_Get_library_version");
   loaded.bind(error_string, "MPI_Error_string");
   loaded.bind(comm_rank, "MPI_Comm_rank");
   loaded.bind(comm_size, "MPI_Comm_size");
@@ -71,9 +84,12 @@ const Library& library() {
   return loaded;
 }
 
-bool can_load() try {
-  library();
-  return true;
+bool fits_launcher() try {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  library().get_library_version(text.data(), &length);
+  // The launcher sets the variable from version 5.
+  return major_version(text.data()) >= major_version(environment("OMPI_VERSION").value_or(""));
 } catch (const Error&) {
   return false;
 }

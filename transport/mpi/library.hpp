@@ -17,6 +17,7 @@ struct Library {
   decltype(&MPI_Query_thread) query_thread = nullptr;
   decltype(&MPI_Finalize) finalize = nullptr;
   decltype(&MPI_Finalized) finalized = nullptr;
+  decltype(&MPI_Get_library_version) get_library_version = nullptr;
   decltype(&MPI_Error_string) error_string = nullptr;
 
   decltype(&MPI_Comm_rank) comm_rank = nullptr;
@@ -49,8 +50,9 @@ struct Library {
 /// Loads MPI on the first call. Throws `ErrorCode::unsupported` if that fails.
 const Library& library();
 
-/// Whether `library()` succeeds.
-bool can_load();
+/// Whether `library()` succeeds, and is not older than the Open MPI that has launched this process.
+/// An older one would end the process in MPI_Init.
+bool fits_launcher();
 
 /// Whether the process has loaded the MPI that this build is for. It loads nothing.
 bool is_loaded() noexcept;

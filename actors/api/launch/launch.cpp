@@ -58,7 +58,7 @@ Runtime launch_as(const Placement& placement, const RuntimeOptions& options) {
                                  placement.launcher == Placement::Launcher::variables;
   if (!has_rendezvous_option && !has_explicit_rank &&
       (mpi::is_running() ||
-       (placement.launcher == Placement::Launcher::open_mpi && mpi::can_load()))) {
+       (placement.launcher == Placement::Launcher::open_mpi && mpi::fits_launcher()))) {
     mpi::ensure_running();
     // An MPI that does not recognise the launcher starts each process as a job of one. The
     // launcher's variables may then be enough for a TCP rendezvous.
