@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 import antiphon.torch  # noqa: F401  Not needed from torch 2.14, once the package is installed.
 
-# Accelerate accepts only the names of torch's own backends, but it uses a group that exists.
+# Accelerate knows only torch's own backends, but it reuses an initialised process group.
 dist.init_process_group(sys.argv[1] if sys.argv[1:] else "antiphon")
 accelerator = Accelerator(cpu=True)
 

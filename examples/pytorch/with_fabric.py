@@ -27,5 +27,6 @@ for _ in range(100):
     fabric.backward(loss)
     optimizer.step()
 
+# The mean of bools is true if any rank's is, as for a request to stop early.
 flags = fabric.all_reduce(torch.tensor([True, fabric.global_rank == 1, False]))
 fabric.print(f"result: loss {fabric.all_reduce(loss.detach()).item()} and flags {flags.tolist()}")

@@ -15,7 +15,8 @@ from torch import nn
 from antiphon.torchft import ProcessGroupAntiphon
 
 STEPS = 200
-name, backend = [*sys.argv[1:], "antiphon"][:2]
+name = sys.argv[1]
+backend = sys.argv[2] if sys.argv[2:] else "antiphon"
 Group = {"antiphon": ProcessGroupAntiphon, "gloo": torchft.ProcessGroupGloo}[backend]
 
 torch.manual_seed(0)

@@ -10,7 +10,7 @@ import antiphon.torch  # noqa: F401  Not needed from torch 2.14, once the packag
 
 MODEL = "distilbert/distilgpt2"
 
-# The Trainer accepts only the names of torch's own backends, but it uses a group that exists.
+# The Trainer knows only torch's own backends, but it reuses an initialised process group.
 dist.init_process_group(sys.argv[1] if sys.argv[1:] else "antiphon")
 
 tokenizer = AutoTokenizer.from_pretrained(MODEL)

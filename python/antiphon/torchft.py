@@ -15,6 +15,8 @@ __all__ = ["ProcessGroupAntiphon"]
 class ProcessGroupAntiphon(ProcessGroupWrapper):  # type: ignore[misc]
     """Pass it to torchft's `Manager` as `pg`. Its argument `timeout` is that of each operation."""
 
+    _pg: Any
+
     def _create_pg(self, store: Any, rank: int, world_size: int) -> Any:
         seconds = self._timeout.total_seconds()
         membership = Membership(store, rank, world_size, seconds)
@@ -28,11 +30,12 @@ class ProcessGroupAntiphon(ProcessGroupWrapper):  # type: ignore[misc]
         return group
 
     def abort(self, errored: bool = True) -> None:
-        """torchft also calls this, without `errored`, to replace a healthy group."""
+        """torchft calls this with `errored` false for a new quorum, which is no failure to log."""
         if errored:
             super().abort()
-        else:
-            self.shutdown()
+        elif self._pg is not None:
+            self._pg._get_backend(torch.device("cpu")).membership.close(is_abrupt=True)
+            self._pg = None
 
     def shutdown(self) -> None:
         if self._pg is not None:

@@ -1,7 +1,7 @@
 """Compiles the backend against one torch.
 
 As a script, it builds into the package's folder: `_build.py LIBANTIPHON [TORCH_FOLDER...]`. Without
-a folder it takes the torch that is installed. From torch 2.9 on, an unpacked wheel will do.
+a folder it takes the torch that is installed. From 2.9, a folder may be an unzipped wheel's.
 """
 
 import fcntl

@@ -102,7 +102,7 @@ def get_future(work: Any) -> Any:
 
 
 def get_future_result(work: Any) -> Any:
-    """Without this, the future would complete only when the program looks at the work."""
+    """Has the future complete in the background, without a call of `wait`."""
     if backend.is_own_work(work):
         backend.complete_in_background(work)
     return _torch_get_future_result(work)

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 import antiphon
 
-from ._groups import own_backends
+from ._groups import antiphon_backends
 
 _LOCAL_VARIABLES = {
     "OMPI_COMM_WORLD": ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
@@ -26,7 +26,7 @@ def show_backend_name() -> None:
     original = dist.ProcessGroup.name
 
     def name(group: Any) -> Any:
-        own = own_backends(group)
+        own = antiphon_backends(group)
         return "antiphon" if own and len(own) == len(group._device_types) else original(group)
 
     dist.ProcessGroup.name = dist.ProcessGroup._get_backend_name = name
@@ -58,7 +58,7 @@ def allow_set_timeout() -> None:
 
     def set_timeout(timeout: datetime.timedelta, group: Any = None) -> None:
         chosen = dist.group.WORLD if group is None else group
-        own = own_backends(chosen) if isinstance(chosen, dist.ProcessGroup) else []
+        own = antiphon_backends(chosen) if isinstance(chosen, dist.ProcessGroup) else []
         for each in own:
             each.options._timeout = timeout
         if not own or len(own) < len(chosen._device_types):

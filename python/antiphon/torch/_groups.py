@@ -27,24 +27,24 @@ def unwrapped_backend(group: Any, device: Any) -> Any:
     return getattr(found, "wrapped_pg", found)
 
 
-def own_backend(group: Any, device: Any) -> Any:
+def antiphon_backend(group: Any, device: Any) -> Any:
     """The backend of `group` for `device` if that is Antiphon's, and otherwise None."""
     found = unwrapped_backend(group, device)
     return found if isinstance(found, backend.Backend) else None
 
 
-def own_backends(group: Any) -> list[Any]:
+def antiphon_backends(group: Any) -> list[Any]:
     """Antiphon's backend, once for each type of device for which `group` uses it."""
-    found = (own_backend(group, device) for device in group._device_types)
+    found = (antiphon_backend(group, device) for device in group._device_types)
     return [each for each in found if each is not None]
 
 
 def get_runtime(group: Any = None) -> antiphon.Runtime:
-    """The runtime that carries `group`, or else the default group, and the groups made from it.
+    """The runtime of `group`, or else of the default group. Subgroups share their parent's.
 
     Use it for `flight_record` and `counters`. Raises ValueError if `group` has another backend.
     """
-    own = own_backends(dist.distributed_c10d._get_default_group() if group is None else group)
+    own = antiphon_backends(dist.distributed_c10d._get_default_group() if group is None else group)
     if not own:
         raise ValueError("the process group does not use the backend antiphon")
     runtime: antiphon.Runtime = own[0].membership.runtime

@@ -29,7 +29,7 @@ class RegisteredHook:
             _uses_python_reducer(model) or getattr(model, "skip_all_reduce_unused_params", False),
         )
         self._parameters = parameters
-        self._indices: set[int] = set()  # Those of the current step's buckets.
+        self._last_index: int | None = None
         self._has_data = True
         self._awaits_update = False
 
@@ -69,24 +69,25 @@ class RegisteredHook:
         self._awaits_update = False
         return self._native.after_update()
 
-    def _start(self, buffer: torch.Tensor, parameters: list[torch.Tensor], index: int) -> Any:
-        """Starts to average the bucket `index`."""
-        if self._begins_step(index):
-            if not self._indices or self._model._join_config.enable:
+    def _start_bucket(self, bucket: dist.GradBucket) -> Any:
+        """DDP's buckets come in the order of their indices, so a lower index begins a new step."""
+        index = bucket.index()
+        begins_step = self._last_index is None or index <= self._last_index
+        return self._start(bucket.buffer(), bucket.parameters(), index, begins_step)
+
+    def _start(
+        self, buffer: torch.Tensor, parameters: list[torch.Tensor], index: int, begins_step: bool
+    ) -> Any:
+        """Starts to average the flat gradients of `parameters`, and returns the `Work`."""
+        if begins_step:
+            if self._last_index is None or self._model._join_config.enable:
                 self._exchange_progress()
             self._native.begin_step(self._has_data)
             self._awaits_update = True
-            self._indices.clear()
-        self._indices.add(index)
+        self._last_index = index
         if buffer.is_sparse:
             return dist.all_reduce(buffer, dist.ReduceOp.AVG, self._group, async_op=True)
         return self._native.run(buffer, parameters, index)
-
-    def _begins_step(self, index: int) -> bool:
-        """DDP's buckets come in the order of their indices. Single gradients come in any order."""
-        if _uses_python_reducer(self._model):
-            return not self._indices or index in self._indices
-        return index <= max(self._indices, default=index)
 
     def _exchange_progress(self) -> None:
         """Checks that the ranks have the same hook and step, and tells joined ranks the scale."""
@@ -140,8 +141,7 @@ def _uses_python_reducer(model: Any) -> bool:
 
 
 def _run(state: RegisteredHook, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-    work = state._start(bucket.buffer(), bucket.parameters(), bucket.index())
-    return work.get_future().then(lambda done: done.value()[0])
+    return backend.future_of_first_tensor(state._start_bucket(bucket))
 
 
 class _JoinHook(JoinHook):  # type: ignore[misc]

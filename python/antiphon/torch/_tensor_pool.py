@@ -9,14 +9,14 @@ import torch
 import antiphon
 
 _MAX_SIZES = 64
-"""The pool starts again once it has seen this many different sizes."""
+"""The pool is cleared once it has seen this many different sizes."""
 
 
 class TensorPool:
     """Reuses freed blocks, since FSDP2 allocates for every collective, and allocating is slow.
 
-    It keeps the blocks of a size only once that size has been requested again after a block of it
-    was freed. So the buckets that DDP drops after its first step go back to the system.
+    It caches a size only after a block of that size has been freed, and another is requested.
+    So the buckets that DDP drops after its first step go back to the system.
     """
 
     def __init__(self, runtime: antiphon.Runtime) -> None:

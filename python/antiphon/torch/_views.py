@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.utils import _pytree
 
-from ._groups import own_backend
+from ._groups import antiphon_backend
 
 _library = torch.library.Library("c10d", "IMPL")
 
@@ -35,7 +35,7 @@ def _call(operator: Any, key: Any, group_index: int, keys: Any, *arguments: Any)
     """Passes the views on to Antiphon, and copies to any other backend, as torch would."""
     group = dist.ProcessGroup.unbox(arguments[group_index])
     tensor = next(each for each in _pytree.tree_leaves(arguments) if torch.is_tensor(each))
-    if own_backend(group, tensor.device) is None:
+    if antiphon_backend(group, tensor.device) is None:
         is_conjugate = key == torch.DispatchKey.Conjugate
         resolve = torch.resolve_conj if is_conjugate else torch.resolve_neg
         arguments = _pytree.tree_map_only(torch.Tensor, resolve, arguments)

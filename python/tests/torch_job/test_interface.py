@@ -48,6 +48,7 @@ def test_the_coalescing_manager_takes_a_device(rank, size, is_asynchronous):
     if is_asynchronous:
         (work,) = manager.works
         assert len(work.get_future().wait()) == 4
+        assert work.get_future_result().wait() == WorkResult.SUCCESS.value
         manager.wait()
         assert work.is_completed()
     assert torch.cat(summed).tolist() == [size] * 5

@@ -39,6 +39,19 @@ def test_a_hook_gives_the_weights_that_it_gives_with_buckets(rank, hook):
     torch.testing.assert_close(weights, expected, rtol=0, atol=0.02 if "power" in hook else 0)
 
 
+def test_steps_that_use_different_parameters_are_counted():
+    class Experts(nn.ModuleList):
+        def forward(self, index):
+            return self[index](torch.ones(2)).sum()
+
+    with torch._dynamo.config.patch(optimize_ddp="python_reducer"):
+        model = DistributedDataParallel(Experts(nn.Linear(2, 2) for _ in range(3)))
+    registered = antiphon.torch.register_comm_hook(model, "int8")
+    for index in range(3):
+        model(index).backward()
+    assert registered._native.steps() == 3
+
+
 def test_a_hook_with_state_runs_inside_one_compiled_graph(rank):
     compiled = trained("topk", rank, "python_reducer", is_compiled=True)
     torch.testing.assert_close(compiled, trained("topk", rank, "python_reducer"))

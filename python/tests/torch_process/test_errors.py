@@ -32,7 +32,7 @@ def failure_of(function, *arguments, **options):
 def test_a_timeout_names_the_call_the_group_and_the_ranks_once(run_job):
     def body(rank):
         rank.init()
-        group = dist.new_group([1, 2], group_desc="tensor parallel")
+        group = dist.new_group([1, 2], group_desc="größe")
         if rank.index == 1:
             backend_of(group).options._timeout = SHORT
             work = dist.all_reduce(torch.ones(1), group=group, async_op=True)
@@ -41,13 +41,15 @@ def test_a_timeout_names_the_call_the_group_and_the_ranks_once(run_job):
             assert backend_of(dist.group.WORLD).get_error() == core.ErrorType.SUCCESS
             text = failure_of(work.wait)
             assert text.startswith(
-                'antiphon: in process group "tensor parallel" (global ranks 1, 2), all_reduce #1 '
+                'antiphon: in process group "größe" (global ranks 1, 2), all_reduce #1 '
                 "timed out after 0.05 s at rank 0, waiting "
             )
             assert text.endswith("give init_process_group or new_group a longer `timeout`.")
-            assert text.count("all_reduce") == text.count("tensor parallel") == 1
+            assert text.count("all_reduce") == text.count("größe") == 1
             assert text in failure_of(work.get_future().wait)
             assert "broadcast failed: " in failure_of(dist.broadcast, torch.ones(1), 1, group)
+            group.abort()
+            assert backend_of(group).get_error() == core.ErrorType.TIMEOUT
         rank.meet()
 
     run_job(body, 3)
@@ -92,6 +94,23 @@ def test_get_error_sees_a_loss_that_nobody_has_waited_for(run_job):
         for text in failure_of(work.wait), failure_of(dist.recv, torch.ones(1), 1):
             assert '"default_pg"' in text
             assert "rank 1" in text
+
+    run_job(body, killed=[1])
+
+
+def test_a_loss_under_a_built_in_hook_is_a_backend_error_too(run_job):
+    def body(rank):
+        rank.init()
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+        antiphon.torch.register_comm_hook(model, "int8")
+        for _ in range(2):
+            model(torch.ones(2)).sum().backward()
+        loss = model(torch.ones(2)).sum()
+        rank.meet()
+        if rank.index:
+            os.kill(os.getpid(), signal.SIGKILL)
+        with pytest.raises(dist.DistBackendError, match=r"^antiphon: .*rank 1 was lost"):
+            loss.backward()
 
     run_job(body, killed=[1])
 

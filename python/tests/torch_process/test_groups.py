@@ -88,6 +88,26 @@ def test_shrink_group_goes_on_without_a_rank_that(run_job, fate):
     run_job(body, 4, killed=[1] if fate == "is killed" else [])
 
 
+@pytest.mark.torch_from("2.10")
+def test_a_shrink_that_has_timed_out_can_be_repeated(run_job):
+    def body(rank):
+        rank.init()
+        options = dist.group.WORLD._get_backend(torch.device("cpu")).options
+        for late in False, True:
+            if rank.index == late:
+                options._timeout = datetime.timedelta(milliseconds=50)
+                with pytest.raises(dist.DistBackendError, match="timed out"):
+                    dist.shrink_group([2])
+            rank.meet()
+        if rank.index < 2:
+            options._timeout = MINUTE
+            dist.shrink_group([2])
+            assert gathered(rank.index) == [0, 1]
+        rank.meet()
+
+    run_job(body, 3)
+
+
 @pytest.mark.torch_from("2.9")
 def test_separate_jobs_merge_and_the_merged_group_ends_when_it_is_dropped(run_job, tmp_path):
     def body(rank):

@@ -54,29 +54,28 @@ class Backend final : public BackendOperations {
   [[nodiscard]] const py::object& membership() const noexcept { return membership_; }
 
   void abort() override {
-    if (has_members()) {
-      communicator().status->error = c10d::ErrorType::COMM_ERROR;
-      communicator().main->group.abort("its process group was aborted");
+    if (const auto own = find_communicator()) {
+      own->abort("the program called abort");
     }
-    close(/*is_hurried=*/true);
+    close(/*is_abrupt=*/true);
   }
 
   /// As Gloo does, waits for the collectives that have been started, each until its own timeout.
   /// If the program has just abandoned a wait, it aborts them instead.
   void shutdown() override {
-    const bool is_hurried = has_abandoned_wait();
-    if (is_hurried) {
-      abort_pending("its process group was destroyed after an interruption or a timeout");
-    } else {
+    const bool is_abrupt = has_abandoned_wait();
+    if (!is_abrupt) {
       waitForPendingWorks();
+    } else if (const auto own = find_communicator(); own && own->scheduler.earlier_work()) {
+      own->abort("its process group was destroyed after an interruption or a timeout");
     }
-    close(is_hurried);
+    close(is_abrupt);
   }
 
   bool supportsTensorAlloc(c10::DeviceIndex device) override { return device < 0; }
 
   Tensor allocateTensor(long size, at::TensorOptions options) override {
-    if (!options.device().is_cpu() || !has_members() || size <= 0) {
+    if (!options.device().is_cpu() || !isInitialized() || size <= 0) {
       return at::empty({size}, options);
     }
     const py::gil_scoped_acquire acquired;
@@ -94,12 +93,12 @@ class Backend final : public BackendOperations {
     if (std::ranges::find(ranks, rank_) == ranks.end()) {
       return nullptr;
     }
-    return derive("subgroup", options->timeout, options->group_name, ranks);
+    return make_child("subgroup", options->timeout, options->group_name, ranks);
   }
 
   Pointer merge(const c10::intrusive_ptr<c10d::Store>& store, const OptionsPointer& options,
                 const int& rank, const int& size) override {
-    return derive("launch", options->timeout, store, rank, size);
+    return make_child("launch", options->timeout, store, rank, size);
   }
 #endif
 
@@ -108,7 +107,7 @@ class Backend final : public BackendOperations {
   /// Only the ranks that stay call it. torch itself destroys or aborts the old group.
   Pointer shrink(const std::vector<std::int64_t>& excluded, int /*flags*/,
                  const OptionsPointer& options) {
-    return derive("shrink", (options ? options : getBackendOptions())->timeout, excluded);
+    return make_child("shrink", (options ? options : getBackendOptions())->timeout, excluded);
   }
 
 #ifdef C10D_BACKEND_HAS_RECONFIGURE
@@ -131,11 +130,7 @@ class Backend final : public BackendOperations {
     {
       const py::gil_scoped_acquire acquired;
       py::object next = membership_.attr("reconfigure")(options.uuid, handles, seconds);
-      {
-        const py::gil_scoped_release released;
-        abort_pending("its process group was reconfigured");
-        close(/*is_hurried=*/true);
-      }
+      close(/*is_abrupt=*/true);
       rank_ = next.attr("rank").cast<int>();
       size_ = next.attr("size").cast<int>();
       adopt(std::move(next));
@@ -149,32 +144,25 @@ class Backend final : public BackendOperations {
   void adopt(py::object membership) {
     membership_ = std::move(membership);
     is_closed_ = false;
-    // The group comes as an address, since pybind11 does not know the types of `antiphon._core`.
-    const auto address = membership_.attr("group_address").cast<std::uintptr_t>();
+    // The group comes as a pointer, since pybind11 does not know the types of `antiphon._core`.
+    const auto address = membership_.attr("group_pointer").cast<std::uintptr_t>();
     if (const auto* const group = std::bit_cast<const Group*>(address)) {
       set_members(*group, membership_.attr("global_ranks").cast<std::vector<int>>());
     }
   }
 
-  /// The backend of the `Membership` that `membership().method(arguments..., seconds)` returns.
-  Pointer derive(const char* method, milliseconds timeout, const auto&... arguments) {
+  /// Calls that method of `Membership`, and makes a backend for its result.
+  Pointer make_child(const char* method, milliseconds timeout, const auto&... arguments) {
     const py::gil_scoped_acquire acquired;
     return c10::make_intrusive<Backend>(membership_.attr(method)(arguments..., seconds_of(timeout)),
                                         timeout);
   }
 
-  void abort_pending(std::string_view reason) {
-    if (has_members() && communicator().scheduler.earlier_work()) {
-      communicator().status->error = c10d::ErrorType::COMM_ERROR;
-      communicator().main->group.abort(reason);
-    }
-  }
-
-  /// With `is_hurried`, the shutdown of the runtime does not wait for other ranks.
-  void close(bool is_hurried) {
+  /// With `is_abrupt`, the shutdown of the runtime does not wait for other ranks.
+  void close(bool is_abrupt) {
     if (!is_closed_.exchange(true)) {
       const py::gil_scoped_acquire acquired;
-      membership_.attr("close")(is_hurried);
+      membership_.attr("close")(is_abrupt);
     }
   }
 
@@ -191,7 +179,8 @@ HookGroup HookGroup::of(c10d::Backend& backend) {
     throw py::value_error("the model's process group has the backend " + backend.getBackendName() +
                           ", not antiphon");
   }
-  return {own->new_key(), own->getBackendOptions(), own->communicator().status};
+  const auto communicator = own->communicator();
+  return {own->new_key(*communicator), own->getBackendOptions(), communicator->status};
 }
 
 void bind_backend(py::module_& module) {

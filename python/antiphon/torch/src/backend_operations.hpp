@@ -72,11 +72,16 @@ struct BackendOptions : c10d::Backend::Options {
 
 /// The state of a process group that `reconfigure` replaces.
 struct Communicator {
+  void abort(std::string_view reason) const {
+    auto none = c10d::ErrorType::SUCCESS;
+    status->error.compare_exchange_strong(none, c10d::ErrorType::COMM_ERROR);
+    main->group.abort(reason);
+  }
+
   std::shared_ptr<Sequence> main;
   std::shared_ptr<GroupStatus> status;
   Scheduler scheduler;
   std::atomic<std::uint64_t> key_count = 0;
-  std::once_flag is_named;
 };
 
 /// The operations of a c10d backend, on a `Group`. Where torch has renamed a method, this class
@@ -86,50 +91,57 @@ class BackendOperations : public c10d::Backend {
   BackendOperations(int rank, int size, std::chrono::milliseconds timeout)
       : c10d::Backend(rank, size), options_(c10::make_intrusive<BackendOptions>(timeout)) {}
 
-  /// False for a group with `enable_reconfigure`, until it has been reconfigured.
-  [[nodiscard]] bool has_members() const noexcept { return communicator_ != nullptr; }
-
-  /// torch names a group after constructing its backend, so the first use reads the name.
-  Communicator& communicator() {
-    TORCH_CHECK_WITH(DistBackendError, has_members(),
-                     "antiphon: a process group that was made with `enable_reconfigure` has no "
-                     "members until it has been reconfigured");
-    std::call_once(communicator_->is_named, [this] {
+  /// Null for a group with `enable_reconfigure`, until it has been reconfigured. A call must use
+  /// only one result of this, since another thread may reconfigure the group.
+  std::shared_ptr<Communicator> find_communicator() {
+    const std::scoped_lock lock(mutex_);
+    // torch names a group after constructing its backend, so the first use reads the name.
+    if (group_) {
       const std::string& name = pg_desc_.empty() || pg_desc_ == "undefined" ? pg_uid_ : pg_desc_;
       communicator_->status->name.description = name;
-      communicator_->main = std::make_shared<Sequence>(communicator_->main->group.with_name(name));
-    });
-    return *communicator_;
+      communicator_->main = std::make_shared<Sequence>(group_->with_name(name));
+      group_.reset();
+    }
+    return communicator_;
   }
 
-  /// A keyed view that no other call returns. Ranks must ask for theirs in the same order.
-  [[nodiscard]] Group new_key() {
-    Communicator& own = communicator();
+  std::shared_ptr<Communicator> communicator() {
+    auto found = find_communicator();
+    TORCH_CHECK_WITH(DistBackendError, found,
+                     "antiphon: a process group that was made with `enable_reconfigure` has no "
+                     "members until it has been reconfigured");
+    return found;
+  }
+
+  /// A group with its own order of collectives, on a new key. Ranks must ask in the same order.
+  [[nodiscard]] Group new_key(Communicator& own) const {
     return own.main->key_for_program(++own.key_count).with_timeout(options_->timeout);
   }
 
   // NOLINTNEXTLINE(readability-const-return-type): c10d declares it so
   const std::string getBackendName() const override { return "antiphon"; }
   c10::intrusive_ptr<Options> getBackendOptions() { return options_; }
-  bool isInitialized() { return has_members(); }
+  bool isInitialized() { return find_communicator() != nullptr; }
   void setTimeout(std::chrono::milliseconds timeout) { options_->timeout = timeout; }
   void addEphemeralTimeout(const std::chrono::milliseconds& extra) { extensions_.add(extra); }
   void setSequenceNumberForGroup() override {}
   std::uint64_t getSequenceNumberForGroup() override {
-    return has_members() ? communicator().main->collective_count.load() : 0;
+    const auto own = find_communicator();
+    return own ? own->main->collective_count.load() : 0;
   }
 
   c10d::ErrorType getError() override {
-    if (!has_members()) {
+    const auto own = find_communicator();
+    if (!own) {
       return c10d::ErrorType::SUCCESS;
     }
-    communicator().scheduler.report_outcomes();
-    return communicator().status->error;
+    own->scheduler.report_outcomes();
+    return own->status->error;
   }
 
   void waitForPendingWorks() override {
-    while (const StatePointer pending =
-               has_members() ? communicator().scheduler.earlier_work() : nullptr) {
+    const auto own = find_communicator();
+    while (const StatePointer pending = own ? own->scheduler.earlier_work() : nullptr) {
       wait_interruptibly(*pending, TimePoint::max());
     }
   }
@@ -380,13 +392,15 @@ class BackendOperations : public c10d::Backend {
   /// group stays usable after a timeout.
   void monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) override {
     const CallOptions limit = call_options_for(options.timeout);
-    const StatePointer pending = communicator().scheduler.earlier_work();
+    const auto own = communicator();
+    const StatePointer pending = own->scheduler.earlier_work();
     const char* const title = "antiphon:monitored_barrier";
-    Work::of(describe(OpType::BARRIER, title, {}), new_key().barrier(limit))->wait(kNoTimeout);
+    Work::of(describe(*own, OpType::BARRIER, title, {}), new_key(*own).barrier(limit))
+        ->wait(kNoTimeout);
     if (pending && !wait_interruptibly(*pending, limit.timeout->after(TimePoint::clock::now()))) {
       note_abandoned_wait();
       std::rethrow_exception(as_torch_error(
-          communicator().status->name, title,
+          own->status->name, title,
           Error(ErrorCode::timeout, "",
                 "all ranks have come, but it has timed out waiting for an earlier collective")));
     }
@@ -395,13 +409,14 @@ class BackendOperations : public c10d::Backend {
   WorkPointer send(TensorList& tensors, int to, int tag) override {
     TensorArguments in;
     const Buffer data = in.read(only(tensors));
-    const auto work = make_work(describe(OpType::SEND, "antiphon:send", tensors), std::move(in));
-    Communicator& own = communicator();
-    own.scheduler.start_message<void>(work->operation(), {.is_send = true, .peer = to, .tag = tag},
-                                      [main = own.main, data, to, tag] {
-                                        return main->group.send(data, to, Tag{tag},
-                                                                {.timeout = no_timeout});
-                                      });
+    const auto own = communicator();
+    const auto work =
+        make_work(describe(*own, OpType::SEND, "antiphon:send", tensors), std::move(in));
+    own->scheduler.start_message<void>(work->operation(), {.is_send = true, .peer = to, .tag = tag},
+                                       [main = own->main, data, to, tag] {
+                                         return main->group.send(data, to, Tag{tag},
+                                                                 {.timeout = no_timeout});
+                                       });
     return work;
   }
 
@@ -415,19 +430,22 @@ class BackendOperations : public c10d::Backend {
 
  protected:
   void set_members(const Group& group, std::vector<int> global_ranks) {
-    communicator_ = std::make_unique<Communicator>();
-    communicator_->main = std::make_shared<Sequence>(group);
-    communicator_->status = std::make_shared<GroupStatus>();
-    communicator_->status->hooks = hooks_;
 #if ANTIPHON_TORCH_VERSION >= 209
     options_->global_ranks_in_group.assign(global_ranks.begin(), global_ranks.end());
 #endif
-    communicator_->status->name.global_ranks = std::move(global_ranks);
+    auto made = std::make_shared<Communicator>();
+    made->status = std::make_shared<GroupStatus>();
+    made->status->hooks = hooks_;
+    made->status->name.global_ranks = std::move(global_ranks);
+    const std::scoped_lock lock(mutex_);
+    communicator_.swap(made);
+    group_ = group;
   }
 
   WorkPointer completed_work(const char* title) {
-    return Work::of(describe(OpType::UNKNOWN, title, {}),
-                    communicator().main->group.send(ConstBuffer(), no_rank));
+    const auto own = communicator();
+    return Work::of(describe(*own, OpType::UNKNOWN, title, {}),
+                    own->main->group.send(ConstBuffer(), no_rank));
   }
 
  private:
@@ -444,7 +462,8 @@ class BackendOperations : public c10d::Backend {
       call.failure = std::current_exception();
     }
     call.options = call_options_for(options.timeout);
-    return schedule(describe(type, title, std::move(results)), std::move(arguments),
+    const auto own = communicator();
+    return schedule(*own, describe(*own, type, title, std::move(results)), std::move(arguments),
                     std::move(call));
   }
 
@@ -453,8 +472,9 @@ class BackendOperations : public c10d::Backend {
     return {.timeout = Timeout(chosen + extensions_.total())};
   }
 
-  Work::Description describe(OpType type, const char* title, TensorList results) {
-    return {rank_, type, title, std::move(results), communicator().status, options_->timeout};
+  Work::Description describe(const Communicator& own, OpType type, const char* title,
+                             TensorList results) {
+    return {rank_, type, title, std::move(results), own.status, options_->timeout};
   }
 
   c10::intrusive_ptr<Work> make_work(Work::Description description, TensorArguments arguments) {
@@ -465,9 +485,8 @@ class BackendOperations : public c10d::Backend {
     return work;
   }
 
-  WorkPointer schedule(Work::Description description, TensorArguments arguments,
+  WorkPointer schedule(Communicator& own, Work::Description description, TensorArguments arguments,
                        CollectiveCall call) {
-    Communicator& own = *communicator_;
     const bool is_barrier = description.type == OpType::BARRIER;
     description.timeout =
         std::chrono::ceil<std::chrono::milliseconds>(call.options.timeout->length());
@@ -486,11 +505,11 @@ class BackendOperations : public c10d::Backend {
     TensorArguments in;
     const Buffer data = in.write(only(tensors));
     const OpType type = from ? OpType::RECV : OpType::RECVANYSOURCE;
-    const auto work = make_work(describe(type, "antiphon:recv", tensors), std::move(in));
-    Communicator& own = communicator();
-    own.scheduler.start_message<Status>(
+    const auto own = communicator();
+    const auto work = make_work(describe(*own, type, "antiphon:recv", tensors), std::move(in));
+    own->scheduler.start_message<Status>(
         work->operation(), {.is_send = false, .peer = from, .tag = tag},
-        [main = own.main, data, from, tag] {
+        [main = own->main, data, from, tag] {
           return main->group.recv(data, from ? SourceFilter(*from) : SourceFilter(any_source),
                                   Tag{tag}, {.timeout = no_timeout});
         });
@@ -506,7 +525,9 @@ class BackendOperations : public c10d::Backend {
   c10::intrusive_ptr<BackendOptions> options_;
   std::shared_ptr<GroupHooks> hooks_ = std::make_shared<GroupHooks>();
   TimeoutExtensions extensions_;
-  std::unique_ptr<Communicator> communicator_;
+  std::mutex mutex_;  ///< Guards the two fields below.
+  std::shared_ptr<Communicator> communicator_;
+  std::optional<Group> group_;  ///< Set until the first use of `communicator_`.
 };
 
 // NOLINTEND(modernize-use-override, readability-identifier-naming)

@@ -69,6 +69,16 @@ class CoalescedWork final : public c10d::Work {
     return c10::collectAll(futures)->then(concatenate, type);
   }
 
+  /// The result of the first part that has failed, if any has.
+  c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override {
+    const auto first_failure = [parts = parts_](c10::ivalue::Future& /*all*/) {
+      const auto failed = std::ranges::find_if_not(parts, &c10d::Work::isSuccess);
+      return failed != parts.end() ? (*failed)->getFutureResult()->value()
+                                   : c10::IValue(static_cast<int>(c10d::WorkResult::SUCCESS));
+    };
+    return getFuture()->then(first_failure, c10::AnyEnumType::get());
+  }
+
  private:
   std::vector<WorkPointer> parts_;
 };

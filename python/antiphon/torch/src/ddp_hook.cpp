@@ -3,6 +3,8 @@
 #include "bindings.hpp"
 #include "work.hpp"
 
+#include <torch/csrc/jit/python/pybind_utils.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -335,9 +337,23 @@ class DdpHook {
   bool has_data_ = true;
 };
 
+/// The future that DDP expects of a hook. One made by Python's `then` would turn a failure into a
+/// plain RuntimeError.
+std::shared_ptr<torch::jit::PythonFutureWrapper> future_of_first_tensor(c10d::Work& work) {
+  const auto first_tensor = [](c10::ivalue::Future& done) {
+    const Tensor tensor = done.value().toTensorVector().front();
+    const py::gil_scoped_acquire acquired;
+    return torch::jit::toIValue(py::cast(tensor), c10::PyObjectType::get());
+  };
+  return std::make_shared<torch::jit::PythonFutureWrapper>(
+      work.getFuture()->then(first_tensor, c10::PyObjectType::get()));
+}
+
 }  // namespace
 
 void bind_ddp_hook(py::module_& module) {
+  module.def("future_of_first_tensor", future_of_first_tensor,
+             py::call_guard<py::gil_scoped_release>());
   py::class_<DdpHook>(module, "DdpHook")
       .def(py::init<c10d::Backend&, const std::string&, const TensorList&, bool>())
       .def("name", &DdpHook::name)

@@ -18,7 +18,7 @@ std::string_view advice_for(ErrorCode code) {
     case ErrorCode::peer_left:
       return " A rank must not exit, or call destroy_process_group, while others still need it.";
     case ErrorCode::excluded:
-      return " If this rank was only stopped, give init_process_group a longer `timeout`.";
+      return " If this process was only paused, give init_process_group a longer `timeout`.";
     case ErrorCode::shutdown: return " The process group has been destroyed or reconfigured.";
     default: return "";
   }
@@ -59,10 +59,10 @@ std::exception_ptr as_torch_error(const GroupName& group, std::string_view opera
     cause.erase(at, name.size());
   }
   const std::string subject = cause.starts_with(operation) ? "" : c10::str(operation, " failed: ");
-  const std::string text = c10::str("antiphon: in ", describe(group), ", ", subject, cause, '.',
-                                    advice_for(error.code()));
+  const std::string text = c10::str("antiphon: in ", describe(group), ", ", subject, escaped(cause),
+                                    '.', advice_for(error.code()));
   // This constructor adds no C++ stack trace, which would be that of a thread of the library.
-  return std::make_exception_ptr(c10::DistBackendError(escaped(text)));
+  return std::make_exception_ptr(c10::DistBackendError(text));
 }
 
 }  // namespace antiphon::torch_backend

@@ -23,11 +23,11 @@ Operation::Operation(c10d::OpType kind, const char* name, TensorList outputs,
       title(name),
       results(std::move(outputs)),
       tensors(std::move(borrowed)),
-      group_(std::move(group)) {
-  if (group_->hooks->is_timing) {
+      group_status_(std::move(group)) {
+  if (group_status_->hooks->is_timing) {
     issued_ = TimePoint::clock::now();
   }
-  if (!group_->hooks->on_success.empty()) {
+  if (!group_status_->hooks->on_success.empty()) {
     completion_key_ = ++completion_keys;
   }
 }
@@ -99,7 +99,7 @@ bool Operation::is_finished() const noexcept {
 std::exception_ptr Operation::as_torch_error(const Error& error) const {
   const bool is_from_callback = sequence && sequence->main != sequence.get();
   const char* const note = is_from_callback ? "; a future's callback made this call" : "";
-  return torch_backend::as_torch_error(group_->name, title,
+  return torch_backend::as_torch_error(group_status_->name, title,
                                        Error(error.code(), "", error.reason() + note));
 }
 
@@ -129,9 +129,9 @@ void Operation::report() {
   const auto future = result_future_;
   lock.unlock();
 
-  GroupHooks& hooks = *group_->hooks;
+  GroupHooks& hooks = *group_status_->hooks;
   if (failure_ && group_error() != c10d::ErrorType::SUCCESS) {
-    without_gil([this] { group_->set_error(group_error()); });
+    without_gil([this] { group_status_->set_error(group_error()); });
   }
   if (!failure_ && completion_key_ != 0) {
     hooks.on_success.run(completion_key_);

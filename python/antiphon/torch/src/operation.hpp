@@ -96,7 +96,7 @@ class Operation : public std::enable_shared_from_this<Operation> {
   /// What a failure means for the group: `SUCCESS` if the group is still usable.
   [[nodiscard]] c10d::ErrorType group_error() const noexcept;
 
-  std::shared_ptr<GroupStatus> group_;
+  std::shared_ptr<GroupStatus> group_status_;
   std::optional<TimePoint> issued_;  ///< Set if the group times its operations.
   TimePoint ended_;
   std::uint64_t completion_key_ = 0;

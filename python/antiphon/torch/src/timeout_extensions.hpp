@@ -24,8 +24,9 @@ class TimeoutExtensions {
     std::chrono::milliseconds sum{0};
     if (has_extensions_) {
       const std::scoped_lock lock(mutex_);
-      std::erase_if(extensions_,
-                    [](const Extension& each) { return each.first && each.first->ready(); });
+      std::erase_if(extensions_, [](const Extension& each) {
+        return each.first_collective && each.first_collective->ready();
+      });
       has_extensions_ = !extensions_.empty();
       for (const Extension& each : extensions_) {
         sum += each.length;
@@ -38,7 +39,7 @@ class TimeoutExtensions {
     if (has_extensions_) {
       const std::scoped_lock lock(mutex_);
       for (Extension& each : extensions_) {
-        each.first = each.first ? each.first : collective;
+        each.first_collective = each.first_collective ? each.first_collective : collective;
       }
     }
   }
@@ -46,7 +47,7 @@ class TimeoutExtensions {
  private:
   struct Extension {
     std::chrono::milliseconds length;
-    StatePointer first;  ///< The first collective that it applied to.
+    StatePointer first_collective;  ///< Null until one has been issued.
   };
 
   std::mutex mutex_;

@@ -83,7 +83,8 @@ bool Work::isCompleted() {
   return is_ready;
 }
 
-// The flight recorder of torch 2.15 calls this, so it does not count as showing the failure.
+// The flight recorder of torch 2.15 calls this, so it must not suppress the warning about an
+// unseen failure.
 bool Work::isSuccess() const { return !operation_->state()->ready() || !operation_->complete(); }
 
 std::exception_ptr Work::exception() const {
@@ -129,9 +130,10 @@ bool Work::wait(std::chrono::milliseconds timeout) {
     if (operation_->sequence) {
       note_abandoned_wait();
     }
-    std::rethrow_exception(operation_->as_torch_error(Error(
-        ErrorCode::cancelled, "",
-        c10::str("the wait has timed out after ", timeout.count(), " ms; the operation goes on"))));
+    std::rethrow_exception(
+        operation_->as_torch_error(Error(ErrorCode::cancelled, "",
+                                         c10::str("the wait has timed out after ", timeout.count(),
+                                                  " ms, but the operation is still pending"))));
   }
   throw_failure();
   // Removes the work from the registry of torch's functional collectives.
