@@ -25,7 +25,7 @@ Operation::Operation(c10d::OpType kind, const char* name, TensorList outputs,
       tensors(std::move(borrowed)),
       group_status_(std::move(group)) {
   if (group_status_->hooks->is_timing) {
-    issued_ = TimePoint::clock::now();
+    issued_ = WorkTime::clock::now();
   }
   if (!group_status_->hooks->on_success.empty()) {
     completion_key_ = ++completion_keys;
@@ -81,7 +81,7 @@ void Operation::finish() {
     failure_code_ = error.code();
   }
   if (issued_) {
-    ended_ = TimePoint::clock::now();
+    ended_ = WorkTime::clock::now();
   }
   if (end_profile) {
     end_profile();

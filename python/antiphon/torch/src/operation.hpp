@@ -91,14 +91,17 @@ class Operation : public std::enable_shared_from_this<Operation> {
   std::vector<std::weak_ptr<Operation>> earlier;
 
  private:
+  /// torch has changed the clock between versions.
+  using WorkTime = decltype(c10d::WorkInfo::timeStarted);
+
   void observe(StatePointer state);
   void report();
   /// What a failure means for the group: `SUCCESS` if the group is still usable.
   [[nodiscard]] c10d::ErrorType group_error() const noexcept;
 
   std::shared_ptr<GroupStatus> group_status_;
-  std::optional<TimePoint> issued_;  ///< Set if the group times its operations.
-  TimePoint ended_;
+  std::optional<WorkTime> issued_;  ///< Set if the group times its operations.
+  WorkTime ended_;
   std::uint64_t completion_key_ = 0;
   StatePointer state_;
   Future<Status> status_;  ///< Valid for a receive.
