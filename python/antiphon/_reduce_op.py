@@ -104,9 +104,9 @@ class ReduceOp(metaclass=_ReduceOpType):
             raise invalid_argument("ReduceOp.unbox", f"{boxed!r} is no boxed ReduceOp")
         if hasattr(torch.distributed.ReduceOp, "unbox"):
             return ReduceOp(torch.distributed.ReduceOp.unbox(boxed))
-        if (kind := RedOpType(boxed.op())) is not RedOpType.PREMUL_SUM:
+        if hasattr(boxed, "op") and (kind := RedOpType(boxed.op())) is not RedOpType.PREMUL_SUM:
             return ReduceOp(kind)
-        # In such a torch, only C++ can read the factor.
+        # In such a torch, only C++ can read the factor, and in 2.7 even the kind.
         backend = importlib.import_module("antiphon.torch._native").backend
         return ReduceOp(backend.unbox_reduce_op(boxed))
 
