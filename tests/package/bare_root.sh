@@ -36,7 +36,9 @@ torchrun=(main/bin/torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node
 for version in "$@"; do
   echo "torch $version"
   install main "torch==$version"
-  on_gloo=$("${torchrun[@]}" ddp_without_import.py gloo)
+  # Gloo's threads sometimes abort a process as Python exits, after the result is out.
+  on_gloo=$("${torchrun[@]}" ddp_without_import.py gloo || true)
+  [[ $on_gloo == result:* ]]
   expect "$on_gloo" "${torchrun[@]}" ddp_without_import.py antiphon
   for mpi in mpich openmpi; do
     expect "$on_gloo" env OMP_NUM_THREADS=1 $mpi/bin/mpiexec -n 2 main/bin/python ddp.py

@@ -16,7 +16,11 @@ def run_recipe():
     def run(name, *arguments, starts_itself=False):
         launcher = [] if starts_itself else [*TORCHRUN, "--nproc-per-node", "2"]
         command = [sys.executable, *launcher, RECIPES / f"{name}.py", *arguments]
-        output = subprocess.check_output(command, text=True, timeout=1200)
+        # Gloo's threads sometimes abort a process as Python exits, after the result is out.
+        must_succeed = "gloo" not in arguments
+        output = subprocess.run(
+            command, stdout=subprocess.PIPE, text=True, timeout=1200, check=must_succeed
+        ).stdout
         print(name, *arguments, *re.findall(r"^(?:result|speed): .*", output, re.MULTILINE))
         (result,) = re.findall(r"^result: (.*)", output, re.MULTILINE)
         return result
