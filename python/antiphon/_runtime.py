@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack
 
-from . import _core, _future, _mpi4py, _options, _threads
+from . import _child_process, _core, _future, _mpi4py, _options, _threads
 from ._errors import Error, describe, invalid_argument
 from ._future import Future
 from ._group import Group
@@ -108,9 +108,7 @@ class Runtime:
         """All ranks that were launched together."""
         self._stores: list[Store] = []  # A thread of the library may read them until the shutdown.
         _running.append(self)
-        # In its children, `multiprocessing` catches an exception before the exit handlers run.
-        if (util := sys.modules.get("multiprocessing.util")) is not None:
-            util.Finalize(None, _shut_down_if_failing, exitpriority=0)
+        _child_process.call_at_exit(_shut_down_if_failing)
 
     def allocate(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> NDArray[Any]:
         """A zeroed array that ranks on this host read without a copy. Allocating is slow."""
@@ -270,8 +268,8 @@ _running: list[Runtime] = []
 
 
 def _shut_down_if_failing() -> None:
-    while _is_failing() and _running:
-        _running[-1].shutdown()
+    while _running and (_is_failing() or _child_process.has_failed()):
+        _running[-1].shutdown(failed=True)
 
 
 @atexit.register
@@ -281,6 +279,6 @@ def _shut_down_all() -> None:
     # Python sets `last_value` when it prints an uncaught exception, and `ps1` if it goes on then.
     has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     while _running:
-        _running[-1].shutdown(failed=has_crashed)
+        _running[-1].shutdown(failed=has_crashed or _child_process.has_failed())
     _threads.drain(seconds=1)
     _core.report_unseen_failures()

@@ -258,15 +258,14 @@ def test_the_interpreter_exits_quietly_while_daemon_threads_wait(start):
             assert program.returncode == 0
 
 
-def test_an_exception_in_a_multiprocessing_child_fails_the_stream(start, free_port):
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_an_exception_in_a_multiprocessing_child_fails_the_stream(start, free_port, method):
+    child = JOIN + "join(1).world.send(b'last', 0).wait(); raise ValueError"
     program = start(
         JOIN
-        + """
+        + f"""
 import multiprocessing
-def child():
-    join(1).world.send(b"last", 0).wait()
-    raise ValueError
-multiprocessing.get_context("fork").Process(target=child).start()
+multiprocessing.get_context({method!r}).Process(target=exec, args=({child!r}, {{}})).start()
 try:
     for message in join(0).world.recv_stream(1):
         print(bytes(message.data))
