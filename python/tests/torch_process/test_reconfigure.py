@@ -1,4 +1,5 @@
 import datetime
+import multiprocessing
 import os
 import signal
 import threading
@@ -44,6 +45,8 @@ def members(rank):
 
 
 def test_a_job_loses_rank_0_and_gains_a_rank(run_job, start):
+    survivors = multiprocessing.get_context("fork").Barrier(2)
+
     def body(rank):
         handles = start(rank)
         if rank.index < 3:
@@ -58,6 +61,7 @@ def test_a_job_loses_rank_0_and_gains_a_rank(run_job, start):
             with pytest.raises(dist.DistBackendError, match="rank 0"):
                 dist.barrier()
             assert backend.get_error().name == "COMM_ERROR"
+            survivors.wait(100)  # Otherwise the abort could reach the other before the loss does.
             dist.group.WORLD.abort()
 
         reconfigure(2, [handles[2], handles[3], handles[1]])
