@@ -28,7 +28,6 @@ class RegisteredHook:
             [each for each, is_sparse in zip(parameters, are_sparse, strict=True) if not is_sparse],
             _uses_python_reducer(model) or getattr(model, "skip_all_reduce_unused_params", False),
         )
-        self._parameters = parameters
         self._last_index: int | None = None
         self._has_data = True
         self._awaits_update = False
@@ -129,7 +128,7 @@ def register_comm_hook(model: Any, hook: str) -> RegisteredHook:
     ddp = found[0]
     registered = RegisteredHook(ddp, hook)
     if _uses_python_reducer(ddp):
-        _python_reducer.register(ddp, registered._parameters, registered._start)
+        _python_reducer.register(ddp, registered._start)
     else:
         ddp.register_comm_hook(registered, _run)
     ddp.join_hook = _JoinHookFactory(ddp, registered)

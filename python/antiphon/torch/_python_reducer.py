@@ -44,7 +44,8 @@ class _Hook:
         return {}
 
 
-def register(model: Any, parameters: list[torch.Tensor], start: StartAveraging) -> None:
+def register(model: Any, start: StartAveraging) -> None:
+    parameters, _ = model._build_params_for_reducer()
     hook = _Hook(parameters, start)
     model.register_comm_hook(hook, _run)
     model.register_forward_pre_hook(hook.note_forward)

@@ -73,8 +73,7 @@ struct BackendOptions : c10d::Backend::Options {
 /// The state of a process group that `reconfigure` replaces.
 struct Communicator {
   void abort(std::string_view reason) const {
-    auto none = c10d::ErrorType::SUCCESS;
-    status->error.compare_exchange_strong(none, c10d::ErrorType::COMM_ERROR);
+    status->set_first_error(c10d::ErrorType::COMM_ERROR);
     main->group.abort(reason);
   }
 

@@ -65,12 +65,10 @@ struct GroupHooks {
 
 /// What the operations of a process group share, until it is reconfigured.
 struct GroupStatus {
-  /// Keeps the first error, and runs the hooks for it.
-  void set_error(c10d::ErrorType type) {
+  /// Sets `error` unless there is one already. Returns whether it did.
+  bool set_first_error(c10d::ErrorType type) {
     auto none = c10d::ErrorType::SUCCESS;
-    if (error.compare_exchange_strong(none, type)) {
-      hooks->on_first_error.run();
-    }
+    return error.compare_exchange_strong(none, type);
   }
 
   std::shared_ptr<GroupHooks> hooks;

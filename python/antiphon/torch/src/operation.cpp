@@ -130,8 +130,9 @@ void Operation::report() {
   lock.unlock();
 
   GroupHooks& hooks = *group_status_->hooks;
-  if (failure_ && group_error() != c10d::ErrorType::SUCCESS) {
-    without_gil([this] { group_status_->set_error(group_error()); });
+  if (failure_ && group_error() != c10d::ErrorType::SUCCESS &&
+      group_status_->set_first_error(group_error())) {
+    without_gil([&hooks] { hooks.on_first_error.run(); });
   }
   if (!failure_ && completion_key_ != 0) {
     hooks.on_success.run(completion_key_);
