@@ -35,7 +35,6 @@ struct ServedCall;
 
 namespace nccl {
 class LaunchStatus;
-struct UniqueId;
 }  // namespace nccl
 
 /// Why a rank shuts down.
@@ -206,7 +205,7 @@ struct TransferStalled {
 
 /// An NCCL launch has news in its `LaunchStatus`.
 struct NcclProgress {
-  std::uint64_t launch = 0;
+  std::uint64_t proposal = 0;  ///< The sequence number that this rank has proposed for the launch.
 };
 
 // To the rank actor, from a worker.
@@ -307,6 +306,7 @@ struct StartSend {
   TransferId id = 0;
   std::uint64_t stream = 0;
   std::shared_ptr<SendOperation> send;
+  bool is_to_same_gpu = false;  ///< The receiver's buffer is on the GPU of `send`.
 };
 
 /// Fills `parts` from the chunks of the stream `id`, or else from `eager_data`.
@@ -360,27 +360,19 @@ struct NcclLaunch {
   std::shared_ptr<Operation> operation;
   std::size_t count = 0;          ///< For a receive: the elements of its message.
   std::uint64_t host_factor = 0;  ///< For a PREMUL_SUM: the bits of a factor from the host.
-  std::shared_ptr<nccl::LaunchStatus> status;
+  std::uint64_t attempt = 0;      ///< `GpuCall::attempt`
+  std::shared_ptr<nccl::LaunchStatus> status{};  // NOLINT(readability-redundant-member-init)
 };
 
-/// Gives the communicator of a launch the unique id that its rank 0 has made.
-struct NcclSetId {
-  LaunchInfo info;
-  std::shared_ptr<Operation> operation;
-  std::shared_ptr<const nccl::UniqueId> id;
-};
-
-/// Aborts the communicators that contain `peer`, or else those of `key` up to `generation`.
+/// Aborts the communicators of `key` up to `generation`.
 struct NcclAbort {
-  std::optional<PeerId> peer;
   std::uint64_t key = 0;
   std::uint32_t generation = 0;
 };
 
 }  // namespace message
 
-using NcclAddress =
-    Address<message::NcclLaunch, message::NcclSetId, message::NcclAbort, message::Halt>;
+using NcclAddress = Address<message::NcclLaunch, message::NcclAbort, message::Halt>;
 
 namespace message {
 

@@ -13,9 +13,15 @@ find_package(CUDAToolkit 12 REQUIRED)
 if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
-# The oldest that every toolkit has. The driver translates its PTX for a later GPU, once.
+# Machine code for each generation from Turing on that the toolkit knows. For a later GPU, the driver
+# compiles the PTX of the last.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75 CACHE STRING "The GPUs to compile kernels for")
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    set(architectures 75-real 80-real 90-real 100-real 120)
+  else()
+    set(architectures 75-real 80-real 90)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "The GPUs to compile kernels for")
 endif()
 enable_language(CUDA)
 # So that the library loads where there is no CUDA. It is linked as CUDA::cudart_static.

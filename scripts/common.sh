@@ -74,6 +74,32 @@ build_library_and_install_python() {
   wait $!
 }
 
+# make_bare_root FOLDER PACKAGE,PACKAGE... installs a minimal Debian in FOLDER.
+make_bare_root() {
+  local mirror
+  # shellcheck disable=SC2016
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Release: bookworm' 'Identifier: Packages' | head -n 1)
+  debootstrap --variant=minbase --include="$2" bookworm "$1" "$mirror" >/dev/null
+  printf '%s localhost\n' 127.0.0.1 ::1 ::ffff:127.0.0.1 >"$1/etc/hosts"
+}
+
+# in_bare_root ROOT [FOLDER...] -- [NAME=VALUE...] COMMAND... runs COMMAND there, with no network but
+# loopback. Each FOLDER of this machine is visible at its own path, read-only.
+in_bare_root() {
+  # shellcheck disable=SC2016
+  unshare --mount --net --uts --pid --fork --mount-proc="$1/proc" sh -ec '
+    ip link set lo up
+    hostname localhost
+    mount --rbind /dev "$0/dev"
+    while [ "$1" != -- ]; do
+      mkdir -p "$0$1"
+      mount --bind -o ro "$1" "$0$1"
+      shift
+    done
+    shift
+    exec chroot "$0" env -i PATH=/usr/bin HOME=/root "$@"' "$@"
+}
+
 # Runs mpirun, with the options that it needs as root or for more ranks than cores.
 run_ranks() {
   local ranks=$1 crowded=()

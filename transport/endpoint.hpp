@@ -8,11 +8,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <memory>
 #include <optional>
 #include <set>
 #include <utility>
 
 namespace antiphon {
+
+class CudaIpcLink;
 
 /// The link to one peer, with its send queue. A transport actor owns it, and lends it to a worker
 /// for one step of a collective at a time.
@@ -124,10 +127,14 @@ class Endpoint {
            (is_disconnected_ || (!is_receiving_ && (is_flushed() || link_.failure() != nullptr)));
   }
 
+  std::shared_ptr<CudaIpcLink> cuda_ipc;  ///< Null until either end has wanted CUDA IPC.
+
   // Counters.
 
   [[nodiscard]] const Traffic& sent() const noexcept { return sent_; }
   [[nodiscard]] const Traffic& received() const noexcept { return received_; }
+  [[nodiscard]] std::uint64_t cuda_ipc_bytes() const noexcept { return cuda_ipc_bytes_; }
+  void count_cuda_ipc(std::size_t bytes) noexcept { cuda_ipc_bytes_ += bytes; }
   /// Adds the bytes that a zero-copy chunk stands for.
   void count_zero_copy(std::size_t bytes_sent, std::size_t bytes_received) noexcept {
     sent_.bytes += bytes_sent;
@@ -153,6 +160,7 @@ class Endpoint {
   bool is_receiving_ = true;
   bool is_disconnected_ = false;
   bool is_frame_lent_ = false;
+  std::uint64_t cuda_ipc_bytes_ = 0;
   Traffic sent_;
   Traffic received_;
   FrameQueue queue_;

@@ -35,32 +35,32 @@ struct Arithmetic {
   // These dispatch the CPU kernel or the CUDA kernel.
 
   void combine(Output out, Input a, Input b, std::size_t count) const {
-    if (const Gpu* gpu = processor.gpu()) {
-      gpu->kernels().combine(processor.stream(), type, op, out, a, b, count, scaling.scale);
+    if (processor.gpu() != nullptr) {
+      processor.combine(type, op, out, a, b, count, scaling.scale);
     } else {
       kernel->combine(out.form, a.form, b.form)(out.data, a.data, b.data, count, scaling.scale);
     }
   }
 
   void prepare(std::byte* partial, const std::byte* input, std::size_t count) const {
-    if (const Gpu* gpu = processor.gpu()) {
-      gpu->kernels().prepare(processor.stream(), type, partial, input, count, factor);
+    if (processor.gpu() != nullptr) {
+      processor.prepare(type, partial, input, count, factor);
     } else {
       kernel->prepare(partial, input, count, factor);
     }
   }
 
   void finish(std::byte* output, Input from, std::size_t count) const {
-    if (const Gpu* gpu = processor.gpu()) {
-      gpu->kernels().finish(processor.stream(), type, op, output, from, count, scaling.divisor);
+    if (processor.gpu() != nullptr) {
+      processor.finish(type, op, output, from, count, scaling.divisor);
     } else {
       kernel->finish(from.form)(output, from.data, count, scaling.divisor);
     }
   }
 
   void fill_with_identity(MutableBytes elements, bool bypass_cache) const {
-    if (const Gpu* gpu = processor.gpu()) {
-      gpu->kernels().fill(processor.stream(), elements, identity);
+    if (processor.gpu() != nullptr) {
+      processor.fill(elements, identity);
     } else {
       fill_bytes(elements, identity, bypass_cache);
     }

@@ -1,28 +1,46 @@
 #include "actors/algorithms/custom_operands.hpp"
 
+#include "runtime/kernels/deferred_stream.hpp"
+
 namespace antiphon {
+namespace {
+
+constexpr std::size_t operand_alignment = detail::CustomReduction::alignment;
+
+}  // namespace
+
+bool CustomOperands::reserve(const Processor& processor, std::size_t bytes) {
+  const std::size_t total = (2 * round_up(bytes, operand_alignment)) + operand_alignment;
+  if (processor.deferred() == nullptr) {
+    reserved_ = memory_.get(processor, total);
+    return true;
+  }
+  if (pinned_.empty() || pinned_.back().bytes().size() < total) {
+    auto larger = processor.deferred()->try_pinned(total);
+    if (!larger) {
+      return false;
+    }
+    pinned_.push_back(std::move(*larger));
+  }
+  reserved_ = pinned_.back().bytes();
+  return true;
+}
 
 void CustomOperands::load(const Processor& processor, Bytes left_operand, Bytes right_operand) {
-  constexpr std::size_t alignment = detail::CustomReduction::alignment;
-  const std::size_t stride = round_up(left_operand.size(), alignment);
-  const MutableBytes memory = memory_for(processor, (2 * stride) + alignment);
-  left = memory.subspan(-address_of(memory) % alignment, left_operand.size());
-  right = {left.data() + stride, right_operand.size()};
+  left = reserved_.subspan(-address_of(reserved_) % operand_alignment, left_operand.size());
+  right = {left.data() + round_up(left.size(), operand_alignment), right_operand.size()};
   processor.copy(left.data(), left_operand);
   processor.copy(right.data(), right_operand);
-  if (Gpu* const gpu = processor.gpu()) {
-    copied.emplace(*gpu, processor.stream());
+  if (DeferredStream* const stream = processor.deferred()) {
+    stream_ = stream->shared_from_this();
+    loaded_marker_ = stream->mark();
   }
 }
 
-MutableBytes CustomOperands::memory_for(const Processor& processor, std::size_t bytes) {
-  if (processor.gpu() == nullptr) {
-    return memory_.get(processor, bytes);
+void CustomOperands::wait_until_loaded() const {
+  if (stream_) {
+    stream_->wait_for_markers(loaded_marker_);
   }
-  if (pinned_.empty() || pinned_.back().bytes().size() < bytes) {
-    pinned_.emplace_back(*processor.gpu(), bytes);
-  }
-  return pinned_.back().bytes();
 }
 
 }  // namespace antiphon

@@ -8,7 +8,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <vector>
 
 namespace antiphon {
@@ -24,20 +24,25 @@ class CustomOperands {
     reduced,  ///< `left` has the result.
   };
 
+  /// Gets the memory for operands of `bytes` each. Returns false if a GPU's thread must allocate it
+  /// first.
+  [[nodiscard]] bool reserve(const Processor& processor, std::size_t bytes);
   void load(const Processor& processor, Bytes left_operand, Bytes right_operand);
+  /// Blocks until operands that come from a GPU are there.
+  void wait_until_loaded() const;
 
   Phase phase = Phase::empty;
   MutableBytes left;
   MutableBytes right;
-  std::optional<Event> copied;  ///< If the operands come from a GPU, they are there after this.
   /// Set when the operation has its outcome, so that a worker does not start the function again.
   std::atomic<bool> is_cancelled = false;
 
  private:
-  [[nodiscard]] MutableBytes memory_for(const Processor& processor, std::size_t bytes);
-
+  MutableBytes reserved_;
   Processor::Memory memory_;
   std::vector<Pinned> pinned_;  ///< The last is in use, but a GPU may still be reading the others.
+  std::shared_ptr<DeferredStream> stream_;  ///< Null on the host.
+  std::uint64_t loaded_marker_ = 0;
 };
 
 }  // namespace antiphon

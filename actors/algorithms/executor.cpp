@@ -295,6 +295,9 @@ void ScheduleExecutor::combine(const BoundStep& bound, Bytes other) {
     custom_segment_.reset();
     return true;
   }
+  if (!custom.reserve(arithmetic_.processor, bound.from.bytes)) {
+    return false;
+  }
   const auto other = step.receives() ? receive(bound, io, {}) : workspace_.read(bound.other, 1);
   if (other) {
     const Bytes own = workspace_.read(bound.from);

@@ -55,7 +55,7 @@ void add_other_buffer(Operation& operation, std::string_view name, const ConstBu
                     device_text(buffer.device()));
   }
   try {
-    operation.gpu->add_input_stream(buffer.stream());
+    operation.gpu->add_input_stream(buffer.stream(), operation.kind == OperationKind::collective);
   } catch (const Error& error) {
     throw failure(error.code(), fmt::format("for the stream of `{}`, {}", name, error.reason()));
   }

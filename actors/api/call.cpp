@@ -72,6 +72,12 @@ void Call::refuse(Operation& operation, const std::shared_ptr<State>& state,
   }
 }
 
+void Call::wait_if_captured(const Operation& collective) {
+  if (collective.gpu->captured_stream()) {
+    collective.state->wait_until(TimePoint::max());
+  }
+}
+
 void Call::fail_unposted(Operation& operation) noexcept {
   operation.completion.state.reset();
   operation.is_finished = true;

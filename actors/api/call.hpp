@@ -56,6 +56,11 @@ class Call {
       } else if (options.stop_token.stop_possible()) {
         on_stop.emplace(options.stop_token, CancelOnStop{state});
       }
+      if constexpr (std::is_same_v<Kind, CollectiveOperation>) {
+        if (operation.gpu) [[unlikely]] {
+          wait_if_captured(operation);
+        }
+      }
       if constexpr (!std::is_same_v<Kind, SendOperation>) {
         group.runtime_->loop().waiters().note_call_returned(state->ready());
       }
@@ -162,6 +167,8 @@ class Call {
   [[gnu::cold, gnu::noinline]] static void refuse(Operation& operation,
                                                   const std::shared_ptr<State>& state,
                                                   const Error& error) noexcept;
+  /// The program may end its capture as soon as the call has returned.
+  [[gnu::noinline]] static void wait_if_captured(const Operation& collective);
   [[gnu::cold, gnu::noinline]] static void fail_unposted(Operation& operation) noexcept;
 };
 

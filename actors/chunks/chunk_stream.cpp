@@ -21,7 +21,8 @@ bool ChunkStream::has_room(Endpoint& endpoint, std::size_t body_bytes) {
   return fits;
 }
 
-bool ChunkStream::send(Endpoint& endpoint, std::uint64_t segment, Bytes bytes, bool is_stable) {
+bool ChunkStream::send(Endpoint& endpoint, std::uint64_t segment, Bytes bytes, bool is_stable,
+                       bool is_cuda_ipc) {
   const auto begun = std::ranges::find_if(unsent_, [&](const UnsentChunk& chunk) {
     return chunk.endpoint == &endpoint && chunk.segment == segment;
   });
@@ -38,6 +39,7 @@ bool ChunkStream::send(Endpoint& endpoint, std::uint64_t segment, Bytes bytes, b
   }
 
   ChunkHeader header{.is_collective = static_cast<std::uint8_t>(is_collective_),
+                     .is_cuda_ipc = static_cast<std::uint8_t>(is_cuda_ipc),
                      .stream = number_,
                      .segment = segment,
                      .loan = {}};

@@ -30,7 +30,8 @@ class ChunkStream {
   bool has_room(Endpoint& endpoint, std::size_t body_bytes);
   /// Returns false until the link has taken the chunk; call it again with the same data when there
   /// is room. If the data `is_stable` until then, it is not copied.
-  bool send(Endpoint& endpoint, std::uint64_t segment, Bytes bytes, bool is_stable);
+  bool send(Endpoint& endpoint, std::uint64_t segment, Bytes bytes, bool is_stable,
+            bool is_cuda_ipc = false);
 
   /// The frame at the front of the link, if it is a chunk of this stream. Its body may be unread.
   [[nodiscard]] const Frame* peek(Endpoint& endpoint) const;

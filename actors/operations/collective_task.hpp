@@ -79,7 +79,8 @@ struct CollectiveTask {
   bool is_reusable = false;           ///< Its set-up depends only on the signature.
   /// Whether the input must be restored if the check finds that other ranks use GPU buffers.
   bool needs_backup = false;
-  /// If set, peers may read the buffers in place, provided that they are in this heap.
+  /// If set, peers may read the buffers in place, provided that they are in this heap. A staged
+  /// collective takes the leases for CUDA IPC from it.
   Heap* zero_copy_heap = nullptr;
   bool suits_cma = false;  ///< Peers may read other buffers too, by CMA.
 

@@ -1,27 +1,27 @@
 #include "actors/operations/gpu_call.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace antiphon {
 
-bool StreamWait::enqueue(const Event& end) noexcept {
+std::shared_ptr<detail::State> StreamWait::take_awaited() noexcept {
   const std::scoped_lock lock(mutex_);
-  if (!awaited_) {
-    return false;
-  }
+  return std::exchange(awaited_, nullptr);
+}
+
+void StreamWait::enqueue(const Marker& end) noexcept {
+  std::exception_ptr failure;
   try {
     end.make_stream_wait(stream_);
-  } catch (const std::exception&) {
-    return false;  // It completes with the operation instead.
+  } catch (...) {
+    failure = std::current_exception();
   }
-  awaited_.reset();
-  return true;
+  settle(std::move(failure));
 }
 
 void StreamWait::notify() noexcept {
-  std::unique_lock lock(mutex_);
-  if (const auto awaited = std::exchange(awaited_, nullptr)) {
-    lock.unlock();
+  if (const auto awaited = take_awaited()) {
     settle(awaited->exception());
   }
 }
@@ -34,54 +34,106 @@ void StreamWait::interrupt(const std::shared_ptr<State>& /*self*/) {
   }
 }
 
-void GpuCall::add_input_stream(Stream stream) {
-  if (std::ranges::find(inputs_, stream, &Input::stream) == inputs_.end()) {
-    inputs_.push_back({stream, Event(gpu_, stream)});
+// The streams that the operation follows.
+
+void GpuCall::add_input_stream(Stream stream, bool may_be_captured) {
+  if (std::ranges::find(inputs_, stream, &Input::stream) != inputs_.end()) {
+    return;
   }
+  const Gpu::Current current(gpu_);
+  if (!may_be_captured) {
+    gpu_.refuse_capture(stream);
+  }
+  const bool is_capturing = may_be_captured && gpu_.is_capturing(stream);
+  if (!inputs_.empty() && is_capturing != captured_stream_.has_value()) {
+    throw Error(ErrorCode::invalid_argument, "",
+                "only some of the operation's streams are being captured");
+  }
+  if (!is_capturing) {
+    inputs_.push_back({stream, gpu_.mark(stream)});
+    return;
+  }
+  if (captured_stream_) {
+    gpu_.order_after(*captured_stream_, stream);
+  } else if (std::bit_cast<std::uintptr_t>(stream.handle) == cuda::per_thread_stream) {
+    throw Error(ErrorCode::invalid_argument, "",
+                "cudaStreamPerThread cannot be captured, since no other thread can name it");
+  } else {
+    captured_stream_ = stream;
+  }
+  inputs_.push_back({stream, std::nullopt});
 }
 
 bool GpuCall::are_inputs_ready() const noexcept try {
-  return std::ranges::all_of(inputs_, &Event::is_complete, &Input::event);
+  return std::ranges::all_of(
+      inputs_, [](const Input& input) { return !input.marker || input.marker->is_reached(); });
 } catch (const std::exception&) {
   return true;
 }
 
 void GpuCall::wait_for_inputs_on(Stream stream) const {
   for (const Input& input : inputs_) {
-    input.event.make_stream_wait(stream);
-  }
-}
-
-bool GpuCall::add(const std::shared_ptr<StreamWait>& wait) {
-  const std::scoped_lock lock(mutex_);
-  if (!end_) {
-    waits_.push_back(wait);
-    return false;
-  }
-  is_end_awaited_ = true;
-  return wait->enqueue(*end_);
-}
-
-GpuCall::StreamWaits GpuCall::set_end(std::shared_ptr<const Event> end) {
-  const std::scoped_lock lock(mutex_);
-  end_ = std::move(end);
-  StreamWaits enqueued;
-  enqueued.reserve(waits_.size());
-  for (const auto& each : std::exchange(waits_, {})) {
-    if (auto wait = each.lock(); wait && wait->enqueue(*end_)) {
-      enqueued.push_back(std::move(wait));
-      is_end_awaited_ = true;
+    if (input.marker) {
+      input.marker->make_stream_wait(stream);
     }
   }
-  return enqueued;
 }
 
-bool GpuCall::clear_end() {
-  const std::scoped_lock lock(mutex_);
-  if (!is_end_awaited_) {
-    end_.reset();
+// The streams that follow the operation.
+
+bool GpuCall::claim(StreamWait& wait) {
+  ordered_streams_.reserve(ordered_streams_.size() + 1);
+  const bool is_claimed = wait.claim();
+  if (is_claimed) {
+    ordered_streams_.push_back(std::move(wait.on_late_failure));
   }
-  return !is_end_awaited_;
+  return is_claimed;
+}
+
+void GpuCall::add(const std::shared_ptr<StreamWait>& wait) {
+  std::unique_lock lock(mutex_);
+  if (const std::optional<Marker> end = end_; !end) {
+    waits_.push_back(wait);
+  } else if (claim(*wait)) {
+    lock.unlock();
+    wait->enqueue(*end);
+  }
+}
+
+void GpuCall::set_end(std::uint64_t attempt, const Marker& end) {
+  std::unique_lock lock(mutex_);
+  while (attempt == attempt_ && !waits_.empty()) {
+    const auto wait = waits_.back().lock();
+    const bool is_claimed = wait && claim(*wait);
+    waits_.pop_back();
+    if (is_claimed) {
+      lock.unlock();
+      wait->enqueue(end);
+      lock.lock();
+    }
+  }
+  if (attempt == attempt_) {
+    end_ = end;
+  }
+}
+
+bool GpuCall::restart() {
+  const std::scoped_lock lock(mutex_);
+  ++attempt_;
+  end_.reset();
+  return ordered_streams_.empty();
+}
+
+void GpuCall::on_failure(const Error& error) noexcept {
+  // After this, no other thread adds a stream.
+  if (restart()) {
+    return;
+  }
+  for (StreamWait::OnFailure& handler : ordered_streams_) {
+    if (const auto function = std::exchange(handler, nullptr)) {
+      function(error);
+    }
+  }
 }
 
 }  // namespace antiphon

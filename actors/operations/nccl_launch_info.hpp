@@ -11,21 +11,22 @@ namespace antiphon {
 
 /// The ranks of a communicator: a group with all its keys, or a sender and its receiver.
 struct CommunicatorKey {
-  std::uint64_t id = 0;  ///< The same on each of them.
+  std::uint64_t id = 0;  ///< The same on each of them. For a group, it is the group's context.
   std::shared_ptr<const Members> members;
 };
 
-/// What a rank tells the other members before a launch.
+/// What a rank tells the other members before a launch. It is packed so that those of half the
+/// largest group fit in a frame.
 struct GpuInfo {
-  std::uint64_t gpu = 0;         ///< The GPU's identity, or 0 if this rank cannot use NCCL.
-  std::uint32_t generation = 0;  ///< This rank has aborted the communicators before this one.
-  std::uint32_t number = 0;      ///< Distinguishes this rank's pending launches.
-};
+  static constexpr std::uint64_t gpu_mask = (std::uint64_t{1} << 44U) - 1;
+  static constexpr std::uint32_t max_generation = (1U << 17U) - 1;
 
-/// The body of a clear-to-send that asks for NCCL.
-struct NcclReply {
-  GpuInfo info;
-  std::uint64_t sequence = 0;  ///< The sequence number that the receiver proposes.
+  std::uint64_t proposal = 0;         ///< The sequence number that this rank proposes.
+  std::uint64_t gpu : 44 = 0;         ///< Equal for two ranks that share a GPU.
+  std::uint64_t generation : 17 = 0;  ///< This rank has aborted the communicators before this one.
+  std::uint64_t can_use_nccl : 1 = 0;
+  std::uint64_t is_connected : 1 = 0;  ///< This rank has that communicator, on this GPU.
+  std::uint64_t is_captured : 1 = 0;   ///< This rank is capturing a CUDA graph.
 };
 
 /// What all members know of a launch.
@@ -33,7 +34,9 @@ struct LaunchInfo {
   CommunicatorKey key;
   std::uint32_t generation = 0;
   std::uint64_t gpus = 0;  ///< A hash of the GPUs' identities. Each set has its own communicator.
-  std::uint64_t id = 0;
+  /// The launch only creates the communicator. The operation starts again after it, and is staged
+  /// if NCCL has refused.
+  bool only_connects = false;
 };
 
 }  // namespace antiphon

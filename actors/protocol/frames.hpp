@@ -24,7 +24,7 @@
 namespace antiphon {
 
 /// Ranks refuse to join unless they have the same version.
-inline constexpr int protocol_version = 11;
+inline constexpr int protocol_version = 12;
 
 /// The first byte of every header. Each comment names the header, and says what its fields mean.
 enum class FrameKind : std::uint8_t {
@@ -44,11 +44,12 @@ enum class FrameKind : std::uint8_t {
   out_of_credit,  ///< `ControlHeader`: the next message needs a credit limit of `value`.
 
   // From the receiver of a message.
-  clear_to_send,  ///< `ControlHeader`: send message `subject` as stream `value`, or by NCCL if the
-                  ///< body has an `NcclReply`.
-  rewind,         ///< `ControlHeader`: stop sending message `subject`; it is unmatched again.
-  received,       ///< `ControlHeader`: message `subject` has arrived. `value` is 1 if a receive was
-                  ///< already posted when its envelope came, and was not a discard.
+  clear_to_send,  ///< `ControlHeader`: send message `subject` as stream `value`. If the receive is
+                  ///< on a GPU, the body is that GPU's identity.
+  clear_to_launch,  ///< `ControlHeader`: send message `subject` by NCCL. The body is a `GpuInfo`.
+  rewind,           ///< `ControlHeader`: stop sending message `subject`; it is unmatched again.
+  received,  ///< `ControlHeader`: message `subject` has arrived. `value` is 1 if a receive was
+             ///< already posted when its envelope came, and was not a discard.
   reject,    ///< `ControlHeader`: message `subject` failed with code `value` and the body's reason.
   decline,   ///< `ControlHeader`: no receive takes the offered message `subject`.
   credit,    ///< `ControlHeader`: the total cost of all envelopes may reach `value`.
@@ -79,11 +80,15 @@ enum class FrameKind : std::uint8_t {
   decided,    ///< From any member that knows the decision.
   no_quorum,  ///< From the leader: too few members are left.
 
-  // Among the members of an NCCL launch.
-  nccl_sequence,  ///< `ControlHeader`: launch `subject` of a message has the sequence number
-                  ///< `value`.
-  nccl_id,        ///< `ControlHeader`: the body is the unique id for launch `subject`.
-  nccl_done,      ///< `ControlHeader`: launch `subject` has completed on a block of ranks.
+  // Among the members of an NCCL launch. Each member knows a launch by the sequence number that it
+  // has proposed. In these `ControlHeader`s, `subject` is the receiver's proposal, unless said.
+  nccl_proposal,  ///< From the sender of a message, whose own proposal is `value`.
+  nccl_withdraw,  ///< The sender will not launch its proposal `subject`. The body is the error.
+  nccl_ask_late,  ///< Has the receiver yet to propose for the collective of context `subject`?
+                  ///< `value` is the sender's proposal, and the body is a sequence number.
+  nccl_is_late,   ///< The answer, if it is yes: the sender's proposal will be above `value`.
+  nccl_id,        ///< The body is the unique id for the launch's communicator.
+  nccl_done,      ///< The launch has completed on a block of ranks.
   nccl_abort,     ///< `NcclAbortHeader`
 
   // Requests and replies. In these `ControlHeader`s, `subject` is the context of the server's
@@ -103,11 +108,21 @@ struct ControlHeader {
 struct ChunkHeader {
   FrameKind kind = FrameKind::chunk;
   std::uint8_t is_collective = 0;
-  std::array<std::uint8_t, 6> reserved{};
+  std::uint8_t is_cuda_ipc = 0;  ///< The body is a `Loan` of device memory, which has the data.
+  std::array<std::uint8_t, 5> reserved{};
   /// A collective's context, or the number that a message's receiver has chosen.
   std::uint64_t stream = 0;
   std::uint64_t segment = 0;
   Loan loan;  ///< For a zero-copy chunk. It has no bytes if the data is in the body.
+};
+
+/// No message has this stream. Its frames have a `CudaIpcControl` as their segment.
+inline constexpr std::uint64_t cuda_ipc_stream = 0;
+
+enum class CudaIpcControl : std::uint8_t {
+  offer,      ///< The body is an `IpcExport`.
+  accept,     ///< The sender has opened the offered memory.
+  give_back,  ///< The sender's GPU has read the header's `loan`.
 };
 
 /// One step of the signature check that opens a collective. It speaks for the sender's block of
@@ -211,7 +226,7 @@ struct NcclAbortHeader {
   std::array<std::uint8_t, 3> reserved{};
   std::uint32_t generation = 0;
   std::uint64_t communicator_key = 0;
-  std::uint64_t launch = 0;
+  std::uint64_t proposal = 0;  ///< The receiver's, or 0 if the sender does not know it.
 };
 
 /// A copy of any of these headers.
@@ -255,6 +270,10 @@ inline bool is_signature_of(Context context, const Frame& frame) {
 inline bool is_chunk(const Frame& frame) noexcept {
   return frame.header.size() == sizeof(ChunkHeader) &&
          static_cast<FrameKind>(frame.header.front()) == FrameKind::chunk;
+}
+
+inline bool is_cuda_ipc(const Frame& chunk) {
+  return header_of<ChunkHeader>(chunk).is_cuda_ipc != 0;
 }
 
 }  // namespace antiphon

@@ -106,6 +106,7 @@ void RankActor::dispatch(Peer& peer, const Frame& frame) {
     case out_of_credit: return receiver_.on_out_of_credit(peer.id, control().value);
 
     case clear_to_send:
+    case clear_to_launch:
     case rewind:
     case received:
     case reject:
@@ -131,7 +132,10 @@ void RankActor::dispatch(Peer& peer, const Frame& frame) {
     case decided:
     case no_quorum: return consensus_.on_frame(peer.id, frame);
 
-    case nccl_sequence:
+    case nccl_proposal:
+    case nccl_withdraw:
+    case nccl_ask_late:
+    case nccl_is_late:
     case nccl_id:
     case nccl_done:
     case nccl_abort: return launches_.on_frame(peer.id, frame);
@@ -187,7 +191,7 @@ void RankActor::on(const message::Poll& poll) {
 
 void RankActor::on(const message::GroupDropped& news) {
   receiver_.on_group_dropped(news.context);
-  launches_.on_group_dropped(news.context);
+  launches_.communicators().on_group_dropped(news.context);
   collectives_.on_group_dropped(news.context);
   consensus_.on_group_dropped(news.context);
 }

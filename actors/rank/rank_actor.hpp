@@ -38,7 +38,7 @@ class RankActor {
   void on(const message::FrameSent& reply) { state_.on(reply); }
   void on(const message::TransferDone& reply) { state_.transfers.on(reply); }
   void on(const message::TransferStalled& reply) { state_.transfers.on(reply); }
-  void on(const message::NcclProgress& news) { launches_.on_progress(news.launch); }
+  void on(const message::NcclProgress& news) { launches_.on_progress(news.proposal); }
   void on(const message::Requeue& request) { receiver_.requeue(request); }
   void on(const message::GroupDropped& news);
   void on(const message::ReadDiagnostics& request);

@@ -13,7 +13,8 @@ RankState::RankState(RankActorConfig config)
       heap(std::move(config.heap)),
       log(std::move(config.log)),
       recorder(self.loop(), std::move(config.trace)),
-      requests(self, worker_pool, recorder, counters),
+      held_failures(self.loop(), log),
+      requests(self, worker_pool, recorder, held_failures, counters),
       directory(world, config.first_name),
       peers(world->rank(), std::move(config.transports), std::move(config.transport_of_peer)),
       aborted(settings.max_failed_contexts) {}

@@ -81,6 +81,7 @@ struct RankState {
 
   Counters counters;
   FlightRecorder recorder;
+  HeldFailures held_failures;
   RequestTable requests;
   PeerDirectory directory;
   PeerTable peers;

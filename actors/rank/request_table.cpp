@@ -67,7 +67,7 @@ Operation* RequestTable::next_ended_child() noexcept {
     error = nullptr;
   }
   if (error != nullptr) {
-    operation.completion.failure = operation.failure_for(*error);
+    note_failure(operation, *error);
   }
   if (operation.parent != nullptr) {
     return end_child(operation);
@@ -90,6 +90,14 @@ Operation* RequestTable::next_ended_child() noexcept {
   }
   is_completing_ ? self_.loop().complete(operation.completion)
                  : never_completed_.push_back(operation);
+}
+
+void RequestTable::note_failure(Operation& operation, const Error& error) noexcept {
+  operation.completion.failure = operation.failure_for(error);
+  if (operation.gpu) {
+    operation.gpu->on_failure(error);
+    held_failures_.watch(operation, error);
+  }
 }
 
 void RequestTable::release_custom_reduction(CollectiveOperation& collective) noexcept {

@@ -2,6 +2,7 @@
 
 #include "actors/messages.hpp"
 #include "actors/rank/diagnostics/flight_recorder.hpp"
+#include "actors/rank/diagnostics/held_failures.hpp"
 
 #include <boost/intrusive/list.hpp>
 
@@ -30,8 +31,12 @@ constexpr Duration probe_lead(Duration timeout) noexcept {
 class RequestTable {
  public:
   RequestTable(RankAddress self, WorkerPoolAddress worker_pool, FlightRecorder& recorder,
-               Counters& counters) noexcept
-      : self_(self), worker_pool_(worker_pool), recorder_(recorder), counters_(counters) {}
+               HeldFailures& held_failures, Counters& counters) noexcept
+      : self_(self),
+        worker_pool_(worker_pool),
+        recorder_(recorder),
+        held_failures_(held_failures),
+        counters_(counters) {}
 
   void add(Operation& operation) noexcept;
   /// Starts `child`, or starts it again after it has ended. `owner` keeps it alive.
@@ -90,6 +95,7 @@ class RequestTable {
   void finish(Operation& operation, const Error* error) noexcept;
   [[gnu::cold, gnu::noinline]] void release_custom_reduction(
       CollectiveOperation& collective) noexcept;
+  [[gnu::cold, gnu::noinline]] void note_failure(Operation& operation, const Error& error) noexcept;
   [[gnu::noinline]] void end_child(Operation& child) noexcept;
   void start_timer(Operation& operation) noexcept;
   void set_timer(Operation& operation, TimePoint time);
@@ -98,6 +104,7 @@ class RequestTable {
   RankAddress self_;
   WorkerPoolAddress worker_pool_;
   FlightRecorder& recorder_;
+  HeldFailures& held_failures_;
   Counters& counters_;
   std::uint64_t added_ = 0;
   bool is_completing_ = true;

@@ -151,25 +151,27 @@ class StagedRead : public Transfer {
 
  protected:
   StagedRead(std::shared_ptr<Operation> operation, std::span<const ConstBuffer> parts,
-             std::size_t chunk_bytes)
+             std::size_t chunk_bytes, Heap* heap)
       : operation_(std::move(operation)),
-        staging_(*operation_),
+        staging_(*operation_, heap),
         next_(parts),
         chunk_bytes_(chunk_bytes) {}
 
   [[nodiscard]] Operation& operation() const noexcept { return *operation_; }
 
-  /// Passes the chunks that have reached the host to `take`, until that returns false. Returns
-  /// whether it has taken all.
-  bool read(const std::function<bool(Bytes)>& take) {
+  /// Passes the downloaded chunks to `take`, until that returns false. Returns whether it has taken
+  /// all.
+  bool read(const Staging::Destination& destination, const Staging::Send& take) {
     if (!staging_.update()) {
       return false;
     }
-    staging_.send_downloads([&](Staging::Destination, Bytes data) { return take(data); });
-    while (!next_.at_end() && staging_.can_download()) {
+    staging_.send_downloads(take);
+    while (!next_.at_end() && staging_.can_download() && staging_.has_few_loans()) {
       const std::size_t bytes = std::min(chunk_bytes_, next_.rest_of_part());
-      staging_.download(next_.is_on_gpu() ? staging_.processor() : Processor(), next_.part(),
-                        next_.offset(), bytes, {});
+      if (!staging_.download(next_.is_on_gpu() ? staging_.processor() : Processor(), next_.part(),
+                             next_.offset(), bytes, destination)) {
+        break;
+      }
       next_.advance(bytes);
     }
     return next_.at_end() && staging_.finish() && staging_.has_sent_all();
@@ -184,28 +186,33 @@ class StagedRead : public Transfer {
 
 class StagedSend final : public StagedRead {
  public:
-  StagedSend(const message::StartSend& request, Endpoint& endpoint, std::size_t chunk_bytes)
-      : StagedRead(request.send, request.send->parts, chunk_bytes),
+  StagedSend(const message::StartSend& request, Endpoint& endpoint, std::size_t chunk_bytes,
+             Heap* heap)
+      : StagedRead(request.send, request.send->parts, chunk_bytes, heap),
         endpoint_(endpoint),
+        destination_{.on_same_gpu = request.is_to_same_gpu ? &endpoint : nullptr},
         chunks_(/*is_collective=*/false, request.stream, request.id) {}
 
   Progress advance() override {
-    read([this](Bytes data) { return chunks_.send(endpoint_, 0, data, /*is_stable=*/true); });
+    read(destination_, [this](const Staging::Destination&, Bytes body, bool is_cuda_ipc) {
+      return chunks_.send(endpoint_, 0, body, /*is_stable=*/true, is_cuda_ipc);
+    });
     return Progress::blocked;
   }
 
  private:
   Endpoint& endpoint_;
+  Staging::Destination destination_;
   ChunkStream chunks_;
 };
 
 class Download final : public StagedRead {
  public:
   explicit Download(message::StartDownload request)
-      : StagedRead(std::move(request.operation), request.parts, max_body_bytes) {}
+      : StagedRead(std::move(request.operation), request.parts, max_body_bytes, nullptr) {}
 
   Progress advance() override {
-    const bool is_done = read([this](Bytes data) {
+    const bool is_done = read({}, [this](const Staging::Destination&, Bytes data, bool) {
       append(operation().gpu->downloaded, data);
       return true;
     });
@@ -219,13 +226,13 @@ class StagedReceive final : public Transfer {
   StagedReceive(message::StartReceive request, Endpoint& endpoint)
       : request_(std::move(request)),
         endpoint_(endpoint),
-        staging_(*request_.receive),
+        staging_(*request_.receive, nullptr),
         memory_(request_.parts.front()),
         chunks_(/*is_collective=*/false, request_.id, request_.id) {
     // A message that has been requeued is eager, whatever its size.
     for (Bytes rest = request_.eager_data.value_or(Bytes()); !rest.empty();) {
       const Bytes chunk = take_bytes(rest, std::min(rest.size(), max_body_bytes));
-      early_.emplace_back(chunk.begin(), chunk.end());
+      early_.push_back({{chunk.begin(), chunk.end()}, false});
       arrived_ += chunk.size();
     }
   }
@@ -234,12 +241,13 @@ class StagedReceive final : public Transfer {
 
   Progress advance() override {
     const bool has_begun = staging_.update();
-    for (; has_begun && !early_.empty() && staging_.can_upload(); early_.pop_front()) {
-      upload(early_.front());
+    while (has_begun && !early_.empty() && staging_.can_upload() &&
+           upload(early_.front().body, early_.front().is_cuda_ipc)) {
+      early_.pop_front();
     }
     // A chunk may stay on its link while the GPU copies, but not while the program's stream runs.
-    const bool uploads_directly = has_begun && early_.empty();
     for (std::size_t taken = 0; taken < slice_bytes / max_body_bytes; ++taken) {
+      const bool uploads_directly = has_begun && early_.empty();
       if ((uploads_directly && !staging_.can_upload()) || !take_chunk(uploads_directly)) {
         break;
       }
@@ -249,6 +257,11 @@ class StagedReceive final : public Transfer {
   }
 
  private:
+  struct EarlyChunk {
+    std::vector<std::byte> body;
+    bool is_cuda_ipc;
+  };
+
   /// Returns whether there was a chunk.
   bool take_chunk(bool uploads_directly) {
     const Frame* const chunk = chunks_.peek(endpoint_) != nullptr ? endpoint_.read_body() : nullptr;
@@ -256,25 +269,30 @@ class StagedReceive final : public Transfer {
       return false;
     }
     if (!is_withdrawn_) {
-      const Bytes data = ChunkStream::data_of(endpoint_, *chunk);
-      expect(!data.empty() && data.size() <= memory_.size() - arrived_,
+      const Bytes body = ChunkStream::data_of(endpoint_, *chunk);
+      Bytes rest = body;
+      const std::size_t bytes = is_cuda_ipc(*chunk) ? take<Loan>(rest).bytes : body.size();
+      expect(bytes > 0 && bytes <= memory_.size() - arrived_,
              "a chunk runs past the end of its part");
-      if (uploads_directly) {
-        upload(data);
-      } else {
-        early_.emplace_back(data.begin(), data.end());
+      if (!uploads_directly || !upload(body, is_cuda_ipc(*chunk))) {
+        early_.push_back({{body.begin(), body.end()}, is_cuda_ipc(*chunk)});
       }
-      arrived_ += data.size();
+      arrived_ += bytes;
       is_withdrawn_ = !ChunkStream::was_valid(endpoint_, *chunk);
     }
     ChunkStream::pop(endpoint_, *chunk);
     return true;
   }
 
-  void upload(Bytes data) {
-    staging_.processor().write(memory_, uploaded_, staging_.pin(data));
-    staging_.record_event();
-    uploaded_ += data.size();
+  /// Returns false if there is no memory for the chunk yet.
+  bool upload(Bytes body, bool is_cuda_ipc) {
+    const auto data = staging_.upload(endpoint_, body, is_cuda_ipc);
+    if (data) {
+      staging_.processor().write(memory_, uploaded_, *data);
+      staging_.mark();
+      uploaded_ += data->size();
+    }
+    return data.has_value();
   }
 
   message::StartReceive request_;
@@ -285,7 +303,7 @@ class StagedReceive final : public Transfer {
   std::size_t arrived_ = 0;
   std::size_t uploaded_ = 0;
   /// Chunks that came before the GPU could take them. They are at most the one message.
-  std::deque<std::vector<std::byte>> early_;
+  std::deque<EarlyChunk> early_;
   bool is_withdrawn_ = false;
 };
 
@@ -294,7 +312,7 @@ class StagedReceive final : public Transfer {
 std::unique_ptr<Transfer> make_transfer(message::StartSend request, Endpoint& endpoint,
                                         std::size_t chunk_bytes, Heap* zero_copy_heap) {
   if (request.send->reads_gpu()) {
-    return std::make_unique<StagedSend>(request, endpoint, chunk_bytes);
+    return std::make_unique<StagedSend>(request, endpoint, chunk_bytes, zero_copy_heap);
   }
   return std::make_unique<HostSend>(std::move(request), endpoint, chunk_bytes, zero_copy_heap);
 }

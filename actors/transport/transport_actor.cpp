@@ -23,6 +23,7 @@ constexpr unsigned polls_per_clock_reading = 256;
 void add_traffic(Counters& counters, const Endpoint& endpoint) noexcept {
   counters.frames_sent += endpoint.sent().frames;
   counters.bytes_sent += endpoint.sent().bytes;
+  counters.cuda_ipc_bytes += endpoint.cuda_ipc_bytes();
   counters.frames_received += endpoint.received().frames;
   counters.bytes_received += endpoint.received().bytes;
 }
@@ -250,6 +251,10 @@ void TransportActor::on_chunk(Peer& peer, const Frame& chunk) {
   } else if (!endpoint.is_disconnected() && transfer != transfers_.end() &&
              transfer->second.source == &endpoint) {
     advance_transfer(header.stream);
+  } else if (header.stream == cuda_ipc_stream && header.is_collective == 0 &&
+             endpoint.is_shared_memory()) {
+    CudaIpcLink::of(endpoint).on_control(chunk);
+    endpoint.pop(chunk);
   } else {
     ChunkStream::pop(endpoint, chunk);  // Its transfer has been cancelled.
   }
@@ -478,6 +483,7 @@ void TransportActor::on(const message::ReadDiagnostics& request) const {
   Counters& counters = request.result->counters;
   counters.frames_sent += removed_traffic_.frames_sent;
   counters.bytes_sent += removed_traffic_.bytes_sent;
+  counters.cuda_ipc_bytes += removed_traffic_.cuda_ipc_bytes;
   counters.frames_received += removed_traffic_.frames_received;
   counters.bytes_received += removed_traffic_.bytes_received;
   peers_.for_each([&](const Peer& each) {

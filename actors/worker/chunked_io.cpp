@@ -1,65 +1,14 @@
 #include "actors/worker/chunked_io.hpp"
 
+#include "actors/worker/staged_io.hpp"
+
 namespace antiphon {
-namespace {
-
-/// Lets an executor on a GPU use the host's links. What it sends is downloaded first, and what it
-/// receives is pinned, for the kernels to read in place.
-class StagedIo final : private StepIo {
- public:
-  StagedIo(StepIo& host, Staging& staging) noexcept : host_(host), staging_(staging) {}
-
-  /// Returns `done` once the GPU has finished and everything has been sent.
-  Progress advance(ScheduleExecutor& executor) {
-    if (!staging_.update()) {
-      return Progress::blocked;
-    }
-    const Progress progress = executor.advance(*this);
-    const bool has_made_room = staging_.send_downloads([this](Staging::Destination to, Bytes data) {
-      return host_.send(to.rank, to.segment, data, /*is_stable=*/true);
-    });
-    if (progress != Progress::done) {
-      return has_made_room ? Progress::yielded : progress;
-    }
-    return staging_.finish() && staging_.has_sent_all() ? Progress::done : Progress::blocked;
-  }
-
- private:
-  bool has_room(int /*rank*/, std::size_t /*bytes*/) override { return staging_.can_download(); }
-
-  bool send(int rank, std::uint64_t segment, Bytes data, bool /*is_stable*/) override {
-    const bool has_room = staging_.can_download();
-    if (has_room) {
-      staging_.download(staging_.processor(), Region(data), 0, data.size(), {rank, segment});
-    }
-    return has_room;
-  }
-
-  std::optional<Bytes> receive(int rank, std::uint64_t segment, MutableBytes /*place*/) override {
-    const auto data = staging_.can_upload() ? host_.receive(rank, segment, {}) : std::nullopt;
-    has_pinned_ = data && !data->empty();
-    return has_pinned_ ? staging_.pin(*data) : data;
-  }
-
-  bool release(int rank) override {
-    if (has_pinned_) {
-      staging_.record_event();
-    }
-    return host_.release(rank);
-  }
-
-  StepIo& host_;
-  Staging& staging_;
-  bool has_pinned_ = false;
-};
-
-}  // namespace
 
 ChunkedIo::ChunkedIo(CollectiveTask& task, const EndpointTable& endpoints)
     : task_(task),
       chunks_(/*is_collective=*/true, task.collective->context, task.collective->context) {
   if (task.operands->is_staged && task.collective->gpu) {
-    task.arithmetic.processor = staging_.emplace(*task.collective).processor();
+    task.arithmetic.processor = staging_.emplace(*task.collective, task.zero_copy_heap).processor();
   } else if (task.zero_copy_heap != nullptr) {
     task.check.allow_zero_copy(allow_zero_copy(endpoints));
   }
@@ -105,8 +54,7 @@ Progress ChunkedIo::advance(CollectiveInbox& inbox, const EndpointTable& endpoin
   endpoints_ = &endpoints;
   should_retry_ = false;
   ScheduleExecutor& executor = task_.executor.value();
-  const Progress progress =
-      staging_ ? StagedIo(*this, *staging_).advance(executor) : executor.advance(*this);
+  const Progress progress = staging_ ? advance_staged(executor) : executor.advance(*this);
   if (progress == Progress::done) {
     close();
   }
@@ -119,6 +67,16 @@ Progress ChunkedIo::advance(CollectiveInbox& inbox, const EndpointTable& endpoin
   }
   // A stored chunk may be due after all, if its last bytes have only now arrived.
   return store_early_chunks(inbox, endpoints) || should_retry_ ? Progress::yielded : progress;
+}
+
+Progress ChunkedIo::advance_staged(ScheduleExecutor& executor) {
+  const Progress progress = StagedIo(*this, *staging_, task_).advance(executor);
+  for (const auto& [peer, error] : inbox_->gone_peers) {
+    if (staging_->needs(peer)) {
+      throw Error(error);
+    }
+  }
+  return progress;
 }
 
 // The inbox lists the chunks that were there before the executor ran. A later one may well be due.
@@ -153,6 +111,12 @@ bool ChunkedIo::has_room(int rank, std::size_t bytes) {
 bool ChunkedIo::send(int rank, std::uint64_t segment, Bytes data, bool is_stable) {
   Endpoint* const endpoint = endpoint_of(rank);
   return endpoint != nullptr && chunks_.send(*endpoint, segment, data, is_stable);
+}
+
+bool ChunkedIo::send_staged(int rank, std::uint64_t segment, Bytes body, bool is_cuda_ipc) {
+  Endpoint* const endpoint = endpoint_of(rank);
+  return endpoint != nullptr &&
+         chunks_.send(*endpoint, segment, body, /*is_stable=*/true, is_cuda_ipc);
 }
 
 std::optional<Bytes> ChunkedIo::receive(int rank, std::uint64_t segment, MutableBytes place) {

@@ -43,6 +43,17 @@ class ChunkedIo final : private StepIo {
   /// After this, nothing uses the collective's buffers.
   void close() noexcept;
 
+  // For `StagedIo`, during `advance`.
+
+  [[nodiscard]] Endpoint* endpoint_of(int rank) const noexcept {
+    return find_endpoint(*endpoints_, task_, rank);
+  }
+  bool send_staged(int rank, std::uint64_t segment, Bytes body, bool is_cuda_ipc);
+  std::optional<Bytes> receive(int rank, std::uint64_t segment, MutableBytes place) override;
+  /// The chunk of the last `receive`.
+  [[nodiscard]] const Frame& received() const noexcept { return *received_; }
+  bool release(int rank) override;
+
  private:
   /// By peer and segment, each in the order of arrival.
   using EarlyChunks = std::multimap<std::pair<PeerId, std::uint64_t>, StoredFrame>;
@@ -50,15 +61,11 @@ class ChunkedIo final : private StepIo {
   /// Returns the `SignatureHeader::zero_copy_methods` that are open to this rank.
   std::uint8_t allow_zero_copy(const EndpointTable& endpoints);
   [[nodiscard]] bool can_read_all_peers_by_cma(const EndpointTable& endpoints) const;
-  [[nodiscard]] Endpoint* endpoint_of(int rank) const noexcept {
-    return find_endpoint(*endpoints_, task_, rank);
-  }
+  [[gnu::noinline]] Progress advance_staged(ScheduleExecutor& executor);
 
   bool has_room(int rank, std::size_t bytes) override;
   bool send(int rank, std::uint64_t segment, Bytes data, bool is_stable) override;
-  std::optional<Bytes> receive(int rank, std::uint64_t segment, MutableBytes place) override;
   MutableBytes reusable(int rank) override;
-  bool release(int rank) override;
 
   CollectiveTask& task_;
   std::optional<Staging> staging_;
@@ -69,8 +76,8 @@ class ChunkedIo final : private StepIo {
   // Valid during `advance`.
   const CollectiveInbox* inbox_ = nullptr;
   const EndpointTable* endpoints_ = nullptr;
-  const Frame* received_ = nullptr;       ///< The chunk of the last `receive`.
-  EarlyChunks::iterator received_early_;  ///< That chunk, or the end if it is on its link.
+  const Frame* received_ = nullptr;
+  EarlyChunks::iterator received_early_;  ///< `received_`, or the end if it is on its link.
   bool should_retry_ = false;
 };
 

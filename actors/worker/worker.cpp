@@ -193,9 +193,7 @@ Progress advance(const message::AdvanceCollective& request) {
 std::optional<Error> reduce(const detail::CustomReduction& function, CustomOperands& operands) {
   const char* origin = "";
   try {
-    if (operands.copied) {
-      operands.copied->wait();
-    }
+    operands.wait_until_loaded();
     origin = "a custom reduction threw: ";
     const DefaultFloatMode float_mode;
     function.combine(operands.left.data(), operands.right.data(),

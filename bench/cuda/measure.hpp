@@ -38,7 +38,7 @@ struct GpuContext {
   }
   /// Spins, as `cudaStreamSynchronize` does.
   void wait() const {
-    for (const antiphon::Event end(gpu, stream); !end.is_complete();) {
+    for (const antiphon::Marker end = gpu.mark(stream); !end.is_reached();) {
     }
   }
 };

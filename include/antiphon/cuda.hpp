@@ -4,6 +4,8 @@
 #include <antiphon/export.hpp>
 #include <antiphon/future.hpp>
 
+#include <functional>
+
 // Buffers on CUDA devices, which every operation takes. This needs none of CUDA's headers.
 
 // NOLINTBEGIN(readability-identifier-naming, *-reserved-identifier): CUDA's names
@@ -20,7 +22,10 @@ using CudaStream = CUstream_st*;
 namespace detail {
 
 ANTIPHON_API Device cuda_device_of(const void* address) noexcept;
-ANTIPHON_API Future<void> order_after(Stream stream, const std::shared_ptr<State>& leader);
+/// If the operation fails after the stream has been ordered, `on_late_failure` is called before the
+/// library lets the stream go on. It runs on the loop, so it must neither block nor throw.
+ANTIPHON_API Future<void> order_after(Stream stream, const std::shared_ptr<State>& awaited,
+                                      std::function<void(const Error&)> on_late_failure = {});
 
 template <class T>
 ElementType cuda_type_of() noexcept {
@@ -41,6 +46,9 @@ ElementType cuda_type_of() noexcept {
 /// A non-owning view of `count` elements of `type` at a device pointer. An operation on the buffer
 /// begins after the work that is queued on `stream` at the call. Its future completes when the data
 /// is ready for any stream.
+///
+/// If `stream` is being captured, a collective becomes part of the CUDA graph. The call then blocks
+/// until all ranks have made it, and its future says only whether the capture has succeeded.
 ///
 /// The buffer's device is that of the pointer. For managed or pinned memory it is the thread's
 /// current device. With a bad pointer or without a driver, the operation fails, and not this call.

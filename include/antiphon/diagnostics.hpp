@@ -36,8 +36,11 @@ struct Counters {
 
   std::uint64_t ranks_lost = 0;
 
-  /// The operations that were given to NCCL. Other GPU operations are staged through host memory.
+  /// The operations that were given to NCCL. Other GPU operations are staged.
   std::uint64_t nccl_operations = 0;
+  /// The bytes that staged operations have sent to ranks on the same GPU by CUDA IPC. They do not
+  /// pass through the host, and are not part of `bytes_sent`.
+  std::uint64_t cuda_ipc_bytes = 0;
 };
 
 /// An entry of the flight recorder.

@@ -4,11 +4,12 @@ import re
 import sys
 from typing import Any, TypeAlias
 
+from ._cuda_streams import LEGACY_DEFAULT_STREAM, CudaArray
+
 Array: TypeAlias = Any
 """A NumPy array, a torch tensor, or anything else with the buffer protocol or DLPack."""
 
 _CUDA_DEVICES = (2, 13)
-_LEGACY_DEFAULT_STREAM = 1
 
 
 def export(array: Array) -> tuple[object, int]:
@@ -24,8 +25,11 @@ def export(array: Array) -> tuple[object, int]:
             raise ValueError("a tensor's storage has been freed")
         stream = torch.cuda.current_stream(array.device).cuda_stream if array.is_cuda else 0
         return torch.utils.dlpack.to_dlpack(array.detach()), stream
+    if isinstance(array, CudaArray):
+        view, stream = array.take_back()
+        return view.__dlpack__(), stream
     is_on_gpu = array.__dlpack_device__()[0] in _CUDA_DEVICES
-    order = {"stream": _LEGACY_DEFAULT_STREAM} if is_on_gpu else {}
+    order = {"stream": LEGACY_DEFAULT_STREAM} if is_on_gpu else {}
     try:
         return array.__dlpack__(max_version=(1, 0), copy=False, **order), 0
     except TypeError:

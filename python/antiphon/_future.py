@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from . import _threads
 from ._continuation import BaseFuture, Cancel, Continuation, Producer
+from ._cuda_streams import handle_of
 from ._errors import Error, describe, invalid_argument
 
 T = TypeVar("T", covariant=True)
@@ -89,9 +90,8 @@ class Future(BaseFuture, Generic[T]):
         Once the result has succeeded, later work on `stream` follows the operation. That need not
         wait for the transfer, and does not mean that the operation will succeed.
         """
-        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
         producer = self._producer
-        ordered = None if isinstance(producer, Continuation) else producer.order(handle)
+        ordered = None if isinstance(producer, Continuation) else producer.order(handle_of(stream))
         return self.then(lambda _: None) if ordered is None else Future(ordered)
 
     def __await__(self) -> Generator[Any, None, T]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from . import _core, _threads
+from . import _core, _cuda_streams, _threads
 from ._arrays import Array
 from ._errors import failure_of, invalid_argument
 from ._future import Future
@@ -51,12 +53,17 @@ class GradientReducer:
     """Averages a model's gradients over a group, in buckets, during the backward pass.
 
     A parameter is known by its name or its index. A gradient is the program's until it is marked,
-    and then the reducer's until the step's future has completed.
+    and then the reducer's until the step's future has completed. On a GPU, each call follows the
+    current stream of torch and CuPy, and later work on that stream follows `zero_gradients`.
     """
 
-    def __init__(self, native: _core.Reducer, names: Iterable[str]) -> None:
+    def __init__(
+        self, native: _core.Reducer, names: Iterable[str], gradients: Mapping[str, Array]
+    ) -> None:
         self._native = native
+        self._streams = native.cuda_streams()
         self._indices = {name: index for index, name in enumerate(names)}
+        self._given_gradients = {self._indices[name]: array for name, array in gradients.items()}
 
     @staticmethod
     def create(
@@ -80,7 +87,7 @@ class GradientReducer:
             if unknown := own.keys() - weights.keys():
                 raise invalid_argument("GradientReducer.create", f"{unknown} are no parameters")
             given = [(name, array, own.get(name)) for name, array in weights.items()]
-            reducer = GradientReducer(_core.Reducer(given, list(extra_state)), weights)
+            reducer = GradientReducer(_core.Reducer(given, list(extra_state)), weights, own)
             native_hook = hook if isinstance(hook, str) else reducer._wrap_hook(hook)
             operation = reducer._native.create(
                 group._native, native_hook, first_bucket_bytes, bucket_bytes, allow_unused
@@ -113,27 +120,44 @@ class GradientReducer:
         self._native.set_loss_scale(float(scale))
 
     def gradient(self, parameter: str | int) -> Array:
-        """A view of the parameter's shape: a NumPy array, or for bf16 and on a GPU, just DLPack."""
-        return self._native.gradient(self._index_of(parameter))
+        """The array that `gradients` gave for the parameter, or else a view of its bucket.
+
+        The view has the parameter's shape. It is a NumPy array, or for bf16 and on a GPU, an object
+        for `from_dlpack`.
+        """
+        index = self._index_of(parameter)
+        given = self._given_gradients.get(index)
+        return self._native.gradient(index) if given is None else given
 
     def zero_gradients(self) -> None:
         """Sets all gradients to 0. Call it between steps."""
+        self._follow()
         self._native.zero_gradients()
+        for device, own in self._streams:
+            _cuda_streams.order_after(device, _cuda_streams.current_streams(device), [own])
 
-    def mark_ready(self, parameter: str | int) -> None:
-        """Marks a gradient as complete. A bucket is sent once all its gradients are marked."""
+    def mark_ready(self, parameter: str | int, *, stream: Any = None) -> None:
+        """Marks a gradient as complete. A bucket is sent once all its gradients are marked.
+
+        On a GPU, the gradient is complete after the work that the current stream has now, or
+        `stream` if that is given.
+        """
+        self._follow(stream)
         self._native.mark_ready(self._index_of(parameter))
 
     def mark_unused(self, parameter: str | int) -> None:
         """Like `mark_ready`, for a parameter that this rank has not used."""
+        self._follow()
         self._native.mark_unused(self._index_of(parameter))
 
     def finish_step(self) -> Future[StepSummary]:
         """Ends the backward pass. Completes when every gradient holds the hook's result."""
+        self._follow()
         return Future(self._native.finish_step(), self)
 
     def after_update(self) -> Future[None]:
         """Lets the hook see the weights after the optimiser's step, as post-local SGD needs."""
+        self._follow()
         return Future(self._native.after_update())
 
     @contextlib.contextmanager
@@ -147,10 +171,12 @@ class GradientReducer:
 
     def join(self) -> Future[None]:
         """For a rank that is out of data: takes part in the steps until all have called it."""
+        self._follow()
         return Future(self._native.join())
 
     def regroup(self, group: Group) -> Future[None]:
         """Moves the reducer to `group`, such as the result of `Group.regroup`. A collective."""
+        self._follow()
         return Future(self._native.regroup(group._native))
 
     def abort(self, reason: str = "") -> None:
@@ -159,11 +185,21 @@ class GradientReducer:
 
     def save_state(self) -> bytes:
         """This rank's hook state, `steps` and `loss_scale`. Every later release opens it."""
+        self._follow()
         return self._native.save_state()
 
     def load_state(self, saved: bytes) -> None:
         """Loads what `save_state` returned on this rank. All ranks load theirs, or none does."""
+        self._follow()
         self._native.load_state(saved)
+
+    def _follow(self, stream: Any = None) -> None:
+        """The library knows only the streams that were current at `create`, so those must wait."""
+        for device, own in self._streams:
+            if stream is None:
+                _cuda_streams.order_after(device, [own], _cuda_streams.current_streams(device))
+            else:
+                _cuda_streams.order_after(device, [own], [_cuda_streams.handle_of(stream)])
 
     def _index_of(self, parameter: str | int) -> int:
         if not isinstance(parameter, str):
@@ -177,35 +213,48 @@ class GradientReducer:
         self._hook = hook
         return _threads.weakly(self._on_bucket)
 
-    def _on_bucket(self, promise: _core.Promise, *fields: Any) -> None:
-        bucket = GradBucket(*fields)
-        _threads.pool().submit(lambda: _settle(promise, bucket, lambda: self._hook(bucket)))
+    def _on_bucket(self, promise: _core.Promise, count: int, *fields: Any) -> None:
+        call = _HookCall(promise, GradBucket(*fields), count)
+        _threads.pool().submit(lambda: call.settle(lambda: self._hook(call.bucket)))
 
 
-def _store_result(bucket: GradBucket, result: object) -> None:
-    """A hook may return its result as a new array, as torch's hooks do."""
-    buffer: Any = bucket.buffer
-    if result is buffer or not hasattr(result, "__dlpack__") or not hasattr(buffer, "flat"):
-        return
-    import numpy
+@dataclass(frozen=True)
+class _HookCall:
+    """One call of a Python hook, on a bucket of `count` elements."""
 
-    values = numpy.asarray(result)
-    if values.size == buffer.size:
-        buffer[...] = values.reshape(buffer.shape)
+    promise: _core.Promise
+    bucket: GradBucket
+    count: int
 
+    def settle(self, call: Callable[[], object]) -> None:
+        """Completes the promise with the outcome of `call`, or of the future that it returns."""
+        try:
+            try:
+                outcome = call()
+                self._store_result(outcome)
+            finally:
+                if isinstance(self.bucket.buffer, _cuda_streams.CudaArray):
+                    self.bucket.buffer.take_back()
+        except BaseException as error:
+            self.promise.fail(*failure_of(error))
+            return
+        if isinstance(outcome, Future):
+            outcome.then_result(lambda done: self.settle(done.result))
+        elif inspect.isawaitable(outcome):
+            reason = "it returned an awaitable that nothing would run; return an antiphon.Future"
+            self.promise.fail("exception", reason, ())
+        else:
+            self.promise.succeed()
 
-def _settle(promise: _core.Promise, bucket: GradBucket, call: Callable[[], object]) -> None:
-    """Completes `promise` with the outcome of `call`, or of the future that `call` returns."""
-    try:
-        outcome = call()
-        _store_result(bucket, outcome)
-    except BaseException as error:
-        promise.fail(*failure_of(error))
-        return
-    if isinstance(outcome, Future):
-        outcome.then_result(lambda done: _settle(promise, bucket, done.result))
-    elif inspect.isawaitable(outcome):
-        reason = "it returned an awaitable that nothing would run; return an antiphon.Future"
-        promise.fail("exception", reason, ())
-    else:
-        promise.succeed()
+    def _store_result(self, result: Any) -> None:
+        """A hook may return its result as a new array, as torch's hooks do."""
+        buffer = self.bucket.buffer
+        if result is buffer or not hasattr(result, "__dlpack__"):
+            return
+        if math.prod(result.shape) != self.count:
+            return
+        if hasattr(buffer, "flat"):
+            buffer[...] = sys.modules["numpy"].asarray(result).reshape(-1)
+        else:  # Only the result's own library can copy it.
+            library = sys.modules[type(result).__module__.partition(".")[0]]
+            library.from_dlpack(buffer)[...] = result.reshape(-1)

@@ -48,6 +48,7 @@ class Counters:
     send_stalls: int
     ranks_lost: int
     nccl_operations: int
+    cuda_ipc_bytes: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,8 @@ class ProcessGroupAntiphon(ProcessGroupWrapper):  # type: ignore[misc]
     def _create_pg(self, store: Any, rank: int, world_size: int) -> Any:
         seconds = self._timeout.total_seconds()
         membership = Membership(store, rank, world_size, seconds)
-        own = backend.Backend(membership.launch(store, rank, world_size, seconds), self._timeout)
+        launched = membership.launch(store, rank, world_size, seconds)
+        own = backend.Backend(launched, self._timeout, is_fault_tolerant=True)
         group = dist.ProcessGroup(store, rank, world_size)
         kind = dist.ProcessGroup.BackendType.CUSTOM
         group._set_default_backend(kind)

@@ -1,5 +1,7 @@
 #include "python/src/borrowed_arrays.hpp"
 
+#include <antiphon/cuda.hpp>
+
 #include "python/src/dlpack.hpp"
 
 #include <bit>
@@ -226,8 +228,10 @@ Layout BorrowedArrays::borrow_by_dlpack(nb::handle array, std::string_view name)
     case nb::device::cpu::value:
     case nb::device::cuda_host::value: break;
     case nb::device::cuda::value:
-    case nb::device::cuda_managed::value:
       layout.device = {DeviceType::cuda, tensor.device.device_id};
+      break;
+    case nb::device::cuda_managed::value:  // DLPack gives managed memory the index 0.
+      layout.device = detail::cuda_device_of(tensor.data);
       break;
     default: reject("`{}` is on a device that is neither the host nor CUDA's", name);
   }

@@ -1,7 +1,10 @@
 #include <antiphon/build_info.hpp>
 #include <antiphon/cuda.hpp>
+#include <antiphon/detail/binding.hpp>
 
 #include "python/src/queue.hpp"
+
+#include <bit>
 
 namespace antiphon::python {
 namespace {
@@ -23,6 +26,11 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::register_exception_translator(translate);
   module.def("build_info", build_info);
   module.def("cuda_device_count", cuda_device_count);
+  module.def("order_stream_after", [](int device, std::uintptr_t waiting, std::uintptr_t stream) {
+    const WithoutGil released;
+    detail::order_stream_after({DeviceType::cuda, device}, {std::bit_cast<void*>(waiting)},
+                               {std::bit_cast<void*>(stream)});
+  });
   bind_dispatcher(module);
   bind_operation(module);
   GroupClass group(module, "Group");

@@ -1,8 +1,13 @@
 #include "python/src/define.hpp"
 #include "python/src/dispatcher.hpp"
 
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/tuple.h>
+
+#include <bit>
+#include <set>
 
 namespace antiphon::python {
 namespace {
@@ -69,6 +74,23 @@ class Reducer {
     return export_array(buffer, nb::find(*this), parameters_[parameter].shape);
   }
 
+  /// The device and the stream of each array that is on a GPU, without repeats.
+  [[nodiscard]] std::set<std::pair<int, std::uintptr_t>> cuda_streams() const {
+    std::set<std::pair<int, std::uintptr_t>> streams;
+    const auto add = [&](const Buffer& buffer) {
+      if (buffer.device() != Device()) {
+        streams.emplace(buffer.device().index,
+                        std::bit_cast<std::uintptr_t>(buffer.stream().handle));
+      }
+    };
+    for (const Parameter& parameter : parameters_) {
+      add(parameter.weights);
+      add(parameter.gradient.value_or(Buffer()));
+    }
+    std::ranges::for_each(extra_state_, add);
+    return streams;
+  }
+
   void begin_no_sync() {
     // NOLINTNEXTLINE(modernize-make-unique): a `NoSync` cannot be moved
     no_sync_scopes_.emplace_back(new GradientReducer::NoSync((*this)->no_sync()));
@@ -84,7 +106,7 @@ class Reducer {
     });
   }
 
-  /// A hook that has the dispatcher call `function(promise, fields of the bucket...)`.
+  /// A hook that has the dispatcher call `function(promise, count, fields of the bucket...)`.
   Hook hook_calling(const nb::object& function) {
     on_bucket_ = std::make_shared<nb::object>(function);
     // A weak pointer, since the library copies and destroys the hook without the GIL.
@@ -97,7 +119,8 @@ class Reducer {
         const auto on_bucket = weak.lock();
         const nb::object self = on_bucket ? nb::find(*this) : nb::object();
         return !on_bucket ? nb::tuple()
-                          : nb::make_tuple(*on_bucket, promise, export_array(bucket.buffer(), self),
+                          : nb::make_tuple(*on_bucket, promise, bucket.buffer().count(),
+                                           export_array(bucket.buffer(), self),
                                            to_python(bucket.group()), names, bucket.index(),
                                            bucket.is_last(), bucket.step(), bucket.loss_scale());
       });
@@ -126,6 +149,7 @@ void bind_reducer(nb::module_& module) {
       .def(nb::init<const std::vector<Reducer::GivenParameter>&, const std::vector<nb::object>&>())
       .def("create", &Reducer::create)
       .def("regroup", &Reducer::regroup)
+      .def("cuda_streams", &Reducer::cuda_streams)
       .def("gradient", &Reducer::gradient)
       .def("begin_no_sync", &Reducer::begin_no_sync)
       .def("end_no_sync", &Reducer::end_no_sync)

@@ -3,6 +3,7 @@
 #include "python/src/dlpack.hpp"
 #include "python/src/queue.hpp"
 
+#include <bit>
 #include <sstream>
 
 namespace antiphon::python {
@@ -61,7 +62,8 @@ nb::object to_python(const Counters& counters) {
                      counters.operations_succeeded, counters.operations_failed,
                      counters.frames_sent, counters.frames_received, counters.bytes_sent,
                      counters.bytes_received, counters.unmatched_messages, counters.unmatched_bytes,
-                     counters.send_stalls, counters.ranks_lost, counters.nccl_operations);
+                     counters.send_stalls, counters.ranks_lost, counters.nccl_operations,
+                     counters.cuda_ipc_bytes);
 }
 
 nb::object to_python(const OperationRecord& record) {
@@ -75,7 +77,7 @@ nb::object export_array(const Buffer& buffer, nb::handle owner) {
   const bool is_number = buffer.type().data_type() < DataType::byte;
   const std::size_t count = is_number ? buffer.count() : buffer.size_bytes();
   const Buffer flat(buffer.data(), count, is_number ? buffer.type() : DataType::u8,
-                    buffer.device());
+                    buffer.device(), buffer.stream());
   return export_array(flat, owner, {&count, 1});
 }
 
@@ -94,7 +96,12 @@ nb::object export_array(const Buffer& buffer, nb::handle owner,
                                   buffer.device().index)
         .cast(nb::rv_policy::reference);
   };
-  return is_on_host && type != DataType::bf16 ? view(nb::numpy()) : view(nb::array_api());
+  if (!is_on_host) {
+    return call_python("antiphon._cuda_streams", "CudaArray", view(nb::array_api()),
+                       buffer.device().index,
+                       std::bit_cast<std::uintptr_t>(buffer.stream().handle));
+  }
+  return type != DataType::bf16 ? view(nb::numpy()) : view(nb::array_api());
 }
 
 }  // namespace antiphon::python

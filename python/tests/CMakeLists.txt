@@ -27,6 +27,10 @@ if(ANTIPHON_WITH_MPI)
   add_python_test(mpi4py.second ${mpirun} -n 3 ${Python_EXECUTABLE} beside_mpi4py.py second)
 endif()
 
+if(TARGET antiphon_emulator)
+  add_subdirectory(cuda)
+endif()
+
 if(TARGET torch_backend)
   add_python_test(torch.3 ${torchrun} --nproc-per-node 3 ${pytest} torch_job)
   add_python_test(torch.spawn ${Python_EXECUTABLE} torch_launchers.py spawn)

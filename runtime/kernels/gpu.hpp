@@ -1,80 +1,135 @@
-// The library's interface to a GPU. It is implemented on CUDA, and by an emulator in the tests.
+// The library's interface to a GPU.
+//
+// Almost any call of CUDA can block for as long as a kernel runs. So the loop may call only the
+// functions that say so, and gives other work to a `DeferredStream`.
 #pragma once
 
 #include <antiphon/buffer.hpp>
 #include <antiphon/export.hpp>
 
 #include "runtime/kernels/bytes.hpp"
+#include "runtime/kernels/cuda_driver.hpp"
 
 #include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 namespace antiphon {
 
+class Gpu;
 class GpuKernels;
+class GpuThread;
+class IpcPool;
+class MarkerTable;
+
+/// A position in a stream. It serves as a CUDA event does, but the stream shows its arrival by
+/// writing a number to host memory. So the host can follow the stream without calling CUDA.
+class ANTIPHON_API Marker {
+ public:
+  /// Whether the work before the marker is done. Throws if the device has failed. The loop may call
+  /// it.
+  [[nodiscard]] bool is_reached() const;
+  /// Blocks until then.
+  void wait() const;
+  /// Makes the work that is later enqueued on `stream` wait for the marker.
+  void make_stream_wait(Stream stream) const;
+
+ private:
+  friend Gpu;
+  Marker(Gpu& gpu, std::atomic<std::uint32_t>& word, std::uint32_t value) noexcept
+      : gpu_(&gpu), word_(&word), value_(value) {}
+
+  Gpu* gpu_;
+  std::atomic<std::uint32_t>* word_;
+  std::uint32_t value_;
+};
 
 /// One device. It is thread-safe, and lives as long as the process. Failures are thrown as
 /// `Error`s, and no call changes the thread's current device.
 class ANTIPHON_API Gpu {
  public:
-  /// Makes a GPU the thread's current device while this guard lives.
+  /// Makes a GPU the thread's current device while this guard lives. It never blocks.
   class Current {
    public:
-    explicit Current(Gpu& gpu) : gpu_(gpu) { gpu.enter(); }
+    explicit Current(Gpu& gpu);
     Current(const Current&) = delete;
     Current& operator=(const Current&) = delete;
-    ~Current() { gpu_.leave(); }
+    ~Current();
 
    private:
-    Gpu& gpu_;
+    const Gpu* outer_;
+    bool has_pushed_ = false;
   };
 
-  explicit Gpu(int index) noexcept : index_(index) {}
-  virtual ~Gpu() = default;
+  /// While this guard lives, the thread may allocate and query. Without it, such a call invalidates
+  /// a CUDA graph that any thread is capturing.
+  class RelaxedCaptureMode {
+   public:
+    RelaxedCaptureMode();
+    RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
+    RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
+    ~RelaxedCaptureMode();
+
+   private:
+    cuda::CaptureMode other_mode_ = cuda::CaptureMode::relaxed;
+  };
+
+  using MakeKernels = std::unique_ptr<GpuKernels> (*)(Gpu&);
+
+  Gpu(int index, MakeKernels make_kernels);
+  ~Gpu();
+
+  // The loop may call these.
 
   [[nodiscard]] Device device() const noexcept { return {DeviceType::cuda, index_}; }
   /// Identifies the physical device. It is equal in all processes, whatever the device's index is
   /// there.
-  [[nodiscard]] virtual std::uint64_t identity() const noexcept = 0;
-  /// Whether this GPU's kernels can access the memory at `address`.
-  [[nodiscard]] virtual bool can_access(const void* address) = 0;
-  [[nodiscard]] virtual const GpuKernels& kernels() const noexcept = 0;
-
-  /// `free` waits for all work on the device, so it must not be called on the loop.
-  [[nodiscard]] virtual std::byte* allocate(std::size_t bytes) = 0;
-  virtual void free(std::byte* memory) noexcept = 0;
-  /// Stream-ordered allocation: the memory is valid for the work that is enqueued on `stream`
-  /// between the two calls. Neither call waits.
-  [[nodiscard]] virtual std::byte* allocate_async(Stream stream, std::size_t bytes) = 0;
-  virtual void free_async(Stream stream, std::byte* memory) noexcept = 0;
-
-  /// Enqueues a copy. Each side is memory of this device, or `Pinned`.
-  virtual void copy(Stream stream, std::byte* to, Bytes from) = 0;
-
+  [[nodiscard]] std::uint64_t identity() const noexcept { return identity_; }
   /// A stream that never waits for another stream, so that all operations can share it.
-  [[nodiscard]] Stream staging_stream();
+  [[nodiscard]] Stream staging_stream() const noexcept { return staging_stream_; }
+  [[nodiscard]] GpuThread& thread() const noexcept { return *thread_; }
+  [[nodiscard]] IpcPool& ipc_pool() const noexcept { return *ipc_pool_; }
+
+  // Memory.
+
+  /// Whether this GPU's kernels can access the memory at `address`. It asks CUDA only about an
+  /// address that it has not seen lately.
+  [[nodiscard]] bool can_access(const void* address);
+  /// `free` waits for all work on the device.
+  [[nodiscard]] std::byte* allocate(std::size_t bytes);
+  void free(std::byte* memory) noexcept;
+  /// Stream-ordered allocation: the memory is valid for the work that is enqueued on `stream`
+  /// between the two calls.
+  [[nodiscard]] std::byte* allocate_async(Stream stream, std::size_t bytes);
+  void free_async(Stream stream, std::byte* memory) noexcept;
+
+  // Streams.
+
+  [[nodiscard]] const GpuKernels& kernels() const noexcept { return *kernels_; }
+  /// Enqueues a copy. Each side is memory of this device, or `Pinned`.
+  void copy(Stream stream, std::byte* to, Bytes from);
+  /// Whether the work of `stream` is being captured in a CUDA graph.
+  [[nodiscard]] bool is_capturing(Stream stream);
+  /// Throws `ErrorCode::unsupported` if it is.
+  void refuse_capture(Stream stream);
+  /// Marks the end of the work that `stream` has now. The stream must not be capturing.
+  [[nodiscard]] Marker mark(Stream stream);
+  /// Blocks until that work is done.
+  void synchronize(Stream stream);
+  /// Makes the later work of `waiting` follow that work of `stream`. It can be captured.
+  void order_after(Stream waiting, Stream stream);
 
   /// Whether a rank of this process launches NCCL's kernels on this GPU.
   std::atomic<bool> is_used_by_nccl = false;
 
  private:
-  friend class Event;
+  friend Marker;
   friend class Pinned;
   friend class SideStream;
-
-  virtual void enter() = 0;
-  virtual void leave() noexcept = 0;
-
-  [[nodiscard]] virtual void* make_pinned(std::size_t bytes) = 0;
-  [[nodiscard]] virtual void* make_stream() = 0;
-  [[nodiscard]] virtual void* make_event() = 0;
-  virtual void record(void* event, Stream stream) = 0;
-  [[nodiscard]] virtual bool is_complete(void* event) = 0;
-  virtual void stream_wait_event(Stream stream, void* event) = 0;
 
   /// Unused handles. Handles are slow to create, and destroying some kinds waits for the device, so
   /// the pool keeps as many as were ever in use at once.
@@ -86,52 +141,52 @@ class ANTIPHON_API Gpu {
     };
     using Handle = std::unique_ptr<void, Release>;
 
-    template <class Make>
-    Handle take(Make make);
+    /// Null if the pool is empty.
+    [[nodiscard]] Handle take() noexcept;
 
    private:
     std::mutex mutex_;
     std::vector<void*> unused_;
   };
 
+  [[nodiscard]] void* make_pinned(std::size_t bytes);
+  [[nodiscard]] void* make_stream();
+  void make_scratch_pool();
+  /// A device that has failed writes no more markers. This finds out, on the GPU's thread.
+  void check_for_failure() noexcept;
+
+  const cuda::Driver& driver_;
   int index_;
-  std::mutex mutex_;
-  void* staging_stream_ = nullptr;
-  Pool events_;
+  cuda::Context context_ = nullptr;
+  std::uint64_t identity_ = 0;
+  void* scratch_pool_ = nullptr;
+  Stream staging_stream_;
+  std::array<std::atomic<const void*>, 1024> accessible_{};  ///< A hash table of addresses.
   Pool streams_;
   std::array<Pool, 64> pinned_;  ///< Indexed by the logarithm of the size.
+  std::unique_ptr<MarkerTable> markers_;
+  std::atomic<cuda::Result> failure_ = cuda::Result::success;
+  std::unique_ptr<GpuKernels> kernels_;
+  std::unique_ptr<IpcPool> ipc_pool_;
+  std::unique_ptr<GpuThread> thread_;
 };
-
-/// A CUDA event. The constructor records it, because a wait for an unrecorded event does nothing.
-class ANTIPHON_API Event {
- public:
-  Event(Gpu& gpu, Stream stream);
-
-  /// Whether the work before the event is complete. Throws if the device has failed.
-  [[nodiscard]] bool is_complete() const { return gpu_->is_complete(handle_.get()); }
-  /// Makes the work that is later enqueued on `stream` wait for the event.
-  void make_stream_wait(Stream stream) const { gpu_->stream_wait_event(stream, handle_.get()); }
-  /// Blocks until the event has completed, so it must not be called on the loop.
-  void wait() const;
-
- private:
-  Gpu* gpu_;
-  Gpu::Pool::Handle handle_;
-};
-
-/// Blocks until the work on `stream` is complete, or the device has failed.
-void wait_for_work(Gpu& gpu, Stream stream) noexcept;
 
 /// Page-locked host memory, which a GPU can access directly.
 class ANTIPHON_API Pinned {
  public:
   Pinned(Gpu& gpu, std::size_t bytes);
+  /// Memory that an earlier `Pinned` of about this size has left, if there is any. The loop may
+  /// call it.
+  [[nodiscard]] static std::optional<Pinned> reuse(Gpu& gpu, std::size_t bytes) noexcept;
 
   [[nodiscard]] MutableBytes bytes() const noexcept {
     return {static_cast<std::byte*>(handle_.get()), bytes_};
   }
 
  private:
+  Pinned(Gpu::Pool::Handle handle, std::size_t bytes) noexcept
+      : handle_(std::move(handle)), bytes_(bytes) {}
+
   Gpu::Pool::Handle handle_;
   std::size_t bytes_;
 };
@@ -154,7 +209,7 @@ class Scratch {
   std::unique_ptr<std::byte, Free> memory_;
 };
 
-/// A pooled non-blocking stream: it waits for another stream only through an `Event`.
+/// A pooled non-blocking stream: it waits for another stream only when it is told to.
 class ANTIPHON_API SideStream {
  public:
   explicit SideStream(Gpu& gpu);
@@ -165,16 +220,9 @@ class ANTIPHON_API SideStream {
   Gpu::Pool::Handle handle_;
 };
 
-/// Finds the GPUs of a machine.
-class GpuDriver {
- public:
-  virtual ~GpuDriver() = default;
-
-  [[nodiscard]] virtual int count() = 0;
-  [[nodiscard]] virtual std::unique_ptr<Gpu> open(int index) = 0;
-  /// The device that owns `address`. For host memory, the thread's current device.
-  [[nodiscard]] virtual int index_of(const void* address) = 0;
-};
+/// The index of the device that owns `address`. For managed or host memory, the thread's current
+/// device.
+[[nodiscard]] int device_index_of(const void* address);
 
 inline bool is_on_gpu(const ConstBuffer& buffer) noexcept {
   return buffer.device().type != DeviceType::cpu;

@@ -10,22 +10,25 @@
 namespace antiphon {
 namespace {
 
-std::atomic<GpuDriver*> substitute = nullptr;
+#if ANTIPHON_WITH_CUDA
+std::atomic<Gpu::MakeKernels> kernel_maker = make_cuda_kernels;
+#else
+std::atomic<Gpu::MakeKernels> kernel_maker = nullptr;
+#endif
 
 }  // namespace
 
-void substitute_gpu_driver(GpuDriver& driver) noexcept { substitute = &driver; }
+void substitute_gpu_kernels(Gpu::MakeKernels make) noexcept { kernel_maker = make; }
 
-GpuDriver& gpu_driver() {
-  if (GpuDriver* const driver = substitute) {
-    return *driver;
+int gpu_count() {
+  if (kernel_maker == nullptr) {
+    throw Error(ErrorCode::unsupported, "",
+                "this build of Antiphon has no CUDA (ANTIPHON_WITH_CUDA is off)");
   }
-#if ANTIPHON_WITH_CUDA
-  return cuda_driver();
-#else
-  throw Error(ErrorCode::unsupported, "",
-              "this build of Antiphon has no CUDA (ANTIPHON_WITH_CUDA is off)");
-#endif
+  const cuda::Driver& driver = cuda::driver();
+  int count = 0;
+  driver.check(driver.device_count(&count), "cuDeviceGetCount");
+  return count;
 }
 
 Gpu& gpu_at(Device device) {
@@ -35,16 +38,16 @@ Gpu& gpu_at(Device device) {
   };
   // Never destroyed, because the destructor of a static object may still use a GPU.
   static auto& opened = *new Opened();
-  GpuDriver& driver = gpu_driver();
   const std::scoped_lock lock(opened.mutex);
   if (const auto found = opened.gpus.find(device.index); found != opened.gpus.end()) {
     return *found->second;
   }
-  if (const int count = driver.count(); device.index < 0 || device.index >= count) {
+  if (const int count = gpu_count(); device.index < 0 || device.index >= count) {
     throw Error(ErrorCode::invalid_argument, "",
                 fmt::format("this process sees {} GPU{}", count, count == 1 ? "" : "s"));
   }
-  return *opened.gpus.emplace(device.index, driver.open(device.index)).first->second;
+  return *opened.gpus.emplace(device.index, std::make_unique<Gpu>(device.index, kernel_maker))
+              .first->second;
 }
 
 Gpu& checked_gpu_of(const char* operation, std::string_view label, const ConstBuffer& buffer) try {

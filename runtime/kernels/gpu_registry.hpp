@@ -10,9 +10,7 @@
 namespace antiphon {
 
 /// Throws `ErrorCode::unsupported` if the build or the machine has no CUDA.
-[[nodiscard]] GpuDriver& gpu_driver();
-/// Only in a build with CUDA. Throws `ErrorCode::unsupported` if the driver is missing or too old.
-[[nodiscard]] GpuDriver& cuda_driver();
+[[nodiscard]] int gpu_count();
 
 /// Throws `ErrorCode::unsupported` likewise, or `ErrorCode::invalid_argument` if the device does
 /// not exist. It is exported for the benchmark, which links `antiphon_unsealed`.
@@ -25,7 +23,10 @@ Gpu& checked_gpu_of(const char* operation, std::string_view label, const ConstBu
 /// "host memory", "GPU 2"
 [[nodiscard]] std::string device_text(Device device);
 
-/// For the tests: replaces CUDA by `driver`. Call it before any GPU is used.
-ANTIPHON_API void substitute_gpu_driver(GpuDriver& driver) noexcept;
+/// Only in a build with CUDA. It loads all kernels except cuBLAS's. Loading a kernel lazily can
+/// wait for the whole device, where an NCCL kernel may in turn be waiting for this thread.
+[[nodiscard]] std::unique_ptr<GpuKernels> make_cuda_kernels(Gpu& gpu);
+/// For the tests' emulator, which cannot run those kernels. Call it before any GPU is used.
+ANTIPHON_API void substitute_gpu_kernels(Gpu::MakeKernels make) noexcept;
 
 }  // namespace antiphon

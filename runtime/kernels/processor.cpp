@@ -1,5 +1,6 @@
 #include "runtime/kernels/processor.hpp"
 
+#include "runtime/kernels/deferred_stream.hpp"
 #include "runtime/kernels/gpu_registry.hpp"
 
 #include <algorithm>
@@ -33,9 +34,60 @@ void through_pinned(const ConstBuffer& buffer, Move move) {
 
 }  // namespace
 
+Processor::Processor(DeferredStream& stream) noexcept
+    : gpu_(&stream.gpu()), stream_(gpu_->staging_stream()), deferred_(&stream) {}
+
+template <class Command>
+void Processor::enqueue(Command command) const {
+  deferred_ != nullptr ? deferred_->push([command, self = *this] { command(self); })
+                       : command(*this);
+}
+
+template <class Byte>
+Byte* Processor::resolve(Byte* address) const noexcept {
+  return deferred_ != nullptr ? deferred_->resolve(address) : address;
+}
+
+void Processor::copy_on_gpu(std::byte* to, Bytes from) const {
+  enqueue([=](const Processor& self) {
+    self.gpu_->copy(self.stream_, self.resolve(to), {self.resolve(from.data()), from.size()});
+  });
+}
+
+void Processor::combine(DataType type, RedOpType op, GpuKernels::Output out, GpuKernels::Input a,
+                        GpuKernels::Input b, std::size_t count, double scale) const {
+  enqueue([=](const Processor& self) {
+    self.gpu_->kernels().combine(self.stream_, type, op, {self.resolve(out.data), out.form},
+                                 {self.resolve(a.data), a.form}, {self.resolve(b.data), b.form},
+                                 count, scale);
+  });
+}
+
+void Processor::prepare(DataType type, std::byte* partial, const std::byte* input,
+                        std::size_t count, const Number& factor) const {
+  enqueue([=](const Processor& self) {
+    self.gpu_->kernels().prepare(self.stream_, type, self.resolve(partial), self.resolve(input),
+                                 count, factor);
+  });
+}
+
+void Processor::finish(DataType type, RedOpType op, std::byte* output, GpuKernels::Input from,
+                       std::size_t count, double divisor) const {
+  enqueue([=](const Processor& self) {
+    self.gpu_->kernels().finish(self.stream_, type, op, self.resolve(output),
+                                {self.resolve(from.data), from.form}, count, divisor);
+  });
+}
+
+void Processor::fill(MutableBytes bytes, std::uint64_t pattern) const {
+  enqueue([=](const Processor& self) {
+    self.gpu_->kernels().fill(self.stream_, {self.resolve(bytes.data()), bytes.size()}, pattern);
+  });
+}
+
 void Processor::zero(MutableBytes bytes) const {
   if (gpu_ != nullptr) {
-    gpu_->kernels().fill(stream_, bytes, 0);
+    fill(bytes, 0);
   } else {
     std::ranges::fill(bytes, std::byte{0});
   }
@@ -60,22 +112,34 @@ void Processor::write(const Region& region, std::size_t offset, Bytes from) cons
 }
 
 void Processor::copy_rows(const Region::Rows& to, const Region::Rows& from) const {
-  to.count == 1 ? copy(to.first, {from.first, from.width})
-                : gpu_->kernels().copy_rows(stream_, to, from);
+  if (to.count == 1) {
+    copy(to.first, {from.first, from.width});
+    return;
+  }
+  enqueue([=](const Processor& self) {
+    const auto resolved = [&](Region::Rows rows) {
+      rows.first = self.resolve(rows.first);
+      return rows;
+    };
+    self.gpu_->kernels().copy_rows(self.stream_, resolved(to), resolved(from));
+  });
 }
 
 void Processor::Memory::allocate(const Processor& processor, std::size_t bytes) {
   Gpu* const gpu = processor.gpu();
-  memory_ = {gpu != nullptr ? gpu->allocate_async(processor.stream(), bytes) : new std::byte[bytes],
+  DeferredStream* const deferred = processor.deferred();
+  memory_ = {deferred != nullptr ? deferred->allocate(bytes)
+             : gpu != nullptr    ? gpu->allocate_async(processor.stream(), bytes)
+                                 : new std::byte[bytes],
              {processor}};
   capacity_ = bytes;
 }
 
 void Processor::Memory::Free::operator()(std::byte* memory) const noexcept {
-  if (Gpu* const gpu = processor.gpu()) {
-    gpu->free_async(processor.stream(), memory);
-  } else {
+  if (processor.gpu() == nullptr) {
     delete[] memory;
+  } else if (processor.deferred() == nullptr) {  // A deferred stream frees its memory itself.
+    processor.gpu()->free_async(processor.stream(), memory);
   }
 }
 
@@ -86,7 +150,7 @@ void read_and_wait(const ConstBuffer& buffer, MutableBytes to) {
   }
   through_pinned(buffer, [&](const Processor& processor, std::size_t offset, MutableBytes pinned) {
     processor.read(Region(buffer), offset, pinned);
-    Event(*processor.gpu(), processor.stream()).wait();
+    processor.gpu()->synchronize(processor.stream());
     copy_bytes(&to[offset], pinned);
   });
 }
@@ -99,7 +163,7 @@ void write_and_wait(const Buffer& buffer, Bytes from) {
   through_pinned(buffer, [&](const Processor& processor, std::size_t offset, MutableBytes pinned) {
     copy_bytes(pinned.data(), from.subspan(offset, pinned.size()));
     processor.write(Region(buffer), offset, pinned);
-    Event(*processor.gpu(), processor.stream()).wait();
+    processor.gpu()->synchronize(processor.stream());
   });
 }
 

@@ -53,9 +53,9 @@ void on_both_streams(const Buffer& written, const ConstBuffer& read, Kernel kern
     return;
   }
   Gpu& gpu = gpu_at(written.device());
-  Event(gpu, read.stream()).make_stream_wait(written.stream());
+  gpu.order_after(written.stream(), read.stream());
   kernel();
-  Event(gpu, written.stream()).make_stream_wait(read.stream());
+  gpu.order_after(read.stream(), written.stream());
 }
 
 }  // namespace

@@ -40,6 +40,12 @@ SharedLibrary::SharedLibrary(std::string title, const char* file)
   throw Error(ErrorCode::unsupported, "", fmt::format("{} cannot be loaded: {}", title_, reason));
 }
 
+SharedLibrary SharedLibrary::loaded_or(const std::string& title, const char* symbol,
+                                       const char* file) {
+  SharedLibrary loaded(title, nullptr);
+  return loaded.has(symbol) ? std::move(loaded) : SharedLibrary(title, file);
+}
+
 void SharedLibrary::add_folder(std::string folder) {
   const std::scoped_lock lock(library_folders().mutex);
   library_folders().paths.push_back(std::move(folder));

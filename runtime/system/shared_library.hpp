@@ -12,6 +12,10 @@ class SharedLibrary {
   /// the process has already loaded.
   SharedLibrary(std::string title, const char* file);
 
+  /// The libraries that the process has already loaded, if they have `symbol`, and else `file`.
+  [[nodiscard]] static SharedLibrary loaded_or(const std::string& title, const char* symbol,
+                                               const char* file);
+
   /// Adds a folder in which to look for a `file` that the system's loader does not find.
   static void add_folder(std::string folder);
   /// Whether the process has already loaded the library with this soname.

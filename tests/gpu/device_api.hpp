@@ -4,10 +4,12 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
+#include <functional>
 
-// The calls that a program makes on a GPU without the library. A test is linked with either the
-// CUDA or the emulated implementation. Memory and streams are never freed, since freeing would wait
-// for the whole device.
+// The calls that a program makes on a GPU without the library. They go to the emulator if the
+// process has it, and else to the NVIDIA driver. Memory and streams are never freed, since freeing
+// would wait for the whole device.
 
 namespace test::device_api {
 
@@ -22,10 +24,27 @@ void use_gpu(int index);
 [[nodiscard]] std::byte* allocate(std::size_t bytes);
 [[nodiscard]] std::byte* allocate_pinned(std::size_t bytes);
 /// Queues a copy between device memory and pinned memory.
-void copy(CudaStream stream, std::byte* to, const std::byte* from, std::size_t bytes);
-/// Blocks `stream` until `flag`, which is in pinned memory, is not 0.
-void hold(CudaStream stream, const std::atomic<int>& flag);
+void copy(CudaStream stream, void* to, const void* from, std::size_t bytes);
+/// Blocks `stream` until `flag`, which is in pinned memory, is 1.
+void hold(CudaStream stream, std::atomic<std::uint32_t>& flag);
 void wait(CudaStream stream);
+/// Makes the later work of `waiting` follow the work that `stream` has now.
+void order_after(CudaStream waiting, CudaStream stream);
+
+/// A CUDA graph.
+class Graph {
+ public:
+  /// Captures what `enqueue` gives to `stream`. Throws if the capture has been invalidated.
+  Graph(CudaStream stream, const std::function<void()>& enqueue);
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph();
+
+  void replay(CudaStream stream) const;
+
+ private:
+  void* executable_ = nullptr;
+};
 
 /// The address at which `gpu` can use this host memory as device memory, or null if it cannot.
 [[nodiscard]] void* as_device_memory(const void* memory, int gpu);

@@ -1,10 +1,12 @@
 // The emulator and the fake NCCL must detect a violation of each rule that the library could break.
 
 #include "tests/gpu/emulator/violation.hpp"
+#include "tests/gpu/nccl/faults.hpp"
 #include "tests/gpu/on_gpu.hpp"
 #include "transport/nccl/library.hpp"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -49,7 +51,7 @@ class Pair {
  public:
   explicit Pair(int second_gpu = 1) {
     nccl::UniqueId id{};
-    nccl::Config config;
+    nccl::Config config{.blocking = 0};
     FAKE_NCCL(ncclGetUniqueId, get_unique_id)(&id);
     for (NcclRank* const member : {&a, &b}) {
       member->stream = stream_for(member == &a ? 0 : second_gpu);
@@ -112,7 +114,25 @@ BOOST_AUTO_TEST_CASE(keeps_device_memory_and_host_memory_apart) {
       emulator::violations_in([&] { device_api::copy(stream, memory, pageable.data(), 8); }).size(),
       1U);
   device_api::use_gpu(1);
-  CHECK_EQ(emulator::violations_in([&] { device_api::wait(stream); }).size(), 1U);
+  BOOST_CHECK_THROW(device_api::wait(stream), std::runtime_error);
+}
+
+BOOST_AUTO_TEST_CASE(invalidates_a_capture_when_another_thread_allocates) {
+  const auto allocate_elsewhere = [] {
+    std::jthread([] {
+      device_api::use_gpu(1);
+      BOOST_CHECK_THROW(static_cast<void>(device_api::allocate(8)), std::runtime_error);
+    }).join();
+  };
+  BOOST_CHECK_THROW(device_api::Graph(stream_for(0), allocate_elsewhere), std::runtime_error);
+}
+
+BOOST_AUTO_TEST_CASE(fails_a_call_on_the_thread_of_a_loop) {
+  const auto call_on_loop = [] {
+    pthread_setname_np(pthread_self(), "antiphon-loop");
+    CHECK_EQ(emulator::violations_in([] { stream_for(0); }).size(), 1U);
+  };
+  std::jthread(call_on_loop).join();
 }
 
 BOOST_AUTO_TEST_CASE(has_an_nccl_that_moves_data_and_drops_nan) {
@@ -157,12 +177,18 @@ BOOST_AUTO_TEST_CASE(fails_ranks_that_differ_or_share_a_gpu) {
   });
 }
 
-BOOST_AUTO_TEST_CASE(fails_launches_in_different_orders_on_two_communicators) {
+BOOST_AUTO_TEST_CASE(fails_kernels_that_start_in_different_orders_on_two_communicators) {
   check_violation("different orders", [](Pair& first) {
     Pair second;
-    for (const NcclRank* const member : {&first.a, &second.a, &second.b, &first.b}) {
-      member->sum();
-    }
+    // The hosts launch in the same order, but the first launch on GPU 1 waits for its stream.
+    device_api::use_gpu(1);
+    const StreamGate gate(first.b.stream);
+    first.b.sum();
+    second.b.sum();
+    first.a.sum();
+    await([] { return fake_nccl::faults_of(0).kernels + fake_nccl::faults_of(1).kernels == 2; });
+    second.a.sum();
+    gate.open();
     while (!first.has_failed() && !second.has_failed()) {
     }
     const auto together = std::array{first.abort(), second.abort()};

@@ -4,7 +4,7 @@
 #include "tests/gpu/nccl/faults.hpp"
 #include "tests/gpu/on_gpu.hpp"
 
-#include <thread>
+#include <mutex>
 
 namespace test {
 namespace {
@@ -14,18 +14,28 @@ using fake_nccl::faults_of;
 using fake_nccl::OnPeerLoss;
 using fake_nccl::Stage;
 
-template <class T>
-Buffer every_other(const DeviceVector<T>& data) {
-  const Buffer all = data.buffer();
-  return Buffer(all.data(), all.count() / 2, all.type(), all.device(), all.stream()).with_stride(2);
-}
-
-template <class Condition>
-void await(Condition is_complete) {
-  while (!is_complete()) {
-    std::this_thread::sleep_for(1ms);
+/// Collects a runtime's warnings.
+class Warnings {
+ public:
+  [[nodiscard]] RuntimeOptions options() {
+    return {.log = [this](const LogEntry& entry) {
+      const std::scoped_lock lock(mutex_);
+      if (entry.level == LogLevel::warning) {
+        texts_.emplace_back(entry.text);
+      }
+    }};
   }
-}
+
+  [[nodiscard]] std::ptrdiff_t count(std::string_view words) {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::count_if(
+        texts_, [=](const std::string& text) { return text.find(words) != std::string::npos; });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::string> texts_;
+};
 
 }  // namespace
 
@@ -38,7 +48,7 @@ ON_EVERY_RANK(an_nccl_error_fails_every_rank_and_no_garbage_counts_as_success, .
   for (const OnPeerLoss on_peer_loss :
        {OnPeerLoss::ends_with_garbage, OnPeerLoss::reports, OnPeerLoss::hangs}) {
     faults_of(rank).on_peer_loss = on_peer_loss;
-    for (const Stage stage : {Stage::connecting, Stage::launching, Stage::running}) {
+    for (const Stage stage : {Stage::launching, Stage::running}) {
       const Group group = world.duplicate().get();
       faults_of(rank).failure = rank == last ? stage : Stage::none;
       const auto named = CHECK_FAILS(group.keyed(1).all_reduce(data.buffer()), system, "fake NCCL");
@@ -79,47 +89,161 @@ ON_EVERY_RANK(an_any_source_receive_fails_if_its_own_gpu_does, .ranks = 2) {
   synchronize();
 }
 
-ON_EVERY_RANK(a_gpu_without_memory_or_that_has_failed_is_an_error_on_every_rank, .ranks = 2) {
+ON_EVERY_RANK(a_gpu_without_memory_is_an_error_on_every_rank, .ranks = 2) {
   using enum EmulatedDevice::Health;
   auto* const stream = stream_for(rank);
   const DeviceVector data(stream, std::vector(large, BFloat16(1.0F)));
-
   for (unsigned key = 0; const Group& group : {world, world.reproducible()}) {
-    for (const auto& [health, code] : {std::pair{out_of_memory, ErrorCode::resource_exhausted},
-                                       std::pair{broken, ErrorCode::system}}) {
-      EmulatedDevice::at(rank).synchronise();
-      EmulatedDevice::at(rank).health = rank == last ? health : good;
-      check_failure(error_of(group.keyed(++key).all_reduce(every_other(data))), code,
-                    {"the emulated GPU"}, {__FILE__, __LINE__});
-      EmulatedDevice::at(rank).health = good;
-      synchronize();
-    }
+    EmulatedDevice::at(rank).health = rank == last ? out_of_memory : good;
+    CHECK_FAILS(group.keyed(++key).all_reduce(every_other(data)), resource_exhausted,
+                "the emulated GPU");
+    EmulatedDevice::at(rank).health = good;
+    synchronize();
   }
   warm_up(world, stream);
 }
 
-ON_EVERY_RANK(no_more_than_two_kernels_wait_for_a_peer_at_once, .ranks = 2) {
+// A fault lasts, so each case has a GPU that no other test uses.
+BOOST_AUTO_TEST_CASE(a_gpu_that_faults_is_an_error_on_every_rank) {
+  for (int faulty = 4; const RedOpType op : {RedOpType::SUM, RedOpType::BOR}) {
+    run_local(2, [&](const Group& world) {
+      auto* const stream = stream_for(world.rank() == 0 ? 0 : faulty);
+      warm_up(world, stream);
+      const DeviceVector data(stream, std::vector(large, 1));
+      std::optional<StreamGate> gate;
+      if (world.rank() == 1) {
+        gate.emplace(stream);
+      }
+      auto pending = world.keyed(1).all_reduce(data.buffer(), op);
+      if (world.rank() == 1) {
+        EmulatedDevice::at(faulty).health = EmulatedDevice::Health::faulted;
+      }
+      CHECK_FAILS(pending, system, "the emulated GPU has failed");
+      CHECK_FAILS(world.all_reduce(data.buffer(), op), system, "the emulated GPU has failed");
+    });
+    ++faulty;
+  }
+}
+
+BOOST_AUTO_TEST_CASE(ranks_that_nccl_refuses_are_staged_with_one_warning_each) {
+  Warnings warnings;
+  const auto body = [](const Group& world, Runtime& runtime) {
+    const int rank = world.rank();
+    auto* const stream = stream_for(rank);
+    const DeviceVector data(stream, numbers(large, rank));
+    for (const int refusing : {0, 2}) {
+      const Group group = world.duplicate().get();
+      faults_of(rank).failure = rank == refusing ? Stage::connecting : Stage::none;
+      warm_up(group, stream);
+      warm_up(group.keyed(1), stream);
+    }
+    for (const int sender : {1, 2}) {  // First the receiver's NCCL refuses, and then the sender's.
+      faults_of(rank).failure = rank == 2 * (sender - 1) ? Stage::connecting : Stage::none;
+      for (int round = 0; round < 2 && rank == sender; ++round) {
+        world.send(data.buffer(), 0).get();
+      }
+      for (int round = 0; round < 2 && rank == 0; ++round) {
+        world.recv_any_source(data.buffer()).get();
+        CHECK_EQ(data.read(), numbers(large, sender));
+      }
+      world.barrier().get();
+    }
+    CHECK_EQ(runtime.counters().nccl_operations, 0U);
+    warm_up(world, stream);
+    CHECK_EQ(runtime.counters().nccl_operations, 2U);
+  };
+  run_local(3, body, warnings.options());
+  CHECK_EQ(warnings.count("NCCL could not create a communicator"), 3);
+  CHECK_EQ(warnings.count(""), 3);
+}
+
+ON_EVERY_RANK(a_call_that_blocks_in_nccl_can_be_cancelled, .ranks = 2) {
   auto* const stream = stream_for(rank);
-  std::vector<std::pair<Group, DeviceVector<int>>> groups;
-  for (int left = 5; left > 0; --left) {
-    warm_up(
-        groups.emplace_back(world.duplicate().get(), DeviceVector(stream, std::vector{1})).first,
-        stream);
-  }
-  const StreamGate gate(stream);
-  if (rank != last) {
-    gate.open();
-  }
-  Scope scope;
-  for (const auto& [group, data] : groups) {
-    order_after(stream_for(rank), scope.track(group.all_reduce(data.buffer()))).get();
-  }
-  await([this] { return rank == last || faults_of(rank).kernels >= 2; });
+  warm_up(world, stream);
+  const DeviceVector data(stream, std::vector(small, 1));
+  faults_of(rank).failure = rank == 0 ? Stage::blocking : Stage::none;
   synchronize();
-  CHECK_EQ(faults_of(rank).kernels.load(), rank == last ? 0 : 2);
-  synchronize();
-  gate.open();
-  scope.join().get();
+  auto sum = world.keyed(1).all_reduce(data.buffer());
+  await([] { return faults_of(0).failure == Stage::none; });
+  if (rank == 0) {
+    sum.cancel();
+  }
+  CHECK_FAILS(sum, cancelled);
+  warm_up(world, stream);
+}
+
+// Rank 0's lock is held until its kernel has ended, which waits for rank 1's stream.
+BOOST_AUTO_TEST_CASE(the_loop_and_the_abort_go_on_while_cuda_blocks) {
+  const auto body = [](const Group& world) {
+    const int rank = world.rank();
+    auto* const stream = stream_for(rank);
+    auto* const other = stream_for(rank);
+    warm_up(world, stream);
+    const DeviceVector data(stream, std::vector(large, 1));
+    const DeviceVector bits(other, std::vector(large, 1 << rank));
+    const StreamGate late_input(other);
+    std::optional<StreamGate> gate;
+    if (rank == 1) {
+      gate.emplace(stream);
+    }
+    auto staged = world.keyed(1).all_reduce(bits.buffer(), ReduceOp::BOR);
+    auto sum = world.keyed(2).all_reduce(data.buffer());
+    order_after(stream, sum).get();
+    std::optional<EmulatedDevice::ContextLock> lock;
+    if (rank == 0) {
+      await([] { return faults_of(0).kernels > 0; });
+      lock.emplace(EmulatedDevice::at(0));
+    }
+    world.barrier().get();
+    late_input.open();
+    CHECK(!staged.wait_for(20ms));
+    CHECK_EQ(world.all_reduce(1).get(), 2);
+    if (rank == 0) {
+      sum.cancel();
+      CHECK_FAILS(sum, cancelled);
+      CHECK_EQ(faults_of(0).kernels.load(), 0);
+    }
+    world.barrier().get();
+    lock.reset();
+    gate.reset();
+    CHECK_FAILS(sum, cancelled);
+    staged.get();
+    CHECK_EQ(bits.read(), std::vector(large, 3));
+  };
+  run_local(2, body);
+}
+
+BOOST_AUTO_TEST_CASE(a_failure_that_a_stuck_stream_holds_is_logged_and_told) {
+  Warnings warnings;
+  const auto body = [&](const Group& world) {
+    auto* const stream = stream_for(world.rank());
+    warm_up(world, stream);
+    const DeviceVector data(stream, std::vector(large, 1));
+    std::optional<StreamGate> gate;
+    if (world.rank() == 0) {
+      gate.emplace(stream);
+    }
+    std::atomic<bool> is_told = false;
+    auto sum = world.keyed(1).all_reduce(data.buffer());
+    const auto tell = [&](const Error& error) { is_told = error.code() == ErrorCode::cancelled; };
+    detail::order_after({stream}, detail::Access::state(sum), tell).get();
+    world.barrier().get();
+    if (world.rank() == 0) {
+      sum.cancel();
+    }
+    await([&] { return is_told.load(); });
+    if (world.rank() == 0) {
+      await([&] { return warnings.count("cannot complete until its stream has reached it") > 0; });
+      CHECK(!sum.ready());
+      world.recv(0, 1).get();
+      gate.reset();
+    }
+    CHECK_FAILS(sum, cancelled);
+    if (world.rank() == 1) {
+      world.send(0, 0).get();
+    }
+  };
+  run_local(2, body, warnings.options());
 }
 
 ON_EVERY_RANK(nothing_is_left_of_a_group_that_is_gone_or_of_a_runtime) {

@@ -33,11 +33,15 @@ static_assert(same(Residence::device, ncclScalarDevice) &&
 static_assert(sizeof(UniqueId) == sizeof(ncclUniqueId));
 
 constexpr ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;
-static_assert(Config().magic == defaults.magic && Config().padding == defaults.cgaClusterSize);
+static_assert(Config().magic == defaults.magic && Config().padding == defaults.trafficClass &&
+              Config().split_share == defaults.splitShare && Config().network == defaults.netName &&
+              Config().kernel_sizes[0] == defaults.cgaClusterSize);
 static_assert(offsetof(Config, magic) == offsetof(ncclConfig_t, magic) &&
               offsetof(Config, version) == offsetof(ncclConfig_t, version) &&
               offsetof(Config, blocking) == offsetof(ncclConfig_t, blocking) &&
-              offsetof(Config, padding) == offsetof(ncclConfig_t, cgaClusterSize));
+              offsetof(Config, network) == offsetof(ncclConfig_t, netName) &&
+              offsetof(Config, split_share) == offsetof(ncclConfig_t, splitShare) &&
+              offsetof(Config, padding) == offsetof(ncclConfig_t, trafficClass));
 
 // The library's name for each of NCCL's types.
 template <class T>
@@ -62,6 +66,7 @@ constexpr bool same(Member Library::*, ncclResult_t (*)(Arguments...)) {
 
 static_assert(same(&Library::get_unique_id, ncclGetUniqueId) &&
               same(&Library::init_rank, ncclCommInitRankConfig) &&
+              same(&Library::split, ncclCommSplit) &&
               same(&Library::get_async_error, ncclCommGetAsyncError) &&
               same(&Library::abort, ncclCommAbort) &&
               same(&Library::create_premul_sum, ncclRedOpCreatePreMulSum) &&

@@ -9,10 +9,11 @@ namespace {
 
 /// All flags are allocated at the first call, since a later allocation could wait for a blocked
 /// stream.
-std::span<std::atomic<int>> flags() {
+std::span<std::atomic<std::uint32_t>> flags() {
   constexpr std::size_t count = 4096;
-  static const std::span all(
-      new (device_api::allocate_pinned(count * sizeof(int))) std::atomic<int>[count](), count);
+  static const std::span all(new (device_api::allocate_pinned(count * sizeof(std::uint32_t)))
+                                 std::atomic<std::uint32_t>[count](),
+                             count);
   return all;
 }
 

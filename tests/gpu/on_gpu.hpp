@@ -4,6 +4,7 @@
 #include "tests/gpu/device_api.hpp"
 
 #include <cstring>
+#include <thread>
 
 // Helpers for the tests whose buffers are in device memory.
 
@@ -61,6 +62,20 @@ class DeviceVector : public DeviceBytes {
   [[nodiscard]] Buffer buffer() const { return as(ElementType::of<T>()); }
 };
 
+/// A strided view of the elements at even positions.
+template <class T>
+Buffer every_other(const DeviceVector<T>& data) {
+  const Buffer all = data.buffer();
+  return Buffer(all.data(), all.count() / 2, all.type(), all.device(), all.stream()).with_stride(2);
+}
+
+template <class Condition>
+void await(Condition is_true) {
+  while (!is_true()) {
+    std::this_thread::sleep_for(1ms);
+  }
+}
+
 /// Blocks a stream, as a long kernel would, until the gate is opened or destroyed.
 class StreamGate {
  public:
@@ -72,7 +87,7 @@ class StreamGate {
   void open() const { flag_ = 1; }
 
  private:
-  std::atomic<int>& flag_;
+  std::atomic<std::uint32_t>& flag_;
 };
 
 /// Creates the group's communicator and its connections. On a real GPU, doing so later could wait

@@ -8,9 +8,9 @@
 namespace test {
 namespace {
 
-using Order = antiphon::LaunchOrder<int>;
+using Order = antiphon::LaunchOrder;
 
-/// Some ranks, whose proposals, decisions and launches happen in any order that is possible.
+/// Some ranks, whose proposals, promises, decisions and launches happen in any possible order.
 class Job {
  public:
   static constexpr int ranks = 4;
@@ -23,7 +23,7 @@ class Job {
     for (int launch = 1; launch <= launches; ++launch) {
       for (int rank = 0; rank < ranks; ++rank) {
         if (random() % 3 != 0) {
-          ++members_[launch];
+          members_[launch].push_back(rank);
           steps_.emplace_back(launch, rank);
         }
       }
@@ -45,17 +45,24 @@ class Job {
     Order& order = orders_.at(rank);
     if (!proposals[launch].contains(rank)) {
       proposals[launch][rank] =
-          order.propose(launch, antiphon::make_peer_name(static_cast<std::uint64_t>(rank)));
+          order.propose(antiphon::make_peer_name(static_cast<std::uint64_t>(rank)));
+      launch_of_[proposals[launch][rank]] = launch;
       return false;
     }
-    if (std::ssize(proposals[launch]) < members_[launch]) {
-      return false;
+    const bool is_decided = std::ssize(proposals[launch]) == std::ssize(members_[launch]);
+    if (is_decided) {
+      order.decide(proposals[launch][rank], stamp_of(launch));
+    } else {
+      const int late = *std::ranges::find_if(
+          members_[launch], [&](int member) { return !proposals[launch].contains(member); });
+      orders_.at(late).promise_above(order.last_decided());
+      order.move_after(proposals[launch][rank], order.last_decided());
     }
-    CHECK(order.decide(proposals[launch][rank], stamp_of(launch)));
-    while (const int next = order.next()) {
-      order.remove(launched[rank].emplace_back(stamp_of(next)));
+    while (const auto next = order.next()) {
+      launched[rank].push_back(stamp_of(launch_of_.at(*next)));
+      order.remove(*next);
     }
-    return true;
+    return is_decided;
   }
 
   Order::Sequence stamp_of(int launch) {
@@ -64,7 +71,8 @@ class Job {
   }
 
   std::map<int, Order> orders_;
-  std::map<int, int> members_;
+  std::map<int, std::vector<int>> members_;
+  std::map<Order::Sequence, int> launch_of_;  ///< By proposal.
   std::vector<std::pair<int, int>> steps_;
 };
 
@@ -86,14 +94,17 @@ BOOST_AUTO_TEST_CASE(every_rank_launches_all_of_its_own_by_rising_stamps) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_proposal_holds_up_later_launches_until_it_is_withdrawn) {
+BOOST_AUTO_TEST_CASE(a_proposal_holds_up_later_launches_until_it_is_withdrawn_or_moved) {
   Order order;
-  const auto first = order.propose(1, {});
-  const auto second = order.propose(2, {});
-  CHECK(!order.decide(second, first) && !order.decide(first, second));
-  CHECK(order.decide(second, second) && order.next() == 0);
+  const auto first = order.propose({});
+  const auto second = order.propose({});
+  const auto third = order.propose({});
+  order.decide(third, third);
+  CHECK(!order.next() && order.blocker() == first);
   order.remove(first);
-  CHECK_EQ(order.next(), 2);
+  CHECK(!order.next() && order.blocker() == second);
+  order.move_after(second, order.last_decided());
+  CHECK(order.next() == third && !order.blocker());
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -4,172 +4,249 @@
 
 namespace antiphon::nccl {
 
-void Communicator::set_id(const UniqueId& id) {
-  const std::scoped_lock lock(mutex_);
-  id_ = id;
+void Communicator::add(LaunchTask task) {
+  const std::scoped_lock lock(queue_mutex_);
+  queued_.push_back(std::move(task));
 }
 
-bool Communicator::launch(LaunchTask& task, std::shared_ptr<const Event>& last_end) noexcept try {
-  if (is_aborted()) {
+// Launching.
+
+bool Communicator::launch_next(const StreamSource& stream_source) noexcept {
+  const std::scoped_lock child_lock(child_mutex_);
+  std::unique_lock lock(queue_mutex_);
+  if (is_stopped_) {
     return true;
   }
-  const Gpu::Current current(gpu_);
-  if (task.buffers) {
-    if (!connect(*task.status) || !is_ready()) {
-      return false;
+  const std::shared_ptr<LaunchStatus> status = queued_.front().status;
+  LaunchTask task{std::move(queued_.front().buffers), status};
+  lock.unlock();
+  try {
+    const Gpu::Current current(gpu_);
+    if (!task.buffers) {
+      if (!stream_) {
+        stream_ = stream_source(gpu_);
+      }
+      if (!connect(*status)) {
+        return false;
+      }
+      status->post_completion();
+    } else if (const auto stream = task.buffers->captured_stream()) {
+      capture(std::move(task), *stream);
+    } else {
+      launch(std::move(task));
     }
-    InFlight& latest = in_flight_.emplace_back();
-    latest.task = {std::move(task.buffers), task.status};
-    const Program program = latest.task.buffers->enqueue_before(*stream_);
-    if (last_end) {
-      last_end->make_stream_wait(*stream_);
-    }
-    issue(program);
+  } catch (...) {
+    fail(*status);
   }
-  // Until NCCL is ready, its kernel is not in the stream, so later work would run first.
-  if (!is_ready()) {
-    return false;
+  lock.lock();
+  if (!queued_.empty()) {  // An abort empties it.
+    queued_.pop_front();
   }
-  finish_launch(in_flight_.back());
-  last_end = in_flight_.back().end;
-  return true;
-} catch (...) {
-  fail(task.status.get());
   return true;
 }
 
 bool Communicator::connect(LaunchStatus& status) {
-  if (handle_ != nullptr) {
-    return true;
+  const std::scoped_lock lock(parent_mutex_);
+  if (is_stopped_) {
+    return false;
   }
-  if (rank_ == 0) {
-    UniqueId id{};
-    library_->check(library_->get_unique_id(&id), "ncclGetUniqueId");
-    set_id(id);
-    status.post([&](LaunchStatus::Update& update) { update.id = id; });
-  }
-  std::unique_lock lock(mutex_);
-  const std::optional<UniqueId> id = id_;
-  lock.unlock();
-  if (id) {
-    stream_.emplace(gpu_);
-    Config config;
-    library_->check(library_->init_rank(&handle_, size_, *id, rank_, &config),
+  if (parent_ == nullptr) {
+    std::optional<UniqueId> id = status.id_of_rank_0();
+    if (rank_ == 0) {
+      library_->check(library_->get_unique_id(&id.emplace()), "ncclGetUniqueId");
+      status.post([&](LaunchStatus::Update& update) { update.id = id; });
+    } else if (!id) {
+      return false;
+    }
+    Config config{.blocking = 0, .split_share = 1};
+    library_->check(library_->init_rank(&parent_, size_, *id, rank_, &config),
                     "ncclCommInitRankConfig");
   }
-  return id.has_value();
+  if (is_ready(parent_) && !std::exchange(is_split_, true)) {
+    Config config{.blocking = 1};
+    library_->check(library_->split(parent_, 0, rank_, &child_, &config), "ncclCommSplit", parent_);
+  }
+  return is_split_ && is_ready(parent_);
 }
 
-bool Communicator::is_ready() const {
+bool Communicator::is_ready(Handle handle) const {
   Result state = Result::success;
-  library_->check(library_->get_async_error(handle_, &state), "ncclCommGetAsyncError");
-  return library_->check(state, "NCCL", handle_);
+  library_->check(library_->get_async_error(handle, &state), "ncclCommGetAsyncError");
+  return library_->check(state, "NCCL", handle);
 }
 
-void Communicator::issue(const Program& program) {
+void Communicator::launch(LaunchTask task) {
+  LaunchBuffers& buffers = *task.buffers;
+  std::exception_ptr failure;
+  std::optional<Marker> end;
+  try {
+    enqueue(buffers, *stream_);
+    buffers.on_enqueued(end.emplace(gpu_.mark(*stream_)));
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  // After a failure, some work may be in the stream all the same.
+  InFlight launched{std::move(task), end ? *end : gpu_.mark(*stream_)};
+  {
+    const std::scoped_lock lock(queue_mutex_);
+    in_flight_.push_back(std::move(launched));
+  }
+  if (failure) {
+    std::rethrow_exception(failure);
+  }
+}
+
+// Nothing runs now, so the launch is complete once it is in the graph.
+void Communicator::capture(LaunchTask task, Stream stream) {
+  enqueue(*task.buffers, stream);
+  task.buffers.reset();
+  task.status->post_completion();
+}
+
+void Communicator::enqueue(LaunchBuffers& buffers, Stream stream) {
+  const Program program = buffers.enqueue_before(stream);
+  Op op = program.op;
   if (const auto& factor = program.factor) {
-    Op op{};
     library_->check(
-        library_->create_premul_sum(&op, factor->number, program.type, factor->residence, handle_),
-        "ncclRedOpCreatePreMulSum", handle_);
-    premul_sum_ = op;
+        library_->create_premul_sum(&op, factor->number, program.type, factor->residence, child_),
+        "ncclRedOpCreatePreMulSum", child_);
   }
   library_->check(library_->group_start(), "ncclGroupStart");
   Result first = Result::success;
   for (const Call& call : program.calls) {
-    if (first == Result::success || first == Result::in_progress) {
-      first = issue(call, program.type, premul_sum_.value_or(program.op));
-    }
+    first = first == Result::success ? issue(call, program.type, op, stream) : first;
   }
   // The group is ended even after an error, or it would absorb this thread's later calls.
   const Result last = library_->group_end();
-  library_->check(first, "a call of NCCL", handle_);
-  library_->check(last, "ncclGroupEnd", handle_);
+  library_->check(first, "a call of NCCL", child_);
+  library_->check(last, "ncclGroupEnd", child_);
+  if (program.factor) {
+    library_->check(library_->destroy_op(op, child_), "ncclRedOpDestroy", child_);
+  }
+  buffers.enqueue_after();
 }
 
-Result Communicator::issue(const Call& call, Type type, Op op) const {
+Result Communicator::issue(const Call& call, Type type, Op op, Stream on) const {
   const Library& nccl = *library_;
   const auto [kind, from, to, count, rank] = call;
-  void* const stream = Stream(*stream_).handle;
+  void* const stream = on.handle;
   switch (kind) {
-    case Call::Kind::broadcast: return nccl.broadcast(from, to, count, type, rank, handle_, stream);
-    case Call::Kind::reduce: return nccl.reduce(from, to, count, type, op, rank, handle_, stream);
-    case Call::Kind::all_reduce: return nccl.all_reduce(from, to, count, type, op, handle_, stream);
+    case Call::Kind::broadcast: return nccl.broadcast(from, to, count, type, rank, child_, stream);
+    case Call::Kind::reduce: return nccl.reduce(from, to, count, type, op, rank, child_, stream);
+    case Call::Kind::all_reduce: return nccl.all_reduce(from, to, count, type, op, child_, stream);
     case Call::Kind::reduce_scatter:
-      return nccl.reduce_scatter(from, to, count, type, op, handle_, stream);
-    case Call::Kind::all_gather: return nccl.all_gather(from, to, count, type, handle_, stream);
-    case Call::Kind::send: return nccl.send(from, count, type, rank, handle_, stream);
+      return nccl.reduce_scatter(from, to, count, type, op, child_, stream);
+    case Call::Kind::all_gather: return nccl.all_gather(from, to, count, type, child_, stream);
+    case Call::Kind::send: return nccl.send(from, count, type, rank, child_, stream);
     case Call::Kind::receive: break;
   }
-  return nccl.receive(to, count, type, rank, handle_, stream);
+  return nccl.receive(to, count, type, rank, child_, stream);
 }
 
-void Communicator::finish_launch(InFlight& latest) {
-  if (const auto op = std::exchange(premul_sum_, std::nullopt)) {
-    library_->check(library_->destroy_op(*op, handle_), "ncclRedOpDestroy", handle_);
-  }
-  latest.task.buffers->enqueue_after();
-  latest.end = std::make_shared<const Event>(gpu_, *stream_);
-  latest.task.status->post([&](LaunchStatus::Update& update) { update.end = latest.end; });
+// Completing.
+
+bool Communicator::needs_polling() noexcept {
+  const std::scoped_lock lock(queue_mutex_);
+  return !is_stopped_ && !in_flight_.empty();
 }
 
-bool Communicator::poll() noexcept try {
-  if (!has_launches() || is_aborted()) {
+bool Communicator::poll() noexcept {
+  const std::scoped_lock child_lock(child_mutex_);
+  std::unique_lock lock(queue_mutex_);
+  if (is_stopped_ || in_flight_.empty()) {
     return false;
   }
-  const InFlight& oldest = in_flight_.front();
-  const bool has_completed = oldest.end && oldest.end->is_complete();
-  // Errors are checked after the event: a kernel may end because of an error, or hang after one.
-  static_cast<void>(is_ready());
-  if (has_completed) {
-    const auto status = oldest.task.status;
+  const std::shared_ptr<LaunchStatus> status = in_flight_.front().task.status;
+  const Marker end = in_flight_.front().end;
+  lock.unlock();
+  try {
+    const bool has_ended = end.is_reached();
+    // Errors are checked after the marker: a kernel may end because of an error, or hang after one.
+    static_cast<void>(is_ready(child_));
+    lock.lock();
+    if (!has_ended || is_stopped_) {  // An abort ends a kernel too.
+      return false;
+    }
+    LaunchTask completed = std::move(in_flight_.front().task);
     in_flight_.pop_front();
-    status->post([](LaunchStatus::Update& update) { update.has_completed = true; });
+    lock.unlock();
+    completed.buffers.reset();
+    status->post_completion();
+  } catch (...) {
+    fail(*status);
   }
-  return has_completed;
-} catch (...) {
-  fail(nullptr);
   return true;
 }
 
-void Communicator::fail(LaunchStatus* fallback) noexcept {
-  mark_aborted();
-  // Telling one launch is enough, because one launch's failure fails all on its communicator.
-  LaunchStatus* const status = has_launches() ? in_flight_.front().task.status.get() : fallback;
-  try {
-    if (status != nullptr) {
-      status->post([](LaunchStatus::Update& update) { update.failure = std::current_exception(); });
-    }
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
-    // Only the notification has failed. The next `take` returns the failure.
+// Telling one launch is enough, because one launch's failure fails all on its communicator.
+void Communicator::fail(LaunchStatus& status) noexcept try {
+  if (!is_stopped_.exchange(true)) {
+    status.post([](LaunchStatus::Update& update) { update.failure = std::current_exception(); });
   }
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+  // Only the notification has failed. The next `take` returns the failure.
+}
+
+// Aborting. ncclCommAbort can wait for the whole process's GPUs, so the buffers are released on
+// another thread.
+
+void Communicator::abort(CompletionPool& pool) noexcept {
+  is_stopped_ = true;
+  pool.submit(std::shared_ptr<detail::PoolTask>(shared_from_this(), &abort_handles_));
+  pool.submit(std::shared_ptr<detail::PoolTask>(shared_from_this(), &release_buffers_));
 }
 
 // An idle communicator is aborted too, because ncclCommDestroy can wait for the other ranks.
-void Communicator::abort() noexcept {
+void Communicator::abort_handles() noexcept {
+  const CompletionPool::Blocked blocked(/*indefinitely=*/false);
+  const Gpu::RelaxedCaptureMode relaxed;
   std::optional<Gpu::Current> current;  // Without this, NCCL would create a context on GPU 0.
   try {
     current.emplace(gpu_);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the abort is still needed
   }
-  if (handle_ != nullptr) {
-    library_->abort(std::exchange(handle_, nullptr));
-  }
+  const auto abort_one = [this](std::mutex& mutex, Handle& member) {
+    std::unique_lock lock(mutex);
+    auto* const handle = std::exchange(member, nullptr);
+    lock.unlock();
+    if (handle != nullptr) {
+      library_->abort(handle);
+    }
+  };
+  abort_one(parent_mutex_, parent_);
+  abort_one(child_mutex_, child_);
 }
 
 void Communicator::release_buffers() noexcept {
-  // Each launch's buffers are released as early as possible, because a later launch may be waiting
-  // for a stream that is stuck.
-  try {
-    for (; has_launches() && in_flight_.front().end; in_flight_.pop_front()) {
-      in_flight_.front().end->wait();
+  const CompletionPool::Blocked blocked(/*indefinitely=*/false);
+  release_in_flight();
+  // The launcher may be in a call, after which there is one more launch in flight.
+  std::unique_lock<std::mutex>(child_mutex_).unlock();
+  release_in_flight();
+}
+
+// Each launch's buffers are released as early as possible, because a later launch may be waiting
+// for a stream that is stuck.
+void Communicator::release_in_flight() noexcept {
+  for (std::unique_lock lock(queue_mutex_); !queued_.empty() || !in_flight_.empty(); lock.lock()) {
+    LaunchTask task;
+    std::optional<Marker> end;
+    if (!queued_.empty()) {
+      task = std::move(queued_.front());
+      queued_.pop_front();
+    } else {
+      task = std::move(in_flight_.front().task);
+      end = in_flight_.front().end;
+      in_flight_.pop_front();
     }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the GPU has stopped
+    lock.unlock();
+    try {
+      if (end) {
+        end->wait();
+      }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the GPU has stopped
+    }
   }
-  if (stream_ && has_launches()) {
-    wait_for_work(gpu_, *stream_);
-  }
-  in_flight_.clear();
 }
 
 }  // namespace antiphon::nccl

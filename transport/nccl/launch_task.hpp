@@ -56,10 +56,14 @@ class LaunchBuffers {
  public:
   virtual ~LaunchBuffers() = default;
 
+  /// The program's stream, if the operation is being captured in a CUDA graph.
+  [[nodiscard]] virtual std::optional<Stream> captured_stream() const noexcept = 0;
   /// Enqueues the work that must precede the NCCL calls, and returns those calls.
   [[nodiscard]] virtual Program enqueue_before(Stream stream) = 0;
   /// Enqueues the work that must follow the NCCL calls.
   virtual void enqueue_after() = 0;
+  /// All that work is done at `end`. It is not called under capture.
+  virtual void on_enqueued(const Marker& end) = 0;
 };
 
 /// Carries a launch's progress from the launcher's thread to the loop.
@@ -68,8 +72,6 @@ class LaunchStatus {
   struct Update {
     /// Set when rank 0 has created a communicator. The other ranks need the id to join.
     std::optional<UniqueId> id;
-    /// Set when all the launch's work has been enqueued. The event fires when that work is done.
-    std::shared_ptr<const Event> end;
     /// The work has finished without a local error. It may still have used data from a rank that
     /// aborted.
     bool has_completed = false;
@@ -87,21 +89,37 @@ class LaunchStatus {
     notify_();
   }
 
+  void post_completion() {
+    post([](Update& update) { update.has_completed = true; });
+  }
+
   /// Returns the fields that were posted since the previous call.
   [[nodiscard]] Update take() {
     const std::scoped_lock lock(mutex_);
     return std::exchange(news_, {});
   }
 
+  // On the other ranks, the loop passes that id to the launcher.
+
+  void set_id_of_rank_0(const UniqueId& id) {
+    const std::scoped_lock lock(mutex_);
+    id_of_rank_0_ = id;
+  }
+  [[nodiscard]] std::optional<UniqueId> id_of_rank_0() {
+    const std::scoped_lock lock(mutex_);
+    return id_of_rank_0_;
+  }
+
  private:
   std::function<void()> notify_;
   std::mutex mutex_;
   Update news_;
+  std::optional<UniqueId> id_of_rank_0_;
 };
 
 /// One launch, as it is submitted to the launcher.
 struct LaunchTask {
-  std::unique_ptr<LaunchBuffers> buffers;
+  std::unique_ptr<LaunchBuffers> buffers;  ///< Null if it only creates the communicator.
   std::shared_ptr<LaunchStatus> status;
 };
 

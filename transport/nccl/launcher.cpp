@@ -6,8 +6,7 @@
 
 namespace antiphon::nccl {
 
-Launcher::Launcher(std::shared_ptr<CompletionPool> pool)
-    : pool_(std::move(pool)), thread_(start_thread("antiphon-nccl", [this] { run(); })) {}
+Launcher::Launcher() : thread_(start_thread("antiphon-nccl", [this] { run(); })) {}
 
 Launcher::~Launcher() {
   {
@@ -18,11 +17,9 @@ Launcher::~Launcher() {
   thread_.join();
 }
 
-void Launcher::submit(std::shared_ptr<Communicator> communicator, LaunchTask& task) {
-  std::list<QueuedLaunch> entry(1);
-  entry.front().open_node.push_back(communicator);
-  entry.front().communicator = std::move(communicator);
-  entry.front().task = std::move(task);
+void Launcher::submit(const std::shared_ptr<Communicator>& communicator, LaunchTask task) {
+  Communicators entry{communicator};
+  communicator->add(std::move(task));
   {
     const std::scoped_lock lock(mutex_);
     inbox_.splice(inbox_.end(), entry);
@@ -31,26 +28,15 @@ void Launcher::submit(std::shared_ptr<Communicator> communicator, LaunchTask& ta
   wakeup_.notify_one();
 }
 
-void Launcher::abort(Communicator& communicator) noexcept {
-  communicator.mark_aborted();
-  {
-    const std::scoped_lock lock(mutex_);
-    has_work_ = true;
-  }
-  wakeup_.notify_one();
-}
-
 void Launcher::run() noexcept {
+  const Gpu::RelaxedCaptureMode relaxed;
   for (bool made_progress = true; await_work(made_progress);) {
     made_progress = launch_next();
-    for (const auto& communicator : open_) {
+    for (const auto& communicator : polled_) {
       made_progress = communicator->poll() || made_progress;
     }
-    close_aborted();
+    std::erase_if(polled_, std::not_fn(&Communicator::needs_polling));
   }
-  std::ranges::for_each(open_, &Communicator::mark_aborted);
-  close_aborted();
-  queue_.clear();
 }
 
 bool Launcher::await_work(bool made_progress) {
@@ -66,7 +52,7 @@ bool Launcher::await_work(bool made_progress) {
   }
   std::unique_lock lock(mutex_);
   const auto has_work = [this] { return has_work_.load(); };
-  if (queue_.empty() && std::ranges::none_of(open_, &Communicator::has_launches)) {
+  if (queue_.empty() && polled_.empty()) {
     wakeup_.wait(lock, has_work);
   } else {
     wakeup_.wait_for(lock, sleep_time, has_work);
@@ -78,53 +64,28 @@ bool Launcher::await_work(bool made_progress) {
   return !is_ending_;
 }
 
-bool Launcher::launch_next() {
+bool Launcher::launch_next() noexcept {
   if (queue_.empty()) {
     return false;
   }
-  auto& [communicator, task, open_node] = queue_.front();
-  if (!communicator->is_aborted() && std::ranges::find(open_, communicator) == open_.end()) {
-    open_.splice(open_.end(), open_node);
+  Communicator& communicator = *queue_.front();
+  if (!communicator.launch_next([&](Gpu& gpu) { return stream_on(gpu, communicator.library()); })) {
+    return false;
   }
-  const bool is_finished = communicator->launch(task, last_ends_.front());
-  if (is_finished) {
-    std::swap(last_ends_.front(), last_ends_.back());
+  if (std::ranges::find(polled_, queue_.front()) == polled_.end()) {
+    polled_.splice(polled_.end(), queue_, queue_.begin());
+  } else {
     queue_.pop_front();
   }
-  return is_finished;
+  return true;
 }
 
-// An abort can wait for the process's other GPUs. The buffers are released independently.
-void Launcher::close(const std::shared_ptr<Communicator>& communicator) noexcept {
-  const bool is_launching = communicator->is_launching();
-  const auto on_pool = [this](const auto& task) {
-    try {
-      pool_->submit(task);
-    } catch (const std::bad_alloc&) {
-      task();
-    }
-  };
-  on_pool([communicator, is_launching] {
-    communicator->abort();
-    if (is_launching) {
-      communicator->release_buffers();
-    }
-  });
-  if (!is_launching) {
-    on_pool([communicator] { communicator->release_buffers(); });
+std::shared_ptr<const SideStream> Launcher::stream_on(Gpu& gpu, const Library& library) {
+  auto& stream = streams_[&gpu];
+  if (!stream || library.orders_launches()) {
+    stream = std::make_shared<const SideStream>(gpu);
   }
-}
-
-void Launcher::close_aborted() noexcept {
-  // The operations of an aborted communicator must not wait for other communicators' launches.
-  queue_.remove_if([](const QueuedLaunch& each) { return each.communicator->is_aborted(); });
-  std::erase_if(open_, [this](const std::shared_ptr<Communicator>& communicator) {
-    const bool is_aborted = communicator->is_aborted();
-    if (is_aborted) {
-      close(communicator);
-    }
-    return is_aborted;
-  });
+  return stream;
 }
 
 }  // namespace antiphon::nccl

@@ -1,63 +1,49 @@
 #pragma once
 
-#include "runtime/futures/completion_pool.hpp"
 #include "runtime/loop/backoff.hpp"
 #include "transport/nccl/communicator.hpp"
 
-#include <array>
 #include <condition_variable>
 #include <list>
+#include <map>
 #include <thread>
 
 namespace antiphon::nccl {
 
-/// The thread that makes a rank's NCCL calls, any of which may block for a while. Launches are
-/// enqueued strictly in the order of submission, also across communicators.
+/// The thread that makes a rank's NCCL calls, any of which may block. It enqueues launches strictly
+/// in the order of submission, also across communicators, and watches for their ends.
 ///
-/// An abort can wait for the whole GPU, and so for later launches. Aborts therefore run on `pool`.
+/// All launches on a GPU go to one stream. On separate streams, two kernels could start in
+/// different orders on different ranks, and deadlock if a GPU has no room for both.
 class Launcher {
  public:
-  explicit Launcher(std::shared_ptr<CompletionPool> pool);
+  Launcher();
   Launcher(const Launcher&) = delete;
   Launcher& operator=(const Launcher&) = delete;
-  /// Aborts every communicator.
+  /// Abort the communicators first.
   ~Launcher();
 
-  /// Moves from `task`, unless it throws.
-  void submit(std::shared_ptr<Communicator> communicator, LaunchTask& task);
-  /// The communicator's launches post no further status. Their buffers are destroyed once the GPU
-  /// no longer uses them.
-  void abort(Communicator& communicator) noexcept;
+  void submit(const std::shared_ptr<Communicator>& communicator, LaunchTask task);
 
  private:
-  struct QueuedLaunch {
-    std::shared_ptr<Communicator> communicator;
-    LaunchTask task;
-    /// The communicator's entry for `open_`, allocated by `submit` so that the thread need not.
-    std::list<std::shared_ptr<Communicator>> open_node;
-  };
+  using Communicators = std::list<std::shared_ptr<Communicator>>;
 
   void run() noexcept;
   /// Returns false when the thread must end.
   bool await_work(bool made_progress);
-  bool launch_next();
-  void close(const std::shared_ptr<Communicator>& communicator) noexcept;
-  void close_aborted() noexcept;
+  bool launch_next() noexcept;
+  [[nodiscard]] std::shared_ptr<const SideStream> stream_on(Gpu& gpu, const Library& library);
 
-  std::shared_ptr<CompletionPool> pool_;
   std::mutex mutex_;
   std::condition_variable wakeup_;
-  std::list<QueuedLaunch> inbox_;
+  Communicators inbox_;
   std::atomic<bool> has_work_ = false;
   bool is_ending_ = false;
 
   // Only the launcher's thread uses these.
-  std::list<QueuedLaunch> queue_;
-  std::list<std::shared_ptr<Communicator>> open_;
-  /// Launches alternate between two chains on the GPU, so that a send and a receive can overlap.
-  /// More chains could fill the GPU with kernels that wait for their peers, and leave no room for
-  /// the earliest kernel.
-  std::array<std::shared_ptr<const Event>, 2> last_ends_;
+  Communicators queue_;   ///< An entry for each launch.
+  Communicators polled_;  ///< Those with launches in flight.
+  std::map<Gpu*, std::shared_ptr<const SideStream>> streams_;
   Backoff backoff_;
 
   std::thread thread_;

@@ -2,26 +2,19 @@
 
 #include <antiphon/error.hpp>
 
+#include "runtime/system/hash.hpp"
 #include "runtime/system/settings.hpp"
 #include "runtime/system/shared_library.hpp"
 
 #include <fmt/core.h>
 
 namespace antiphon::nccl {
-namespace {
-
-// Prefers the NCCL that is already loaded: two copies would not know of each other's launches.
-SharedLibrary find(const std::string& file) {
-  if (SharedLibrary loaded("NCCL", nullptr); file.empty() && loaded.has("ncclGetVersion")) {
-    return loaded;
-  }
-  return {"NCCL", file.empty() ? "libnccl.so.2" : file.c_str()};
-}
-
-}  // namespace
 
 Library::Library(const std::string& file) {
-  const SharedLibrary library = find(file);
+  // Two copies of NCCL would not know of each other's launches.
+  const SharedLibrary library =
+      file.empty() ? SharedLibrary::loaded_or("NCCL", "ncclGetVersion", "libnccl.so.2")
+                   : SharedLibrary("NCCL", file.c_str());
   Result (*get_version)(int*) = nullptr;
   library.bind(get_version, "ncclGetVersion");
   if (get_version(&version_) != Result::success || version_ < least_version) {
@@ -31,6 +24,7 @@ Library::Library(const std::string& file) {
   }
   library.bind(get_unique_id, "ncclGetUniqueId");
   library.bind(init_rank, "ncclCommInitRankConfig");
+  library.bind(split, "ncclCommSplit");
   library.bind(get_async_error, "ncclCommGetAsyncError");
   library.bind(abort, "ncclCommAbort");
   library.bind(create_premul_sum, "ncclRedOpCreatePreMulSum");
@@ -46,8 +40,8 @@ Library::Library(const std::string& file) {
   library.bind(receive, "ncclRecv");
   library.bind(error_string_, "ncclGetErrorString");
   library.bind(last_error_, "ncclGetLastError");
-  // NCCL treats processes with different values of this variable as being on different hosts.
-  host_ = std::hash<std::string>()(environment("NCCL_HOSTID").value_or(""));
+  host_id_ = hash_combine(0, environment("NCCL_HOSTID").value_or(""));
+  orders_launches_ = environment("NCCL_LAUNCH_ORDER_IMPLICIT") == "1";
 }
 
 std::string Library::version() const {

@@ -34,13 +34,18 @@ struct UniqueId {
   std::array<std::byte, 128> bytes;
 };
 
-/// ncclConfig_t as of version 2.14. NCCL uses defaults for the fields that were added later.
+/// ncclConfig_t as of version 2.18. NCCL uses defaults for the fields that were added later.
 struct Config {
+  static constexpr int use_default = INT_MIN;
+
   std::size_t size = sizeof(Config);
   unsigned magic = 0xCAFE'BEEF;
-  unsigned version = 21400;
-  int blocking = 0;
-  int padding = INT_MIN;  ///< A field in later versions. This value selects its default.
+  unsigned version = 21800;
+  int blocking = use_default;
+  std::array<int, 3> kernel_sizes{use_default, use_default, use_default};
+  const char* network = nullptr;
+  int split_share = use_default;
+  int padding = use_default;  ///< A field in later versions.
 };
 
 /// An error from NCCL. Unlike a GPU error, it may only be the consequence of a peer's failure.
@@ -64,15 +69,16 @@ class Library {
 
   /// "2.28.9"
   [[nodiscard]] std::string version() const;
-  /// A value that is equal for two ranks that share a GPU, which NCCL refuses to connect. Never 0.
-  [[nodiscard]] std::uint64_t identity_of(std::uint64_t gpu) const noexcept {
-    return (gpu ^ host_) | 1U;
-  }
+  /// A hash of NCCL_HOSTID, or 0. NCCL lets two ranks share a GPU if they differ in it.
+  [[nodiscard]] std::uint64_t host_id() const noexcept { return host_id_; }
+  /// Whether NCCL itself starts the kernels of all communicators in the order of their launches.
+  [[nodiscard]] bool orders_launches() const noexcept { return orders_launches_; }
   /// Throws `Failure`. Returns false if the call is still in progress.
   bool check(Result result, const char* call, Handle handle = nullptr) const;
 
   Result (*get_unique_id)(UniqueId*) = nullptr;
   Result (*init_rank)(Handle*, int size, UniqueId, int rank, Config*) = nullptr;
+  Result (*split)(Handle, int colour, int key, Handle*, Config*) = nullptr;
   Result (*get_async_error)(Handle, Result*) = nullptr;
   Result (*abort)(Handle) = nullptr;
   Result (*create_premul_sum)(Op*, void* factor, Type, Residence, Handle) = nullptr;
@@ -94,7 +100,8 @@ class Library {
   const char* (*error_string_)(Result) = nullptr;
   const char* (*last_error_)(Handle) = nullptr;
   int version_ = 0;
-  std::uint64_t host_ = 0;
+  std::uint64_t host_id_ = 0;
+  bool orders_launches_ = false;
 };
 
 }  // namespace antiphon::nccl

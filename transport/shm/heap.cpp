@@ -211,6 +211,11 @@ std::optional<Lease> Heap::lease_for_cma(Bytes bytes) {
   return start_lease(bytes, {.offset = address_of(bytes), .uses_cma = 1});
 }
 
+std::optional<Lease> Heap::lease_for_cuda_ipc(Bytes bytes, std::uint64_t offset) {
+  const std::scoped_lock lock(mutex_);
+  return start_lease(bytes, {.offset = offset});
+}
+
 std::optional<Lease> Heap::start_lease(Bytes bytes, Loan start) noexcept {
   if (free_slots_.empty()) {
     return std::nullopt;

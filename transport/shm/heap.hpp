@@ -20,11 +20,13 @@ namespace antiphon {
 
 /// The start of a heap's file.
 struct HeapHeader {
+  static constexpr std::size_t lease_slots = 511;
+
   /// The size of the file in use. It never shrinks.
   std::atomic<std::uint64_t> extent;
   ProcessId owner;
   /// For each lease slot, the number of leases that have ended in that slot.
-  std::array<std::atomic<std::uint64_t>, 511> generations;
+  std::array<std::atomic<std::uint64_t>, lease_slots> generations;
 };
 
 class Heap;
@@ -66,6 +68,8 @@ class Heap : public std::enable_shared_from_this<Heap> {
   /// A lease on any other memory of this process, for peers that `can_use_cma`. Returns nothing
   /// unless the kernel can read `bytes` and a lease slot is free.
   [[nodiscard]] std::optional<Lease> lease_for_cma(Bytes bytes);
+  /// A lease on device memory, which is at `offset` in what peers have mapped by CUDA IPC.
+  [[nodiscard]] std::optional<Lease> lease_for_cuda_ipc(Bytes bytes, std::uint64_t offset);
 
  private:
   friend Lease;

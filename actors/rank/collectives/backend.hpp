@@ -35,11 +35,7 @@ class CollectiveBackend {
   virtual void set_up(CollectiveTask& task) = 0;
   [[nodiscard]] virtual Next after_check(CollectiveTask& task) = 0;
 
-  /// Whether other ranks may have started work that only the backend can stop.
-  [[nodiscard]] virtual bool is_committed(const CollectiveOperation& /*collective*/) const {
-    return false;
-  }
-  /// Asks the backend to end a collective that `is_committed`.
+  /// Asks the backend to end a collective that is detached.
   virtual void interrupt(const CollectiveOperation& /*collective*/, const Error& /*error*/) {}
   /// The queue has dropped a collective that is not detached. If other ranks may not know that,
   /// `error` is the reason to tell them.

@@ -68,7 +68,7 @@ Wait wait_of(const CollectiveOperation& collective, const QueueProgress& progres
     return {"to exchange data with " + ranks_text(silent), silent};
   }
   if (task == nullptr) {
-    return {progress.is_committed ? "for NCCL" : "for its GPU", {}};
+    return {progress.is_detached ? "for NCCL" : "for its GPU", {}};
   }
   if (const auto awaited = task->executor ? task->executor->awaited_rank() : std::nullopt) {
     const std::vector ranks{members.display_rank(*awaited)};

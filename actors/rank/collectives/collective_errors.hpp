@@ -10,7 +10,7 @@ struct QueueProgress {
   /// The collective that the queue is waiting for.
   const CollectiveOperation& front;
   const CollectiveTask* task = nullptr;  ///< Its task, if one is running.
-  bool is_committed = false;             ///< NCCL has it instead.
+  bool is_detached = false;              ///< NCCL has it instead.
 };
 
 /// The error of `collective`, which is being cancelled or has timed out.

@@ -221,12 +221,12 @@ void CollectiveQueue::on_custom_reduced(const message::CustomReduced& reply) {
 void CollectiveQueue::end_check() {
   if (task_->check.report() != nullptr) [[unlikely]] {
     const Error error = mismatch_error(*task_);
+    backend_->abandon(*queue_.front(), nullptr);
     if (task_->check.calls_differ()) {
       fail(error, Audience::nobody);
       return;
     }
     // A rank has refused its call. All ranks know it, so they are still in step.
-    backend_->abandon(*queue_.front(), nullptr);
     drop_task();
     state_.requests.fail(*queue_.front(), error);
     queue_.pop_front();

@@ -103,8 +103,6 @@ class CollectiveQueue {
   std::shared_ptr<CollectiveTask> take_task() noexcept;
 
   void note_failure_elsewhere(const ContextFailure& news);
-  [[nodiscard]] CollectiveBackend* committed_backend_of(
-      const CollectiveOperation& collective) const;
   /// Why `peer` will send nothing more in this context, if that is so.
   [[nodiscard]] std::optional<Error> error_if_gone(PeerId peer);
   [[gnu::cold, gnu::noinline]] [[nodiscard]] std::optional<Error> first_departure();

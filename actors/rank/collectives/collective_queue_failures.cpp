@@ -25,10 +25,12 @@ void CollectiveQueue::interrupt(CollectiveOperation& collective, const Interrupt
     start_next();
     return;
   }
-  if (CollectiveBackend* const backend = committed_backend_of(collective)) {
-    backend->interrupt(
+  const auto detached = std::ranges::find(
+      detached_, &collective, [](const Detached& each) { return each.collective.get(); });
+  if (detached != detached_.end()) {
+    detached->backend->interrupt(
         collective,
-        interruption_error(collective, {.front = collective, .is_committed = true}, why));
+        interruption_error(collective, {.front = collective, .is_detached = true}, why));
     return;
   }
 
@@ -46,16 +48,6 @@ void CollectiveQueue::interrupt(CollectiveOperation& collective, const Interrupt
     // The collectives before it are not at fault, so the queue fails only when it is at the front.
     state_.requests.fail(collective, error);
   }
-}
-
-CollectiveBackend* CollectiveQueue::committed_backend_of(
-    const CollectiveOperation& collective) const {
-  if (task_ && task_->collective == &collective) {
-    return backend_->is_committed(collective) ? backend_ : nullptr;
-  }
-  const auto found = std::ranges::find(detached_, &collective,
-                                       [](const Detached& each) { return each.collective.get(); });
-  return found != detached_.end() ? found->backend : nullptr;
 }
 
 void CollectiveQueue::note_failure_elsewhere(const ContextFailure& news) {
@@ -137,12 +129,8 @@ void CollectiveQueue::abandon(const Error& error) {
   for (const Detached& each : detached_) {
     each.backend->interrupt(*each.collective, error);
   }
-  // Collectives of other keys may share the backend's resources, so a task is ended in order.
   const bool is_orderly = task_ && error.code() != ErrorCode::shutdown;
-  if (is_orderly && backend_->is_committed(*task_->collective)) {
-    backend_->interrupt(*task_->collective, error);
-    pending_failure_ = pending_failure_.value_or(error);
-  } else if (!failure_) {
+  if (!failure_) {
     fail(error, !is_orderly         ? Audience::nobody
                 : task_->is_chunked ? Audience::all
                                     : Audience::neighbours);

@@ -9,11 +9,13 @@ namespace antiphon {
 Collectives::Collectives(RankState& state, Launches& launches)
     : host_(state),
       staged_(state, std::bind_front(&Collectives::resume, this)),
-      nccl_(launches,
-            [this](const CollectiveBackend::Collective& collective,
-                   const std::optional<Error>& error) {
-              queue(collective->context).on_detached_done(collective, error);
-            }),
+      nccl_(
+          launches,
+          [this](const CollectiveBackend::Collective& collective,
+                 const std::optional<Error>& error) {
+            queue(collective->context).on_detached_done(collective, error);
+          },
+          std::bind_front(&Collectives::resume, this)),
       shared_{state, std::bind_front(&Collectives::choose_backend, this),
               FailedContexts(state.settings.max_failed_contexts)} {
   queue(world_context);

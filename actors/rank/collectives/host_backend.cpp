@@ -45,7 +45,10 @@ void HostBackend::set_up(CollectiveTask& task) {
 
 bool HostBackend::allows_zero_copy(const CollectiveOperation& collective) const {
   const Members& members = *collective.members;
-  bool is_possible = !collective.operands.is_staged && suits_zero_copy(collective);
+  if (collective.operands.is_staged) {
+    return collective.gpu != nullptr;
+  }
+  bool is_possible = suits_zero_copy(collective);
   for (int rank = 0; is_possible && rank < members.size(); ++rank) {
     is_possible = rank == members.rank() || state_.peers.shares_memory_with(members.peer(rank));
   }
@@ -76,7 +79,7 @@ bool StagedBackend::prepare(const Collective& collective, bool has_earlier_runni
     return false;
   }
   const ConstBuffer* const factor = collective->refusal ? nullptr : collective->factor_on_gpu();
-  if (factor == nullptr) {
+  if (factor == nullptr || collective->gpu->captured_stream()) {
     return true;
   }
   const auto on_done = [this, collective,
@@ -94,6 +97,15 @@ bool StagedBackend::prepare(const Collective& collective, bool has_earlier_runni
       state().transfers.start(peers.connect(peers.own_id()).transport,
                               message::StartDownload{0, collective, {factor, 1}}, on_done);
   return false;
+}
+
+void StagedBackend::set_up(CollectiveTask& task) {
+  if (const auto& gpu = task.collective->gpu; gpu && gpu->captured_stream()) {
+    throw failure(ErrorCode::unsupported,
+                  "it cannot be captured in a CUDA graph, which needs NCCL to carry it and all "
+                  "ranks to be capturing");
+  }
+  HostBackend::set_up(task);
 }
 
 void StagedBackend::abandon(const CollectiveOperation& collective, const Error* /*error*/) {

@@ -28,7 +28,7 @@ class HostBackend : public CollectiveBackend {
 };
 
 /// Runs collectives in which some rank's buffers are on a GPU, over the host's links. The schedules
-/// are the host's, and a worker copies each chunk through pinned memory.
+/// are the host's, and a worker copies each chunk through pinned memory or by CUDA IPC.
 class StagedBackend final : public HostBackend {
  public:
   /// `resume` restarts the queue of a context.
@@ -37,6 +37,7 @@ class StagedBackend final : public HostBackend {
 
   /// Downloads the factor of a PREMUL_SUM first, if it is on the GPU.
   [[nodiscard]] bool prepare(const Collective& collective, bool has_earlier_running) override;
+  void set_up(CollectiveTask& task) override;
   void abandon(const CollectiveOperation& collective, const Error* error) override;
 
  private:

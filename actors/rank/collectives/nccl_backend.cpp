@@ -7,14 +7,9 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <limits>
 
 namespace antiphon {
 namespace {
-
-/// Is proposed in place of a sequence number, if the communicator has been aborted since the first
-/// round. The handshake then starts again.
-constexpr std::uint64_t veto = std::numeric_limits<std::uint64_t>::max();
 
 bool nccl_can_run(const CollectiveOperation& collective) noexcept {
   const CollectiveTraits& traits = traits_of(collective.operands.kind);
@@ -50,17 +45,28 @@ std::uint64_t host_factor_bits(const CollectiveOperation& collective) {
 }
 
 /// Makes `task` an all-gather of `own` into `all`. `operands` must outlive the task.
-template <class T>
-void gather_in_round(CollectiveTask& task, Operands& operands, std::vector<T>& all, const T& own) {
-  static_assert(sizeof(T) * max_ranks / 2 <= max_body_bytes, "a frame speaks for half the ranks");
+void gather_infos(CollectiveTask& task, Operands& operands, std::vector<GpuInfo>& all,
+                  const GpuInfo& own) {
+  static_assert(sizeof own * max_ranks / 2 <= max_body_bytes, "a frame speaks for half the ranks");
   const Members& members = task.members;
   all.assign(static_cast<std::size_t>(members.size()), own);
   task.operands = &operands;
   operands = internal_operands(CollectiveKind::all_gather,
                                all[static_cast<std::size_t>(members.rank())], all, members.size());
-  task.arithmetic.units_per_element = sizeof(T);
+  task.arithmetic.units_per_element = sizeof own;
   task.plan = Plan{&members.schedule({.kind = CollectiveKind::all_gather}), Algorithm::latency,
                    max_body_bytes, 1};
+}
+
+std::vector<int> ranks_on_gpu_of(int own_rank, const std::vector<GpuInfo>& infos) {
+  std::vector<int> ranks;
+  for (int rank = 0; const GpuInfo& info : infos) {
+    if (rank != own_rank && info.gpu == infos[static_cast<std::size_t>(own_rank)].gpu) {
+      ranks.push_back(rank);
+    }
+    ++rank;
+  }
+  return ranks;
 }
 
 CommunicatorKey communicator_key_of(const CollectiveOperation& collective) {
@@ -71,66 +77,50 @@ CommunicatorKey communicator_key_of(const CollectiveOperation& collective) {
 
 void NcclBackend::set_up(CollectiveTask& task) {
   const Collective collective = share(*task.collective);
-  auto& handshake = handshakes_[collective.get()];
-  if (!handshake) {
-    handshake = std::make_shared<Handshake>();
+  const CommunicatorKey key = communicator_key_of(*collective);
+  const std::uint64_t host_factor = host_factor_bits(*collective);
+  const auto handshake = handshakes_[collective.get()] = std::make_shared<Handshake>();
+  GpuInfo own = launches_.communicators().own_info(*collective, key);
+  if (own.can_use_nccl != 0 && nccl_can_run(*collective)) {
+    handshake->launch =
+        launches_.propose({.info = {key}, .operation = collective, .host_factor = host_factor},
+                          std::bind_front(&NcclBackend::on_launch_done, this, collective));
+    own.proposal = handshake->launch->proposal();
+  } else {
+    own.can_use_nccl = 0;
   }
   task.operands_owner = handshake;
   task.check.set_device_memory();
-  if (!handshake->info) {
-    gather_in_round(task, handshake->operands, handshake->gpus,
-                    nccl_can_run(*collective)
-                        ? launches_.gpu_info(*collective, communicator_key_of(*collective))
-                        : GpuInfo());
-    return;
-  }
-  if (launches_.is_current(*handshake->info)) {
-    handshake->launch =
-        launches_.start({*handshake->info, collective, 0, host_factor_bits(*collective), nullptr},
-                        std::bind_front(&NcclBackend::on_launch_done, this, collective));
-  }
-  gather_in_round(task, handshake->operands, handshake->sequences,
-                  handshake->launch ? handshake->launch->sequence() : veto);
+  gather_infos(task, handshake->operands, handshake->infos, own);
 }
 
 CollectiveBackend::Next NcclBackend::after_check(CollectiveTask& task) {
   CollectiveOperation& collective = *task.collective;
-  Handshake& handshake = *handshakes_.at(&collective);
+  const Handshake& handshake = *handshakes_.at(&collective);
+  std::optional<LaunchInfo> info;
   if (!task.check.mixes_host_and_gpu()) {
-    if (handshake.info) {
-      return after_sequences(collective, handshake);
-    }
-    handshake.info = launches_.agree(communicator_key_of(collective), handshake.gpus);
+    info = CommunicatorTable::agree(communicator_key_of(collective), handshake.infos);
+    collective.gpu->ranks_on_same_gpu = ranks_on_gpu_of(task.members.rank(), handshake.infos);
   }
-  if (task.check.mixes_host_and_gpu() || !handshake.info) {
+  if (!info) {
     abandon(collective, nullptr);
     collective.operands.is_staged = true;
+    return Next::another_task;
   }
-  return Next::another_task;
+  expect(handshake.launch != nullptr, "a peer has changed this rank's part of a handshake");
+  std::vector<std::uint64_t> proposals(handshake.infos.size());
+  std::ranges::transform(handshake.infos, proposals.begin(), &GpuInfo::proposal);
+  handshake.launch->check_members(proposals);
+  handshake.launch->set_info(*info);
+  handshake.launch->decide(std::move(proposals));
+  return info->only_connects ? Next::another_task : Next::detached;
 }
 
-CollectiveBackend::Next NcclBackend::after_sequences(CollectiveOperation& collective,
-                                                     Handshake& handshake) {
-  if (const std::uint64_t sequence = std::ranges::max(handshake.sequences); sequence != veto) {
-    expect(handshake.launch != nullptr, "a veto has been lost");
-    handshake.launch->decide(sequence);
-    return Next::detached;
-  }
-  if (handshake.launch && handshake.launch->is_interrupted()) {
-    collective.interruption = handshake.launch->interruption();
-  }
-  abandon(collective, nullptr);
-  return Next::another_task;
-}
-
+// After an attempt to connect, whatever its outcome, the next handshake shows how to go on.
 void NcclBackend::on_launch_done(const Collective& collective, const std::optional<Error>& error) {
-  handshakes_.erase(collective.get());
-  on_done_(collective, error);
-}
-
-bool NcclBackend::is_committed(const CollectiveOperation& collective) const {
-  const auto found = handshakes_.find(&collective);
-  return found != handshakes_.end() && found->second->launch != nullptr;
+  const auto handshake = handshakes_.extract(collective.get());
+  handshake.mapped()->launch->info().only_connects ? resume_(collective->context)
+                                                   : on_done_(collective, error);
 }
 
 void NcclBackend::interrupt(const CollectiveOperation& collective, const Error& error) {

@@ -55,7 +55,9 @@ void ActiveReceives::start_transfer(MessageId id, const std::shared_ptr<ActiveRe
                                             std::bind_front(&ActiveReceives::on_done, this, id));
   receive.has_lent_buffer = receive.buffer.has_value();
   if (!is_speculative) {
-    reply(id, FrameKind::clear_to_send, active->transfer);
+    const bool offers_gpu = receive.gpu && receive.parent == nullptr;
+    const std::uint64_t gpu = offers_gpu ? receive.gpu->gpu().identity() : 0;
+    reply(id, FrameKind::clear_to_send, active->transfer, offers_gpu ? object_bytes(gpu) : Bytes());
   }
   if (!is_eager && !receive.gpu && !receive.has_one_sender()) {
     schedule_stall_check(*active);
@@ -72,26 +74,29 @@ bool ActiveReceives::start_launch(MessageId id, ActiveReceive& active) {
       receive.has_lent_buffer || receive.completion.is_guarded()) {
     return false;
   }
-  const CommunicatorKey& key = launches_.key_for_message(id.first, own_id);
-  const std::array infos{GpuInfo{.gpu = take<std::uint64_t>(body)},
-                         launches_.gpu_info(receive, key)};
-  const auto info = launches_.agree(key, infos);
+  CommunicatorTable& communicators = launches_.communicators();
+  const CommunicatorKey& key = communicators.key_for_message(id.first, own_id);
+  std::array infos{CommunicatorTable::sender_info(take<std::uint64_t>(body)),
+                   communicators.own_info(receive, key)};
+  const auto info = CommunicatorTable::agree(key, infos);
   if (!info) {
     return false;
   }
-  active.launch =
-      launches_.start({*info, active.receive, active.target.parts().front().count(), 0, nullptr},
-                      std::bind_front(&ActiveReceives::on_done, this, id));
-  reply(id, FrameKind::clear_to_send, 0,
-        object_bytes(NcclReply{infos.back(), active.launch->sequence()}));
+  active.launch = launches_.propose(
+      {.info = *info, .operation = active.receive, .count = active.target.parts().front().count()},
+      std::bind_front(&ActiveReceives::on_done, this, id));
+  active.launch->set_info(*info);
+  infos.back().proposal = active.launch->proposal();
+  reply(id, FrameKind::clear_to_launch, 0, object_bytes(infos.back()));
   return true;
 }
 
 void ActiveReceives::on_done(MessageId id, const std::optional<Error>& error) {
   const auto active = remove(id);
   ReceiveOperation& receive = *active->receive;
-  if (error && active->launch) {
-    on_launch_failed(id, active, *error);
+  if (active->launch && (error || active->launch->info().only_connects)) {
+    on_launch_undelivered(id, active,
+                          error.value_or(failure(ErrorCode::cancelled, "its sender has given up")));
   } else if (error) {
     reject(id, receive.members->error_for_others(*error));
     state_.requests.fail(receive, *error);
@@ -103,8 +108,9 @@ void ActiveReceives::on_done(MessageId id, const std::optional<Error>& error) {
   }
 }
 
-void ActiveReceives::on_launch_failed(MessageId id, const std::shared_ptr<ActiveReceive>& active,
-                                      const Error& error) {
+void ActiveReceives::on_launch_undelivered(MessageId id,
+                                           const std::shared_ptr<ActiveReceive>& active,
+                                           const Error& error) {
   ReceiveOperation& receive = *active->receive;
   const auto launch = std::exchange(active->launch, nullptr);
   if (launch->is_interrupted()) {
@@ -113,7 +119,7 @@ void ActiveReceives::on_launch_failed(MessageId id, const std::shared_ptr<Active
   }
   // If it is the sender that has given up, it is about to say so.
   if (launch->failure_origin() == Launch::Origin::elsewhere && !active->is_sender_gone &&
-      receive.gpu->clear_end()) {
+      receive.gpu->restart()) {
     start(active);
     return;
   }

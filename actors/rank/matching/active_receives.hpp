@@ -69,8 +69,9 @@ class ActiveReceives {
   /// Returns false if NCCL cannot carry the message.
   [[nodiscard]] bool start_launch(MessageId id, ActiveReceive& active);
   void on_done(MessageId id, const std::optional<Error>& error);
-  void on_launch_failed(MessageId id, const std::shared_ptr<ActiveReceive>& active,
-                        const Error& error);
+  /// The launch has failed with `error`, or has only created its communicator.
+  void on_launch_undelivered(MessageId id, const std::shared_ptr<ActiveReceive>& active,
+                             const Error& error);
   void schedule_stall_check(ActiveReceive& active);
   void on_stalled(MessageId id);
   void rewind(MessageId id, const ActiveReceive& active, const Error& error);

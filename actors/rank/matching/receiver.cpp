@@ -357,7 +357,7 @@ void Receiver::on_unmatched(const ActiveReceive& active) {
 // One client that gives up or dies halfway must not end a server's receive.
 void Receiver::on_broken_off(ReceiveOperation& receive, const Error& error) {
   if ((receive.has_one_sender() && receive.mode == ReceiveMode::take) || is_closed_ ||
-      (receive.gpu && !receive.gpu->clear_end())) {
+      (receive.gpu && !receive.gpu->restart())) {
     state_.requests.fail(receive, error);
   } else {
     receive.message.reset();

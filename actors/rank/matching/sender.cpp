@@ -36,7 +36,7 @@ Sender::Sender(RankState& state, Launches& launches, PeerId peer)
 std::uint64_t Sender::nccl_gpu_of(const SendOperation& send) const {
   return send.reads_gpu() && send.parts.size() == 1 && peer_.id != state_.peers.own_id() &&
                  send.parent == nullptr
-             ? launches_.gpu_identity(send)
+             ? launches_.communicators().nccl_gpu_of(send)
              : 0;
 }
 
@@ -209,7 +209,8 @@ void Sender::on_reply(const ControlHeader& header, Bytes body) {
   const auto id = static_cast<std::uint32_t>(header.subject);
   const auto found = pending_.find(id);
   // An offer that has been taken stays held until it ends, so that a rewind finds it in its place.
-  if (offered_ == id && (kind != FrameKind::clear_to_send || found == pending_.end())) {
+  const bool is_cleared = kind == FrameKind::clear_to_send || kind == FrameKind::clear_to_launch;
+  if (offered_ == id && (!is_cleared || found == pending_.end())) {
     offered_.reset();
   }
   if (found == pending_.end() || kind == FrameKind::decline) {
@@ -220,18 +221,23 @@ void Sender::on_reply(const ControlHeader& header, Bytes body) {
   SendOperation& send = *pending.send;
   send.may_arrive = kind == FrameKind::received;
   const int rank = send.members->rank_of(peer_.id);
+  const auto interruption = pending.launch && pending.launch->is_interrupted()
+                                ? std::optional(pending.launch->interruption())
+                                : std::nullopt;
   stop_transfer(pending);
-  const bool starts_again = kind == FrameKind::clear_to_send || kind == FrameKind::rewind;
-  if (starts_again && send.gpu && !send.gpu->clear_end()) {
+  const bool starts_again = is_cleared || kind == FrameKind::rewind;
+  if (starts_again && interruption) {
+    withdraw(id, *interruption);
+  } else if (starts_again && send.gpu && !send.gpu->restart()) {
     withdraw(
         id, failure(ErrorCode::cancelled,
                     fmt::format(
                         "the message with tag {} broke off, and a stream has been ordered after it",
                         send.tag.value),
                     {rank}));
-  } else if (kind == FrameKind::clear_to_send) {
-    body.empty() ? start_transfer(pending, header.value)
-                 : start_launch(pending, take<NcclReply>(body));
+  } else if (is_cleared) {
+    kind == FrameKind::clear_to_send ? start_transfer(pending, header.value, body)
+                                     : start_launch(pending, take<GpuInfo>(body));
     pending.is_cleared = true;
   } else if (kind == FrameKind::received) {
     finish(id, std::nullopt);
@@ -242,19 +248,22 @@ void Sender::on_reply(const ControlHeader& header, Bytes body) {
   }
 }
 
-void Sender::start_transfer(PendingSend& pending, std::uint64_t stream) {
+void Sender::start_transfer(PendingSend& pending, std::uint64_t stream, Bytes receiver_gpu) {
   pending.send->may_arrive = true;
-  pending.transfer =
-      state_.transfers.start(peer_.transport, message::StartSend{0, stream, pending.send},
-                             [this, id = pending.send->id](const std::optional<Error>& error) {
-                               withdraw(id, error.value());
-                             });
+  const auto& gpu = pending.send->gpu;
+  const bool is_to_same_gpu =
+      gpu && !receiver_gpu.empty() && take<std::uint64_t>(receiver_gpu) == gpu->gpu().identity();
+  pending.transfer = state_.transfers.start(
+      peer_.transport, message::StartSend{0, stream, pending.send, is_to_same_gpu},
+      [this, id = pending.send->id](const std::optional<Error>& error) {
+        withdraw(id, error.value());
+      });
 }
 
-void Sender::start_launch(PendingSend& pending, const NcclReply& reply) {
-  const std::array infos{GpuInfo{.gpu = nccl_gpu_of(*pending.send)}, reply.info};
-  const auto info =
-      launches_.agree(launches_.key_for_message(state_.peers.own_id(), peer_.id), infos);
+void Sender::start_launch(PendingSend& pending, const GpuInfo& receiver) {
+  const std::array infos{CommunicatorTable::sender_info(nccl_gpu_of(*pending.send)), receiver};
+  const auto info = CommunicatorTable::agree(
+      launches_.communicators().key_for_message(state_.peers.own_id(), peer_.id), infos);
   expect(info.has_value(), "it asked for NCCL, which cannot carry the message");
   // Unless the launch has failed here, the receiver decides the outcome, and may ask again.
   const auto on_done = [this, send = pending.send](const std::optional<Error>& error) {
@@ -265,11 +274,12 @@ void Sender::start_launch(PendingSend& pending, const NcclReply& reply) {
                launch->message_error(*error, send->tag, send->members->rank_of(send->to)));
     }
   };
-  pending.launch = launches_.start({info.value(), pending.send, 0, 0, nullptr}, on_done);
+  pending.launch = launches_.propose({.info = info.value(), .operation = pending.send}, on_done);
   Launch& launch = *pending.launch;
-  launch.decide(std::max(launch.sequence(), reply.sequence));
-  state_.peers.send_control(peer_.id, FrameKind::nccl_sequence, launch.info().id,
-                            launch.sequence());
+  state_.peers.send_control(peer_.id, FrameKind::nccl_proposal, receiver.proposal,
+                            launch.proposal());
+  launch.set_info(info.value());
+  launch.decide({launch.proposal(), receiver.proposal});
 }
 
 void Sender::stop_transfer(PendingSend& pending) {

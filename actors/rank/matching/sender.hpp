@@ -80,8 +80,8 @@ class Sender {
   void make_offer();
 
   void on_reply(const ControlHeader& header, Bytes body);
-  void start_transfer(PendingSend& pending, std::uint64_t stream);
-  void start_launch(PendingSend& pending, const NcclReply& reply);
+  void start_transfer(PendingSend& pending, std::uint64_t stream, Bytes receiver_gpu = {});
+  void start_launch(PendingSend& pending, const GpuInfo& receiver);
   void stop_transfer(PendingSend& pending);
   void withdraw(std::uint32_t id, const Error& error);
   void finish(std::uint32_t id, const std::optional<Error>& error);

@@ -13,8 +13,9 @@ namespace antiphon {
 
 class Launches;
 
-/// One operation on NCCL, as its members coordinate it. A launch waits for its turn, is sent to
-/// NCCL's transport actor, and completes when its CUDA event fires.
+/// One operation on NCCL, as its members coordinate it. Each member proposes a sequence number,
+/// then learns the `LaunchInfo` and the others' proposals. The launch waits for its turn, is sent
+/// to NCCL's transport actor, and completes when its stream has passed it.
 ///
 /// A kernel whose peer has aborted can end with garbage and no error. So a launch succeeds only
 /// once every member has said that it completed before any abort of its own.
@@ -25,20 +26,27 @@ class Launch : public std::enable_shared_from_this<Launch> {
     departure,  ///< A member has gone, or this rank is going.
     own_gpu,
     own_nccl,
-    elsewhere,  ///< Another member has given up, or another launch has aborted the communicator.
+    /// Another member has given up, another launch has aborted the communicator, or NCCL has
+    /// refused to create it. The operation itself is not at fault.
+    elsewhere,
   };
 
-  /// Proposes a sequence number. Until `decide`, the launch can be abandoned without harm.
+  /// `on_done` is not called before `set_info`.
   Launch(Launches& launches, message::NcclLaunch request, TransferTable::OnDone on_done);
 
   [[nodiscard]] const LaunchInfo& info() const noexcept { return request_.info; }
-  [[nodiscard]] std::uint64_t sequence() const noexcept { return sequence_; }
-  void decide(std::uint64_t sequence);
-  /// Whether it will end by itself, and must not be abandoned.
-  [[nodiscard]] bool is_committed() const noexcept { return is_decided_ || error_; }
+  [[nodiscard]] std::uint64_t proposal() const noexcept { return proposal_; }
 
-  /// Fails it unless it ends soon. Stopping it takes an abort, which fails all launches that share
-  /// its communicator.
+  /// Before `set_info`: throws the `Error` of a member that has gone or has withdrawn its proposal.
+  void check_members(const std::vector<std::uint64_t>& proposals) const;
+  void set_info(LaunchInfo info);
+  /// `proposals` are the members', by rank.
+  void decide(std::vector<std::uint64_t> proposals);
+  /// Whether it will end by itself, and must not be abandoned.
+  [[nodiscard]] bool is_committed() const noexcept { return is_decided() || error_; }
+
+  /// Fails it. Stopping it takes an abort, which fails all launches that share its communicator. So
+  /// a launch that is not overdue first gets a moment to end by itself.
   void interrupt(const Error& error);
   [[nodiscard]] bool is_interrupted() const noexcept { return interruption_.has_value(); }
   [[nodiscard]] const Error& interruption() const { return interruption_.value(); }
@@ -53,28 +61,52 @@ class Launch : public std::enable_shared_from_this<Launch> {
   [[nodiscard]] Error message_error(const Error& cause, Tag tag, int rank) const;
 
   // For `Launches`.
+
   void advance();
   void on_alarm();
   void on_unique_id(Bytes body);
   void on_peer_done(PeerId peer);
   void on_peer_gone(PeerId peer);
-  [[nodiscard]] bool has_completed() const noexcept { return has_completed_; }
+  void on_failure_elsewhere(const Error& error);
+  void on_communicator_aborted(const Error& error);
+  [[nodiscard]] bool has_proposal(std::uint64_t proposal) const noexcept;
+
+  // For a collective that holds up the launches up to `sequence`, since a member has not called it.
+
+  void ask_all_members(std::uint64_t sequence);
+  void ask_known_late_member(std::uint64_t sequence);
+  void on_member_late(PeerId peer, std::uint64_t sequence);
+  /// Whether this could be the collective of `context` for which a peer has made `proposal`.
+  [[nodiscard]] bool may_include(Context context, std::uint64_t proposal) const noexcept;
 
  private:
+  [[nodiscard]] bool is_decided() const noexcept { return !proposals_.empty(); }
+  /// 0 if it is not known yet.
+  [[nodiscard]] std::uint64_t proposal_of(PeerId peer) const noexcept;
+  void ask(PeerId peer, std::uint64_t sequence);
   void submit();
   void read_status();
   /// Advances the barrier among the members that have completed. Returns whether it is over.
   bool confirm();
+  void finish();
   void fail_here(Origin origin, const Error& error);
+  void withdraw(const Error& error);
 
   Launches& launches_;
   RankState& state_;
-  message::NcclLaunch request_;  ///< Its `status` is null until it has been submitted.
-  const Members& members_;
+  message::NcclLaunch request_;
+  const std::shared_ptr<const Members> members_;
   TransferTable::OnDone on_done_;  ///< Null once it has ended.
-  std::uint64_t sequence_;
-  bool is_decided_ = false;
+  const std::uint64_t proposal_;
+  std::vector<std::uint64_t> proposals_;
+  bool has_info_ = false;
+  bool is_submitted_ = false;
   bool has_completed_ = false;
+
+  std::optional<Error> early_error_;  ///< From before `set_info`.
+  std::optional<PeerId> late_member_;
+  std::uint64_t asked_sequence_ = 0;
+
   std::size_t next_barrier_step_ = 0;
   std::vector<PeerId> done_peers_;  ///< Those whose `nccl_done` has not been used.
   std::optional<Error> interruption_;

@@ -31,7 +31,7 @@ void ServicePeers::check(const ServicePeer& sender, const Frame& frame) {
                             : std::pair(reply_context(service_context), reply_base_context));
       break;
     }
-    case clear_to_send: is_allowed = frame.body.empty(); break;  // A body would ask for NCCL.
+    case clear_to_send: is_allowed = frame.body.empty(); break;  // A body would ask for CUDA IPC.
     case withdraw:
     case out_of_credit:
     case rewind:

@@ -58,14 +58,15 @@ void Bucket::order_after_gradients() const {
   for (const Parameter& parameter : parameters_) {
     if (const Stream stream = gradient_prototype(parameter).stream();
         std::ranges::find(streams, stream) == streams.end()) {
-      Event(*gpu_, streams.emplace_back(stream)).make_stream_wait(buffer_.stream());
+      gpu_->refuse_capture(stream);
+      gpu_->order_after(buffer_.stream(), streams.emplace_back(stream));
     }
   }
 }
 
 void Bucket::wait_for_stream() const {
   if (gpu_ != nullptr) {
-    Event(*gpu_, buffer_.stream()).wait();
+    gpu_->synchronize(buffer_.stream());
   }
 }
 

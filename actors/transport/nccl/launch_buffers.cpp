@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 namespace antiphon {
 namespace {
@@ -16,8 +17,14 @@ using CallKind = nccl::Call::Kind;
 /// Gives NCCL contiguous, aligned arrays: the program's own memory if possible, and else copies.
 class OperationBuffers : public nccl::LaunchBuffers {
  public:
-  explicit OperationBuffers(Operation& operation) noexcept
-      : guard_(operation.completion), call_(*operation.gpu) {}
+  explicit OperationBuffers(const message::NcclLaunch& request) noexcept
+      : guard_(request.operation->completion),
+        call_(*request.operation->gpu),
+        attempt_(request.attempt) {}
+
+  [[nodiscard]] std::optional<Stream> captured_stream() const noexcept final {
+    return call_.captured_stream();
+  }
 
   [[nodiscard]] nccl::Program enqueue_before(Stream stream) final {
     processor_ = {call_.gpu(), stream};
@@ -29,12 +36,19 @@ class OperationBuffers : public nccl::LaunchBuffers {
     if (!packed_output_.empty()) {
       processor_.write(*output_, 0, packed_output_);
     }
+    scratch_.clear();
   }
+
+  void on_enqueued(const Marker& end) final { call_.set_end(attempt_, end); }
 
  protected:
   [[nodiscard]] virtual nccl::Program program() = 0;
 
   [[nodiscard]] const Processor& processor() const noexcept { return processor_; }
+  /// Device memory that lasts until the end of the launch's work.
+  [[nodiscard]] MutableBytes scratch(std::size_t bytes) {
+    return scratch_.emplace_back().get(processor_, bytes);
+  }
 
   // Each of these may be called for one region, which must outlive this object.
 
@@ -44,16 +58,14 @@ class OperationBuffers : public nccl::LaunchBuffers {
   }
 
   [[nodiscard]] std::byte* copy_of_input(const Region& region) {
-    const MutableBytes copy = input_memory_.get(processor_, region.size());
+    const MutableBytes copy = scratch(region.size());
     processor_.read(region, 0, copy);
     return copy.data();
   }
 
   [[nodiscard]] std::byte* output(const Region& region, std::size_t alignment) {
     std::byte* const data = array_at(region, alignment);
-    return data != nullptr
-               ? data
-               : output_from(output_memory_.get(processor_, region.size()).data(), region);
+    return data != nullptr ? data : output_from(scratch(region.size()).data(), region);
   }
 
   /// Notes that NCCL will leave the result for `region` at `data`.
@@ -72,23 +84,24 @@ class OperationBuffers : public nccl::LaunchBuffers {
   }
 
   CompletionGuard guard_;
-  const GpuCall& call_;
+  GpuCall& call_;
+  std::uint64_t attempt_;
   Processor processor_;
-  Processor::Memory input_memory_;
-  Processor::Memory output_memory_;
+  std::vector<Processor::Memory> scratch_;
   const Region* output_ = nullptr;
   Bytes packed_output_;
 };
 
 class CollectiveBuffers final : public OperationBuffers {
  public:
-  CollectiveBuffers(CollectiveOperation& collective, std::uint64_t host_factor) noexcept
-      : OperationBuffers(collective),
+  CollectiveBuffers(const message::NcclLaunch& request,
+                    const CollectiveOperation& collective) noexcept
+      : OperationBuffers(request),
         collective_(collective),
         operands_(collective.operands),
         rank_(collective.members->rank()),
         type_(reduces(operands_.kind) ? real_type_of(operands_.type) : DataType::u8),
-        host_factor_(host_factor) {}
+        host_factor_(request.host_factor) {}
 
  private:
   nccl::Program program() override {
@@ -125,8 +138,8 @@ class CollectiveBuffers final : public OperationBuffers {
     if (given == nullptr) {
       return {&host_factor_, nccl::Residence::host};
     }
-    const Buffer copy(factor_memory_.get(processor(), size_of(type_)).data(), 1, type_,
-                      given->device(), processor().stream());
+    const Buffer copy(scratch(size_of(type_)).data(), 1, type_, given->device(),
+                      processor().stream());
     const HookKernels& kernels = processor().gpu()->kernels();
     given->type() == type_ ? kernels.copy(copy, *given) : kernels.cast(copy, *given, 1);
     return {copy.data(), nccl::Residence::device};
@@ -210,7 +223,6 @@ class CollectiveBuffers final : public OperationBuffers {
   int rank_;
   DataType type_;
   std::uint64_t host_factor_;
-  Processor::Memory factor_memory_;
   std::byte* from_ = nullptr;
   std::byte* to_ = nullptr;
   nccl::Program program_;
@@ -218,8 +230,9 @@ class CollectiveBuffers final : public OperationBuffers {
 
 class MessageBuffers final : public OperationBuffers {
  public:
-  MessageBuffers(Operation& operation, const ConstBuffer& data, CallKind kind) noexcept
-      : OperationBuffers(operation), data_(data), kind_(kind) {}
+  MessageBuffers(const message::NcclLaunch& request, const ConstBuffer& data,
+                 CallKind kind) noexcept
+      : OperationBuffers(request), data_(data), kind_(kind) {}
 
  private:
   nccl::Program program() override {
@@ -238,15 +251,15 @@ class MessageBuffers final : public OperationBuffers {
 
 std::unique_ptr<nccl::LaunchBuffers> make_launch_buffers(const message::NcclLaunch& request) {
   Operation& operation = *request.operation;
-  if (auto* const collective = as<CollectiveOperation>(operation)) {
-    return std::make_unique<CollectiveBuffers>(*collective, request.host_factor);
+  if (const auto* const collective = as<CollectiveOperation>(operation)) {
+    return std::make_unique<CollectiveBuffers>(request, *collective);
   }
   // In the communicator of a message, the sender is rank 0 and the receiver rank 1.
   if (const auto* const send = as<SendOperation>(operation)) {
-    return std::make_unique<MessageBuffers>(operation, send->parts.front(), CallKind::send);
+    return std::make_unique<MessageBuffers>(request, send->parts.front(), CallKind::send);
   }
   const Buffer& whole = as<ReceiveOperation>(operation)->buffer.value();
-  return std::make_unique<MessageBuffers>(operation, first_elements(whole, request.count),
+  return std::make_unique<MessageBuffers>(request, first_elements(whole, request.count),
                                           CallKind::receive);
 }
 

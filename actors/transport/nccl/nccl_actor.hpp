@@ -4,7 +4,6 @@
 #include "transport/nccl/launcher.hpp"
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <utility>
@@ -20,7 +19,6 @@ class NcclActor {
   [[nodiscard]] bool is_halted() const noexcept { return is_halted_; }
 
   void on(const message::NcclLaunch& request);
-  void on(const message::NcclSetId& request);
   void on(const message::NcclAbort& request);
   void on(const message::Halt& halt);
 
@@ -32,18 +30,13 @@ class NcclActor {
 
     friend auto operator<=>(const Name&, const Name&) = default;
   };
-  struct Entry {
-    std::shared_ptr<const Members> members;
-    std::shared_ptr<nccl::Communicator> communicator;
-  };
 
   /// Makes it on first use.
   const std::shared_ptr<nccl::Communicator>& communicator_for(const LaunchInfo& info,
                                                               const GpuCall& call);
-  void abort_if(const std::function<bool(const Name&, const Members&)>& predicate);
 
   std::shared_ptr<CompletionPool> pool_;
-  std::map<Name, Entry> communicators_;
+  std::map<Name, std::shared_ptr<nccl::Communicator>> communicators_;
   std::unique_ptr<nccl::Launcher> launcher_;  ///< Started at the first launch.
   bool is_halted_ = false;
 };

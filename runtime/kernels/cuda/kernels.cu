@@ -1,5 +1,6 @@
 // Launches the portable kernels on CUDA.
 #include "runtime/kernels/cuda/platform.hpp"
+#include "runtime/kernels/gpu_registry.hpp"
 #include "runtime/kernels/portable/kernels.hpp"
 
 #include <cub/block/block_reduce.cuh>

@@ -24,6 +24,7 @@ class Cublas {
   }
 
   void multiply(Gpu& gpu, Stream stream, const MatrixProduct& product) {
+    const Gpu::RelaxedCaptureMode relaxed;  // cuBLAS allocates memory.
     const Gpu::Current current(gpu);
     const std::scoped_lock lock(mutex_);  // A handle has one stream at a time.
     cublasHandle_t& handle = handles_[&gpu];

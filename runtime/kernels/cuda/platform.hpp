@@ -1,4 +1,4 @@
-// Declarations for the files that call CUDA.
+// Declarations for the files that launch kernels through CUDA's runtime API.
 #pragma once
 
 #include "runtime/kernels/gpu.hpp"
@@ -6,20 +6,19 @@
 
 #include <cuda_runtime_api.h>
 
-#include <memory>
-
 namespace antiphon {
 
 /// Throws the `Error` for a call that has failed.
-void check_cuda(cudaError_t result, const char* call);
+inline void check_cuda(cudaError_t result, const char* call) {
+  if (result != cudaSuccess) {
+    cudaGetLastError();  // Clears the error, which the next launch would report.
+    cuda::driver().check(static_cast<cuda::Result>(result), call);
+  }
+}
 
 inline cudaStream_t native(Stream stream) noexcept {
   return static_cast<cudaStream_t>(stream.handle);
 }
-
-/// Loads all kernels except cuBLAS's. Loading a kernel lazily can wait for the whole device, where
-/// an NCCL kernel may in turn be waiting for this thread.
-[[nodiscard]] std::unique_ptr<GpuKernels> make_cuda_kernels(Gpu& gpu);
 
 /// Computes `product` with cuBLAS.
 void multiply_on(Gpu& gpu, Stream stream, const MatrixProduct& product);

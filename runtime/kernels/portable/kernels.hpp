@@ -124,7 +124,7 @@ class Kernels final : public GpuKernels {
               device_pointer<std::uint64_t>(Buffer(results)),
               {device_pointer<const std::byte>(data), data.count()}});
     });
-    Event(gpu_, data.stream()).wait();
+    gpu_.synchronize(data.stream());
     return *std::max_element(results.begin(), results.end());  // NOLINT(modernize-use-ranges): nvcc
   }
 

@@ -2,18 +2,40 @@
 
 #include "tests/gpu/emulator/violation.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <new>
 #include <string>
+#include <utility>
 
 namespace test::emulator {
 namespace {
 
 constexpr unsigned tag_shift = 48;
-constexpr std::align_val_t alignment{256};
+constexpr std::uintptr_t last_special_stream = 2;
+
+/// A large allocation has whole pages, so that it can be shared with another process.
+std::align_val_t alignment_for(std::size_t bytes) noexcept {
+  return std::align_val_t{bytes >= (std::size_t{1} << 20U) ? 65536U : 256U};
+}
+
+bool is_default_stream(const void* handle) noexcept {
+  return std::bit_cast<std::uintptr_t>(handle) <= last_special_stream;
+}
+
+bool is_loop_thread() noexcept {
+  thread_local const bool is_so = [] {
+    std::array<char, 16> name{};
+    pthread_getname_np(pthread_self(), name.data(), name.size());
+    return std::string_view(name.data()) == "antiphon-loop";
+  }();
+  return is_so;
+}
 
 std::byte* without_tag(const void* address) noexcept {
   return std::bit_cast<std::byte*>(std::bit_cast<std::uintptr_t>(address) %
@@ -21,8 +43,11 @@ std::byte* without_tag(const void* address) noexcept {
 }
 
 std::byte* garbage(std::size_t bytes) {
-  return static_cast<std::byte*>(std::memset(operator new(bytes, alignment), 0xCD, bytes));
+  return static_cast<std::byte*>(
+      std::memset(operator new(bytes, alignment_for(bytes)), 0xCD, bytes));
 }
+
+using Ranges = std::map<const std::byte*, const std::byte*>;  ///< Each range's start, by its end.
 
 struct Machine {
   Machine() {
@@ -34,7 +59,8 @@ struct Machine {
 
   std::deque<EmulatedDevice> devices;
   std::mutex mutex;
-  std::map<const std::byte*, const std::byte*> pinned;  ///< Maps each range's end to its start.
+  Ranges pinned;
+  Ranges managed;
 };
 
 Machine& machine() {
@@ -42,11 +68,11 @@ Machine& machine() {
   return only;
 }
 
-bool is_pinned(const void* address) {
+bool is_in(const Ranges& ranges, const void* address) {
   const auto* const place = static_cast<const std::byte*>(address);
   const std::scoped_lock lock(machine().mutex);
-  const auto found = machine().pinned.upper_bound(place);
-  return found != machine().pinned.end() && std::less_equal()(found->second, place);
+  const auto found = ranges.upper_bound(place);
+  return found != ranges.end() && std::less_equal()(found->second, place);
 }
 
 }  // namespace
@@ -67,11 +93,38 @@ std::vector<EmulatedDevice*>& EmulatedDevice::current() {
   return stack;
 }
 
-std::byte* EmulatedDevice::allocate_pinned(std::size_t bytes) {
+std::byte* EmulatedDevice::allocate_pinned(std::size_t bytes, bool is_managed) {
   std::byte* const memory = garbage(bytes);
   const std::scoped_lock lock(machine().mutex);
-  machine().pinned[memory + bytes] = memory;
+  (is_managed ? machine().managed : machine().pinned)[memory + bytes] = memory;
   return memory;
+}
+
+bool EmulatedDevice::is_pinned(const void* address) { return is_in(machine().pinned, address); }
+
+bool EmulatedDevice::is_managed(const void* address) { return is_in(machine().managed, address); }
+
+void EmulatedDevice::begin_call(const char* name) {
+  require(!is_loop_thread(), "the loop has called CUDA, which can block");
+  {
+    const std::scoped_lock lock(mutex_);
+    if (calls_.size() < 1000) {
+      calls_.push_back(name);
+    }
+  }
+  wait_for_context();
+}
+
+void EmulatedDevice::wait_for_context() const {
+  for (int locks = locks_; locks > 0; locks = locks_) {
+    locks_.wait(locks);
+  }
+}
+
+std::vector<std::string> EmulatedDevice::take_calls() {
+  const std::scoped_lock lock(mutex_);
+  const auto calls = std::exchange(calls_, {});
+  return {calls.begin(), calls.end()};
 }
 
 std::byte* EmulatedDevice::adopt(const void* memory) const noexcept {
@@ -80,7 +133,7 @@ std::byte* EmulatedDevice::adopt(const void* memory) const noexcept {
 }
 
 bool EmulatedDevice::can_access(const void* address) const {
-  return owner_of(address) == this || is_pinned(address);
+  return owner_of(address) == this || is_pinned(address) || is_managed(address);
 }
 
 std::byte* EmulatedDevice::resolve(const void* address) const {
@@ -102,7 +155,14 @@ void EmulatedDevice::free(std::byte* address) {
   const auto entry = sizes_.extract(memory);
   require(!entry.empty(), "memory was freed that had not been allocated");
   explicit_bzero(memory, entry.mapped());
-  operator delete(memory, alignment);
+  operator delete(memory, alignment_for(entry.mapped()));
+}
+
+std::size_t EmulatedDevice::keep_for_good(std::byte* address) {
+  std::byte* const memory = resolve(address);
+  const std::scoped_lock lock(mutex_);
+  kept_.push_back(memory);  // So that LeakSanitizer can reach it.
+  return sizes_.extract(memory).mapped();
 }
 
 std::size_t EmulatedDevice::allocations() {
@@ -117,13 +177,13 @@ EmulatedStream& EmulatedDevice::make_stream() {
 
 bool EmulatedDevice::has_stream(const void* handle) {
   const std::scoped_lock lock(mutex_);
-  return handle == nullptr ||
+  return is_default_stream(handle) ||
          std::ranges::any_of(streams_, [=](const EmulatedStream& own) { return &own == handle; });
 }
 
 EmulatedStream& EmulatedDevice::stream(void* handle) {
   require(has_stream(handle), "work was given to a stream of another device");
-  if (handle != nullptr) {
+  if (!is_default_stream(handle)) {
     return *static_cast<EmulatedStream*>(handle);
   }
   const std::scoped_lock lock(mutex_);

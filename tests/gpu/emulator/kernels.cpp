@@ -78,6 +78,7 @@ class EmulatedPlatform {
 
  private:
   void push(Stream stream, std::function<void()> task) const {
+    device_.begin_call("cuLaunchKernel");
     device_.stream(stream.handle).push(std::move(task));
   }
 

@@ -1,5 +1,6 @@
 #include "tests/gpu/emulator/stream.hpp"
 
+#include "tests/gpu/emulator/capture.hpp"
 #include "tests/gpu/emulator/violation.hpp"
 
 #include <cfenv>
@@ -17,6 +18,9 @@ EmulatedStream::EmulatedStream() { std::thread(&EmulatedStream::run, this).detac
 
 void EmulatedStream::push(std::function<void()> task) {
   require(!is_reserved_, "work was queued on a stream before NCCL had launched there");
+  if (const auto into = capture()) {
+    return into->add(std::move(task));
+  }
   {
     const std::scoped_lock lock(mutex_);
     tasks_.push_back(std::move(task));
@@ -33,6 +37,16 @@ EmulatedStream::Position EmulatedStream::record() {
 EmulatedStream::Position EmulatedStream::end() {
   const std::scoped_lock lock(mutex_);
   return {*this, queued_};
+}
+
+std::shared_ptr<Capture> EmulatedStream::capture() {
+  const std::scoped_lock lock(mutex_);
+  return capture_;
+}
+
+void EmulatedStream::set_capture(std::shared_ptr<Capture> capture) {
+  const std::scoped_lock lock(mutex_);
+  capture_.swap(capture);
 }
 
 void EmulatedStream::run() {

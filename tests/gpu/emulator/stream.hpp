@@ -5,9 +5,12 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 
 namespace test::emulator {
+
+class Capture;
 
 /// A thread that runs its tasks in order, and is never destroyed. Only a `Position` synchronises
 /// the tasks with other threads, so ThreadSanitizer sees any wait that the library has left out.
@@ -30,6 +33,7 @@ class EmulatedStream {
 
   EmulatedStream();
 
+  /// During a capture, the task goes into the graph instead.
   void push(std::function<void()> task);
   [[nodiscard]] Position record();
   /// Like `record`, but also allowed while the stream is reserved. It is for synchronising the
@@ -37,6 +41,9 @@ class EmulatedStream {
   [[nodiscard]] Position end();
   /// A stream is reserved from a call of NCCL until NCCL has queued its kernel.
   void set_reserved(bool is_reserved) noexcept { is_reserved_ = is_reserved; }
+  /// Null unless the stream is being captured.
+  [[nodiscard]] std::shared_ptr<Capture> capture();
+  void set_capture(std::shared_ptr<Capture> capture);
 
  private:
   [[noreturn]] void run();
@@ -45,6 +52,7 @@ class EmulatedStream {
   std::condition_variable pushed_;
   std::condition_variable progressed_;
   std::deque<std::function<void()>> tasks_;
+  std::shared_ptr<Capture> capture_;
   std::uint64_t queued_ = 0;
   std::atomic<std::uint64_t> done_ = 0;
   std::atomic<bool> is_reserved_ = false;

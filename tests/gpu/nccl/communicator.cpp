@@ -4,7 +4,6 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <thread>
 
 namespace test::fake_nccl {
 namespace {
@@ -25,6 +24,13 @@ struct LaunchHeader {
   std::uint64_t number;
   std::size_t signature;  ///< A hash.
 };
+
+/// Whether kernels start in the order of their launches. Otherwise, the first to be reached by its
+/// stream starts first.
+bool is_launch_order_implicit() {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets it
+  return std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT") != nullptr;
+}
 
 std::uint64_t identity_of(const EmulatedDevice& device) {
   const char* const host = std::getenv("NCCL_HOSTID");  // NOLINT(concurrency-mt-unsafe)
@@ -62,21 +68,27 @@ Result Communicator::poll() {
   if (error_ == Result::success && polls_to_launch_ && (*polls_to_launch_)-- == 0) {
     launch();
   }
+  if (on_split_) {
+    std::exchange(on_split_, nullptr)();
+    return Result::in_progress;
+  }
   const bool is_busy = !is_connected_ || polls_to_launch_;
   return error_ != Result::success ? error_.load()
          : is_busy                 ? Result::in_progress
                                    : Result::success;
 }
 
-Result Communicator::make_blocking() {
-  is_blocking_ = true;
-  while (poll() == Result::in_progress) {
-    std::this_thread::yield();
-  }
-  return error_;
+void Communicator::split(std::function<void()> on_done) {
+  require_ready();
+  ++handles_;
+  ++faults_.threads_started;
+  on_split_ = std::move(on_done);
 }
 
 void Communicator::abort() {
+  if (on_split_) {
+    std::exchange(on_split_, nullptr)();
+  }
   if (polls_to_launch_) {
     next_->stream->set_reserved(false);
   }
@@ -84,12 +96,15 @@ void Communicator::abort() {
   is_aborted_.notify_all();
   mesh_.shut_down();
   log_.end(0);
+  device_.wait_for_context();
   device_.synchronise();
-  --faults_.communicators;
+  if (--handles_ == 0) {
+    --faults_.communicators;
+  }
 }
 
 void Communicator::require_ready() const {
-  require(is_connected_ && !polls_to_launch_,
+  require(is_connected_ && !polls_to_launch_ && !on_split_,
           "a communicator was used while a call was in progress");
 }
 
@@ -128,41 +143,61 @@ void Communicator::add(Call call, void* stream) {
   next_->call_group.add(std::move(call));
 }
 
-Result Communicator::end_group() {
+Result Communicator::end_group(bool is_blocking) {
   if (!next_) {
     return Result::success;
   }
+  device_.wait_for_context();
+  if (is_blocking) {
+    launch();
+    return error_;
+  }
+  ++faults_.threads_started;
   next_->stream->set_reserved(true);
-  polls_to_launch_ = is_blocking_ ? 0 : (launches_++ + 2) % 3;
+  polls_to_launch_ = (launches_++ + 2) % 3;
   return poll();
 }
 
 void Communicator::launch() {
+  if (take_injected_fault(Stage::blocking)) {
+    is_aborted_.wait(false);
+    return;
+  }
   if (take_injected_fault(Stage::launching)) {
     return;
   }
   Launch launch = *std::exchange(next_, std::nullopt);
   emulator::EmulatedStream& stream = *launch.stream;
-  launch.number = log_.begin();
-  polls_to_launch_.reset();
-  stream.set_reserved(false);
+  const bool is_captured = stream.capture() != nullptr;
+  launch.number = is_launch_order_implicit() && !is_captured ? log_.begin() : 0;
+  if (polls_to_launch_) {
+    polls_to_launch_.reset();
+    stream.set_reserved(false);
+  }
   stream.push([self = shared_from_this(), launch = std::move(launch), previous = last_end_] {
     if (previous) {
       previous->wait();
     }
-    ++self->faults_.kernels;
     self->run(launch);
-    --self->faults_.kernels;
   });
-  last_end_ = stream.end();
+  if (!is_captured) {
+    last_end_ = stream.end();
+  }
+  ++faults_.launches;
 }
 
-void Communicator::run(const Launch& launch) {
+void Communicator::run(Launch launch) {
+  launch.number = launch.number != 0 ? launch.number : log_.begin();
+  ++faults_.kernels;
+  const auto end_kernel = [&](Launch* own) {
+    log_.end(own->number);
+    --faults_.kernels;
+  };
+  const std::unique_ptr<Launch, decltype(end_kernel)> at_exit(&launch, end_kernel);
   bool hangs = true;
   try {
     if (error_ == Result::success && !take_injected_fault(Stage::running)) {
       if (compare_with_peers(launch) && move_data(launch)) {
-        log_.end(launch.number);
         return;
       }
       hangs = faults_.on_peer_loss != OnPeerLoss::ends_with_garbage;
@@ -178,7 +213,6 @@ void Communicator::run(const Launch& launch) {
   }
   mesh_.shut_down();  // The sockets may be in the middle of a message.
   launch.call_group.corrupt_outputs();
-  log_.end(launch.number);
 }
 
 bool Communicator::compare_with_peers(const Launch& launch) {

@@ -11,17 +11,17 @@ namespace test::fake_nccl {
 
 using antiphon::nccl::Result;
 
-/// A non-blocking communicator. Its host-side work advances only when it is polled, and a launch
-/// takes a varying number of polls.
+/// A communicator, with any that have been split from it and share its resources. Its host-side
+/// work advances only when it is polled, and a non-blocking launch takes a varying number of polls.
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
   Communicator(emulator::EmulatedDevice& device, std::string name, int rank, int size);
 
   [[nodiscard]] Result poll();
-  /// Makes this and later calls block until the communicator has connected or launched.
-  [[nodiscard]] Result make_blocking();
-  /// Stops the communicator's kernels, and then waits for the whole device, as freeing its memory
-  /// would.
+  /// Begins a split. A later `poll` calls `on_done`.
+  void split(std::function<void()> on_done);
+  /// Stops the kernels and the calls of all the communicators, without calling CUDA. Then it waits
+  /// for the whole device, as freeing memory would.
   void abort();
 
   [[nodiscard]] Op create_premul_sum(const void* factor, Type type,
@@ -30,7 +30,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   void add(Call call, void* stream);
   /// Begins to launch the calls that have been added.
-  [[nodiscard]] Result end_group();
+  [[nodiscard]] Result end_group(bool is_blocking);
 
  private:
   struct Factor {
@@ -42,7 +42,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   struct Launch {
     CallGroup call_group;
     emulator::EmulatedStream* stream;
-    std::uint64_t number = 0;
+    std::uint64_t number = 0;  ///< In the `LaunchLog`.
   };
 
   void require_ready() const;
@@ -50,7 +50,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void launch();
 
   // These functions run on the stream's thread.
-  void run(const Launch& launch);
+  void run(Launch launch);
   [[nodiscard]] bool compare_with_peers(const Launch& launch);
   [[nodiscard]] bool move_data(const Launch& launch);
 
@@ -61,7 +61,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   int size_;
   std::uint64_t identity_;
   Mesh mesh_;
-  bool is_blocking_ = false;
+  std::function<void()> on_split_;
+  std::atomic<int> handles_ = 1;
   bool is_connected_ = false;
   std::map<Op, Factor> factors_;
   int ops_made_ = 0;

@@ -7,7 +7,14 @@
 
 namespace test::fake_nccl {
 
-enum class Stage : std::uint8_t { none, connecting, launching, running };
+enum class Stage : std::uint8_t {
+  none,
+  connecting,
+  launching,
+  running,
+  /// The call blocks until an abort, as when it connects to a peer that has died.
+  blocking,
+};
 
 /// What a kernel does when its peer has gone. Real NCCL shows all three, depending on its
 /// transport.
@@ -22,6 +29,9 @@ struct Faults {
   std::atomic<int> communicators = 0;
   /// The kernels that have started and not ended.
   std::atomic<int> kernels = 0;
+  std::atomic<int> launches = 0;
+  /// NCCL starts a thread for each call on a non-blocking communicator.
+  std::atomic<int> threads_started = 0;
 };
 
 [[nodiscard]] Faults& faults_of(int gpu);

@@ -19,8 +19,10 @@ using emulator::require;
 
 struct Entry {
   std::shared_ptr<Communicator> communicator;
-  std::thread::id user;  ///< The thread that is using it, in a call or an open group.
-  int uses = 0;
+  bool is_blocking = false;
+  bool shares_resources = false;
+  std::thread::id user{};  // NOLINT(readability-redundant-member-init)
+  int uses = 0;            ///< By `user`, in a call or an open group.
 };
 
 struct Registry {
@@ -47,6 +49,8 @@ class ExclusiveUse {
     entry.user = std::this_thread::get_id();
     ++entry.uses;
     communicator_ = entry.communicator;
+    is_blocking = entry.is_blocking;
+    shares_resources = entry.shares_resources;
   }
   ExclusiveUse(const ExclusiveUse&) = delete;
   ExclusiveUse& operator=(const ExclusiveUse&) = delete;
@@ -57,12 +61,31 @@ class ExclusiveUse {
     }
   }
 
-  Communicator* operator->() const noexcept { return communicator_.get(); }
+  const std::shared_ptr<Communicator>& operator->() const noexcept { return communicator_; }
+
+  bool is_blocking = false;
+  bool shares_resources = false;
 
  private:
   Handle handle_;
   std::shared_ptr<Communicator> communicator_;
 };
+
+Handle register_handle(Entry entry) {
+  const std::scoped_lock lock(registry().mutex);
+  auto* const handle = std::bit_cast<Handle>(++registry().handles_made);
+  registry().entries[handle] = std::move(entry);
+  return handle;
+}
+
+Handle create(int size, const UniqueId& id, int rank, Entry entry) {
+  require(!EmulatedDevice::current().empty(), "a communicator was made without a current device");
+  require(rank >= 0 && rank < size, "a rank is out of range");
+  entry.communicator =
+      std::make_shared<Communicator>(*EmulatedDevice::current().back(),
+                                     reinterpret_cast<const char*>(id.bytes.data()), rank, size);
+  return register_handle(std::move(entry));
+}
 
 thread_local int group_depth = 0;
 thread_local std::map<Handle, ExclusiveUse> group;
@@ -81,7 +104,7 @@ Result end_group() {
   Result result = Result::success;
   if (--group_depth == 0) {
     for (const auto& [handle, use] : std::exchange(group, {})) {
-      result = std::max(result, use->end_group());
+      result = std::max(result, use->end_group(use.is_blocking));
     }
   }
   return result;
@@ -129,24 +152,35 @@ Result ncclGetUniqueId(UniqueId* id) {
 Result ncclCommInitRankConfig(Handle* handle, int size, UniqueId id, int rank,
                               antiphon::nccl::Config* config) {
   return guarded([&] {
-    require(config->blocking == 0, "a blocking communicator cannot be aborted safely");
-    require(!EmulatedDevice::current().empty(), "a communicator was made without a current device");
-    require(rank >= 0 && rank < size, "a rank is out of range");
-    auto communicator =
-        std::make_shared<Communicator>(*EmulatedDevice::current().back(),
-                                       reinterpret_cast<const char*>(id.bytes.data()), rank, size);
-    const std::scoped_lock lock(registry().mutex);
-    *handle = std::bit_cast<Handle>(++registry().handles_made);
-    registry().entries[*handle].communicator = std::move(communicator);
+    require(config->blocking == 0, "creating a blocking communicator cannot be aborted safely");
+    *handle = create(size, id, rank, {nullptr, /*is_blocking=*/false, config->split_share == 1});
     return Result::in_progress;
   });
 }
 
-/// Only the benchmark's direct calls of NCCL use this function.
+/// Only programs that call NCCL directly use this function.
 Result ncclCommInitRank(Handle* handle, int size, UniqueId id, int rank) {
-  antiphon::nccl::Config config;
-  ncclCommInitRankConfig(handle, size, id, rank, &config);
-  return ExclusiveUse(*handle)->make_blocking();
+  *handle = create(size, id, rank, {nullptr, /*is_blocking=*/true});
+  const ExclusiveUse use(*handle);
+  Result result = use->poll();
+  for (; result == Result::in_progress; result = use->poll()) {
+    std::this_thread::yield();
+  }
+  return result;
+}
+
+/// All ranks must give the same colour, and their ranks as keys.
+Result ncclCommSplit(Handle handle, int /*colour*/, int /*key*/, Handle* child,
+                     antiphon::nccl::Config* config) {
+  return guarded([&] {
+    const ExclusiveUse parent(handle);
+    require(parent.shares_resources, "a split without shared resources is not modelled");
+    *child = nullptr;
+    parent->split([child, entry = Entry{parent.operator->(), config->blocking == 1}] {
+      *child = register_handle(entry);
+    });
+    return Result::in_progress;
+  });
 }
 
 Result ncclCommGetAsyncError(Handle handle, Result* state) {

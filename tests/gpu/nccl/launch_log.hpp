@@ -11,9 +11,9 @@
 
 namespace test::fake_nccl {
 
-/// The order of one GPU's launches, on all communicators. A real GPU may have room for only one of
-/// NCCL's kernels at a time, so the kernels run strictly in launch order, and a cycle among ranks
-/// hangs.
+/// The order in which one GPU's kernels start, on all communicators. A real GPU may have room for
+/// only one of NCCL's kernels at a time, so they run strictly in that order, and a cycle among
+/// ranks hangs.
 class LaunchLog {
  public:
   [[nodiscard]] std::uint64_t begin() {
@@ -29,7 +29,7 @@ class LaunchLog {
     const auto entry = pairs.emplace(own, theirs).first;
     emulator::require((entry == pairs.begin() || std::prev(entry)->second < theirs) &&
                           (std::next(entry) == pairs.end() || std::next(entry)->second > theirs),
-                      "two ranks have launched in different orders");
+                      "two ranks have started kernels in different orders");
   }
 
   void await_turn(std::uint64_t launch, const std::atomic<bool>& is_aborted) {

@@ -24,9 +24,10 @@ class Backend final : public BackendOperations {
   using OptionsPointer = c10::intrusive_ptr<Options>;
 
   /// Needs the GIL. `membership` is a `Membership`.
-  Backend(py::object membership, milliseconds timeout)
+  Backend(py::object membership, milliseconds timeout, bool is_fault_tolerant)
       : BackendOperations(membership.attr("rank").cast<int>(), membership.attr("size").cast<int>(),
-                          timeout) {
+                          timeout),
+        is_fault_tolerant_(is_fault_tolerant) {
     adopt(std::move(membership));
   }
   Backend(const Backend&) = delete;
@@ -133,6 +134,7 @@ class Backend final : public BackendOperations {
       close(/*is_abrupt=*/true);
       rank_ = next.attr("rank").cast<int>();
       size_ = next.attr("size").cast<int>();
+      is_fault_tolerant_ = true;
       adopt(std::move(next));
     }
     return completed_work("antiphon:reconfigure");
@@ -147,7 +149,8 @@ class Backend final : public BackendOperations {
     // The group comes as a pointer, since pybind11 does not know the types of `antiphon._core`.
     const auto address = membership_.attr("group_pointer").cast<std::uintptr_t>();
     if (const auto* const group = std::bit_cast<const Group*>(address)) {
-      set_members(*group, membership_.attr("global_ranks").cast<std::vector<int>>());
+      set_members(*group, membership_.attr("global_ranks").cast<std::vector<int>>(),
+                  is_fault_tolerant_);
     }
   }
 
@@ -155,18 +158,22 @@ class Backend final : public BackendOperations {
   Pointer make_child(const char* method, milliseconds timeout, const auto&... arguments) {
     const py::gil_scoped_acquire acquired;
     return c10::make_intrusive<Backend>(membership_.attr(method)(arguments..., seconds_of(timeout)),
-                                        timeout);
+                                        timeout, is_fault_tolerant_);
   }
 
   /// With `is_abrupt`, the shutdown of the runtime does not wait for other ranks.
   void close(bool is_abrupt) {
     if (!is_closed_.exchange(true)) {
+      if (const auto own = find_communicator()) {
+        own->status->watchdog->stop();
+      }
       const py::gil_scoped_acquire acquired;
       membership_.attr("close")(is_abrupt);
     }
   }
 
   py::object membership_;
+  bool is_fault_tolerant_;  ///< The program recovers from failures, as with torchft.
   std::atomic<bool> is_closed_ = false;
 };
 // NOLINTEND(modernize-use-override, readability-identifier-naming)
@@ -190,11 +197,12 @@ void bind_backend(py::module_& module) {
       .def("__deepcopy__", [](const BackendOptions& self, const py::dict& /*memo*/) {
         return c10::make_intrusive<BackendOptions>(self);
       });
-  const auto make = [](py::object membership, milliseconds timeout) {
-    return c10::make_intrusive<Backend>(std::move(membership), timeout);
+  const auto make = [](py::object membership, milliseconds timeout, bool is_fault_tolerant) {
+    return c10::make_intrusive<Backend>(std::move(membership), timeout, is_fault_tolerant);
   };
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
-      .def(py::init(make))
+      .def(py::init(make), py::arg("membership"), py::arg("timeout"),
+           py::arg("is_fault_tolerant") = false)
       .def("get_error", &Backend::getError)  // torch binds it only from version 2.14.
       .def_property_readonly("membership", &Backend::membership)
       .def_property_readonly("options", &Backend::getBackendOptions)

@@ -73,6 +73,7 @@ struct BackendOptions : c10d::Backend::Options {
 /// The state of a process group that `reconfigure` replaces.
 struct Communicator {
   void abort(std::string_view reason) const {
+    status->watchdog->stop();
     status->set_first_error(c10d::ErrorType::COMM_ERROR);
     main->group.abort(reason);
   }
@@ -99,6 +100,7 @@ class BackendOperations : public c10d::Backend {
       const std::string& name = pg_desc_.empty() || pg_desc_ == "undefined" ? pg_uid_ : pg_desc_;
       communicator_->status->name.description = name;
       communicator_->main = std::make_shared<Sequence>(group_->with_name(name));
+      communicator_->status->watchdog->attach(*group_, communicator_->status->name);
       group_.reset();
     }
     return communicator_;
@@ -142,6 +144,9 @@ class BackendOperations : public c10d::Backend {
     const auto own = find_communicator();
     while (const StatePointer pending = own ? own->scheduler.earlier_work() : nullptr) {
       wait_interruptibly(*pending, TimePoint::max());
+    }
+    if (own) {
+      own->status->watchdog->wait_for_ordered_operations();
     }
   }
 
@@ -381,7 +386,11 @@ class BackendOperations : public c10d::Backend {
     return collective(OpType::ALLTOALL_BASE, "antiphon:all_to_all", {output}, options, convert);
   }
 
+  /// As with NCCL, no rank passes it before the current streams of all ranks have done their work.
   WorkPointer barrier(const c10d::BarrierOptions& options) override {
+    if (const auto device = cuda_device_of(options)) {
+      synchronize_stream(*device);
+    }
     return collective(OpType::BARRIER, "antiphon:barrier", {}, options, [](TensorArguments&) {
       return CollectiveCall{ANTIPHON_GROUP_METHOD(barrier)};
     });
@@ -411,11 +420,11 @@ class BackendOperations : public c10d::Backend {
     const auto own = communicator();
     const auto work =
         make_work(describe(*own, OpType::SEND, "antiphon:send", tensors), std::move(in));
-    own->scheduler.start_message<void>(work->operation(), {.is_send = true, .peer = to, .tag = tag},
-                                       [main = own->main, data, to, tag] {
-                                         return main->group.send(data, to, Tag{tag},
-                                                                 {.timeout = no_timeout});
-                                       });
+    own->scheduler.start_message<void>(
+        work->operation(), {.is_send = true, .peer = to, .tag = tag},
+        [main = own->main, data, to, tag, limit = message_options(data)] {
+          return main->group.send(data, to, Tag{tag}, limit);
+        });
     return work;
   }
 
@@ -428,13 +437,14 @@ class BackendOperations : public c10d::Backend {
   }
 
  protected:
-  void set_members(const Group& group, std::vector<int> global_ranks) {
+  void set_members(const Group& group, std::vector<int> global_ranks, bool is_fault_tolerant) {
 #if ANTIPHON_TORCH_VERSION >= 209
     options_->global_ranks_in_group.assign(global_ranks.begin(), global_ranks.end());
 #endif
     auto made = std::make_shared<Communicator>();
     made->status = std::make_shared<GroupStatus>();
     made->status->hooks = hooks_;
+    made->status->watchdog = std::make_shared<Watchdog>(is_fault_tolerant);
     made->status->name.global_ranks = std::move(global_ranks);
     const std::scoped_lock lock(mutex_);
     communicator_.swap(made);
@@ -469,6 +479,24 @@ class BackendOperations : public c10d::Backend {
   [[nodiscard]] CallOptions call_options_for(std::chrono::milliseconds timeout) {
     const auto chosen = timeout == c10d::kUnsetTimeout ? options_->timeout : timeout;
     return {.timeout = Timeout(chosen + extensions_.total())};
+  }
+
+  /// On the host, a message's time is counted by its wait. On a GPU the wait can return early, so
+  /// the message itself has the timeout.
+  [[nodiscard]] CallOptions message_options(const Buffer& data) {
+    return data.device() == Device() ? CallOptions{.timeout = no_timeout}
+                                     : call_options_for(c10d::kUnsetTimeout);
+  }
+
+  /// The GPU whose stream a barrier waits for. Empty if the program has not used CUDA.
+  [[nodiscard]] static std::optional<c10::Device> cuda_device_of(
+      const c10d::BarrierOptions& options) {
+    if (!options.device || !options.device->is_cuda() || !is_cuda_initialized()) {
+      return std::nullopt;
+    }
+    return options.device_ids.empty()
+               ? *options.device
+               : c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(options.device_ids.front()));
   }
 
   Work::Description describe(const Communicator& own, OpType type, const char* title,
@@ -508,9 +536,9 @@ class BackendOperations : public c10d::Backend {
     const auto work = make_work(describe(*own, type, "antiphon:recv", tensors), std::move(in));
     own->scheduler.start_message<Status>(
         work->operation(), {.is_send = false, .peer = from, .tag = tag},
-        [main = own->main, data, from, tag] {
+        [main = own->main, data, from, tag, limit = message_options(data)] {
           return main->group.recv(data, from ? SourceFilter(*from) : SourceFilter(any_source),
-                                  Tag{tag}, {.timeout = no_timeout});
+                                  Tag{tag}, limit);
         });
     return work;
   }

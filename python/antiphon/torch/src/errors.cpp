@@ -49,8 +49,7 @@ std::string escaped(std::string_view text) {
 
 }  // namespace
 
-std::exception_ptr as_torch_error(const GroupName& group, std::string_view operation,
-                                  const Error& error) {
+std::string error_text(const GroupName& group, std::string_view operation, const Error& error) {
   operation.remove_prefix(operation.find(':') + 1);
   std::string cause = error.reason();
   // The library names the group too, as `Group::with_name` has told it.
@@ -59,10 +58,14 @@ std::exception_ptr as_torch_error(const GroupName& group, std::string_view opera
     cause.erase(at, name.size());
   }
   const std::string subject = cause.starts_with(operation) ? "" : c10::str(operation, " failed: ");
-  const std::string text = c10::str("antiphon: in ", describe(group), ", ", subject, escaped(cause),
-                                    '.', advice_for(error.code()));
+  return c10::str("antiphon: in ", describe(group), ", ", subject, escaped(cause), '.',
+                  advice_for(error.code()));
+}
+
+std::exception_ptr as_torch_error(const GroupName& group, std::string_view operation,
+                                  const Error& error) {
   // This constructor adds no C++ stack trace, which would be that of a thread of the library.
-  return std::make_exception_ptr(c10::DistBackendError(text));
+  return std::make_exception_ptr(c10::DistBackendError(error_text(group, operation, error)));
 }
 
 }  // namespace antiphon::torch_backend

@@ -18,8 +18,10 @@ struct GroupName {
   std::vector<int> global_ranks;
 };
 
-/// A `DistBackendError` that gives the group, the operation, the cause and advice. `operation` is
-/// the profiler's title, such as "antiphon:all_reduce".
+/// Gives the group, the operation, the cause and advice. `operation` is the profiler's title, such
+/// as "antiphon:all_reduce".
+std::string error_text(const GroupName& group, std::string_view operation, const Error& error);
+/// A `DistBackendError` with that text.
 std::exception_ptr as_torch_error(const GroupName& group, std::string_view operation,
                                   const Error& error);
 

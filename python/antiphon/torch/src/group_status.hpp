@@ -1,6 +1,7 @@
 #pragma once
 
 #include "errors.hpp"
+#include "watchdog.hpp"
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
@@ -72,6 +73,7 @@ struct GroupStatus {
   }
 
   std::shared_ptr<GroupHooks> hooks;
+  std::shared_ptr<Watchdog> watchdog;
   GroupName name;  ///< Set before the first operation.
   std::atomic<c10d::ErrorType> error = c10d::ErrorType::SUCCESS;
 };

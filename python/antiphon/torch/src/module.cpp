@@ -40,8 +40,8 @@ void bind_callbacks(py::module_& module) {
       "wait_for_operation",
       [](c10d::Work& work, bool completes_future) {
         Operation& operation = *own_work(work).operation();
-        wait_interruptibly(*operation.state(), TimePoint::max());
-        if (completes_future) {
+        wait_interruptibly(operation.future_trigger(), TimePoint::max());
+        if (completes_future && operation.state()->ready()) {
           operation.complete();
         }
       },
@@ -53,7 +53,11 @@ void bind_callbacks(py::module_& module) {
 PYBIND11_MODULE(_backend, module) {
   set_main_thread(
       py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>());
-  module.def("begin_exit", begin_exit, py::call_guard<py::gil_scoped_release>());
+  const auto prepare_to_exit = [] {
+    Watchdog::wait_before_exit();
+    begin_exit();
+  };
+  module.def("begin_exit", prepare_to_exit, py::call_guard<py::gil_scoped_release>());
   py::register_local_exception_translator(translate_error);
   bind_backend(module);
   bind_callbacks(module);

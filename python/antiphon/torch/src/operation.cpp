@@ -1,6 +1,10 @@
 #include "operation.hpp"
 
+#include <antiphon/detail/binding.hpp>
+
 #include "waiting.hpp"
+
+#include <c10/core/StreamGuard.h>
 
 namespace antiphon::torch_backend {
 
@@ -57,6 +61,12 @@ void Operation::attach(Future<Status> future) {
 
 void Operation::observe(StatePointer state) {
   state_ = std::move(state);
+  if (tensors.device().is_cuda() && detail::is_captured(*state_)) {
+    finish();  // Its copies must be captured too, and so on this thread.
+    if (!failure_) {
+      group_status_->watchdog->watch_graphs();
+    }
+  }
   if (end_profile || issued_ || tensors.has_copies_to_write_back()) {
     complete_in_background();
   }
@@ -74,7 +84,7 @@ void Operation::finish() {
     if (state_->exception()) {
       std::rethrow_exception(state_->exception());
     }
-    tensors.copy_back();
+    tensors.copy_back(detail::is_captured(*state_));
   } catch (const std::exception&) {
     const Error error = Error::from(std::current_exception());
     failure_ = as_torch_error(error);
@@ -177,11 +187,10 @@ std::exception_ptr Operation::complete() {
     }
   }
   if (has_torch_future_) {
-    std::unique_lock lock(mutex_);
-    const bool marks = !std::exchange(is_marked_, true);
-    lock.unlock();  // The future's callbacks may use the work.
-    if (!marks) {
-      torch_future_->wait();
+    if (!claim_future()) {
+      if (!torch_future_->completed()) {
+        torch_future_->wait();
+      }
     } else if (failure_) {
       is_failure_shown_ = true;
       torch_future_->setError(failure_);
@@ -190,6 +199,12 @@ std::exception_ptr Operation::complete() {
     }
   }
   return failure_;
+}
+
+// The mutex is not held while the future completes, since its callbacks may use the work.
+bool Operation::claim_future() {
+  const std::scoped_lock lock(mutex_);
+  return !std::exchange(is_marked_, true);
 }
 
 void Operation::complete_in_background() {
@@ -219,6 +234,42 @@ std::exception_ptr Operation::take_failure() {
   return failure;
 }
 
+bool Operation::can_order_streams() const noexcept {
+  return tensors.device().is_cuda() && state_->gpu_call() != nullptr &&
+         (detail::is_captured(*state_) ||
+          (!tensors.has_copies_to_write_back() && !group_status_->watchdog->has_blocking_waits()));
+}
+
+bool Operation::order_current_stream(TimePoint deadline) {
+  if (!can_order_streams()) {
+    return false;
+  }
+  const StatePointer ordered =
+      group_status_->watchdog->order_after({current_stream(tensors.device())}, state_, title);
+  if (!wait_interruptibly(*ordered, deadline) || ordered->failed()) {
+    return false;
+  }
+  tensors.release();
+  return !state_->ready();
+}
+
+// Completing the future records an event on the current stream, for which its users' streams wait.
+void Operation::complete_future_at_launch() {
+  const c10::Device device = tensors.device();
+  const c10::Stream stream =
+      c10::impl::VirtualGuardImpl(c10::kCUDA).getStreamFromGlobalPool(device);
+  const c10::StreamGuard on_stream(stream);
+  future_order_ = group_status_->watchdog->order_after({current_stream(device)}, state_, title);
+  const auto mark = [self = shared_from_this(), stream] {
+    mark_completion_thread();
+    if (!self->future_order_->failed() && self->claim_future()) {
+      const c10::StreamGuard on_same_stream(stream);
+      self->torch_future_->markCompleted(self->results);
+    }
+  };
+  static_cast<void>(when_ready({future_order_}, mark));
+}
+
 c10::intrusive_ptr<c10::ivalue::Future> Operation::torch_future() {
   {
     const std::scoped_lock lock(mutex_);
@@ -228,7 +279,13 @@ c10::intrusive_ptr<c10::ivalue::Future> Operation::torch_future() {
           c10::ListType::ofTensors(),
           device.is_cuda() ? std::vector{device} : std::vector<c10::Device>());
       has_torch_future_ = true;
+      if (can_order_streams() && !state_->ready()) {
+        complete_future_at_launch();
+      }
     }
+  }
+  if (state_->ready()) {
+    order_current_stream(TimePoint::max());  // A captured collective may be on another stream.
   }
   state_->ready() ? static_cast<void>(complete()) : complete_in_background();
   return torch_future_;

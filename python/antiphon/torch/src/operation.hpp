@@ -61,7 +61,17 @@ class Operation : public std::enable_shared_from_this<Operation> {
   [[nodiscard]] int source() { return status_.get().source; }
   [[nodiscard]] bool is_receive() const noexcept { return status_.valid(); }
 
+  /// On a GPU: makes the current stream follow the operation, and then releases the tensors. It
+  /// blocks until the launch. Returns false if the caller must wait for the operation's end
+  /// instead.
+  bool order_current_stream(TimePoint deadline);
+
+  /// On a GPU it completes at the launch, and makes the streams of its users follow the operation.
   c10::intrusive_ptr<c10::ivalue::Future> torch_future();
+  /// Once this state is ready, torch's future is about to complete. Call `torch_future` first.
+  [[nodiscard]] detail::State& future_trigger() const noexcept {
+    return future_order_ ? *future_order_ : *state_;
+  }
   [[nodiscard]] bool has_torch_future() const noexcept { return has_torch_future_; }
   /// The future of a `c10d::WorkResult`. torch's flight recorder asks every operation for one, so
   /// it involves no completion thread: it completes when the outcome is reported.
@@ -73,8 +83,8 @@ class Operation : public std::enable_shared_from_this<Operation> {
 
   const c10d::OpType type;
   const char* const title;  ///< Such as "antiphon:all_reduce".
-  const TensorList results;
-  const TensorArguments tensors;
+  TensorList results;
+  TensorArguments tensors;
   std::function<void()> end_profile;
 
   // The operation's place in its group's order. These are set before `attach`.
@@ -96,6 +106,11 @@ class Operation : public std::enable_shared_from_this<Operation> {
 
   void observe(StatePointer state);
   void report();
+  [[nodiscard]] bool can_order_streams() const noexcept;
+  /// Has torch's future completed when a stream of torch's follows the operation.
+  void complete_future_at_launch();
+  /// Returns false if another thread has begun to complete torch's future.
+  bool claim_future();
   /// What a failure means for the group: `SUCCESS` if the group is still usable.
   [[nodiscard]] c10d::ErrorType group_error() const noexcept;
 
@@ -104,7 +119,8 @@ class Operation : public std::enable_shared_from_this<Operation> {
   WorkTime ended_;
   std::uint64_t completion_key_ = 0;
   StatePointer state_;
-  Future<Status> status_;  ///< Valid for a receive.
+  StatePointer future_order_;  ///< Set by `complete_future_at_launch`.
+  Future<Status> status_;      ///< Valid for a receive.
 
   std::atomic<bool> is_in_background_ = false;
   std::atomic<bool> is_finished_ = false;

@@ -1,17 +1,25 @@
 #include "tensors.hpp"
 
+#include "version.hpp"
+
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/empty_like.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <pybind11/pybind11.h>
 
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <mutex>
 
 namespace antiphon::torch_backend {
 namespace {
+
+/// Keeps `release` from taking a tensor that another thread is comparing with its own.
+std::mutex release_mutex;
 
 ElementType type_of(c10::ScalarType type) {
   switch (type) {
@@ -79,8 +87,12 @@ AddressRange checked_range(const Tensor& tensor) {
 
 }  // namespace
 
-// Uses torch's C interface, so that the backend builds without CUDA's headers.
+// Neither way needs CUDA's headers.
 CudaStream current_stream(c10::Device device) {
+#if ANTIPHON_TORCH_VERSION >= 216
+  const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
+  return static_cast<CudaStream>(cuda.getStreamNativeHandle(cuda.getStream(device)));
+#else
   static auto* const get = reinterpret_cast<std::int32_t (*)(std::int32_t, CudaStream*)>(dlsym(
       dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_NOLOAD), "aoti_torch_get_current_cuda_stream"));
   CudaStream stream = nullptr;
@@ -88,6 +100,16 @@ CudaStream current_stream(c10::Device device) {
     throw Error(ErrorCode::unsupported, "", "torch does not give its current CUDA stream");
   }
   return stream;
+#endif
+}
+
+bool is_cuda_initialized() {
+  static std::atomic<bool> is_so = false;
+  if (!is_so) {
+    const pybind11::gil_scoped_acquire acquired;
+    is_so = pybind11::module_::import("torch.cuda").attr("is_initialized")().cast<bool>();
+  }
+  return is_so;
 }
 
 Buffer buffer_of(const Tensor& tensor) {
@@ -116,14 +138,22 @@ Buffer TensorArguments::add(const Tensor& tensor, bool is_written) {
     copy = at::empty_like(tensor.detach(), {}, c10::MemoryFormat::Contiguous);
   }
   const Buffer buffer = buffer_of(copy.defined() ? copy : tensor);
-  arguments_.push_back({tensor, std::move(copy), tensor.storage(), range, is_written});
+  const bool is_copied = copy.defined();
+  append({tensor, std::move(copy), tensor.storage(), range, is_written, is_copied});
   return buffer;
+}
+
+void TensorArguments::append(Argument argument) {
+  if (arguments_.empty()) {
+    device_ = argument.tensor.device();
+  }
+  arguments_.push_back(std::move(argument));
 }
 
 // A sparse tensor gets new memory when it is written, so the tensor's address stands for its data.
 void TensorArguments::write_sparse(const Tensor& tensor) {
   const auto address = reinterpret_cast<std::uintptr_t>(tensor.unsafeGetTensorImpl());
-  arguments_.push_back({tensor, {}, {}, {address, address + 1}, true});
+  append({tensor, {}, {}, {address, address + 1}, true});
 }
 
 std::vector<Buffer> TensorArguments::add(const TensorList& tensors, bool are_written) {
@@ -161,18 +191,22 @@ ReduceOp TensorArguments::op(const c10d::ReduceOp& op) {
 }
 
 bool TensorArguments::has_copies() const noexcept {
-  return std::ranges::any_of(arguments_, [](const Argument& each) { return each.copy.defined(); });
+  return std::ranges::any_of(arguments_, &Argument::is_copied);
 }
 
 bool TensorArguments::has_copies_to_write_back() const noexcept {
   return std::ranges::any_of(
-      arguments_, [](const Argument& each) { return each.is_written && each.copy.defined(); });
+      arguments_, [](const Argument& each) { return each.is_written && each.is_copied; });
 }
 
 bool TensorArguments::conflicts_with(const TensorArguments& other, bool is_exact) const {
   return std::ranges::any_of(arguments_, [&](const Argument& own) {
     return std::ranges::any_of(other.arguments_, [&](const Argument& theirs) {
-      return (own.is_written || theirs.is_written) && own.range.intersects(theirs.range) &&
+      if ((!own.is_written && !theirs.is_written) || !own.range.intersects(theirs.range)) {
+        return false;
+      }
+      const std::scoped_lock lock(release_mutex);
+      return own.tensor.defined() && theirs.tensor.defined() &&
              (!is_exact || strided_array_of(own.tensor).overlaps(strided_array_of(theirs.tensor)));
     });
   });
@@ -186,10 +220,20 @@ void TensorArguments::fill_copies() const {
   }
 }
 
-void TensorArguments::copy_back() const {
+void TensorArguments::release() {
+  for (Argument& argument : arguments_) {
+    Argument released;  // Destroyed after the lock, since freeing a tensor can take the GIL.
+    const std::scoped_lock lock(release_mutex);
+    std::swap(released.tensor, argument.tensor);
+    std::swap(released.copy, argument.copy);
+    std::swap(released.storage, argument.storage);
+  }
+}
+
+void TensorArguments::copy_back(bool are_captured) const {
   for (const Argument& argument : arguments_) {
-    if (argument.is_written && argument.copy.defined()) {
-      assign(argument.tensor, argument.copy);
+    if (argument.is_written && argument.is_copied) {
+      (are_captured ? enqueue_copy : assign)(argument.tensor, argument.copy);
     }
   }
 }
@@ -197,7 +241,7 @@ void TensorArguments::copy_back() const {
 void synchronize_stream(c10::Device device) {
   if (device.is_cuda()) {
     const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
-    cuda.synchronizeStream(cuda.getStream(device));
+    cuda.synchronizeStream(cuda.getStream(device.has_index() ? device : cuda.getDevice()));
   }
 }
 

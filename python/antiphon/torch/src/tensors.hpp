@@ -24,6 +24,8 @@ using TensorList = std::vector<Tensor>;
 
 /// This thread's current stream on a CUDA device.
 CudaStream current_stream(c10::Device device);
+/// Whether the program has used CUDA through torch. It takes the GIL, and does not initialise CUDA.
+bool is_cuda_initialized();
 /// A view of a contiguous tensor.
 Buffer buffer_of(const Tensor& tensor);
 
@@ -42,9 +44,7 @@ class TensorArguments {
   ReduceOp op(const c10d::ReduceOp& op);
 
   /// The device of the first tensor, or the host if there is none.
-  [[nodiscard]] c10::Device device() const {
-    return arguments_.empty() ? c10::kCPU : arguments_.front().tensor.device();
-  }
+  [[nodiscard]] c10::Device device() const noexcept { return device_; }
   [[nodiscard]] bool has_copies() const noexcept;
   [[nodiscard]] bool has_copies_to_write_back() const noexcept;
 
@@ -55,8 +55,13 @@ class TensorArguments {
   /// Copies the tensors in. Call it once no earlier operation can change them. On a GPU it only
   /// enqueues the copies on this thread's current stream.
   void fill_copies() const;
-  /// Writes the copies of outputs to their tensors. Call it after a success.
-  void copy_back() const;
+  /// Writes the copies of outputs to their tensors. Call it after a success. On a GPU it waits for
+  /// the copies, unless they `are_captured` in a CUDA graph.
+  void copy_back(bool are_captured) const;
+  /// Lets go of the tensors, of which none has a copy to write back. Call it once the current
+  /// stream follows the operation: torch's allocator reuses their memory only for later work of
+  /// that stream.
+  void release();
 
  private:
   struct Argument {
@@ -65,12 +70,17 @@ class TensorArguments {
     c10::Storage storage;  ///< Keeps the memory alive if the program replaces the storage.
     AddressRange range;
     bool is_written = false;
+    bool is_copied = false;
   };
 
+  void append(Argument argument);
+
   c10::SmallVector<Argument, 2> arguments_;
+  c10::Device device_ = c10::kCPU;
 };
 
-/// Blocks until this thread's current stream on `device` is idle. Does nothing for the host.
+/// Blocks until this thread's current stream on `device` is idle. Without an index, `device` is the
+/// current one. Does nothing for the host.
 void synchronize_stream(c10::Device device);
 
 /// Copies `from` to `to` without autograd, and waits until the copy is complete.

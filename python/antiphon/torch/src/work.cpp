@@ -25,6 +25,9 @@ Work::~Work() {
     detail::State::cancel_and_wait(state);
     state->requeue_message(nullptr);  // The message may have come since the wait.
   } else if (!state->ready()) {
+    if (is_stream_ordered_ && !operation_->has_torch_future()) {
+      operation_->results.clear();
+    }
     operation_->complete_in_background();
   }
 }
@@ -113,16 +116,12 @@ TensorList Work::result() {
 }
 
 bool Work::wait(std::chrono::milliseconds timeout) {
-  const TensorArguments& tensors = operation_->tensors;
-  const StatePointer& state = operation_->state();
   const TimePoint deadline =
       timeout == kNoTimeout ? default_deadline() : Timeout(timeout).after(TimePoint::clock::now());
-  if (timeout == kNoTimeout && tensors.device().is_cuda() && !tensors.has_copies_to_write_back()) {
-    const auto ordered = detail::order_after({current_stream(tensors.device())}, state);
-    detail::State& order = *detail::Access::state(ordered);
-    if (wait_interruptibly(order, deadline) && !state->ready() && !order.exception()) {
-      return true;
-    }
+  if (timeout == kNoTimeout && operation_->order_current_stream(deadline)) {
+    is_stream_ordered_ = true;
+    c10d::Work::synchronize();
+    return true;
   }
   if (timeout == kNoTimeout) {
     wait_or_cancel(deadline);

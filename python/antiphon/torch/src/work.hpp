@@ -78,6 +78,7 @@ class Work final : public c10d::Work {
   std::chrono::milliseconds timeout_;
   OperationPointer operation_;
   std::shared_ptr<Sequence> callback_sequence_;
+  std::atomic<bool> is_stream_ordered_ = false;  ///< A wait has returned before the end.
   mutable std::atomic<bool> was_wait_abandoned_ = false;
 };
 
