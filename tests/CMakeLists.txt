@@ -257,3 +257,7 @@ if(BUILD_SHARED_LIBS AND NOT ANTIPHON_SANITIZE)
   add_test(NAME package.exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/exports.sh
                                         $<TARGET_FILE:antiphon> $<TARGET_FILE:antiphon_unsealed>)
 endif()
+if(ANTIPHON_WITH_CUDA)
+  add_test(NAME package.kernels COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/kernels.sh
+                                        $<TARGET_FILE:antiphon> ${CMAKE_CUDA_ARCHITECTURES})
+endif()

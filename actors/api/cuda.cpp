@@ -24,7 +24,7 @@ Future<void> detail::order_after(Stream stream, const std::shared_ptr<State>& aw
   if (std::bit_cast<std::uintptr_t>(stream.handle) == cuda::per_thread_stream) {
     return make_failed_future(
         Error(ErrorCode::invalid_argument, "order_after",
-              "`stream` is cudaStreamPerThread, which no other thread can name"));
+              "`stream` is cudaStreamPerThread, which the library's threads cannot use; pass a stream from cudaStreamCreate"));
   }
   GpuCall* const call = awaited->gpu_call();
   if (is_captured(*awaited)) {

@@ -20,7 +20,7 @@ namespace antiphon {
 /// and whenever no slot is free, chunks go through the host.
 class CudaIpcLink {
  public:
-  /// A slot that holds a chunk. If it is destroyed early, the receiver's read does not count.
+  /// A slot that holds a chunk. If it is destroyed early, the receiver discards what it has read.
   struct LentSlot {
     IpcPool::Slot slot;
     Lease lease;  // After `slot`, so that the lease ends before the slot is reused.
@@ -45,7 +45,7 @@ class CudaIpcLink {
   // For a receiver.
 
   /// Opens and accepts the peer's pool, if it has offered one on `gpu`. It does not wait for CUDA,
-  /// so it takes several calls.
+  /// so call it repeatedly until the pool is open.
   void accept_offer(Gpu& gpu);
   /// The device memory of `loan`. It is valid for as long as `mapping()` is kept.
   [[nodiscard]] Bytes borrow(const Loan& loan) const;

@@ -100,7 +100,7 @@ bool Staging::can_download() const noexcept {
   return buffers_->downloads.size() < max_staged_chunks;
 }
 
-bool Staging::has_few_loans() const noexcept { return loans_.size() < max_message_loans; }
+bool Staging::is_below_ipc_limit() const noexcept { return loans_.size() < max_message_loans; }
 
 bool Staging::download(const Processor& source, const Region& region, std::size_t offset,
                        std::size_t bytes, const Destination& destination) {

@@ -50,7 +50,7 @@ class Staging {
   [[nodiscard]] bool can_download() const noexcept;
   /// Whether few enough chunks are waiting to be read by CUDA IPC. A collective must not wait for
   /// this, since its peers may all be sending too.
-  [[nodiscard]] bool has_few_loans() const noexcept;
+  [[nodiscard]] bool is_below_ipc_limit() const noexcept;
   /// Has `source` copy a chunk of `region`, which may be empty. Returns false if there is no memory
   /// for the chunk yet.
   [[nodiscard]] bool download(const Processor& source, const Region& region, std::size_t offset,

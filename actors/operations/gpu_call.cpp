@@ -34,7 +34,7 @@ void StreamWait::interrupt(const std::shared_ptr<State>& /*self*/) {
   }
 }
 
-// The streams that the operation follows.
+// The streams that the operation waits for.
 
 void GpuCall::add_input_stream(Stream stream, bool may_be_captured) {
   if (std::ranges::find(inputs_, stream, &Input::stream) != inputs_.end()) {
@@ -42,7 +42,7 @@ void GpuCall::add_input_stream(Stream stream, bool may_be_captured) {
   }
   const Gpu::Current current(gpu_);
   if (!may_be_captured) {
-    gpu_.refuse_capture(stream);
+    gpu_.throw_if_capturing(stream);
   }
   const bool is_capturing = may_be_captured && gpu_.is_capturing(stream);
   if (!inputs_.empty() && is_capturing != captured_stream_.has_value()) {
@@ -57,7 +57,7 @@ void GpuCall::add_input_stream(Stream stream, bool may_be_captured) {
     gpu_.order_after(*captured_stream_, stream);
   } else if (std::bit_cast<std::uintptr_t>(stream.handle) == cuda::per_thread_stream) {
     throw Error(ErrorCode::invalid_argument, "",
-                "cudaStreamPerThread cannot be captured, since no other thread can name it");
+                "cudaStreamPerThread cannot be captured, since the library's threads cannot use it; pass a stream from cudaStreamCreate");
   } else {
     captured_stream_ = stream;
   }
@@ -79,13 +79,13 @@ void GpuCall::wait_for_inputs_on(Stream stream) const {
   }
 }
 
-// The streams that follow the operation.
+// The streams that wait for the operation.
 
 bool GpuCall::claim(StreamWait& wait) {
-  ordered_streams_.reserve(ordered_streams_.size() + 1);
+  late_failure_handlers_.reserve(late_failure_handlers_.size() + 1);
   const bool is_claimed = wait.claim();
   if (is_claimed) {
-    ordered_streams_.push_back(std::move(wait.on_late_failure));
+    late_failure_handlers_.push_back(std::move(wait.on_late_failure));
   }
   return is_claimed;
 }
@@ -121,7 +121,7 @@ bool GpuCall::restart() {
   const std::scoped_lock lock(mutex_);
   ++attempt_;
   end_.reset();
-  return ordered_streams_.empty();
+  return late_failure_handlers_.empty();
 }
 
 void GpuCall::on_failure(const Error& error) noexcept {
@@ -129,7 +129,7 @@ void GpuCall::on_failure(const Error& error) noexcept {
   if (restart()) {
     return;
   }
-  for (StreamWait::OnFailure& handler : ordered_streams_) {
+  for (StreamWait::OnFailure& handler : late_failure_handlers_) {
     if (const auto function = std::exchange(handler, nullptr)) {
       function(error);
     }

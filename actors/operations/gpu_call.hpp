@@ -21,7 +21,7 @@ class Library;
 }
 
 /// The state of the future that `order_after` returns: it makes a stream wait for an operation.
-/// It completes with the operation, unless a thread has claimed it before.
+/// It completes with the operation, unless a thread has already claimed it to enqueue the wait.
 class StreamWait final : public detail::ValueState<void>, public detail::Listener {
  public:
   using OnFailure = std::function<void(const Error&)>;
@@ -51,8 +51,8 @@ class StreamWait final : public detail::ValueState<void>, public detail::Listene
   Stream stream_;
 };
 
-/// Ties an operation to its GPU: the stream work that it must follow, and the streams that must
-/// follow it. The operation may take several *attempts*, as when a message is sent again.
+/// Ties an operation to its GPU: the stream work that it waits for, and the streams that wait
+/// for it. The operation may take several *attempts*, as when a message is sent again.
 class GpuCall {
  public:
   /// `argument` names an argument that is on `gpu`. Without `nccl`, the operation is staged.
@@ -71,9 +71,9 @@ class GpuCall {
 
   /// During the call: the operation must not begin before the work that `stream` has now.
   void add_input_stream(Stream stream, bool may_be_captured);
-  /// Makes the later work of `stream` wait for that work.
+  /// Makes the later work of `stream` wait for the work that `add_input_stream` has recorded.
   void wait_for_inputs_on(Stream stream) const;
-  /// Has `wait` enqueued as soon as the operation has an end.
+  /// Enqueues `wait` once the operation's end marker is known.
   void add(const std::shared_ptr<StreamWait>& wait);
   /// All work of `attempt` has been enqueued, and is done at `end`.
   void set_end(std::uint64_t attempt, const Marker& end);
@@ -83,9 +83,9 @@ class GpuCall {
   /// Whether the input streams have reached the operation. On a GPU that has failed, they have.
   [[nodiscard]] bool are_inputs_ready() const noexcept;
   [[nodiscard]] std::uint64_t attempt() const noexcept { return attempt_; }
-  /// Forgets the end, for another attempt. Returns false if a stream already waits for that end.
+  /// Forgets the end marker, for another attempt. Returns false if a stream already waits for it.
   [[nodiscard]] bool restart();
-  /// The attempt has failed. If a stream waits for its end, this calls `on_late_failure`, once.
+  /// The attempt has failed. If a stream waits for its end marker, this calls `on_late_failure`, once.
   void on_failure(const Error& error) noexcept;
 
   /// Host copies of small buffers, which are used in their place.
@@ -113,7 +113,7 @@ class GpuCall {
   std::optional<Marker> end_;
   std::vector<std::weak_ptr<StreamWait>> waits_;  ///< Those that wait for `end_` to be set.
   /// The `on_late_failure` of each stream that waits for `end_`.
-  std::vector<StreamWait::OnFailure> ordered_streams_;
+  std::vector<StreamWait::OnFailure> late_failure_handlers_;
 };
 
 }  // namespace antiphon

@@ -9,14 +9,15 @@
 
 namespace antiphon {
 
-/// The ranks of a communicator: a group with all its keys, or a sender and its receiver.
+/// Identifies a communicator by its ranks: a group, or a sender and its receiver. A group's
+/// `with_key` handles share its communicator.
 struct CommunicatorKey {
   std::uint64_t id = 0;  ///< The same on each of them. For a group, it is the group's context.
   std::shared_ptr<const Members> members;
 };
 
-/// What a rank tells the other members before a launch. It is packed so that those of half the
-/// largest group fit in a frame.
+/// What a rank tells the other members before a launch. It is packed so that the
+/// `GpuInfo`s of `max_ranks / 2` ranks fit in a frame.
 struct GpuInfo {
   static constexpr std::uint64_t gpu_mask = (std::uint64_t{1} << 44U) - 1;
   static constexpr std::uint32_t max_generation = (1U << 17U) - 1;
@@ -36,7 +37,7 @@ struct LaunchInfo {
   std::uint64_t gpus = 0;  ///< A hash of the GPUs' identities. Each set has its own communicator.
   /// The launch only creates the communicator. The operation starts again after it, and is staged
   /// if NCCL has refused.
-  bool only_connects = false;
+  bool is_connect_only = false;
 };
 
 }  // namespace antiphon

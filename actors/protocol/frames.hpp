@@ -81,12 +81,13 @@ enum class FrameKind : std::uint8_t {
   no_quorum,  ///< From the leader: too few members are left.
 
   // Among the members of an NCCL launch. Each member knows a launch by the sequence number that it
-  // has proposed. In these `ControlHeader`s, `subject` is the receiver's proposal, unless said.
+  // has proposed. In these `ControlHeader`s, `subject` is by default the proposal of the rank
+  // that receives the frame.
   nccl_proposal,  ///< From the sender of a message, whose own proposal is `value`.
-  nccl_withdraw,  ///< The sender will not launch its proposal `subject`. The body is the error.
-  nccl_ask_late,  ///< Has the receiver yet to propose for the collective of context `subject`?
-                  ///< `value` is the sender's proposal, and the body is a sequence number.
-  nccl_is_late,   ///< The answer, if it is yes: the sender's proposal will be above `value`.
+  nccl_withdraw,  ///< The rank withdraws its own proposal `subject`. The body is the error.
+  nccl_query_called,  ///< Has the collective of context `subject` been called?
+                  ///< `value` is the asking rank's proposal, and the body is a sequence number.
+  nccl_not_called_yet,   ///< The answer, if it is no: the rank will propose a number above `value`.
   nccl_id,        ///< The body is the unique id for the launch's communicator.
   nccl_done,      ///< The launch has completed on a block of ranks.
   nccl_abort,     ///< `NcclAbortHeader`
@@ -121,8 +122,8 @@ inline constexpr std::uint64_t cuda_ipc_stream = 0;
 
 enum class CudaIpcControl : std::uint8_t {
   offer,      ///< The body is an `IpcExport`.
-  accept,     ///< The sender has opened the offered memory.
-  give_back,  ///< The sender's GPU has read the header's `loan`.
+  accept,     ///< The reading rank has opened the offered memory.
+  give_back,  ///< The reading rank's GPU has read the header's `loan`.
 };
 
 /// One step of the signature check that opens a collective. It speaks for the sender's block of

@@ -134,8 +134,8 @@ void RankActor::dispatch(Peer& peer, const Frame& frame) {
 
     case nccl_proposal:
     case nccl_withdraw:
-    case nccl_ask_late:
-    case nccl_is_late:
+    case nccl_query_called:
+    case nccl_not_called_yet:
     case nccl_id:
     case nccl_done:
     case nccl_abort: return launches_.on_frame(peer.id, frame);

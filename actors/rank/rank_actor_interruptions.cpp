@@ -56,7 +56,7 @@ void RankActor::on(const message::Alarm& /*alarm*/) {
     request_poll(state_.self);
   }
   launches_.on_alarm();
-  state_.held_failures.on_alarm();
+  state_.stuck_future_warnings.on_alarm();
   receiver_.on_alarm();
   service_peers_.on_alarm();
   while (Operation* const operation = state_.requests.next_due()) {

@@ -13,8 +13,8 @@ RankState::RankState(RankActorConfig config)
       heap(std::move(config.heap)),
       log(std::move(config.log)),
       recorder(self.loop(), std::move(config.trace)),
-      held_failures(self.loop(), log),
-      requests(self, worker_pool, recorder, held_failures, counters),
+      stuck_future_warnings(self.loop(), log),
+      requests(self, worker_pool, recorder, stuck_future_warnings, counters),
       directory(world, config.first_name),
       peers(world->rank(), std::move(config.transports), std::move(config.transport_of_peer)),
       aborted(settings.max_failed_contexts) {}

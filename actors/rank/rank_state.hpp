@@ -81,7 +81,7 @@ struct RankState {
 
   Counters counters;
   FlightRecorder recorder;
-  HeldFailures held_failures;
+  StuckFutureWarnings stuck_future_warnings;
   RequestTable requests;
   PeerDirectory directory;
   PeerTable peers;

@@ -2,7 +2,7 @@
 
 #include "actors/messages.hpp"
 #include "actors/rank/diagnostics/flight_recorder.hpp"
-#include "actors/rank/diagnostics/held_failures.hpp"
+#include "actors/rank/diagnostics/stuck_future_warnings.hpp"
 
 #include <boost/intrusive/list.hpp>
 
@@ -31,11 +31,11 @@ constexpr Duration probe_lead(Duration timeout) noexcept {
 class RequestTable {
  public:
   RequestTable(RankAddress self, WorkerPoolAddress worker_pool, FlightRecorder& recorder,
-               HeldFailures& held_failures, Counters& counters) noexcept
+               StuckFutureWarnings& stuck_future_warnings, Counters& counters) noexcept
       : self_(self),
         worker_pool_(worker_pool),
         recorder_(recorder),
-        held_failures_(held_failures),
+        held_failures_(stuck_future_warnings),
         counters_(counters) {}
 
   void add(Operation& operation) noexcept;
@@ -104,7 +104,7 @@ class RequestTable {
   RankAddress self_;
   WorkerPoolAddress worker_pool_;
   FlightRecorder& recorder_;
-  HeldFailures& held_failures_;
+  StuckFutureWarnings& held_failures_;
   Counters& counters_;
   std::uint64_t added_ = 0;
   bool is_completing_ = true;

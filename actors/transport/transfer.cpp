@@ -166,7 +166,7 @@ class StagedRead : public Transfer {
       return false;
     }
     staging_.send_downloads(take);
-    while (!next_.at_end() && staging_.can_download() && staging_.has_few_loans()) {
+    while (!next_.at_end() && staging_.can_download() && staging_.is_below_ipc_limit()) {
       const std::size_t bytes = std::min(chunk_bytes_, next_.rest_of_part());
       if (!staging_.download(next_.is_on_gpu() ? staging_.processor() : Processor(), next_.part(),
                              next_.offset(), bytes, destination)) {

@@ -22,8 +22,9 @@ using CudaStream = CUstream_st*;
 namespace detail {
 
 ANTIPHON_API Device cuda_device_of(const void* address) noexcept;
-/// If the operation fails after the stream has been ordered, `on_late_failure` is called before the
-/// library lets the stream go on. It runs on the loop, so it must neither block nor throw.
+/// If the operation fails after the stream has been ordered, `on_late_failure` is called before
+/// this rank aborts the communicator. If the kernel has already ended, the stream may have
+/// continued. It runs on the loop, so it must neither block nor throw.
 ANTIPHON_API Future<void> order_after(Stream stream, const std::shared_ptr<State>& awaited,
                                       std::function<void(const Error&)> on_late_failure = {});
 
@@ -81,7 +82,7 @@ template <class T>
 /// `operation`, including a chain, the returned future completes with the result of `operation`.
 ///
 /// Cancelling the returned future cancels `operation`. `cudaStreamPerThread` is rejected, since it
-/// would mean another stream on the library's threads.
+/// refers to a different stream on each thread.
 template <class T>
 Future<void> order_after(CudaStream stream, const Future<T>& operation) {
   return detail::order_after({stream}, detail::Access::state(operation));

@@ -26,7 +26,7 @@ def export(array: Array) -> tuple[object, int]:
         stream = torch.cuda.current_stream(array.device).cuda_stream if array.is_cuda else 0
         return torch.utils.dlpack.to_dlpack(array.detach()), stream
     if isinstance(array, CudaArray):
-        view, stream = array.take_back()
+        view, stream = array.wait_for_consumers()
         return view.__dlpack__(), stream
     is_on_gpu = array.__dlpack_device__()[0] in _CUDA_DEVICES
     order = {"stream": LEGACY_DEFAULT_STREAM} if is_on_gpu else {}

@@ -27,7 +27,7 @@ def current_streams(device: int) -> set[int]:
 
 
 def order_after(device: int, waiting: Iterable[int], streams: Iterable[int]) -> None:
-    """Makes the later work of each stream of `waiting` follow the work that `streams` have now."""
+    """Makes each stream of `waiting` wait for the work that is queued on `streams`."""
     sources = {each or LEGACY_DEFAULT_STREAM for each in streams}
     for target in {each or LEGACY_DEFAULT_STREAM for each in waiting}:
         for source in sources - {target}:
@@ -37,7 +37,7 @@ def order_after(device: int, waiting: Iterable[int], streams: Iterable[int]) -> 
 class CudaArray:
     """A view of the library's memory on a GPU. Convert it with a library's `from_dlpack`.
 
-    The library works on the memory in one stream. The stream that DLPack names follows that one.
+    The stream that is passed to `__dlpack__` waits for the library's work on the memory.
     """
 
     def __init__(self, view: Any, device: int, stream: int) -> None:
@@ -57,7 +57,7 @@ class CudaArray:
                 self._consumers.add(consumer)
         return self._view.__dlpack__(**options)
 
-    def take_back(self) -> tuple[Any, int]:
+    def wait_for_consumers(self) -> tuple[Any, int]:
         """Orders the library's stream after the program's. Returns a plain view and that stream."""
         with self._lock:
             streams = self._consumers | current_streams(self._device) if self._consumers else ()

@@ -53,8 +53,9 @@ class GradientReducer:
     """Averages a model's gradients over a group, in buckets, during the backward pass.
 
     A parameter is known by its name or its index. A gradient is the program's until it is marked,
-    and then the reducer's until the step's future has completed. On a GPU, each call follows the
-    current stream of torch and CuPy, and later work on that stream follows `zero_gradients`.
+    and then the reducer's until the step's future has completed. On a GPU, calls that use gradients
+    or state start after the work queued on the current stream of torch or CuPy. That stream waits
+    for `zero_gradients`.
     """
 
     def __init__(
@@ -131,7 +132,7 @@ class GradientReducer:
 
     def zero_gradients(self) -> None:
         """Sets all gradients to 0. Call it between steps."""
-        self._follow()
+        self._wait_for_current_streams()
         self._native.zero_gradients()
         for device, own in self._streams:
             _cuda_streams.order_after(device, _cuda_streams.current_streams(device), [own])
@@ -142,22 +143,22 @@ class GradientReducer:
         On a GPU, the gradient is complete after the work that the current stream has now, or
         `stream` if that is given.
         """
-        self._follow(stream)
+        self._wait_for_current_streams(stream)
         self._native.mark_ready(self._index_of(parameter))
 
     def mark_unused(self, parameter: str | int) -> None:
         """Like `mark_ready`, for a parameter that this rank has not used."""
-        self._follow()
+        self._wait_for_current_streams()
         self._native.mark_unused(self._index_of(parameter))
 
     def finish_step(self) -> Future[StepSummary]:
         """Ends the backward pass. Completes when every gradient holds the hook's result."""
-        self._follow()
+        self._wait_for_current_streams()
         return Future(self._native.finish_step(), self)
 
     def after_update(self) -> Future[None]:
         """Lets the hook see the weights after the optimiser's step, as post-local SGD needs."""
-        self._follow()
+        self._wait_for_current_streams()
         return Future(self._native.after_update())
 
     @contextlib.contextmanager
@@ -171,12 +172,12 @@ class GradientReducer:
 
     def join(self) -> Future[None]:
         """For a rank that is out of data: takes part in the steps until all have called it."""
-        self._follow()
+        self._wait_for_current_streams()
         return Future(self._native.join())
 
     def regroup(self, group: Group) -> Future[None]:
         """Moves the reducer to `group`, such as the result of `Group.regroup`. A collective."""
-        self._follow()
+        self._wait_for_current_streams()
         return Future(self._native.regroup(group._native))
 
     def abort(self, reason: str = "") -> None:
@@ -185,16 +186,16 @@ class GradientReducer:
 
     def save_state(self) -> bytes:
         """This rank's hook state, `steps` and `loss_scale`. Every later release opens it."""
-        self._follow()
+        self._wait_for_current_streams()
         return self._native.save_state()
 
     def load_state(self, saved: bytes) -> None:
         """Loads what `save_state` returned on this rank. All ranks load theirs, or none does."""
-        self._follow()
+        self._wait_for_current_streams()
         self._native.load_state(saved)
 
-    def _follow(self, stream: Any = None) -> None:
-        """The library knows only the streams that were current at `create`, so those must wait."""
+    def _wait_for_current_streams(self, stream: Any = None) -> None:
+        """Makes the streams that were recorded at `create` wait for `stream` or the current one."""
         for device, own in self._streams:
             if stream is None:
                 _cuda_streams.order_after(device, [own], _cuda_streams.current_streams(device))
@@ -234,7 +235,7 @@ class _HookCall:
                 self._store_result(outcome)
             finally:
                 if isinstance(self.bucket.buffer, _cuda_streams.CudaArray):
-                    self.bucket.buffer.take_back()
+                    self.bucket.buffer.wait_for_consumers()
         except BaseException as error:
             self.promise.fail(*failure_of(error))
             return

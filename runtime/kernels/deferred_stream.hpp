@@ -67,7 +67,7 @@ class DeferredStream final : public detail::PoolTask,
 
   Gpu& gpu_;
 
-  // The loop's.
+  // Only the loop uses these.
   std::uint64_t markers_queued_ = 0;
   std::uint64_t allocations_queued_ = 0;
   std::uint64_t pinned_marker_ = 0;  ///< Follows the last allocation of pinned memory.

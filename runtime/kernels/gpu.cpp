@@ -260,7 +260,7 @@ bool Gpu::is_capturing(Stream stream) {
   return status != cuda::CaptureStatus::none;
 }
 
-void Gpu::refuse_capture(Stream stream) {
+void Gpu::throw_if_capturing(Stream stream) {
   if (is_capturing(stream)) {
     throw Error(ErrorCode::unsupported, "",
                 "the stream is being captured, and only a collective can be part of a CUDA graph");
@@ -283,7 +283,7 @@ Marker Gpu::mark(Stream stream) {
 }
 
 void Gpu::synchronize(Stream stream) {
-  refuse_capture(stream);
+  throw_if_capturing(stream);
   mark(stream).wait();
 }
 

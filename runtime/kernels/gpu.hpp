@@ -27,13 +27,13 @@ class IpcPool;
 class MarkerTable;
 
 /// A position in a stream. It serves as a CUDA event does, but the stream shows its arrival by
-/// writing a number to host memory. So the host can follow the stream without calling CUDA.
+/// writing a number to host memory. So the host can track the stream's progress without calling CUDA.
 class ANTIPHON_API Marker {
  public:
   /// Whether the work before the marker is done. Throws if the device has failed. The loop may call
   /// it.
   [[nodiscard]] bool is_reached() const;
-  /// Blocks until then.
+  /// Blocks until the marker is reached.
   void wait() const;
   /// Makes the work that is later enqueued on `stream` wait for the marker.
   void make_stream_wait(Stream stream) const;
@@ -114,13 +114,13 @@ class ANTIPHON_API Gpu {
   void copy(Stream stream, std::byte* to, Bytes from);
   /// Whether the work of `stream` is being captured in a CUDA graph.
   [[nodiscard]] bool is_capturing(Stream stream);
-  /// Throws `ErrorCode::unsupported` if it is.
-  void refuse_capture(Stream stream);
+  /// Throws `ErrorCode::unsupported` if `stream` is being captured.
+  void throw_if_capturing(Stream stream);
   /// Marks the end of the work that `stream` has now. The stream must not be capturing.
   [[nodiscard]] Marker mark(Stream stream);
-  /// Blocks until that work is done.
+  /// Blocks until the work queued on `stream` is done.
   void synchronize(Stream stream);
-  /// Makes the later work of `waiting` follow that work of `stream`. It can be captured.
+  /// Makes `waiting` wait for the work queued on `stream`. It can be captured.
   void order_after(Stream waiting, Stream stream);
 
   /// Whether a rank of this process launches NCCL's kernels on this GPU.

@@ -34,7 +34,8 @@ class MarkerTable {
     }
   }
 
-  /// A word, and the number that the caller must have written to it. Empty if all words are in use.
+  /// A word and a value. The caller must enqueue a write of that value to the word. Empty if all
+  /// words are in use.
   [[nodiscard]] std::optional<Entry> take() noexcept {
     const std::scoped_lock lock(mutex_);
     for (std::size_t left = entries_.size(); left > 0; --left) {

@@ -233,7 +233,7 @@ BOOST_AUTO_TEST_CASE(a_failure_that_a_stuck_stream_holds_is_logged_and_told) {
     }
     await([&] { return is_told.load(); });
     if (world.rank() == 0) {
-      await([&] { return warnings.count("cannot complete until its stream has reached it") > 0; });
+      await([&] { return warnings.count("stays pending until the earlier work on its CUDA stream") > 0; });
       CHECK(!sum.ready());
       world.recv(0, 1).get();
       gate.reset();

@@ -72,7 +72,7 @@ bool Communicator::connect(LaunchStatus& status) {
 bool Communicator::is_ready(Handle handle) const {
   Result state = Result::success;
   library_->check(library_->get_async_error(handle, &state), "ncclCommGetAsyncError");
-  return library_->check(state, "NCCL", handle);
+  return library_->check(state, "an asynchronous NCCL operation", handle);
 }
 
 void Communicator::launch(LaunchTask task) {
@@ -118,7 +118,7 @@ void Communicator::enqueue(LaunchBuffers& buffers, Stream stream) {
   }
   // The group is ended even after an error, or it would absorb this thread's later calls.
   const Result last = library_->group_end();
-  library_->check(first, "a call of NCCL", child_);
+  library_->check(first, "enqueuing an NCCL operation", child_);
   library_->check(last, "ncclGroupEnd", child_);
   if (program.factor) {
     library_->check(library_->destroy_op(op, child_), "ncclRedOpDestroy", child_);

@@ -14,7 +14,8 @@ namespace antiphon::nccl {
 /// in the order of submission, also across communicators, and watches for their ends.
 ///
 /// All launches on a GPU go to one stream. On separate streams, two kernels could start in
-/// different orders on different ranks, and deadlock if a GPU has no room for both.
+/// different orders on different ranks, and deadlock if a GPU has no room for both. With
+/// NCCL_LAUNCH_ORDER_IMPLICIT=1, NCCL prevents that, so each communicator gets its own stream.
 class Launcher {
  public:
   Launcher();

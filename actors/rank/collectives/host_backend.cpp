@@ -102,8 +102,7 @@ bool StagedBackend::prepare(const Collective& collective, bool has_earlier_runni
 void StagedBackend::set_up(CollectiveTask& task) {
   if (const auto& gpu = task.collective->gpu; gpu && gpu->captured_stream()) {
     throw failure(ErrorCode::unsupported,
-                  "it cannot be captured in a CUDA graph, which needs NCCL to carry it and all "
-                  "ranks to be capturing");
+                  "it cannot be captured in a CUDA graph: either it is staged instead of run by NCCL, or a rank is not capturing");
   }
   HostBackend::set_up(task);
 }

@@ -47,7 +47,7 @@ std::uint64_t host_factor_bits(const CollectiveOperation& collective) {
 /// Makes `task` an all-gather of `own` into `all`. `operands` must outlive the task.
 void gather_infos(CollectiveTask& task, Operands& operands, std::vector<GpuInfo>& all,
                   const GpuInfo& own) {
-  static_assert(sizeof own * max_ranks / 2 <= max_body_bytes, "a frame speaks for half the ranks");
+  static_assert(sizeof own * max_ranks / 2 <= max_body_bytes, "a frame must hold the infos of half the ranks");
   const Members& members = task.members;
   all.assign(static_cast<std::size_t>(members.size()), own);
   task.operands = &operands;
@@ -107,19 +107,19 @@ CollectiveBackend::Next NcclBackend::after_check(CollectiveTask& task) {
     collective.operands.is_staged = true;
     return Next::another_task;
   }
-  expect(handshake.launch != nullptr, "a peer has changed this rank's part of a handshake");
+  expect(handshake.launch != nullptr, "a peer has altered this rank's GPU information");
   std::vector<std::uint64_t> proposals(handshake.infos.size());
   std::ranges::transform(handshake.infos, proposals.begin(), &GpuInfo::proposal);
   handshake.launch->check_members(proposals);
   handshake.launch->set_info(*info);
   handshake.launch->decide(std::move(proposals));
-  return info->only_connects ? Next::another_task : Next::detached;
+  return info->is_connect_only ? Next::another_task : Next::detached;
 }
 
 // After an attempt to connect, whatever its outcome, the next handshake shows how to go on.
 void NcclBackend::on_launch_done(const Collective& collective, const std::optional<Error>& error) {
   const auto handshake = handshakes_.extract(collective.get());
-  handshake.mapped()->launch->info().only_connects ? resume_(collective->context)
+  handshake.mapped()->launch->info().is_connect_only ? resume_(collective->context)
                                                    : on_done_(collective, error);
 }
 

@@ -33,16 +33,16 @@ Sender::Sender(RankState& state, Launches& launches, PeerId peer)
   }
 }
 
-std::uint64_t Sender::nccl_gpu_of(const SendOperation& send) const {
+std::uint64_t Sender::claim_gpu_for_nccl(const SendOperation& send) const {
   return send.reads_gpu() && send.parts.size() == 1 && peer_.id != state_.peers.own_id() &&
                  send.parent == nullptr
-             ? launches_.communicators().nccl_gpu_of(send)
+             ? launches_.communicators().claim_gpu_for_nccl(send)
              : 0;
 }
 
 std::uint64_t Sender::cost_of(const SendOperation& send) const {
   return envelope_cost(
-      nccl_gpu_of(send) != 0
+      claim_gpu_for_nccl(send) != 0
           ? sizeof(std::uint64_t)
           : envelope_body_bytes(send.parts.size(), is_eager(send) ? send.bytes : 0));
 }
@@ -105,7 +105,7 @@ message::SendFrame Sender::envelope_for(const SendOperation& send, FrameKind kin
   header.flag = flag;
   header.id = send.id;
   const bool with_data = kind == FrameKind::eager;
-  if (const std::uint64_t gpu = nccl_gpu_of(send); gpu != 0) {
+  if (const std::uint64_t gpu = claim_gpu_for_nccl(send); gpu != 0) {
     frame = PeerTable::frame_with_copy(peer_.id, frame.header, object_bytes(gpu));
   } else if (send.parts.size() != 1 || !send.parts.front().contiguous()) {
     auto packed = std::make_shared<std::vector<std::byte>>(envelope_body(send.parts, with_data));
@@ -261,7 +261,7 @@ void Sender::start_transfer(PendingSend& pending, std::uint64_t stream, Bytes re
 }
 
 void Sender::start_launch(PendingSend& pending, const GpuInfo& receiver) {
-  const std::array infos{CommunicatorTable::sender_info(nccl_gpu_of(*pending.send)), receiver};
+  const std::array infos{CommunicatorTable::sender_info(claim_gpu_for_nccl(*pending.send)), receiver};
   const auto info = CommunicatorTable::agree(
       launches_.communicators().key_for_message(state_.peers.own_id(), peer_.id), infos);
   expect(info.has_value(), "it asked for NCCL, which cannot carry the message");

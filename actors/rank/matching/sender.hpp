@@ -60,7 +60,7 @@ class Sender {
     return send.bytes <= eager_limit_;
   }
   /// The identity of the send's GPU if NCCL could carry it, and otherwise 0.
-  [[nodiscard]] std::uint64_t nccl_gpu_of(const SendOperation& send) const;
+  [[nodiscard]] std::uint64_t claim_gpu_for_nccl(const SendOperation& send) const;
   [[nodiscard]] std::uint64_t cost_of(const SendOperation& send) const;
   [[nodiscard]] bool has_credit_for(const SendOperation& send) const {
     return credit_spent_ + cost_of(send) <= credit_limit_;

@@ -39,7 +39,7 @@ const CommunicatorKey& CommunicatorTable::key_for_message(PeerId sender, PeerId 
 
 // In one process, only the first rank to ask may launch on a GPU, since the launches of two ranks
 // would have no common order.
-std::uint64_t CommunicatorTable::nccl_gpu_of(const Operation& operation) {
+std::uint64_t CommunicatorTable::claim_gpu_for_nccl(const Operation& operation) {
   const GpuCall* const call = operation.gpu.get();
   if (call == nullptr || !call->nccl()) {
     return 0;
@@ -57,7 +57,7 @@ GpuInfo CommunicatorTable::own_info(const Operation& operation, const Communicat
   const std::uint32_t generation = generation_of(key.id);
   return {.gpu = gpu_id_of(call) & GpuInfo::gpu_mask,
           .generation = generation & GpuInfo::max_generation,
-          .can_use_nccl = nccl_gpu_of(operation) != 0 && !refused_.contains(key.id) &&
+          .can_use_nccl = claim_gpu_for_nccl(operation) != 0 && !refused_.contains(key.id) &&
                           generation <= GpuInfo::max_generation,
           .is_connected = entry != entries_.end() && entry->second.is_connected &&
                           entry->second.gpu == &call.gpu(),
@@ -75,7 +75,7 @@ std::optional<LaunchInfo> CommunicatorTable::agree(const CommunicatorKey& key,
     }
     agreed.generation = std::max<std::uint32_t>(agreed.generation, info.generation);
     agreed.gpus = hash_combine(agreed.gpus, gpus.emplace_back(std::uint64_t{info.gpu}));
-    agreed.only_connects = agreed.only_connects || info.is_connected == 0;
+    agreed.is_connect_only = agreed.is_connect_only || info.is_connected == 0;
   }
   std::ranges::sort(gpus);
   return std::ranges::adjacent_find(gpus) == gpus.end() ? std::optional(std::move(agreed))

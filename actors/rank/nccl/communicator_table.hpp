@@ -30,15 +30,16 @@ class CommunicatorTable {
   /// collective. One of the two peers is this rank.
   [[nodiscard]] const CommunicatorKey& key_for_message(PeerId sender, PeerId receiver);
 
-  /// The value for `GpuInfo::gpu`, if this rank can give `operation` to NCCL, and otherwise 0.
-  [[nodiscard]] std::uint64_t nccl_gpu_of(const Operation& operation);
-  /// For an operation on a GPU. It has no proposal.
+  /// Returns the id of the operation's GPU, or 0 if this rank cannot use NCCL on it. In one process,
+  /// only the first rank to ask for a GPU can.
+  [[nodiscard]] std::uint64_t claim_gpu_for_nccl(const Operation& operation);
+  /// This rank's `GpuInfo` for an operation on a GPU, with `proposal` left 0.
   [[nodiscard]] GpuInfo own_info(const Operation& operation, const CommunicatorKey& key);
-  /// What a receiver and a sender both assume of that sender, whose `nccl_gpu_of` is `gpu`.
+  /// A sender's `GpuInfo`, which both ends derive from the result of its `claim_gpu_for_nccl`.
   [[nodiscard]] static GpuInfo sender_info(std::uint64_t gpu) noexcept {
     return {.gpu = gpu & GpuInfo::gpu_mask, .can_use_nccl = gpu != 0, .is_connected = 1};
   }
-  /// What follows from all members' `infos`, or nothing if NCCL cannot carry the operation.
+  /// Computes the `LaunchInfo` from all members' `infos`. Empty if NCCL cannot carry the operation.
   [[nodiscard]] static std::optional<LaunchInfo> agree(const CommunicatorKey& key,
                                                        std::span<const GpuInfo> infos);
 
@@ -56,7 +57,7 @@ class CommunicatorTable {
   void on_refused(const CommunicatorKey& key, const Error& error);
   void on_captured(const LaunchInfo& info) noexcept;
 
-  /// Aborts the communicators of `key` up to `generation`. Returns false if that has been done.
+  /// Aborts the communicators of `key` up to `generation`. Returns false if they were already aborted.
   bool abort(std::uint64_t key, std::uint32_t generation, const Error& cause);
   /// Aborts the communicators that contain `peer`.
   void on_peer_gone(PeerId peer);
@@ -76,7 +77,7 @@ class CommunicatorTable {
   /// For each GPU that this rank has tried to claim, whether it got it.
   std::map<Gpu*, bool> claims_;
   std::map<std::uint64_t, Entry> entries_;
-  BoundedMap<std::uint64_t, std::uint32_t> generations_;  ///< Of the keys past their first.
+  BoundedMap<std::uint64_t, std::uint32_t> generations_;  ///< Only those above 0.
   BoundedMap<std::uint64_t, bool> refused_;
   bool has_warned_of_refusal_ = false;
 };

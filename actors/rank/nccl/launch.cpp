@@ -47,20 +47,20 @@ void Launch::set_info(LaunchInfo info) {
   CommunicatorTable& communicators = launches_.communicators_;
   if (info.generation > communicators.generation_of(info.key.id)) {
     launches_.abort(info.key.id, info.generation - 1,
-                    failure(ErrorCode::cancelled, "another rank has given up on it"));
+                    failure(ErrorCode::cancelled, "another rank has aborted it"));
   }
   request_.info = std::move(info);
   has_info_ = true;
   if (!communicators.is_current(request_.info)) {
     fail(failure(ErrorCode::cancelled, "its NCCL communicator has just been aborted"));
-  } else if (request_.info.only_connects) {
+  } else if (request_.info.is_connect_only) {
     communicators.on_connecting(request_.info, request_.operation->gpu->gpu());
   }
 }
 
 void Launch::decide(std::vector<std::uint64_t> proposals) {
   expect(has_info_ && !is_decided() && std::ssize(proposals) == members_->size(),
-         "it sent an impossible proposal for a launch");
+         "it sent a duplicate or unexpected NCCL sequence number");
   proposals_ = std::move(proposals);
   launches_.order_.decide(proposal_, std::ranges::max(proposals_));
   launches_.schedule_next();
@@ -78,17 +78,17 @@ std::uint64_t Launch::proposal_of(PeerId peer) const noexcept {
 
 void Launch::ask(PeerId peer, std::uint64_t sequence) {
   asked_sequence_ = sequence;
-  state_.peers.send_control(peer, FrameKind::nccl_ask_late, request_.operation->context, proposal_,
+  state_.peers.send_control(peer, FrameKind::nccl_query_called, request_.operation->context, proposal_,
                             object_bytes(sequence));
 }
 
-void Launch::ask_all_members(std::uint64_t sequence) {
+void Launch::query_all_members(std::uint64_t sequence) {
   if (!has_info_ && proposal_ < sequence) {
     members_->for_each_peer(Audience::all, [&](PeerId peer) { ask(peer, sequence); });
   }
 }
 
-void Launch::ask_known_late_member(std::uint64_t sequence) {
+void Launch::query_late_member(std::uint64_t sequence) {
   if (late_member_ && !has_info_ && asked_sequence_ < sequence) {
     ask(*late_member_, sequence);
   }
@@ -102,7 +102,7 @@ void Launch::on_member_late(PeerId peer, std::uint64_t sequence) {
   }
 }
 
-bool Launch::may_include(Context context, std::uint64_t proposal) const noexcept {
+bool Launch::may_match(Context context, std::uint64_t proposal) const noexcept {
   const Operation& operation = *request_.operation;
   return operation.kind == OperationKind::collective && operation.context == context &&
          (!is_decided() || has_proposal(proposal));
@@ -136,7 +136,7 @@ void Launch::submit() {
   request_.attempt = call.attempt();
   send(state_.nccl, message::NcclLaunch(request_));
   is_submitted_ = true;
-  if (!info().only_connects) {
+  if (!info().is_connect_only) {
     ++state_.counters.nccl_operations;
     if (call.captured_stream()) {
       launches_.communicators_.on_captured(info());
@@ -185,7 +185,7 @@ void Launch::on_peer_done(PeerId peer) {
 }
 
 void Launch::finish() {
-  if (info().only_connects && !error_) {
+  if (info().is_connect_only && !error_) {
     launches_.communicators_.on_connected(info());
   }
   const auto on_done = on_done_;
@@ -201,7 +201,7 @@ void Launch::abandon() {
   const auto self = launches_.by_proposal_.extract(proposal_);
   if (is_submitted_ && !has_completed_ && !error_) {
     launches_.abort(info().key.id, info().generation,
-                    failure(ErrorCode::cancelled, "one of its launches was given up"));
+                    failure(ErrorCode::cancelled, "another operation on it was cancelled"));
   }
   launches_.schedule_next();
 }
@@ -214,7 +214,7 @@ void Launch::interrupt(const Error& error) {
   }
   interruption_ = error;
   if (error.code() == ErrorCode::shutdown || error.code() == ErrorCode::timeout ||
-      info().only_connects) {
+      info().is_connect_only) {
     fail(error);
   } else {
     interruption_due_ = state_.now() + interruption_grace;
@@ -256,8 +256,8 @@ void Launch::on_communicator_aborted(const Error& error) {
 
 void Launch::fail_here(Origin origin, const Error& error) {
   const int rank = request_.operation->members->own_display_rank();
-  const ErrorCode code = info().only_connects ? ErrorCode::system : error.code();
-  origin_ = info().only_connects ? Origin::elsewhere : origin;
+  const ErrorCode code = info().is_connect_only ? ErrorCode::system : error.code();
+  origin_ = info().is_connect_only ? Origin::elsewhere : origin;
   fail(failure(code, fmt::format("at rank {}, {}", rank, error.reason()), {rank}));
 }
 
@@ -282,10 +282,10 @@ void Launch::fail(const Error& error, Audience audience) {
   const Error& cause = error_.emplace(interruption_.value_or(error));
   launches_.schedule(*this);
   const Operation& operation = *request_.operation;
-  if (info().only_connects && cause.code() == ErrorCode::system) {
+  if (info().is_connect_only && cause.code() == ErrorCode::system) {
     launches_.communicators_.on_refused(info().key, cause);
-  } else if (!info().only_connects && !has_completed_) {
-    operation.gpu->on_failure(cause);  // Before the abort lets any stream go on.
+  } else if (!info().is_connect_only && !has_completed_) {
+    operation.gpu->on_failure(cause);  // Before the abort lets any stream continue.
   }
 
   std::vector<std::byte> body;

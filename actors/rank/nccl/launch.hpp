@@ -26,7 +26,7 @@ class Launch : public std::enable_shared_from_this<Launch> {
     departure,  ///< A member has gone, or this rank is going.
     own_gpu,
     own_nccl,
-    /// Another member has given up, another launch has aborted the communicator, or NCCL has
+    /// Another member has failed, another launch has aborted the communicator, or NCCL has
     /// refused to create it. The operation itself is not at fault.
     elsewhere,
   };
@@ -42,11 +42,11 @@ class Launch : public std::enable_shared_from_this<Launch> {
   void set_info(LaunchInfo info);
   /// `proposals` are the members', by rank.
   void decide(std::vector<std::uint64_t> proposals);
-  /// Whether it will end by itself, and must not be abandoned.
+  /// Whether its sequence number is decided, or it has failed. It must then not be abandoned.
   [[nodiscard]] bool is_committed() const noexcept { return is_decided() || error_; }
 
-  /// Fails it. Stopping it takes an abort, which fails all launches that share its communicator. So
-  /// a launch that is not overdue first gets a moment to end by itself.
+  /// Fails it: at once for a timeout, a shutdown or a connect-only launch, and otherwise after 500 ms
+  /// unless it completes. The delay may avoid an abort, which fails the communicator's other launches.
   void interrupt(const Error& error);
   [[nodiscard]] bool is_interrupted() const noexcept { return interruption_.has_value(); }
   [[nodiscard]] const Error& interruption() const { return interruption_.value(); }
@@ -72,12 +72,13 @@ class Launch : public std::enable_shared_from_this<Launch> {
   [[nodiscard]] bool has_proposal(std::uint64_t proposal) const noexcept;
 
   // For a collective that holds up the launches up to `sequence`, since a member has not called it.
+  // A query asks a member whether it has called the collective.
 
-  void ask_all_members(std::uint64_t sequence);
-  void ask_known_late_member(std::uint64_t sequence);
+  void query_all_members(std::uint64_t sequence);
+  void query_late_member(std::uint64_t sequence);
   void on_member_late(PeerId peer, std::uint64_t sequence);
   /// Whether this could be the collective of `context` for which a peer has made `proposal`.
-  [[nodiscard]] bool may_include(Context context, std::uint64_t proposal) const noexcept;
+  [[nodiscard]] bool may_match(Context context, std::uint64_t proposal) const noexcept;
 
  private:
   [[nodiscard]] bool is_decided() const noexcept { return !proposals_.empty(); }

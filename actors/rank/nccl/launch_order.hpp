@@ -36,7 +36,7 @@ class LaunchOrder {
     clock_ = std::max(clock_, sequence >> short_name_bits);
   }
 
-  /// A member has promised that for the launch `proposal`.
+  /// A member has promised to propose a number above `sequence` for the launch `proposal`.
   void move_after(Sequence proposal, Sequence sequence) {
     if (const Entry& entry = entries_.at(proposal); !entry.is_decided && entry.least <= sequence) {
       move(proposal, sequence + 1);
@@ -64,7 +64,7 @@ class LaunchOrder {
   [[nodiscard]] std::optional<Sequence> next() const {
     return decided_ > 0 && entries_.at(first()).is_decided ? std::optional(first()) : std::nullopt;
   }
-  /// The undecided launch that is first in holding up a decided one.
+  /// The first launch, if it is undecided and blocks a decided one.
   [[nodiscard]] std::optional<Sequence> blocker() const {
     return decided_ > 0 && !entries_.at(first()).is_decided ? std::optional(first()) : std::nullopt;
   }

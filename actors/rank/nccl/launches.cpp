@@ -36,12 +36,12 @@ void Launches::on_frame(PeerId peer, const Frame& frame) {
   const auto header = header_of<ControlHeader>(frame);
   if (header.kind == FrameKind::nccl_withdraw) {
     on_withdraw(header.subject, error_of(frame.body));
-  } else if (header.kind == FrameKind::nccl_ask_late) {
-    on_ask_late(peer, header, frame.body);
+  } else if (header.kind == FrameKind::nccl_query_called) {
+    on_query_called(peer, header, frame.body);
   } else if (Launch* const launch = find(header.subject)) {
     switch (header.kind) {
       case FrameKind::nccl_proposal: return launch->decide({header.value, header.subject});
-      case FrameKind::nccl_is_late: return launch->on_member_late(peer, header.value);
+      case FrameKind::nccl_not_called_yet: return launch->on_member_late(peer, header.value);
       case FrameKind::nccl_id: return launch->on_unique_id(frame.body);
       default: return launch->on_peer_done(peer);
     }
@@ -58,14 +58,14 @@ void Launches::on_withdraw(std::uint64_t proposal, const Error& error) {
 }
 
 // A launch that this rank has decided stays here until the asking rank has completed it too.
-void Launches::on_ask_late(PeerId peer, const ControlHeader& header, Bytes body) {
+void Launches::on_query_called(PeerId peer, const ControlHeader& header, Bytes body) {
   const auto sequence = take<std::uint64_t>(body);
   const auto may_be_the_one = [&](const auto& entry) {
-    return entry.second->may_include(header.subject, header.value);
+    return entry.second->may_match(header.subject, header.value);
   };
   if (std::ranges::none_of(by_proposal_, may_be_the_one)) {
     order_.promise_above(sequence);
-    state_.peers.send_control(peer, FrameKind::nccl_is_late, header.value, sequence);
+    state_.peers.send_control(peer, FrameKind::nccl_not_called_yet, header.value, sequence);
   }
 }
 
@@ -82,7 +82,7 @@ void Launches::schedule(Launch& launch) {
 
 void Launches::schedule_next() {
   if (const auto blocker = order_.blocker()) {
-    find(*blocker)->ask_known_late_member(order_.last_decided());
+    find(*blocker)->query_late_member(order_.last_decided());
     if (next_ask_ == TimePoint::max()) {
       ask_interval_ = first_ask_interval;
       next_ask_ = state_.now() + ask_interval_;
@@ -132,7 +132,7 @@ void Launches::on_alarm() {
   state_.set_alarm(next_ask_);
   for (const auto& [proposal, launch] : by_proposal_) {
     if (must_ask) {
-      launch->ask_all_members(order_.last_decided());
+      launch->query_all_members(order_.last_decided());
     }
     launch->on_alarm();
   }

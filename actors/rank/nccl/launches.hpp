@@ -44,7 +44,7 @@ class Launches {
 
   /// Null if this rank has no such launch, as when it has failed here.
   [[nodiscard]] Launch* find(std::uint64_t proposal) const noexcept;
-  /// Has `launch` advanced at the end of this turn, so that its callback never runs inside another.
+  /// Schedules `launch` to advance at the end of this loop iteration, so that callbacks never nest.
   void schedule(Launch& launch);
   void schedule_next();
   void advance_scheduled();
@@ -52,7 +52,7 @@ class Launches {
   void abort(std::uint64_t key, std::uint32_t generation, const Error& cause);
 
   void on_withdraw(std::uint64_t proposal, const Error& error);
-  void on_ask_late(PeerId peer, const ControlHeader& header, Bytes body);
+  void on_query_called(PeerId peer, const ControlHeader& header, Bytes body);
 
   RankState& state_;
   CommunicatorTable communicators_;

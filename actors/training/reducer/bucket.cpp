@@ -58,7 +58,7 @@ void Bucket::order_after_gradients() const {
   for (const Parameter& parameter : parameters_) {
     if (const Stream stream = gradient_prototype(parameter).stream();
         std::ranges::find(streams, stream) == streams.end()) {
-      gpu_->refuse_capture(stream);
+      gpu_->throw_if_capturing(stream);
       gpu_->order_after(buffer_.stream(), streams.emplace_back(stream));
     }
   }

@@ -27,7 +27,7 @@ void NcclActor::on(const message::NcclLaunch& request) {
     const auto& communicator = communicator_for(request.info, *request.operation->gpu);
     launcher_->submit(
         communicator,
-        {request.info.only_connects ? nullptr : make_launch_buffers(request), request.status});
+        {request.info.is_connect_only ? nullptr : make_launch_buffers(request), request.status});
   } catch (...) {
     request.status->post([](auto& news) { news.failure = std::current_exception(); });
   }

@@ -521,7 +521,7 @@ class BackendOperations : public c10d::Backend {
     const OperationPointer& operation = work->operation();
     operation->sequence = CallbackScope::current().sequence(own.main);
     operation->number = ++operation->sequence->collective_count;
-    operation->is_staged = call.part_count.has_value() || operation->tensors.has_copies();
+    operation->has_copies_or_parts = call.part_count.has_value() || operation->tensors.has_copies();
     own.scheduler.start_collective(operation, std::move(call),
                                    is_barrier && operation->sequence == own.main);
     extensions_.note_issued(operation->state());

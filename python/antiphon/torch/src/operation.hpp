@@ -61,12 +61,12 @@ class Operation : public std::enable_shared_from_this<Operation> {
   [[nodiscard]] int source() { return status_.get().source; }
   [[nodiscard]] bool is_receive() const noexcept { return status_.valid(); }
 
-  /// On a GPU: makes the current stream follow the operation, and then releases the tensors. It
+  /// On a GPU: makes the current stream wait for the operation, and then releases the tensors. It
   /// blocks until the launch. Returns false if the caller must wait for the operation's end
   /// instead.
   bool order_current_stream(TimePoint deadline);
 
-  /// On a GPU it completes at the launch, and makes the streams of its users follow the operation.
+  /// On a GPU it completes at the launch, and makes the streams of its users wait for the operation.
   c10::intrusive_ptr<c10::ivalue::Future> torch_future();
   /// Once this state is ready, torch's future is about to complete. Call `torch_future` first.
   [[nodiscard]] detail::State& future_trigger() const noexcept {
@@ -92,10 +92,10 @@ class Operation : public std::enable_shared_from_this<Operation> {
   std::shared_ptr<Sequence> sequence;  ///< Null for a message.
   std::uint64_t number = 0;            ///< Its position in `sequence`, from 1.
   /// Whether it uses its tensors outside the library's order: to copy them, or in several parts.
-  bool is_staged = false;
+  bool has_copies_or_parts = false;
   /// Set if the start was deferred. Ready once the operation has been given to the library.
   StatePointer started;
-  /// Set if earlier staged collectives were unfinished at its call. Ready once they have finished.
+  /// Set if earlier collectives with copies or parts were unfinished at its call. Ready once they have finished.
   StatePointer predecessors;
   /// Earlier operations that `complete` finishes too, if they are ready by then.
   std::vector<std::weak_ptr<Operation>> earlier;
@@ -107,7 +107,7 @@ class Operation : public std::enable_shared_from_this<Operation> {
   void observe(StatePointer state);
   void report();
   [[nodiscard]] bool can_order_streams() const noexcept;
-  /// Has torch's future completed when a stream of torch's follows the operation.
+  /// Completes torch's future once a torch stream waits for the operation.
   void complete_future_at_launch();
   /// Returns false if another thread has begun to complete torch's future.
   bool claim_future();

@@ -110,10 +110,10 @@ void Scheduler::start_collective(const OperationPointer& collective, CollectiveC
 
   // The last collective finishes only after all earlier ones, so it is enough to wait for it.
   const OperationPointer last = last_unfinished(*collective->sequence);
-  const bool follows_staged = last && (last->is_staged || last->predecessors);
+  const bool follows_staged = last && (last->has_copies_or_parts || last->predecessors);
   const bool waits_for_data =
       !conflicting_messages.empty() ||
-      (last && (follows_staged || collective->is_staged) && has_conflict(*collective));
+      (last && (follows_staged || collective->has_copies_or_parts) && has_conflict(*collective));
   // The copies are made after that test. An earlier copy could miss a result that arrived since.
   if (!waits_for_data) {
     fill_copies_for(call, *collective, /*is_deferred=*/false);
@@ -149,7 +149,7 @@ void Scheduler::start_collective(const OperationPointer& collective, CollectiveC
 
 bool Scheduler::has_conflict(const Operation& collective) {
   return std::ranges::any_of(pending_collectives(), [&](const OperationPointer& other) {
-    return other->sequence == collective.sequence && (collective.is_staged || other->is_staged) &&
+    return other->sequence == collective.sequence && (collective.has_copies_or_parts || other->has_copies_or_parts) &&
            !other->is_finished() &&
            collective.tensors.conflicts_with(other->tensors, /*is_exact=*/false);
   });

@@ -104,12 +104,12 @@ CudaStream current_stream(c10::Device device) {
 }
 
 bool is_cuda_initialized() {
-  static std::atomic<bool> is_so = false;
-  if (!is_so) {
+  static std::atomic<bool> is_initialized = false;
+  if (!is_initialized) {
     const pybind11::gil_scoped_acquire acquired;
-    is_so = pybind11::module_::import("torch.cuda").attr("is_initialized")().cast<bool>();
+    is_initialized = pybind11::module_::import("torch.cuda").attr("is_initialized")().cast<bool>();
   }
-  return is_so;
+  return is_initialized;
 }
 
 Buffer buffer_of(const Tensor& tensor) {

@@ -15,7 +15,7 @@
 namespace antiphon::torch_backend {
 namespace {
 
-/// The operations that streams follow, in all groups.
+/// The operations that streams wait for, in all groups.
 class OrderedOperations {
  public:
   static OrderedOperations& all() {
@@ -82,7 +82,7 @@ std::shared_ptr<detail::State> Watchdog::order_after(
     Stream stream, const std::shared_ptr<detail::State>& operation, const char* title) {
   OrderedOperations::all().add(*this, operation);
   const auto on_failure = [self = shared_from_this(), title](const Error& error) {
-    self->on_late_failure(title, error);
+    self->on_late_failure(title, error, "To catch such errors, set TORCH_NCCL_BLOCKING_WAIT=1.");
   };
   auto ordered = detail::Access::state(detail::order_after(stream, operation, on_failure));
   ordered->mark_observed();  // The operation itself reports a failure.
@@ -97,7 +97,7 @@ void Watchdog::watch_graphs() {
   }
   const auto on_failure = [self = shared_from_this()](const Result<Envelope>& result) {
     if (result.error().code() == ErrorCode::aborted) {
-      self->on_late_failure("antiphon:a CUDA graph", result.error());
+      self->on_late_failure("antiphon:a CUDA graph", result.error(), "To continue regardless, set TORCH_NCCL_ASYNC_ERROR_HANDLING=2.");
     }
   };
   const Group& group = group_.value();
@@ -122,18 +122,18 @@ void Watchdog::wait_before_exit() {
   OrderedOperations::all().wait(nullptr, TimePoint::clock::now() + std::chrono::seconds(10));
 }
 
-void Watchdog::on_late_failure(const char* title, const Error& error) const noexcept {
+void Watchdog::on_late_failure(const char* title, const Error& error, const char* advice) const noexcept {
   if (is_stopped_ || is_exiting() || mode_ == Mode::no_handling) {
     return;
   }
   if (mode_ == Mode::clean_up_only) {
-    group_->abort(c10::str(title, " failed after its wait had returned: ", error.reason()));
+    group_->abort(c10::str(title, " failed on the GPU: ", error.reason()));
     return;
   }
   const std::string text = c10::str(
       error_text(name_, title, error),
-      "\nantiphon: the program has already gone on, and the GPU would work on a wrong tensor, so "
-      "the process ends. To catch such errors instead, set TORCH_NCCL_BLOCKING_WAIT=1.\n");
+      "\nantiphon: no call is left to raise this error in, and the GPU would use an invalid tensor, "
+      "so the process ends. ", advice, "\n");
   std::fputs(text.c_str(), stderr);
   std::abort();
 }

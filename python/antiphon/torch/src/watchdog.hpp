@@ -11,19 +11,18 @@
 namespace antiphon::torch_backend {
 
 /// Handles the *late failures* of one process group. On a GPU, a wait returns once the current
-/// stream follows the operation. If the operation fails after that, the stream would go on with a
-/// wrong tensor, and there is no caller to raise an error in.
+/// stream waits for the operation. If the operation fails after that, its outputs are invalid, and
+/// there is no caller to raise an error in.
 ///
-/// It follows the settings of torch's NCCL backend, and by default ends the process.
+/// It obeys the settings of torch's NCCL backend, and by default ends the process.
 class Watchdog : public std::enable_shared_from_this<Watchdog> {
  public:
-  /// Throws `c10::ValueError` if a setting is invalid. The program of a group that
-  /// `is_fault_tolerant` must be able to catch every failure.
+  /// Throws `c10::ValueError` if a setting is invalid. If `is_fault_tolerant`, waits block by default.
   explicit Watchdog(bool is_fault_tolerant);
   /// Call it once, before the first operation.
   void attach(Group group, GroupName name);
 
-  /// Whether a wait blocks the host until the operation has ended, so that no failure is late.
+  /// Whether a wait blocks the host until the operation has ended.
   [[nodiscard]] bool has_blocking_waits() const noexcept { return has_blocking_waits_; }
 
   /// `order_after`, with a late failure handled. `title` names the operation.
@@ -34,8 +33,8 @@ class Watchdog : public std::enable_shared_from_this<Watchdog> {
   /// The program has aborted or closed the group, so it expects failures.
   void stop();
 
-  /// Waits for this group's operations that streams follow. The program may take them for done,
-  /// while the ranks are still confirming them to each other.
+  /// Waits for this group's operations whose `wait()` has returned, but whose completion the ranks
+  /// have not yet confirmed.
   void wait_for_ordered_operations() const;
   /// The same for all groups, for a limited time.
   static void wait_before_exit();
@@ -44,8 +43,8 @@ class Watchdog : public std::enable_shared_from_this<Watchdog> {
   /// The values of TORCH_NCCL_ASYNC_ERROR_HANDLING.
   enum class Mode : std::uint8_t { no_handling, tear_down, clean_up_only, skip_clean_up };
 
-  /// It runs on the library's loop.
-  void on_late_failure(const char* title, const Error& error) const noexcept;
+  /// It runs on the library's loop. `advice` says how to keep the process from ending.
+  void on_late_failure(const char* title, const Error& error, const char* advice) const noexcept;
 
   Mode mode_;
   bool has_blocking_waits_;

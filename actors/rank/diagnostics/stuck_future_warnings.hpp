@@ -15,19 +15,19 @@ namespace antiphon {
 
 /// Logs the failure of an operation whose future cannot complete, because a GPU may still use its
 /// buffers.
-class HeldFailures {
+class StuckFutureWarnings {
  public:
-  HeldFailures(Loop& loop, const Log& log) noexcept : loop_(loop), log_(log) {}
+  StuckFutureWarnings(Loop& loop, const Log& log) noexcept : loop_(loop), log_(log) {}
 
   /// `operation` is on a GPU, and has just failed.
   void watch(Operation& operation, const Error& error) noexcept try {
-    // A GPU that is not stuck lets go within this time.
+    // A GPU that is not stuck finishes with the buffers within this time.
     constexpr std::chrono::milliseconds usual_delay{250};
     const char* const awaited = operation.gpu->are_inputs_ready()
                                     ? "the GPU has finished with its buffers"
-                                    : "its stream has reached it";
+                                    : "the earlier work on its CUDA stream has finished";
     watched_.push_back({loop_.clock().now() + usual_delay, operation.future_completion().state,
-                        fmt::format("{} has failed, but its future cannot complete until {}: {}",
+                        fmt::format("{} has failed, but its future stays pending until {}: {}",
                                     operation.record().call(), awaited, error.reason())});
     loop_.set_alarm(watched_.front().due);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only the warning is lost
