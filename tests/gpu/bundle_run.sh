@@ -4,8 +4,8 @@
 #   run [--emulated] [--logs FOLDER] [BATCH | CASE]...     by default, all batches
 #   run --list
 #
-# The batches are core, python, speed and conformance. Each takes less than ten minutes. --emulated
-# tries the bundle on one emulated GPU, which says nothing about hardware.
+# The batches are core, python, streams, speed and conformance. Each takes less than ten minutes.
+# --emulated tries the bundle on one emulated GPU, which says nothing about hardware.
 set -euo pipefail
 
 if [[ ${1-} == -h || ${1-} == --help ]]; then

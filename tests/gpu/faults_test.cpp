@@ -4,6 +4,7 @@
 #include "tests/gpu/nccl/faults.hpp"
 #include "tests/gpu/on_gpu.hpp"
 
+#include <latch>
 #include <mutex>
 
 namespace test {
@@ -106,6 +107,7 @@ ON_EVERY_RANK(a_gpu_without_memory_is_an_error_on_every_rank, .ranks = 2) {
 // A fault lasts, so each case has a GPU that no other test uses.
 BOOST_AUTO_TEST_CASE(a_gpu_that_faults_is_an_error_on_every_rank) {
   for (int faulty = 4; const RedOpType op : {RedOpType::SUM, RedOpType::BOR}) {
+    std::latch have_failed(2);  // Otherwise the failure could be that the other rank has left.
     run_local(2, [&](const Group& world) {
       auto* const stream = stream_for(world.rank() == 0 ? 0 : faulty);
       warm_up(world, stream);
@@ -120,6 +122,7 @@ BOOST_AUTO_TEST_CASE(a_gpu_that_faults_is_an_error_on_every_rank) {
       }
       CHECK_FAILS(pending, system, "the emulated GPU has failed");
       CHECK_FAILS(world.all_reduce(data.buffer(), op), system, "the emulated GPU has failed");
+      have_failed.arrive_and_wait();
     });
     ++faulty;
   }
@@ -213,6 +216,45 @@ BOOST_AUTO_TEST_CASE(the_loop_and_the_abort_go_on_while_cuda_blocks) {
   run_local(2, body);
 }
 
+BOOST_AUTO_TEST_CASE(shutdown_returns_while_cuda_blocks_the_launcher) {
+  const auto body = [](const Group& world, Runtime& runtime) {
+    auto* const stream = stream_for(world.rank());
+    warm_up(world, stream);
+    const DeviceVector data(stream, std::vector(large, 1));
+    const std::uint64_t launches = runtime.counters().nccl_operations;
+    if (world.rank() == 1) {
+      world.recv(0, 0).get();
+      CHECK_FAILS(world.all_reduce(data.buffer()), peer_left);
+      return;
+    }
+    auto sum = world.all_reduce(data.buffer());
+    {
+      const EmulatedDevice::ContextLock lock(EmulatedDevice::at(0));
+      world.send(0, 1).get();
+      await([&] { return runtime.counters().nccl_operations > launches; });
+      CHECK(!sum.wait_for(20ms));
+      runtime.shutdown(0ms);
+    }
+    CHECK_FAILS(sum, shutdown);
+  };
+  run_local(2, body);
+}
+
+BOOST_AUTO_TEST_CASE(a_sender_may_change_its_gpu) {
+  run_local(2, [](const Group& world) {
+    for (const int senders_gpu : {1, 2, 1}) {
+      const DeviceVector data(stream_for(world.rank() == 0 ? 0 : senders_gpu),
+                              numbers(large, world.rank() * senders_gpu));
+      if (world.rank() == 0) {
+        world.recv(data.buffer(), 1).get();
+      } else {
+        world.send(data.buffer(), 0).get();
+      }
+      CHECK_EQ(data.read(), numbers(large, senders_gpu));
+    }
+  });
+}
+
 BOOST_AUTO_TEST_CASE(a_failure_that_a_stuck_stream_holds_is_logged_and_told) {
   Warnings warnings;
   const auto body = [&](const Group& world) {
@@ -233,7 +275,9 @@ BOOST_AUTO_TEST_CASE(a_failure_that_a_stuck_stream_holds_is_logged_and_told) {
     }
     await([&] { return is_told.load(); });
     if (world.rank() == 0) {
-      await([&] { return warnings.count("stays pending until the earlier work on its CUDA stream") > 0; });
+      await([&] {
+        return warnings.count("stays pending until the earlier work on its CUDA stream") > 0;
+      });
       CHECK(!sum.ready());
       world.recv(0, 1).get();
       gate.reset();

@@ -74,10 +74,12 @@ ON_EVERY_RANK(what_cannot_be_captured_is_refused_and_the_group_goes_on, .ranks =
   auto* const stream = stream_for(rank);
   warm_up(world, stream);
   const DeviceVector data(stream, std::vector(large, 1));
+  const Group unconnected = world.duplicate().get();
   synchronize();
   const Graph graph(stream, [&] {
     CHECK_FAILS(world.all_reduce(data.buffer(), ReduceOp::BXOR), unsupported, "CUDA graph");
     CHECK_FAILS(world.send(data.buffer(), next), unsupported, "only a collective");
+    CHECK_FAILS(unconnected.all_reduce(data.buffer()), unsupported, "before the capture");
   });
   synchronize();
   const auto call = [&] {

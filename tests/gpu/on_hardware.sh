@@ -5,8 +5,8 @@
 #   on_hardware.sh [--logs FOLDER] [BATCH | CASE]...     by default all batches, with logs in gpu-logs
 #   on_hardware.sh --list                                prints each case's batch, name and seconds
 #
-# The programs must be on PATH. The batch `python` also needs the package on PYTHONPATH, and its
-# tests in ANTIPHON_PYTHON_TESTS. The exit status is 77 if all cases were skipped.
+# The programs must be on PATH. The batches `python` and `streams` also need the package on
+# PYTHONPATH, and its tests in ANTIPHON_PYTHON_TESTS. The exit status is 77 if all cases were skipped.
 #
 # Rank r uses GPU r modulo the number of GPUs. In the cases named `apart`, NCCL sees each process as
 # a host of its own, and so joins processes that share a GPU. In the other cases, ranks that share a
@@ -24,12 +24,12 @@ core killed.apart 40
 core frozen.apart 40
 core suite.3 70
 core suite.nccl_off 50
-python torch.compile 110
-python package.apart 40
-python package.shared 40
-python torch.streams 150
-python training.apart 120
-python training.shared 100
+python torch.compile 150
+python package.apart 60
+python package.shared 60
+python training.apart 150
+python training.shared 130
+streams torch.streams 550
 speed bench.apart 170
 speed bench.shared 100
 speed bench.1 60
@@ -41,17 +41,19 @@ conformance conformance.apart 210'
 
 # With fewer hardware queues, a stream that a test blocks would soon block another stream.
 export CUDA_DEVICE_MAX_CONNECTIONS=32 NCCL_DEBUG=${NCCL_DEBUG:-WARN} PYTHONUNBUFFERED=1
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 ranks=$(dirname "$0")/ranks.sh
 skipped=77
 
 # run_case NAME FOLDER_OF_THE_LOGS
 run_case() {
   local tests=(gpu_tests --no_color_output --log_level=test_suite)
-  local pytest=(python3 -m pytest -v -x -p no:cacheprovider) python=${ANTIPHON_PYTHON_TESTS-}/cuda
+  local pytest=(python3 -m pytest -v -x -p no:cacheprovider --confcutdir "${ANTIPHON_PYTHON_TESTS-}")
+  local python=${ANTIPHON_PYTHON_TESTS-}/cuda
   local bench=(antiphon-bench --device cuda --seconds 0.2) apart=()
   [[ $1 != *.apart ]] || apart=(--apart)
   case $1 in
-    plain_nccl) rm -f "$2/nccl-id" && NCCL_DEBUG=INFO "$ranks" --apart 2 plain_nccl "$2/nccl-id" ;;
+    plain_nccl) rm -f "$2"/nccl-id* && NCCL_DEBUG=INFO "$ranks" --apart 2 plain_nccl "$2/nccl-id" ;;
     suite.[0-9]) ANTIPHON_TEST_RANKS=${1#*.} "${tests[@]}" --run_test='gpu_*' ;;
     suite.nccl_off) ANTIPHON_NCCL=0 "${tests[@]}" --run_test='gpu_*' ;;
     suite.apart) "$ranks" --apart 2 "${tests[@]}" --run_test='gpu_*' ;;
@@ -116,4 +118,5 @@ while read -r batch name seconds; do
   table+=$(printf '%-13s%-19s%-9s%s' "$batch" "$name" $outcome "$note")$'\n'
 done <<<"$cases"
 printf '\n%s' "$table" | tee "$logs/table.txt"
+tar -czf "${logs%/}.tar.gz" -C "$logs" .
 exit $status

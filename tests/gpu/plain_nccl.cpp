@@ -72,6 +72,11 @@ int main(int argc, char** argv) try {
   device_api::copy(stream, value, on_gpu, sizeof(int));
   device_api::wait(stream);
   fmt::print("rank {}: with NCCL {}, 1 + 2 = {}\n", rank, version, *value);
+  // An abort discards the data that NCCL has not yet sent to the other rank.
+  std::ofstream(fmt::format("{}.done.{}", argv[1], rank)).close();
+  while (!std::filesystem::exists(fmt::format("{}.done.{}", argv[1], 1 - rank))) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
   call_nccl("ncclCommAbort", communicator);
   return *value == 3 ? 0 : 1;
 } catch (const std::exception& error) {

@@ -18,17 +18,20 @@ bool Communicator::launch_next(const StreamSource& stream_source) noexcept {
     return true;
   }
   const std::shared_ptr<LaunchStatus> status = queued_.front().status;
-  LaunchTask task{std::move(queued_.front().buffers), status};
   lock.unlock();
   try {
     const Gpu::Current current(gpu_);
+    if (!stream_) {
+      stream_ = stream_source(gpu_);
+    }
+    is_connected_ = is_connected_ || connect(*status);
+    lock.lock();
+    if (!is_connected_ || is_stopped_) {
+      return false;
+    }
+    LaunchTask task{std::move(queued_.front().buffers), status};
+    lock.unlock();
     if (!task.buffers) {
-      if (!stream_) {
-        stream_ = stream_source(gpu_);
-      }
-      if (!connect(*status)) {
-        return false;
-      }
       status->post_completion();
     } else if (const auto stream = task.buffers->captured_stream()) {
       capture(std::move(task), *stream);

@@ -36,7 +36,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // For the launcher's thread. A failure is posted to a launch's status, and nothing is launched
   // after it.
 
-  /// Advances the oldest queued launch. Returns false if it must be called again for that launch.
+  /// Advances the oldest queued launch, after connecting if need be. Returns false if it must be
+  /// called again for that launch.
   [[nodiscard]] bool launch_next(const StreamSource& stream_source) noexcept;
   /// Checks the launches in flight. Returns whether one has ended.
   bool poll() noexcept;
@@ -90,6 +91,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   std::mutex child_mutex_;
   Handle child_ = nullptr;
+  bool is_connected_ = false;
   std::shared_ptr<const SideStream> stream_;
 };
 

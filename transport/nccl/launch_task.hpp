@@ -86,7 +86,16 @@ class LaunchStatus {
       const std::scoped_lock lock(mutex_);
       write(news_);
     }
-    notify_();
+    const std::scoped_lock lock(notify_mutex_);
+    if (is_listening_) {
+      notify_();
+    }
+  }
+
+  /// After this, `notify` is not called. A launcher that CUDA blocks can outlive the loop.
+  void stop_listening() noexcept {
+    const std::scoped_lock lock(notify_mutex_);
+    is_listening_ = false;
   }
 
   void post_completion() {
@@ -111,7 +120,10 @@ class LaunchStatus {
   }
 
  private:
+  std::recursive_mutex notify_mutex_;  ///< `notify_` may run the loop, which may stop listening.
   std::function<void()> notify_;
+  bool is_listening_ = true;
+
   std::mutex mutex_;
   Update news_;
   std::optional<UniqueId> id_of_rank_0_;

@@ -101,8 +101,10 @@ bool StagedBackend::prepare(const Collective& collective, bool has_earlier_runni
 
 void StagedBackend::set_up(CollectiveTask& task) {
   if (const auto& gpu = task.collective->gpu; gpu && gpu->captured_stream()) {
-    throw failure(ErrorCode::unsupported,
-                  "it cannot be captured in a CUDA graph: either it is staged instead of run by NCCL, or a rank is not capturing");
+    throw failure(
+        ErrorCode::unsupported,
+        "it cannot be captured in a CUDA graph, which needs all ranks to be capturing, a "
+        "collective that NCCL runs, and one such collective on this group before the capture");
   }
   HostBackend::set_up(task);
 }

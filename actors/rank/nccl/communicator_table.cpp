@@ -77,6 +77,10 @@ std::optional<LaunchInfo> CommunicatorTable::agree(const CommunicatorKey& key,
     agreed.gpus = hash_combine(agreed.gpus, gpus.emplace_back(std::uint64_t{info.gpu}));
     agreed.is_connect_only = agreed.is_connect_only || info.is_connected == 0;
   }
+  // NCCL creates a communicator on a thread of its own, whose calls would invalidate the capture.
+  if (agreed.is_connect_only && infos.front().is_captured != 0) {
+    return std::nullopt;
+  }
   std::ranges::sort(gpus);
   return std::ranges::adjacent_find(gpus) == gpus.end() ? std::optional(std::move(agreed))
                                                         : std::nullopt;

@@ -30,6 +30,8 @@ Launch::Launch(Launches& launches, message::NcclLaunch request, TransferTable::O
       [rank = state_.self, proposal = proposal_] { post(rank, message::NcclProgress{proposal}); });
 }
 
+Launch::~Launch() { request_.status->stop_listening(); }
+
 // Agreeing on the launch.
 
 void Launch::check_members(const std::vector<std::uint64_t>& proposals) const {
@@ -78,8 +80,8 @@ std::uint64_t Launch::proposal_of(PeerId peer) const noexcept {
 
 void Launch::ask(PeerId peer, std::uint64_t sequence) {
   asked_sequence_ = sequence;
-  state_.peers.send_control(peer, FrameKind::nccl_query_called, request_.operation->context, proposal_,
-                            object_bytes(sequence));
+  state_.peers.send_control(peer, FrameKind::nccl_query_called, request_.operation->context,
+                            proposal_, object_bytes(sequence));
 }
 
 void Launch::query_all_members(std::uint64_t sequence) {

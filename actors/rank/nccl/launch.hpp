@@ -33,6 +33,9 @@ class Launch : public std::enable_shared_from_this<Launch> {
 
   /// `on_done` is not called before `set_info`.
   Launch(Launches& launches, message::NcclLaunch request, TransferTable::OnDone on_done);
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
+  ~Launch();
 
   [[nodiscard]] const LaunchInfo& info() const noexcept { return request_.info; }
   [[nodiscard]] std::uint64_t proposal() const noexcept { return proposal_; }
@@ -45,8 +48,9 @@ class Launch : public std::enable_shared_from_this<Launch> {
   /// Whether its sequence number is decided, or it has failed. It must then not be abandoned.
   [[nodiscard]] bool is_committed() const noexcept { return is_decided() || error_; }
 
-  /// Fails it: at once for a timeout, a shutdown or a connect-only launch, and otherwise after 500 ms
-  /// unless it completes. The delay may avoid an abort, which fails the communicator's other launches.
+  /// Fails it: at once for a timeout, a shutdown or a connect-only launch, and otherwise after 500
+  /// ms unless it completes. The delay may avoid an abort, which fails the communicator's other
+  /// launches.
   void interrupt(const Error& error);
   [[nodiscard]] bool is_interrupted() const noexcept { return interruption_.has_value(); }
   [[nodiscard]] const Error& interruption() const { return interruption_.value(); }

@@ -48,6 +48,13 @@ void NcclActor::on(const message::Halt& /*halt*/) {
     communicator->abort(*pool_);
   }
   communicators_.clear();
+  // The launcher may be blocked in CUDA, so it is joined on a thread that `shutdown` can leave.
+  if (launcher_) {
+    pool_->submit([launcher = std::move(launcher_)]() mutable {
+      const CompletionPool::Blocked blocked(/*indefinitely=*/false);
+      launcher.reset();
+    });
+  }
 }
 
 }  // namespace antiphon

@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import os
+import re
 import resource
 import signal
 import threading
@@ -17,6 +18,9 @@ from torch_rank import Rank
 
 # This process must not use CUDA, or its children could not.
 FORK = multiprocessing.get_context("fork")
+
+# Real NCCL may report the loss before the library has found it.
+LOSS = "rank 1" if driver.IS_EMULATED else "rank 1|asynchronous NCCL operation"
 
 pytestmark = pytest.mark.skipif(
     driver.IS_EMULATED and torch.__version__ < "2.16",
@@ -41,8 +45,9 @@ def run_job(tmp_path):
         try:
             for process in processes:
                 process.start()
+            deadline = time.monotonic() + (100 if driver.IS_EMULATED else 30)
             for process in processes:
-                process.join(60)
+                process.join(max(deadline - time.monotonic(), 0))
             return [process.exitcode for process in processes]
         finally:
             for process in processes:
@@ -55,8 +60,7 @@ def test_wait_orders_the_current_stream_and_releases_the_tensors(run_job):
     def body(rank):
         consumer = driver.Stream()
         (tensor, array), (_, copy) = rank.tensor(0), rank.tensor(0, consumer)
-        output = driver.Array([0] * 2 * driver.LARGE, rank.stream)
-        gathered = torch.utils.dlpack.from_dlpack(output.__dlpack__())
+        gathered, output = rank.tensor(0, count=2 * driver.LARGE)
         input_storage = StorageWeakRef(tensor.untyped_storage())
         output_storage = StorageWeakRef(gathered.untyped_storage())
         with rank.stream.held():
@@ -100,6 +104,36 @@ def test_a_future_completes_at_the_launch_and_its_callback_s_stream_follows(run_
     assert run_job(body) == [0, 0]
 
 
+def test_a_coalesced_future_orders_its_user_s_stream(run_job):
+    def body(rank):
+        consumer = driver.Stream()
+        (tensor, array), (_, copy) = rank.tensor(0), rank.tensor(0, consumer)
+        group, device = dist.group.WORLD, torch.device("cuda")
+        with rank.stream.held():
+            array.write(3)
+            group._start_coalescing(device)
+            group.allreduce([tensor])
+            work = group._end_coalescing(device)
+            future = work.get_future()
+            while not future.done():
+                time.sleep(0.001)
+            rank.use(consumer)
+            future.wait()
+            consumer.copy(copy.address, array.address, 4 * driver.LARGE)
+            assert not work.get_future_result().done()
+        assert (copy.read() == 6).all()
+
+    assert run_job(body) == [0, 0]
+
+
+def test_an_unmatched_receive_does_not_hold_up_the_group_s_destruction(run_job):
+    def body(rank):
+        assert not dist.irecv(rank.tensor(0)[0], 1 - rank.index).get_future().done()
+        rank.meet()
+
+    assert run_job(body, seconds=1000) == [0, 0]
+
+
 def test_a_receive_from_any_source_names_its_sender(run_job):
     def body(rank):
         tensor, array = rank.tensor(rank.index + 5)
@@ -116,12 +150,10 @@ def test_a_barrier_waits_for_every_rank_s_current_stream(run_job):
     is_released = FORK.Event()
 
     def body(rank):
-        options = dist.BarrierOptions()
-        options.device = torch.device("cuda")
         if rank.index == 0:
             rank.stream.hold()
             threading.Timer(0.2, lambda: (is_released.set(), rank.stream.release())).start()
-        rank.backend.barrier(options).wait()
+        dist.barrier()
         assert is_released.is_set()
 
     assert run_job(body) == [0, 0]
@@ -184,7 +216,7 @@ def test_a_failure_after_the_wait_ends_the_process_before_its_stream_goes_on(
 
     assert run_job(body, **variables) == [-signal.SIGABRT, -signal.SIGKILL]
     error = capfd.readouterr().err
-    assert "rank 1" in error
+    assert re.search(LOSS, error)
     assert "TORCH_NCCL_BLOCKING_WAIT=1" in error
 
 
@@ -195,9 +227,9 @@ def test_the_process_can_be_told_to_go_on(run_job, mode):
         rank.stream.synchronize()
         while not work.is_completed():
             time.sleep(0.001)
-        with pytest.raises(dist.DistBackendError, match="rank 1"):
+        with pytest.raises(dist.DistBackendError, match=LOSS):
             work.wait()
-        with pytest.raises(dist.DistBackendError, match="aborted" if mode == "2" else "rank 1"):
+        with pytest.raises(dist.DistBackendError, match="aborted" if mode == "2" else LOSS):
             dist.all_reduce(rank.tensor(1)[0])
 
     assert run_job(body, TORCH_NCCL_ASYNC_ERROR_HANDLING=mode) == [0, -signal.SIGKILL]
@@ -225,7 +257,7 @@ def test_a_blocking_wait_raises_the_failure(run_job):
             work = all_reduce(tensor, rank)
             threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGKILL)).start()
             work.wait()
-        with pytest.raises(dist.DistBackendError, match="rank 1"):
+        with pytest.raises(dist.DistBackendError, match=LOSS):
             dist.all_reduce(tensor)
 
     assert run_job(body, TORCH_NCCL_BLOCKING_WAIT="1") == [0, -signal.SIGKILL]

@@ -37,8 +37,9 @@ class Rank:
         """Creates the communicators. On a real GPU, doing so later could wait for a held stream."""
         tensor, _ = self.tensor(1)
         dist.all_reduce(tensor)
+        dist.all_gather_into_tensor(self.tensor(0, count=2 * driver.LARGE)[0], tensor)
         dist.send(tensor, 0) if self.index == 1 else dist.recv(tensor, 1)
-        self.backend._wait_for_pending_works()
+        dist.group.WORLD._wait_for_pending_works()
         self.meet()
 
     def use(self, stream):
@@ -54,9 +55,9 @@ class Rank:
             return self._emulation.torch_stream()
         return torch.cuda.current_stream().cuda_stream
 
-    def tensor(self, value, stream=None):
+    def tensor(self, value, stream=None, count=driver.LARGE):
         """A tensor, and the same memory as an `Array`."""
-        array = driver.Array(np.full(driver.LARGE, value), stream or self.stream)
+        array = driver.Array(np.full(count, value), stream or self.stream)
         return torch.utils.dlpack.from_dlpack(array.__dlpack__()), array
 
     def meet(self):

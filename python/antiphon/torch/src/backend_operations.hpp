@@ -488,15 +488,18 @@ class BackendOperations : public c10d::Backend {
                                      : call_options_for(c10d::kUnsetTimeout);
   }
 
-  /// The GPU whose stream a barrier waits for. Empty if the program has not used CUDA.
-  [[nodiscard]] static std::optional<c10::Device> cuda_device_of(
-      const c10d::BarrierOptions& options) {
-    if (!options.device || !options.device->is_cuda() || !is_cuda_initialized()) {
+  /// The GPU whose stream a barrier waits for, if the program has used CUDA. torch does not pass on
+  /// `options.device`. Without an index, it is the current device.
+  [[nodiscard]] std::optional<c10::Device> cuda_device_of(
+      const c10d::BarrierOptions& options) const {
+    if (!is_cuda_initialized()) {
       return std::nullopt;
     }
-    return options.device_ids.empty()
-               ? *options.device
-               : c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(options.device_ids.front()));
+    if (!options.device_ids.empty()) {
+      return c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(options.device_ids.front()));
+    }
+    const auto bound = getBoundDeviceId();
+    return bound && bound->is_cuda() ? *bound : c10::Device(c10::kCUDA);
   }
 
   Work::Description describe(const Communicator& own, OpType type, const char* title,

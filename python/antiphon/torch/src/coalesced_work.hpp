@@ -53,33 +53,58 @@ class CoalescedWork final : public c10d::Work {
   void abort() override { std::ranges::for_each(parts_, &c10d::Work::abort); }
 
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
-    const auto type = c10::ListType::ofTensors();
-    c10::List<c10::intrusive_ptr<c10::ivalue::Future>> futures(c10::FutureType::create(type));
-    for (const WorkPointer& part : parts_) {
-      futures.push_back(part->getFuture());
-    }
-    const auto concatenate = [futures](c10::ivalue::Future& /*all*/) {
+    return combine(&c10d::Work::getFuture, c10::ListType::ofTensors(), [](const auto& values) {
       TensorList all;
-      for (const c10::intrusive_ptr<c10::ivalue::Future>& future : futures.vec()) {
-        future->waitAndThrow();
-        std::ranges::move(future->value().toTensorVector(), std::back_inserter(all));
+      for (const c10::IValue& value : values) {
+        std::ranges::move(value.toTensorVector(), std::back_inserter(all));
       }
       return c10::IValue(std::move(all));
-    };
-    return c10::collectAll(futures)->then(concatenate, type);
+    });
   }
 
   /// The result of the first part that has failed, if any has.
   c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override {
-    const auto first_failure = [parts = parts_](c10::ivalue::Future& /*all*/) {
-      const auto failed = std::ranges::find_if_not(parts, &c10d::Work::isSuccess);
-      return failed != parts.end() ? (*failed)->getFutureResult()->value()
-                                   : c10::IValue(static_cast<int>(c10d::WorkResult::SUCCESS));
-    };
-    return getFuture()->then(first_failure, c10::AnyEnumType::get());
+    const auto result =
+        combine(&c10d::Work::getFutureResult, c10::AnyEnumType::get(), [](const auto& values) {
+          const c10::IValue success(static_cast<int>(c10d::WorkResult::SUCCESS));
+          const auto failed =
+              std::ranges::find_if(values, [&](const auto& value) { return value != success; });
+          return failed != values.end() ? *failed : success;
+        });
+    for (const WorkPointer& part : parts_) {
+      static_cast<torch_backend::Work&>(*part).operation()->complete_in_background();
+    }
+    return result;
   }
 
  private:
+  using FuturePointer = c10::intrusive_ptr<c10::ivalue::Future>;
+
+  /// The future of `merge(values)`, for the values of the futures that `get` gives for the parts.
+  /// It has their devices, so that its users' streams wait for all parts.
+  FuturePointer combine(FuturePointer (c10d::Work::*get)(), const c10::TypePtr& type, auto merge) {
+    c10::List<FuturePointer> futures(c10::FutureType::create(type));
+    std::vector<c10::Device> devices;
+    for (const WorkPointer& part : parts_) {
+      const FuturePointer future = ((*part).*get)();
+      futures.push_back(future);
+      devices.insert(devices.end(), future->devices().begin(), future->devices().end());
+    }
+    auto combined = c10::make_intrusive<c10::ivalue::Future>(type, std::move(devices));
+    c10::collectAll(futures)->addCallback([=](c10::ivalue::Future& /*all*/) {
+      std::vector<c10::IValue> values;
+      for (const FuturePointer& future : futures.vec()) {
+        future->wait();
+        if (future->hasError()) {
+          return combined->setError(future->exception_ptr());
+        }
+        values.push_back(future->value());
+      }
+      combined->markCompleted(merge(values));
+    });
+    return combined;
+  }
+
   std::vector<WorkPointer> parts_;
 };
 

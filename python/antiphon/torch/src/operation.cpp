@@ -249,7 +249,8 @@ bool Operation::order_current_stream(TimePoint deadline) {
   if (!wait_interruptibly(*ordered, deadline) || ordered->failed()) {
     return false;
   }
-  tensors.release();
+  group_status_->watchdog->note_ordered(state_);
+  tensors.release(/*is_message=*/!sequence);
   return !state_->ready();
 }
 
@@ -263,6 +264,7 @@ void Operation::complete_future_at_launch() {
   const auto mark = [self = shared_from_this(), stream] {
     mark_completion_thread();
     if (!self->future_order_->failed() && self->claim_future()) {
+      self->group_status_->watchdog->note_ordered(self->state_);
       const c10::StreamGuard on_same_stream(stream);
       self->torch_future_->markCompleted(self->results);
     }

@@ -220,13 +220,19 @@ void TensorArguments::fill_copies() const {
   }
 }
 
-void TensorArguments::release() {
+void TensorArguments::release(bool is_message) {
+  const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
   for (Argument& argument : arguments_) {
     Argument released;  // Destroyed after the lock, since freeing a tensor can take the GIL.
-    const std::scoped_lock lock(release_mutex);
+    std::unique_lock lock(release_mutex);
     std::swap(released.tensor, argument.tensor);
     std::swap(released.copy, argument.copy);
     std::swap(released.storage, argument.storage);
+    lock.unlock();
+    const c10::Storage& used = released.copy.defined() ? released.copy.storage() : released.storage;
+    if (used && used.device() == device_ && (is_message || released.copy.defined())) {
+      cuda.recordDataPtrOnStream(used.data_ptr(), cuda.getStream(device_));
+    }
   }
 }
 

@@ -58,10 +58,10 @@ class TensorArguments {
   /// Writes the copies of outputs to their tensors. Call it after a success. On a GPU it waits for
   /// the copies, unless they `are_captured` in a CUDA graph.
   void copy_back(bool are_captured) const;
-  /// Lets go of the tensors, of which none has a copy to write back. Call it once the current
-  /// stream follows the operation: torch's allocator reuses their memory only for later work of
-  /// that stream.
-  void release();
+  /// Releases the tensors, of which none has a copy to write back. Call it once the current stream
+  /// waits for the operation. If a tensor was allocated on another stream, the program must keep
+  /// it alive, as with torch's NCCL backend. But for a message or a copy, the allocator is told.
+  void release(bool is_message);
 
  private:
   struct Argument {

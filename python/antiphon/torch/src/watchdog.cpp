@@ -80,13 +80,16 @@ void Watchdog::attach(Group group, GroupName name) {
 
 std::shared_ptr<detail::State> Watchdog::order_after(
     Stream stream, const std::shared_ptr<detail::State>& operation, const char* title) {
-  OrderedOperations::all().add(*this, operation);
   const auto on_failure = [self = shared_from_this(), title](const Error& error) {
     self->on_late_failure(title, error, "To catch such errors, set TORCH_NCCL_BLOCKING_WAIT=1.");
   };
   auto ordered = detail::Access::state(detail::order_after(stream, operation, on_failure));
   ordered->mark_observed();  // The operation itself reports a failure.
   return ordered;
+}
+
+void Watchdog::note_ordered(const std::shared_ptr<detail::State>& operation) const {
+  OrderedOperations::all().add(*this, operation);
 }
 
 // No rank sends to this receive, since torch's tags have 32 bits. So it completes only by failing.
@@ -97,7 +100,8 @@ void Watchdog::watch_graphs() {
   }
   const auto on_failure = [self = shared_from_this()](const Result<Envelope>& result) {
     if (result.error().code() == ErrorCode::aborted) {
-      self->on_late_failure("antiphon:a CUDA graph", result.error(), "To continue regardless, set TORCH_NCCL_ASYNC_ERROR_HANDLING=2.");
+      self->on_late_failure("antiphon:a CUDA graph", result.error(),
+                            "To continue regardless, set TORCH_NCCL_ASYNC_ERROR_HANDLING=2.");
     }
   };
   const Group& group = group_.value();
@@ -122,7 +126,8 @@ void Watchdog::wait_before_exit() {
   OrderedOperations::all().wait(nullptr, TimePoint::clock::now() + std::chrono::seconds(10));
 }
 
-void Watchdog::on_late_failure(const char* title, const Error& error, const char* advice) const noexcept {
+void Watchdog::on_late_failure(const char* title, const Error& error,
+                               const char* advice) const noexcept {
   if (is_stopped_ || is_exiting() || mode_ == Mode::no_handling) {
     return;
   }
@@ -130,10 +135,11 @@ void Watchdog::on_late_failure(const char* title, const Error& error, const char
     group_->abort(c10::str(title, " failed on the GPU: ", error.reason()));
     return;
   }
-  const std::string text = c10::str(
-      error_text(name_, title, error),
-      "\nantiphon: no call is left to raise this error in, and the GPU would use an invalid tensor, "
-      "so the process ends. ", advice, "\n");
+  const std::string text = c10::str(error_text(name_, title, error),
+                                    "\nantiphon: no call is left to raise this error in, and the "
+                                    "GPU would use an invalid tensor, "
+                                    "so the process ends. ",
+                                    advice, "\n");
   std::fputs(text.c_str(), stderr);
   std::abort();
 }

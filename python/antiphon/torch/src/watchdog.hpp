@@ -17,7 +17,8 @@ namespace antiphon::torch_backend {
 /// It obeys the settings of torch's NCCL backend, and by default ends the process.
 class Watchdog : public std::enable_shared_from_this<Watchdog> {
  public:
-  /// Throws `c10::ValueError` if a setting is invalid. If `is_fault_tolerant`, waits block by default.
+  /// Throws `c10::ValueError` if a setting is invalid. If `is_fault_tolerant`, waits block by
+  /// default.
   explicit Watchdog(bool is_fault_tolerant);
   /// Call it once, before the first operation.
   void attach(Group group, GroupName name);
@@ -28,6 +29,8 @@ class Watchdog : public std::enable_shared_from_this<Watchdog> {
   /// `order_after`, with a late failure handled. `title` names the operation.
   [[nodiscard]] std::shared_ptr<detail::State> order_after(
       Stream stream, const std::shared_ptr<detail::State>& operation, const char* title);
+  /// `order_after` has succeeded, so the program may continue as if the operation had ended.
+  void note_ordered(const std::shared_ptr<detail::State>& operation) const;
   /// A CUDA graph has captured a collective. From now on, an abort of the group is a late failure.
   void watch_graphs();
   /// The program has aborted or closed the group, so it expects failures.

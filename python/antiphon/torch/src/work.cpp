@@ -118,7 +118,9 @@ TensorList Work::result() {
 bool Work::wait(std::chrono::milliseconds timeout) {
   const TimePoint deadline =
       timeout == kNoTimeout ? default_deadline() : Timeout(timeout).after(TimePoint::clock::now());
+  was_wait_abandoned_.store(true, std::memory_order_relaxed);  // It stays set after Ctrl-C.
   if (timeout == kNoTimeout && operation_->order_current_stream(deadline)) {
+    was_wait_abandoned_.store(false, std::memory_order_relaxed);
     is_stream_ordered_ = true;
     c10d::Work::synchronize();
     return true;
