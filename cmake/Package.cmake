@@ -11,7 +11,7 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libasio-dev, libcaf-dev, libopenmpi-dev, openmpi-bin")
 if(library_type STREQUAL STATIC_LIBRARY)
   # A program then links these itself.
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libcaf-dev, libfmt-dev, libhwy-dev, libssl-dev")
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libcaf-dev, libfmt-dev, libhwy-dev, libssl-dev, prometheus-cpp-dev")
   if(ANTIPHON_WITH_MPI)
     string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libopenmpi-dev")
   endif()

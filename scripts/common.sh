@@ -14,7 +14,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 build_packages=(
   cmake dataset-fashion-mnist g++ iproute2 libasio-dev libboost-test-dev libcaf-dev libcli11-dev
   libeigen3-dev libfmt-dev libhwy-dev libopenmpi-dev libssl-dev libxxhash-dev nftables
-  ninja-build nlohmann-json3-dev openmpi-bin robin-map-dev valgrind wordnet-base zlib1g-dev
+  ninja-build nlohmann-json3-dev openmpi-bin pkgconf prometheus-cpp-dev robin-map-dev valgrind
+  wordnet-base zlib1g-dev
 )
 
 # Installs the given Debian packages, unless they are installed already.

@@ -72,7 +72,7 @@ add_executable(
   unit/tcp_test.cpp)
 # These suites use next to no threads.
 if(NOT ANTIPHON_SANITIZE MATCHES thread)
-  list(APPEND suites hook_kernels hook_names hook_states kernels launch_order launcher matching reduce_op
+  list(APPEND suites hook_kernels hook_names hook_states kernels launch_order launcher matching metrics reduce_op
                      region schedules shared_library types)
   target_sources(
     unit_tests
@@ -82,6 +82,7 @@ if(NOT ANTIPHON_SANITIZE MATCHES thread)
             unit/kernels_test.cpp
             unit/launch_order_test.cpp
             unit/launcher_test.cpp
+            unit/metrics_test.cpp
             unit/reduce_op_test.cpp
             unit/region_test.cpp
             unit/schedules_test.cpp
@@ -188,6 +189,11 @@ add_executable(static_runtime programs/static_runtime.cpp)
 target_link_libraries(static_runtime PRIVATE antiphon::antiphon)
 add_test(NAME programs.static_runtime COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/ranks.sh 2 $<TARGET_FILE:static_runtime>)
 set_tests_properties(programs.static_runtime PROPERTIES PASS_REGULAR_EXPRESSION "recv_stream: .*rank 1 has failed")
+
+add_executable(hanging_job programs/hanging_job.cpp)
+target_link_libraries(hanging_job PRIVATE antiphon::antiphon)
+add_test(NAME programs.flight_records COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs/flight_records.sh
+                                              $<TARGET_FILE:antiphon-info> $<TARGET_FILE:hanging_job>)
 
 # Kills and stops real processes.
 add_executable(antiphon-fault-injection fault_injection/main.cpp fault_injection/rank.cpp support/sockets.cpp)

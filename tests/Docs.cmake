@@ -29,6 +29,7 @@ file(
 #include <antiphon/asio.hpp>
 #include <antiphon/caf.hpp>
 #include <antiphon/cuda.hpp>
+#include <antiphon/metrics.hpp>
 #include <antiphon/parameter_server.hpp>
 #include <antiphon/rpc.hpp>
 #include <asio.hpp>

@@ -1,5 +1,6 @@
-add_executable(antiphon-info info.cpp)
-target_link_libraries(antiphon-info PRIVATE antiphon::antiphon fmt::fmt)
+add_executable(antiphon-info info.cpp read_flight_records.cpp report_missing_ranks.cpp)
+target_include_directories(antiphon-info PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(antiphon-info PRIVATE antiphon::antiphon fmt::fmt nlohmann_json::nlohmann_json)
 if(SKBUILD)
   set_target_properties(antiphon-info PROPERTIES INSTALL_RPATH $ORIGIN)
   install(TARGETS antiphon-info DESTINATION antiphon)

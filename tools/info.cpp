@@ -1,6 +1,9 @@
 // Shows the build's features and, under a launcher, which transport joins each pair, and why.
+// With --flight-records, it merges the ranks' flight records instead.
 
 #include <antiphon/antiphon.hpp>
+
+#include "tools/flight_records.hpp"
 
 #include <fmt/core.h>
 
@@ -61,12 +64,20 @@ antiphon::Runtime launch_or_show_features() try {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  if (argc == 3 && std::string_view(argv[1]) == "--flight-records") {
+    using namespace antiphon::tools;  // NOLINT(google-build-using-namespace)
+    fmt::print("{}", report_missing_ranks(read_latest_job(argv[2])));
+    return 0;
+  }
   if (argc > 1) {
     const bool asks = std::string_view(argv[1]) == "--help" || std::string_view(argv[1]) == "-h";
     std::fputs(
-        "antiphon-info takes no arguments. Alone, it shows the build's features. Under a\n"
-        "launcher, it also tries every link, and shows each pair's transport, the reason for it,\n"
-        "and whether the link is encrypted.\n",
+        "antiphon-info\n"
+        "  Alone, it shows the build's features. Under a launcher, it also tries every link, and\n"
+        "  shows each pair's transport, the reason for it, and whether the link is encrypted.\n"
+        "antiphon-info --flight-records FOLDER\n"
+        "  Merges the records that a job has saved with ANTIPHON_FLIGHT_RECORDS=FOLDER, and says\n"
+        "  which rank is missing from which operation.\n",
         asks ? stdout : stderr);
     return asks ? 0 : 2;
   }

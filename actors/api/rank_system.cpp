@@ -120,7 +120,8 @@ void RankSystem::start_actors(RankConfig config) {
                        .settings = config.settings,
                        .heap = config.heap,
                        .log = config.log,
-                       .trace = std::move(config.trace)};
+                       .trace = std::move(config.trace),
+                       .flight_record_file = std::move(config.flight_record_file)};
   for (PeerId peer = 0; peer < config.world->size(); ++peer) {
     const auto transport = std::ranges::find_if(
         config.transports, [peer](const auto& each) { return each->serves(peer); });

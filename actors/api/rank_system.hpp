@@ -5,6 +5,7 @@
 #include "actors/api/join_state.hpp"
 #include "actors/api/worker_pool.hpp"
 #include "actors/messages.hpp"
+#include "actors/rank/diagnostics/flight_record_file.hpp"
 #include "actors/rank/diagnostics/trace.hpp"
 #include "runtime/futures/completion_pool.hpp"
 #include "runtime/system/log.hpp"
@@ -41,6 +42,7 @@ struct RankConfig {
   std::shared_ptr<CompletionPool> completion_pool = std::make_shared<CompletionPool>();
   Log log;
   std::optional<Trace> trace;
+  std::optional<FlightRecordFile> flight_record_file;
   /// Runs custom reductions. By default the completion threads do.
   Executor users_code;
   std::shared_ptr<const Clock> clock = std::make_shared<Clock>();

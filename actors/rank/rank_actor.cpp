@@ -13,6 +13,7 @@ RankActor::RankActor(RankActorConfig config)
       receiver_(state_, launches_, sender_to(state_.peers.own_id())),
       collectives_(state_, launches_),
       probes_(state_),
+      flight_record_saver_(state_),
       detector_(state_, std::bind_front(&RankActor::on_lost, this)),
       lost_ranks_(state_),
       regroups_(state_, detector_, std::bind_front(&RankActor::on_new_group, this)),
@@ -200,7 +201,9 @@ void RankActor::on(const message::ReadDiagnostics& request) {
   Diagnostics& result = *request.result;
   result.counters = state_.counters;
   if (result.wants_records) {
-    result.records = state_.recorder.ended_operations();
+    for (const CallRecord& record : state_.recorder.ended_records()) {
+      result.records.push_back(record.to_public({}));
+    }
     std::ranges::move(state_.requests.pending_records(), std::back_inserter(result.records));
   }
   state_.peers.for_each_connected([&](const Peer& peer) {

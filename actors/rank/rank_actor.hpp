@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/rank/collectives/collectives.hpp"
+#include "actors/rank/diagnostics/flight_record_saver.hpp"
 #include "actors/rank/diagnostics/timeout_probes.hpp"
 #include "actors/rank/matching/receiver.hpp"
 #include "actors/rank/matching/sender.hpp"
@@ -109,6 +110,7 @@ class RankActor {
   Receiver receiver_;
   Collectives collectives_;
   TimeoutProbes probes_;
+  FlightRecordSaver flight_record_saver_;
   FailureDetector detector_;
   LostRanks lost_ranks_;
   Regroups regroups_;

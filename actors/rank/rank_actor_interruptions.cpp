@@ -50,6 +50,7 @@ void RankActor::on(const message::Cancel& request) {
 
 void RankActor::on(const message::Alarm& /*alarm*/) {
   state_.recorder.flush_trace();
+  flight_record_saver_.on_alarm();
   detector_.on_alarm();
   if (state_.directory.ids_given() > state_.peers.launched_count()) {
     may_forget_peers_ = true;

@@ -261,6 +261,7 @@ void RankActor::on(const message::Halt& halt) {
     state_.peers.send_goodbye(peer);
   });
   state_.recorder.flush_trace();
+  flight_record_saver_.save();
   if (is_failure && !was_halted) {
     state_.log.warning("this rank has stopped: " + error.reason());
   }

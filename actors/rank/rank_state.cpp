@@ -12,6 +12,7 @@ RankState::RankState(RankActorConfig config)
       settings(std::move(config.settings)),
       heap(std::move(config.heap)),
       log(std::move(config.log)),
+      flight_record_file(std::move(config.flight_record_file)),
       recorder(self.loop(), std::move(config.trace)),
       stuck_future_warnings(self.loop(), log),
       requests(self, worker_pool, recorder, stuck_future_warnings, counters),

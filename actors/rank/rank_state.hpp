@@ -1,5 +1,6 @@
 #pragma once
 
+#include "actors/rank/diagnostics/flight_record_file.hpp"
 #include "actors/rank/failed_contexts.hpp"
 #include "actors/rank/membership/peer_directory.hpp"
 #include "actors/rank/membership/peer_table.hpp"
@@ -31,6 +32,7 @@ struct RankActorConfig {
   std::shared_ptr<Heap> heap;
   Log log;
   std::optional<Trace> trace;
+  std::optional<FlightRecordFile> flight_record_file;
 };
 
 /// The part of the rank actor's state that its matching, collectives and membership all use. No
@@ -78,6 +80,7 @@ struct RankState {
   Settings settings;
   const std::shared_ptr<Heap> heap;  ///< Null where there is no shared memory.
   const Log log;
+  const std::optional<FlightRecordFile> flight_record_file;
 
   Counters counters;
   FlightRecorder recorder;

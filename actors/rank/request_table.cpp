@@ -96,7 +96,7 @@ void RequestTable::note_failure(Operation& operation, const Error& error) noexce
   operation.completion.failure = operation.failure_for(error);
   if (operation.gpu) {
     operation.gpu->on_failure(error);
-    held_failures_.watch(operation, error);
+    stuck_future_warnings_.watch(operation, error);
   }
 }
 

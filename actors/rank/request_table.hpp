@@ -35,7 +35,7 @@ class RequestTable {
       : self_(self),
         worker_pool_(worker_pool),
         recorder_(recorder),
-        held_failures_(stuck_future_warnings),
+        stuck_future_warnings_(stuck_future_warnings),
         counters_(counters) {}
 
   void add(Operation& operation) noexcept;
@@ -104,7 +104,7 @@ class RequestTable {
   RankAddress self_;
   WorkerPoolAddress worker_pool_;
   FlightRecorder& recorder_;
-  StuckFutureWarnings& held_failures_;
+  StuckFutureWarnings& stuck_future_warnings_;
   Counters& counters_;
   std::uint64_t added_ = 0;
   bool is_completing_ = true;

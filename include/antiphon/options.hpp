@@ -101,6 +101,9 @@ struct RuntimeOptions {
   std::optional<LogLevel> log_level{};
   /// Where each rank writes a timeline of its operations, for Perfetto. ANTIPHON_TRACE; nowhere.
   std::optional<std::string> trace_directory{};
+  /// Where each rank saves its flight record every two seconds, for `antiphon-info
+  /// --flight-records`. ANTIPHON_FLIGHT_RECORDS; nowhere.
+  std::optional<std::string> flight_record_directory{};
 };
 
 // NOLINTEND(readability-redundant-member-init)

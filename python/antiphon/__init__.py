@@ -23,6 +23,7 @@ from ._errors import (
 from ._future import Future
 from ._group import Decision, Group, LostRank, RegroupResult, sync_state
 from ._messages import ANY_SOURCE, ANY_TAG, Batch, Envelope, Message, MessageStream, Status
+from ._metrics import Metrics
 from ._reduce_op import RedOpType, ReduceOp
 from ._reducer import GradBucket, GradientReducer, StepSummary
 from ._runtime import (
@@ -59,6 +60,7 @@ __all__ = [
     "LostRank",
     "Message",
     "MessageStream",
+    "Metrics",
     "MismatchError",
     "OperationRecord",
     "PeerError",

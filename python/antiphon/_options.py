@@ -105,6 +105,7 @@ RUNTIME: Checks = {
     "nccl": _flag,
     "nccl_library": _text,
     "trace_directory": _text,
+    "flight_record_directory": _text,
 }
 SERVER: Checks = {
     "max_in_flight_per_client": partial(integer, 2**64 - 1),

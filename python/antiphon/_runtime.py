@@ -220,6 +220,7 @@ def launch(
     nccl_library: str | os.PathLike[str] | None = None,
     log_level: Literal["info", "warning", "off"] | None = None,
     trace_directory: str | os.PathLike[str] | None = None,
+    flight_record_directory: str | os.PathLike[str] | None = None,
 ) -> Runtime:
     """Joins the job that started this process, or a job of one. Blocks until all ranks join.
 

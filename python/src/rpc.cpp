@@ -167,6 +167,7 @@ void bind_channel(nb::module_& module) {
     return nb::make_tuple(status.is_connected, status.restarts, status.transport);
   });
   type.def("statistics", [](const rpc::Channel& self) { return to_python(self.statistics()); });
+  define_add_to(type, &rpc::Channel::statistics);
 }
 
 }  // namespace

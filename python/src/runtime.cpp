@@ -1,6 +1,7 @@
 #include <antiphon/detail/binding.hpp>
 
 #include "python/src/define.hpp"
+#include "python/src/metrics.hpp"
 #include "python/src/store.hpp"
 
 #include <future>
@@ -33,6 +34,7 @@ RuntimeOptions options_of(const nb::dict& given) {
   get("nccl", options.nccl);
   get("nccl_library", options.nccl_library);
   get("trace_directory", options.trace_directory);
+  get("flight_record_directory", options.flight_record_directory);
   return options;
 }
 
@@ -101,6 +103,10 @@ void bind_runtime(nb::module_& module) {
       .def("world", [](const Runtime& self) { return to_python(self.world()); })
       .def("counters", [](const Runtime& self) { return to_python(self.counters()); })
       .def("flight_record", [](const Runtime& self) { return to_python(self.flight_record()); });
+  nb::class_<Metrics>(module, "Metrics")
+      .def(nb::init())
+      .def("prometheus_text", &Metrics::prometheus_text);
+  define_add_to(runtime, &Runtime::counters);
   bind_joining(module, runtime);
   define(runtime, "shutdown", shut_down);
   runtime.def("sleep", [](const Runtime& self, double seconds) {

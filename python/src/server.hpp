@@ -1,6 +1,7 @@
 #pragma once
 
 #include "python/src/define.hpp"
+#include "python/src/metrics.hpp"
 
 #include <unistd.h>
 
@@ -65,9 +66,11 @@ class Closable {
 template <class Self>
 void define_server_methods(nb::class_<Self>& type) {
   type.def("close", [](Self& self) { self.close(); });
-  type.def("statistics", [](Self& self) {
-    return to_python(self.use([](auto& server) { return server.statistics(); }));
-  });
+  const auto read = [](Self& self) {
+    return self.use([](auto& server) { return server.statistics(); });
+  };
+  type.def("statistics", [read](Self& self) { return to_python(read(self)); });
+  define_add_to(type, read);
   type.def("ended", [](Self& self, handle owner) {
     return OperationHandle(self.use([](auto& server) { return server.ended(); }), owner);
   });

@@ -322,6 +322,23 @@ def test_statistics_count_each_method_and_peer(server, channel):
     assert [peer.name for peer in server.statistics().by_peer] == ["tester"]
 
 
+def test_metrics_are_prometheus_text(host, server, channel):
+    server.on(1, lambda _: b"")
+    channel.call(1).wait()
+    metrics = antiphon.Metrics()
+    metrics.add(host, rank=0)
+    metrics.add(server, side="server")
+    metrics.add(channel, side='"client"\udcff')
+    lines = metrics.prometheus_text().splitlines()
+    assert 'antiphon_ranks_lost_total{rank="0"} 0' in lines
+    assert 'antiphon_rpc_peer_request_bytes_total{peer="tester",side="server"} 0' in lines
+    assert r'antiphon_rpc_latency_seconds_count{side="\"client\"\\\\udcff"} 1' in lines
+    with pytest.raises(antiphon.InvalidArgumentError, match='"peer"'):
+        metrics.add(server, peer="x")
+    with pytest.raises(antiphon.InvalidArgumentError, match="Statistics"):
+        metrics.add(server.statistics())
+
+
 def test_a_server_hears_of_a_client_that_has_gone(listener, client):
     gone = queue.SimpleQueue()
     with listener.serve(on_disconnect=gone.put).on(1, lambda _: None):

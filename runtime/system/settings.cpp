@@ -24,6 +24,7 @@ constexpr auto tls_mode_names = std::to_array<std::string_view>({"auto", "0", "1
 
 /// Without the prefix ANTIPHON_. Only the project's scripts read PYTHON.
 constexpr auto known_variables = std::to_array<std::string_view>({"BACKLOG_BYTES",
+                                                                  "FLIGHT_RECORDS",
                                                                   "HEARTBEAT_TIMEOUT",
                                                                   "HOST_ID",
                                                                   "INLINE_BYTES",
@@ -163,14 +164,15 @@ TlsMode resolve_tls(std::optional<bool> option) {
   return !flag ? TlsMode::automatic : *flag ? TlsMode::required : TlsMode::off;
 }
 
-/// Returns an empty path for no trace. A user who writes "0" or "on" has mistaken the setting for a
-/// switch, and does not want a folder of that name.
-std::string resolve_trace_directory(const std::optional<std::string>& option) {
-  const std::string path = resolve_path(option, "`trace_directory`", "ANTIPHON_TRACE");
+/// Returns an empty path for no folder. A user who writes "0" or "on" has mistaken the setting for
+/// a switch, and does not want a folder of that name.
+std::string resolve_directory(const std::optional<std::string>& option, const char* option_name,
+                              const char* variable) {
+  const std::string path = resolve_path(option, option_name, variable);
   const auto flag = parse_flag(path);
   if (flag == true) {
-    throw_invalid_setting(option ? "`trace_directory`" : "ANTIPHON_TRACE", path,
-                          "the folder to write the trace to, such as ./traces");
+    throw_invalid_setting(option ? option_name : variable, path,
+                          "the folder to write to, such as ./diagnostics");
   }
   return flag.has_value() || trimmed(path).empty() ? "" : path;
 }
@@ -247,7 +249,10 @@ Settings Settings::resolve(const RuntimeOptions& options) {
     resolve_choice(settings.log_level, options.log_level, "`log_level`", "ANTIPHON_LOG",
                    log_level_names, "info, warning or off");
   }
-  settings.trace_directory = resolve_trace_directory(options.trace_directory);
+  settings.trace_directory =
+      resolve_directory(options.trace_directory, "`trace_directory`", "ANTIPHON_TRACE");
+  settings.flight_record_directory = resolve_directory(
+      options.flight_record_directory, "`flight_record_directory`", "ANTIPHON_FLIGHT_RECORDS");
   settings.use_mailboxes = resolve_flag(std::nullopt, "ANTIPHON_TEST_MAILBOXES").value_or(false);
   return settings;
 }

@@ -64,7 +64,8 @@ struct Settings {
   bool nccl = true;
   std::string nccl_library{};  // NOLINT(readability-redundant-member-init)
   LogLevel log_level = LogLevel::warning;
-  std::string trace_directory{};  // NOLINT(readability-redundant-member-init)
+  std::string trace_directory{};          // NOLINT(readability-redundant-member-init)
+  std::string flight_record_directory{};  // NOLINT(readability-redundant-member-init)
   /// A test switch: every actor message goes through CAF's mailbox. Ranks may differ in it.
   bool use_mailboxes = false;
   /// The chunk size of large operations over shared memory. In antiphon-bench, half this size is

@@ -193,6 +193,9 @@ std::shared_ptr<detail::RuntimeState> join(Rendezvous& rendezvous, const Runtime
     if (const std::string& directory = table.settings.trace_directory; !directory.empty()) {
       config.trace.emplace(directory, rank, table.bootstrap.job_name, log, config.completion_pool);
     }
+    if (const std::string& directory = table.settings.flight_record_directory; !directory.empty()) {
+      config.flight_record_file.emplace(directory, rank, log, config.completion_pool);
+    }
     state = std::make_shared<detail::RuntimeState>(std::move(config));
     state->loop().start();
   });

@@ -39,6 +39,9 @@ void FlightRecorder::end(const Operation& operation, const Error* error) noexcep
   record.error.reset();
   if (error != nullptr) {
     record.error = *error;
+    if (on_failure) {
+      on_failure(operation);
+    }
   }
   try {
     if (trace_ && trace_->add(record)) {
@@ -67,10 +70,10 @@ std::string FlightRecorder::describe_last_call(Context base_context) const {
                      seconds_text(now - last_ended_->ended.value_or(now)));
 }
 
-std::vector<OperationRecord> FlightRecorder::ended_operations() const {
-  std::vector<OperationRecord> records;
+std::vector<CallRecord> FlightRecorder::ended_records() const {
+  std::vector<CallRecord> records;
   for (std::uint64_t index = ended_ - std::min(ended_, capacity); index < ended_; ++index) {
-    records.push_back(ring_[index % capacity].to_public({}));
+    records.push_back(ring_[index % capacity]);
   }
   return records;
 }

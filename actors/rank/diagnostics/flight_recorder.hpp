@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -16,6 +17,8 @@ namespace antiphon {
 /// Keeps the records of a rank's latest operations, and feeds its trace.
 class FlightRecorder {
  public:
+  static constexpr std::size_t capacity = 256;
+
   FlightRecorder(Loop& loop, std::optional<Trace> trace) : loop_(loop), trace_(std::move(trace)) {}
 
   [[nodiscard]] bool is_tracing() const noexcept { return trace_.has_value(); }
@@ -31,14 +34,15 @@ class FlightRecorder {
   /// in the group `base_context`.
   [[nodiscard]] std::string describe_last_call(Context base_context) const;
   /// The operations that have ended, oldest first.
-  [[nodiscard]] std::vector<OperationRecord> ended_operations() const;
+  [[nodiscard]] std::vector<CallRecord> ended_records() const;
 
   /// Hands the collected records to the trace's writer.
   void flush_trace();
 
- private:
-  static constexpr std::size_t capacity = 256;
+  /// If set, it is called with each operation that fails. It must not throw.
+  std::function<void(const Operation&)> on_failure;
 
+ private:
   Loop& loop_;
   std::optional<Trace> trace_;
   std::vector<CallRecord> ring_{capacity};

@@ -1,17 +1,16 @@
 #include "actors/rank/diagnostics/trace.hpp"
 
+#include "actors/rank/diagnostics/rank_file.hpp"
 #include "runtime/system/background_queue.hpp"
-#include "runtime/system/posix.hpp"
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <filesystem>
+#include <system_error>
 
 namespace antiphon {
 
@@ -25,33 +24,15 @@ std::string json_string(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-/// Creates a file with the first free serial number, so it replaces no other runtime's.
-Descriptor create_trace_file(const std::string& directory, int rank) {
-  std::error_code error;
-  std::filesystem::create_directories(directory, error);
-  if (error) {
-    errno = error.value();
-    throw_system_error(
-        fmt::format("make the folder {} (ANTIPHON_TRACE or `trace_directory`)", directory));
-  }
-  for (int serial = 0;; ++serial) {
-    const std::string path = fmt::format("{}/antiphon-{}-{}.json", directory, rank, serial);
-    Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-    if (file) {
-      return file;
-    }
-    if (errno != EEXIST) {
-      throw_system_error(fmt::format("create {} (ANTIPHON_TRACE or `trace_directory`)", path));
-    }
-  }
-}
-
 /// A JSON array of events. Viewers accept it without its closing bracket, so the file of a killed
 /// rank can be read too.
 class TraceFile {
  public:
   TraceFile(const std::string& directory, int rank, const std::string& job_name, Log log)
-      : file_(create_trace_file(directory, rank)), rank_(rank), log_(std::move(log)) {
+      : file_(RankFile::create(directory, "antiphon", rank, "ANTIPHON_TRACE or `trace_directory`")
+                  .descriptor),
+        rank_(rank),
+        log_(std::move(log)) {
     const std::string process =
         fmt::format("rank {}{}{}", rank, job_name.empty() ? "" : " of ", job_name);
     write(fmt::format(R"([{{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})",
@@ -129,9 +110,7 @@ class TraceFile {
   std::size_t bytes_ = 0;
   int rank_;
   Log log_;
-  /// So that the files of several hosts line up.
-  std::chrono::nanoseconds to_wall_clock_ = std::chrono::system_clock::now().time_since_epoch() -
-                                            TimePoint::clock::now().time_since_epoch();
+  std::chrono::nanoseconds to_wall_clock_ = wall_clock_offset();
   std::uint64_t slices_ = 0;
 };
 

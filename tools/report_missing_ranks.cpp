@@ -1,0 +1,147 @@
+#include "runtime/system/text.hpp"
+#include "tools/flight_records.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+namespace antiphon::tools {
+namespace {
+
+/// Ranks save every two seconds, and their hosts' clocks may differ a little.
+constexpr double stale_seconds = 5;
+
+std::string seconds(double count) { return seconds_text(std::chrono::duration<double>(count)); }
+
+std::string ranks_text(const std::vector<std::size_t>& ranks) {
+  return fmt::format("rank{} {}", ranks.size() > 1 ? "s" : "", fmt::join(ranks, ", "));
+}
+
+/// "pending for 41.5 s", "failed: ...", "succeeded" or "cancelled"
+std::string outcome_of(const SavedOperation& operation) {
+  return operation.state == "pending"  ? "pending for " + seconds(operation.age)
+         : operation.state == "failed" ? "failed: " + operation.error
+                                       : operation.state;
+}
+
+/// Collectives on a key have no number. But no rank can finish one that another has yet to call.
+bool is_same_collective(const SavedOperation& one, const SavedOperation& other) {
+  return one.group == other.group && one.key == other.key && one.number == other.number &&
+         (one.number != 0 || other.state != "succeeded");
+}
+
+class Report {
+ public:
+  explicit Report(const FlightRecords& records) : records_(records) {
+    for (const auto& [id, record] : records) {
+      latest_time_ = std::max(latest_time_, record.time);
+    }
+  }
+
+  /// Of the collectives of one group or key, only the first counts: the others wait behind it.
+  void add(const FlightRecord& record) {
+    std::set<std::pair<std::uint64_t, std::optional<std::uint64_t>>> queues;
+    for (const SavedOperation& operation : record.operations) {
+      if (!operation.is_pending_or_failed()) {
+        continue;
+      }
+      const auto group = record.groups.find(operation.group);
+      if (!operation.number || group == record.groups.end()) {
+        add_own_operation(record, operation);
+      } else if (queues.emplace(operation.group, operation.key).second) {
+        add_collective(operation, group->second);
+      }
+    }
+  }
+
+  [[nodiscard]] std::string text() const {
+    const std::string body = collectives_ + own_operations_;
+    return fmt::format("Flight records: {}\n{}", records_.size(),
+                       body.empty() ? "\nNo operation is pending or has failed.\n" : body);
+  }
+
+ private:
+  [[nodiscard]] const FlightRecord* find(ProcessId id) const {
+    const auto found = records_.find(id);
+    return found != records_.end() ? &found->second : nullptr;
+  }
+
+  void add_collective(const SavedOperation& collective, const std::vector<ProcessId>& members) {
+    if (!reported_.emplace(collective.group, collective.key, collective.number, members).second) {
+      return;
+    }
+    const auto matches = [&](const auto& other) { return is_same_collective(collective, other); };
+    std::vector<std::size_t> callers;
+    std::string missing;
+    for (std::size_t rank = 0; rank < members.size(); ++rank) {
+      const FlightRecord* const member = find(members[rank]);
+      if (member != nullptr && std::ranges::any_of(member->operations, matches)) {
+        callers.push_back(rank);
+        missing += is_stale(*member) ? describe("stopped", rank, members[rank]) : "";
+      } else {
+        missing += describe("missing", rank, members[rank]);
+      }
+    }
+    collectives_ +=
+        fmt::format("\n{}, in a group of {}\n  {}\n  called by: {}\n{}", collective.call,
+                    members.size(), outcome_of(collective), ranks_text(callers), missing);
+  }
+
+  void add_own_operation(const FlightRecord& record, const SavedOperation& operation) {
+    own_operations_ += fmt::format("\n{}, on world rank {}\n  {}\n", operation.call, record.rank,
+                                   outcome_of(operation));
+    const auto group = record.groups.find(operation.group);
+    if (const auto peer = operation.peer;
+        peer && group != record.groups.end() && *peer < group->second.size()) {
+      own_operations_ += describe("peer", *peer, group->second[*peer]);
+    }
+  }
+
+  [[nodiscard]] bool is_stale(const FlightRecord& record) const {
+    return latest_time_ - record.time > stale_seconds;
+  }
+
+  /// Says where the process `id` is, and what it did last.
+  [[nodiscard]] std::string describe(const char* role, std::size_t rank, ProcessId id) const {
+    const FlightRecord* const record = find(id);
+    if (record == nullptr) {
+      return fmt::format("  {}: rank {}, which has no flight record in this folder\n", role, rank);
+    }
+    std::string lines = fmt::format("  {}: rank {} (world rank {}, process {} on {})\n", role, rank,
+                                    record->rank, record->pid, record->host);
+    const auto last = std::ranges::min_element(record->operations.rbegin(),
+                                               record->operations.rend(), {}, &SavedOperation::age);
+    lines += record->operations.empty()
+                 ? "    it has made no call\n"
+                 : fmt::format("    its last call: {}, {}\n", last->call, outcome_of(*last));
+    if (is_stale(*record)) {
+      lines +=
+          fmt::format("    its record is {} older than the latest, so it has ended or is frozen\n",
+                      seconds(latest_time_ - record->time));
+    }
+    return lines;
+  }
+
+  const FlightRecords& records_;
+  double latest_time_ = 0;
+  /// The parts of one `split` can have the same group number, so the members are compared too.
+  std::set<std::tuple<std::uint64_t, std::optional<std::uint64_t>, std::optional<std::uint64_t>,
+                      std::vector<ProcessId>>>
+      reported_;
+  std::string collectives_;
+  std::string own_operations_;
+};
+
+}  // namespace
+
+std::string report_missing_ranks(const FlightRecords& records) {
+  Report report(records);
+  for (const auto& [id, record] : records) {
+    report.add(record);
+  }
+  return report.text();
+}
+
+}  // namespace antiphon::tools
