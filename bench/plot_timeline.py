@@ -58,7 +58,7 @@ def main() -> None:
     axes.text(late - 4, LATE_RANK, "calls late \N{RIGHTWARDS ARROW}", ha="right", va="center")
     axes.set_yticks(range(RANKS), [f"rank {rank}" for rank in range(RANKS)])
     axes.invert_yaxis()
-    axes.set_xlabel("milliseconds; each slice is one all_reduce")
+    axes.set_xlabel("milliseconds; each bar is one all_reduce")
     figure.savefig(sys.argv[1], metadata={"Date": None})
 
 

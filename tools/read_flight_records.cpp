@@ -20,34 +20,37 @@ std::optional<T> optional_field(const nlohmann::json& object, const char* name) 
 /// Texts are escaped, since they hold users' names.
 FlightRecord parse(const nlohmann::json& json) {
   if (json.at("version") != 1) {
-    throw std::runtime_error("it is from a later release of Antiphon");
+    throw std::runtime_error(
+        fmt::format("its format version is {}, and this antiphon-info reads version 1",
+                    json["version"].dump()));
   }
   FlightRecord record{.id = json.at("id"),
-                      .launch = json.at("launch"),
+                      .launch_id = json.at("launch_id"),
                       .rank = json.at("rank"),
                       .host = escaped(json.at("host").get<std::string>()),
                       .pid = json.at("pid"),
-                      .time = json.at("time"),
-                      .groups = {},
+                      .launched = json.at("launched"),
+                      .saved = json.at("saved"),
+                      .members = {},
                       .operations = {}};
-  for (const auto& [group, members] : json.at("groups").items()) {
-    members.get_to(record.groups[std::stoull(group)]);
+  for (const auto& [context, members] : json.at("members").items()) {
+    members.get_to(record.members[std::stoull(context)]);
   }
   for (const nlohmann::json& operation : json.at("operations")) {
     record.operations.push_back({.call = escaped(operation.at("call").get<std::string>()),
                                  .state = escaped(operation.at("state").get<std::string>()),
                                  .error = escaped(operation.value("error", "")),
                                  .age = operation.at("age"),
-                                 .group = operation.at("group"),
-                                 .key = optional_field<std::uint64_t>(operation, "key"),
+                                 .context = operation.at("context"),
+
                                  .number = optional_field<std::uint64_t>(operation, "number"),
                                  .peer = optional_field<std::size_t>(operation, "peer")});
   }
   return record;
 }
 
-FlightRecords read_all(const std::filesystem::path& folder) {
-  FlightRecords records;
+std::vector<FlightRecord> read_all(const std::filesystem::path& folder) {
+  std::vector<FlightRecord> records;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     const std::filesystem::path& path = entry.path();
     // A file is empty until its rank's first save.
@@ -56,10 +59,9 @@ FlightRecords read_all(const std::filesystem::path& folder) {
       continue;
     }
     try {
-      FlightRecord record = parse(nlohmann::json::parse(std::ifstream(path)));
-      records[record.id] = std::move(record);
+      records.push_back(parse(nlohmann::json::parse(std::ifstream(path))));
     } catch (const std::exception& error) {
-      throw std::runtime_error(fmt::format("cannot read {}: {}", path.string(), error.what()));
+      fmt::print(stderr, "antiphon-info: skipping {}: {}\n", path.string(), error.what());
     }
   }
   return records;
@@ -67,29 +69,24 @@ FlightRecords read_all(const std::filesystem::path& folder) {
 
 }  // namespace
 
-// A job's processes were launched together, or have been in one group.
+// A process belongs to the job if it was launched with one of the job's, or ran at the same time.
 FlightRecords read_latest_job(const std::filesystem::path& folder) {
-  FlightRecords others = read_all(folder);
-  if (others.empty()) {
+  std::vector<FlightRecord> all = read_all(folder);
+  if (all.empty()) {
     throw std::runtime_error(fmt::format(
         "{} has no flight records; run the job with ANTIPHON_FLIGHT_RECORDS set to that folder",
         folder.string()));
   }
-  const auto time_of = [](const auto& entry) { return entry.second.time; };
-  std::set known{std::ranges::max_element(others, {}, time_of)->second.launch};
+  std::ranges::sort(all, std::greater(), &FlightRecord::saved);
+  std::set launch_ids{all.front().launch_id};
+  double first_launch = all.front().launched;
   FlightRecords job;
-  for (std::size_t found = 1; found > 0;) {
-    found = std::erase_if(others, [&](const auto& entry) {
-      std::vector mentioned{entry.second.id, entry.second.launch};
-      for (const auto& [group, members] : entry.second.groups) {
-        mentioned.insert(mentioned.end(), members.begin(), members.end());
-      }
-      if (std::ranges::none_of(mentioned, [&](ProcessId id) { return known.contains(id); })) {
-        return false;
-      }
-      known.insert(mentioned.begin(), mentioned.end());
-      return job.insert(entry).second;
-    });
+  for (const FlightRecord& record : all) {
+    if (record.saved >= first_launch || launch_ids.contains(record.launch_id)) {
+      first_launch = std::min(first_launch, record.launched);
+      launch_ids.insert(record.launch_id);
+      job.emplace(record.id, record);
+    }
   }
   return job;
 }

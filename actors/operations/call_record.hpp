@@ -45,12 +45,14 @@ using OperationDetails =
 struct CallRecord {
   const char* name = "";
   OperationDetails details;
+  Context context = world_context;
   Context base_context = world_context;
   std::optional<std::uint64_t> key;
   std::shared_ptr<const std::string> label;
   TimePoint started;
   std::optional<TimePoint> ended;
   std::optional<Error> error;
+  bool is_error_expected = false;  ///< See `Operation::expects`.
 
   /// The text of `OperationRecord::call`.
   [[nodiscard]] std::string call() const;

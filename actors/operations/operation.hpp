@@ -97,6 +97,7 @@ struct Operation : ListHook {
   void describe_in(CallRecord& record) const noexcept {
     record.name = name;
     write_details(record.details);
+    record.context = context;
     record.base_context = base_context;
     record.key = key;
     record.label = label;

@@ -27,8 +27,9 @@ class ANTIPHON_API Metrics {
   Metrics& operator=(Metrics&& other) noexcept;
   ~Metrics();
 
-  // Values that are added with the same labels are summed. These throw `invalid_argument` if a
-  // label's name is not valid in Prometheus, or is `le`, `method`, `outcome` or `peer`.
+  // Values that are added with the same labels are summed. `add` throws an `Error` with the code
+  // `invalid_argument` if a label's name is not valid in Prometheus, or is `le`, `method`,
+  // `outcome` or `peer`.
 
   void add(const Counters& counters, const Labels& labels = {});
   void add(const rpc::Statistics& statistics, const Labels& labels = {});

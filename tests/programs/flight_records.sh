@@ -22,25 +22,26 @@ expect 'has no flight records'
 
 # This job's records stay in the folder, and must not appear in the next job's report.
 "$ranks" 2 "$info" >/dev/null
-expect 'Flight records: 2' 'No operation is pending'
+expect 'records of 2 ranks' 'No operation has failed'
 
 "$ranks" 4 "$2" &
 line=$'[^\n]*\n'
 expected=(
-  'Flight records: 4'
-  "barrier\(\) #[0-9]+ in \"a.nb\", in a group of 4$line  pending for$line  called by: ranks 0, 1, 3$line  missing: rank 2 $line    its last call: recv\(from rank 0, tag 5\), pending"
+  'records of 4 ranks'
+  "barrier\(\) #[0-9]+ in \"a.nb\", in a group of 4$line  pending for$line  called by: ranks 0, 1, 3$line  missing: rank 2 $line    its latest recorded call: recv\(from rank 0, tag 5\), pending"
   "on key 7, in a group of 2$line$line  called by: rank 1$line  missing: rank 0 \(world rank 0,"
   "on key 7, in a group of 2$line$line  called by: rank 0$line  missing: rank 1 \(world rank 3,"
   "on key 8, in a group of 2$line  failed: ${line}  called by: rank 1$line  missing: rank 0 \(world rank 2,"
-  "tag 5\), on world rank 2$line$line  peer: rank 0"
+  "subgroup$line  pending for$line  called by: rank 0$line  missing: rank 1 \(world rank 3,"
+  "tag 5\), on world rank 2,$line$line  peer: rank 0"
 )
 until has "${expected[@]}" || ((SECONDS > 100)); do sleep 0.2; done
 expect "${expected[@]}"
-# The second barrier on the world only waits behind the first.
-[[ $(grep -c 'in a group of' <<<"$report") == 4 ]]
+# The world's second barrier only waits behind the first, and the other operations are routine.
+[[ $(grep -c '^[a-z]' <<<"$report") == 6 ]]
 
 kill $! && wait
 rm "$ANTIPHON_FLIGHT_RECORDS/flight-record-2-0.json"
 expect 'missing: rank 2, which has no flight record'
 echo '{"version": 2}' >"$ANTIPHON_FLIGHT_RECORDS/flight-record-2-0.json"
-expect 'flight-record-2-0.json: it is from a later release'
+expect 'flight-record-2-0.json: its format version is 2' 'records of 3 ranks'

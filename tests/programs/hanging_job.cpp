@@ -23,6 +23,11 @@ int main() {                 // NOLINT(bugprone-exception-escape)
     static_cast<void>(pair.keyed(8).barrier({.timeout = std::chrono::milliseconds(1)}).result());
   }
   int value = 0;
+  auto cancelled = world.recv(value, 1, Tag{9});
+  cancelled.cancel();
+  static_cast<void>(cancelled.result());
+  const auto next_loss = world.next_lost_rank();
+  const auto ends = rank == 0 ? world.subgroup({0, 3}) : Future<Group>();
   if (rank == 2) {
     world.recv(value, 0, Tag{5}).get();
   }

@@ -28,7 +28,7 @@ class Series {
         throw Error(
             ErrorCode::invalid_argument, "Metrics::add",
             fmt::format("a label cannot be named {:?}; use letters, digits and underscores, "
-                        "and none of le, method, outcome and peer",
+                        "without a leading digit or __, and none of le, method, outcome and peer",
                         name));
       }
       labels_[name] = escaped(value);  // Prometheus rejects a scrape that is not UTF-8.
@@ -114,7 +114,7 @@ Metrics::~Metrics() = default;
 void Metrics::add(const Counters& counters, const Labels& labels) {
   const Series series(*registry_, "antiphon_", labels);
   series.counter("operations_started", "Operations started.", counters.operations_started);
-  series.counter("operations_succeeded", "Operations that succeeded or were cancelled.",
+  series.counter("operations_succeeded", "Operations that ended without a fault.",
                  counters.operations_succeeded);
   series.counter("operations_failed", "Operations that failed.", counters.operations_failed);
   series.counter("sent_frames", "Frames sent to other ranks.", counters.frames_sent);
@@ -123,7 +123,7 @@ void Metrics::add(const Counters& counters, const Labels& labels) {
   series.counter("received_bytes", "Bytes received from other ranks.", counters.bytes_received);
   series.gauge("unmatched_messages", "Messages waiting for a receive.",
                counters.unmatched_messages);
-  series.gauge("unmatched_bytes", "Backlog used by messages waiting for a receive.",
+  series.gauge("unmatched_bytes", "Bytes of messages waiting for a receive.",
                counters.unmatched_bytes);
   series.counter("send_stalls", "Times that a receiver's full backlog made sends wait.",
                  counters.send_stalls);
@@ -147,7 +147,7 @@ void Metrics::add(const ps::ShardStatistics& statistics, const Labels& labels) {
   const Series series(*registry_, "antiphon_ps_", labels);
   series.gauge("rows", "Rows of all sparse tables.", statistics.rows);
   series.counter("updates", "Pushes applied.", statistics.updates);
-  series.counter("lost_updates", "Acknowledged pushes lost in a takeover.",
+  series.counter("lost_updates", "Acknowledged pushes lost when a server took over.",
                  statistics.lost_updates);
   series.counter("evicted_rows", "Rows evicted.", statistics.evicted_rows);
   series.counter("checkpoints", "Checkpoints written.", statistics.checkpoints);

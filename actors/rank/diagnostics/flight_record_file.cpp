@@ -20,18 +20,27 @@ namespace {
 constexpr int flight_record_version = 1;
 constexpr std::size_t max_waiting_snapshots = 8;
 
+const char* state_of(const CallRecord& record) noexcept {
+  if (!record.error) {
+    return record.ended ? "succeeded" : "pending";
+  }
+  // A shutdown ends servers and receives in every job. In a collective, it shows a missing rank.
+  const bool is_routine =
+      record.is_error_expected || (record.error->code() == ErrorCode::shutdown &&
+                                   !std::holds_alternative<CollectiveDetails>(record.details));
+  return is_routine ? "ended" : "failed";
+}
+
+double wall_seconds(TimePoint time) noexcept {
+  return std::chrono::duration<double>(time.time_since_epoch() + wall_clock_offset()).count();
+}
+
 nlohmann::json json_of(const CallRecord& record, TimePoint now) {
   const std::chrono::duration<double> age = now - record.started;
   nlohmann::json json{{"call", record.call()},
-                      {"group", record.base_context},
+                      {"context", record.context},
                       {"age", age.count()},
-                      {"state", !record.ended                                  ? "pending"
-                                : !record.error                                ? "succeeded"
-                                : record.error->code() == ErrorCode::cancelled ? "cancelled"
-                                                                               : "failed"}};
-  if (record.key) {
-    json["key"] = *record.key;
-  }
+                      {"state", state_of(record)}};
   if (record.error) {
     json["error"] = record.error->reason();
   }
@@ -76,19 +85,18 @@ class SnapshotWriter {
   [[nodiscard]] std::string text_of(const FlightRecordSnapshot& snapshot) const {
     std::array<char, HOST_NAME_MAX + 1> host{};
     gethostname(host.data(), HOST_NAME_MAX);
-    const std::chrono::duration<double> time =
-        snapshot.time.time_since_epoch() + wall_clock_offset();
     nlohmann::json json{{"version", flight_record_version},
-                        {"time", time.count()},
+                        {"launched", launched_},
+                        {"saved", wall_seconds(snapshot.time)},
                         {"id", snapshot.own_name},
-                        {"launch", snapshot.first_name},
+                        {"launch_id", snapshot.first_name},
                         {"rank", rank_},
                         {"host", host.data()},
                         {"pid", getpid()},
-                        {"groups", nlohmann::json::object()},
+                        {"members", nlohmann::json::object()},
                         {"operations", nlohmann::json::array()}};
-    for (const auto& [context, members] : snapshot.groups) {
-      json["groups"][std::to_string(context)] = *members;
+    for (const auto& [context, members] : snapshot.members) {
+      json["members"][std::to_string(context)] = *members;
     }
     for (const CallRecord& record : snapshot.operations) {
       json["operations"].push_back(json_of(record, snapshot.time));
@@ -99,6 +107,7 @@ class SnapshotWriter {
   std::filesystem::path path_;
   int rank_;
   Log log_;
+  double launched_ = wall_seconds(TimePoint::clock::now());
   bool has_warned_ = false;
 };
 

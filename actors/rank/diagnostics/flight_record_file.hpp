@@ -19,7 +19,7 @@ struct FlightRecordSnapshot {
   PeerName own_name{};
   PeerName first_name{};  ///< Of the world's rank 0. It identifies the launch.
   std::vector<CallRecord> operations;
-  std::map<Context, MemberNames> groups;  ///< Those of the pending and the failed operations.
+  std::map<Context, MemberNames> members;  ///< For the pending and the failed operations.
 };
 
 /// The file that holds a rank's latest snapshot, for `antiphon-info --flight-records`. A completion

@@ -39,7 +39,8 @@ void FlightRecorder::end(const Operation& operation, const Error* error) noexcep
   record.error.reset();
   if (error != nullptr) {
     record.error = *error;
-    if (on_failure) {
+    record.is_error_expected = operation.expects(*error);
+    if (on_failure && !record.is_error_expected) {
       on_failure(operation);
     }
   }

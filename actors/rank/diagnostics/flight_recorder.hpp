@@ -39,7 +39,7 @@ class FlightRecorder {
   /// Hands the collected records to the trace's writer.
   void flush_trace();
 
-  /// If set, it is called with each operation that fails. It must not throw.
+  /// If set, it is called with each operation that fails unexpectedly. It must not throw.
   std::function<void(const Operation&)> on_failure;
 
  private:
