@@ -2,9 +2,9 @@
 
 #include <antiphon/metrics.hpp>
 
-#include <nanobind/nanobind.h>
+#include "python/src/define.hpp"
+
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/string.h>
 
 namespace antiphon::python {
 
