@@ -167,7 +167,8 @@ class Call {
   [[gnu::cold, gnu::noinline]] static void refuse(Operation& operation,
                                                   const std::shared_ptr<State>& state,
                                                   const Error& error) noexcept;
-  /// Blocks until a captured collective is in the graph, since the program may then end the capture.
+  /// Blocks until a captured collective is in the graph, since the program may then end the
+  /// capture.
   [[gnu::noinline]] static void wait_if_captured(const Operation& collective);
   [[gnu::cold, gnu::noinline]] static void fail_unposted(Operation& operation) noexcept;
 };

@@ -22,9 +22,9 @@ Device detail::cuda_device_of(const void* address) noexcept try {
 Future<void> detail::order_after(Stream stream, const std::shared_ptr<State>& awaited,
                                  std::function<void(const Error&)> on_late_failure) {
   if (std::bit_cast<std::uintptr_t>(stream.handle) == cuda::per_thread_stream) {
-    return make_failed_future(
-        Error(ErrorCode::invalid_argument, "order_after",
-              "`stream` is cudaStreamPerThread, which the library's threads cannot use; pass a stream from cudaStreamCreate"));
+    return make_failed_future(Error(ErrorCode::invalid_argument, "order_after",
+                                    "`stream` is cudaStreamPerThread, which the library's threads "
+                                    "cannot use; pass a stream from cudaStreamCreate"));
   }
   GpuCall* const call = awaited->gpu_call();
   if (is_captured(*awaited)) {

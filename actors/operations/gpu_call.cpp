@@ -57,7 +57,8 @@ void GpuCall::add_input_stream(Stream stream, bool may_be_captured) {
     gpu_.order_after(*captured_stream_, stream);
   } else if (std::bit_cast<std::uintptr_t>(stream.handle) == cuda::per_thread_stream) {
     throw Error(ErrorCode::invalid_argument, "",
-                "cudaStreamPerThread cannot be captured, since the library's threads cannot use it; pass a stream from cudaStreamCreate");
+                "cudaStreamPerThread cannot be captured, since the library's threads cannot use "
+                "it; pass a stream from cudaStreamCreate");
   } else {
     captured_stream_ = stream;
   }

@@ -85,7 +85,8 @@ class GpuCall {
   [[nodiscard]] std::uint64_t attempt() const noexcept { return attempt_; }
   /// Forgets the end marker, for another attempt. Returns false if a stream already waits for it.
   [[nodiscard]] bool restart();
-  /// The attempt has failed. If a stream waits for its end marker, this calls `on_late_failure`, once.
+  /// The attempt has failed. If a stream waits for its end marker, this calls `on_late_failure`,
+  /// once.
   void on_failure(const Error& error) noexcept;
 
   /// Host copies of small buffers, which are used in their place.

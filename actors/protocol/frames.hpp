@@ -83,14 +83,14 @@ enum class FrameKind : std::uint8_t {
   // Among the members of an NCCL launch. Each member knows a launch by the sequence number that it
   // has proposed. In these `ControlHeader`s, `subject` is by default the proposal of the rank
   // that receives the frame.
-  nccl_proposal,  ///< From the sender of a message, whose own proposal is `value`.
-  nccl_withdraw,  ///< The rank withdraws its own proposal `subject`. The body is the error.
+  nccl_proposal,      ///< From the sender of a message, whose own proposal is `value`.
+  nccl_withdraw,      ///< The rank withdraws its own proposal `subject`. The body is the error.
   nccl_query_called,  ///< Has the collective of context `subject` been called?
-                  ///< `value` is the asking rank's proposal, and the body is a sequence number.
-  nccl_not_called_yet,   ///< The answer, if it is no: the rank will propose a number above `value`.
-  nccl_id,        ///< The body is the unique id for the launch's communicator.
-  nccl_done,      ///< The launch has completed on a block of ranks.
-  nccl_abort,     ///< `NcclAbortHeader`
+                      ///< `value` is the asking rank's proposal, and the body is a sequence number.
+  nccl_not_called_yet,  ///< The answer, if it is no: the rank will propose a number above `value`.
+  nccl_id,              ///< The body is the unique id for the launch's communicator.
+  nccl_done,            ///< The launch has completed on a block of ranks.
+  nccl_abort,           ///< `NcclAbortHeader`
 
   // Requests and replies. In these `ControlHeader`s, `subject` is the context of the server's
   // group, and `value` is the call's id.

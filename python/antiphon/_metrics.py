@@ -18,11 +18,7 @@ class Metrics:
         if not isinstance(source, Runtime | rpc.Server | rpc.Channel | ps.Server):
             expected = "a Runtime, an rpc.Server, an rpc.Channel or a ps.Server"
             raise invalid_argument("Metrics.add", f"it takes {expected}, not {type(source)}")
-        texts = {
-            name: str(value).encode(errors="backslashreplace").decode()
-            for name, value in labels.items()
-        }
-        source._native.add_to(self._native, texts)
+        source._native.add_to(self._native, {name: str(value) for name, value in labels.items()})
 
     def prometheus_text(self) -> str:
         """The body of a reply to a scrape, whose content type is `text/plain; version=0.0.4`."""

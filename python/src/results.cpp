@@ -76,8 +76,8 @@ nb::object to_python(const OperationRecord& record) {
 nb::object export_array(const Buffer& buffer, nb::handle owner) {
   const bool is_number = buffer.type().data_type() < DataType::byte;
   const std::size_t count = is_number ? buffer.count() : buffer.size_bytes();
-  const Buffer flat(buffer.data(), count, is_number ? buffer.type() : DataType::u8,
-                    buffer.device(), buffer.stream());
+  const Buffer flat(buffer.data(), count, is_number ? buffer.type() : DataType::u8, buffer.device(),
+                    buffer.stream());
   return export_array(flat, owner, {&count, 1});
 }
 

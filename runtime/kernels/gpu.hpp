@@ -27,7 +27,8 @@ class IpcPool;
 class MarkerTable;
 
 /// A position in a stream. It serves as a CUDA event does, but the stream shows its arrival by
-/// writing a number to host memory. So the host can track the stream's progress without calling CUDA.
+/// writing a number to host memory. So the host can track the stream's progress without calling
+/// CUDA.
 class ANTIPHON_API Marker {
  public:
   /// Whether the work before the marker is done. Throws if the device has failed. The loop may call

@@ -47,7 +47,8 @@ std::uint64_t host_factor_bits(const CollectiveOperation& collective) {
 /// Makes `task` an all-gather of `own` into `all`. `operands` must outlive the task.
 void gather_infos(CollectiveTask& task, Operands& operands, std::vector<GpuInfo>& all,
                   const GpuInfo& own) {
-  static_assert(sizeof own * max_ranks / 2 <= max_body_bytes, "a frame must hold the infos of half the ranks");
+  static_assert(sizeof own * max_ranks / 2 <= max_body_bytes,
+                "a frame must hold the infos of half the ranks");
   const Members& members = task.members;
   all.assign(static_cast<std::size_t>(members.size()), own);
   task.operands = &operands;
@@ -120,7 +121,7 @@ CollectiveBackend::Next NcclBackend::after_check(CollectiveTask& task) {
 void NcclBackend::on_launch_done(const Collective& collective, const std::optional<Error>& error) {
   const auto handshake = handshakes_.extract(collective.get());
   handshake.mapped()->launch->info().is_connect_only ? resume_(collective->context)
-                                                   : on_done_(collective, error);
+                                                     : on_done_(collective, error);
 }
 
 void NcclBackend::interrupt(const CollectiveOperation& collective, const Error& error) {

@@ -95,8 +95,9 @@ void ActiveReceives::on_done(MessageId id, const std::optional<Error>& error) {
   const auto active = remove(id);
   ReceiveOperation& receive = *active->receive;
   if (active->launch && (error || active->launch->info().is_connect_only)) {
-    on_launch_undelivered(id, active,
-                          error.value_or(failure(ErrorCode::cancelled, "its sender has cancelled the message")));
+    on_launch_undelivered(
+        id, active,
+        error.value_or(failure(ErrorCode::cancelled, "its sender has cancelled the message")));
   } else if (error) {
     reject(id, receive.members->error_for_others(*error));
     state_.requests.fail(receive, *error);

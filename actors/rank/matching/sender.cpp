@@ -261,7 +261,8 @@ void Sender::start_transfer(PendingSend& pending, std::uint64_t stream, Bytes re
 }
 
 void Sender::start_launch(PendingSend& pending, const GpuInfo& receiver) {
-  const std::array infos{CommunicatorTable::sender_info(claim_gpu_for_nccl(*pending.send)), receiver};
+  const std::array infos{CommunicatorTable::sender_info(claim_gpu_for_nccl(*pending.send)),
+                         receiver};
   const auto info = CommunicatorTable::agree(
       launches_.communicators().key_for_message(state_.peers.own_id(), peer_.id), infos);
   expect(info.has_value(), "it asked for NCCL, which cannot carry the message");

@@ -55,13 +55,15 @@ GpuInfo CommunicatorTable::own_info(const Operation& operation, const Communicat
   const GpuCall& call = *operation.gpu;
   const auto entry = entries_.find(key.id);
   const std::uint32_t generation = generation_of(key.id);
+  const bool can_use_nccl = claim_gpu_for_nccl(operation) != 0 && !refused_.contains(key.id) &&
+                            generation <= GpuInfo::max_generation;
+  const bool is_connected =
+      entry != entries_.end() && entry->second.is_connected && entry->second.gpu == &call.gpu();
   return {.gpu = gpu_id_of(call) & GpuInfo::gpu_mask,
           .generation = generation & GpuInfo::max_generation,
-          .can_use_nccl = claim_gpu_for_nccl(operation) != 0 && !refused_.contains(key.id) &&
-                          generation <= GpuInfo::max_generation,
-          .is_connected = entry != entries_.end() && entry->second.is_connected &&
-                          entry->second.gpu == &call.gpu(),
-          .is_captured = call.captured_stream().has_value()};
+          .can_use_nccl = can_use_nccl ? 1U : 0U,
+          .is_connected = is_connected ? 1U : 0U,
+          .is_captured = call.captured_stream() ? 1U : 0U};
 }
 
 std::optional<LaunchInfo> CommunicatorTable::agree(const CommunicatorKey& key,

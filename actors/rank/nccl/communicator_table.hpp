@@ -30,14 +30,14 @@ class CommunicatorTable {
   /// collective. One of the two peers is this rank.
   [[nodiscard]] const CommunicatorKey& key_for_message(PeerId sender, PeerId receiver);
 
-  /// Returns the id of the operation's GPU, or 0 if this rank cannot use NCCL on it. In one process,
-  /// only the first rank to ask for a GPU can.
+  /// Returns the id of the operation's GPU, or 0 if this rank cannot use NCCL on it. In one
+  /// process, only the first rank to ask for a GPU can.
   [[nodiscard]] std::uint64_t claim_gpu_for_nccl(const Operation& operation);
   /// This rank's `GpuInfo` for an operation on a GPU, with `proposal` left 0.
   [[nodiscard]] GpuInfo own_info(const Operation& operation, const CommunicatorKey& key);
   /// A sender's `GpuInfo`, which both ends derive from the result of its `claim_gpu_for_nccl`.
   [[nodiscard]] static GpuInfo sender_info(std::uint64_t gpu) noexcept {
-    return {.gpu = gpu & GpuInfo::gpu_mask, .can_use_nccl = gpu != 0, .is_connected = 1};
+    return {.gpu = gpu & GpuInfo::gpu_mask, .can_use_nccl = gpu != 0 ? 1U : 0U, .is_connected = 1};
   }
   /// Computes the `LaunchInfo` from all members' `infos`. Empty if NCCL cannot carry the operation.
   [[nodiscard]] static std::optional<LaunchInfo> agree(const CommunicatorKey& key,
@@ -57,7 +57,8 @@ class CommunicatorTable {
   void on_refused(const CommunicatorKey& key, const Error& error);
   void on_captured(const LaunchInfo& info) noexcept;
 
-  /// Aborts the communicators of `key` up to `generation`. Returns false if they were already aborted.
+  /// Aborts the communicators of `key` up to `generation`. Returns false if they were already
+  /// aborted.
   bool abort(std::uint64_t key, std::uint32_t generation, const Error& cause);
   /// Aborts the communicators that contain `peer`.
   void on_peer_gone(PeerId peer);

@@ -66,7 +66,8 @@ class Operation : public std::enable_shared_from_this<Operation> {
   /// instead.
   bool order_current_stream(TimePoint deadline);
 
-  /// On a GPU it completes at the launch, and makes the streams of its users wait for the operation.
+  /// On a GPU it completes at the launch, and makes the streams of its users wait for the
+  /// operation.
   c10::intrusive_ptr<c10::ivalue::Future> torch_future();
   /// Once this state is ready, torch's future is about to complete. Call `torch_future` first.
   [[nodiscard]] detail::State& future_trigger() const noexcept {
@@ -95,7 +96,8 @@ class Operation : public std::enable_shared_from_this<Operation> {
   bool has_copies_or_parts = false;
   /// Set if the start was deferred. Ready once the operation has been given to the library.
   StatePointer started;
-  /// Set if earlier collectives with copies or parts were unfinished at its call. Ready once they have finished.
+  /// Set if earlier collectives with copies or parts were unfinished at its call. Ready once they
+  /// have finished.
   StatePointer predecessors;
   /// Earlier operations that `complete` finishes too, if they are ready by then.
   std::vector<std::weak_ptr<Operation>> earlier;

@@ -149,7 +149,8 @@ void Scheduler::start_collective(const OperationPointer& collective, CollectiveC
 
 bool Scheduler::has_conflict(const Operation& collective) {
   return std::ranges::any_of(pending_collectives(), [&](const OperationPointer& other) {
-    return other->sequence == collective.sequence && (collective.has_copies_or_parts || other->has_copies_or_parts) &&
+    return other->sequence == collective.sequence &&
+           (collective.has_copies_or_parts || other->has_copies_or_parts) &&
            !other->is_finished() &&
            collective.tensors.conflicts_with(other->tensors, /*is_exact=*/false);
   });

@@ -73,8 +73,8 @@ Watchdog::Watchdog(bool is_fault_tolerant)
     : mode_(static_cast<Mode>(async_error_handling())),
       has_blocking_waits_(c10d::getCvarBool({"TORCH_NCCL_BLOCKING_WAIT"}, is_fault_tolerant)) {}
 
-void Watchdog::attach(Group group, GroupName name) {
-  group_ = std::move(group);
+void Watchdog::attach(const Group& group, GroupName name) {
+  group_ = group;
   name_ = std::move(name);
 }
 

@@ -21,7 +21,7 @@ class Watchdog : public std::enable_shared_from_this<Watchdog> {
   /// default.
   explicit Watchdog(bool is_fault_tolerant);
   /// Call it once, before the first operation.
-  void attach(Group group, GroupName name);
+  void attach(const Group& group, GroupName name);
 
   /// Whether a wait blocks the host until the operation has ended.
   [[nodiscard]] bool has_blocking_waits() const noexcept { return has_blocking_waits_; }
