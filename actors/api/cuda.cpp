@@ -31,7 +31,7 @@ Future<void> detail::order_after(Stream stream, const std::shared_ptr<State>& aw
     try {
       if (const Stream origin = call->captured_stream().value();
           origin != stream && call->gpu().is_capturing(origin)) {
-        call->gpu().order_after(stream, origin);
+        call->gpu().order_after(stream, origin);  // NOLINT(*-suspicious-call-argument)
       }
     } catch (const Error& error) {
       return make_failed_future(Error(error.code(), "order_after", error.reason()));

@@ -65,6 +65,7 @@ std::span<const std::byte> pin_the_heap() {
   return pinned.first(bytes / 4 * 3);
 }
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a failure should end the test
 const std::span<const std::byte> pinned_heap = [] {
   if (emulated_adopt() != nullptr) {
     return std::span<const std::byte>();

@@ -61,7 +61,7 @@ ON_EVERY_RANK(a_captured_collective_is_ordered_with_the_other_streams_of_the_gra
     input.assign(source);
     order_after(consumer, world.all_reduce(sum.buffer(), input.buffer())).get();
     copy.assign(sum);
-    device_api::order_after(stream, consumer);
+    device_api::order_after(stream, consumer);  // NOLINT(*-suspicious-call-argument)
   });
   synchronize();
   graph.replay(stream);

@@ -11,6 +11,7 @@ namespace {
 
 using antiphon::cuda::Context;
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a failure should end the test
 [[maybe_unused]] const bool has_substituted_kernels = [] {
   antiphon::substitute_gpu_kernels(make_kernels);
   return true;
