@@ -35,9 +35,6 @@ Launch::~Launch() { request_.status->stop_listening(); }
 // Agreeing on the launch.
 
 void Launch::check_members(const std::vector<std::uint64_t>& proposals) const {
-  if (early_error_) {
-    throw Error(*early_error_);
-  }
   for (const std::uint64_t proposal : proposals) {
     if (const Error* const error = launches_.withdrawn_.find(proposal)) {
       throw Error(*error);
@@ -46,6 +43,11 @@ void Launch::check_members(const std::vector<std::uint64_t>& proposals) const {
 }
 
 void Launch::set_info(LaunchInfo info) {
+  // If NCCL has already refused the communicator on another rank, only this launch fails, and the
+  // operation is staged. Any other early error fails the operation.
+  if (early_error_ && (!info.is_connect_only || early_error_->code() != ErrorCode::system)) {
+    throw Error(*early_error_);
+  }
   CommunicatorTable& communicators = launches_.communicators_;
   if (info.generation > communicators.generation_of(info.key.id)) {
     launches_.abort(info.key.id, info.generation - 1,
@@ -53,7 +55,9 @@ void Launch::set_info(LaunchInfo info) {
   }
   request_.info = std::move(info);
   has_info_ = true;
-  if (!communicators.is_current(request_.info)) {
+  if (early_error_) {
+    fail(*early_error_, Audience::neighbours);
+  } else if (!communicators.is_current(request_.info)) {
     fail(failure(ErrorCode::cancelled, "its NCCL communicator has just been aborted"));
   } else if (request_.info.is_connect_only) {
     communicators.on_connecting(request_.info, request_.operation->gpu->gpu());

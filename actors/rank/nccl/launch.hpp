@@ -40,7 +40,7 @@ class Launch : public std::enable_shared_from_this<Launch> {
   [[nodiscard]] const LaunchInfo& info() const noexcept { return request_.info; }
   [[nodiscard]] std::uint64_t proposal() const noexcept { return proposal_; }
 
-  /// Before `set_info`: throws the `Error` of a member that has gone or has withdrawn its proposal.
+  /// Before `set_info`: throws the `Error` of a member that has withdrawn its proposal.
   void check_members(const std::vector<std::uint64_t>& proposals) const;
   void set_info(LaunchInfo info);
   /// `proposals` are the members', by rank.
