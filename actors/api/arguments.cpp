@@ -18,13 +18,13 @@ void check_rank(std::string_view name, int rank, int size) {
 void check_buffer(std::string_view name, const ConstBuffer& buffer) {
   std::ptrdiff_t bytes = 0;
   if (buffer.type().size() == 0) {
-    refuse_argument("`{}` has a type without a size; describe a struct by ElementType::of", name);
+    refuse_argument("`{}` has an element type of size 0; for a struct, use ElementType::of", name);
   }
   if (__builtin_mul_overflow(buffer.count(), buffer.type().size(), &bytes)) {
     refuse_argument("`{}` is {}, which is larger than any memory", name, shape_text(buffer));
   }
   if (buffer.width() == 0 || buffer.stride() < buffer.width()) {
-    refuse_argument("`{}` has rows of {} elements that begin {} apart", name, buffer.width(),
+    refuse_argument("`{}` has rows of {} elements, but a stride of only {}", name, buffer.width(),
                     buffer.stride());
   }
   if (!buffer.contiguous() &&
@@ -81,7 +81,7 @@ void check_reduction(const ReduceOp& op, ElementType type) {
     return;
   }
   if (op.op() > RedOpType::PREMUL_SUM) {
-    refuse_argument("`op` is {}, which is no RedOpType", static_cast<int>(op.op()));
+    refuse_argument("`op` is {}, which is not a RedOpType", static_cast<int>(op.op()));
   }
   if (!is_defined(op.op(), type.data_type())) {
     refuse_argument("`op` is {}, which is not defined for {} data{}", to_string(op.op()),

@@ -21,8 +21,9 @@ ElementType add_list_to_signature(CollectiveOperation& collective, std::string_v
   for (const ConstBuffer& buffer : list) {
     add_buffer(collective, name, buffer);
     if (one_type && buffer.type() != list[0].type()) {
-      refuse_argument("`{}` lists both {} and {}, but a reduction has one type", name,
-                      shape_text(list[0]), shape_text(buffer));
+      refuse_argument(
+          "`{}` lists both {} and {}; all buffers of a reduction must have the same type", name,
+          shape_text(list[0]), shape_text(buffer));
     }
     digest = hash_combine(hash_combine(digest, buffer.count()),
                           std::bit_cast<std::uint64_t>(buffer.type()));
@@ -75,7 +76,7 @@ void set_lists(CollectiveOperation& collective, const ConstBufferList& wholes,
     }
   }
   if (apart.overlaps(all)) {
-    refuse_argument("one of `outputs` overlaps another one's input");
+    refuse_argument("a buffer of `outputs` overlaps the input of a different output");
   }
   check_writable("outputs", gathers ? all : own);
   if (apart.size() < own.size()) {

@@ -136,9 +136,9 @@ class ForEachLoop {
   void requeue_unhandled() {
     for (const MessageBatch::Item& item : batch_.items().subspan(handled_)) {
       if (!stream_->requeue(item) && !failure_) {
-        failure_ = std::make_exception_ptr(
-            Error(ErrorCode::resource_exhausted, StreamState::name,
-                  "a message that was not handled has been lost: out of memory, or shut down"));
+        failure_ = std::make_exception_ptr(Error(
+            ErrorCode::resource_exhausted, StreamState::name,
+            "an unhandled message was lost, because the runtime ran out of memory or shut down"));
       }
     }
   }

@@ -80,7 +80,10 @@ std::vector<int> checked_members(const std::vector<int>& ranks, const Members& m
     peers.push_back(members.peer(rank));
   }
   if (!std::ranges::binary_search(sorted, members.rank())) {
-    refuse_argument("`ranks` lacks the caller, rank {}; only members call it", members.rank());
+    refuse_argument(
+        "`ranks` does not include the caller, rank {}; only the members of a subgroup call "
+        "`subgroup`",
+        members.rank());
   }
   return peers;
 }

@@ -11,7 +11,7 @@ namespace antiphon {
 void JoinState::require_secret() const {
   if (!config_.opener) {
     throw failure(ErrorCode::invalid_argument,
-                  "newcomers must prove the job's secret, and there is none: give every member and "
+                  "joining a running job needs a secret, and none is set: give every member and "
                   "newcomer the same ANTIPHON_SECRET or `secret`");
   }
 }

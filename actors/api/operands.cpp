@@ -69,8 +69,10 @@ ElementType set_blocks(CollectiveOperation& collective, Operand& operand, std::s
   const int size = collective.members->size();
   add_buffer(collective, name, buffer);
   if (buffer.count() % static_cast<std::size_t>(size) != 0) {
-    refuse_argument("`{}` is {}, which is not {} equal blocks; for others, pass {{buffer, counts}}",
-                    name, shape_text(buffer), size);
+    refuse_argument(
+        "`{}` is {}, which does not divide into {} equal blocks; for unequal blocks, pass "
+        "{{buffer, counts}}",
+        name, shape_text(buffer), size);
   }
   operand.memory.assign(buffer);
   operand.blocks.assign(buffer.count() / static_cast<std::size_t>(size), size);

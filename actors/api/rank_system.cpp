@@ -67,7 +67,7 @@ RankSystem::RankSystem(Loop& loop, RankConfig config)
     : loop_(loop),
       after_loss_(std::move(config.after_loss)),
       shutdown_cause_(std::make_exception_ptr(
-          failure(ErrorCode::shutdown, "it was not over when the shutdown timeout passed"))),
+          failure(ErrorCode::shutdown, "it was still pending when the shutdown timeout passed"))),
       actors_(std::make_unique<Actors>()) {
   ActorSystem& system = *actors_->system;
   worker_pool_ = std::make_shared<WorkerPool>(actors_->system, config.settings.use_mailboxes);

@@ -51,7 +51,7 @@ MismatchReport MismatchReport::decode(Bytes bytes) {
   expect(header.calls <= max_reported_calls, "a mismatch report has too many calls");
   for (std::uint32_t index = 0; index < header.calls; ++index) {
     const int count = report.callers_.emplace_back(take<Callers>(bytes)).count;
-    expect(count > 0 && count <= max_ranks, "a mismatch report has an impossible number of ranks");
+    expect(count > 0 && count <= max_ranks, "a mismatch report has an invalid number of ranks");
   }
   if (header.refusing_rank >= 0) {
     report.refusing_rank_ = header.refusing_rank;

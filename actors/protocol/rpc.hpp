@@ -69,7 +69,7 @@ inline std::vector<std::byte> encode_call_failure(const Error& error) {
 /// Throws `ProtocolViolation`.
 inline Error decode_call_failure(Bytes body) {
   const auto outcome = take<CallOutcome>(body);
-  expect(outcome <= CallOutcome::handler_failed, "it ended a call with no known outcome");
+  expect(outcome <= CallOutcome::handler_failed, "it ended a call with an invalid outcome");
   const Error error = error_of(body);
   return {error.code(), "", error.reason(), error.ranks(), outcome};
 }

@@ -43,7 +43,7 @@ struct ContextFailure {
     const auto names = take_array<PeerName>(body, header.member_count);
     ContextFailure news{header.context, {}, error_of(body), header.is_routine != 0};
     expect(names.empty() || std::ranges::count(names, state.directory.own_name()) == 1,
-           "it named an impossible group");
+           "it named an invalid group");
     for (const PeerName name : names) {
       const auto peer = state.directory.find(name);
       if (!peer) {

@@ -145,7 +145,7 @@ void RankActor::dispatch(Peer& peer, const Frame& frame) {
     case call_ended: return calls_.on_call_ended(peer.id, frame);
     case chunk: break;
   }
-  throw ProtocolViolation("it sent a frame of no known kind");
+  throw ProtocolViolation("it sent a frame of an unknown kind");
 }
 
 void RankActor::on(const message::ChunkArrived& arrival) {

@@ -55,7 +55,7 @@ inline Glosses read(const std::filesystem::path& folder) {
     for (std::string line; std::getline(file, line); ++number) {
       if (Gloss gloss = parse(line); !line.starts_with("  ")) {  // The licence is indented.
         if (gloss.words.empty()) {
-          throw std::runtime_error(path + ": line " + std::to_string(number) + " is no gloss");
+          throw std::runtime_error(path + ": line " + std::to_string(number) + " is not a gloss");
         }
         (count++ % 10 == 0 ? glosses.held_out : glosses.training).push_back(std::move(gloss));
       }

@@ -40,7 +40,8 @@ class [[nodiscard]] Result {
   /// Returns the failure. After a success, throws `ErrorCode::invalid_argument`.
   [[nodiscard]] const Error& error() const {
     if (ok()) {
-      throw Error(ErrorCode::invalid_argument, "Result::error", "the result is a success");
+      throw Error(ErrorCode::invalid_argument, "Result::error",
+                  "there is no error, because the operation succeeded");
     }
     return std::get<1>(outcome_).error;
   }

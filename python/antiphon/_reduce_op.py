@@ -101,7 +101,7 @@ class ReduceOp(metaclass=_ReduceOpType):
         torch = sys.modules.get("torch")
         is_script_object = torch is not None and isinstance(boxed, torch.ScriptObject)
         if torch is None or not is_script_object or boxed._type().name() != "ReduceOp":
-            raise invalid_argument("ReduceOp.unbox", f"{boxed!r} is no boxed ReduceOp")
+            raise invalid_argument("ReduceOp.unbox", f"{boxed!r} is not a boxed ReduceOp")
         if hasattr(torch.distributed.ReduceOp, "unbox"):
             return ReduceOp(torch.distributed.ReduceOp.unbox(boxed))
         if hasattr(boxed, "op") and (kind := RedOpType(boxed.op())) is not RedOpType.PREMUL_SUM:

@@ -86,7 +86,7 @@ class GradientReducer:
         weights, own = dict(parameters), gradients or {}
         try:
             if unknown := own.keys() - weights.keys():
-                raise invalid_argument("GradientReducer.create", f"{unknown} are no parameters")
+                raise invalid_argument("GradientReducer.create", f"{unknown} are not parameters")
             given = [(name, array, own.get(name)) for name, array in weights.items()]
             reducer = GradientReducer(_core.Reducer(given, list(extra_state)), weights, own)
             native_hook = hook if isinstance(hook, str) else reducer._wrap_hook(hook)

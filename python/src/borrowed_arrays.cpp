@@ -233,7 +233,7 @@ Layout BorrowedArrays::borrow_by_dlpack(nb::handle array, std::string_view name)
     case nb::device::cuda_managed::value:  // DLPack gives managed memory the index 0.
       layout.device = detail::cuda_device_of(tensor.data);
       break;
-    default: reject("`{}` is on a device that is neither the host nor CUDA's", name);
+    default: reject("`{}` is on a device that is neither the CPU nor a CUDA device", name);
   }
   const auto [code, bits, lanes] = tensor.dtype;
   const std::uint32_t bytes = std::uint32_t{bits} * lanes / 8;

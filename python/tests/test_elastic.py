@@ -73,7 +73,7 @@ def test_a_reducer_moves_to_a_grown_group(standalone):
 
 def test_a_refusal_says_why(standalone):
     with standalone(job_name="ours").listen("127.0.0.1:0") as listener:
-        with pytest.raises(antiphon.MismatchError, match="another secret"):
+        with pytest.raises(antiphon.MismatchError, match="a different secret"):
             standalone(job_name="ours", secret="wrong").join_job(listener.address).result()
         with pytest.raises(antiphon.MismatchError, match='the job has the name "ours"'):
             standalone().join_job(listener.address).result()

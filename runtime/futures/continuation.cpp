@@ -238,8 +238,8 @@ void Continuation::execute(Lock lock, Waiter* waiter) noexcept {
     input.state.reset();
   }
   if (requeues && first_input->requeue_message(nullptr) && !failure) {
-    failure =
-        make_failure(ErrorCode::cancelled, "then", "was cancelled, and has given its message back");
+    failure = make_failure(ErrorCode::cancelled, "then",
+                           "was cancelled, and its message can be received again");
   }
   proceed(std::move(first_input), std::move(failure));
 }

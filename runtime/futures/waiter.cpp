@@ -203,9 +203,8 @@ void Waiter::run_until_ready(const State& state, TimePoint deadline) {
     }
     if (may_deadlock_) {
       throw_deadlock(
-          "a continuation that runs on an executor may block on operations, but not on a Promise "
-          "or on a continuation with an executor, which might need this very thread; return the "
-          "future instead");
+          "a continuation on an executor must not wait for a Promise or for another continuation "
+          "on an executor, since that could deadlock; return the future instead");
     }
     if (const auto continuation = std::exchange(accepted_, nullptr)) {
       lock.unlock();

@@ -54,12 +54,12 @@ Gpu& checked_gpu_of(const char* operation, std::string_view label, const ConstBu
   Gpu& gpu = gpu_at(buffer.device());
   if (buffer.count() > 0 && !gpu.can_access(buffer.data())) {
     throw Error(ErrorCode::invalid_argument, "",
-                fmt::format("{} is not an address of that GPU's", buffer.data()));
+                fmt::format("{} is not an address on that GPU", buffer.data()));
   }
   return gpu;
 } catch (const Error& error) {
   throw Error(error.code(), operation,
-              fmt::format("{} is given as on {}, but {}", label, device_text(buffer.device()),
+              fmt::format("{} is declared to be on {}, but {}", label, device_text(buffer.device()),
                           error.reason()));
 }
 

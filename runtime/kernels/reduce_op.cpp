@@ -108,7 +108,7 @@ std::vector<std::byte> ReduceOp::box() const {
                      "`op` is a custom reduction, whose function has no byte form");
   }
   if (box.op >= op_names.size()) {
-    throw_invalid_op("ReduceOp::box", fmt::format("`op` is {}, which is no RedOpType", box.op));
+    throw_invalid_op("ReduceOp::box", fmt::format("`op` is {}, which is not a RedOpType", box.op));
   }
   if (!std::holds_alternative<std::monostate>(factor_)) {
     box.has_factor = 1;

@@ -20,7 +20,7 @@ static_assert(std::endian::native == std::endian::little, "numbers are saved in 
 
 std::vector<std::byte> Archive::finish() {
   if (!unread_.empty()) {
-    throw_bad_archive(fmt::format("{} bytes were saved that are not loaded", unread_.size()));
+    throw_bad_archive(fmt::format("{} saved bytes were left over after loading", unread_.size()));
   }
   return std::move(saved_);
 }

@@ -58,7 +58,7 @@ Log::Log(int rank, LogLevel level, std::function<void(const LogEntry&)> function
     if (dropped > 0) {
       ignoring_exceptions([&] {
         function({LogLevel::warning, rank,
-                  fmt::format("{} entries came faster than the log took them", dropped)});
+                  fmt::format("{} entries were dropped, because the log was too slow", dropped)});
       });
     }
   };

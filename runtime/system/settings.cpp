@@ -282,9 +282,9 @@ BootstrapSettings BootstrapSettings::resolve(const RuntimeOptions& options) {
 void BootstrapSettings::require_secret_for(std::string_view address) const {
   if (!may_leave_loopback()) {
     throw Error(ErrorCode::invalid_argument, "launch",
-                fmt::format("{} is beyond loopback, and the job has no secret: give every rank the "
-                            "same ANTIPHON_SECRET or `secret`, or, to let anybody who can reach it "
-                            "join, set ANTIPHON_INSECURE=1 or `insecure`",
+                fmt::format("{} can be reached from other hosts, and the job has no secret: give "
+                            "every rank the same ANTIPHON_SECRET or `secret`, or, to let anybody "
+                            "who can reach it join, set ANTIPHON_INSECURE=1 or `insecure`",
                             address));
   }
 }

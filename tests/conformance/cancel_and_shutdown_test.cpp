@@ -150,7 +150,7 @@ ON_EVERY_RANK(delivers_what_was_sent, .ranks = 2, .backlog_bytes = 4096) {
       CHECK(std::ranges::equal(message.part<int>(), numbers(index == 20 ? large : small, index)));
     }
   }
-  CHECK_FAILS(world.recv_message(any_source, any_tag), peer_left, "cannot come");
+  CHECK_FAILS(world.recv_message(any_source, any_tag), peer_left, "cannot arrive");
   CHECK_EQ(CHECK_FAILS(world.recv(0, last), peer_left), std::vector{last});
   CHECK_EQ(CHECK_FAILS(world.send(0, last), peer_left), std::vector{last});
 }

@@ -116,8 +116,9 @@ ON_EVERY_RANK(threads_can_make_and_use_groups_at_once) {
 }
 
 ON_EVERY_RANK(bad_members_are_named, .ranks = 2) {
-  CHECK_FAILS(world.subgroup({next}), invalid_argument, "subgroup: `ranks` lacks the caller");
-  CHECK_FAILS(world.subgroup({}), invalid_argument, "lacks the caller");
+  CHECK_FAILS(world.subgroup({next}), invalid_argument,
+              "subgroup: `ranks` does not include the caller");
+  CHECK_FAILS(world.subgroup({}), invalid_argument, "does not include the caller");
   CHECK_FAILS(world.subgroup({rank, rank}), invalid_argument, "twice");
   CHECK_FAILS(world.subgroup({rank, size}), invalid_argument, "`ranks` is");
   CHECK_FAILS([&] { return world.translate(size, world); }, invalid_argument, "translate: `rank`");

@@ -35,7 +35,7 @@ BOOST_AUTO_TEST_SUITE(elastic_refusals)
 BOOST_AUTO_TEST_CASE(a_newcomer_is_told_how_it_differs) {
   TestJob job(2);
   CHECK_ERROR(join_error(job, [](RuntimeOptions& own) { own.secret = "another"; }), mismatch,
-              "join_job", job[0].listener.address(), "has another secret");
+              "join_job", job[0].listener.address(), "has a different secret");
   CHECK_ERROR(join_error(job, [](RuntimeOptions& own) { own.job_name = "other\njob"; }), mismatch,
               R"(the job has no name, but the newcomer has the name "other\njob")");
   CHECK_ERROR(join_error(job, [](RuntimeOptions& own) { own.inline_bytes = 64; }), mismatch,
@@ -49,7 +49,7 @@ BOOST_AUTO_TEST_CASE(a_newcomer_is_told_how_it_differs) {
         return std::vector{
             split_host_and_port(job[0].listener.address()).value_or(SocketAddress())};
       });
-  CHECK_FAILS([&] { return later_release.run(); }, mismatch, "another release of Antiphon");
+  CHECK_FAILS([&] { return later_release.run(); }, mismatch, "a different release of Antiphon");
   check_undisturbed(job);
 }
 

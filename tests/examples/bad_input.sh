@@ -96,7 +96,7 @@ corrupted $labels 'the label 10' idx 012 100 100
 
 refused 'rank 0: missing: has no file' "$train missing" "$train missing"
 refused 'rank 1: .*--hurry' "$train plain" "$train plain --hurry"
-refused 'rank 1: .*"zip" is no hook' "$train plain" "$train plain --hook zip"
+refused 'rank 1: .*"zip" is not a hook' "$train plain" "$train plain --hook zip"
 refused 'rank 1: .*--seed 2.*rank 0 .*--seed 1' "$train plain" "$train plain --seed 2"
 refused 'rank 1: .* 1 training .*rank 0 .* 100 training' "$train plain" "$train single"
 

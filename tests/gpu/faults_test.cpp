@@ -72,7 +72,7 @@ ON_EVERY_RANK(an_interrupted_message_fails_its_send_and_an_any_source_receive_go
       CHECK_EQ(std::ranges::count(data.read(), 1), std::ptrdiff_t{large});
     } else if (rank == 1) {
       faults_of(rank).failure = Stage::running;
-      CHECK_FAILS(world.send(every_other(data), 0, Tag{1}), system, "broke off", "fake NCCL");
+      CHECK_FAILS(world.send(every_other(data), 0, Tag{1}), system, "was interrupted", "fake NCCL");
       world.send(every_other(data), 0, Tag{2}).get();
     }
   }

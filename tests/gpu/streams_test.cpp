@@ -147,7 +147,7 @@ ON_EVERY_RANK(a_stream_that_is_stuck_is_named_and_its_buffer_is_left_alone) {
   auto bits = with_timeout_at_rank_0(answer_time, [&](const CallOptions& options) {
     return world.all_reduce(data.buffer(), ReduceOp::BOR, options);
   });
-  CHECK_EQ(CHECK_FAILS(bits, timeout, "the work before it in"), std::vector{0});
+  CHECK_EQ(CHECK_FAILS(bits, timeout, "earlier work on"), std::vector{0});
   if (rank == 0) {
     CHECK_FAILS(world.send(data.buffer(), rank, {}, {.timeout = 1ms}), timeout);
     data.write(std::vector(large, 2));
@@ -163,7 +163,7 @@ ON_EVERY_RANK(wrong_devices_and_streams_are_named_and_leave_the_group_usable) {
   std::array<float, 8> host{};
   CHECK(data.buffer().device() == Device{DeviceType::cuda, rank % cuda_device_count()});
   CHECK_FAILS(world.all_reduce(cuda_buffer(host.data(), host.size(), stream)), invalid_argument,
-              "`data` is given as on GPU", "not an address of that GPU's");
+              "`data` is declared to be on GPU", "not an address on that GPU");
   CHECK_FAILS(world.all_reduce(host, data.buffer()), invalid_argument,
               "`input` has a buffer on GPU", "`output` has one in host memory");
   CHECK_FAILS([&] { return span_of<float>(data.buffer()); }, invalid_argument,

@@ -305,8 +305,9 @@ BOOST_AUTO_TEST_CASE(bad_calls_are_refused) {
   CHECK_FAILS(ps::connect(runtime, addresses, {.replicas = 2}), mismatch,
               "the worker has `replicas` = 2");
   const LocalServers wider(counter_options(3), 2);
-  CHECK_FAILS(ps::connect(runtime, {addresses[0], wider.addresses[1]}), mismatch, "other tables",
-              "table \"counters\" with width 2", "table \"counters\" with width 3");
+  CHECK_FAILS(ps::connect(runtime, {addresses[0], wider.addresses[1]}), mismatch,
+              "different tables", "table \"counters\" with width 2",
+              "table \"counters\" with width 3");
 
   const antiphon::Listener listener = servers.runtime.listen("127.0.0.1:0");
   antiphon::rpc::Server plain = listener.serve();

@@ -161,7 +161,7 @@ BOOST_AUTO_TEST_CASE(an_evicted_member_learns_so_and_the_majority_goes_on) {
     finish_job(simulation, job);
     CHECK_EQ(job.finishers().size(), 2U);
     BOOST_REQUIRE_EQUAL(job.errors().size(), 1U);
-    CHECK_ERROR(job.errors().front(), excluded, "has given up on");
+    CHECK_ERROR(job.errors().front(), excluded, "has evicted");
   });
 }
 

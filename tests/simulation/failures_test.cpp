@@ -167,7 +167,7 @@ BOOST_AUTO_TEST_CASE(a_kill_fails_just_the_groups_that_had_that_rank) {
   CHECK_EQ(
       CHECK_FAILS(require_completed(pending), peer_lost, "rank 0 (rank 3 of the world) was lost"),
       std::vector{0});
-  CHECK_EQ(CHECK_FAILS(require_completed(from_any), peer_lost, "cannot come"), std::vector{0});
+  CHECK_EQ(CHECK_FAILS(require_completed(from_any), peer_lost, "cannot arrive"), std::vector{0});
 }
 
 BOOST_AUTO_TEST_CASE(a_subgroup_that_fails_names_ranks_of_its_parent_and_can_be_tried_again) {

@@ -153,7 +153,7 @@ BOOST_AUTO_TEST_CASE(heartbeats_detect_a_frozen_rank_but_not_idling_or_a_pause_o
   hosts.run_for(4100ms);
   CHECK(require_completed(loss).get().rank == 3);
   CHECK_FAILS(require_completed(barrier), peer_lost, "rank 3 was lost",
-              "heard nothing from it for 10 s");
+              "received no heartbeat from it for 10 s");
 }
 
 BOOST_AUTO_TEST_CASE(each_loss_is_reported_once_to_each_key_and_a_shutdown_is_no_loss) {
@@ -233,8 +233,8 @@ BOOST_AUTO_TEST_CASE(an_excluded_rank_that_wakes_is_ignored_and_told) {
     auto own = hosts.world(0).shrink();
     hosts.run_for(1s);
     CHECK(!completed(served));
-    CHECK_FAILS(require_completed(barrier), excluded, "has given up on rank 0");
-    CHECK_FAILS(require_completed(own), excluded, "heard nothing from it for 10 s");
+    CHECK_FAILS(require_completed(barrier), excluded, "has evicted rank 0");
+    CHECK_FAILS(require_completed(own), excluded, "received no heartbeat from it for 10 s");
   }
 }
 

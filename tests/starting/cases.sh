@@ -104,7 +104,7 @@ users() {
   new_store
   start 0 a RANK=0 ANTIPHON_TRANSPORT=tcp "store=$store" caller=1
   start 1 a RANK=1 ANTIPHON_TRANSPORT=tcp ANTIPHON_INSECURE=1 "store=$store" socket_user=65534 caller=1
-  until grep -q "turned away 127.0.0.1, which belongs to another user" "$scratch/0.err"; do
+  until grep -q "refused 127.0.0.1, which belongs to another user" "$scratch/0.err"; do
     kill -0 "${processes[0]}" || give_up "rank 0 did not turn the caller away"
     sleep 0.01
   done
@@ -236,7 +236,7 @@ master_on_localhost() {
   done
 
   start 0 a RANK=0 ANTIPHON_LAUNCH_TIMEOUT=0.1
-  fails 0 "rank 1 did not come" "an address of rank 0's host as MASTER_ADDR"
+  fails 0 "rank 1 did not arrive" "an address of rank 0's host as MASTER_ADDR"
 }
 
 # translate MATCH: on host b, connections to 192.0.2.1 that match lead to host a.
@@ -272,8 +272,8 @@ nat() {
   "${b[@]}" nft -f - <<<"$refuse"
   "${b[@]}" nft add rule filter output ip daddr 192.0.2.1 tcp dport != 29500 reject with tcp reset
   start_pair b
-  fails 0 "met rank 0 at 192.0.2.1" "MASTER_ADDR must be"
-  fails 1 "met rank 0 at 192.0.2.1" "MASTER_ADDR must be"
+  fails 0 "reached rank 0 at 192.0.2.1" "MASTER_ADDR must be"
+  fails 1 "reached rank 0 at 192.0.2.1" "MASTER_ADDR must be"
 }
 
 # route_by_link_local HOST_NUMBER COMMAND_PREFIX...: the IPv4 default route leads nowhere.

@@ -240,7 +240,7 @@ BOOST_AUTO_TEST_CASE(that_are_damaged_or_mismatched_are_rejected_and_change_noth
                               : "damaged");
       damaged = state;
       damaged.resize(place);
-      CHECK_FAILS(loading(damaged), invalid_argument, place < 8 ? "not a reducer's" : "cut short");
+      CHECK_FAILS(loading(damaged), invalid_argument, place < 8 ? "not a reducer's" : "truncated");
     }
     CHECK_FAILS(loading(Model(world, {{4}}, {.hook = "f16"}).reducer.save_state()),
                 invalid_argument, "has the hook f16, but this reducer has the hook bf16");
@@ -268,7 +268,7 @@ BOOST_AUTO_TEST_CASE(of_a_program_carry_its_own_version) {
   CHECK_FAILS([] { return loaded<Older>(saved(Newer())); }, invalid_argument, "version 2",
               "up to 1");
   CHECK_FAILS([] { return loaded<double>(saved(1.0F)); }, invalid_argument, "4 bytes", "as 8");
-  CHECK_FAILS([] { return loaded<int>(saved(1, 2)); }, invalid_argument, "not loaded");
+  CHECK_FAILS([] { return loaded<int>(saved(1, 2)); }, invalid_argument, "left over");
   CHECK_FAILS([] { return loaded<Floats>(Saved(8, std::byte{0x7F})); }, invalid_argument,
               "too soon");
 }
@@ -292,7 +292,7 @@ BOOST_AUTO_TEST_CASE(parse_in_any_spelling_and_round_trip) {
 
 BOOST_AUTO_TEST_CASE(that_are_invalid_give_an_error_that_says_what_is_expected) {
   for (const auto& [text, words] : {std::pair{"", "expected allreduce, noop"},
-                                    {"f16(zip)", "\"f16(zip)\" is no hook"},
+                                    {"f16(zip)", "\"f16(zip)\" is not a hook"},
                                     {"topk(", "bracket"},
                                     {"powersgd(rang=2)", "it has rank, start, seed"},
                                     {"int8(block=4)", "no option \"block\""},

@@ -182,12 +182,13 @@ BOOST_AUTO_TEST_CASE(a_rank_that_never_comes_is_named_to_all) {
   at_a_port_and_at_a_store([](const TestRendezvous& site) {
     auto master = site.start(0, 3);
     CHECK(master.wait_for(50ms) == std::future_status::timeout);
-    CHECK_EQ(CHECK_FAILS(site.start(2, 3, {.launch_timeout = 1s}), timeout, "rank 1 did not come"),
-             std::vector{1});
-    CHECK_FAILS(master, timeout, "rank 1 did not come");
+    CHECK_EQ(
+        CHECK_FAILS(site.start(2, 3, {.launch_timeout = 1s}), timeout, "rank 1 did not arrive"),
+        std::vector{1});
+    CHECK_FAILS(master, timeout, "rank 1 did not arrive");
   });
   at_a_port_and_at_a_store([](const TestRendezvous& site) {
-    CHECK_FAILS(site.start(1, 2, {.launch_timeout = 50ms}), timeout, "rank 0 did not come");
+    CHECK_FAILS(site.start(1, 2, {.launch_timeout = 50ms}), timeout, "rank 0 did not arrive");
   });
 }
 
@@ -207,8 +208,8 @@ BOOST_AUTO_TEST_CASE(a_busy_port_is_named) {
 BOOST_AUTO_TEST_CASE(a_wrong_secret_or_job_name_is_rejected_and_the_job_still_starts) {
   const TestRendezvous site;
   auto master = site.start(0, 2, {.secret = "sesame"});
-  CHECK_FAILS(site.start(1, 2, {.secret = "barley"}), invalid_argument, "another secret");
-  CHECK_FAILS(site.start(1, 2), invalid_argument, "another secret");
+  CHECK_FAILS(site.start(1, 2, {.secret = "barley"}), invalid_argument, "a different secret");
+  CHECK_FAILS(site.start(1, 2), invalid_argument, "a different secret");
   CHECK_FAILS(site.start(1, 2, {.job_name = "other", .secret = "sesame"}), system,
               "in use by the job");
   const auto silent = LoopbackSocket::connect(site.socket().port());
@@ -249,7 +250,7 @@ BOOST_AUTO_TEST_CASE(altering_what_decides_on_encryption_fails_the_launch) {
   using Case = std::array<std::string, 3>;
   for (const auto& [from, to, error] :
        {Case{"tls=auto", "tls=0   ", "settings differ"},
-        Case{machine, std::string(machine.size(), 'x'), "altered on the way"}}) {
+        Case{machine, std::string(machine.size(), 'x'), "altered in transit"}}) {
     const TestRendezvous site(std::make_shared<AlteringStore>(from, to));
     const RuntimeOptions options{.transport = TransportKind::tcp, .secret = "sesame"};
     for (auto& rank : std::array{site.start(0, 2, options), site.start(1, 2, options)}) {

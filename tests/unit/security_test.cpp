@@ -85,7 +85,7 @@ BOOST_AUTO_TEST_CASE(tls_hides_the_frames_and_refuses_one_that_was_changed) {
   pair.near.send(plaintext_frame());
   pair.relay(/*flips_a_bit=*/true);
   BOOST_REQUIRE(pair.far.peek() == nullptr && pair.far.failure() != nullptr);
-  CHECK(pair.far.failure()->reason.ends_with("checks of TLS") && !pair.far.failure()->hung_up);
+  CHECK(pair.far.failure()->reason.ends_with("TLS authentication") && !pair.far.failure()->hung_up);
 }
 
 BOOST_AUTO_TEST_CASE(tls_refuses_a_large_body_that_was_changed) {
@@ -96,7 +96,7 @@ BOOST_AUTO_TEST_CASE(tls_refuses_a_large_body_that_was_changed) {
   CHECK(pair.far.peek()->body.empty());  // The bit is in the body, which has a record of its own.
   pair.far.read_body({});
   BOOST_REQUIRE(pair.far.peek() == nullptr && pair.far.failure() != nullptr);
-  CHECK(pair.far.failure()->reason.ends_with("checks of TLS") && !pair.far.failure()->hung_up);
+  CHECK(pair.far.failure()->reason.ends_with("TLS authentication") && !pair.far.failure()->hung_up);
 }
 
 BOOST_AUTO_TEST_CASE(a_frame_that_the_tls_handshake_has_read_ahead_needs_no_event) {

@@ -8,7 +8,7 @@ namespace antiphon {
 namespace {
 
 [[noreturn]] void throw_malformed() {
-  throw Error(ErrorCode::system, "launch", "what came from the rendezvous is garbled");
+  throw Error(ErrorCode::system, "launch", "the rendezvous sent invalid data");
 }
 
 }  // namespace

@@ -129,7 +129,7 @@ struct JoinClient::Tasks {
     }
     if (outcome != tcp::Handshake::trusted) {
       throw Refusal(member, ErrorCode::mismatch,
-                    "has another secret (ANTIPHON_SECRET or `secret`), or is not a port that "
+                    "has a different secret (ANTIPHON_SECRET or `secret`), or is not a port that "
                     "`listen` has opened");
     }
 

@@ -9,7 +9,7 @@ namespace antiphon {
 namespace {
 
 [[noreturn]] void throw_garbled_join_message() {
-  throw Error(ErrorCode::system, "", "a message was garbled, or altered on the way");
+  throw Error(ErrorCode::system, "", "a message was invalid, or was altered in transit");
 }
 
 std::string describe_job_name(std::string_view name) {
@@ -28,8 +28,8 @@ std::optional<Error> JoinTerms::check(std::string_view encoded) const {
   };
   if (const int theirs = to_int(unpack(encoded, 1)[0]); theirs != protocol) {
     return mismatch(
-        fmt::format("the job runs another release of Antiphon: it has protocol version {}, and the "
-                    "newcomer has {}",
+        fmt::format("the job runs a different release of Antiphon: it has protocol version {}, and "
+                    "the newcomer has {}",
                     protocol, theirs));
   }
   const Fields theirs = unpack(encoded, 3);

@@ -45,7 +45,7 @@ class JoinServer::WaitingNewcomer final : public Newcomer {
     answer(messages_.encode({reinterpret_cast<const char*>(welcome.data()), welcome.size()}));
   }
   void refuse(const Error& error) override {
-    server_->config_.log.warning("turned away a newcomer: " + error.reason());
+    server_->config_.log.warning("refused a newcomer: " + error.reason());
     answer(messages_.encode_refusal(error));
   }
 
@@ -108,8 +108,8 @@ struct JoinServer::Tasks {
     if (outcome != tcp::Handshake::trusted) {
       config.log.warning(
           config.has_secret
-              ? fmt::format("turned away {}, which does not know the job's secret", client)
-              : fmt::format("turned away {}, since a job admits newcomers only if it has a secret "
+              ? fmt::format("refused {}, which does not know the job's secret", client)
+              : fmt::format("refused {}, since a job admits newcomers only if it has a secret "
                             "(ANTIPHON_SECRET or `secret`)",
                             client));
       co_return;
@@ -127,7 +127,7 @@ struct JoinServer::Tasks {
         refusal ? outgoing.encode_refusal(*refusal) : outgoing.encode(config.own_address);
     co_await tcp::write_message(socket, reply);
     if (refusal) {
-      config.log.warning(fmt::format("turned away {}: {}", client, refusal->reason()));
+      config.log.warning(fmt::format("refused {}: {}", client, refusal->reason()));
       co_return;
     }
     const std::string encoded = co_await tcp::read_message(socket, max_join_message_bytes);

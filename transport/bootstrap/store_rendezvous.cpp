@@ -227,7 +227,7 @@ Error missing_ranks_error(const std::vector<int>& ranks, std::string_view place,
                           std::string_view hint) {
   const double seconds = std::chrono::duration<double>(timeout.length()).count();
   return {ErrorCode::timeout, "launch",
-          fmt::format("{} did not come to {} within {:g} s{}{}", describe_missing(ranks), place,
+          fmt::format("{} did not arrive at {} within {:g} s{}{}", describe_missing(ranks), place,
                       std::round(100 * seconds) / 100, hint.empty() ? "" : "; ", hint),
           ranks};
 }

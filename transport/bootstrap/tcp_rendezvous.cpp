@@ -29,8 +29,8 @@ MasterAddresses addresses_for_loopback(const TcpRendezvousConfig& config,
   if (settings.secret.empty()) {
     return {
         loopback, loopback,
-        "only ranks of this host can, since rank 0 listens on loopback. For several hosts, give "
-        "every rank the same ANTIPHON_SECRET, and an address of rank 0's host as MASTER_ADDR"};
+        "only ranks on this host can join, since rank 0 listens on loopback. For several hosts, "
+        "give every rank the same ANTIPHON_SECRET, and an address of rank 0's host as MASTER_ADDR"};
   }
   if (settings.network_interface == "lo" || is_loopback(settings.network_interface)) {
     return {loopback, loopback, {}};
@@ -69,7 +69,8 @@ MasterAddresses choose_master_addresses(const TcpRendezvousConfig& config) {
   if (config.one_host == false || std::ranges::none_of(addresses, is_local)) {
     config.settings.require_secret_for(given);
   }
-  return {loopback, loopback, "only ranks of this host can, since the job has no ANTIPHON_SECRET"};
+  return {loopback, loopback,
+          "only ranks on this host can join, since the job has no ANTIPHON_SECRET"};
 }
 
 /// If this host lacks the address, NAT or a load balancer may still forward that address to this

@@ -91,11 +91,11 @@ class TcpStoreClient final : public BootstrapStore {
         if (tcp::is_out_of_descriptors(error.code())) {
           throw;
         }
-        last_problem_ =
-            error.code() == asio::error::operation_aborted ? "no answer"
-            : error.code() == asio::error::eof
-                ? "something listens there, but hung up; another program may have the port"
-                : error.code().message();
+        last_problem_ = error.code() == asio::error::operation_aborted ? "no answer"
+                        : error.code() == asio::error::eof
+                            ? "something listens there, but closed the connection; another program "
+                              "may have the port"
+                            : error.code().message();
       }
     }
     co_return false;
@@ -143,10 +143,11 @@ class TcpStoreClient final : public BootstrapStore {
                         "or `secret`, or else ANTIPHON_INSECURE=1 or `insecure`",
                         name()));
       case tcp::Handshake::other_secret:
-        throw Error(ErrorCode::invalid_argument, "launch",
-                    fmt::format("{} has another secret than rank {}, or only one of them has one "
-                                "(ANTIPHON_SECRET or `secret`), or it is another job's or user's",
-                                name(), config_.claim.rank));
+        throw Error(
+            ErrorCode::invalid_argument, "launch",
+            fmt::format("{} has a different secret than rank {}, or only one of them has one "
+                        "(ANTIPHON_SECRET or `secret`), or it is another job's or user's",
+                        name(), config_.claim.rank));
     }
   }
 

@@ -94,7 +94,7 @@ class TcpStoreServer final : public BootstrapStore {
     if (acceptor_.is_open() && tcp::is_out_of_descriptors(error.code())) {
       fail({ErrorCode::resource_exhausted,
             "launch",
-            fmt::format("rank 0 has too many open files to meet {} ranks (ulimit -n)",
+            fmt::format("rank 0 has too many open files to accept {} ranks (ulimit -n)",
                         config_.claim.size),
             {0}});
     }
@@ -146,8 +146,8 @@ class TcpStoreServer final : public BootstrapStore {
 
   void count_rejection() {
     values_[keys_.hint] = found_reply(
-        fmt::format("{}{}{} caller(s) with another secret, user or job name tried to join", hint_,
-                    hint_.empty() ? "" : "; ", ++rejections_));
+        fmt::format("{}{}{} caller(s) with a different secret, user or job name tried to join",
+                    hint_, hint_.empty() ? "" : "; ", ++rejections_));
   }
 
   /// Prefers an address at which another host has reached rank 0. A rank on this host may have

@@ -113,8 +113,7 @@ void require_thread_support() {
   check(library().query_thread(&granted), "MPI_Query_thread");
   if (granted < MPI_THREAD_MULTIPLE) {
     throw Error(ErrorCode::unsupported, "launch",
-                "links over MPI need MPI_THREAD_MULTIPLE beside the program's own MPI "
-                "calls: ask MPI_Init_thread for it");
+                "links over MPI need MPI_THREAD_MULTIPLE; request that level in MPI_Init_thread");
   }
 }
 

@@ -17,8 +17,8 @@ struct ClientHello {
 ClientHello read_client_hello(const ServiceAcceptor& acceptor, std::string_view message) {
   if (const int theirs = to_int(unpack(message, 1)[0]); theirs != acceptor.protocol) {
     throw Error(ErrorCode::mismatch, "",
-                fmt::format("the server runs another release of Antiphon: it has protocol version "
-                            "{}, and the client has {}",
+                fmt::format("the server runs a different release of Antiphon: it has protocol "
+                            "version {}, and the client has {}",
                             acceptor.protocol, theirs));
   }
   const Fields fields = unpack(message, 3);
@@ -41,8 +41,8 @@ bool decide_on_tls(const ServiceAcceptor& acceptor, const ServiceHello& client) 
   if (leaves_host && !acceptor.has_secret) {
     throw Error(
         ErrorCode::invalid_argument, "",
-        "TLS (ANTIPHON_TLS or `tls`) takes its keys from the service's secret, and there is "
-        "none: give the server and its clients the same ANTIPHON_SERVICE_SECRET or `secret`");
+        "TLS (ANTIPHON_TLS or `tls`) takes its keys from the service's secret, and none is set: "
+        "give the server and its clients the same ANTIPHON_SERVICE_SECRET or `secret`");
   }
   return true;
 }
@@ -55,7 +55,7 @@ tcp::Task<void> accept_service_client(tcp::Socket& socket, tcp::ClientProof proo
   const tcp::Handshake outcome =
       co_await tcp::answer_proof(socket, proof, acceptor->credentials, tcp::service_listener);
   if (outcome != tcp::Handshake::trusted) {
-    acceptor->log.warning(fmt::format("turned away a client at {}, which {}", address,
+    acceptor->log.warning(fmt::format("refused a client at {}, which {}", address,
                                       outcome == tcp::Handshake::other_user
                                           ? "belongs to another user"
                                           : "does not know the service's secret"));
@@ -74,7 +74,7 @@ tcp::Task<void> accept_service_client(tcp::Socket& socket, tcp::ClientProof proo
     client = read_client_hello(*acceptor, keys.incoming.decode(first).body);
     own.tls = decide_on_tls(*acceptor, client.hello) ? 1 : 0;
   } catch (const Error& refusal) {
-    acceptor->log.warning(fmt::format("turned away a client at {}: {}", address, refusal.reason()));
+    acceptor->log.warning(fmt::format("refused a client at {}: {}", address, refusal.reason()));
     reply = keys.outgoing.encode_refusal(refusal);
     is_refused = true;
   }

@@ -33,7 +33,7 @@ ServiceHello ServiceHello::decode(std::string_view encoded) {
   encoded.copy(reinterpret_cast<char*>(&hello), sizeof hello);
   if (encoded.size() != sizeof hello || hello.clock < Duration() ||
       hello.clock > std::chrono::years(70)) {
-    throw Error(ErrorCode::system, "", "its first message was garbled");
+    throw Error(ErrorCode::system, "", "its first message was invalid");
   }
   return hello;
 }

@@ -93,7 +93,7 @@ struct ConnectionManager::Tasks {
     const tcp::Handshake outcome =
         co_await pending.authenticate(socket, self->config_.credentials, self->config_.self);
     if (outcome != tcp::Handshake::trusted) {
-      self->config_.log.warning(fmt::format("turned away {}, which {}", client_address,
+      self->config_.log.warning(fmt::format("refused {}, which {}", client_address,
                                             outcome == tcp::Handshake::other_user
                                                 ? "belongs to another user"
                                                 : "does not know the job's secret"));
@@ -108,7 +108,8 @@ struct ConnectionManager::Tasks {
   static tcp::Task<void> connect(Self self, TcpName peer, SocketAddress endpoint,
                                  asio::any_io_executor executor) {
     const std::string address = to_string(endpoint);
-    Event event{peer, Event::Kind::outgoing, {}, LinkFailure{"the call to it was given up"}};
+    Event event{
+        peer, Event::Kind::outgoing, {}, LinkFailure{"the attempt to connect to it was abandoned"}};
     const TimePoint start = TimePoint::clock::now();
     while (self->is_connecting(peer)) {
       tcp::Socket socket(executor);
@@ -165,7 +166,8 @@ struct ConnectionManager::Tasks {
                                                          const std::string& address,
                                                          Duration retry_time) {
     if (is_hang_up(error)) {
-      return {{fmt::format("it keeps hanging up at {}", address)}, simultaneous_connect_limit};
+      return {{fmt::format("it keeps closing the connection at {}", address)},
+              simultaneous_connect_limit};
     }
     if (tcp::is_out_of_descriptors(error)) {
       return {{"this rank has too many open files", ErrorCode::resource_exhausted},

@@ -104,7 +104,7 @@ std::size_t FrameReader::receive(ByteStream& stream, MutableBytes destination,
   if (error == 0 || error == EPIPE || error == ECONNRESET) {
     failure_ = LinkFailure::hang_up();
   } else if (error == EPROTO) {
-    failure_ = LinkFailure{"what came over the connection to it failed the checks of TLS"};
+    failure_ = LinkFailure{"data from it failed TLS authentication"};
   } else if (error != EINTR) {
     failure_ = LinkFailure{"the connection to it broke: " + std::system_category().message(error)};
   }

@@ -22,7 +22,7 @@ namespace {
 /// For each peer, the text that `Runtime::transport_reason` returns.
 using TransportReasons = std::map<PeerId, std::string>;
 
-constexpr const char* forced_by_setting = "ANTIPHON_TRANSPORT or `transport` says so";
+constexpr const char* forced_by_setting = "it is set by ANTIPHON_TRANSPORT or `transport`";
 
 std::string why_no_shared_memory(const LaunchTable& table, const SharedMemory& shared, PeerId self,
                                  PeerId peer) {

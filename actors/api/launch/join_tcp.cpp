@@ -46,8 +46,8 @@ void check_may_listen_on(const std::string& address, const Rendezvous& rendezvou
   if (table.settings.tls == TlsMode::required && !has_private_token &&
       table.bootstrap.secret.empty()) {
     throw Error(ErrorCode::invalid_argument, "launch",
-                "TLS (ANTIPHON_TLS or `tls`) takes its keys from the job's secret, and there is "
-                "none: give every rank the same ANTIPHON_SECRET or `secret`");
+                "TLS (ANTIPHON_TLS or `tls`) takes its keys from the job's secret, and none is "
+                "set: give every rank the same ANTIPHON_SECRET or `secret`");
   }
 }
 
@@ -91,8 +91,8 @@ void adjust_for_nat(Rendezvous& rendezvous, const LaunchTable& table, TcpPeers& 
     throw Error(
         ErrorCode::system, "launch",
         fmt::format(
-            "rank {} met rank 0 at {}, but cannot connect to it at {} or {}: "
-            "MASTER_ADDR must be an address at which every port of rank 0's host can be reached",
+            "rank {} reached rank 0 at {}, but cannot connect to it at {} or {}: MASTER_ADDR must "
+            "be an address at which every port of rank 0's host can be reached",
             rendezvous.rank(), master, to_string(published), to_string(translated)),
         {0});
   }

@@ -113,12 +113,11 @@ void authenticate_ranks(Rendezvous& rendezvous, const LaunchTable& table) {
   for (int rank = 0; const std::string& proof : proofs) {
     if (!table.secret.verifies(statement(rank), proof)) {
       const auto [lower, higher] = std::minmax(own, rank);
-      throw Error(
-          ErrorCode::mismatch, "launch",
-          fmt::format("ranks {} and {} have different secrets (ANTIPHON_SECRET or `secret`), "
-                      "or what they told each other was altered on the way",
-                      lower, higher),
-          {lower, higher});
+      throw Error(ErrorCode::mismatch, "launch",
+                  fmt::format("ranks {} and {} have different secrets (ANTIPHON_SECRET or "
+                              "`secret`), or their handshake was altered in transit",
+                              lower, higher),
+                  {lower, higher});
     }
     ++rank;
   }
@@ -131,7 +130,7 @@ LaunchTable LaunchTable::gather(Rendezvous& rendezvous, const RuntimeOptions& op
   if (rendezvous.size() > max_ranks) {
     throw Error(
         ErrorCode::unsupported, "launch",
-        fmt::format("the job has {} ranks, and the most is {}", rendezvous.size(), max_ranks));
+        fmt::format("the job has {} ranks, but the limit is {}", rendezvous.size(), max_ranks));
   }
   LaunchTable table;
   Fields own;

@@ -55,7 +55,7 @@ void run_local(int size, const std::function<void(Group, Runtime&)>& body,
                const RuntimeOptions& options) {
   if (size < 1) {
     throw Error(ErrorCode::invalid_argument, "run_local",
-                fmt::format("`size` is {}, not at least 1", size));
+                fmt::format("`size` is {}; expected at least 1", size));
   }
   ThreadRendezvous::Shared shared(size);
   Supervisor supervisor;

@@ -55,10 +55,10 @@ Wait wait_of(const CollectiveOperation& collective, const QueueProgress& progres
   const bool is_checking = task != nullptr && task->waits_for_signature();
   if (!is_checking || missing.empty()) {
     if (collective.gpu && !collective.gpu->are_inputs_ready()) {
-      return {"for the work before it in its stream", {members.own_display_rank()}};
+      return {"for earlier work on its CUDA stream", {members.own_display_rank()}};
     }
     if (const auto late = why.ranks_with({waiting_for_stream}, members); !late.empty()) {
-      return {"for the work before it in the stream of " + ranks_text(late), late};
+      return {"for earlier work on the CUDA stream of " + ranks_text(late), late};
     }
   }
   if (is_checking) {

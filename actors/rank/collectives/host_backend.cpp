@@ -103,8 +103,8 @@ void StagedBackend::set_up(CollectiveTask& task) {
   if (const auto& gpu = task.collective->gpu; gpu && gpu->captured_stream()) {
     throw failure(
         ErrorCode::unsupported,
-        "it cannot be captured in a CUDA graph, which needs all ranks to be capturing, a "
-        "collective that NCCL runs, and one such collective on this group before the capture");
+        "it cannot be captured in a CUDA graph. All ranks must be capturing, NCCL must support the "
+        "collective, and the group must have run one NCCL collective before the capture");
   }
   HostBackend::set_up(task);
 }

@@ -199,7 +199,7 @@ void ActiveReceives::on_withdraw(MessageId id) {
   const int rank = receive.members->rank_of(id.first);
   const Error error = failure(
       ErrorCode::cancelled,
-      fmt::format("rank {} gave up sending the message with tag {} that this receive had matched",
+      fmt::format("rank {} stopped sending the message with tag {} that this receive had matched",
                   rank, active->key.tag.value),
       {rank});
   const bool is_interrupted = active->launch && active->launch->is_interrupted();

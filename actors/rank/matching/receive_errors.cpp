@@ -50,7 +50,7 @@ std::optional<Error> all_senders_gone(const PeerTable& peers, const ReceiveOpera
   const Error error = cause->departure.value().error_in(members, cause->id);
   return failure(
       error.code(),
-      fmt::format("{} cannot come: {}{}", describe_awaited_message(receive), error.reason(),
+      fmt::format("{} cannot arrive: {}{}", describe_awaited_message(receive), error.reason(),
                   senders.size() > 1 ? ", and the others are gone too" : ""),
       senders);
 }

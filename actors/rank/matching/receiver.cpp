@@ -321,8 +321,8 @@ void Receiver::interrupt(ReceiveOperation& receive, const Interruption& why) {
       fmt::format("{} while waiting for {}", why.what_happened, describe_awaited_message(receive));
   if (const Entry* const other = unexpected_.find(receive.context, receive.from, any_tag);
       other != nullptr && why.code == ErrorCode::timeout) {
-    reason += fmt::format(", though one with tag {} from rank {} has come", other->key.tag.value,
-                          receive.members->rank_of(other->key.source));
+    reason += fmt::format(", although a message with tag {} from rank {} has arrived",
+                          other->key.tag.value, receive.members->rank_of(other->key.source));
   }
   end(receive, why.error(std::move(reason), named_senders(receive), *receive.members));
 }

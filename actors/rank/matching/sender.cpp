@@ -229,12 +229,11 @@ void Sender::on_reply(const ControlHeader& header, Bytes body) {
   if (starts_again && interruption) {
     withdraw(id, *interruption);
   } else if (starts_again && send.gpu && !send.gpu->restart()) {
-    withdraw(
-        id, failure(ErrorCode::cancelled,
-                    fmt::format(
-                        "the message with tag {} broke off, and a stream has been ordered after it",
-                        send.tag.value),
-                    {rank}));
+    withdraw(id, failure(ErrorCode::cancelled,
+                         fmt::format("the message with tag {} was interrupted, and cannot be sent "
+                                     "again because a CUDA stream is already ordered after it",
+                                     send.tag.value),
+                         {rank}));
   } else if (is_cleared) {
     kind == FrameKind::clear_to_send ? start_transfer(pending, header.value, body)
                                      : start_launch(pending, take<GpuInfo>(body));
@@ -327,7 +326,7 @@ void Sender::interrupt(SendOperation& send, const Interruption& why) {
     return;
   }
   if (staged_.holds(send.context) &&
-      staged_.fail(send, error_for("its data, or that of an earlier one, to leave the GPU"))) {
+      staged_.fail(send, error_for("its data, or an earlier message's, to leave the GPU"))) {
     return;
   }
   const PendingSend& pending = pending_.at(send.id);

@@ -71,7 +71,7 @@ void Consensus::on_frame(PeerId peer, const Frame& frame) {
 void Consensus::on_no_quorum(PeerId leader, const Error& reason) {
   failure_ = lack_of_quorum();
   if (!failure_ && reason.code() == ErrorCode::excluded) {
-    detector_.accept_report(leader, /*has_exited=*/false, "was lost: others have given up on it");
+    detector_.accept_report(leader, /*has_exited=*/false, "was lost: other ranks have evicted it");
   } else if (!failure_) {
     failure_ = reason;
   }

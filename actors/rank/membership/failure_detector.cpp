@@ -65,7 +65,7 @@ Departure FailureDetector::departure_for(const Peer& peer, const LinkFailure& fa
               !failure.hung_up                                  ? PeerState::timed_out
               : has_third_rank && heartbeats_.was_just_paused() ? PeerState::partitioned
                                                                 : PeerState::exited};
-    default: return {failure.code, "cannot be called: " + failure.reason, PeerState::partitioned};
+    default: return {failure.code, "cannot be reached: " + failure.reason, PeerState::partitioned};
   }
 }
 
@@ -95,7 +95,7 @@ void FailureDetector::on_protocol_violation(Peer& peer, const char* violation) {
 void FailureDetector::on_quiet(Peer& peer, int heartbeats) {
   peer.quiet_heartbeats = heartbeats;
   if (heartbeats > HeartbeatTimer::heartbeats_per_timeout) {
-    give_up_for(peer, {fmt::format("{} heard nothing from it for {}",
+    give_up_for(peer, {fmt::format("{} received no heartbeat from it for {}",
                                    state_.directory.describe(state_.peers.own_id()),
                                    seconds_text(state_.settings.heartbeat_timeout.length()))});
   }
@@ -118,7 +118,7 @@ void FailureDetector::on_peer_down(Peer& reporter, const Frame& frame) {
       reporter.frames_heard == 1 && std::ranges::count(older_members_, reporter.id) > 0;
   was_rightly_evicted_ = was_rightly_evicted_ || heartbeats_.was_just_paused() || has_come_too_late;
   disconnect(reporter, {ErrorCode::excluded,
-                        fmt::format("has given up on {}, which {}", state_.directory.describe(id),
+                        fmt::format("has evicted {}, which {}", state_.directory.describe(id),
                                     text_of(frame.body)),
                         PeerState::partitioned});
 }

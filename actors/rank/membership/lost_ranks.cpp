@@ -64,8 +64,7 @@ bool LostRanks::try_complete(LostRankOperation& call) {
       return false;
     }
   }
-  state_.requests.fail(call,
-                       failure(ErrorCode::peer_left, "the group has no other member left to lose"));
+  state_.requests.fail(call, failure(ErrorCode::peer_left, "the group has no other member left"));
   return true;
 }
 

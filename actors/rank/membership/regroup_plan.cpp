@@ -27,7 +27,7 @@ std::vector<Contact> take_contacts(Bytes& bytes) {
   for (const Contact& contact : contacts) {
     expect(contact.name == make_peer_name(static_cast<std::uint32_t>(contact.name)) &&
                names.insert(contact.name).second,
-           "a list of members has an impossible name");
+           "a list of members has an invalid name");
   }
   return contacts;
 }
@@ -121,7 +121,7 @@ Welcome Welcome::decode(Bytes bytes) {
   expect(welcome.survivors > 0 && welcome.survivors < std::ssize(welcome.contacts) &&
              welcome.network_chunk_bytes > 0 && welcome.network_chunk_bytes <= mebibyte &&
              welcome.transport <= TransportKind::tcp,
-         "the job has described an impossible group");
+         "the job has described an invalid group");
   return welcome;
 }
 

@@ -60,7 +60,7 @@ void Regroups::complete(RegroupOperation& call, const ConsensusValue& decision) 
 }
 
 std::shared_ptr<Members> Regroups::members_for(const Members& old, const RegroupPlan& plan) {
-  expect(std::ssize(plan.stays) == old.size(), "the members have decided on an impossible group");
+  expect(std::ssize(plan.stays) == old.size(), "the members have decided on an invalid group");
   if (plan.stays[static_cast<std::size_t>(old.rank())] == 0) {
     throw failure(ErrorCode::excluded, "the others have made a group without this rank");
   }
@@ -81,7 +81,7 @@ std::shared_ptr<Members> Regroups::link_to(std::span<const Contact> contacts) {
   PeerDirectory& directory = state_.directory;
   expect(directory.own_contact() &&
              std::ranges::count(contacts, directory.own_name(), &Contact::name) == 1,
-         "the members have decided on an impossible group");
+         "the members have decided on an invalid group");
   std::vector<PeerId> peers;
   std::vector<int> hosts;
   std::map<std::uint64_t, int> host_numbers;

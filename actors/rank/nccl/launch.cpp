@@ -315,9 +315,10 @@ Error Launch::message_error(const Error& cause, Tag tag, int rank) const {
   if (is_interrupted() || code == ErrorCode::shutdown) {
     return cause;
   }
-  return failure(code == ErrorCode::timeout ? ErrorCode::cancelled : code,
-                 fmt::format("the message with tag {} broke off: {}", tag.value, cause.reason()),
-                 {rank});
+  return failure(
+      code == ErrorCode::timeout ? ErrorCode::cancelled : code,
+      fmt::format("the message with tag {} was interrupted: {}", tag.value, cause.reason()),
+      {rank});
 }
 
 }  // namespace antiphon

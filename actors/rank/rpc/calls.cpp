@@ -261,7 +261,7 @@ Error Calls::error_of_child(const CallOperation& call, const Operation& child,
         "memory",
         call.request_bytes);
   } else if (&child == &call.reply && error.code() == ErrorCode::cancelled) {
-    reason = "the server gave up sending the reply";
+    reason = "the server stopped sending the reply";
   }
   return failure(error.code(), fmt::format("{} failed: {}", describe_call(call), reason),
                  ranks_of_server(channel));

@@ -73,7 +73,7 @@ void ServicePeers::on_alarm() {
   for (auto next = hang_up_deadlines_.begin(); next != hang_up_deadlines_.end();) {
     const auto [id, deadline] = *next++;
     if (deadline <= state_.now()) {
-      disconnect(state_.peers.connect(id), {ErrorCode::peer_left, "has not hung up"});
+      disconnect(state_.peers.connect(id), {ErrorCode::peer_left, "has not disconnected"});
     } else {
       state_.set_alarm(deadline);
     }

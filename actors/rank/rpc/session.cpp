@@ -147,10 +147,10 @@ void Session::send_call_ended(ServedCall& call) {
 void Session::on_answer_ended(ServedCall& call) {
   call.is_answering = false;
   if (const auto error = take_failure(call.answer); error && !call.error) {
-    call.error = call_failure(
-        error->code(),
-        is_client_gone_ ? "the client has gone" : "the reply could not be sent: " + error->reason(),
-        CallOutcome::unknown);
+    call.error = call_failure(error->code(),
+                              is_client_gone_ ? "the client has disconnected"
+                                              : "the reply could not be sent: " + error->reason(),
+                              CallOutcome::unknown);
     send_call_ended(call);
   } else {
     finish_if_done(call);
@@ -211,7 +211,7 @@ bool Session::cancel(Tag id) {
   const auto found =
       std::ranges::find(calls_, id, [](const ServedCall& call) { return call.answer.tag; });
   if (found != calls_.end()) {
-    interrupt(*found, ErrorCode::cancelled, "the client has given up on the call");
+    interrupt(*found, ErrorCode::cancelled, "the client has cancelled the call, or has timed out");
   }
   return found != calls_.end();
 }
@@ -238,7 +238,7 @@ void Session::on_client_gone() {
   stop_receiving();
   messaging_.receiver().drop_unexpected(receive_.context, client_, any_tag);
   for (ServedCall& call : calls_) {
-    interrupt(call, ErrorCode::cancelled, "the client has gone");
+    interrupt(call, ErrorCode::cancelled, "the client has disconnected");
   }
   if (!server_->is_finished) {
     server_->queue->push(identity_);

@@ -74,7 +74,7 @@ Buffer DeviceArray::like(const ConstBuffer& model, ElementType type, std::size_t
   std::size_t size = 0;
   if (__builtin_mul_overflow(count, type.size(), &size) || size > own.on_host.max_size()) {
     throw Error(ErrorCode::resource_exhausted, "DeviceArray::like",
-                fmt::format("`count` is {}, which no memory holds", count));
+                fmt::format("`count` is {}, which is larger than any memory", count));
   }
   if (type.data_type() != own.type || size != own.bytes.count()) {
     own = {type.data_type(), size, model.device(), model.stream()};

@@ -17,7 +17,7 @@ class HookParser {
   HookParser(std::string_view text, std::string_view original) : name_(text), original_(original) {
     if (const std::size_t open = text.find('('); open != std::string_view::npos) {
       if (text.back() != ')') {
-        throw_syntax_error("it does not end in the bracket that it opens");
+        throw_syntax_error("its closing bracket is missing, or is not at the end");
       }
       name_ = text.substr(0, open);
       arguments_ = text.substr(open + 1, text.size() - open - 2);
@@ -106,7 +106,7 @@ class HookParser {
 
   [[noreturn]] void throw_syntax_error(std::string_view problem) const {
     throw Error(ErrorCode::invalid_argument, "hooks::parse",
-                fmt::format("\"{}\" is no hook: {}", original_, problem));
+                fmt::format("\"{}\" is not a hook: {}", original_, problem));
   }
 
   static constexpr int max_depth = 8;

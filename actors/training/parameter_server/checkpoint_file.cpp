@@ -73,7 +73,7 @@ class FrameReader {
  private:
   void read(void* data, std::size_t bytes) {
     if (!input_->read(static_cast<char*>(data), static_cast<std::streamsize>(bytes))) {
-      input_->bad() ? fail(ErrorCode::system, "reading it has failed")
+      input_->bad() ? fail(ErrorCode::system, "it could not be read")
                     : fail(ErrorCode::mismatch, "it is truncated or damaged");
     }
   }

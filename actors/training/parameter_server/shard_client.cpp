@@ -314,7 +314,7 @@ void ShardClient::on_joined(const Message& reply) {
   std::string layout_text = reader.read_text();
   const bool is_first = tables_.empty();
   if (!is_first && layout != layout_) {
-    fail(ErrorCode::mismatch, "the server has other tables or settings than another shard's: " +
+    fail(ErrorCode::mismatch, "the server has different tables or settings than another shard's: " +
                                   describe_difference(layout_text, layout_text_));
   }
   layout_ = layout;

@@ -184,7 +184,8 @@ CallHeader ShardServer::accept(const rpc::Request& request) const {
       request.method() == method::join || request.method() == method::join_read_only;
   if ((header.layout != layout_ && !is_join) || header.table >= options_.tables.size()) {
     fail(ErrorCode::mismatch,
-         "this server has other tables or settings than the server that the worker first reached");
+         "this server has different tables or settings than the server that the worker first "
+         "reached");
   }
   if (!primary_) {
     fail(not_primary,

@@ -58,7 +58,7 @@ CheckedContents checked_contents(const char* operation, Bytes saved) {
   const Bytes summed = saved.first(saved.size() - std::min(saved.size(), sizeof(Checksum)));
   if (summed.size() < sizeof found ||
       !std::ranges::equal(saved.subspan(summed.size()), checksum_of(summed))) {
-    throw_bad_checkpoint(operation, "`saved` is damaged, or cut short");
+    throw_bad_checkpoint(operation, "`saved` is damaged or truncated");
   }
   return {found.version, summed.subspan(sizeof found)};
 }

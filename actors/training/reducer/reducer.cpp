@@ -84,8 +84,8 @@ Reducer::~Reducer() {
     return;
   }
   try {
-    fail_locked(std::make_exception_ptr(Error(ErrorCode::cancelled, "GradientReducer",
-                                              "it was destroyed in the middle of its work")));
+    fail_locked(std::make_exception_ptr(
+        Error(ErrorCode::cancelled, "GradientReducer", "it was destroyed before it had finished")));
     if (phase_ == Phase::marking) {
       static_cast<void>(drain_step());  // In the phase `busy`, the pending call does this.
     }

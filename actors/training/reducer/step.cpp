@@ -88,8 +88,8 @@ Future<int> Reducer::check_step_header() {
   const int rank = groups_.current().rank();
   if (steps != steps_ * static_cast<std::uint64_t>(groups_.current().size())) {
     throw Error(ErrorCode::mismatch, "GradientReducer",
-                fmt::format("rank {} has made {} steps, but another has not; "
-                            "all must load states of the same step",
+                fmt::format("rank {} has made {} steps, but another rank has made a different "
+                            "number; all must load states of the same step",
                             rank, steps_),
                 {rank});
   }

@@ -124,10 +124,10 @@ class GetOperation final : public ContextEntry,
     std::exception_ptr failure;
     if (cancelled_.load() && pending.future.is_kept()) {
       failure = make_failure(ErrorCode::cancelled, "async_get",
-                             "was cancelled, and has left the outcome in its future");
+                             "was cancelled; its future has the result");
     } else if (cancelled_.load() && state->requeue_message(nullptr)) {
       failure = make_failure(ErrorCode::cancelled, "async_get",
-                             "was cancelled, and has given its message back");
+                             "was cancelled, and its message can be received again");
     } else {
       failure = state->exception();
     }

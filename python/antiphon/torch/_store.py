@@ -76,7 +76,7 @@ def agree_on_job(store: Any, rank: int, size: int, seconds: float) -> tuple[str,
             name, agreed = store.get(f"antiphon/answer/{token}").decode().split()
             store.set(f"antiphon/{name}/{rank}", "here")
             return name, float(agreed)
-    raise dist.DistStoreError(f"antiphon: ranks {missing} did not come within {seconds:g} s")
+    raise dist.DistStoreError(f"antiphon: ranks {missing} did not arrive within {seconds:g} s")
 
 
 def _polls(seconds: float) -> Iterator[None]:

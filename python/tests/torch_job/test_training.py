@@ -239,7 +239,7 @@ def test_a_state_that_does_not_fit_is_refused(rank):
     ascend(model, registered, [1])
     saved = registered.save_state()
     for hook, shape, state, words in [
-        ("int8", (8,), saved[:-1], "cut short"),
+        ("int8", (8,), saved[:-1], "truncated"),
         ("f16", (8,), saved, "the hook int8"),
         ("int8", (2, 4), saved, r"f32\[8\]"),
     ]:

@@ -28,7 +28,7 @@ int root_of(const auto& options) {
 template <class T>
 T& only(std::vector<T>& list) {
   if (list.size() != 1) {
-    reject("a rank has one tensor or list in an operation, not ", list.size());
+    reject("an operation takes one tensor or list from each rank, not ", list.size());
   }
   return list.front();
 }
@@ -410,7 +410,7 @@ class BackendOperations : public c10d::Backend {
       std::rethrow_exception(as_torch_error(
           own->status->name, title,
           Error(ErrorCode::timeout, "",
-                "all ranks have come, but it has timed out waiting for an earlier collective")));
+                "all ranks have called it, but it timed out waiting for an earlier collective")));
     }
   }
 

@@ -69,7 +69,7 @@ Future<Tensor> sparse_average(const Group& group, const Tensor& own,
 
 Future<void> all_reduce_sparse(const Group& group, const Tensor& tensor, RedOpType op) {
   if (tensor.layout() != c10::kSparse || (op != RedOpType::SUM && op != RedOpType::AVG)) {
-    reject("a sparse all_reduce is the SUM or AVG of tensors in coordinate form");
+    reject("a sparse all_reduce supports only SUM or AVG, and only the COO layout");
   }
   // On the host, since the later stages run on threads that do not know the caller's stream.
   const Tensor own = tensor.detach().coalesce().cpu();

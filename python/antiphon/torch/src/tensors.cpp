@@ -65,7 +65,8 @@ python::StridedArray strided_array_of(const Tensor& tensor) {
 /// The address range of `tensor`. Rejects a tensor whose elements are not all in memory.
 AddressRange checked_range(const Tensor& tensor) {
   if (tensor.layout() != c10::kStrided || tensor.is_nested()) {
-    reject("a tensor is not dense; only all_reduce takes another kind, the sparse coordinate form");
+    reject(
+        "a tensor is not dense; only all_reduce takes sparse tensors, and only in the COO layout");
   }
   if (tensor.numel() == 0) {
     return {};
@@ -123,7 +124,7 @@ Buffer buffer_of(const Tensor& tensor) {
             {current_stream(tensor.device())}};
   }
   if (!tensor.is_cpu()) {
-    reject("a tensor is on ", tensor.device(), ", which is neither the host nor CUDA's");
+    reject("a tensor is on ", tensor.device(), ", which is neither the CPU nor a CUDA device");
   }
   return {tensor.data_ptr(), count, type};
 }

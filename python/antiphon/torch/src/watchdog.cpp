@@ -136,9 +136,8 @@ void Watchdog::on_late_failure(const char* title, const Error& error,
     return;
   }
   const std::string text = c10::str(error_text(name_, title, error),
-                                    "\nantiphon: no call is left to raise this error in, and the "
-                                    "GPU would use an invalid tensor, "
-                                    "so the process ends. ",
+                                    "\nantiphon: no call can raise this error any more. To keep "
+                                    "the GPU from using an invalid tensor, the process ends. ",
                                     advice, "\n");
   std::fputs(text.c_str(), stderr);
   std::abort();
