@@ -45,8 +45,13 @@ add_source_group(rpc actors/api/rpc/*.cpp)
 add_source_group(parameter_server actors/training/parameter_server/*.cpp)
 add_source_group(api actors/api/*.cpp)
 add_source_group(training actors/training/*.cpp)
-add_source_group(nccl actors/*nccl*.cpp transport/nccl/*.cpp)
+add_source_group(nccl actors/*nccl*.cpp actors/rank/nccl/*.cpp actors/operations/gpu_call.cpp transport/nccl/*.cpp)
 add_source_group(membership actors/rank/membership/*.cpp actors/rank/diagnostics/t*.cpp actors/rank/diagnostics/*_file.cpp)
+add_source_group(services actors/rank/rpc/*.cpp actors/rank/rank_actor_services.cpp actors/operations/call_counters.cpp
+                 actors/operations/latency_histogram.cpp)
+add_source_group(failures actors/rank/*_errors.cpp actors/rank/*_failures.cpp actors/rank/*interruption*.cpp
+                 actors/rank/rank_actor_membership.cpp actors/protocol/mismatch_report.cpp actors/operations/call_record.cpp
+                 actors/rank/diagnostics/flight_record_saver.cpp)
 add_source_group(worker actors/worker/*.cpp actors/algorithms/*.cpp actors/chunks/*.cpp actors/transport/*.cpp)
 add_source_group(rank actors/*.cpp)
 add_source_group(tcp transport/tcp/*.cpp)
