@@ -10,7 +10,7 @@
 namespace antiphon {
 
 /// Identifies a communicator by its ranks: a group, or a sender and its receiver. A group's
-/// `with_key` handles share its communicator.
+/// keyed views share its communicator.
 struct CommunicatorKey {
   std::uint64_t id = 0;  ///< The same on each of them. For a group, it is the group's context.
   std::shared_ptr<const Members> members;

@@ -115,10 +115,7 @@ void CommunicatorTable::on_captured(const LaunchInfo& info) noexcept {
   }
 }
 
-bool CommunicatorTable::abort(std::uint64_t key, std::uint32_t generation, const Error& cause) {
-  if (generation < generation_of(key)) {
-    return false;
-  }
+void CommunicatorTable::abort(std::uint64_t key, std::uint32_t generation, const Error& cause) {
   generations_.set(key, generation + 1);
   // A replay would now end at once with garbage, and has no future that could say so.
   if (const auto entry = entries_.extract(key);
@@ -132,7 +129,6 @@ bool CommunicatorTable::abort(std::uint64_t key, std::uint32_t generation, const
                                 cause.ranks())});
   }
   send(state_.nccl, message::NcclAbort{key, generation});
-  return true;
 }
 
 void CommunicatorTable::on_peer_gone(PeerId peer) {

@@ -57,9 +57,8 @@ class CommunicatorTable {
   void on_refused(const CommunicatorKey& key, const Error& error);
   void on_captured(const LaunchInfo& info) noexcept;
 
-  /// Aborts the communicators of `key` up to `generation`. Returns false if they were already
-  /// aborted.
-  bool abort(std::uint64_t key, std::uint32_t generation, const Error& cause);
+  /// Aborts the communicators of `key` up to `generation`, which has not been aborted yet.
+  void abort(std::uint64_t key, std::uint32_t generation, const Error& cause);
   /// Aborts the communicators that contain `peer`.
   void on_peer_gone(PeerId peer);
   void on_group_dropped(Context context);
