@@ -1,8 +1,9 @@
 #pragma once
 
-// The whole public API, except the opt-in headers: antiphon/asio.hpp, antiphon/caf.hpp,
-// antiphon/cuda.hpp, antiphon/metrics.hpp, antiphon/mpi.hpp, antiphon/parameter_server.hpp and
-// antiphon/rpc.hpp.
+/// @file
+/// The whole public API, except the opt-in headers: antiphon/asio.hpp, antiphon/caf.hpp,
+/// antiphon/cuda.hpp, antiphon/metrics.hpp, antiphon/mpi.hpp, antiphon/parameter_server.hpp and
+/// antiphon/rpc.hpp.
 
 // IWYU pragma: begin_exports
 #include <antiphon/allocation.hpp>

@@ -1,7 +1,17 @@
 #pragma once
 
-// Results as messages, for a program's own CAF actors. It needs CAF 0.17.6 or 1.x: the same copy
-// as the library was built with.
+/// @file
+/// Results as messages, for a program's own CAF actors. It needs CAF 0.17.6 or 1.x: the same copy
+/// as the library was built with.
+///
+/// With CAF 1.x, pass `caf::id_block::antiphon` to `CAF_MAIN`. That block has the `SharedResult`s
+/// of the library's own types. Add any other to a block of your own:
+///
+///     CAF_ADD_TYPE_ID(my_project, (antiphon::SharedResult<std::vector<float>>))
+///
+/// The library takes 64 type IDs from 4000, or from the CMake option ANTIPHON_CAF_FIRST_TYPE_ID.
+/// Register blocks with higher IDs before the first `launch`, since CAF's table must not grow while
+/// actors run.
 
 #include <antiphon/antiphon.hpp>
 #include <antiphon/detail/caf_types.hpp>
@@ -137,7 +147,6 @@ template <class T>
 struct caf::allowed_unsafe_message_type<antiphon::SharedResult<T>> : std::true_type {};
 
 #if CAF_MAJOR_VERSION > 0
-// Give `caf::id_block::antiphon` to CAF_MAIN, and add any other `SharedResult` to a block of yours.
 // clang-format off
 CAF_BEGIN_TYPE_ID_BLOCK(antiphon, ::antiphon::detail::first_public_type_id)
   CAF_ADD_TYPE_ID(antiphon, (antiphon::SharedResult<void>))

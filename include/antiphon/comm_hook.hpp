@@ -19,6 +19,10 @@ namespace antiphon {
 /// A hook is immutable, because it is called for several buckets at once and may serve many
 /// reducers. Its state is kept per bucket; see `CppCommHook`. If a call throws, or its future
 /// fails, the step fails on every rank.
+///
+/// A hook runs where a continuation would, and never inside `mark_ready`. A rank that has called
+/// `join` runs it on zeros. A hook that touches memory only through `DeviceArray` and
+/// `antiphon::kernels` works on a GPU too.
 class ANTIPHON_API CommHook {
  public:
   virtual ~CommHook() = default;
@@ -45,8 +49,7 @@ class ANTIPHON_API CommHook {
   /// Returns a bucket's initial state, or null if the hook has no state.
   [[nodiscard]] virtual std::unique_ptr<HookState> make_state() const { return nullptr; }
 
-  // The next two members are for a hook that lets the ranks' weights differ, such as post-local
-  // SGD.
+  /// @name For a hook that lets the ranks' weights differ, such as post-local SGD
 
   /// Called for each bucket, on every rank, before `create`, `join` or `regroup` broadcasts one
   /// rank's weights. The hook can first combine the ranks' weights, so that no rank's updates are

@@ -166,6 +166,10 @@ class Awaiter {
 /// blocking its thread. The coroutine resumes where a continuation would run. It does not suspend
 /// if the future is ready and no executor is involved. After awaiting `future.via(executor)`, a
 /// coroutine that returns a `Future` stays on that executor.
+///
+/// With GCC 12.2, store the future in a variable first if its call has a lambda with captures, a
+/// list in braces or a `?:`. Inside a `co_await`, that compiler destroys the captures twice,
+/// refuses the list, and evaluates both branches. Options in braces are safe.
 template <class T>
 auto operator co_await(const Future<T>& future) {
   return detail::Awaiter<T>(future);
@@ -176,6 +180,8 @@ auto operator co_await(const Future<T>& future) {
 /// A coroutine may return a `Future`. It starts at once, inside its caller. A thread that waits for
 /// the future runs the coroutine, and dropping the future cancels nothing. `cancel` reaches the
 /// future that the coroutine is awaiting, and every future that it awaits later.
+///
+/// Its locals and parameters are destroyed before its future is ready.
 template <class T, class... Parameters>
 struct std::coroutine_traits<antiphon::Future<T>, Parameters...> {
   using promise_type = antiphon::detail::CoroutinePromise<T>;

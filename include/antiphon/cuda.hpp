@@ -6,7 +6,8 @@
 
 #include <functional>
 
-// Buffers on CUDA devices, which every operation takes. This needs none of CUDA's headers.
+/// @file
+/// Buffers on CUDA devices, which every operation takes. This needs none of CUDA's headers.
 
 // NOLINTBEGIN(readability-identifier-naming, *-reserved-identifier): CUDA's names
 struct CUstream_st;
@@ -53,6 +54,10 @@ ElementType cuda_type_of() noexcept {
 ///
 /// The buffer's device is that of the pointer. For managed or pinned memory it is the thread's
 /// current device. With a bad pointer or without a driver, the operation fails, and not this call.
+///
+/// The buffers of one collective on one rank are all on one GPU, or all on the host. A message may
+/// go between a GPU and the host. A small send from a GPU waits for its stream, and later sends to
+/// that rank on the same group or key wait behind it.
 template <class Void>
   requires std::is_void_v<Void>
 [[nodiscard]] BasicBuffer<Void> cuda_buffer(Void* data, std::size_t count, ElementType type,

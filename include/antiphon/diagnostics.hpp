@@ -22,13 +22,13 @@ struct Counters {
   std::uint64_t operations_succeeded = 0;
   std::uint64_t operations_failed = 0;
 
-  // Traffic with other ranks. Bytes include frame headers, and data that is read in place.
+  /// Traffic with other ranks. Bytes include frame headers, and data that is read in place.
   std::uint64_t frames_sent = 0;
   std::uint64_t frames_received = 0;
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
 
-  // The messages that are now waiting here for a receive, and their share of `backlog_bytes`.
+  /// The messages that are now waiting here for a receive, and their share of `backlog_bytes`.
   std::uint64_t unmatched_messages = 0;
   std::uint64_t unmatched_bytes = 0;
   /// How often a receiver's full backlog has made this rank's sends wait.
@@ -53,7 +53,8 @@ struct OperationRecord {
   /// collective on a key, and for every other operation.
   std::uint64_t number = 0;
   TimePoint started;
-  /// The time until the operation ended, or until now if it is pending.
+  /// The time until the operation ended, or until now if it is pending. An operation that ends
+  /// without waiting is timed only to the kernel's tick, a few milliseconds.
   std::chrono::nanoseconds duration{};
   bool pending = false;
   std::optional<Error> error;

@@ -45,7 +45,8 @@ concept HasAdapter = requires { typename AdapterFor<T>::type; };
 }  // namespace detail
 
 /// A handle to something that runs tasks, for `Future::via`. Any thread may submit a task, and
-/// submitting must not block.
+/// submitting must not block. If the executor drops a task or throws, the continuation's future
+/// fails with `ErrorCode::broken_promise`.
 class Executor {
  public:
   using Task = std::function<void()>;

@@ -141,6 +141,15 @@ Result<T> take_result(ValueState<T>& state) {
 /// A continuation runs on the executor that `via` gave. Without one, it runs on a thread that is in
 /// `get`, `result` or `wait` for its chain, or else on a completion thread. It never runs inside
 /// the call that attaches it.
+///
+/// A runtime has one completion thread, and adds more only while continuations block. So two
+/// continuations may run at the same time; give them a serial executor if they share data.
+/// `wait_for`, `wait_until` and a wait for `when_any` run no continuation. If the system refuses a
+/// new thread, the log gets a warning, and the continuations stay queued.
+///
+/// Completing, cancelling and waiting allocate no memory. `then` and the combinators allocate, and
+/// can throw `std::bad_alloc`. A loop in which each continuation returns the next runs in constant
+/// memory.
 template <class T = void>
 class [[nodiscard]] Future {
  public:
@@ -158,9 +167,16 @@ class [[nodiscard]] Future {
   /// Whether the future has completed. Never blocks.
   [[nodiscard]] bool ready() const { return state()->poll(); }
 
-  /// Blocks until the future has succeeded or failed. Inside a continuation, a wait that has no
-  /// time limit and might never end is refused: it cancels the operations that it was waiting for,
-  /// and throws `ErrorCode::deadlock` once they have released their buffers.
+  /// Blocks until the future has succeeded or failed.
+  ///
+  /// A continuation may block. But inside a continuation, a wait without a time limit is refused
+  /// if:
+  /// - this future depends on that continuation, directly or through other blocked continuations;
+  /// - the continuation runs on an executor, and this future needs a `Promise` or an executor;
+  /// - or 255 completion threads are blocked already.
+  ///
+  /// A refused wait cancels the operations that it was waiting for, and throws
+  /// `ErrorCode::deadlock` once they have released their buffers. `get` and `result` do the same.
   void wait() const { state()->wait(); }
   /// Returns whether the future completed in time. If not, the operation continues.
   [[nodiscard]] bool wait_for(Timeout timeout) const {
@@ -168,7 +184,8 @@ class [[nodiscard]] Future {
   }
   [[nodiscard]] bool wait_until(TimePoint deadline) const { return state()->wait_until(deadline); }
 
-  /// Waits, then returns the value or throws the failure.
+  /// Waits, then returns the value or throws the failure. A continuation's exception is rethrown as
+  /// it was; `result` and `recover` show it as an `Error` with `ErrorCode::exception`.
   T get() {
     wait();
     return static_cast<T>(state_->take());

@@ -45,7 +45,8 @@ struct StepSummary {
   /// For each parameter, whether any rank had a gradient for it, or a lossy hook has delivered part
   /// of an earlier gradient. An optimiser should skip the other parameters.
   std::vector<bool> used;
-  /// Whether any rank's results have an infinity or NaN. A loss scaler then skips the update.
+  /// Whether any rank's gradient has an infinity or NaN, or a value that the hook cannot carry,
+  /// such as one above 65,504 for f16. A loss scaler then skips the update.
   bool overflowed = false;
 };
 
@@ -58,6 +59,11 @@ struct StepSummary {
 /// If a step fails on one rank, it fails on every rank that has not finished it, and all later
 /// steps fail until `regroup`. A call that runs out of memory fails with
 /// `ErrorCode::resource_exhausted`.
+///
+/// Buckets are filled from the last parameter to the first, and are never rebuilt, so a gradient's
+/// address and a hook's state stay valid. On a GPU, each bucket has a stream of its own, which
+/// waits for the parameters' streams once the bucket's last gradient is marked. The hooks then give
+/// the same bits as on the host, except for PowerSGD.
 class ANTIPHON_API GradientReducer {
  public:
   /// A collective. Checks that all ranks have the same names, types, shapes and options, and gives
@@ -146,7 +152,7 @@ class ANTIPHON_API GradientReducer {
   [[nodiscard]] std::vector<std::byte> save_state() const;
   /// Restores a saved state. Throws `ErrorCode::invalid_argument` unless `saved` is intact, and is
   /// from the same rank of a group of the same size, with the same parameters, buckets and hook. A
-  /// call that throws changes nothing.
+  /// call that throws changes nothing. To resume on a different number of ranks, load no state.
   void load_state(std::span<const std::byte> saved);
 
  private:

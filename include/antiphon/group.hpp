@@ -64,7 +64,8 @@ concept ReducedInput =
 ///
 /// Collectives match, and run, in the order in which each rank issues them. If a collective is
 /// cancelled, times out or differs between ranks, the later collectives of its group or key fail on
-/// every rank.
+/// every rank. A mismatch is reported once all ranks have called, or within 2 s of two different
+/// calls being compared. Two pending operations on overlapping buffers are not detected.
 class ANTIPHON_API Group {
  public:
   /// For the library; programs get a group from `Runtime::world` or `run_local`.
@@ -96,9 +97,14 @@ class ANTIPHON_API Group {
   /// `ErrorCode::invalid_argument` for a rank out of range, or a group of another runtime.
   [[nodiscard]] std::optional<int> translate(int rank, const Group& other) const;
 
-  // New groups. Each has its own order of collectives and its own messages, shares the runtime's
-  // links, and inherits this handle's timeout. A group needs no freeing. After its last handle is
-  // destroyed, only the error of a failed collective and unreceived messages can remain.
+  /// The timer of this group's runtime.
+  [[nodiscard]] Timer timer() const noexcept;
+
+  /// @name New groups
+  /// Each has its own order of collectives and its own messages, shares the runtime's links, and
+  /// inherits this handle's timeout. A group needs no freeing. When a rank drops its last handle of
+  /// a group, it discards that group's unreceived messages, and a large send that was waiting for
+  /// it fails with `ErrorCode::cancelled`.
 
   /// A collective. Gives the group of the ranks that passed the same `color`, ordered by `key` and
   /// then by rank.
@@ -113,8 +119,9 @@ class ANTIPHON_API Group {
   /// A collective. Gives a new group of the same ranks.
   Future<Group> duplicate(const CallOptions& options = {}) const;
 
-  // Failure, and changes of membership. `agree`, `regroup`, `shrink` and `next_lost_rank` work
-  // whatever has happened to the group, and are not ordered with its collectives.
+  /// @name Failure
+  /// A rank remembers the last 65,536 groups and keys that have failed or been aborted, so that a
+  /// late call on one of them fails too. It keeps the error's text for the last 1,024.
 
   /// Fails the pending and later operations on every member with `ErrorCode::aborted` and `reason`.
   /// On a group, that includes all its keys. On a keyed view, it affects only that key. Returns at
@@ -126,11 +133,17 @@ class ANTIPHON_API Group {
   /// collective fails with `error` on every rank, and the group stays usable.
   Future<void> refuse(const Error& error) const;
 
-  // Every survivor makes each of the next three calls, and all whose call succeeds get the same
-  // result, even if members are lost meanwhile. A call needs more than half of the members that are
-  // not known to have exited. Otherwise it fails with `ErrorCode::no_quorum` or `excluded`. A
-  // failed call is not withdrawn, and the other ranks may complete with it. Calling again continues
-  // the same attempt, in which `agree` keeps its first vote.
+  /// @name Changes of membership
+  /// These work on a group that has failed or been aborted, and are not ordered with its
+  /// collectives.
+  ///
+  /// Every survivor calls `agree`, `regroup` and `shrink` in the same order, and only on its newest
+  /// group. All ranks on which a call succeeds get the same result, even if members are lost
+  /// meanwhile. A call needs more than half of the members that are not known to have exited.
+  /// Otherwise it fails with `ErrorCode::no_quorum` or `excluded`.
+  ///
+  /// A call that times out is not withdrawn, and the other ranks may complete with it. So repeat
+  /// the same call, or exit. A repeated `agree` keeps its first vote.
 
   /// Decides whether a step has succeeded on all survivors, and whether they should `regroup`.
   /// Without a failure, it costs about two small all-reduces.
@@ -139,6 +152,9 @@ class ANTIPHON_API Group {
   /// Gives a new group: the survivors in their old order, followed by the newcomers that are
   /// waiting at any survivor's `Listener`. A member that is lost during the call may still be in
   /// the new group, whose next `agree` then reports that.
+  ///
+  /// The old group still carries messages, unless it was aborted. Drop it when you can: a rank
+  /// keeps its link to a departed newcomer until no group contains that newcomer.
   Future<RegroupResult> regroup(const RegroupOptions& limits = {},
                                 const CallOptions& options = {}) const;
 
@@ -146,11 +162,13 @@ class ANTIPHON_API Group {
   Future<Group> shrink(const CallOptions& options = {}) const;
 
   /// Gives the first lost member that no earlier call on this group or key has reported. It has no
-  /// default timeout. It fails with `ErrorCode::peer_left` once no other member remains.
+  /// default timeout. It fails with `ErrorCode::peer_left` once no other member remains. The call
+  /// connects to every member. A member that shuts down without a failure is not reported.
   Future<LostRank> next_lost_rank(const CallOptions& options = {}) const;
 
-  // Reductions. All follow the pairwise tree over ranks, ((0+1)+(2+3))+..., so equal inputs give
-  // equal bits. On GPUs, see `reproducible`.
+  /// @name Reductions
+  /// All follow the pairwise tree over ranks, ((0+1)+(2+3))+..., so equal inputs give equal bits.
+  /// On GPUs, see `reproducible`.
 
   /// Every rank gets the elementwise reduction of all ranks' inputs. In place: the result replaces
   /// `data`, which is the same as passing one buffer as both `output` and `input`.
@@ -239,7 +257,7 @@ class ANTIPHON_API Group {
     return exclusive_scan_into(output, std::forward<Input>(input), op, options);
   }
 
-  // Collectives that only move data, of any type.
+  /// @name Collectives that only move data
 
   /// Completes once every rank has called it.
   Future<void> barrier(const CallOptions& options = {}) const;
@@ -290,9 +308,10 @@ class ANTIPHON_API Group {
                           [&](T& owned) { return all_to_all(owned, options); });
   }
 
-  // Coalesced forms. Each applies its operation to every buffer of a list, as one collective, with
-  // the same results as separate calls. The buffers are borrowed, and the list is copied. The forms
-  // that take `data` are in place. All buffers of a reduction have the same type.
+  /// @name Coalesced collectives
+  /// Each applies its operation to every buffer of a list, as one collective, with the same results
+  /// as separate calls. The buffers are borrowed, and the list is copied. The forms that take
+  /// `data` are in place. All buffers of a reduction have the same type.
 
   Future<void> all_reduce_coalesced(const BufferList& data, const ReduceOp& op = {},
                                     const CallOptions& options = {}) const;
@@ -309,7 +328,18 @@ class ANTIPHON_API Group {
                                         const ReduceOp& op = {},
                                         const CallOptions& options = {}) const;
 
-  // Messages. A peer may be `no_rank`.
+  /// @name Messages
+  /// A peer may be `no_rank`. A failed send or receive leaves the group usable.
+  ///
+  /// Messages from one sender match in the order sent, each with the earliest receive that accepts
+  /// it. A message that is put back, as after a cancellation, returns to the front of the queue,
+  /// but later messages may already have matched other receives.
+  ///
+  /// A receive that accepts several senders serves them round-robin. A sender whose backlog is full
+  /// of other messages is served only when no other match is waiting. If a sender stalls in the
+  /// middle of a large message and another sender is waiting, a receive into host memory switches
+  /// to that other sender, and the stalled message can be received later. Such a receive fails once
+  /// all its senders have gone.
 
   /// Sends `data`, which is only read. A small send succeeds when its message has left this
   /// process, and a large send when its message has been received. Messages to one rank match in
@@ -380,7 +410,8 @@ class ANTIPHON_API Group {
   Future<std::vector<Status>> batch_send_recv(const Batch& batch,
                                               const CallOptions& options = {}) const;
 
-  // Requests and replies. These need antiphon/rpc.hpp. None of them is a collective.
+  /// @name Requests and replies
+  /// These need antiphon/rpc.hpp. None of them is a collective.
 
   /// Starts a server for the members of this group. A rank can have one server on each group, and
   /// one on each key. Throws `Error`.
@@ -389,9 +420,6 @@ class ANTIPHON_API Group {
   /// A channel to the server of `rank`, on this group or key. While that rank has no server, calls
   /// wait for one. They have the group's timeout by default. Throws `Error`.
   [[nodiscard]] rpc::Channel channel(int rank) const;
-
-  /// The timer of this group's runtime.
-  [[nodiscard]] Timer timer() const noexcept;
 
  private:
   friend detail::Call;

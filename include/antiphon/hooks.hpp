@@ -13,6 +13,20 @@
 /// the next step's gradient. The feedback is rescaled with the loss scale, and never causes an
 /// overflow. An infinity or NaN on any rank leaves an infinity or NaN in that bucket on every rank,
 /// and clears the feedback of all buckets.
+///
+/// The lossy hooks scale the gradient by 2^-16 to leave room for their sums, which changes no bits
+/// above 1e-33. All ranks get the same bits. After the first step, no hook allocates for its data.
+///
+/// | hook | bytes of state for each element, with N ranks |
+/// |---|---|
+/// | f16, bf16 | 6, and those of the inner hook |
+/// | int8 | 6 + 4 / N |
+/// | topk | 8 |
+/// | powersgd | 4 |
+/// | postlocalsgd | a copy of the weights |
+///
+/// For a bucket that is not f32, a lossy hook takes 4 more bytes for each element, and another 4
+/// once a result overflows the bucket's type.
 namespace antiphon::hooks {
 
 /// "allreduce": the exact mean.
@@ -23,7 +37,8 @@ namespace antiphon::hooks {
 /// "f16", "bf16": divides by the number of ranks, rounds to 16 bits, and sums.
 [[nodiscard]] ANTIPHON_API Hook f16();
 [[nodiscard]] ANTIPHON_API Hook bf16();
-/// "f16(powersgd)": rounds to 16 bits, and gives that bucket to `inner`.
+/// "f16(powersgd)": rounds to 16 bits, and gives that bucket to `inner`. Top-k's values and
+/// PowerSGD's factors are then sent in 16 bits too, or in f32 in a step where they would overflow.
 [[nodiscard]] ANTIPHON_API Hook f16(Hook inner);
 [[nodiscard]] ANTIPHON_API Hook bf16(Hook inner);
 
@@ -36,6 +51,8 @@ struct TopKOptions {
   double fraction = 0.01;
 };
 /// "topk(fraction=0.01)": each rank sends its elements of the largest magnitude to all other ranks.
+///
+/// Each takes 8 bytes, so the hook saves nothing from 1 / `fraction` ranks on.
 [[nodiscard]] ANTIPHON_API Hook top_k(const TopKOptions& options = {});
 
 struct PowerSgdOptions {
@@ -60,6 +77,9 @@ struct PostLocalSgdOptions {
 };
 /// "postlocalsgd(start=100, period=4)". The program must call `GradientReducer::after_update`, or a
 /// later step fails. Each average is over the ranks that have trained since the previous average.
+///
+/// `join` and `regroup` end with such an average. A rank is left out if its weights are not finite,
+/// or if it has called `join` while another rank of its subgroup is still training.
 [[nodiscard]] ANTIPHON_API Hook post_local_sgd(const PostLocalSgdOptions& options = {});
 
 /// Parses the names above, with any of the options in brackets. Letter case, blanks and underscores

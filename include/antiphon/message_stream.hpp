@@ -74,6 +74,11 @@ class ANTIPHON_API MessageStream {
   /// completed. The result completes once the stream has ended and all those futures have
   /// completed. If a handler fails or the result is cancelled, `for_each` ends early and cancels
   /// the pending futures. The stream can then be used again.
+  ///
+  /// A handler that returns nothing gets up to 1,024 small messages from one operation, and up to
+  /// 64 in a row from one sender, which makes this the fastest way to receive. One sender's death
+  /// does not end the stream, but it fails a send to that sender. So a handler that returns such a
+  /// send should `recover` from that.
   template <class Handler>
   Future<void> for_each(Handler handler, const ForEachOptions& options = {}) const {
     constexpr bool returns_void =

@@ -27,12 +27,16 @@ class ANTIPHON_API Metrics {
   Metrics& operator=(Metrics&& other) noexcept;
   ~Metrics();
 
-  // Values that are added with the same labels are summed. `add` throws an `Error` with the code
-  // `invalid_argument` if a label's name is not valid in Prometheus, or is `le`, `method`,
-  // `outcome` or `peer`.
-
+  /// Adds the series of `counters`. Values that are added with the same labels are summed. Throws
+  /// `ErrorCode::invalid_argument` if a label's name is not valid in Prometheus, or is `le`,
+  /// `method`, `outcome` or `peer`. In a label's value, backslashes, control characters and invalid
+  /// UTF-8 are escaped.
   void add(const Counters& counters, const Labels& labels = {});
+  /// Adds `antiphon_rpc_*` for all calls, `antiphon_rpc_method_*` for each method, and
+  /// `antiphon_rpc_peer_*` for each connected peer. Peers with the same name are summed. Each
+  /// method and peer adds about 40 series. The histograms' bounds double, from 256 ns to 550 s.
   void add(const rpc::Statistics& statistics, const Labels& labels = {});
+  /// Adds `antiphon_ps_*`.
   void add(const ps::ShardStatistics& statistics, const Labels& labels = {});
 
   /// The body of a reply to a scrape, whose content type is `text/plain; version=0.0.4`.

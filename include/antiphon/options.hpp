@@ -64,6 +64,12 @@ struct RuntimeOptions {
   std::optional<int> world_size{};
   /// The name or IP address of rank 0's host, without a port. MASTER_ADDR, or what the launcher
   /// implies.
+  ///
+  /// Until all ranks have arrived, rank 0 listens on:
+  /// - loopback, if the launcher says that all ranks are on one host, or if the job has no secret;
+  /// - this address, if it is an IP address of rank 0's host other than loopback;
+  /// - otherwise all addresses, as for a host name or behind NAT. ANTIPHON_INTERFACE=lo prevents
+  ///   that.
   std::optional<std::string> master_address{};
   /// ANTIPHON_MASTER_PORT, else MASTER_PORT, or what the launcher implies.
   std::optional<int> master_port{};
@@ -72,7 +78,15 @@ struct RuntimeOptions {
   /// Distinguishes jobs that share a store, or that use one port by mistake. ANTIPHON_JOB_NAME.
   std::optional<std::string> job_name{};
 
-  /// The interface, or the address, at which TCP peers find this rank. ANTIPHON_INTERFACE.
+  /// The interface, or the address, at which TCP peers find this rank. ANTIPHON_INTERFACE; else the
+  /// first of these that applies:
+  /// 1. loopback, if all ranks are on one host;
+  /// 2. the address from which this rank reached the rendezvous, or on rank 0's host, the address
+  ///    at which other hosts reached it;
+  /// 3. the address of a default route's interface: IPv4 before IPv6, and link-local last.
+  ///
+  /// For links with newcomers, a job on one host uses the address given to `listen`, or the one
+  /// from which `join_job` reached the job.
   std::optional<std::string> network_interface{};
   /// A shared secret, which authenticates every connection. Without a secret, the ranks on a host
   /// must belong to one user. ANTIPHON_SECRET.
@@ -94,8 +108,9 @@ struct RuntimeOptions {
   /// loaded, else libnccl.so.2.
   std::optional<std::string> nccl_library{};
 
-  /// Receives the log's entries in order, one at a time, on a completion thread. Without this
-  /// function, the log goes to stderr.
+  /// Receives the log's entries in order, one at a time, on a completion thread. It may call the
+  /// library, and what it throws is ignored. If 1,024 entries are waiting, further ones are dropped
+  /// and counted. Without this function, the log goes to stderr.
   std::function<void(const LogEntry&)> log{};
   /// The lowest level that is logged. ANTIPHON_LOG; `info` with a `log` function, else `warning`.
   std::optional<LogLevel> log_level{};

@@ -1,7 +1,8 @@
 #pragma once
 
-// A parameter server. Each `ps::Server` holds one shard of some tables of floats, and applies an
-// optimiser to them. A `ps::Worker`, from `ps::connect`, pulls values and pushes gradients.
+/// @file
+/// A parameter server. Each `ps::Server` holds one shard of some tables of floats, and applies an
+/// optimiser to them. A `ps::Worker`, from `ps::connect`, pulls values and pushes gradients.
 
 // IWYU pragma: begin_exports
 #include <antiphon/parameter_server/optimizer.hpp>

@@ -53,6 +53,28 @@ template <>
 inline constexpr bool detail::is_argument<RedOpType> = true;
 
 /// A reduction: its `RedOpType` and, for PREMUL_SUM, this rank's factor.
+///
+/// | types | reductions |
+/// |---|---|
+/// | the integers | all |
+/// | `bool` | all but AVG and PREMUL_SUM. SUM and MAX are `or`; PRODUCT and MIN are `and` |
+/// | `Float16`, `BFloat16`, `float`, `double` | all but BAND, BOR and BXOR |
+/// | `std::complex` | SUM, AVG and PREMUL_SUM |
+/// | `std::byte`, `char`, structs | only `custom` |
+///
+/// These rules hold on the host. NCCL follows only some of them; see `Group::reproducible`.
+/// - The order is the pairwise tree over ranks, ((0+1)+(2+3))+..., in which a value without a
+///   partner moves up a level unchanged. A scan at rank k is that tree over ranks 0 to k.
+/// - f16 and bf16 accumulate in f32, and round once, to nearest even.
+/// - A NaN propagates, in MIN and MAX too, as the positive quiet NaN. -0 is less than +0.
+/// - Sums and products of integers wrap. Their AVG is the exact mean, rounded toward zero.
+/// - A floating-point AVG never overflows: each input is first divided by the group's size rounded
+///   up to a power of two. The result has the bits of the sum divided by the size, unless that
+///   division makes an input subnormal. A scan's AVG divides by the number of its inputs.
+/// - PREMUL_SUM's factor is real. It is rounded to f32 for f16, bf16, f32 and c64, and must be a
+///   whole number for integers.
+/// - The identity, which an exclusive scan gives rank 0, is 0; or 1 for PRODUCT, the greatest value
+///   for MIN, the least for MAX (infinities, for floats), and all ones for BAND.
 class ANTIPHON_API ReduceOp {
  public:
   // Spelled out, since GCC 12 crashes on a member's `using enum` that a template refers to.
@@ -102,6 +124,9 @@ class ANTIPHON_API ReduceOp {
   /// the operation has completed, but may be destroyed on such a thread a little later. If it
   /// throws, the operation fails, and so does its group or key, as after a cancellation. Ranks that
   /// pass different `name`s get `ErrorCode::mismatch`.
+  ///
+  /// `function` works on copies of the data, and may block. `T` has at most 64 KiB, and an
+  /// alignment of at most 64.
   template <Element T, std::regular_invocable<const T&, const T&> Function>
   [[nodiscard]] static ReduceOp custom(Function function, std::string name = {}) {
     using detail::CustomReduction;
@@ -127,6 +152,15 @@ class ANTIPHON_API ReduceOp {
   /// Serialises the reduction in a form that every later release can read. A buffer factor is
   /// stored as its current value. Throws `ErrorCode::invalid_argument` for a custom reduction, and
   /// for an integer factor that a `double` cannot hold exactly.
+  ///
+  /// | bytes | version 1 |
+  /// |---|---|
+  /// | 0-3 | `AROP` |
+  /// | 4 | the version, 1 |
+  /// | 5 | the `RedOpType` |
+  /// | 6 | 1 if there is a factor, else 0 |
+  /// | 7 | 0 |
+  /// | 8-15 | the factor as a little-endian f64, or zeros |
   [[nodiscard]] std::vector<std::byte> box() const;
   /// Throws `ErrorCode::invalid_argument` unless `boxed` is exactly a result of `box`.
   [[nodiscard]] static ReduceOp unbox(std::span<const std::byte> boxed);

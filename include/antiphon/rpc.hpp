@@ -1,7 +1,8 @@
 #pragma once
 
-// Requests and replies. A `Server` serves on a listener or on a group, and a client calls that
-// server through a `Channel`.
+/// @file
+/// Requests and replies. A `Server` serves on a listener or on a group, and a client calls that
+/// server through a `Channel`.
 
 // IWYU pragma: begin_exports
 #include <antiphon/rpc/channel.hpp>

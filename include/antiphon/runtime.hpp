@@ -19,12 +19,22 @@
 namespace antiphon {
 
 /// One rank's actors, links and threads. Several may share a process.
+///
+/// A forked child closes its copies of the rank's sockets at once, so it cannot hide the rank's
+/// death. In the child, the inherited runtime's operations and futures fail with
+/// `ErrorCode::unsupported`, and shutting it down does nothing. The child can launch a runtime of
+/// its own. `fork` copies all `allocate`d memory at once.
 class ANTIPHON_API Runtime {
  public:
   /// Joins the job that `options` describe. By default that is the job which started this process:
   /// under torchrun, mpirun or Slurm, or with RANK and WORLD_SIZE. A process without a launcher
   /// starts a job of one rank. Every rank calls `launch`, in any order, and each call blocks until
   /// all ranks have called. Throws `Error`.
+  ///
+  /// A rank that dies before all have arrived can be started again, unless the ranks meet at a
+  /// `Store`. A rank that arrives after the job is complete times out. Duplicate ranks, or
+  /// different world sizes or releases, fail every rank with `ErrorCode::mismatch`. A process with
+  /// a different secret, user or job name fails alone, and the job keeps waiting for the right one.
   [[nodiscard]] static Runtime launch(const RuntimeOptions& options = {});
 
   /// Starts a runtime whose world has one rank, and ignores any launcher and the options for the
@@ -44,7 +54,8 @@ class ANTIPHON_API Runtime {
   /// The group of all ranks that were launched together. It never changes.
   [[nodiscard]] Group world() const;
 
-  // Elastic jobs. Members and newcomers need the same `RuntimeOptions::secret` and `job_name`.
+  /// @name Elastic jobs and services
+  /// Members and newcomers need the same `RuntimeOptions::secret` and `job_name`.
 
   /// Opens a port for newcomers and for a service's clients, at an address such as "0.0.0.0:7000",
   /// "[::1]:7000" or ":7000". With port 0, the system chooses the port. Any rank may listen. A job
@@ -58,6 +69,9 @@ class ANTIPHON_API Runtime {
   /// It fails at once if the job has another secret, name, release or settings. A runtime can join
   /// only once, and only if its world has one rank and it has admitted nobody. To join again, make
   /// a new `standalone` runtime.
+  ///
+  /// The job only logs a warning for a refused newcomer. A newcomer that cannot connect to every
+  /// member fails at the next `regroup`.
   Future<Group> join_job(const std::vector<std::string>& addresses,
                          const CallOptions& options = {}) const;
   /// The same, with the addresses that `Listener::publish` has put in `store`, newest first. The
@@ -77,12 +91,22 @@ class ANTIPHON_API Runtime {
                                      const rpc::ChannelOptions& options) const;
   [[nodiscard]] rpc::Channel connect(std::string_view address) const;
 
+  /// @name Resources
+
   [[nodiscard]] Timer timer() const;
 
   /// Allocates `count` zeroed elements of shared memory. When an operation uses them or a part of
   /// them, ranks on this host read them without a copy. An allocation takes whole pages and system
   /// calls, so allocate once and reuse it. A forked child gets a private copy. Throws
   /// `ErrorCode::resource_exhausted`.
+  ///
+  /// A send needs no copy if its buffer is contiguous. A collective needs none if the whole group
+  /// is on one host, and all ranks pass contiguous buffers from `allocate`. The in-place forms of a
+  /// scan, an all-to-all and a two-rank all-reduce still copy. So does any buffer beyond 511 that
+  /// are being read at once.
+  ///
+  /// The call fails if the block does not fit under the memory limit of the process's cgroup, in
+  /// which the page cache counts as free and swap does not.
   template <Element T>
   [[nodiscard]] Allocation<T> allocate(std::size_t count) const {
     return {allocate_bytes(count, sizeof(T)), count};
@@ -95,11 +119,15 @@ class ANTIPHON_API Runtime {
   /// Why the transport to `rank` of the world was chosen, in words.
   [[nodiscard]] std::string transport_reason(int rank) const;
 
-  // These two work from any thread, while operations hang, and after shutdown.
+  /// @name Diagnostics
+  /// These work from any thread, while operations hang, and after shutdown.
 
   [[nodiscard]] Counters counters() const;
   /// The last 256 operations that ended, and then all pending operations, oldest first.
   [[nodiscard]] std::vector<OperationRecord> flight_record() const;
+
+  /// @name Shutting down
+  /// Ranks need not shut down together. The buffers of pending sends must outlive the shutdown.
 
   /// Fails the pending receives and collectives, and keeps delivering sent messages until the
   /// shutdown timeout. It then fails the remaining operations, lets the continuations run, and

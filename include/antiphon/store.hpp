@@ -16,6 +16,10 @@ namespace antiphon {
 /// that begins with "antiphon/" and the job's name. Values are arbitrary bytes.
 ///
 /// `Listener::publish` and `Runtime::join_job` can use a store too, and need nothing more of it.
+///
+/// Each launch on one store needs a `RuntimeOptions::job_name` of its own. The launch's keys can be
+/// deleted once every rank's `launch` has returned. The listeners' addresses stay under
+/// `antiphon/JOB_NAME/listeners/` until the program deletes them.
 class ANTIPHON_API Store {
  public:
   virtual ~Store() = default;

@@ -19,7 +19,7 @@ namespace {
 constexpr auto op_names = std::to_array<std::string_view>(
     {"SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM"});
 
-/// The serialised form of a `ReduceOp`, version 1. docs/reference.md describes it to users.
+/// The serialised form of a `ReduceOp`, version 1. `ReduceOp::box` describes it.
 struct BoxedReduceOp {
   static constexpr std::array<char, 4> expected_magic{'A', 'R', 'O', 'P'};
   static constexpr std::uint8_t current_version = 1;

@@ -45,8 +45,9 @@ struct Optimizer {
 };
 // NOLINTEND(readability-redundant-member-init)
 
-// These throw `ErrorCode::invalid_argument` for a setting that is out of range. As with PyTorch's
-// sparse gradients, a row's state changes only when that row gets a gradient.
+/// @name The built-in optimisers
+/// These throw `ErrorCode::invalid_argument` for a setting that is out of range. As with PyTorch's
+/// sparse gradients, a row's state changes only when that row gets a gradient.
 
 /// `value -= learning_rate * gradient`.
 [[nodiscard]] ANTIPHON_API Optimizer sgd(float learning_rate);

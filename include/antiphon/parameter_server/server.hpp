@@ -55,6 +55,10 @@ struct ServerOptions {
   /// Where checkpoints are written. A new server loads its shard from there, if there is a
   /// checkpoint, and else writes an empty one. To change the number of shards, each server needs
   /// the files of all old shards.
+  ///
+  /// A file is named `shard-I-of-N.checkpoint`, and has a version and a checksum. A lost file goes
+  /// unnoticed if no other shard has saved an update in the directory, if the directory still has
+  /// all the files of an earlier number of shards, or if an older checkpoint has taken its place.
   std::string checkpoint_directory{};
   /// The time between automatic checkpoints. A shard that has not changed is not written again.
   Timeout checkpoint_interval = no_timeout;
@@ -62,6 +66,10 @@ struct ServerOptions {
   /// 1 or 2. With 2, one server of the shard is the primary and the other is its backup. A push is
   /// acknowledged once both have applied it. If either dies, the other carries on alone. A server
   /// that starts always waits for its partner, and pushes wait while it copies the partner's shard.
+  ///
+  /// Until that copy is complete, the server can need twice the memory. Two replicas cannot tell a
+  /// network partition from a death. If workers reach both sides, one side's pushes are lost, and
+  /// are counted in `lost_updates`.
   int replicas = 1;
   int replica = 0;                    ///< 0 for one server of the shard, and 1 for the other.
   std::string partner_address{};      ///< The other replica, for a server on a listener.

@@ -16,10 +16,12 @@ namespace antiphon::ps {
 /// a dense table, each server calls it with key 0 and the whole table.
 using Initializer = std::function<void(Key key, std::span<float> values)>;
 
-// These depend only on the seed and the key. They throw `ErrorCode::invalid_argument`.
-
+/// @name The built-in initialisers
+/// These depend only on the seed and the key. They throw `ErrorCode::invalid_argument`.
+/// @{
 [[nodiscard]] ANTIPHON_API Initializer uniform(float low, float high, std::uint64_t seed = 0);
 [[nodiscard]] ANTIPHON_API Initializer normal(float mean, float deviation, std::uint64_t seed = 0);
+/// @}
 
 // NOLINTBEGIN(readability-redundant-member-init): as in options.hpp
 /// Defines a table. Give `width` for a sparse table, or `size` for a dense table.
@@ -30,7 +32,8 @@ struct TableOptions {
   Optimizer optimizer{};
   Initializer initializer{};  ///< By default, zeros.
   /// A sparse row that nobody has pulled or pushed for this long is evicted, with its optimiser
-  /// state. Ages start again from zero when a server takes over a shard.
+  /// state, at most a quarter of this time later. Ages start again from zero when a server takes
+  /// over a shard.
   Timeout max_age = no_timeout;
 };
 // NOLINTEND(readability-redundant-member-init)

@@ -51,13 +51,14 @@ struct WorkerOptions {
   return error.ranks();
 }
 
-// The tables and the worker are cheap, thread-safe handles. A call borrows its spans, which are in
-// host memory, until its future completes. A bad argument fails the future. A pull sees every push
-// of this worker that completed before the pull was called.
-//
-// Cancelling a push does not undo it on a shard that has applied it. A synchronous push that times
-// out or is cancelled while it waits for its step is dropped. The other workers keep waiting, until
-// this worker's next pull or push on that table, until it leaves, or for `worker_timeout`.
+/// @file
+/// The tables and the worker are cheap, thread-safe handles. A call borrows its spans, which are in
+/// host memory, until its future completes. A bad argument fails the future. A pull sees every push
+/// of this worker that completed before the pull was called.
+///
+/// Cancelling a push does not undo it on a shard that has applied it. A synchronous push that times
+/// out or is cancelled while it waits for its step is dropped. The other workers keep waiting,
+/// until this worker's next pull or push on that table, until it leaves, or for `worker_timeout`.
 
 /// A table of rows with 64-bit keys. `values` and `gradients` have one row for each key.
 class ANTIPHON_API SparseTable {

@@ -57,6 +57,11 @@ struct ChannelStatus {
 /// reply. Each failure has an `Error::outcome`. A call is never executed twice: the channel sends
 /// it again only if it is certain that no handler has seen it. A server accepts the requests of one
 /// channel in the order of the calls.
+///
+/// The client uses shared memory if the server is on its host and has the same user, and else TCP.
+/// The two need not share settings, but must run the same release. While the server cannot be
+/// reached, the channel tries again at intervals that grow from 5 to 250 ms. If the connection
+/// breaks, the calls that a handler may have seen fail as `CallOutcome::unknown`.
 class ANTIPHON_API Channel {
  public:
   /// For the library; programs call `Runtime::connect`.

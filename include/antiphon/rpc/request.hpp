@@ -50,6 +50,7 @@ class Request {
   [[nodiscard]] Method method() const noexcept { return method_; }
   [[nodiscard]] const Peer& peer() const noexcept { return *peer_; }
   /// The caller's deadline, on this process's clock. `TimePoint::max()` if the call has none.
+  /// The hosts' clocks need not agree, but this may be slightly later than the client's deadline.
   [[nodiscard]] TimePoint deadline() const noexcept { return deadline_; }
   /// Gets a stop request when the caller cancels or disconnects, the deadline passes, or the server
   /// stops.

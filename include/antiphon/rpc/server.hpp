@@ -48,6 +48,10 @@ struct ServerOptions {
 // NOLINTEND(readability-redundant-member-init)
 
 /// Answers calls, from `Listener::serve` or `Group::serve`. Its members are thread-safe.
+///
+/// Each connection takes one descriptor. A client that is silent for the heartbeat timeout is
+/// disconnected, and reconnects at its next call. Give a service with many clients a secret even on
+/// one host: without one, checking each new client's user pauses all calls for a few milliseconds.
 class ANTIPHON_API Server {
  public:
   /// For the library; programs call `serve`.

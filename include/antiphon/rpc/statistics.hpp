@@ -38,8 +38,8 @@ class ANTIPHON_API LatencyHistogram {
 struct CallStatistics {
   std::uint64_t pending = 0;
   std::uint64_t succeeded = 0;
-  // The failed calls, by their `CallOutcome`. On a server, `unknown` counts the calls whose handler
-  // had started, but whose caller gave up or went away before the reply was sent.
+  /// The failed calls, by their `CallOutcome`. On a server, `unknown` counts the calls whose
+  /// handler had started, but whose caller gave up or went away before the reply was sent.
   std::uint64_t not_executed = 0;
   std::uint64_t unknown = 0;
   std::uint64_t handler_failed = 0;
