@@ -188,7 +188,7 @@ ON_EVERY_RANK(are_named_and_leave_the_group_usable, .ranks = 2) {
   CHECK_FAILS(world.reduce_scatter({all, counts}), invalid_argument, "count -2 for rank 0");
   CHECK_FAILS(world.gather(all, own, size), invalid_argument, "`root`");
   CHECK_FAILS(world.scatter(own, odd, 0), invalid_argument, "`input`");
-  CHECK_FAILS(world.all_reduce_coalesced({own, reals}), invalid_argument, "one type");
+  CHECK_FAILS(world.all_reduce_coalesced({own, reals}), invalid_argument, "the same type");
   CHECK_FAILS(world.all_reduce_coalesced({own, all, own}), invalid_argument, "overlap");
   CHECK_FAILS(world.all_gather_coalesced({all}, {own, own}), invalid_argument, "`outputs` has 1");
   CHECK_FAILS(world.broadcast(strided(all.data(), 4, 1, 2), 0), invalid_argument, "rows of 2");

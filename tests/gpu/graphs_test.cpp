@@ -83,7 +83,7 @@ ON_EVERY_RANK(what_cannot_be_captured_is_refused_and_the_group_goes_on, .ranks =
   });
   synchronize();
   const auto call = [&] {
-    CHECK_FAILS(world.all_reduce(data.buffer()), unsupported, "all ranks to be capturing");
+    CHECK_FAILS(world.all_reduce(data.buffer()), unsupported, "All ranks must be capturing");
   };
   rank == 0 ? static_cast<void>(Graph(stream, call)) : call();
   synchronize();

@@ -211,7 +211,7 @@ BOOST_AUTO_TEST_CASE(a_receive_that_times_out_tells_of_a_message_with_another_ta
   auto mistaken = simulation.world(0).recv_message(1, Tag{3}, {.timeout = 1s});
   simulation.run_for(2s);
   CHECK_FAILS(require_completed(mistaken), timeout,
-              "tag 3 from rank 1, though one with tag 4 from rank 1");
+              "tag 3 from rank 1, although a message with tag 4 from rank 1");
   auto corrected = simulation.world(0).recv_message(1, Tag{4});
   simulation.run_for(1s);
   CHECK(require_completed(sent).result().ok() && require_completed(corrected).result().ok());

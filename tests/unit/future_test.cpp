@@ -48,7 +48,7 @@ BOOST_AUTO_TEST_CASE(result_holds_a_failure_without_throwing) {
   CHECK_EQ(result.error().ranks(), std::vector{3});
   CHECK_EQ(std::string(result.error().what()), "test: too slow");
   CHECK_FAILS([&] { return result.value(); }, timeout);
-  CHECK_FAILS([] { return make_ready_future().result().error(); }, invalid_argument, "success");
+  CHECK_FAILS([] { return make_ready_future().result().error(); }, invalid_argument, "succeeded");
 }
 
 BOOST_AUTO_TEST_CASE(a_dropped_promise_is_an_error_not_a_hang) {
