@@ -10,10 +10,13 @@ CallOutcome: TypeAlias = Literal["not_executed", "unknown", "handler_failed"]
 
 
 class Error(Exception):
-    """Every failure that the library reports."""
+    """The base class of every failure that the library reports.
+
+    In its text, a surrogate or a byte that is not UTF-8 appears as a backslash escape.
+    """
 
     code: str
-    """As in the manual, such as "peer_lost". The rarer codes have no class of their own."""
+    """The name of C++'s `ErrorCode`, such as "peer_lost". The rarer codes have no subclass."""
     operation: str
     reason: str
     ranks: tuple[int, ...]

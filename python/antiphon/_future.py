@@ -23,9 +23,16 @@ _is_exiting = False
 class Future(BaseFuture, Generic[T]):
     """The outcome of an operation, which completes whether or not anybody waits for it.
 
-    The operation keeps its arrays alive. Dropping the future cancels nothing, except a receive
-    whose message would be lost. A failure that nobody looks at is a warning on stderr. asyncio can
-    await it. A wait lets other threads run, and Ctrl-C ends it; the operation then goes on.
+    The operation keeps its arrays alive. If the program never takes a failure, the log gets a
+    warning. A wait releases the GIL. Ctrl-C ends a wait within 0.1 s, and the operation goes on.
+    asyncio can await a future, and cancelling the task cancels the operation.
+
+    Dropping a future cancels nothing, except a receive whose message would be lost: one from
+    `recv_message` or a stream, or one whose `wait` or `result` has timed out. A cancelled receive
+    leaves its message for a later receive.
+
+    A cancelled `asyncio.gather` discards the results that it already has. To wait for several
+    receives with a timeout, use `asyncio.wait` or `Group.batch_send_recv`.
     """
 
     __slots__ = ("__weakref__", "_output", "_tasks")
@@ -77,6 +84,14 @@ class Future(BaseFuture, Generic[T]):
 
         If `function` returns a future, that future is unwrapped. If `function` raises, the result
         fails. If this future fails, `function` is skipped and the result fails too.
+
+        Once `function` has started, it owns the value. A task that is then cancelled still gets the
+        result, and is cancelled at its next `await`. If `function` has returned an operation that
+        is still pending a second later, the task is cancelled and the chain goes on. Keep the
+        returned future to get that result.
+
+        A wait inside `function` fails with the code "deadlock" if it waits for its own result, or
+        if 1,024 continuations are blocked already.
         """
         return _ContinuationFuture(Continuation(self, function, False))
 

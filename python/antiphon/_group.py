@@ -67,6 +67,17 @@ class Group:
     Collectives match in the order in which each rank issues them. A reduction of `data` is in
     place, unless it has an `output`. A peer may be NO_RANK, a source ANY_SOURCE or several ranks,
     and a tag ANY_TAG.
+
+    An array is not copied if it is contiguous, or made of evenly spaced rows, such as a column. Any
+    other array, such as `x.T`, is copied in and out; on a GPU it is refused. Records, strings,
+    `longdouble` and swapped byte orders can be moved, but not reduced. Arrays of pointers or Python
+    objects are refused, and so is `datetime64`: send `x.view("i8")`.
+
+    A send of a collective's output waits for that collective, and fails if the collective fails.
+    Later sends to the same rank stay behind that send.
+
+    In a job with C++ ranks, `bytes` are `std::uint8_t`, and `gather` and `scatter` match the C++
+    forms that take counts.
     """
 
     __slots__ = ("_native",)
@@ -76,10 +87,12 @@ class Group:
 
     @property
     def rank(self) -> int:
+        """This rank's number in the group, from 0."""
         return self._native.rank
 
     @property
     def size(self) -> int:
+        """The number of ranks in the group."""
         return self._native.size
 
     def __repr__(self) -> str:
@@ -131,7 +144,7 @@ class Group:
         return Future(self._native.duplicate(timeout))
 
     def agree(self, ok: bool, *, timeout: Seconds = None) -> Future[Decision]:
-        """Every surviving member calls it, and all learn whether all passed True."""
+        """Tells every surviving member whether all of them passed True. All must call it."""
         return Future(self._native.agree(bool(ok), timeout))
 
     def regroup(
@@ -148,7 +161,7 @@ class Group:
         return Future(self._native.shrink(timeout))
 
     def next_lost_rank(self, *, timeout: Seconds = None) -> Future[LostRank]:
-        """The first lost member that no earlier call has reported."""
+        """Completes with the next lost member that no earlier call has reported."""
         return Future(self._native.next_lost_rank(timeout))
 
     def abort(self, reason: str = "") -> None:
@@ -367,6 +380,7 @@ def sync_state(
     """Gives every member the `state` of the lowest rank with the highest `step`, and that step.
 
     Every surviving member calls it, with arrays of the same types and sizes. Only arrays
-    that differ are sent. `timeout` applies to each of its operations.
+    that differ are sent. `timeout` applies to each of its operations. An array that would have to
+    be copied, such as `x.T`, is refused.
     """
     return Future(group._native.sync_state(state, step, timeout))

@@ -91,7 +91,7 @@ class Server:
         return Future(self._native.ready(self))
 
     def drain(self, timeout: float | None = None) -> Future[None]:
-        """As in `rpc.Server`. It writes no checkpoint."""
+        """Answers the calls in flight and stops, like `rpc.Server.drain`. Writes no checkpoint."""
         return Future(self._native.drain(timeout, self))
 
     def ended(self) -> Future[None]:
@@ -99,6 +99,7 @@ class Server:
         return Future(self._native.ended(self))
 
     def statistics(self) -> ShardStatistics:
+        """This shard's counters."""
         return self._native.statistics()
 
     def close(self) -> None:

@@ -72,17 +72,20 @@ class BuiltInInitializer(NamedTuple):
 
 
 def uniform(low: float, high: float, seed: int = 0) -> BuiltInInitializer:
+    """Fills new rows with random numbers between `low` and `high`."""
     return BuiltInInitializer("uniform", (float(low), float(high)), seed)
 
 
 def normal(mean: float, deviation: float, seed: int = 0) -> BuiltInInitializer:
+    """Fills new rows with normally distributed numbers."""
     return BuiltInInitializer("normal", (float(mean), float(deviation)), seed)
 
 
 Initializer: TypeAlias = Callable[[int, Array], object]
 """`initializer(key, values)` fills a new, zeroed row in place, and the same way for the same key.
 
-It returns None. For a dense table, each server calls it with key 0 and the whole table.
+It returns None, and must not call the server. It is called once for each new row, which is slow for
+a large table. For a dense table, each server calls it with key 0 and the whole table.
 """
 
 

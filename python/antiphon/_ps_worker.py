@@ -20,8 +20,9 @@ class SparseTable:
     """A table of rows with 64-bit keys. Any thread may use it.
 
     `keys` is an array of int64 or uint64. `gradients` and `output` are arrays of float32, with one
-    row for each key. All are in host memory. Without an `output`, the result is a new array with
-    the shape of `keys` and one more dimension: a tensor if `keys` is one, and else NumPy's.
+    row for each key: flat, or with `width` as the last dimension. All are in host memory. Without
+    an `output`, the result is a new array with the shape of `keys` and one more dimension. It is a
+    tensor if `keys` is a tensor, and otherwise a NumPy array.
     """
 
     __slots__ = ("_native", "width")
@@ -77,10 +78,12 @@ class DenseTable:
         self.size = native.size()
 
     def pull(self, *, output: Array = None, timeout: Seconds = None) -> Future[Array]:
+        """Reads the whole table."""
         output = _new_array((self.size,), like=None) if output is None else output
         return Future(self._native.pull(output, timeout), output)
 
     def push(self, gradients: Array, *, timeout: Seconds = None) -> Future[None]:
+        """Applies the optimiser to the whole table."""
         return Future(self._native.push(gradients, timeout))
 
     def push_pull(
@@ -99,9 +102,11 @@ class Worker:
         self.shards = native.shards()
 
     def sparse(self, name: str) -> SparseTable:
+        """The servers' sparse table of that name."""
         return SparseTable(self._native.sparse(name))
 
     def dense(self, name: str) -> DenseTable:
+        """The servers' dense table of that name."""
         return DenseTable(self._native.dense(name))
 
     def checkpoint(self, *, timeout: Seconds = None) -> Future[None]:

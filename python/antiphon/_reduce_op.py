@@ -58,7 +58,11 @@ class _ReduceOpType(type):
 
 
 class ReduceOp(metaclass=_ReduceOpType):
-    """A `RedOpType` and, for PREMUL_SUM, this rank's factor. It never changes."""
+    """A `RedOpType` and, for PREMUL_SUM, this rank's factor. It is immutable.
+
+    A factor that is a number is kept as a double, and an integer that a double cannot hold is
+    refused. An array of one int64 is exact. A pickle holds the result of `boxed`.
+    """
 
     SUM: Final = RedOpType.SUM
     AVG: Final = RedOpType.AVG

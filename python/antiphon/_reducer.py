@@ -31,7 +31,14 @@ class StepSummary:
 
 @dataclass(frozen=True)
 class GradBucket:
-    """The gradients of some parameters, end to end, as a hook gets them."""
+    """The gradients of some parameters, end to end, as a hook gets them.
+
+    A hook runs on another thread. It writes the mean into `buffer`, or returns a new array with the
+    same number of elements, or returns a future that does either.
+
+    On a GPU, convert `buffer` with `torch.from_dlpack` or `cupy.from_dlpack`. The stream that is
+    current at that call waits for the gradients, and the reducer later waits for that stream.
+    """
 
     buffer: Array
     """The hook replaces it by the mean over the ranks."""
@@ -46,7 +53,7 @@ class GradBucket:
 
 
 Hook: TypeAlias = str | Callable[[GradBucket], Future[Any] | None]
-"""The name of a built-in hook, such as "powersgd(rank=2)", or a function for a worker thread."""
+"""The name of a built-in hook, such as "powersgd(rank=2)", or a function."""
 
 
 class GradientReducer:

@@ -101,7 +101,13 @@ class Listener:
 
 
 class Runtime:
-    """One rank's links and threads. It runs until `shutdown`, the end of a `with`, or the exit."""
+    """One rank's links and threads. It runs until `shutdown`, the end of a `with`, or the exit.
+
+    If an exception leaves the `with` block or ends the program, the other ranks get a
+    `PeerLostError`. Exit handlers cannot see the exit status, so call `sys.exit(1)` inside the
+    block. At the exit, continuations get a second to finish, and a daemon thread that is still
+    waiting ends with `SystemExit`.
+    """
 
     def __init__(self, native: _core.Runtime) -> None:
         self._native = native
@@ -181,6 +187,8 @@ class Runtime:
 
         With `failed`, the other ranks get a `PeerLostError` after this rank's last message. It is
         true by default while an exception is being raised or handled, as in a `finally`.
+
+        Ctrl-C does not interrupt it. It takes at most half a second more than `timeout`.
         """
         if timeout is not None:
             timeout = _options.checked_seconds("timeout", timeout, "shutdown", allow_zero=True)
@@ -225,7 +233,11 @@ def launch(
     """Joins the job that started this process, or a job of one. Blocks until all ranks join.
 
     An option that is None comes from the environment, else from its default. Times are in seconds.
-    `comm` is a communicator of mpi4py, whose members are then the world.
+    `comm` is an intracommunicator of mpi4py, whose members are then the world. mpi4py must use the
+    MPI library that Antiphon was built with.
+
+    Ctrl-C ends the wait, unless the launch uses MPI. The abandoned launch keeps its port until its
+    timeout.
     """
     keywords = {name: value for name, value in locals().items() if name in _options.RUNTIME}
     options = _options.checked(keywords, "launch", _options.RUNTIME)

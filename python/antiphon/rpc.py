@@ -129,7 +129,8 @@ class Channel:
     """A client's connection to one server. It reconnects by itself, and any thread may use it.
 
     A call has one `timeout`, which covers connecting, waiting at the server, the handler and the
-    reply. Its future reports every failure, with an `Error.outcome`.
+    reply. Its future reports every failure, with an `Error.outcome`. Unlike a send, a call does not
+    wait for an earlier collective that writes its data.
     """
 
     __slots__ = ("_native",)
@@ -153,9 +154,11 @@ class Channel:
         return Future(self._native.call_into(reply, method, data, timeout))
 
     def status(self) -> ChannelStatus:
+        """Whether the channel is connected now, and by which transport."""
         return ChannelStatus(*self._native.status())
 
     def statistics(self) -> Statistics:
+        """The counters and latency histograms of this channel's calls."""
         return self._native.statistics()
 
 
@@ -246,6 +249,9 @@ class Server:
         An `async def` runs as a task of the event loop that is running now. When the request is
         cancelled, so is that task, or the future that a plain function has returned. The arrays of
         a reply are not copied, so they must not change afterwards.
+
+        The handler returns an array, a list of arrays, a `Message` or None, or a future of one of
+        these. An exception fails the call with the code "exception"; an `Error` keeps its code.
         """
         import asyncio  # It is slow to import.
 
@@ -276,6 +282,7 @@ class Server:
         return Future(self._native.ended(self))
 
     def statistics(self) -> Statistics:
+        """The counters and latency histograms of this server's calls."""
         return self._native.statistics()
 
     def close(self) -> None:

@@ -1,4 +1,12 @@
-"""Importing this makes "antiphon" a backend of torch.distributed."""
+"""Importing this makes "antiphon" a backend of torch.distributed.
+
+To give the callbacks of each future their own order of collectives, the import wraps
+`Work.get_future`, the methods `then`, `add_done_callback` and `wait` of torch's futures, and the
+registration of DDP's hooks. It also lifts torch's restriction of `monitored_barrier` to Gloo.
+
+Under the launcher of Open MPI, MPICH or Intel MPI, the import sets LOCAL_RANK, and gives torch's
+default rendezvous the rank, size, address and port. RANK and WORLD_SIZE stay unset.
+"""
 
 import atexit as _atexit
 

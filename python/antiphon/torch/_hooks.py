@@ -115,8 +115,18 @@ class RegisteredHook:
 def register_comm_hook(model: Any, hook: str) -> RegisteredHook:
     """Makes a DistributedDataParallel average its gradients by a built-in hook, such as "int8".
 
-    `model` may be wrapped, as by `torch.compile` or Fabric. Every rank calls this before the first
-    step, and for its models in the same order.
+    `model` may be wrapped, as by `torch.compile` or Fabric; under Lightning, pass `trainer.model`.
+    Every rank calls this before the first step, and for its models in the same order. The hooks
+    work under DDP's `join()`, and like torch's own hooks, still divide by the full world size.
+
+    DDP rebuilds its buckets after the first step. So that a hook's state lasts, every hook but
+    "allreduce" and "noop" has buckets of its own: one for each gradient of 1 MiB or more, and
+    shared ones of about 1 MiB for the rest. With `find_unused_parameters`, DDP discards the result
+    for a parameter that no rank has used, and with it the error feedback that was sent.
+
+    For compiled autograd, set `torch._dynamo.config.optimize_ddp = "python_reducer"` before you
+    construct the DDP. The hook then averages each gradient by itself, and the backward pass waits
+    for each. A state that was saved with one of DDP's two reducers does not load with the other.
     """
     modules = model.modules() if isinstance(model, torch.nn.Module) else []
     found = [each for each in modules if isinstance(each, DistributedDataParallel)]
