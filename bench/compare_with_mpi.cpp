@@ -6,7 +6,7 @@
 #include "options.hpp"
 #include "report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -4,7 +4,7 @@
 
 #include "scenarios.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

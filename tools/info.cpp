@@ -5,7 +5,7 @@
 
 #include "tools/flight_records.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <string>

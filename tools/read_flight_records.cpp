@@ -1,7 +1,7 @@
 #include "runtime/system/text.hpp"
 #include "tools/flight_records.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

@@ -2,6 +2,7 @@
 #include "tools/flight_records.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>

@@ -6,7 +6,7 @@
 
 #include "actors/operations/operation.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 #include <string_view>

@@ -4,7 +4,7 @@
 
 #include <asio/version.hpp>
 #include <caf/config.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <hwy/targets.h>
 #include <openssl/crypto.h>
 

@@ -84,8 +84,10 @@ void set_lists(CollectiveOperation& collective, const ConstBufferList& wholes,
   }
   const std::size_t count = own.size() / type.size();
   Operands& operands = collective.operands;
-  (gathers ? operands.output : operands.input) = {std::move(all), Partition(count, members.size())};
-  (gathers ? operands.input : operands.output) = {std::move(own), Partition(count)};
+  Operand& whole = gathers ? operands.output : operands.input;
+  Operand& part = gathers ? operands.input : operands.output;
+  whole = {std::move(all), Partition(count, members.size())};
+  part = {std::move(own), Partition(count)};
   set_shape(collective, type);
 }
 

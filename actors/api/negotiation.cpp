@@ -2,7 +2,7 @@
 
 #include "actors/api/operands.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

@@ -5,7 +5,7 @@
 #include "runtime/futures/live_runtimes.hpp"
 #include "runtime/futures/unhandled.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <mutex>
 #include <utility>

@@ -2,7 +2,7 @@
 
 #include "runtime/system/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ostream>

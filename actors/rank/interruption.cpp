@@ -1,6 +1,7 @@
 #include "actors/rank/interruption.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstddef>

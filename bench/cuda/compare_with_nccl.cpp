@@ -6,6 +6,7 @@
 #include "runtime/kernels/gpu_registry.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <atomic>

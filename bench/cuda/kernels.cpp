@@ -3,7 +3,7 @@
 #include "bench/cuda/measure.hpp"
 #include "runtime/kernels/gpu_kernels.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <limits>

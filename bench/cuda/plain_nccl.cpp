@@ -1,6 +1,6 @@
 #include "bench/cuda/plain_nccl.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <dlfcn.h>
 

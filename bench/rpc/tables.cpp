@@ -4,7 +4,7 @@
 #include "process.hpp"
 #include "workload.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <filesystem>

@@ -2,7 +2,7 @@
 // data, and the timing loop.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>

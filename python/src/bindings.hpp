@@ -5,7 +5,7 @@
 #include "python/src/gil.hpp"
 #include "python/src/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>

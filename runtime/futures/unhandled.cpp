@@ -4,7 +4,7 @@
 #include "runtime/system/log.hpp"
 #include "runtime/system/settings.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <optional>

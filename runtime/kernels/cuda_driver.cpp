@@ -4,7 +4,7 @@
 
 #include "runtime/system/shared_library.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace antiphon::cuda {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "runtime/kernels/half_bits.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <ostream>

@@ -10,7 +10,7 @@
 #include "runtime/kernels/number.hpp"
 #include "runtime/kernels/shape.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <limits>
 

@@ -6,7 +6,7 @@
 #include "runtime/kernels/shape.hpp"
 #include "runtime/system/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <bit>

@@ -3,7 +3,7 @@
 #include "runtime/system/background_queue.hpp"
 #include "runtime/system/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <unistd.h>
 

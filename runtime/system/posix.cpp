@@ -1,6 +1,6 @@
 #include "runtime/system/posix.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fcntl.h>
 #include <sys/mman.h>

@@ -4,7 +4,6 @@
 
 #include "runtime/system/text.hpp"
 
-#include <fmt/core.h>
 #include <fmt/format.h>
 
 #include <unistd.h>

@@ -7,7 +7,7 @@
 
 #include <antiphon/antiphon.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <sys/mman.h>
 #include <sys/prctl.h>

@@ -7,7 +7,7 @@
 #include "tests/fault_injection/trial.hpp"
 #include "tests/support/sockets.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <sys/mman.h>
 #include <sys/prctl.h>

@@ -2,7 +2,7 @@
 
 #include "runtime/kernels/cuda_driver.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <dlfcn.h>
 #include <malloc.h>

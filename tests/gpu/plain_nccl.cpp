@@ -6,7 +6,7 @@
 #include "tests/gpu/device_api.hpp"
 #include "transport/nccl/library.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <dlfcn.h>
 

@@ -2,7 +2,7 @@
 
 #include "tests/support/memory_store.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <future>

@@ -1,6 +1,7 @@
 #include "tests/simulation/property.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cstdlib>
 #include <deque>

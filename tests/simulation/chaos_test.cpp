@@ -1,6 +1,6 @@
 #include "tests/simulation/recovering_rank.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <set>

@@ -4,7 +4,7 @@
 #include "tests/simulation/network_cost.hpp"
 
 #include <CLI/CLI.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <sys/resource.h>
 

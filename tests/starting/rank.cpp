@@ -15,7 +15,7 @@
 #include <antiphon/mpi.hpp>
 #endif
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <sys/fsuid.h>
 #include <unistd.h>

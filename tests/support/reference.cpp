@@ -1,6 +1,6 @@
 #include "tests/support/reference.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <bit>

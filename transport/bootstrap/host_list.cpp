@@ -3,7 +3,7 @@
 #include "runtime/system/settings.hpp"
 #include "runtime/system/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace antiphon {
 namespace {

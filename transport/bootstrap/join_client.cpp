@@ -5,7 +5,7 @@
 #include "transport/bootstrap/listener_list.hpp"
 #include "transport/tcp/handshake.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>

@@ -37,7 +37,7 @@ void JoinConnection::finish(std::string message) {
 void JoinConnection::close() noexcept {
   asio::error_code ignored;
   socket_.close(ignored);  // NOLINT(bugprone-unused-return-value)
-  timer_.cancel(ignored);
+  timer_.cancel();
 }
 
 tcp::Task<std::string> JoinConnection::read() {

@@ -3,7 +3,7 @@
 #include "runtime/system/text.hpp"
 #include "transport/tcp/address.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace antiphon {
 namespace {

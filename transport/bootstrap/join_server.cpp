@@ -5,7 +5,7 @@
 #include "transport/service/service_protocol.hpp"
 #include "transport/tcp/pending_accepts.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <sys/socket.h>
 

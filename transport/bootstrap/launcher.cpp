@@ -6,7 +6,7 @@
 #include "runtime/system/text.hpp"
 #include "transport/bootstrap/host_list.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <sys/socket.h>
 

@@ -3,7 +3,7 @@
 #include "transport/bootstrap/fields.hpp"
 
 #include <asio/ip/host_name.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <unistd.h>
 

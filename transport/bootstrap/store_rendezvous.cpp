@@ -3,6 +3,7 @@
 #include "transport/bootstrap/fields.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -2,7 +2,7 @@
 #include "transport/bootstrap/tcp_store.hpp"
 #include "transport/tcp/handshake.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <poll.h>
 

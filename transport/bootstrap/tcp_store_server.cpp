@@ -3,7 +3,7 @@
 #include "transport/tcp/pending_accepts.hpp"
 
 #include <asio/write.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

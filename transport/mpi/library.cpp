@@ -6,7 +6,7 @@
 #include "runtime/system/shared_library.hpp"
 #include "runtime/system/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

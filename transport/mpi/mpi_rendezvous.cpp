@@ -4,7 +4,7 @@
 
 #include "transport/mpi/mpi_transport.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 #include <thread>

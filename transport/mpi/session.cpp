@@ -2,7 +2,7 @@
 
 #include <antiphon/error.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <unistd.h>
 

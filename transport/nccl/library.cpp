@@ -6,7 +6,7 @@
 #include "runtime/system/settings.hpp"
 #include "runtime/system/shared_library.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace antiphon::nccl {
 

@@ -4,7 +4,7 @@
 
 #include "transport/secret.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fcntl.h>
 #include <sys/mman.h>

@@ -2,7 +2,7 @@
 
 #include "runtime/system/fork.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <sys/socket.h>
 #include <sys/un.h>

@@ -7,7 +7,7 @@
 #include "transport/shm/local_socket.hpp"
 #include "transport/shm/shm_link.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -5,7 +5,7 @@
 #include "runtime/system/text.hpp"
 
 #include <asio/ip/tcp.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <ifaddrs.h>
 #include <net/if.h>

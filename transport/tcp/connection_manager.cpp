@@ -6,7 +6,7 @@
 #include "transport/tcp/pending_accepts.hpp"
 
 #include <asio/io_context.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fcntl.h>
 #include <sys/socket.h>

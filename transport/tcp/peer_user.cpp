@@ -1,6 +1,7 @@
 #include "transport/tcp/peer_user.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <unistd.h>
 

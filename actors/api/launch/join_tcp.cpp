@@ -3,7 +3,7 @@
 #include "transport/bootstrap/fields.hpp"
 #include "transport/tcp/sockets.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <optional>

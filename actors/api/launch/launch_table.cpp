@@ -5,7 +5,7 @@
 #include "transport/bootstrap/fields.hpp"
 #include "transport/tcp/address.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <sched.h>
 

@@ -4,7 +4,7 @@
 #include "actors/api/runtime_state.hpp"
 #include "transport/bootstrap/thread_rendezvous.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <mutex>
 #include <optional>

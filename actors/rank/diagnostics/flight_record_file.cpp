@@ -3,7 +3,7 @@
 #include "actors/rank/diagnostics/rank_file.hpp"
 #include "runtime/system/background_queue.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <unistd.h>

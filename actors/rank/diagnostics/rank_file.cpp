@@ -1,6 +1,6 @@
 #include "actors/rank/diagnostics/rank_file.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fcntl.h>
 

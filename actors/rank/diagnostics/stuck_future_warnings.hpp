@@ -4,7 +4,7 @@
 #include "runtime/loop/loop.hpp"
 #include "runtime/system/log.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <list>

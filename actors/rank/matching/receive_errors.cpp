@@ -1,6 +1,7 @@
 #include "actors/rank/matching/receive_errors.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstddef>

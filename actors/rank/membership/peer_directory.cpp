@@ -1,6 +1,6 @@
 #include "actors/rank/membership/peer_directory.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdint>

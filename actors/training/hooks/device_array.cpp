@@ -6,7 +6,7 @@
 #include "runtime/kernels/gpu_registry.hpp"
 #include "runtime/kernels/processor.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <vector>
 

@@ -4,7 +4,7 @@
 #include "actors/training/bad_alloc.hpp"
 #include "actors/training/hooks/slice.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace antiphon {
 

@@ -7,7 +7,7 @@
 #include "actors/training/hooks/error_feedback.hpp"
 #include "runtime/kernels/hook_kernels.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <optional>
 

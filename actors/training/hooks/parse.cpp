@@ -3,7 +3,7 @@
 #include "actors/training/bad_alloc.hpp"
 #include "runtime/system/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -6,7 +6,7 @@
 
 #include "actors/training/bad_alloc.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <iterator>

@@ -10,7 +10,7 @@
 #include "runtime/kernels/processor.hpp"
 #include "runtime/system/hash.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <vector>
 

@@ -9,7 +9,7 @@
 #include "runtime/kernels/float_mode.hpp"
 #include "runtime/kernels/hook_kernels.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <limits>

@@ -9,6 +9,7 @@
 #include "actors/training/parameter_server/record.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <chrono>

@@ -4,6 +4,7 @@
 #include "actors/training/parameter_server/shard_client.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <exception>

@@ -6,7 +6,7 @@
 #include "runtime/kernels/bytes.hpp"
 #include "runtime/kernels/processor.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/sha.h>
 
 #include <algorithm>

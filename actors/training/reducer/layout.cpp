@@ -4,6 +4,7 @@
 #include "runtime/kernels/hook_kernels.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <ranges>

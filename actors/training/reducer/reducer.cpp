@@ -8,7 +8,7 @@
 
 #include "actors/training/bad_alloc.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

@@ -6,7 +6,7 @@
 #include "actors/training/reducer/layout.hpp"
 #include "actors/training/state/fingerprint.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <exception>

@@ -4,7 +4,7 @@
 #include "actors/api/membership_calls.hpp"
 #include "actors/training/state/copy_state.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <optional>
 #include <string>

@@ -4,7 +4,7 @@
 #include "runtime/system/shared_library.hpp"
 
 #include <cublas_v2.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 

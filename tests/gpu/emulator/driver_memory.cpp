@@ -2,7 +2,7 @@
 
 #include "tests/gpu/emulator/driver_call.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fcntl.h>
 #include <sys/mman.h>

@@ -1,6 +1,6 @@
 #include "tests/gpu/emulator/violation.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <mutex>

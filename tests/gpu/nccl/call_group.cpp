@@ -3,7 +3,7 @@
 #include "runtime/kernels/bytes.hpp"
 #include "tests/gpu/emulator/violation.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

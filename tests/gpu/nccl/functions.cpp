@@ -4,7 +4,7 @@
 
 #include "tests/gpu/nccl/communicator.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <random>
 #include <thread>

@@ -1,6 +1,6 @@
 #include "tests/gpu/nccl/mesh.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <poll.h>
 #include <sys/socket.h>
