@@ -5,9 +5,6 @@ Run it under mpirun. docs/performance.md has the method.
 
 import argparse
 import os
-import statistics
-import time
-from collections.abc import Callable
 from functools import partial
 from unittest.mock import patch
 
@@ -15,36 +12,13 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from mpi4py import MPI
+from timing import WORLD, Step, median_times
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing._internal.distributed import fake_pg  # noqa: F401
 
 import antiphon
 import antiphon.torch
-
-WORLD = MPI.COMM_WORLD
-Step = Callable[[], object]
-
-
-def median_times(contenders: list[Step], prepare: Step, check: Step, seconds: float) -> list[float]:
-    """In microseconds, of the slowest rank. The contenders take turns."""
-    rounds = 5 if seconds else 1
-    times: list[list[float]] = [[] for _ in contenders]
-    for _ in range(rounds):
-        for perform, own in zip(contenders, times, strict=True):
-            time.sleep(0.005)  # Until the other contender's threads have fallen asleep.
-            samples: list[float] = []
-            end = time.perf_counter() + seconds / rounds
-            while len(samples) < 3 or WORLD.bcast(time.perf_counter() < end):
-                prepare()
-                WORLD.Barrier()
-                start = time.perf_counter()
-                perform()
-                samples.append(1e6 * (time.perf_counter() - start))
-                WORLD.Barrier()
-                check()
-            own += samples[1:]
-    return [statistics.median(np.max(WORLD.allgather(own), axis=0)) for own in times]
 
 
 def report(name: str, peer: str, times: list[float]) -> None:
