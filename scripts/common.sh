@@ -18,6 +18,8 @@ build_packages=(
   wordnet-base zlib1g-dev
 )
 
+stage() { echo "=== $1 (at $((SECONDS / 60)) min $((SECONDS % 60)) s)"; }
+
 # Installs the given Debian packages, unless they are installed already.
 install_packages() {
   if ! command -v apt-get >/dev/null; then
@@ -75,12 +77,15 @@ build_library_and_install_python() {
   wait $!
 }
 
+# Prints the URL of the Debian mirror that apt uses.
+debian_mirror() {
+  # shellcheck disable=SC2016
+  apt-get indextargets --format '$(REPO_URI)' 'Release: bookworm' 'Identifier: Packages' | sed -n '1s|/$||p'
+}
+
 # make_bare_root FOLDER PACKAGE,PACKAGE... installs a minimal Debian in FOLDER.
 make_bare_root() {
-  local mirror
-  # shellcheck disable=SC2016
-  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Release: bookworm' 'Identifier: Packages' | head -n 1)
-  debootstrap --variant=minbase --include="$2" bookworm "$1" "$mirror" >/dev/null
+  debootstrap --variant=minbase --include="$2" bookworm "$1" "$(debian_mirror)" >/dev/null
   printf '%s localhost\n' 127.0.0.1 ::1 ::ffff:127.0.0.1 >"$1/etc/hosts"
 }
 
