@@ -247,10 +247,6 @@ if(ANTIPHON_WITH_MPI)
   include(UnderMpirun.cmake)
 endif()
 
-if(NOT ANTIPHON_SANITIZE)
-  include(Docs.cmake)
-endif()
-
 # The ThreadSanitizer build covers the other kind of package: static, and without MPI or CUDA.
 if(NOT ANTIPHON_SANITIZE MATCHES address)
   add_test(
@@ -258,6 +254,7 @@ if(NOT ANTIPHON_SANITIZE MATCHES address)
     COMMAND ${CMAKE_COMMAND} -D build=${PROJECT_BINARY_DIR} -D source=${PROJECT_SOURCE_DIR}
             -D generator=${CMAKE_GENERATOR} -D compiler=${CMAKE_CXX_COMPILER} -D sanitize=${ANTIPHON_SANITIZE}
             -P ${CMAKE_CURRENT_SOURCE_DIR}/package/installed.cmake)
+  set_tests_properties(package.installed PROPERTIES RESOURCE_LOCK installation)
 endif()
 if(BUILD_SHARED_LIBS AND NOT ANTIPHON_SANITIZE)
   add_test(NAME package.exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/exports.sh

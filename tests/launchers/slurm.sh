@@ -54,7 +54,7 @@ expect "sbatch with two steps at once" 'Every link works.*Every link works' \
   batch "srun --overlap $info & srun --overlap $info && wait \$!" "${on_both[@]}"
 expect "sbatch without srun is a job of one" 'version' batch "$info" "${on_both[@]}"
 
-# The commands of docs/recovery.md: a task is killed, and another step joins the job.
+# The commands of docs/tutorials/elastic.md: a task is killed, and another step joins the job.
 elastic_job() {
   local log=$scratch/elastic.log
   local srun=(srun --kill-on-bad-exit=0 --no-kill --unbuffered)

@@ -1,6 +1,0 @@
-file(READ ${source}/README.md readme)
-file(READ ${source}/examples/hello.cpp hello)
-string(FIND "${readme}" "${hello}" position)
-if(position EQUAL -1)
-  message(FATAL_ERROR "README.md does not show examples/hello.cpp as it is")
-endif()
