@@ -2,9 +2,9 @@
 
 #include "actors/operations/operation.hpp"
 
-// For collectives in which no rank knows all the counts. They take two turns. In the first, ranks
-// exchange counts, and so learn the sizes that the algorithm depends on. A rank that was expecting
-// others refuses the second, which moves the data.
+// For collectives in which no rank knows all the counts. They run in two phases. In the first,
+// ranks exchange counts, and so learn the sizes that the algorithm depends on. A rank that expected
+// different counts refuses the second phase, which moves the data.
 
 namespace antiphon {
 

@@ -126,8 +126,8 @@ enum class CudaIpcControl : std::uint8_t {
   give_back,  ///< The reading rank's GPU has read the header's `loan`.
 };
 
-/// One step of the signature check that opens a collective. It speaks for the sender's block of
-/// ranks. The body is a small collective's inline payload, or else a `MismatchReport`.
+/// One step of the signature check that opens a collective. It summarises the signatures of the
+/// sender's subtree. The body is a small collective's inline payload, or else a `MismatchReport`.
 struct SignatureHeader {
   static constexpr std::uint8_t host_memory = 1;
   static constexpr std::uint8_t device_memory = 2;

@@ -57,7 +57,7 @@ class SignatureCheck {
   }
   /// The ranks whose signatures the frame of the present step summarises.
   [[nodiscard]] Subtree awaited_ranks() const noexcept {
-    return subtree_of(step().peer, meeting_level(rank_, step().peer), size_);
+    return subtree_of(step().peer, merge_level(rank_, step().peer), size_);
   }
 
   // What has been found so far.
@@ -80,7 +80,7 @@ class SignatureCheck {
   }
   [[gnu::noinline]] void note_difference(const SignatureHeader& theirs, Bytes body) {
     if (!report_) {
-      const Subtree own = subtree_of(rank_, meeting_level(rank_, step().peer), size_);
+      const Subtree own = subtree_of(rank_, merge_level(rank_, step().peer), size_);
       set_report(MismatchReport::of_callers(own, header_.signature));
     }
     report_->merge(theirs.has_report != 0

@@ -208,7 +208,7 @@ void RankActor::on(const message::ReadDiagnostics& request) {
   }
   state_.peers.for_each_connected([&](const Peer& peer) {
     if (peer.id >= state_.peers.launched_count()) {
-      return;  // These two facts are for MPI.
+      return;  // MPI's cleanup uses this result, and concerns only the launched peers.
     }
     const auto& departure = peer.departure;
     result.all_said_goodbye = result.all_said_goodbye && peer.has_said_goodbye;

@@ -33,7 +33,7 @@ void RankActor::post_membership_call(Operation& operation) {
   }
 }
 
-// A peer comes.
+// New peers.
 
 void RankActor::on(message::NewcomerArrived& news) {
   // A newcomer that has drawn a known name is disconnected, and comes again under another.
@@ -98,7 +98,7 @@ void RankActor::on(const message::EndpointClosed& news) {
   state_.peers.connect(news.peer).is_closed = true;
 }
 
-// A peer goes.
+// Departed peers.
 
 void RankActor::on_closing(Peer& peer, ShutdownReason reason) {
   const bool is_self = peer.id == state_.peers.own_id();
@@ -159,7 +159,7 @@ void RankActor::forget_departed_peers() {
   }
 }
 
-// This rank goes.
+// This rank's shutdown.
 
 bool RankActor::has_pending_sends(PeerId peer) const noexcept {
   const Sender* const sender = senders_.find(peer);

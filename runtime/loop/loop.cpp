@@ -324,9 +324,9 @@ void Loop::run_in_background() {
   while (!is_stopping_.load()) {
     try {
       check_alarm();
-      const bool is_attended = waiters_.is_waiting() || waiters_.take_recent_wait();
-      spin_in_background(/*only_while_busy=*/is_attended);
-      if (is_attended || waiters_.is_waiting()) {
+      const bool has_recent_waiter = waiters_.is_waiting() || waiters_.take_recent_wait();
+      spin_in_background(/*only_while_busy=*/has_recent_waiter);
+      if (has_recent_waiter || waiters_.is_waiting()) {
         poller_.wait(std::min<Duration>(tick, until_alarm()));
       } else {
         sleep();

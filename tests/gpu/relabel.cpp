@@ -106,10 +106,10 @@ template <class Value, class... Arguments>
 using Method = std::type_identity_t<Future<Value> (Group::*)(Passed<Arguments>...) const>;
 
 template <class Value = void, class... Arguments>
-Future<Value> on_gpu(const Group& group, const std::shared_ptr<detail::RuntimeState>& engine,
+Future<Value> on_gpu(const Group& group, const std::shared_ptr<detail::RuntimeState>& runtime,
                      Method<Value, Arguments...> own, const Arguments&... arguments) {
   static const int gpus = test::device_api::gpu_count();
-  Relabeller relabel(Group(engine).rank() % gpus);
+  Relabeller relabel(Group(runtime).rank() % gpus);
   const std::tuple relabelled{relabel(arguments)...};
   const auto call = std::bind_front(original_of(own), group.reproducible());
   calls_on_a_gpu += relabel.is_complete() ? 1 : 0;

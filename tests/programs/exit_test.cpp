@@ -237,17 +237,17 @@ BOOST_AUTO_TEST_CASE(a_stream_fails_if_its_sender_dies_after_its_neighbours_have
 
 BOOST_AUTO_TEST_CASE(exit_lets_static_objects_communicate_and_wakes_no_thread) {
   const ForkedJob job(2, {}, [](const RuntimeOptions& options) -> bool {
-    struct LastWord {
-      ~LastWord() { world.value().send(7, 1).wait(); }  // NOLINT(bugprone-exception-escape)
+    struct SendAtExit {
+      ~SendAtExit() { world.value().send(7, 1).wait(); }  // NOLINT(bugprone-exception-escape)
       std::optional<Group> world;
     };
-    static LastWord last_word;
+    static SendAtExit send_at_exit;
     const Runtime runtime = Runtime::launch(options);
     const Group world = runtime.world();
     if (world.rank() == 1) {
       return world.recv(0, 0).get().data == 7 && !StreamEnd(world).error;
     }
-    last_word.world = world;
+    send_at_exit.world = world;
     // A failure of this receive would end the process by an uncaught exception.
     std::thread([pending = world.recv_message(1)]() mutable { pending.get(); }).detach();
     std::exit(0);

@@ -112,8 +112,8 @@ std::shared_ptr<Ports> Simulation::open_ports(int rank, PeerName name) const {
 }
 
 Simulation::~Simulation() {
-  for (const auto& engine : runtimes_) {
-    engine->shutdown(std::chrono::seconds(0));
+  for (const auto& runtime : runtimes_) {
+    runtime->shutdown(std::chrono::seconds(0));
   }
   // A coroutine whose task is dropped goes on, and may add another task.
   while (!user_tasks_.empty()) {
@@ -187,8 +187,8 @@ void Simulation::run_until_quiet() {
 
 TimePoint Simulation::next_alarm() const {
   TimePoint next = TimePoint::max();
-  for (int rank = 0; const auto& engine : runtimes_) {
-    next = is_running(rank++) ? std::min(next, engine->loop().alarm()) : next;
+  for (int rank = 0; const auto& runtime : runtimes_) {
+    next = is_running(rank++) ? std::min(next, runtime->loop().alarm()) : next;
   }
   return next;
 }

@@ -1,4 +1,3 @@
-#include "runtime/system/background_queue.hpp"
 #include "runtime/system/log.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/process.hpp"

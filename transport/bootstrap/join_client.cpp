@@ -22,7 +22,7 @@ constexpr std::chrono::milliseconds longest_pass_pause{250};
 constexpr std::chrono::seconds first_answer_limit{1};
 constexpr std::chrono::seconds longest_answer_limit{16};
 
-/// A member has turned this process away for good.
+/// A member has refused this process, and a retry cannot succeed.
 struct Refusal : Error {
   Refusal(const SocketAddress& member, ErrorCode code, std::string_view reason)
       : Error(code, "", fmt::format("{} {}", to_string(member), reason)) {}
@@ -142,11 +142,11 @@ struct JoinClient::Tasks {
     const std::string terms = outgoing.encode(config.terms.encode());
     co_await tcp::write_message(socket, terms);
     const std::string reply = co_await tcp::read_message(socket, max_join_message_bytes);
-    const JoinMessages::Decoded greeting = incoming.decode(reply);
-    throw_if_refused(greeting, member);
+    const JoinMessages::Decoded first_reply = incoming.decode(reply);
+    throw_if_refused(first_reply, member);
 
     const std::string address = self.opener_->choose_address(
-        suggest_address(socket.local_endpoint().address().to_string(), greeting.body));
+        suggest_address(socket.local_endpoint().address().to_string(), first_reply.body));
     std::shared_ptr<Ports> ports =
         self.opener_->open(make_peer_name(random_number()), Contact::no_world_rank, address);
     const std::string contact = outgoing.encode(encode_contact(ports->contact));

@@ -17,7 +17,7 @@ namespace antiphon {
 namespace {
 
 /// How long a newcomer may take until it has sent its contact.
-constexpr std::chrono::seconds introduction_limit{30};
+constexpr std::chrono::seconds contact_timeout{30};
 
 }  // namespace
 
@@ -93,7 +93,7 @@ struct JoinServer::Tasks {
                                std::shared_ptr<JoinConnection> connection) {
     const Config& config = self->config_;
     tcp::Socket& socket = connection->socket();
-    std::optional<tcp::TimeLimit> limit(std::in_place, socket, introduction_limit);
+    std::optional<tcp::TimeLimit> limit(std::in_place, socket, contact_timeout);
     const std::string client = socket.remote_endpoint().address().to_string();
     const tcp::ClientProof proof = co_await pending.read_proof(socket);
     if (proof.is_for_service) {

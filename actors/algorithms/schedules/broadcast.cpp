@@ -27,7 +27,7 @@ Schedule doubling_broadcast(const ScheduleRequest& request, Space space, int blo
   Schedule steps = doubling_barrier(rank, request.size);
   for (Step& step : steps) {
     const int sender = step.sends() ? rank : step.peer;
-    if (subtree_of(sender, meeting_level(rank, step.peer), request.size).contains(request.root)) {
+    if (subtree_of(sender, merge_level(rank, step.peer), request.size).contains(request.root)) {
       step = (step.sends() ? Step::send : Step::receive)(step.peer, {space}).spanning(blocks);
     }
   }

@@ -55,7 +55,7 @@ class TreeReducer {
   };
 
   [[nodiscard]] bool are_siblings(const PartialResult& a, const PartialResult& b) const noexcept {
-    return subtree_of(a.rank, meeting_level(a.rank, b.rank) + 1, size_).size() == a.ranks + b.ranks;
+    return subtree_of(a.rank, merge_level(a.rank, b.rank) + 1, size_).size() == a.ranks + b.ranks;
   }
 
   /// Adds `step`, which combines `other` with the top of the stack.

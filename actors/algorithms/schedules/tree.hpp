@@ -27,7 +27,7 @@ constexpr unsigned tree_levels(int size) noexcept {
 }
 
 /// The level at which the subtrees of two different ranks are combined.
-constexpr unsigned meeting_level(int a, int b) noexcept {
+constexpr unsigned merge_level(int a, int b) noexcept {
   return static_cast<unsigned>(std::bit_width(static_cast<unsigned>(a ^ b))) - 1;
 }
 

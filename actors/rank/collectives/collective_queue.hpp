@@ -41,7 +41,7 @@ class CollectiveQueue {
 
   [[gnu::cold, gnu::noinline]] CollectiveQueue(Shared& shared, Context context);
 
-  // The way of a collective.
+  // Starting and advancing collectives.
 
   void post(Collective collective);
   void on_signature(PeerId peer, const Frame& frame);

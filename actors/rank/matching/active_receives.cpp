@@ -128,7 +128,7 @@ void ActiveReceives::on_launch_undelivered(MessageId id,
   const Error own =
       launch->message_error(error, active->key.tag, receive.members->rank_of(id.first));
   launch->failure_origin() == Launch::Origin::own_gpu ? state_.requests.fail(receive, own)
-                                                      : receiver_.on_broken_off(receive, own);
+                                                      : receiver_.on_message_aborted(receive, own);
 }
 
 void ActiveReceives::rewind(MessageId id, const ActiveReceive& active, const Error& error) {
@@ -203,7 +203,8 @@ void ActiveReceives::on_withdraw(MessageId id) {
                   rank, active->key.tag.value),
       {rank});
   const bool is_interrupted = active->launch && active->launch->is_interrupted();
-  is_interrupted ? state_.requests.fail(receive, error) : receiver_.on_broken_off(receive, error);
+  is_interrupted ? state_.requests.fail(receive, error)
+                 : receiver_.on_message_aborted(receive, error);
 }
 
 void ActiveReceives::on_peer_gone(PeerId source) {
@@ -217,7 +218,7 @@ void ActiveReceives::on_peer_gone(PeerId source) {
   }
   for (const MessageId& id : ids) {
     const auto receive = remove(id)->receive;
-    receiver_.on_broken_off(*receive, state_.peers.departure_error(*receive->members, source));
+    receiver_.on_message_aborted(*receive, state_.peers.departure_error(*receive->members, source));
   }
 }
 

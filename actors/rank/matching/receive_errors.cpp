@@ -39,7 +39,7 @@ std::optional<Error> all_senders_gone(const PeerTable& peers, const ReceiveOpera
       continue;
     }
     const Peer* const peer = peers.find(members.peer(rank));
-    if (peer == nullptr || !peer->is_silent()) {
+    if (peer == nullptr || !peer->has_stopped_sending()) {
       return std::nullopt;
     }
     cause = cause == nullptr || peer->departure.value().code != ErrorCode::peer_left ? peer : cause;

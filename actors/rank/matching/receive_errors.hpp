@@ -14,8 +14,8 @@ namespace antiphon {
 /// "a message with tag 7 from rank 2"
 [[nodiscard]] std::string describe_awaited_message(const ReceiveOperation& receive);
 
-/// The failure of `receive` if all its possible senders are silent. For an any-source receive, this
-/// rank itself does not count.
+/// The failure of `receive` if all its possible senders have stopped sending. For an any-source
+/// receive, this rank itself does not count.
 [[gnu::cold, gnu::noinline]] [[nodiscard]] std::optional<Error> all_senders_gone(
     const PeerTable& peers, const ReceiveOperation& receive);
 

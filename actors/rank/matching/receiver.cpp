@@ -42,7 +42,7 @@ Receiver::Receiver(RankState& state, Launches& launches, const Sender& to_self)
       active_(state, launches, *this),
       dropped_groups_(max_dropped_groups) {}
 
-// A receive looks for its message.
+// Matching a new receive.
 
 void Receiver::post(ReceiveOperation& receive) {
   if (match_unexpected(receive)) {
@@ -87,7 +87,7 @@ bool Receiver::match_unexpected(ReceiveOperation& receive) {
   return false;
 }
 
-// A message looks for its receive.
+// Matching an arriving message.
 
 void Receiver::on_envelope(PeerId source, const Frame& frame) {
   const auto header = header_of<EnvelopeHeader>(frame);
@@ -154,7 +154,7 @@ bool Receiver::match_posted(const MatchKey& key, const Frame& frame) {
   return false;
 }
 
-// The two have met.
+// Delivering a matched message.
 
 Receiver::Outcome Receiver::deliver(ReceiveOperation& receive, const MatchKey& key,
                                     const Frame& frame) {
@@ -355,7 +355,7 @@ void Receiver::on_unmatched(const ActiveReceive& active) {
 }
 
 // One client that gives up or dies halfway must not end a server's receive.
-void Receiver::on_broken_off(ReceiveOperation& receive, const Error& error) {
+void Receiver::on_message_aborted(ReceiveOperation& receive, const Error& error) {
   if ((receive.has_one_sender() && receive.mode == ReceiveMode::take) || is_closed_ ||
       (receive.gpu && !receive.gpu->restart())) {
     state_.requests.fail(receive, error);
@@ -413,7 +413,7 @@ void Receiver::repost_all() {
 // Senders that have gone.
 
 void Receiver::on_peer_gone(Peer& sender) {
-  has_silent_sender_ = true;
+  has_stopped_sender_ = true;
   while (!entries_from(unexpected_large_, sender.id).empty()) {
     remove(*entries_from(unexpected_large_, sender.id).front().second);
   }
@@ -439,7 +439,7 @@ void Receiver::fail_unmatchable() {
 }
 
 std::optional<Error> Receiver::cannot_be_matched(const ReceiveOperation& receive) {
-  if (!has_silent_sender_) {
+  if (!has_stopped_sender_) {
     return std::nullopt;
   }
   auto error = all_senders_gone(state_.peers, receive);

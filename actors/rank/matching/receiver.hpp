@@ -61,7 +61,7 @@ class Receiver {
   // For `ActiveReceives`: receives and messages that have to be matched again.
 
   /// The message of `receive` will not arrive after all, through no fault of the receive.
-  void on_broken_off(ReceiveOperation& receive, const Error& error);
+  void on_message_aborted(ReceiveOperation& receive, const Error& error);
   /// The receive was interrupted, so the message is unmatched again.
   void on_unmatched(const ActiveReceive& active);
   /// Whether another sender has a message for the receive.
@@ -124,9 +124,9 @@ class Receiver {
   std::vector<std::shared_ptr<ReceiveOperation>> filling_batches_;
   BoundedMap<Context, bool> dropped_groups_;
   std::uint64_t arrivals_ = 0;
-  bool has_silent_sender_ = false;
-  /// All other ranks are silent, and an any-source receive waits for what this rank has sent
-  /// itself.
+  bool has_stopped_sender_ = false;
+  /// All other ranks have stopped sending, and an any-source receive waits for what this rank has
+  /// sent itself.
   bool awaits_own_messages_ = false;
   bool is_closed_ = false;
 };

@@ -214,7 +214,7 @@ void Sender::on_reply(const ControlHeader& header, Bytes body) {
     offered_.reset();
   }
   if (found == pending_.end() || kind == FrameKind::decline) {
-    return;  // If the send has gone, this reply has crossed its withdrawal.
+    return;  // The send may have been withdrawn while this reply was in flight.
   }
 
   PendingSend& pending = found->second;

@@ -67,7 +67,7 @@ void Consensus::on_frame(PeerId peer, const Frame& frame) {
   }
 }
 
-// A leader that has been evicted speaks only for itself, so the next survivor takes over.
+// An evicted leader's failure concerns only that leader, so the next survivor takes over.
 void Consensus::on_no_quorum(PeerId leader, const Error& reason) {
   failure_ = lack_of_quorum();
   if (!failure_ && reason.code() == ErrorCode::excluded) {
@@ -220,7 +220,7 @@ std::optional<Error> Consensus::lack_of_resources() const {
 }
 
 std::optional<Error> Consensus::lack_of_quorum() const {
-  if (detector_.has_missed_the_job()) {
+  if (detector_.lost_older_members_before_contact()) {
     return failure(ErrorCode::no_quorum,
                    "the members that admitted this rank had all gone before it could link to them");
   }
@@ -248,7 +248,7 @@ std::optional<Error> Consensus::lack_of_quorum() const {
   }
   // A rank that was evicted while it was paused must not outvote the rank that evicted it, with the
   // help of members that have not heard of that yet.
-  if (present > std::ssize(unreachable) && !(eviction && detector_.was_rightly_evicted())) {
+  if (present > std::ssize(unreachable) && !(eviction && detector_.was_evicted_while_paused())) {
     return std::nullopt;
   }
   return eviction.value_or(failure(

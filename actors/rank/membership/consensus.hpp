@@ -43,7 +43,6 @@ class Consensus {
   /// Goes as far as it can. Call it after `join`, `on_frame`, and any peer's departure.
   void advance();
 
-  [[nodiscard]] bool has_joined() const noexcept { return members_ != nullptr; }
   /// Null until the value has been decided.
   [[nodiscard]] const ConsensusValue* decision() const noexcept {
     return is_decided_ ? &accepted_.value : nullptr;

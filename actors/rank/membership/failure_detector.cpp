@@ -33,10 +33,11 @@ void FailureDetector::tell_neighbours_to_connect() {
 
 void FailureDetector::on_peer_added(PeerId id) {
   heartbeats_.start();
-  state_.peers.send_control(id, FrameKind::heartbeat);  // For the peer's `has_missed_the_job`.
+  state_.peers.send_control(
+      id, FrameKind::heartbeat);  // For the peer's `lost_older_members_before_contact`.
 }
 
-bool FailureDetector::has_missed_the_job() const {
+bool FailureDetector::lost_older_members_before_contact() const {
   return !older_members_.empty() && std::ranges::all_of(older_members_, [this](PeerId id) {
     const Peer* const peer = state_.peers.find(id);
     return peer != nullptr && peer->departure && peer->frames_heard == 0;
@@ -116,7 +117,8 @@ void FailureDetector::on_peer_down(Peer& reporter, const Frame& frame) {
   }
   const bool has_come_too_late =
       reporter.frames_heard == 1 && std::ranges::count(older_members_, reporter.id) > 0;
-  was_rightly_evicted_ = was_rightly_evicted_ || heartbeats_.was_just_paused() || has_come_too_late;
+  was_evicted_while_paused_ =
+      was_evicted_while_paused_ || heartbeats_.was_just_paused() || has_come_too_late;
   disconnect(reporter, {ErrorCode::excluded,
                         fmt::format("has evicted {}, which {}", state_.directory.describe(id),
                                     text_of(frame.body)),
@@ -139,7 +141,7 @@ void FailureDetector::accept_report(PeerId id, bool has_exited, const std::strin
   Peer& peer = state_.peers.connect(id);
   if (peer.is_disconnected && has_exited) {
     note_exit(peer, departure);
-  } else if (peer.is_silent() || pending_reports_.contains(id)) {
+  } else if (peer.has_stopped_sending() || pending_reports_.contains(id)) {
     return;
   } else if (has_exited && was_connected) {
     const TimePoint due = state_.now() + last_frames_grace;
@@ -152,7 +154,7 @@ void FailureDetector::accept_report(PeerId id, bool has_exited, const std::strin
 }
 
 void FailureDetector::disconnect(Peer& peer, Departure departure) {
-  if (peer.is_silent()) {
+  if (peer.has_stopped_sending()) {
     return;
   }
   const bool is_news = pending_reports_.erase(peer.id) == 0;

@@ -45,10 +45,10 @@ class FailureDetector {
   void forget(PeerId id) noexcept { pending_reports_.erase(id); }
 
   /// Whether a peer has evicted this rank when it had really been paused, and not just cut off.
-  [[nodiscard]] bool was_rightly_evicted() const noexcept { return was_rightly_evicted_; }
+  [[nodiscard]] bool was_evicted_while_paused() const noexcept { return was_evicted_while_paused_; }
   /// Whether this rank is a newcomer, and all older members have gone before any sent it a frame.
   /// They may have evicted it and gone on with others, long before it learned of its admission.
-  [[nodiscard]] bool has_missed_the_job() const;
+  [[nodiscard]] bool lost_older_members_before_contact() const;
 
  private:
   /// A reported exit that this rank's own link has yet to show, after the peer's last frames.
@@ -70,7 +70,7 @@ class FailureDetector {
   std::map<PeerId, PendingReport> pending_reports_;
   std::vector<PeerId> older_members_;
   bool has_connected_neighbours_ = false;
-  bool was_rightly_evicted_ = false;
+  bool was_evicted_while_paused_ = false;
 };
 
 }  // namespace antiphon

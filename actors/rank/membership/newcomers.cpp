@@ -16,7 +16,7 @@ void Newcomers::add(std::shared_ptr<Newcomer> newcomer) {
   if (std::ssize(waiting_) >= max_grown_ranks) {
     newcomer->refuse(failure(ErrorCode::resource_exhausted,
                              fmt::format("{} newcomers are waiting already", waiting_.size())));
-  } else if (!is_cut_off_ && !remove(name)) {  // If two have drawn the same name, both come again.
+  } else if (!is_cut_off_ && !remove(name)) {  // Two newcomers with one name both retry.
     waiting_.push_back({std::move(newcomer), std::nullopt});
   }
 }
@@ -50,7 +50,7 @@ void Newcomers::answer(Context sequence, const Welcome& welcome) {
         return true;
       }
       if (short_name(member.name) == short_name(contact.name)) {
-        return true;  // It comes again under a new name.
+        return true;  // The newcomer retries under a new name.
       }
     }
     return false;

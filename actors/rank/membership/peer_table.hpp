@@ -24,7 +24,9 @@ struct ServicePeer {
 /// What the rank actor knows of a peer that it is connected to, or is connecting to.
 struct Peer {
   /// Whether nothing more is accepted from it.
-  [[nodiscard]] bool is_silent() const noexcept { return has_said_goodbye || is_disconnected; }
+  [[nodiscard]] bool has_stopped_sending() const noexcept {
+    return has_said_goodbye || is_disconnected;
+  }
 
   PeerId id = 0;
   TransportAddress transport;

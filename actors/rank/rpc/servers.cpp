@@ -25,7 +25,7 @@ void Servers::start(ServeOperation& serve) {
       servers_.try_emplace(serve.serial, Server{share(serve), {}, 0, {}}).first->second;
   for (int rank = 0; is_on_group && rank < serve.members->size(); ++rank) {
     const PeerId id = serve.members->peer(rank);
-    if (state_.peers.connect(id).is_silent()) {
+    if (state_.peers.connect(id).has_stopped_sending()) {
       messaging_.receiver().drop_unexpected(request_context(serve.context), id, any_tag);
     } else {
       const bool shares_clock = state_.directory.shares_host_with(id);

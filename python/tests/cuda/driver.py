@@ -9,7 +9,6 @@ from ctypes import byref, c_size_t, c_uint32, c_uint64, c_void_p
 import numpy as np
 
 IS_EMULATED = hasattr(ctypes.CDLL(None), "emulator_adopt_memory")
-LEGACY_STREAM = 1
 # More bytes than a message sends eagerly.
 LARGE = 70_001
 

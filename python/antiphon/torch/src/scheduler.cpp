@@ -110,10 +110,11 @@ void Scheduler::start_collective(const OperationPointer& collective, CollectiveC
 
   // The last collective finishes only after all earlier ones, so it is enough to wait for it.
   const OperationPointer last = last_unfinished(*collective->sequence);
-  const bool follows_staged = last && (last->has_copies_or_parts || last->predecessors);
+  const bool follows_copies_or_parts = last && (last->has_copies_or_parts || last->predecessors);
   const bool waits_for_data =
       !conflicting_messages.empty() ||
-      (last && (follows_staged || collective->has_copies_or_parts) && has_conflict(*collective));
+      (last && (follows_copies_or_parts || collective->has_copies_or_parts) &&
+       has_conflict(*collective));
   // The copies are made after that test. An earlier copy could miss a result that arrived since.
   if (!waits_for_data) {
     fill_copies_for(call, *collective, /*is_deferred=*/false);
@@ -131,7 +132,7 @@ void Scheduler::start_collective(const OperationPointer& collective, CollectiveC
       return call.start(*collective);
     };
     future = start_after<void>(gate, *collective, start);
-  } else if (follows_staged) {
+  } else if (follows_copies_or_parts) {
     const Gate gate = when_finished({last});
     collective->predecessors = gate;
     future = extend_until(call.start(*collective), gate);

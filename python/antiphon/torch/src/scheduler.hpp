@@ -14,11 +14,11 @@ namespace antiphon::torch_backend {
 /// Starts the operations of one process group, so that each sees the results of the earlier ones.
 ///
 /// The library runs collectives in order, which is enough for those that work on their tensors in
-/// place, so those start at once. A staged collective also uses its tensors outside that order, and
-/// messages are not part of the order. So:
+/// place, so those start at once. A collective that copies its tensors, or has several parts, also
+/// uses them outside that order, and messages are not part of the order. So:
 ///
-/// - A collective that shares memory with an earlier one, if either is staged, starts after the
-///   earlier ones have finished. Later collectives of its sequence start after it.
+/// - A collective that shares memory with an earlier one, if either has copies or parts, starts
+///   after the earlier ones have finished. Later collectives of its sequence start after it.
 /// - A collective completes only after the earlier ones of its sequence have finished. A barrier of
 ///   the main sequence also waits for those that callbacks have started.
 /// - A message that shares memory with an earlier collective starts after that has finished. Later
