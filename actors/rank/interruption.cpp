@@ -1,19 +1,14 @@
 #include "actors/rank/interruption.hpp"
 
+#include "runtime/system/ranks_text.hpp"
+
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <utility>
 
 namespace antiphon {
-namespace {
-
-/// The error of a large job must still be readable, and fit a frame.
-constexpr std::size_t max_described_ranks = 16;
-
-}  // namespace
 
 std::vector<int> Interruption::ranks_with(std::initializer_list<OperationStatus> statuses,
                                           const Members& members) const {
@@ -46,19 +41,6 @@ Error Interruption::error(std::string reason, std::vector<int> ranks,
     }
   }
   return failure(code, std::move(reason), std::move(ranks));
-}
-
-std::string ranks_text(std::span<const int> ranks) {
-  if (ranks.size() == 1) {
-    return fmt::format("rank {}", ranks.front());
-  }
-  if (ranks.size() > 2 && ranks.back() - ranks.front() + 1 == std::ssize(ranks)) {
-    return fmt::format("ranks {} to {}", ranks.front(), ranks.back());
-  }
-  const auto shown = ranks.first(std::min(ranks.size(), max_described_ranks));
-  return fmt::format(
-      "ranks {}{}", fmt::join(shown, ", "),
-      shown.size() < ranks.size() ? fmt::format(" and {} more", ranks.size() - shown.size()) : "");
 }
 
 }  // namespace antiphon

@@ -38,7 +38,4 @@ struct Interruption {
                             const Members& members) const;
 };
 
-/// "rank 1", "ranks 4 to 7", or "ranks 2, 5". `ranks` are in order, and a long list is cut.
-[[nodiscard]] std::string ranks_text(std::span<const int> ranks);
-
 }  // namespace antiphon

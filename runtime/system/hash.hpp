@@ -5,12 +5,19 @@
 
 namespace antiphon {
 
-/// SplitMix64's mixing function: a permutation that maps similar numbers to unrelated numbers.
-constexpr std::uint64_t splitmix64(std::uint64_t x) noexcept {
-  x += 0x9E37'79B9'7F4A'7C15;
+inline constexpr std::uint64_t splitmix64_increment = 0x9E37'79B9'7F4A'7C15;
+
+/// SplitMix64's finaliser: a permutation that maps similar numbers to unrelated numbers. It assigns
+/// the keys in a parameter server's checkpoints to shards, so it must never change.
+constexpr std::uint64_t mix_bits(std::uint64_t x) noexcept {
   x = (x ^ (x >> 30U)) * 0xBF58'476D'1CE4'E5B9;
   x = (x ^ (x >> 27U)) * 0x94D0'49BB'1331'11EB;
   return x ^ (x >> 31U);
+}
+
+/// SplitMix64's next number, from the state `x`.
+constexpr std::uint64_t splitmix64(std::uint64_t x) noexcept {
+  return mix_bits(x + splitmix64_increment);
 }
 
 /// Combines `value` with a running hash.

@@ -1,3 +1,4 @@
+#include "runtime/futures/completion_pool.hpp"
 #include "runtime/system/log.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/process.hpp"

@@ -1,9 +1,9 @@
 #include "transport/bootstrap/store_rendezvous.hpp"
 
+#include "runtime/system/ranks_text.hpp"
 #include "transport/bootstrap/fields.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -45,14 +45,6 @@ class UserStore final : public BootstrapStore {
   std::string last_key_;
   Duration pause_{};
 };
-
-/// "rank 2", "ranks 2, 5", or the first 16 ranks followed by "and 7 more".
-std::string describe_missing(const std::vector<int>& ranks) {
-  const auto shown = std::span(ranks).first(std::min<std::size_t>(ranks.size(), 16));
-  const std::size_t more = ranks.size() - shown.size();
-  return fmt::format("rank{} {}{}", ranks.size() == 1 ? "" : "s", fmt::join(shown, ", "),
-                     more > 0 ? fmt::format(" and {} more", more) : "");
-}
 
 /// In each round, every rank inserts a value, and rank 0 inserts the list of all values. So the
 /// number of calls is linear in the number of ranks.
@@ -180,7 +172,7 @@ class StoreRendezvous final : public Rendezvous {
       missing.push_back(0);  // Rank 0 has not published the round's result.
     }
     return {ErrorCode::timeout, "launch",
-            describe_missing(missing) + " stopped answering at " + store_->name(), missing};
+            ranks_text(missing) + " stopped answering at " + store_->name(), missing};
   }
 
   /// Publishes `error` to the other ranks, and throws it.
@@ -228,7 +220,7 @@ Error missing_ranks_error(const std::vector<int>& ranks, std::string_view place,
                           std::string_view hint) {
   const double seconds = std::chrono::duration<double>(timeout.length()).count();
   return {ErrorCode::timeout, "launch",
-          fmt::format("{} did not arrive at {} within {:g} s{}{}", describe_missing(ranks), place,
+          fmt::format("{} did not arrive at {} within {:g} s{}{}", ranks_text(ranks), place,
                       std::round(100 * seconds) / 100, hint.empty() ? "" : "; ", hint),
           ranks};
 }

@@ -5,6 +5,7 @@
 #include <antiphon/timer.hpp>
 
 #include "actors/api/arguments.hpp"
+#include "actors/protocol/method_text.hpp"
 #include "actors/protocol/rpc.hpp"
 #include "runtime/futures/unhandled.hpp"
 
@@ -152,10 +153,9 @@ void Dispatcher::handle(Item item) noexcept {
   if (call != nullptr && !handler) {
     const bool is_closed = is_closed_;
     lock.unlock();
-    return is_closed ? refuse(*call, ErrorCode::peer_left, "the server has stopped")
-                     : refuse(*call, ErrorCode::unsupported,
-                              fmt::format("the server has no handler for method {}",
-                                          (*call)->counted.method.value));
+    return is_closed
+               ? refuse(*call, ErrorCode::peer_left, "the server has stopped")
+               : refuse(*call, ErrorCode::unsupported, no_handler_for((*call)->counted.method));
   }
   ++running_handlers_;
   lock.unlock();

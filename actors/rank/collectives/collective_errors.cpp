@@ -1,5 +1,7 @@
 #include "actors/rank/collectives/collective_errors.hpp"
 
+#include "runtime/system/ranks_text.hpp"
+
 #include <fmt/format.h>
 
 #include <optional>

@@ -1,6 +1,7 @@
 #include "actors/rank/membership/consensus.hpp"
 
 #include "actors/rank/interruption.hpp"
+#include "runtime/system/ranks_text.hpp"
 
 #include <fmt/format.h>
 

@@ -1,5 +1,7 @@
 #include "actors/rank/membership/consensus_sequence.hpp"
 
+#include "runtime/system/ranks_text.hpp"
+
 #include <fmt/format.h>
 
 #include <string>

@@ -1,5 +1,7 @@
 #include "actors/rank/rpc/calls.hpp"
 
+#include "actors/protocol/method_text.hpp"
+
 #include <fmt/format.h>
 
 namespace antiphon {
@@ -11,8 +13,7 @@ constexpr std::chrono::milliseconds longest_retry_delay{250};
 
 /// "the call of method 3 to rank 1"
 std::string describe_call(const CallOperation& call) {
-  return fmt::format("the call of method {} to {}", call.header.method.value,
-                     call.channel->server_name);
+  return fmt::format("the call{} to {}", of_method(call.header.method), call.channel->server_name);
 }
 
 /// The server's rank, if it has one.

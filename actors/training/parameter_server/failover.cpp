@@ -15,11 +15,11 @@
 
 #include "actors/training/parameter_server/layout.hpp"
 #include "actors/training/parameter_server/shard_server.hpp"
+#include "transport/secret.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <random>
 #include <utility>
 
 namespace antiphon::ps::internal {
@@ -117,9 +117,8 @@ void ShardServer::on_partner_status(const ReplicaStatus& partner) {
   }
   epoch_ = partner.epoch;
   // The old shard stays until the copy is complete, in case the primary dies meanwhile.
-  std::random_device random;
   const auto session = std::make_shared<Session>();
-  session->request = {.layout = layout_, .session = (std::uint64_t{random()} << 32U) | random()};
+  session->request = {.layout = layout_, .session = random_number()};
   session->copy = std::make_shared<Shard>(options_);
   session->loader.emplace(*session->copy);
   fetch(session);

@@ -4,6 +4,7 @@
 #include <antiphon/parameter_server/table.hpp>
 
 #include "actors/training/parameter_server/protocol.hpp"
+#include "runtime/system/hash.hpp"
 
 #include <cmath>
 #include <numbers>
@@ -14,26 +15,22 @@ namespace {
 /// SplitMix64. The standard's distributions would give other numbers with another library.
 class RowRandom {
  public:
-  RowRandom(std::uint64_t seed, Key key) noexcept
-      : state_(internal::mix(internal::mix(seed + increment) ^ key)) {}
+  RowRandom(std::uint64_t seed, Key key) noexcept : state_(mix_bits(splitmix64(seed) ^ key)) {}
 
   /// At least 0, and less than 1.
   double next() noexcept {
-    state_ += increment;
-    return static_cast<double>(internal::mix(state_) >> 11U) * 0x1p-53;
+    state_ += splitmix64_increment;
+    return static_cast<double>(mix_bits(state_) >> 11U) * 0x1p-53;
   }
 
  private:
-  static constexpr std::uint64_t increment = 0x9E37'79B9'7F4A'7C15U;
-
   std::uint64_t state_;
 };
 
 }  // namespace
 
 int shard_of(Key key, int shards) noexcept {
-  return static_cast<int>(((internal::mix(key) >> 32U) * static_cast<std::uint32_t>(shards)) >>
-                          32U);
+  return static_cast<int>(((mix_bits(key) >> 32U) * static_cast<std::uint32_t>(shards)) >> 32U);
 }
 
 Initializer uniform(float low, float high, std::uint64_t seed) {

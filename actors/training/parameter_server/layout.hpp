@@ -4,6 +4,8 @@
 
 #include <antiphon/parameter_server/server.hpp>
 
+#include "actors/training/first_difference.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -34,14 +36,8 @@ namespace antiphon::ps::internal {
 
 /// Names the first line in which two different layouts differ.
 [[nodiscard]] inline std::string describe_difference(std::string_view own, std::string_view other) {
-  const auto same = static_cast<std::size_t>(std::ranges::mismatch(own, other).in1 - own.begin());
-  const std::size_t newline = own.substr(0, same).rfind('\n');
-  const std::size_t start = newline == std::string_view::npos ? 0 : newline + 1;
-  const auto line_of = [start](std::string_view text) {
-    return start == text.size() ? "no further table"
-                                : text.substr(start, text.find('\n', start) - start);
-  };
-  return fmt::format("one has {}, and the other has {}", line_of(own), line_of(other));
+  const auto [own_line, other_line] = first_difference(own, other);
+  return fmt::format("one has {}, and the other has {}", own_line, other_line);
 }
 
 }  // namespace antiphon::ps::internal

@@ -70,13 +70,6 @@ struct CallHeader {
   std::uint32_t table = 0;
 };
 
-/// The finaliser of SplitMix64.
-constexpr std::uint64_t mix(std::uint64_t bits) noexcept {
-  bits = (bits ^ (bits >> 30U)) * 0xBF58'476D'1CE4'E5B9U;
-  bits = (bits ^ (bits >> 27U)) * 0x94D0'49BB'1331'11EBU;
-  return bits ^ (bits >> 31U);
-}
-
 /// The part of a dense table that one shard holds. The table is cut into rows, whose keys are their
 /// numbers, so that dense and sparse tables are stored, saved and resharded in the same way.
 struct DensePart {

@@ -2,6 +2,7 @@
 
 #include "actors/training/parameter_server/protocol.hpp"
 #include "actors/training/parameter_server/record.hpp"
+#include "runtime/system/hash.hpp"
 
 #include <algorithm>
 #include <array>
@@ -23,7 +24,7 @@ constexpr std::size_t max_rows_per_block = std::size_t{1} << 16U;
 /// Where the index keeps a key. This is independent of `shard_of`.
 struct Slot {
   explicit Slot(Key key) noexcept {
-    const std::uint64_t bits = mix(~key);
+    const std::uint64_t bits = mix_bits(~key);
     index = bits >> (64 - index_bits);
     hash = static_cast<std::uint32_t>(bits);
   }

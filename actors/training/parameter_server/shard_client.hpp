@@ -86,6 +86,7 @@ class ShardClient : public std::enable_shared_from_this<ShardClient> {
     std::uint64_t acknowledged = 0;           ///< Of the pushes before those.
   };
 
+  Future<void> send_with_retries(ShardCall call);
   void on_joined(const Message& reply);
   [[nodiscard]] PushWindow& window(std::size_t table, int shard);
   [[nodiscard]] Progress progress(std::size_t table, int shard);

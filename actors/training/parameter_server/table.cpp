@@ -1,5 +1,7 @@
 #include "actors/training/parameter_server/table.hpp"
 
+#include "runtime/system/hash.hpp"
+
 #include <fmt/format.h>
 #include <tsl/robin_map.h>
 
@@ -15,7 +17,7 @@ constexpr std::size_t max_swept_rows = std::size_t{1} << 18U;
 constexpr std::size_t max_expired_rows = 2048;
 
 struct RowHash {
-  std::size_t operator()(RowNumber row) const noexcept { return mix(row); }
+  std::size_t operator()(RowNumber row) const noexcept { return mix_bits(row); }
 };
 
 /// Calls a user's function. Any exception becomes `ErrorCode::exception`, since a worker would take

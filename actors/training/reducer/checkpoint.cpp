@@ -2,6 +2,7 @@
 
 #include "actors/training/archive_access.hpp"
 #include "actors/training/bad_alloc.hpp"
+#include "actors/training/first_difference.hpp"
 #include "actors/training/reducer/layout.hpp"
 #include "runtime/kernels/bytes.hpp"
 #include "runtime/kernels/processor.hpp"

@@ -51,9 +51,4 @@ inline const Buffer& gradient_prototype(const Parameter& parameter) noexcept {
   return parameter.gradient ? *parameter.gradient : parameter.weights;
 }
 
-/// The first pair of lines in which two descriptions differ. A description that has ended gives
-/// "nothing more".
-std::pair<std::string_view, std::string_view> first_difference(std::string_view a,
-                                                               std::string_view b);
-
 }  // namespace antiphon

@@ -3,6 +3,7 @@
 #include <antiphon/coroutine.hpp>
 
 #include "actors/api/call.hpp"
+#include "actors/training/first_difference.hpp"
 #include "actors/training/reducer/layout.hpp"
 #include "actors/training/state/fingerprint.hpp"
 
