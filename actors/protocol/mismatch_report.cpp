@@ -91,9 +91,10 @@ Error MismatchReport::error(const std::function<int(int)>& display_rank) const {
   for (const Callers& callers : callers_) {
     const int rank = display_rank(callers.lowest_rank);
     const int others = callers.count - 1;
-    reason += fmt::format("{} rank {}{} called {}", ranks.empty() ? "" : ";", rank,
-                          others == 0 ? "" : fmt::format(" and {} more", others),
-                          to_string(callers.signature));
+    reason += fmt::format(
+        "{} rank {}{} called {}", ranks.empty() ? "" : ";", rank,
+        others == 0 ? "" : fmt::format(" (and {} other rank{})", others, others == 1 ? "" : "s"),
+        to_string(callers.signature));
     ranks.push_back(rank);
   }
   const auto give_counts = [](const Callers& callers) {

@@ -4,6 +4,7 @@ docs_dir: ../../build/site-pages
 site_dir: ../../build/site
 use_directory_urls: false
 strict: true
+exclude_docs: docs/site/cpp-api.md
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -25,6 +26,9 @@ plugins:
             filters: ["!^_"]
             members_order: source
             separate_signature: true
+            merge_init_into_class: true
+            annotations_path: source
+            show_if_no_docstring: true
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
@@ -54,7 +58,7 @@ nav:
       - docs/diagnostics.md
   - Reference:
       - docs/reference.md
-      - C++ API: cpp/annotated.html
+      - C++ API: cpp/index.html
       - Python API: docs/site/python-api.md
       - docs/performance.md
       - CHANGELOG.md

@@ -33,6 +33,7 @@ class ServerOptions(TypedDict, total=False):
     """The shard that this server holds."""
     shards: int
     consistency: Literal["asynchronous", "bounded_staleness", "synchronous"]
+    """How far workers may run ahead of each other. By default, "asynchronous"."""
     staleness: int
     """In steps, for "bounded_staleness"."""
     workers: int

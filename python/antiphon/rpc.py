@@ -51,7 +51,10 @@ class Peer:
     id: int
     """A server gives each connection a new id."""
     name: str
-    """A client's `name`, or else its process id and IP address. A server's address. "rank 3"."""
+    """For a client, its `name`, or else its process id and IP address. For a server, its address.
+
+    On a group, a text such as "rank 3".
+    """
     rank: int | None
     """None unless the server serves on a group."""
 

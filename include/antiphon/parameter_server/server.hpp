@@ -78,8 +78,9 @@ struct ServerOptions {
   /// is also how long the first step waits for `workers` to reconnect.
   Timeout failover_timeout = std::chrono::seconds(5);
 
-  /// As in `rpc::ServerOptions`. The executor also runs the server's continuations.
+  /// What the workers of a listener must prove, as in `rpc::ServerOptions`.
   std::optional<std::string> secret{};
+  /// Where the server's handlers and continuations run.
   Executor executor{};
   /// Is called in a handler when a worker's call shows that `count` more of its acknowledged pushes
   /// are missing from this shard.

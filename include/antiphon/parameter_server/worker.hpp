@@ -51,16 +51,8 @@ struct WorkerOptions {
   return error.ranks();
 }
 
-/// @file
-/// The tables and the worker are cheap, thread-safe handles. A call borrows its spans, which are in
-/// host memory, until its future completes. A bad argument fails the future. A pull sees every push
-/// of this worker that completed before the pull was called.
-///
-/// Cancelling a push does not undo it on a shard that has applied it. A synchronous push that times
-/// out or is cancelled while it waits for its step is dropped. The other workers keep waiting,
-/// until this worker's next pull or push on that table, until it leaves, or for `worker_timeout`.
-
 /// A table of rows with 64-bit keys. `values` and `gradients` have one row for each key.
+/// `Worker` has the rules for all calls.
 class ANTIPHON_API SparseTable {
  public:
   /// For the library; programs call `Worker::sparse`.
@@ -94,6 +86,7 @@ class ANTIPHON_API SparseTable {
 };
 
 /// An array, of which each shard holds a contiguous part. Each span has `size()` floats.
+/// `Worker` has the rules for all calls.
 class ANTIPHON_API DenseTable {
  public:
   /// For the library; programs call `Worker::dense`.
@@ -118,6 +111,14 @@ class ANTIPHON_API DenseTable {
 
 /// One worker's connections to all shards. The worker leaves when its last handle, table and call
 /// have gone.
+///
+/// The tables and the worker are cheap, thread-safe handles. A call borrows its spans, which are in
+/// host memory, until its future completes. A bad argument fails the future. A pull sees every push
+/// of this worker that completed before the pull was called.
+///
+/// Cancelling a push does not undo it on a shard that has applied it. A synchronous push that times
+/// out or is cancelled while it waits for its step is dropped. The other workers keep waiting,
+/// until this worker's next pull or push on that table, until it leaves, or for `worker_timeout`.
 class ANTIPHON_API Worker {
  public:
   /// For the library; programs call `connect`.
