@@ -51,7 +51,8 @@ int main() {
 
 def run(script):
     """Runs a Bash script in the current folder, and returns its output."""
-    set_up = "set -e; ip link set lo up; hostname localhost\n"
+    # Open MPI names its files in /dev/shm by process id, and those repeat across PID namespaces.
+    set_up = "set -e; ip link set lo up; hostname localhost; mount -t tmpfs tmpfs /dev/shm\n"
     result = subprocess.run(
         [*UNSHARE, "bash", "-c", set_up + script], stdout=subprocess.PIPE, text=True
     )
