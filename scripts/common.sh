@@ -10,12 +10,15 @@ done
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
+# The libraries that every build needs. Boost.Test's package brings Boost's headers.
+library_packages=(
+  libasio-dev libboost-test-dev libcaf-dev libeigen3-dev libfmt-dev libhwy-dev libssl-dev
+  libxxhash-dev nlohmann-json3-dev prometheus-cpp-dev robin-map-dev
+)
 # shellcheck disable=SC2034
 build_packages=(
-  cmake dataset-fashion-mnist g++ iproute2 libasio-dev libboost-test-dev libcaf-dev libcli11-dev
-  libeigen3-dev libfmt-dev libhwy-dev libopenmpi-dev libssl-dev libxxhash-dev nftables
-  ninja-build nlohmann-json3-dev openmpi-bin pkgconf prometheus-cpp-dev robin-map-dev valgrind
-  wordnet-base zlib1g-dev
+  "${library_packages[@]}" cmake dataset-fashion-mnist g++ iproute2 libcli11-dev libopenmpi-dev
+  nftables ninja-build openmpi-bin pkgconf valgrind wordnet-base zlib1g-dev
 )
 
 stage() { echo "=== $1 (at $((SECONDS / 60)) min $((SECONDS % 60)) s)"; }
@@ -40,19 +43,23 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# make_environment FOLDER REQUIREMENTS makes a Python environment, unless FOLDER has it already.
+make_environment() {
+  ! cmp -s "$2" "$1/requirements.txt" || return 0
+  echo "Installing the packages of $2 in $1"
+  install_packages python3-dev python3-venv
+  /usr/bin/python3 -m venv --clear "$1"
+  "$1/bin/python" -m pip install -q --no-compile -r "$2"
+  cp "$2" "$1/requirements.txt"
+}
+
 # An interpreter with torch and the tools of python/requirements.txt.
 python_environment=$PWD/build/python-env
 python=${ANTIPHON_PYTHON:-$python_environment/bin/python}
 
 # PyPI's torch comes with CUDA's libraries, so this takes 6 GB.
 install_python() {
-  [[ -z ${ANTIPHON_PYTHON-} ]] || return 0
-  ! cmp -s python/requirements.txt "$python_environment/requirements.txt" || return 0
-  echo "Installing torch and the tools for Python in $python_environment"
-  install_packages python3-dev python3-venv
-  /usr/bin/python3 -m venv --clear "$python_environment"
-  "$python" -m pip install -q --no-compile -r python/requirements.txt
-  cp python/requirements.txt "$python_environment"
+  [[ -n ${ANTIPHON_PYTHON-} ]] || make_environment "$python_environment" python/requirements.txt
 }
 
 # Configures the release build to build the Python package too.
