@@ -35,7 +35,6 @@ HEADERS = {
     "caf::": ["antiphon/caf.hpp", "caf/all.hpp"],
     "cuda_buffer": ["antiphon/cuda.hpp"],
     "Metrics": ["antiphon/metrics.hpp"],
-    "ps::": ["antiphon/parameter_server.hpp"],
     "rpc::": ["antiphon/rpc.hpp"],
 }
 CPP_PROGRAM = """
@@ -64,7 +63,7 @@ def run(script):
 def save(name, code):
     Path(name).write_text(code)
     for example in (ROOT / "examples").rglob(name):
-        if name != "CMakeLists.txt" and code not in example.read_text():
+        if name != "CMakeLists.txt" and code != example.read_text():
             sys.exit(f"the page's {name} differs from {example}")
 
 
