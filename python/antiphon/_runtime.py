@@ -290,6 +290,7 @@ def _shut_down_if_failing() -> None:
 def _shut_down_all() -> None:
     """Runs before the interpreter's teardown, which frees the arrays of pending operations."""
     _future.begin_exit()
+    _core.set_exiting_threads(_threads.program_daemon_threads())
     # Python sets `last_value` when it prints an uncaught exception, and `ps1` if it goes on then.
     has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     while _running:

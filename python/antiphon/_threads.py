@@ -185,6 +185,15 @@ def pool() -> WorkerPool:
         return _pool
 
 
+def program_daemon_threads() -> list[int]:
+    """The ids of the running daemon threads, except this package's own."""
+    return [
+        thread.ident
+        for thread in threading.enumerate()
+        if thread.daemon and thread.ident and not thread.name.startswith("antiphon-")
+    ]
+
+
 def drain(seconds: float) -> None:
     """Waits up to `seconds` for the continuations of the operations that have completed."""
     if _pool is not None:

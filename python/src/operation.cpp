@@ -5,6 +5,7 @@
 #include "python/src/dispatcher.hpp"
 #include "python/src/queue.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <thread>
 
@@ -14,6 +15,9 @@ namespace {
 struct Registry {
   std::vector<Operation*> all;  ///< For the warnings at exit.
   std::vector<OperationPointer> watched;
+  /// The program's daemon threads, once the exit has begun. The exit can stop such a thread between
+  /// a call and its wait, so the failures of its further calls cause no warning.
+  std::vector<std::uint64_t> exiting_threads;
 };
 
 /// Never destroyed, since that would need the GIL.
@@ -47,7 +51,13 @@ AnyFuture AnyFuture::failed(const Error& error, const detail::State* other) {
   return detail::Access::make(std::move(result));
 }
 
-Operation::Operation() : registry_index(registry().all.size()) { registry().all.push_back(this); }
+Operation::Operation()
+    : is_failure_seen(std::ranges::any_of(
+          registry().exiting_threads,
+          [](std::uint64_t thread) { return thread == PyThread_get_thread_ident(); })),
+      registry_index(registry().all.size()) {
+  registry().all.push_back(this);
+}
 
 Operation::~Operation() {
   std::vector<Operation*>& all = registry().all;
@@ -287,6 +297,9 @@ void bind_operation(nb::module_& module) {
   module.def("failed_operation", [](std::string reason) {
     const Error error(ErrorCode::exception, "", std::move(reason));
     return OperationHandle(AnyFuture::failed(error, nullptr));
+  });
+  module.def("set_exiting_threads", [](std::vector<std::uint64_t> threads) {
+    registry().exiting_threads = std::move(threads);
   });
   module.def("report_unseen_failures",
              [] { std::ranges::for_each(registry().all, &Operation::report_unseen_failure); });

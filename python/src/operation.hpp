@@ -75,7 +75,7 @@ struct Operation : AnyFuture, std::enable_shared_from_this<Operation> {
   bool is_batch_with_receives = false;
   bool is_finished = false;
   bool is_watched = false;
-  bool is_failure_seen = false;
+  bool is_failure_seen;
   bool requeues_message = false;  ///< Set by a cancellation, and cleared if that comes too late.
   std::size_t registry_index;
 };

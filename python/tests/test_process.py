@@ -258,6 +258,23 @@ def test_the_interpreter_exits_quietly_while_daemon_threads_wait(start):
             assert program.returncode == 0
 
 
+def test_a_daemon_threads_send_during_the_exit_gives_no_warning(start):
+    text = """
+        import threading, antiphon
+        world = antiphon.launch().world
+        has_shut_down, has_sent = threading.Event(), threading.Event()
+        def send_late():
+            has_shut_down.wait()
+            sent = world.send(b"late", 0)
+            has_sent.set()
+            threading.Event().wait()  # As if the exit came before this thread's `sent.wait()`.
+        threading.Thread(target=send_late, daemon=True).start()
+        # The exit waits for this continuation, which runs when the shutdown fails the receive.
+        kept = world.recv_message(0).then_result(lambda _: (has_shut_down.set(), has_sent.wait()))
+    """
+    assert start(text).communicate(timeout=60) == ("", "")
+
+
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_an_exception_in_a_multiprocessing_child_fails_the_stream(start, free_port, method):
     child = JOIN + "join(1).world.send(b'last', 0).wait(); raise ValueError"
